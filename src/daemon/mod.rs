@@ -9,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::Notify, task::JoinHandle};
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinHandle,
+};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use signals::{Signal, Signals};
@@ -19,6 +22,7 @@ use crate::{
     config::{self, Config, RepoConfig, Sources, Watcher},
     model::{Digest, summarise},
     reconcile::{self, Assignment, Mode, vital},
+    web::{Followed, Roster},
 };
 
 pub(crate) struct Daemon {
@@ -27,6 +31,7 @@ pub(crate) struct Daemon {
     work_dir: PathBuf,
     config: Config,
     pub fleet: Fleet,
+    pub roster: watch::Sender<Roster>,
     workers: BTreeMap<String, Worker>,
     /// What each credential file held when last looked at.
     credentials: BTreeMap<PathBuf, Option<Digest>>,
@@ -43,8 +48,8 @@ struct Worker {
 
 impl Daemon {
     pub fn new(sources: Sources, config: Config, interval: Duration, work_dir: PathBuf) -> Self {
-        let (fleet, workers, credentials, complaint) = Default::default();
-        Self { sources, interval, work_dir, config, fleet, workers, credentials, complaint }
+        let (fleet, roster, workers, credentials, complaint) = Default::default();
+        Self { sources, interval, work_dir, config, fleet, roster, workers, credentials, complaint }
     }
 
     pub async fn run(mut self, mut signals: Signals) {
@@ -146,5 +151,8 @@ impl Daemon {
             }));
             self.workers.insert(name.clone(), Worker { config: config.clone(), trigger, stop, task });
         }
+        let present = self.workers.iter().filter(|(_, worker)| !worker.stop.is_cancelled());
+        let followed = |worker: &Worker| Followed { config: worker.config.clone(), trigger: worker.trigger.clone() };
+        self.roster.send_replace(present.map(|(name, worker)| (name.clone(), followed(worker))).collect());
     }
 }

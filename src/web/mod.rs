@@ -1,12 +1,29 @@
 //! The routes behind `--listen`.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, watch},
+};
 
 use crate::{
     cluster::{Link, Members},
+    config::RepoConfig,
     model::HOME,
 };
+
+/// The RepoConfigs of this process, by name, whether it leads them or stands by.
+pub(crate) type Roster = BTreeMap<String, Followed>;
+
+#[derive(Clone)]
+#[expect(dead_code)]
+pub(crate) struct Followed {
+    pub config: Arc<RepoConfig>,
+    /// Fetch now.
+    pub trigger: Arc<Notify>,
+}
 
 pub(crate) async fn serve(listener: TcpListener, members: watch::Receiver<Members>) {
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(members);
