@@ -13,7 +13,7 @@ pub(crate) use watch::Watcher;
 use crate::{
     document::{Branch, Document, is_same_repo},
     model::{ClusterName, Digest, Fault, HOME, Labels, RepoList, RepoUrl},
-    source::{Auth, Globs, Repositories},
+    source::{Auth, Globs, Repositories, read_webhook_secret},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -135,6 +135,7 @@ impl Config {
         self.repos.values().try_for_each(|repo| {
             let blame = |error: &dyn std::fmt::Display| format!("RepoConfig {}: {error}", repo.name);
             repo.auth().check().map_err(|error| blame(&error))?;
+            repo.spec.webhook_secret_file.as_deref().map(read_webhook_secret).transpose().map_err(|e| blame(&e))?;
             repo.spec.registry_config_file.as_deref().map_or(Ok(()), crate::registry::check).map_err(|e| blame(&e))
         })
     }

@@ -27,6 +27,8 @@ pub(crate) struct RepoConfigSpec {
     git_hub_app_config: Option<AppSpec>,
     /// Instead of a GitHub App.
     auth: Option<AuthSpec>,
+    /// Holds the secret with which GitHub signs push webhooks.
+    pub webhook_secret_file: Option<PathBuf>,
     /// age identities, as `age-keygen` writes them, for files that are encrypted with SOPS.
     pub sops_age_key_file: Option<PathBuf>,
     /// A Docker config.json, with the logins for image registries.
@@ -134,6 +136,7 @@ impl RepoConfigSpec {
         let auth =
             self.auth.iter_mut().flat_map(|a| [&mut a.password_file, &mut a.ssh_key_file, &mut a.known_hosts_file]);
         auth.flatten()
+            .chain(&mut self.webhook_secret_file)
             .chain(&mut self.sops_age_key_file)
             .chain(&mut self.registry_config_file)
             .chain(self.git_hub_app_config.iter_mut().map(|app| &mut app.private_key))

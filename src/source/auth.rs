@@ -34,12 +34,20 @@ impl Auth {
 }
 
 pub(super) fn read_password(path: &Path) -> Result<SecretString, Failure> {
-    let text = read("passwordFile", path)?;
-    let password = text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(&text);
-    if password.is_empty() {
-        return Err(unusable("passwordFile", path, "it is empty"));
+    read_secret("passwordFile", path)
+}
+
+pub(crate) fn read_webhook_secret(path: &Path) -> Result<SecretString, Error> {
+    read_secret("webhookSecretFile", path).map_err(|failure| Error::Setup(failure.to_string()))
+}
+
+fn read_secret(field: &'static str, path: &Path) -> Result<SecretString, Failure> {
+    let text = read(field, path)?;
+    let secret = text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(&text);
+    if secret.is_empty() {
+        return Err(unusable(field, path, "it is empty"));
     }
-    Ok(password.into())
+    Ok(secret.into())
 }
 
 pub(super) fn read_ssh_key(path: &Path) -> Result<SecretString, Failure> {

@@ -16,7 +16,7 @@ mod tests;
 mod transport;
 mod tree;
 
-pub(crate) use auth::Auth;
+pub(crate) use auth::{Auth, read_webhook_secret};
 pub(crate) use discover::{Discovery, MOST_FOLDERS, join};
 pub(crate) use draft::Draft;
 pub(crate) use error::{Error, ReadError};
