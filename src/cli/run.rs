@@ -18,7 +18,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   towline run --repo https://github.com/acme/fleet.git
-  towline run --config /etc/towline --listen 0.0.0.0:8080")]
+  towline run --config /etc/towline --listen 0.0.0.0:8080
+  towline run --config /etc/towline --webhook-listen 0.0.0.0:8081")]
 pub(super) struct Run {
     /// How often to fetch, where a RepoConfig does not say
     #[arg(long, env = "TOWLINE_INTERVAL", value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
@@ -26,6 +27,9 @@ pub(super) struct Run {
     /// Where to serve /healthz and /readyz
     #[arg(long, env = "TOWLINE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
+    /// Where to take GitHub's push webhooks, at /webhook [default: nowhere]
+    #[arg(long, env = "TOWLINE_WEBHOOK_LISTEN", value_name = "ADDR")]
+    webhook_listen: Option<String>,
     #[command(flatten)]
     source: Source,
 }
@@ -35,7 +39,8 @@ async fn bind(flag: &str, address: &str) -> Result<tokio::net::TcpListener, Exit
     let refused =
         |error| Exit::Usage(format!("cannot listen on {address}: {error}; give another HOST:PORT with {flag}"));
     let listener = tokio::net::TcpListener::bind(full).await.map_err(refused)?;
-    tracing::info!("listening on http://{}", listener.local_addr().map_err(refused)?);
+    let path = if flag == "--listen" { "" } else { "/webhook" };
+    tracing::info!("listening on http://{}{path}", listener.local_addr().map_err(refused)?);
     Ok(listener)
 }
 
@@ -44,7 +49,14 @@ impl Run {
         let signals = Signals::catch().map_err(|error| Exit::Failed(format!("cannot catch signals: {error}")))?;
         let sources = self.source.sources(global)?;
         let config = load_checked(&sources).await?;
+        let has_secret = config.repos.values().any(|repo| repo.spec.webhook_secret_file.is_some());
         let daemon = Daemon::new(sources, config, self.interval, global.work_dir()?);
+        if let Some(address) = self.webhook_listen.as_deref().filter(|address| !address.is_empty()) {
+            tokio::spawn(web::webhook::serve(bind("--webhook-listen", address).await?, daemon.roster.subscribe()));
+            if !has_secret {
+                tracing::warn!("every webhook is refused until a RepoConfig has a webhookSecretFile");
+            }
+        }
         tokio::spawn(web::serve(bind("--listen", &self.listen).await?, daemon.fleet.members()));
         daemon.run(signals).await;
         Ok(())

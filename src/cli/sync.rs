@@ -55,6 +55,7 @@ pub(super) async fn once(
             work_dir,
             members,
             trigger: Default::default(),
+            following: Default::default(),
             stop,
         })))
     });

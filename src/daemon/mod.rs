@@ -21,7 +21,7 @@ use crate::{
     cluster::Fleet,
     config::{self, Config, RepoConfig, Sources, Watcher},
     model::{Digest, summarise},
-    reconcile::{self, Assignment, Mode, vital},
+    reconcile::{self, Assignment, Following, Mode, vital},
     web::{Followed, Roster},
 };
 
@@ -42,6 +42,7 @@ pub(crate) struct Daemon {
 struct Worker {
     config: Arc<RepoConfig>,
     trigger: Arc<Notify>,
+    following: Following,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
@@ -137,22 +138,28 @@ impl Daemon {
             }
             let (trigger, stop, previous) =
                 (Arc::new(Notify::new()), CancellationToken::new(), self.workers.remove(name));
+            let following = Following::default();
             let assignment = Assignment {
                 config: config.clone(),
                 mode: Mode::Forever(self.interval),
                 work_dir: self.work_dir.clone(),
                 members: self.fleet.members(),
                 trigger: trigger.clone(),
+                following: following.clone(),
                 stop: stop.clone(),
             };
             let task = tokio::spawn(vital(async move {
                 futures::future::join_all(previous.map(|previous| previous.task)).await;
                 reconcile::run(assignment).await;
             }));
-            self.workers.insert(name.clone(), Worker { config: config.clone(), trigger, stop, task });
+            self.workers.insert(name.clone(), Worker { config: config.clone(), trigger, following, stop, task });
         }
         let present = self.workers.iter().filter(|(_, worker)| !worker.stop.is_cancelled());
-        let followed = |worker: &Worker| Followed { config: worker.config.clone(), trigger: worker.trigger.clone() };
+        let followed = |worker: &Worker| Followed {
+            config: worker.config.clone(),
+            trigger: worker.trigger.clone(),
+            following: worker.following.clone(),
+        };
         self.roster.send_replace(present.map(|(name, worker)| (name.clone(), followed(worker))).collect());
     }
 }

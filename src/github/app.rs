@@ -30,6 +30,7 @@ impl Permissions {
     /// GitHub opens a pull request only for a token that can read both branches.
     pub(super) const PROPOSE: Self = Self(&[("contents", "read"), ("pull_requests", "write")]);
     pub(super) const MERGE: Self = Self(&[("contents", "write"), ("pull_requests", "write")]);
+    pub(super) const WRITE_STATUSES: Self = Self(&[("statuses", "write")]);
 
     fn to_json(self) -> Value {
         self.0.iter().copied().collect()

@@ -1,4 +1,4 @@
-//! GitHub's API: an App's tokens, and pull requests.
+//! GitHub's API: an App's tokens, pull requests and commit statuses.
 
 mod api;
 mod app;
@@ -7,6 +7,7 @@ mod key;
 mod merge;
 mod pulls;
 mod session;
+mod statuses;
 
 pub(crate) use app::{App, Permissions, default_api_url};
 pub(crate) use error::Error;
@@ -14,3 +15,4 @@ pub(crate) use key::Key;
 pub(crate) use merge::Waiting;
 pub(crate) use pulls::{Proposal, Pulls, State};
 pub(crate) use session::Credential;
+pub(crate) use statuses::{CommitState, Statuses};

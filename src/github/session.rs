@@ -106,7 +106,7 @@ impl Session {
         let message = answer.message();
         let advice = match answer.status.as_u16() {
             401 => "; check that the token is still valid",
-            403 | 404 => "; check that the credentials may write to its contents and pull requests",
+            403 | 404 => "; check that the credentials have the permission for that",
             422 if message.contains("head invalid") || message.contains("refs are readable") => {
                 "; check that forkRepo is a fork of destRepo, and public if it has another owner"
             }

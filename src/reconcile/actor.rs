@@ -9,6 +9,7 @@ use super::{
     Assignment, Mode,
     document::{Outlook, Tracked},
     feeds::{Feeds, Fetched},
+    herald::Herald,
     mailbox::{Mailbox, Message},
     reading::{self, Before, Commit, Read},
     records::Records,
@@ -53,6 +54,7 @@ pub(super) struct Actor {
     /// Since when the RepoConfig's own record has lagged behind the commit.
     pub lagging_since: Option<Instant>,
     pub has_announced: bool,
+    pub herald: Option<Herald>,
     /// Documents that went during a `sync`, for its summary.
     pub retired: Vec<(RecordName, Option<Status>, Tally)>,
     pub stopping_until: Option<Instant>,
@@ -77,6 +79,7 @@ impl Actor {
             reminders: BTreeSet::new(),
             lagging_since: None,
             has_announced: false,
+            herald: None,
             retired: Vec::new(),
             stopping_until: None,
             assignment,
@@ -94,6 +97,8 @@ impl Actor {
             }
             actor.records.adopt(record);
         }
+        actor.herald =
+            Herald::start(&actor.assignment, &actor.mailbox, &actor.records.status(&actor.own_record).revision);
         actor
     }
 

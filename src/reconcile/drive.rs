@@ -55,6 +55,7 @@ async fn run_on_one_home(mut assignment: Assignment) -> Option<Summary> {
         early.drain(..).for_each(|message| actor.hear(message));
         actor.step();
         if actor.is_over() {
+            actor.finish_reporting_commits().await;
             return Some(actor.summary());
         }
         let wake_at = actor.wake_at();

@@ -21,6 +21,9 @@ use crate::{
 const FIRST_RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
 const LAST_RETRY: Duration = Duration::from_secs(300);
 
+/// The repositories that an actor reads, for webhooks to match. `None` while there is no actor.
+pub(crate) type Following = tokio::sync::watch::Sender<Option<BTreeSet<RepoUrl>>>;
+
 #[derive(Default)]
 pub(super) struct Feed {
     /// The last commit that was fetched. It stays in force while fetches fail.
@@ -51,7 +54,14 @@ pub(super) struct Feeds {
     interval: Option<Duration>,
     /// The repositories whose mirrors were last kept.
     in_use: Option<BTreeSet<RepoUrl>>,
+    following: Following,
     mailbox: Mailbox,
+}
+
+impl Drop for Feeds {
+    fn drop(&mut self) {
+        self.following.send_replace(None);
+    }
 }
 
 impl Feed {
@@ -65,21 +75,34 @@ impl Feed {
 }
 
 impl Feeds {
-    pub fn new(Assignment { config, mode, work_dir, .. }: &Assignment, mailbox: Mailbox) -> Self {
+    pub fn new(Assignment { config, mode, work_dir, following, .. }: &Assignment, mailbox: Mailbox) -> Self {
         let interval = if let Mode::Forever(default) = mode { Some(config.interval(*default)) } else { None };
         if let (Location::Folder(folder), Some(_)) = (&config.location, interval) {
             watch_folder(folder, work_dir, &mailbox);
         }
         let purpose = if *mode == Mode::Preview { Purpose::Compare } else { Purpose::Apply };
         let (main, workshop) = (config.location.clone(), Workshop::new(config.clone(), work_dir, purpose).into());
-        Self {
+        let feeds = Self {
             feeds: [(main.clone(), Feed::new(Instant::now()))].into(),
             main,
             workshop,
             interval,
             in_use: None,
+            following: following.clone(),
             mailbox,
-        }
+        };
+        feeds.publish();
+        feeds
+    }
+
+    fn urls(&self) -> impl Iterator<Item = RepoUrl> {
+        self.feeds
+            .keys()
+            .filter_map(|location| if let Location::Git(url) = location { Some(url.clone()) } else { None })
+    }
+
+    fn publish(&self) {
+        self.following.send_replace(Some(self.urls().chain(self.in_use.iter().flatten().cloned()).collect()));
     }
 
     pub fn main(&self) -> &Feed {
@@ -102,19 +125,17 @@ impl Feeds {
                     (true, feed.due.filter(|_| feed.is_fetching).or((!feed.is_fetching).then_some(now)));
             }
         }
+        self.publish();
     }
 
     /// Removes the mirrors of all but the feeds and these, which renders read.
     pub fn tidy(&mut self, mut in_use: BTreeSet<RepoUrl>) {
-        in_use.extend(
-            self.feeds
-                .keys()
-                .filter_map(|location| if let Location::Git(url) = location { Some(url.clone()) } else { None }),
-        );
+        in_use.extend(self.urls());
         if self.interval.is_some() && self.in_use.replace(in_use.clone()).is_none_or(|old| !old.is_subset(&in_use)) {
             let repositories = self.workshop.repositories.clone();
             self.mailbox.start(async move { repositories.forget_unused(&Vec::from_iter(in_use)).await }).detach();
         }
+        self.publish();
     }
 
     /// However many triggers arrive during a fetch, one more follows it.

@@ -8,6 +8,7 @@ mod actor;
 mod document;
 mod drive;
 mod feeds;
+mod herald;
 mod mailbox;
 mod prospects;
 mod reading;
@@ -26,6 +27,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use drive::run;
+pub(crate) use feeds::Following;
 pub(crate) use mailbox::vital;
 pub(crate) use status::short;
 pub(crate) use summary::Summary;
@@ -51,6 +53,7 @@ pub(crate) struct Assignment {
     pub members: watch::Receiver<Members>,
     /// Fetch now, and retry whatever is backing off.
     pub trigger: Arc<Notify>,
+    pub following: Following,
     /// Finish the requests in flight, and return.
     pub stop: CancellationToken,
 }

@@ -52,6 +52,7 @@ impl Actor {
             return;
         }
         self.report_repo_config();
+        self.report_commit();
         self.records.flush(self.now, !is_working || !matches!(self.assignment.mode, Mode::Forever(_)));
     }
 

@@ -1,4 +1,7 @@
-//! The routes behind `--listen`.
+//! The routes behind `--listen` and `--webhook-listen`.
+
+mod serve;
+pub(crate) mod webhook;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,24 +15,23 @@ use crate::{
     cluster::{Link, Members},
     config::RepoConfig,
     model::HOME,
+    reconcile::Following,
 };
 
 /// The RepoConfigs of this process, by name, whether it leads them or stands by.
 pub(crate) type Roster = BTreeMap<String, Followed>;
 
 #[derive(Clone)]
-#[expect(dead_code)]
 pub(crate) struct Followed {
     pub config: Arc<RepoConfig>,
     /// Fetch now.
     pub trigger: Arc<Notify>,
+    pub following: Following,
 }
 
 pub(crate) async fn serve(listener: TcpListener, members: watch::Receiver<Members>) {
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(members);
-    if let Err(error) = axum::serve(listener, routes).await {
-        tracing::error!("the HTTP server stopped: {error}");
-    }
+    serve::serve(listener, routes).await;
 }
 
 async fn readiness(State(members): State<watch::Receiver<Members>>) -> (StatusCode, &'static str) {

@@ -15,10 +15,16 @@ fn host(w: &World, github: &GitHub) -> Value {
     spec
 }
 
-fn hosted() -> (World, GitHub) {
+pub fn hosted() -> (World, GitHub) {
     let (w, github) = (world(), GitHub::new());
     host(&w, &github);
     (w, github)
+}
+
+/// The scopes of the tokens that were minted for fetching.
+fn read_scopes(github: &GitHub) -> Vec<Value> {
+    let scopes: Vec<_> = github.state().tokens.iter().map(|token| token.scope.clone()).collect();
+    scopes.into_iter().filter(|scope| scope["permissions"] != json!({"statuses": "write"})).collect()
 }
 
 #[test]
@@ -35,7 +41,7 @@ fn a_private_repository_is_followed_past_its_tokens_expiry() {
     wait_value(&w, "2");
     // Every JWT starts with `eyJ`.
     daemon.term().ok().never_says(TOKEN_PREFIX).never_says("eyJ").never_says("cannot fetch");
-    assert!(github.state().tokens.len() > 1);
+    assert!(read_scopes(&github).len() > 1);
     assert_eq!(github.answered(401), 0, "a token was used after it had expired");
 }
 
@@ -47,7 +53,7 @@ fn a_token_is_narrow_and_kept_until_it_is_revoked_or_the_key_changes() {
         commit(&w.repo, value);
         daemon.hup();
         wait_value(&w, value);
-        github.state().tokens.len()
+        read_scopes(&github).len()
     };
     wait_value(&w, "1");
     assert_eq!(tokens_after("2"), 1);
@@ -111,7 +117,7 @@ fn a_rate_limit_is_waited_out_even_when_signals_ask_for_a_fetch() {
     // The limit is short, so it must not start to run before the daemon asks.
     github.state().limited_until = None;
     let daemon = w.daemon();
-    wait_value(&w, "1");
+    github.wait_success();
     let mut state = github.state();
     state.limited_until = Some(state.now() + SignedDuration::from_secs(3));
     state.tokens.clear();
@@ -146,11 +152,11 @@ fn a_listed_repository_gets_a_token_of_its_own() {
         .write("sync.yaml", manifest_sync("web", "app") + "  sourceRepo: {org: acme, repo: web, branch: main}\n")
         .commit();
     let mut spec = host(&w, &github);
-    let scopes =
-        || github.state().tokens.drain(..).map(|token| token.scope["repositories"].clone()).collect::<Vec<_>>();
+    let scopes = || read_scopes(&github).iter().map(|scope| scope["repositories"].clone()).collect::<Vec<_>>();
     w.sync().exits(1).says(&["readRepos"]);
     assert_eq!(scopes(), [json!(["fleet"])]);
 
+    github.state().tokens.clear();
     spec["readRepos"] = json!([format!("{}/acme/*", github.origin)]);
     w.configure(spec);
     w.sync().ok();

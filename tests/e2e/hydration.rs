@@ -109,6 +109,7 @@ fn a_daemon_sees_the_merge_is_quiet_at_rest_and_repairs_the_folder() {
     s.github.state().merge(1);
     s.w.wait_condition("manifestsync.web", "Ready", "True");
     s.w.wait_ready(&s.w.repo.git(&["rev-parse", "HEAD"]));
+    s.github.wait_success();
     let (writes, requests, polls) = (s.writes(), s.w.writes().len(), s.github.state().log.len());
     wait_for("more polls", || s.github.state().log.len() > polls + 10);
     assert_eq!((s.writes(), s.w.writes().len()), (writes, requests));

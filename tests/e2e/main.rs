@@ -2,6 +2,7 @@
 
 mod adoption;
 mod applying;
+mod commit_statuses;
 mod daemon;
 mod drift;
 mod editors;
@@ -32,3 +33,4 @@ mod secrets;
 mod sops;
 mod sync;
 mod virtual_kubelet;
+mod webhooks;

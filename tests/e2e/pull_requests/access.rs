@@ -20,6 +20,7 @@ fn each_token_is_narrowed_to_its_job() {
     let mut expected = BTreeSet::from(
         [
             "[fleet] {contents:read}",
+            "[fleet] {statuses:write}",
             "[hydrated] {contents:read}",
             "[hydrated] {contents:write}",
             "[hydrated] {contents:read,pull_requests:write}",

@@ -50,12 +50,12 @@ pub struct State {
     pub clock_ahead: SignedDuration,
     /// The API refuses every request until then.
     pub limited_until: Option<Timestamp>,
-    /// How many it has refused for that reason.
+    /// How many it has refused for that reason. Statuses go their own way, and do not count.
     pub limited: usize,
     pub tokens: Vec<Token>,
     /// The path and the answer's status of each request.
     pub log: Vec<(String, u16)>,
-    /// Each request that tried to change a repository, as `METHOD path`.
+    /// Each request that tried to change a repository, as `METHOD path`. A status does not count.
     pub writes: Vec<String>,
     /// The write that brings `writes` to this length takes effect, but from then on every answer is lost.
     pub cut_off_at: Option<usize>,
@@ -111,6 +111,12 @@ impl GitHub {
         self.state().log.iter().filter(|(_, answered)| *answered == status).count()
     }
 
+    /// Waits until a commit's status is `success`, after which towline has no more to post.
+    #[track_caller]
+    pub fn wait_success(&self) {
+        super::wait_for("a success status", || self.state().statuses.iter().any(|status| status.state == "success"));
+    }
+
     /// Runs `act` once, just before the next request whose `METHOD path` ends in `request`.
     pub fn before(&self, request: &str, act: impl FnOnce(&mut State) + Send + 'static) {
         self.state().hooks.push((request.into(), Box::new(act)));
@@ -141,7 +147,7 @@ impl State {
         }
         let reads = ["/access_tokens", "/git-upload-pack"].iter().any(|end| line.ends_with(end));
         let query = line.ends_with("/graphql") && !String::from_utf8_lossy(&request.body).contains("mutation");
-        if request.method != "GET" && !reads && !query {
+        if request.method != "GET" && !reads && !query && !line.contains("/statuses/") {
             self.writes.push(line);
         }
         let answer = if request.path.starts_with("/api/") { self.api(request) } else { self.git(request) };
@@ -172,6 +178,7 @@ impl State {
                 ("PATCH", ["pulls", number]) => self.update_pull(&token?, &repo, number, &body),
                 ("PUT", ["pulls", number, "merge"]) => self.merge_pull(&token?, &repo, number, &body),
                 ("POST", ["issues", number, "labels"]) => self.add_labels(&token?, &repo, number, &body),
+                ("GET", ["commits", sha, "status"]) => self.combined_status(&token?, &repo, sha),
                 ("POST", ["statuses", sha]) => self.add_status(&token?, &repo, sha, &body),
                 _ => Err(not_found()),
             },
@@ -181,7 +188,7 @@ impl State {
 
     fn admit(&mut self, request: &Request) -> Result<(), Response> {
         if let Some(until) = self.limited_until.filter(|&until| self.now() < until) {
-            self.limited += 1;
+            self.limited += usize::from(!request.path.contains("/statuses/"));
             let message = "API rate limit exceeded";
             let refusal = match &*request.path {
                 "/api/graphql" => reply(200, &json!({"errors": [{"type": "RATE_LIMITED", "message": message}]})),

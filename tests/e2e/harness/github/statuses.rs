@@ -1,5 +1,7 @@
 //! Commit statuses.
 
+use std::collections::BTreeMap;
+
 use super::{Answer, State, Token, error, invalid_because, invalid_field, reply};
 use crate::harness::{Value, json};
 
@@ -18,6 +20,15 @@ impl State {
     pub fn statuses_of(&self, repo: &str, sha: &str, context: &str) -> Vec<&Status> {
         let same = |status: &&Status| status.repo == repo && status.sha == sha;
         self.statuses.iter().filter(same).filter(|status| status.context.eq_ignore_ascii_case(context)).collect()
+    }
+
+    /// The newest of each context.
+    pub(super) fn combined_status(&self, token: &Token, repo: &str, sha: &str) -> Answer {
+        self.allow(token, repo, "statuses", "read")?;
+        let all = self.statuses.iter().filter(|status| status.repo == repo && status.sha == sha);
+        let newest: BTreeMap<_, _> = all.map(|status| (status.context.to_lowercase(), status)).collect();
+        let statuses = newest.values().map(|status| json!({"context": status.context, "state": status.state}));
+        Ok(reply(200, &json!({"sha": sha, "statuses": statuses.collect::<Vec<_>>()})))
     }
 
     pub(super) fn add_status(&mut self, token: &Token, repo: &str, sha: &str, body: &Value) -> Answer {

@@ -1,0 +1,144 @@
+//! Which status to post next.
+//!
+//! A commit's state only ever rises, in the order of [`CommitState`]. So however a document flaps, a commit gets at
+//! most four statuses.
+
+use std::collections::VecDeque;
+
+use crate::{github::CommitState, reconcile::short};
+
+/// Commits that wait while GitHub is away. The oldest stays, since only it can have been left pending.
+const LONGEST: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Verdict {
+    pub commit: String,
+    pub state: CommitState,
+    pub description: String,
+}
+
+impl Verdict {
+    pub fn pending(commit: &str) -> Self {
+        Self { commit: commit.into(), state: CommitState::Pending, description: "Being applied".into() }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Errand {
+    Ask(String),
+    Post(Verdict),
+}
+
+struct Entry {
+    wanted: Verdict,
+    /// An earlier process may have posted.
+    must_ask: bool,
+    posted: Option<CommitState>,
+}
+
+/// Oldest first. The last is the commit in force.
+pub(super) struct Backlog(VecDeque<Entry>);
+
+impl Backlog {
+    /// `inherited` is the commit at which the last process left off.
+    pub fn new(inherited: Option<&str>) -> Self {
+        let entry = |commit| Entry { wanted: Verdict::pending(commit), must_ask: true, posted: None };
+        Self(inherited.map(entry).into_iter().collect())
+    }
+
+    /// Whether it is news.
+    pub fn hear(&mut self, verdict: Verdict) -> bool {
+        match self.0.back_mut().map(|last| &mut last.wanted) {
+            Some(last) if last.commit == verdict.commit => {
+                let is_news = verdict.state > last.state;
+                if is_news {
+                    *last = verdict;
+                }
+                return is_news;
+            }
+            Some(last) if last.state == CommitState::Pending => {
+                last.state = CommitState::Error;
+                last.description = format!("Superseded by {} before it was ready", short(&verdict.commit));
+            }
+            _ => {}
+        }
+        self.0.retain(|entry| entry.errand().is_some());
+        if self.0.len() >= LONGEST {
+            self.0.remove(1);
+        }
+        self.0.push_back(Entry { wanted: verdict, must_ask: false, posted: None });
+        true
+    }
+
+    pub fn next(&self) -> Option<Errand> {
+        self.0.iter().find_map(Entry::errand)
+    }
+
+    /// What GitHub has, now that the [`Self::next`] errand is done.
+    pub fn done(&mut self, posted: Option<CommitState>) {
+        if let Some(entry) = self.0.iter_mut().find(|entry| entry.errand().is_some()) {
+            (entry.must_ask, entry.posted) = (false, posted);
+        }
+    }
+}
+
+impl Entry {
+    fn errand(&self) -> Option<Errand> {
+        match self.posted {
+            _ if self.must_ask => Some(Errand::Ask(self.wanted.commit.clone())),
+            None if self.wanted.state == CommitState::Error => None,
+            None => Some(Errand::Post(Verdict::pending(&self.wanted.commit))),
+            Some(posted) => (self.wanted.state > posted).then(|| Errand::Post(self.wanted.clone())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{CommitState::*, *};
+
+    /// What is posted after each of these verdicts, when GitHub has `had` for the inherited commit `a`.
+    fn posts(had: Option<CommitState>, verdicts: &[(&str, CommitState)]) -> String {
+        let (mut backlog, mut posts) = (Backlog::new(Some("a")), Vec::new());
+        for &(commit, state) in verdicts {
+            backlog.hear(Verdict { state, ..Verdict::pending(commit) });
+            while let Some(errand) = backlog.next() {
+                let Errand::Post(Verdict { commit, state, .. }) = errand else {
+                    backlog.done(had);
+                    continue;
+                };
+                posts.push(format!("{commit}:{state:?}"));
+                backlog.done(Some(state));
+            }
+        }
+        posts.join(" ")
+    }
+
+    #[test]
+    fn flapping_posts_nothing_more() {
+        let flaps = [("b", Failure), ("b", Pending), ("b", Success)].repeat(1000);
+        assert_eq!(posts(None, &flaps), "b:Pending b:Failure b:Success");
+    }
+
+    #[test]
+    fn a_restart_repeats_nothing_and_finishes_what_was_pending() {
+        let again = [("a", Pending), ("a", Success)];
+        assert_eq!(posts(Some(Success), &again), "");
+        assert_eq!(posts(Some(Pending), &again), "a:Success");
+        assert_eq!(posts(None, &again), "a:Pending a:Success");
+        assert_eq!(posts(Some(Pending), &[("b", Pending)]), "a:Error b:Pending");
+        assert_eq!(posts(Some(Failure), &[("b", Pending)]), "b:Pending");
+    }
+
+    #[test]
+    fn an_outage_leaves_a_short_backlog_that_still_closes_the_pending_commit() {
+        let mut backlog = Backlog::new(None);
+        backlog.hear(Verdict::pending("first"));
+        backlog.done(Some(Pending));
+        assert!((0..100).all(|n| backlog.hear(Verdict { state: Success, ..Verdict::pending(&n.to_string()) })));
+        assert_eq!((backlog.0.len(), &*backlog.0[LONGEST - 1].wanted.commit), (LONGEST, "99"));
+        assert!(
+            matches!(backlog.next(), Some(Errand::Post(Verdict { commit, state: Error, .. })) if commit == "first")
+        );
+    }
+}

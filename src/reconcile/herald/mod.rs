@@ -1,0 +1,144 @@
+//! Telling GitHub how each commit fared. The actor only hands over verdicts; a task of its own does the waiting.
+
+mod backlog;
+mod verdict;
+
+use std::time::Duration;
+
+use tokio::{sync::mpsc, time::Instant};
+
+use self::backlog::{Backlog, Errand, Verdict};
+use super::{
+    Assignment, Mode,
+    actor::Actor,
+    mailbox::{Mailbox, Task},
+};
+use crate::{
+    config::{Location, RepoConfig},
+    github::{App, CommitState, Error, Statuses, default_api_url},
+    model::Backoff,
+    source::Auth,
+};
+
+const RETRY: Backoff = Backoff::millis(1_000, 300_000);
+/// After a refusal, unless a new verdict comes first: the App may have been given the permission.
+const RETRY_REFUSED: Duration = Duration::from_secs(3600);
+/// How long the last statuses may hold up the end of a `sync`, and a stop.
+const LAST_WORDS: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(1));
+
+pub(super) struct Herald {
+    last: Option<Verdict>,
+    verdicts: mpsc::UnboundedSender<Verdict>,
+    task: Task,
+}
+
+impl Herald {
+    /// `None` if this run posts no statuses. `revision` is that of the RepoConfig's record.
+    pub fn start(assignment: &Assignment, mailbox: &Mailbox, revision: &str) -> Option<Self> {
+        let statuses = statuses(&assignment.config).filter(|_| assignment.mode != Mode::Preview)?;
+        // Fetching fails for the same reasons, and reports them.
+        let statuses = statuses.inspect_err(|error| tracing::debug!("no commit statuses: {error}")).ok()?;
+        let is_commit = revision.len() == 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let (verdicts, inbox) = mpsc::unbounded_channel();
+        let task = mailbox.start(proclaim(statuses, Backlog::new(is_commit.then_some(revision)), inbox));
+        Some(Self { last: None, verdicts, task })
+    }
+
+    fn tell(&mut self, verdict: Option<Verdict>) {
+        if let Some(verdict) = verdict.filter(|verdict| self.last.as_ref() != Some(verdict)) {
+            // The task outlives this sender.
+            self.verdicts.send(self.last.insert(verdict).clone()).ok();
+        }
+    }
+}
+
+/// With an App of its own, so that no fetch waits behind a status or for its rate limit.
+fn statuses(config: &RepoConfig) -> Option<Result<Statuses, Error>> {
+    let (Location::Git(repo), Auth::App { app_id, key_file, api_url }) = (&config.location, config.auth()) else {
+        return None;
+    };
+    let is_hosted = repo.scheme() != crate::model::Scheme::File;
+    let app = is_hosted.then(|| App::new(&app_id, key_file, &api_url.unwrap_or_else(|| default_api_url(repo))))?;
+    Some(app.and_then(|app| Statuses::new(app, repo, format!("towline/{}", config.name))))
+}
+
+impl Actor {
+    pub fn report_commit(&mut self) {
+        if let Some(mut herald) = self.herald.take() {
+            herald.tell(self.verdict(false));
+            self.herald = Some(herald);
+        }
+    }
+
+    /// A daemon leaves a pending commit to the next one. A `sync` cannot count on a next one.
+    pub async fn finish_reporting_commits(&mut self) {
+        let Some(mut herald) = self.herald.take() else { return };
+        herald.tell(self.verdict(!matches!(self.assignment.mode, Mode::Forever(_))));
+        drop(herald.verdicts);
+        let patience = if self.stopping_until.is_some() { LAST_WORDS.1 } else { LAST_WORDS.0 };
+        if tokio::time::timeout(patience, herald.task).await.is_err() {
+            tracing::warn!("GitHub is slow to answer, so the last commit status may be missing");
+        }
+    }
+}
+
+/// Ends once the sender is gone and nothing more can be posted without waiting.
+async fn proclaim(statuses: Statuses, mut backlog: Backlog, mut inbox: mpsc::UnboundedReceiver<Verdict>) {
+    // The inherited commit is left alone until a fetch has shown whether it is still in force.
+    let Some(first) = inbox.recv().await else { return };
+    backlog.hear(first);
+    let (mut failures, mut has_warned) = (0_u32, [false; 2]);
+    loop {
+        while let Ok(verdict) = inbox.try_recv() {
+            backlog.hear(verdict);
+        }
+        let mut retry_at = None;
+        if let Some(errand) = backlog.next() {
+            let error = match run(&statuses, errand).await {
+                Ok(posted) => {
+                    backlog.done(posted);
+                    (failures, has_warned) = (0, [false; 2]);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            failures = failures.saturating_add(1);
+            let is_refused = matches!(error, Error::NotGranted { .. } | Error::Refused { .. });
+            if !std::mem::replace(&mut has_warned[usize::from(is_refused)], true) {
+                tracing::warn!("cannot post commit statuses: {error}");
+            }
+            let wait = if is_refused { RETRY_REFUSED } else { RETRY.jittered(failures) };
+            retry_at = Some(Instant::now() + error.retry_after().unwrap_or(wait));
+        }
+        if !wait(&mut backlog, &mut inbox, retry_at).await {
+            return;
+        }
+    }
+}
+
+/// Until there is news or it is time to retry. `false` if no more can come.
+async fn wait(backlog: &mut Backlog, inbox: &mut mpsc::UnboundedReceiver<Verdict>, retry_at: Option<Instant>) -> bool {
+    loop {
+        tokio::select! {
+            verdict = inbox.recv() => match verdict.map(|verdict| backlog.hear(verdict)) {
+                Some(true) => return true,
+                Some(false) => {}
+                None => return false,
+            },
+            () = tokio::time::sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => return true,
+        }
+    }
+}
+
+/// The state that the commit has afterwards.
+async fn run(statuses: &Statuses, errand: Errand) -> Result<Option<CommitState>, Error> {
+    match errand {
+        Errand::Ask(commit) => statuses.latest(&commit).await,
+        Errand::Post(Verdict { commit, state, description }) => {
+            let Some(why) = statuses.post(&commit, state, &description).await? else { return Ok(Some(state)) };
+            tracing::warn!("GitHub takes no status for {}: {why}", super::short(&commit));
+            // Nothing follows a success.
+            Ok(Some(CommitState::Success))
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The route behind `--webhook-listen`. A push is only a hint to fetch: nothing else in it is believed.
+
+mod delivery;
+mod push;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{StatusCode, header::CONNECTION},
+    response::IntoResponse,
+    routing::post,
+};
+use secrecy::SecretString;
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, watch},
+};
+
+use self::{delivery::Delivery, push::Push};
+use super::{Followed, Roster};
+use crate::source::read_webhook_secret;
+
+/// Between two triggers of one RepoConfig. A trigger overrides every backoff, so this is also the least of those.
+const GAP: Duration = Duration::from_secs(1);
+/// Bytes of all the bodies that are held at once.
+const ROOM: usize = 8 << 20;
+
+type Refusal = (StatusCode, &'static str);
+
+struct Hooks {
+    roster: watch::Receiver<Roster>,
+    room: Semaphore,
+    /// The RepoConfigs that were triggered within the gap, and whether a push has come since.
+    resting: Mutex<BTreeMap<String, bool>>,
+    /// Why a RepoConfig's secret cannot be read. Anyone can cause a read, so it is logged only when it changes.
+    complaints: Mutex<BTreeMap<String, String>>,
+}
+
+pub(crate) async fn serve(listener: TcpListener, roster: watch::Receiver<Roster>) {
+    let hooks = Hooks { roster, room: Semaphore::new(ROOM), resting: Mutex::default(), complaints: Mutex::default() };
+    super::serve::serve(listener, Router::new().route("/webhook", post(answer)).with_state(Arc::new(hooks))).await;
+}
+
+async fn answer(State(hooks): State<Arc<Hooks>>, request: Request) -> impl IntoResponse {
+    let (status, text) = hooks.take(request).await.unwrap_or_else(|(status, why)| {
+        tracing::debug!("refused a webhook: {why}");
+        (status, why.into())
+    });
+    (status, [(CONNECTION, "close")], text + "\n")
+}
+
+impl Hooks {
+    async fn take(self: &Arc<Self>, request: Request) -> Result<(StatusCode, String), Refusal> {
+        let (head, body) = request.into_parts();
+        let signature = delivery::admit(&head.headers)?;
+        let Delivery { signers, body } = delivery::read(body, &signature, self.secrets(), &self.room).await?;
+        let event = head.headers.get("x-github-event").ok_or((StatusCode::BAD_REQUEST, "X-GitHub-Event is missing"))?;
+        if event != "push" {
+            return Ok((StatusCode::OK, "the signature is valid; only a push causes a fetch".into()));
+        }
+        // With no room to keep the body, a fetch too many is better than one too few.
+        let push = body.map(|(bytes, _room)| Push::read(&bytes)).transpose();
+        let push = push.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+        let is_concerned =
+            |signer: &&Followed| push.as_ref().is_none_or(|push| push.concerns(signer.following.borrow().as_ref()));
+        let names: Vec<_> = signers.iter().filter(is_concerned).map(|signer| &*signer.config.name).collect();
+        if names.is_empty() {
+            return Ok((StatusCode::OK, "no RepoConfig with this secret follows that repository".into()));
+        }
+        names.iter().for_each(|name| self.trigger(name));
+        Ok((StatusCode::ACCEPTED, format!("fetching for {}", names.join(", "))))
+    }
+
+    /// Read for each request, so that a rotation holds at once.
+    fn secrets(&self) -> Vec<(Followed, SecretString)> {
+        let roster = self.roster.borrow().clone();
+        let read = |(name, followed): (String, Followed)| match read_webhook_secret(
+            followed.config.spec.webhook_secret_file.as_deref()?,
+        ) {
+            Ok(secret) => {
+                lock(&self.complaints).remove(&name);
+                Some((followed, secret))
+            }
+            Err(error) => {
+                if lock(&self.complaints).insert(name.clone(), error.to_string()) != Some(error.to_string()) {
+                    tracing::warn!("webhooks for the RepoConfig {name} are refused: {error}");
+                }
+                None
+            }
+        };
+        roster.into_iter().filter_map(read).collect()
+    }
+
+    /// The first push triggers at once. All that follow within the gap share one trigger at its end.
+    fn trigger(self: &Arc<Self>, name: &str) {
+        if *lock(&self.resting).entry(name.into()).and_modify(|is_owed| *is_owed = true).or_insert(false) {
+            return;
+        }
+        let (hooks, name) = (self.clone(), name.to_owned());
+        tokio::spawn(async move {
+            loop {
+                tracing::debug!("a push triggers the RepoConfig {name}");
+                hooks.roster.borrow().get(&name).inspect(|followed| followed.trigger.notify_one());
+                tokio::time::sleep(GAP).await;
+                let mut resting = lock(&hooks.resting);
+                if resting.remove(&name) != Some(true) {
+                    return;
+                }
+                resting.insert(name.clone(), false);
+            }
+        });
+    }
+}
+
+/// Neither map can be left half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

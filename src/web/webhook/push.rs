@@ -1,0 +1,75 @@
+//! Which repository a push was to.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use crate::model::RepoUrl;
+
+/// Only its path is compared. One host goes by many names (SSH aliases, other ports, mirrors), and the signature has
+/// already said who is speaking.
+pub(super) struct Push {
+    paths: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Payload {
+    repository: Repository,
+}
+
+#[derive(Deserialize)]
+struct Repository {
+    full_name: Option<String>,
+    clone_url: Option<String>,
+    ssh_url: Option<String>,
+    html_url: Option<String>,
+}
+
+impl Push {
+    /// Of either content type. The body tells them apart, and unlike the header it is signed.
+    pub fn read(body: &[u8]) -> Result<Self, &'static str> {
+        const UNREADABLE: &str = "the body is not a push: it must be JSON, or a form's `payload`, naming a repository";
+        let form = body.starts_with(b"payload=").then(|| url::form_urlencoded::parse(body).next()).flatten();
+        let json = form.as_ref().map_or(body, |(_, payload)| payload.as_bytes());
+        let Payload { repository } = serde_json::from_slice(json).or(Err(UNREADABLE))?;
+        let urls = [repository.clone_url, repository.ssh_url, repository.html_url].into_iter().flatten();
+        let paths = urls.filter_map(|url| Some(url.parse::<RepoUrl>().ok()?.path().to_owned()));
+        let paths: Vec<_> = paths.chain(repository.full_name).collect();
+        if paths.is_empty() { Err(UNREADABLE) } else { Ok(Self { paths }) }
+    }
+
+    /// A standby has read no documents, so for all it knows any repository is a `sourceRepo`.
+    pub fn concerns(&self, following: Option<&BTreeSet<RepoUrl>>) -> bool {
+        let is_it = |url: &RepoUrl| self.paths.iter().any(|path| path.eq_ignore_ascii_case(url.path()));
+        following.is_none_or(|urls| urls.iter().any(is_it))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repository_is_known_in_every_spelling() {
+        let push = Push::read(br#"{"repository": {"full_name": "Acme/Fleet"}, "head_commit": null}"#).unwrap();
+        for (url, is_it) in [
+            ("https://github.com/acme/fleet", true),
+            ("https://GitHub.com/ACME/fleet.git/?ref=main", true),
+            ("git@github.com:acme/fleet.git", true),
+            ("ssh://git@ssh.github.com:443/acme/fleet", true),
+            ("https://github.com/acme/fleet2", false),
+            ("https://github.com/other/fleet", false),
+        ] {
+            assert_eq!(push.concerns(Some(&[url.parse().unwrap()].into())), is_it, "{url}");
+        }
+        assert!(push.concerns(None));
+    }
+
+    #[test]
+    fn a_body_that_names_no_repository_is_refused() {
+        let deep = "[".repeat(100_000);
+        for body in ["", "{}", r#"{"repository": {}}"#, "payload=", "payload=%7B", &deep] {
+            assert!(Push::read(body.as_bytes()).is_err());
+        }
+    }
+}
