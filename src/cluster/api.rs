@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore};
 
 use super::Refusal;
-use crate::model::{json, marks::MANAGER};
+use crate::model::{Cause, Fence, json, marks::MANAGER};
 
 /// Longer than admission webhooks may take.
 const DEADLINE: Duration = Duration::from_secs(40);
@@ -24,10 +24,22 @@ const JSON: &str = "application/json";
 #[derive(Clone)]
 pub(crate) struct Api {
     shared: Arc<Shared>,
+    /// These two apply to writes and dry runs.
+    fence: Fence,
+    user: Option<Arc<str>>,
+    /// The deadline of requests that wait behind no others.
+    urgency: Option<Duration>,
+}
+
+#[derive(Clone)]
+struct Login {
+    client: kube::Client,
+    /// Its kubeconfig says `as`, whose groups would be added to any other user's.
+    impersonates: bool,
 }
 
 struct Shared {
-    client: RwLock<kube::Client>,
+    login: RwLock<Login>,
     permits: Semaphore,
     unauthorized: Notify,
 }
@@ -65,19 +77,45 @@ fn yaml_safe(json: String) -> Vec<u8> {
 }
 
 impl Api {
-    pub(super) fn new(client: kube::Client) -> Self {
-        let permits = Semaphore::new(MOST_IN_FLIGHT);
-        Self { shared: Arc::new(Shared { client: client.into(), permits, unauthorized: Notify::new() }) }
+    pub(super) fn new(client: kube::Client, impersonates: bool) -> Self {
+        let (login, permits) = (Login { client, impersonates }.into(), Semaphore::new(MOST_IN_FLIGHT));
+        let shared = Arc::new(Shared { login, permits, unauthorized: Notify::new() });
+        Self { shared, fence: Fence::default(), user: None, urgency: None }
+    }
+
+    pub fn behind(&self, fence: Fence) -> Self {
+        Self { fence, ..self.clone() }
+    }
+
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    pub fn writing_as(&self, user: Option<String>) -> Self {
+        Self { user: user.map(Into::into), ..self.clone() }
+    }
+
+    pub fn urgent(&self, deadline: Duration) -> Self {
+        Self { urgency: Some(deadline), ..self.clone() }
+    }
+
+    /// The pod's own, else the kubeconfig context's, else `default`.
+    pub fn namespace(&self) -> String {
+        self.client().default_namespace().into()
+    }
+
+    fn login(&self) -> Login {
+        self.shared.login.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(super) fn client(&self) -> kube::Client {
-        self.shared.client.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.login().client
     }
 
     /// Every clone uses the other's credentials from its next request on.
     pub(super) fn take_credentials(&self, other: &Self) {
-        let client = other.client();
-        *self.shared.client.write().unwrap_or_else(PoisonError::into_inner) = client;
+        let login = other.login();
+        *self.shared.login.write().unwrap_or_else(PoisonError::into_inner) = login;
     }
 
     /// Every refusal passes through here, so that credentials that stopped working are fetched again.
@@ -159,17 +197,22 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<T, Refusal> {
         // Held while throttled too, so that a server that asks for less gets less.
-        let _permit = self.shared.permits.acquire().await;
+        let _permit = if self.urgency.is_none() { self.shared.permits.acquire().await.ok() } else { None };
         let (body, mut throttled) = (bytes::Bytes::from(body), 0);
         loop {
+            if method != Method::GET {
+                // Unlike one that the fence cuts short, this request is known not to have happened.
+                self.fence.guard(async {}).await.map_err(|fenced| Refusal::unsent(fenced.to_string()))?;
+            }
             let request = http::Request::builder().method(&method).uri(path).header(&name, value);
             let request = request.body(body.clone().into()).map_err(|error| Refusal::unsent(error.to_string()))?;
-            let answer = tokio::time::timeout(DEADLINE, self.send(request)).await;
-            let (head, bytes) = answer.map_err(|_| Refusal::timed_out(DEADLINE))?.map_err(|e| Refusal::of(&e))?;
+            let deadline = self.urgency.unwrap_or(DEADLINE);
+            let answer = tokio::time::timeout(deadline, self.send(request)).await;
+            let (head, bytes) = answer.map_err(|_| Refusal::timed_out(deadline))??;
             if head.status.is_success() {
                 return json::parse(&bytes).map_err(|_| Refusal::unanswered("the server's answer is not JSON".into()));
             }
-            if head.status != 429 || throttled == MOST_THROTTLED {
+            if head.status != 429 || throttled == MOST_THROTTLED || self.urgency.is_some() {
                 return Err(self.noted(Refusal::read(head.status.as_u16(), &bytes)));
             }
             throttled += 1;
@@ -180,10 +223,25 @@ impl Api {
 
     async fn send(
         &self,
-        request: http::Request<kube::client::Body>,
-    ) -> kube::Result<(http::response::Parts, bytes::Bytes)> {
-        let (head, body) = self.client().send(request).await?.into_parts();
-        Ok((head, body.collect_bytes().await?))
+        mut request: http::Request<kube::client::Body>,
+    ) -> Result<(http::response::Parts, bytes::Bytes), Refusal> {
+        let (Login { client, impersonates }, is_read) = (self.login(), request.method() == Method::GET);
+        if let Some(user) = self.user.as_deref().filter(|_| !is_read) {
+            let refused = |why| Refusal::new(0, Cause::Refused, format!("cannot act as {user}: {why}"));
+            if impersonates {
+                return Err(refused("the kubeconfig impersonates someone itself; remove its `as`"));
+            }
+            request.headers_mut().insert("impersonate-user", user.parse().map_err(|_| refused("it is no name"))?);
+        }
+        let exchange = async {
+            let (head, body) = client.send(request).await?.into_parts();
+            Ok((head, body.collect_bytes().await?))
+        };
+        let answer = match is_read {
+            true => exchange.await,
+            false => self.fence.guard(exchange).await.map_err(|fenced| Refusal::unanswered(fenced.to_string()))?,
+        };
+        answer.map_err(|error| Refusal::of(&error))
     }
 }
 

@@ -77,10 +77,11 @@ pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String>
 /// Asks the cluster nothing.
 pub(crate) async fn open(spec: &ClusterSpec) -> Result<Api, String> {
     let config = settings(spec).await?;
+    let impersonates = config.auth_info.impersonate.is_some() || config.auth_info.impersonate_groups.is_some();
     // It runs any exec plugin, and waits for it.
     let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config));
     match tokio::time::timeout(DEADLINE, client).await {
-        Ok(Ok(Ok(client))) => Ok(Api::new(client)),
+        Ok(Ok(Ok(client))) => Ok(Api::new(client, impersonates)),
         Ok(Ok(Err(error))) => Err(plugin_fault(&error)
             .unwrap_or_else(|| format!("cannot use the kubeconfig's credentials: {}", explain(&error)))),
         _ => Err(format!("the kubeconfig's exec plugin gave no credentials within {} s", DEADLINE.as_secs())),

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     document::{Check, Dialect, Faults},
-    model::{Period, PruneMode, RepoList, RepoUrl, Scheme, Selector},
+    model::{Period, PruneMode, RepoList, RepoUrl, Scheme, Selector, names},
     source::{Auth, Globs},
 };
 
@@ -43,6 +43,8 @@ pub(crate) struct RepoConfigSpec {
     pause: Option<Period>,
     /// A `sourceRepo` that is an `input` is replaced with its `output`.
     pub(super) repo_mappings: Vec<RepoMapping>,
+    /// `NAMESPACE/NAME`. It is impersonated, on every cluster, for each write and dry run that documents cause.
+    service_account: Option<String>,
     /// The clusters that its documents may reach. Default: all.
     pub allowed_clusters: Selector,
     pub prune: PruneMode,
@@ -113,6 +115,11 @@ impl RepoConfigSpec {
         Self { repo, ..Self::default() }
     }
 
+    /// Whom its documents act as.
+    pub fn user(&self) -> Option<String> {
+        self.service_account.as_ref().map(|account| format!("system:serviceaccount:{}", account.replace('/', ":")))
+    }
+
     pub fn takeover(&self) -> Option<std::time::Duration> {
         self.takeover_for.or(self.pause).map(|period| period.0)
     }
@@ -155,6 +162,13 @@ impl Check for RepoConfigSpec {
             self.pause.is_none() || may_pause,
             "it is hydros's name for `takeoverFor`; use only that",
         );
+        if let Some(account) = &self.service_account {
+            let parts = account.split_once('/').ok_or_else(|| "write it as NAMESPACE/NAME".to_owned());
+            faults.note(
+                "serviceAccount",
+                parts.and_then(|(namespace, name)| names::dns_label(namespace).and(names::dns_subdomain(name))),
+            );
+        }
         faults.note("allowedClusters", self.allowed_clusters.check());
         for (index, selector) in self.selectors.iter().enumerate() {
             faults.note(&format!("selectors/{index}"), selector.check());

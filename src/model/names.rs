@@ -32,6 +32,10 @@ pub(crate) fn dns_label(text: &str) -> Result<(), String> {
     require(bounded(text, 63, lower, b"-"), text, "must be at most 63 lower-case letters, digits and '-'")
 }
 
+pub(crate) fn dns_subdomain(text: &str) -> Result<(), String> {
+    require(is_subdomain(text), text, "must be at most 253 lower-case letters, digits, '-' and '.'")
+}
+
 pub(crate) fn document_name(text: &str) -> Result<(), String> {
     require(text.len() <= 63 && is_subdomain(text), text, "must be at most 63 lower-case letters, digits, '-' and '.'")
 }

@@ -61,10 +61,16 @@ pub(super) struct Actor {
 }
 
 impl Actor {
-    pub fn new(assignment: Assignment, mailbox: Mailbox, feeds: Feeds, home: Connection, listed: Vec<Record>) -> Self {
+    pub fn new(
+        assignment: Assignment,
+        mailbox: Mailbox,
+        feeds: Feeds,
+        (home, store): (Connection, Store),
+        listed: Vec<Record>,
+    ) -> Self {
         let mut actor = Self {
             own_record: RecordName::of_repo_config(&assignment.config.name),
-            records: Records::new(Store::new(home.api.clone()), mailbox.clone()),
+            records: Records::new(store, mailbox.clone()),
             now: Instant::now(),
             members: Members::new(),
             sites: BTreeMap::new(),
@@ -138,8 +144,9 @@ impl Actor {
         true
     }
 
-    fn open_site(&mut self, name: &ClusterName, connection: Connection) {
+    fn open_site(&mut self, name: &ClusterName, mut connection: Connection) {
         let config = &self.assignment.config;
+        connection.api = connection.api.behind(self.home.api.fence().clone()).writing_as(config.spec.user());
         let source_at =
             |location| Digest::of([config.source(&location).as_ref(), connection.uid.as_bytes()]).to_string();
         // A folder that is previewed in place of a repository is what that repository is about to hold.

@@ -1,7 +1,8 @@
-//! The loop that feeds an actor.
+//! The loop that feeds an actor, for as long as this process leads.
 
 use std::time::{Duration, Instant};
 
+use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::Instrument;
 
 use super::{
@@ -11,8 +12,9 @@ use super::{
     mailbox::{Mailbox, Message},
 };
 use crate::{
-    cluster::{Connection, Link},
-    model::{Change, HOME},
+    cluster::{Connection, Link, Members},
+    lease::{Candidate, Tenure},
+    model::{Change, HOME, RecordName},
     record::{Record, Store},
 };
 
@@ -20,43 +22,94 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(6);
 /// Messages between two steps, so that a flood of them cannot keep the actor from acting.
 const BATCH: usize = 512;
+const STOPPED_EARLY: &str = "it was stopped before it could begin";
 
 /// Returns when stopped, or unless the mode is `Forever`, when there is nothing left to wait for.
-pub(crate) async fn run(assignment: Assignment) -> Summary {
+pub(crate) async fn run(mut assignment: Assignment) -> Summary {
     let span = tracing::info_span!("repoconfig", name = %assignment.config.name);
     loop {
-        if let Some(summary) = run_on_one_home(assignment.clone()).instrument(span.clone()).await {
-            return summary;
+        match serve_one_term(&mut assignment).instrument(span.clone()).await {
+            Ok(Some(summary)) => return summary,
+            Ok(None) => {}
+            Err(error) => return Summary::failed(&assignment.config.name, error),
         }
     }
 }
 
-/// `None` if the home cluster turned into another.
-async fn run_on_one_home(mut assignment: Assignment) -> Option<Summary> {
+fn is_patient(assignment: &Assignment) -> bool {
+    matches!(assignment.mode, Mode::Forever(_))
+}
+
+/// `None` to begin again: the Lease was lost, or the home cluster turned into another.
+async fn serve_one_term(assignment: &mut Assignment) -> Result<Option<Summary>, String> {
+    let stop = assignment.stop.clone();
+    let mut home = stop.run_until_cancelled(reach_home(assignment)).await.ok_or(STOPPED_EARLY)??;
+    if assignment.mode == Mode::Preview {
+        return act(assignment.clone(), home, None).await;
+    }
+    let Assignment { config, work_dir, trigger, .. } = &*assignment;
+    let candidate =
+        Candidate { api: &home.api, repo_config: &config.name, work_dir, trigger, is_patient: is_patient(assignment) };
+    let mut members = assignment.members.clone();
+    let has_moved = |all: &Members| !matches!(all.get(HOME).map(|it| &it.link), Some(Link::Up(it)) if it.is(&home));
+    let tenure = tokio::select! {
+        won = candidate.win() => won?,
+        Ok(_) = members.wait_for(has_moved) => return Ok(None),
+        () = stop.cancelled() => return Err(STOPPED_EARLY.into()),
+    };
+    home.api = home.api.behind(tenure.fence());
+    let ended = tokio::select! {
+        biased;
+        why = tenure.lost() => {
+            tracing::warn!("no longer leading: {why}");
+            if is_patient(assignment) { Ok(None) } else { Err(why) }
+        }
+        ended = act(assignment.clone(), home, Some(&tenure)) => ended,
+    };
+    tenure.release().await;
+    ended
+}
+
+async fn reach_home(assignment: &mut Assignment) -> Result<Connection, String> {
+    let is_patient = is_patient(assignment);
+    loop {
+        match assignment.members.borrow_and_update().get(HOME).map(|home| &home.link) {
+            Some(Link::Up(home)) => return Ok(home.clone()),
+            Some(Link::Down(error)) if !is_patient => return Err(format!("cluster {HOME}: {error}")),
+            _ => {}
+        }
+        assignment.members.changed().await.map_err(|_| STOPPED_EARLY)?;
+    }
+}
+
+/// Git and the records are read only now, since the last leader may have gone further until a moment ago.
+async fn act(mut assignment: Assignment, home: Connection, tenure: Option<&Tenure>) -> Result<Option<Summary>, String> {
     let (mailbox, mut inbox) = Mailbox::new();
     let _tasks = mailbox.closed.clone().drop_guard();
     let mut feeds = Feeds::new(&assignment, mailbox.clone());
     feeds.start_due(Instant::now());
     let (stop, mut early) = (assignment.stop.clone(), Vec::new());
-    let opened = stop.run_until_cancelled(open(&mut assignment, &mailbox, &mut inbox, &mut early)).await;
-    let (home, listed) = match opened.unwrap_or(Err("it was stopped before the home cluster answered".into())) {
-        Ok(opened) => opened,
-        Err(error) => return Some(Summary::failed(&assignment.config.name, error)),
+    let store = Store::new(home.api.clone()).noting(tenure.map(Tenure::namespace));
+    let listing = async {
+        let Some(tenure) = tenure else { return list(&store).await };
+        follow(&store, tenure, RecordName::of_repo_config(&assignment.config.name), &mailbox);
+        first_list(&mut inbox, &mut early, is_patient(&assignment)).await
     };
-    let mut actor = Actor::new(assignment.clone(), mailbox, feeds, home, listed);
+    let listed = stop.run_until_cancelled(listing).await.ok_or(STOPPED_EARLY)??;
+    let mut actor = Actor::new(assignment.clone(), mailbox, feeds, (home, store), listed);
     assignment.members.mark_changed();
     loop {
         actor.now = Instant::now();
         if assignment.members.has_changed().unwrap_or(false)
             && !actor.regroup(assignment.members.borrow_and_update().clone())
         {
-            return None;
+            return Ok(None);
         }
         early.drain(..).for_each(|message| actor.hear(message));
         actor.step();
         if actor.is_over() {
             actor.finish_reporting_commits().await;
-            return Some(actor.summary());
+            return Ok(Some(actor.summary()));
         }
         let wake_at = actor.wake_at();
         tokio::select! {
@@ -69,33 +122,36 @@ async fn run_on_one_home(mut assignment: Assignment) -> Option<Summary> {
     }
 }
 
-/// Waits for the home cluster and its records, keeping other messages in `early`.
-async fn open(
-    assignment: &mut Assignment,
-    mailbox: &Mailbox,
-    inbox: &mut tokio::sync::mpsc::UnboundedReceiver<Message>,
-    early: &mut Vec<Message>,
-) -> Result<(Connection, Vec<Record>), String> {
-    let is_patient = matches!(assignment.mode, Mode::Forever(_));
-    let home = loop {
-        match assignment.members.borrow_and_update().get(HOME).map(|home| &home.link) {
-            Some(Link::Up(home)) => break home.clone(),
-            Some(Link::Down(error)) if !is_patient => return Err(format!("cluster {HOME}: {error}")),
-            _ => {}
-        }
-        assignment.members.changed().await.map_err(|_| "it was stopped")?;
+async fn list(store: &Store) -> Result<Vec<Record>, String> {
+    let listed = store.list().await.map_err(|refusal| format!("cannot list the records: {refusal}"))?;
+    Ok(listed.iter().map(Record::read).collect())
+}
+
+fn follow(store: &Store, tenure: &Tenure, own: RecordName, mailbox: &Mailbox) {
+    let (sender, referee) = (mailbox.clone(), tenure.referee());
+    let tell = move |change: Change<Record>| {
+        let seen = match &change {
+            Change::Listed(records) => records.as_slice(),
+            Change::Seen(record) => std::slice::from_ref(record),
+            _ => &[],
+        };
+        seen.iter().filter(|record| record.name == own).for_each(|own| referee(own.lease_namespace.as_deref()));
+        sender.send(Message::Records(change.into()));
     };
-    let (store, sender) = (Store::new(home.api.clone()), mailbox.clone());
-    if assignment.mode == Mode::Preview {
-        let listed = store.list().await.map_err(|refusal| format!("cannot list the records: {refusal}"))?;
-        return Ok((home, listed.iter().map(Record::read).collect()));
-    }
-    mailbox.start(store.follow(move |change| sender.send(Message::Records(change.into())))).detach();
+    mailbox.start(store.clone().follow(tell)).detach();
+}
+
+/// Keeps other messages in `early`.
+async fn first_list(
+    inbox: &mut UnboundedReceiver<Message>,
+    early: &mut Vec<Message>,
+    is_patient: bool,
+) -> Result<Vec<Record>, String> {
     let mut reported = String::new();
     loop {
-        match inbox.recv().await.ok_or("it was stopped")? {
+        match inbox.recv().await.ok_or(STOPPED_EARLY)? {
             Message::Records(change) => match *change {
-                Change::Listed(records) => return Ok((home, records)),
+                Change::Listed(records) => return Ok(records),
                 Change::Lost(failure) if !is_patient => return Err(failure.message),
                 Change::Lost(failure) if failure.message != reported => {
                     tracing::warn!("cannot read the records: {}", failure.message);

@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{ClusterName, Kind, Ledger, RecordName, json::text};
+use crate::model::{ClusterName, Kind, Ledger, RecordName, json::text, names::dns_label};
 
 pub(crate) const SYNCED: &str = "Synced";
 pub(crate) const READY: &str = "Ready";
 pub(crate) const PAUSED: &str = "Paused";
+pub(super) const LEASE_NAMESPACE: &str = "towline.dev/lease-namespace";
 
 /// Kubernetes keeps whole seconds.
 pub(crate) fn now() -> Timestamp {
@@ -22,6 +23,8 @@ pub(crate) struct Record {
     pub name: RecordName,
     pub uid: String,
     pub version: u64,
+    /// Of a RepoConfig's record.
+    pub lease_namespace: Option<String>,
     pub spec: RecordSpec,
     pub status: Status,
 }
@@ -149,6 +152,10 @@ impl Record {
         Self {
             uid: text(&object["metadata"]["uid"]).into(),
             version: text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(0),
+            lease_namespace: object["metadata"]["annotations"][LEASE_NAMESPACE]
+                .as_str()
+                .filter(|name| dns_label(name).is_ok())
+                .map(String::from),
             spec: spec.unwrap_or_default(),
             status: status.unwrap_or_default(),
             name,

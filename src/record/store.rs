@@ -1,10 +1,10 @@
 //! Reading and writing records in the home cluster.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Record, Status};
+use super::{Record, Status, format::LEASE_NAMESPACE};
 use crate::{
     cluster::{Api, Query, Refusal, Scope, encode, follow},
     document::API_VERSION,
@@ -25,6 +25,7 @@ const ESTABLISHING: (u32, Duration) = (1000, Duration::from_millis(10));
 #[derive(Clone)]
 pub(crate) struct Store {
     pub(super) api: Api,
+    lease_namespace: Option<Arc<str>>,
 }
 
 fn resource() -> Resource {
@@ -36,13 +37,52 @@ fn path(name: &RecordName) -> String {
     format!("{}/{}", resource().collection(""), encode(name.as_str()))
 }
 
+fn blank(name: &RecordName, lease_namespace: Option<&str>) -> Value {
+    let mut metadata = json!({"name": name, "labels": {REPO_CONFIG_LABEL: name.repo_config()}});
+    if let Some(namespace) = lease_namespace {
+        metadata["annotations"] = json!({LEASE_NAMESPACE: namespace});
+    }
+    json!({"apiVersion": API_VERSION, "kind": "SyncRecord", "metadata": metadata})
+}
+
 fn definition() -> Value {
     yaml::read(CRD.as_bytes()).remove(0).expect("the CRD in the source is valid YAML").value
 }
 
 impl Store {
     pub fn new(api: Api) -> Self {
-        Self { api }
+        Self { api, lease_namespace: None }
+    }
+
+    /// For the leader, whose RepoConfig's record says where its Lease is even after someone has deleted the record.
+    pub fn noting(self, lease_namespace: Option<&str>) -> Self {
+        Self { lease_namespace: lease_namespace.map(Into::into), ..self }
+    }
+
+    /// Where the record says that the Lease is. If it says nothing, or names what is `gone`, the first to ask decides.
+    pub async fn lease_namespace(&self, name: &RecordName, own: &str, gone: Option<&str>) -> Result<String, Refusal> {
+        loop {
+            let found = self.api.find(&path(name)).await?.as_ref().map(Record::read);
+            if let Some(noted) =
+                found.as_ref().and_then(|it| it.lease_namespace.as_deref()).filter(|it| Some(*it) != gone)
+            {
+                return Ok(noted.into());
+            }
+            let mut body = blank(name, Some(own));
+            let noted = match found {
+                Some(record) => {
+                    body["metadata"]["resourceVersion"] = record.version.to_string().into();
+                    self.api.merge(&path(name), &body, Query::WRITE).await
+                }
+                None => {
+                    self.install().await?;
+                    self.api.create(&resource().collection(""), &body, Query::WRITE).await
+                }
+            };
+            if !noted.as_ref().is_err_and(|refusal| refusal.code == 409) {
+                return noted.map(|_| own.into());
+            }
+        }
     }
 
     /// An account that may not touch CRDs works if someone else has installed it.
@@ -96,8 +136,8 @@ impl Store {
     }
 
     pub async fn write(&self, name: &RecordName, status: &Status) -> Result<Record, Refusal> {
-        let metadata = json!({"name": name, "labels": {REPO_CONFIG_LABEL: name.repo_config()}});
-        let body = json!({"apiVersion": API_VERSION, "kind": "SyncRecord", "metadata": metadata, "status": status});
+        let mut body = blank(name, self.lease_namespace.as_deref().filter(|_| name.document().is_none()));
+        body["status"] = json!(status);
         self.api.apply(&path(name), &body, Query::WRITE, true).await.map(|object| Record::read(&object))
     }
 

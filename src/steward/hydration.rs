@@ -48,7 +48,9 @@ pub(super) async fn run(post: Post) {
             tokio::select! {
                 biased;
                 () = recalled => if orders.has_changed().is_ok() { done = None; continue } else { return },
-                result = desk.work(&post, &current) => desk.note(&post, result),
+                result = post.api.fence().guard(desk.work(&post, &current)) => {
+                    desk.note(&post, result.unwrap_or_else(|fenced| Err(fenced.to_string().into())));
+                }
             }
             done = Some(current.clone());
         }

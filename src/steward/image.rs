@@ -9,7 +9,7 @@ use super::{Bulletin, Duty, Orders, Post, Word};
 use crate::{
     applier::Rendition,
     build::Build,
-    model::{Backoff, Digest, Health, Membership},
+    model::{Backoff, Digest, Fence, Health, Membership},
     record::Event,
 };
 
@@ -19,7 +19,11 @@ const RECHECK: Duration = Duration::from_secs(300);
 /// How long the first bulletin waits for the registry, so that a restart does not make a Ready image unready.
 const GRACE: Duration = Duration::from_secs(2);
 
-type Tell = Arc<dyn Fn(Word) + Send + Sync>;
+#[derive(Clone)]
+struct Line {
+    tell: Arc<dyn Fn(Word) + Send + Sync>,
+    fence: Fence,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Stage {
@@ -42,9 +46,10 @@ struct Shift {
 
 pub(super) async fn run(mut post: Post) {
     let (mut shift, mut is_patient, grace) = (None::<Shift>, true, tokio::time::Instant::now() + GRACE);
+    let line = Line { tell: post.tell.clone(), fence: post.api.fence().clone() };
     loop {
         let orders = post.orders.borrow_and_update().clone();
-        shift = Shift::next(shift, &orders, &post.tell);
+        shift = Shift::next(shift, &orders, &line);
         let stage = shift.as_mut().map(|shift| shift.stage.borrow_and_update().clone());
         is_patient &= matches!(stage, Some(Stage::Unknown)) || orders.serial == 0;
         if !is_patient {
@@ -60,7 +65,7 @@ pub(super) async fn run(mut post: Post) {
 }
 
 impl Shift {
-    fn next(old: Option<Self>, orders: &Orders, tell: &Tell) -> Option<Self> {
+    fn next(old: Option<Self>, orders: &Orders, line: &Line) -> Option<Self> {
         let rendition = orders.rendition.clone().filter(|_| !matches!(orders.duty, Duty::Remove(_)))?;
         let (version, may_build, retries) = (rendition.stand_in()?.digest, orders.duty == Duty::Keep, orders.retries);
         let old = old.filter(|old| old.version == version);
@@ -71,12 +76,12 @@ impl Shift {
         }
         let known = before.filter(|stage| matches!(stage, Stage::Exists(_)));
         let (sender, stage) = watch::channel(known.unwrap_or(Stage::Unknown));
-        let _task = AbortOnDropHandle::new(tokio::spawn(tend(rendition, may_build, sender, tell.clone())));
+        let _task = AbortOnDropHandle::new(tokio::spawn(tend(rendition, may_build, sender, line.clone())));
         Some(Self { version, may_build, retries, stage, _task })
     }
 }
 
-async fn tend(rendition: Arc<Rendition>, may_build: bool, stage: watch::Sender<Stage>, tell: Tell) {
+async fn tend(rendition: Arc<Rendition>, may_build: bool, stage: watch::Sender<Stage>, line: Line) {
     let Some(build) = Build::of(&rendition) else { return };
     let mut failures = 0_u32;
     loop {
@@ -84,7 +89,7 @@ async fn tend(rendition: Arc<Rendition>, may_build: bool, stage: watch::Sender<S
             Ok(Some(digest)) => Ok(Stage::Exists(digest)),
             Ok(None) if may_build => {
                 stage.send_replace(Stage::Building);
-                make(&build, &tell).await.map(Stage::Exists)
+                make(&build, &line).await.map(Stage::Exists)
             }
             Ok(None) => Ok(Stage::Missing),
             Err(why) => Err(why),
@@ -97,14 +102,19 @@ async fn tend(rendition: Arc<Rendition>, may_build: bool, stage: watch::Sender<S
 }
 
 /// Gives the digest that the registry then has.
-async fn make(build: &Build<'_>, tell: &Tell) -> Result<String, String> {
+async fn make(build: &Build<'_>, Line { tell, fence }: &Line) -> Result<String, String> {
     let reference = build.reference();
     tracing::info!("building {reference}");
     if let Some(warning) = build.spec.warning() {
         tracing::warn!("{}: {warning}", build.spec.image);
         tell(Word::Event(None, Event::warning("BuilderIgnored", warning.into())));
     }
-    build.run().await.map_err(|why| format!("cannot build {reference}: {why}"))?;
+    fence
+        .guard(build.run())
+        .await
+        .map_err(|fenced| fenced.to_string())
+        .flatten()
+        .map_err(|why| format!("cannot build {reference}: {why}"))?;
     let digest = build.digest().await?.ok_or_else(|| format!("{reference} was pushed, but the registry lacks it"))?;
     tracing::info!("pushed {reference}@{digest}");
     tell(Word::Event(None, Event::normal("Built", format!("pushed {reference}@{digest}"))));

@@ -40,6 +40,10 @@ pub struct Request {
     pub resource: String,
     pub name: String,
     pub uri: String,
+    /// Whom it impersonates, if anyone.
+    pub acting_as: String,
+    /// When the server got it, in a form that sorts.
+    pub at: String,
 }
 
 impl Request {
@@ -143,16 +147,35 @@ impl Cluster {
 
     /// All that `user` has asked so far. A request is logged before it is served.
     pub fn requests(&self, user: &str) -> Vec<Request> {
+        self.audited(user, "RequestReceived")
+    }
+
+    /// The writes and dry runs that have been answered. Only these say whom they impersonate.
+    pub fn answered_writes(&self, user: &str) -> Vec<Request> {
+        self.audited(user, "ResponseComplete")
+    }
+
+    fn audited(&self, user: &str, stage: &str) -> Vec<Request> {
         let log = fs::read(self.plane.dir.path().join("audit.log")).unwrap();
         let needle = format!(r#""user":{{"username":"{user}""#);
         let parse = |line: &str| {
             let event: Value = serde_json::from_str(line).unwrap();
-            let [verb, resource, name, uri] = ["/verb", "/objectRef/resource", "/objectRef/name", "/requestURI"]
-                .map(|pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_string());
-            Request { verb, resource, name, uri }
+            let [verb, resource, name, uri, acting_as, at] = [
+                "/verb",
+                "/objectRef/resource",
+                "/objectRef/name",
+                "/requestURI",
+                "/impersonatedUser/username",
+                "/requestReceivedTimestamp",
+            ]
+            .map(|pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_string());
+            Request { verb, resource, name, uri, acting_as, at }
         };
         let log = String::from_utf8_lossy(&log);
-        log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(&needle)).map(parse).collect()
+        log.split_inclusive('\n')
+            .filter(|line| line.ends_with('\n') && line.contains(&needle) && line.contains(stage))
+            .map(parse)
+            .collect()
     }
 }
 
@@ -209,8 +232,11 @@ fn write_settings(dir: &Path) {
         (0..USERS).map(|n| format!("user-{n},user-{n},user-{n},\"system:masters,audited\"\n")).collect();
     fs::write(dir.join("tokens.csv"), users + "admin,admin,admin,system:masters\n").unwrap();
     let policy = json!({
-        "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"],
-        "rules": [{"level": "Metadata", "userGroups": ["audited"]}],
+        "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted"],
+        "rules": [
+            {"level": "Metadata", "userGroups": ["audited"], "verbs": ["create", "patch", "update", "delete"]},
+            {"level": "Metadata", "userGroups": ["audited"], "omitStages": ["ResponseComplete"]},
+        ],
     });
     fs::write(dir.join("audit.json"), policy.to_string()).unwrap();
 }

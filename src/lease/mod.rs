@@ -1,0 +1,20 @@
+//! One leader for each RepoConfig.
+//!
+//! The leader renews a Lease every `RENEW`, and may write for `TRUST` from the start of each renewal that succeeds. A
+//! standby takes over once it has watched the Lease stand still for `DURATION`. No two machines' clocks are compared,
+//! and the leader has stopped writing `DURATION - TRUST` before another starts.
+
+mod campaign;
+mod desk;
+mod identity;
+mod rules;
+mod tenure;
+
+use std::time::Duration;
+
+pub(crate) use campaign::Candidate;
+pub(crate) use tenure::Tenure;
+
+const RENEW: Duration = Duration::from_secs(2);
+const TRUST: Duration = Duration::from_secs(10);
+const DURATION: Duration = Duration::from_secs(15);

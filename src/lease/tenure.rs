@@ -1,0 +1,130 @@
+//! Holding a Lease.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::{RENEW, TRUST, desk::Desk, identity::Identity, rules::Lease};
+use crate::{
+    cluster::Refusal,
+    model::{Fence, Moment},
+};
+
+/// After a failed renewal.
+const RETRY: Duration = Duration::from_millis(500);
+/// For giving it up. With the grace for requests in flight, a stop stays within 10 s.
+const PARTING: Duration = Duration::from_secs(2);
+
+/// Dropping it shuts the fence.
+pub(crate) struct Tenure {
+    office: Arc<Office>,
+    renewals: AbortOnDropHandle<()>,
+}
+
+struct Office {
+    desk: Desk,
+    me: Identity,
+    fence: Fence,
+    /// Why it ended.
+    lost: watch::Sender<Option<String>>,
+}
+
+impl Tenure {
+    pub(super) fn start(desk: Desk, me: Identity, lease: Lease, end: Moment, trigger: Arc<Notify>) -> Self {
+        let office = Arc::new(Office { desk, me, fence: Fence::until(end), lost: Default::default() });
+        let renewals = tokio::spawn(office.clone().keep(lease, trigger).in_current_span());
+        Self { office, renewals: AbortOnDropHandle::new(renewals) }
+    }
+
+    pub fn fence(&self) -> Fence {
+        self.office.fence.clone()
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.office.desk.namespace
+    }
+
+    /// To be told what the RepoConfig's record notes. If that was deleted, another process may have noted its own
+    /// namespace since, and lead by a Lease there.
+    pub fn referee(&self) -> impl Fn(Option<&str>) + Send + Sync + use<> {
+        let office = Arc::downgrade(&self.office);
+        move |noted| {
+            if let Some((office, noted)) = office.upgrade().zip(noted).filter(|(it, noted)| it.desk.namespace != *noted)
+            {
+                office.lose(format!("the record says that the Lease is now in the namespace {noted}"));
+            }
+        }
+    }
+
+    /// Waits until another process may be leading, and says why.
+    pub async fn lost(&self) -> String {
+        let mut lost = self.office.lost.subscribe();
+        lost.wait_for(Option::is_some).await.ok().and_then(|why| why.clone()).unwrap_or_default()
+    }
+
+    /// Lets a standby take over at once.
+    pub async fn release(self) {
+        let Office { desk, me, fence, .. } = &*self.office;
+        fence.shut();
+        self.renewals.abort();
+        if !matches!(tokio::time::timeout(PARTING, desk.release(&me.name)).await, Ok(Ok(()))) {
+            tracing::warn!("cannot release {desk}; the next process must wait for it to run out");
+        }
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        self.office.fence.shut();
+    }
+}
+
+impl Office {
+    fn lose(&self, why: String) {
+        self.fence.shut();
+        self.lost.send_replace(Some(why));
+    }
+
+    async fn keep(self: Arc<Self>, mut lease: Lease, trigger: Arc<Notify>) {
+        let (mut wait, mut nudge, mut has_warned) = (RENEW, lease.nudge.clone(), false);
+        loop {
+            tokio::time::timeout(wait, self.desk.news.notified()).await.ok();
+            let end = Moment::after(TRUST);
+            match self.renew(&lease).await {
+                Ok(Ok(renewed)) => (lease, wait) = (renewed, RENEW),
+                Ok(Err(why)) => return self.lose(why),
+                Err(refusal) => {
+                    if !self.fence.is_open() && !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("writing nothing until {} is renewed: {refusal}", self.desk);
+                    }
+                    wait = RETRY;
+                    continue;
+                }
+            }
+            let was_fenced = !self.fence.is_open();
+            self.fence.extend(end);
+            if std::mem::take(&mut has_warned) {
+                tracing::info!("renewed {}", self.desk);
+            }
+            if std::mem::replace(&mut nudge, lease.nudge.clone()) != nudge || was_fenced {
+                trigger.notify_one();
+            }
+        }
+    }
+
+    /// The inner error says who or what ended the tenure.
+    async fn renew(&self, lease: &Lease) -> Result<Result<Lease, String>, Refusal> {
+        let (desk, me) = (&self.desk, &self.me.name);
+        match desk.hold(Some(lease), me).await {
+            Err(refusal) if matches!(refusal.code, 404 | 409) => {}
+            renewed => return renewed.map(Ok),
+        }
+        Ok(match desk.read().await? {
+            Some(lease) if lease.holder == *me => Ok(desk.hold(Some(&lease), me).await?),
+            Some(lease) if !lease.holder.is_empty() => Err(format!("{} has taken {desk}", lease.holder)),
+            _ => Err(format!("{desk} was deleted, or released by someone else")),
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Whether this process may write now. Its Lease opens the fence for a while at each renewal.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex, PoisonError},
+    task::Poll,
+    time::{Duration, Instant, SystemTime},
+};
+
+/// The default one is always open.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fence(Option<Arc<Mutex<Gate>>>);
+
+#[derive(Clone, Copy, Debug)]
+enum Gate {
+    OpenUntil(Moment),
+    Shut,
+}
+
+/// By two clocks, since the monotonic one stands still while the machine sleeps, and the other can be set back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment(Instant, SystemTime);
+
+impl Moment {
+    pub fn after(wait: Duration) -> Self {
+        Self(Instant::now() + wait, SystemTime::now() + wait)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this process could not renew its Lease in the home cluster, and writes nothing until it has")]
+pub(crate) struct Fenced;
+
+impl Fence {
+    pub fn until(end: Moment) -> Self {
+        Self(Some(Arc::new(Mutex::new(Gate::OpenUntil(end)))))
+    }
+
+    fn with<T>(&self, look: impl FnOnce(&mut Gate) -> T) -> Option<T> {
+        Some(look(&mut self.0.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    pub fn is_open(&self) -> bool {
+        let is_ahead = |Moment(steady, wall)| Instant::now() < steady && SystemTime::now() < wall;
+        self.with(|gate| matches!(*gate, Gate::OpenUntil(end) if is_ahead(end))).unwrap_or(true)
+    }
+
+    pub fn extend(&self, end: Moment) {
+        self.with(|gate| {
+            if let Gate::OpenUntil(old) = gate {
+                *old = end;
+            }
+        });
+    }
+
+    /// For good.
+    pub fn shut(&self) {
+        self.with(|gate| *gate = Gate::Shut);
+    }
+
+    /// Looks before every step of `work`: a process may be frozen between connecting and sending.
+    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, Fenced> {
+        let mut work = pin!(work);
+        std::future::poll_fn(|context| match self.is_open() {
+            true => work.as_mut().poll(context).map(Ok),
+            false => Poll::Ready(Err(Fenced)),
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn either_clock_closes_it_and_a_renewal_opens_it_unless_it_was_shut() {
+        let Moment(steady, wall) = Moment::after(HOUR);
+        assert!(!Fence::until(Moment(Instant::now(), wall)).is_open());
+        let fence = Fence::until(Moment(steady, SystemTime::now()));
+        assert!(!fence.is_open());
+        fence.extend(Moment::after(HOUR));
+        assert!(fence.is_open());
+        fence.shut();
+        fence.extend(Moment::after(HOUR));
+        assert!(!fence.is_open());
+    }
+
+    #[tokio::test]
+    async fn work_that_was_waiting_takes_no_further_step_once_it_has_closed() {
+        let (fence, mut steps) = (Fence::until(Moment::after(HOUR)), 0);
+        let work = async {
+            steps += 1;
+            fence.shut();
+            tokio::task::yield_now().await;
+            steps += 1;
+        };
+        assert_eq!(fence.guard(work).await, Err(Fenced));
+        assert_eq!(steps, 1);
+    }
+}
