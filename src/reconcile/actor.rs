@@ -103,8 +103,7 @@ impl Actor {
             }
             actor.records.adopt(record);
         }
-        actor.herald =
-            Herald::start(&actor.assignment, &actor.mailbox, &actor.records.status(&actor.own_record).revision);
+        actor.herald = Herald::start(&actor, actor.home.api.fence().clone());
         actor
     }
 

@@ -8,15 +8,11 @@ use std::time::Duration;
 use tokio::{sync::mpsc, time::Instant};
 
 use self::backlog::{Backlog, Errand, Verdict};
-use super::{
-    Assignment, Mode,
-    actor::Actor,
-    mailbox::{Mailbox, Task},
-};
+use super::{Mode, actor::Actor, mailbox::Task};
 use crate::{
     config::{Location, RepoConfig},
     github::{App, CommitState, Error, Statuses, default_api_url},
-    model::Backoff,
+    model::{Backoff, Fence, Scheme},
     source::Auth,
 };
 
@@ -33,14 +29,15 @@ pub(super) struct Herald {
 }
 
 impl Herald {
-    /// `None` if this run posts no statuses. `revision` is that of the RepoConfig's record.
-    pub fn start(assignment: &Assignment, mailbox: &Mailbox, revision: &str) -> Option<Self> {
+    /// `None` if this run posts no statuses.
+    pub fn start(Actor { assignment, mailbox, records, own_record, .. }: &Actor, fence: Fence) -> Option<Self> {
         let statuses = statuses(&assignment.config).filter(|_| assignment.mode != Mode::Preview)?;
         // Fetching fails for the same reasons, and reports them.
         let statuses = statuses.inspect_err(|error| tracing::debug!("no commit statuses: {error}")).ok()?;
+        let revision = &*records.status(own_record).revision;
         let is_commit = revision.len() == 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit());
         let (verdicts, inbox) = mpsc::unbounded_channel();
-        let task = mailbox.start(proclaim(statuses, Backlog::new(is_commit.then_some(revision)), inbox));
+        let task = mailbox.start(proclaim(statuses, fence, Backlog::new(is_commit.then_some(revision)), inbox));
         Some(Self { last: None, verdicts, task })
     }
 
@@ -57,7 +54,7 @@ fn statuses(config: &RepoConfig) -> Option<Result<Statuses, Error>> {
     let (Location::Git(repo), Auth::App { app_id, key_file, api_url }) = (&config.location, config.auth()) else {
         return None;
     };
-    let is_hosted = repo.scheme() != crate::model::Scheme::File;
+    let is_hosted = repo.scheme() != Scheme::File;
     let app = is_hosted.then(|| App::new(&app_id, key_file, &api_url.unwrap_or_else(|| default_api_url(repo))))?;
     Some(app.and_then(|app| Statuses::new(app, repo, format!("towline/{}", config.name))))
 }
@@ -83,36 +80,54 @@ impl Actor {
 }
 
 /// Ends once the sender is gone and nothing more can be posted without waiting.
-async fn proclaim(statuses: Statuses, mut backlog: Backlog, mut inbox: mpsc::UnboundedReceiver<Verdict>) {
+async fn proclaim(statuses: Statuses, fence: Fence, mut backlog: Backlog, mut inbox: mpsc::UnboundedReceiver<Verdict>) {
     // The inherited commit is left alone until a fetch has shown whether it is still in force.
     let Some(first) = inbox.recv().await else { return };
     backlog.hear(first);
-    let (mut failures, mut has_warned) = (0_u32, [false; 2]);
+    let mut trouble = Trouble::default();
     loop {
         while let Ok(verdict) = inbox.try_recv() {
             backlog.hear(verdict);
         }
-        let mut retry_at = None;
-        if let Some(errand) = backlog.next() {
-            let error = match run(&statuses, errand).await {
-                Ok(posted) => {
+        let pause = match backlog.next() {
+            None => None,
+            Some(errand) => match fence.guard(run(&statuses, errand)).await {
+                Ok(Ok(posted)) => {
                     backlog.done(posted);
-                    (failures, has_warned) = (0, [false; 2]);
+                    trouble = Trouble::default();
                     continue;
                 }
-                Err(error) => error,
-            };
-            failures = failures.saturating_add(1);
-            let is_refused = matches!(error, Error::NotGranted { .. } | Error::Refused { .. });
-            if !std::mem::replace(&mut has_warned[usize::from(is_refused)], true) {
-                tracing::warn!("cannot post commit statuses: {error}");
-            }
-            let wait = if is_refused { RETRY_REFUSED } else { RETRY.jittered(failures) };
-            retry_at = Some(Instant::now() + error.retry_after().unwrap_or(wait));
-        }
-        if !wait(&mut backlog, &mut inbox, retry_at).await {
+                Ok(Err(error)) => Some(trouble.note(&error)),
+                // The Lease may yet be renewed, and has its own warning.
+                Err(_) => Some(RETRY.first),
+            },
+        };
+        if !wait(&mut backlog, &mut inbox, pause.map(|pause| Instant::now() + pause)).await {
             return;
         }
+    }
+}
+
+/// The failures since the last success.
+#[derive(Default)]
+struct Trouble {
+    failures: u32,
+    has_warned_of_refusal: bool,
+    has_warned_of_outage: bool,
+}
+
+impl Trouble {
+    /// How long to wait.
+    fn note(&mut self, error: &Error) -> Duration {
+        self.failures = self.failures.saturating_add(1);
+        let (has_warned, wait) = match error {
+            Error::NotGranted { .. } | Error::Refused { .. } => (&mut self.has_warned_of_refusal, RETRY_REFUSED),
+            _ => (&mut self.has_warned_of_outage, RETRY.jittered(self.failures)),
+        };
+        if !std::mem::replace(has_warned, true) {
+            tracing::warn!("cannot post commit statuses: {error}");
+        }
+        error.retry_after().unwrap_or(wait)
     }
 }
 
