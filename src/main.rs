@@ -8,6 +8,7 @@ mod config;
 mod daemon;
 mod document;
 mod github;
+mod install;
 mod lease;
 mod model;
 mod net;

@@ -68,22 +68,22 @@ impl Source {
         if self.config.is_none() && self.repo.is_none() && self.dir.is_empty() {
             return Err(Exit::Usage("say what to read: --repo URL, --dir PATH or --config PATH".into()));
         }
-        names::dns_label(&self.name).map_err(|message| Exit::Usage(format!("--name: {message}")))?;
-        // Parsed here, since clap would quote a URL that holds a password.
-        let repo = self
-            .repo
-            .as_deref()
-            .map(str::parse::<RepoUrl>)
-            .transpose()
-            .map_err(|why| Exit::Usage(format!("--repo: {why}")))?;
-        Ok(Sources {
-            config: self.config.clone(),
-            repo,
-            name: self.name.clone(),
-            dirs: self.dir.clone(),
-            home: global.home(),
-        })
+        let sources = sources(self.config.clone(), self.repo.as_deref(), &self.name, global.home())?;
+        Ok(Sources { dirs: self.dir.clone(), ..sources })
     }
+}
+
+/// From `--config`, `--repo` and `--name`.
+pub(super) fn sources(
+    config: Option<PathBuf>,
+    repo: Option<&str>,
+    name: &str,
+    home: ClusterSpec,
+) -> Result<Sources, Exit> {
+    names::dns_label(name).map_err(|message| Exit::Usage(format!("--name: {message}")))?;
+    // Parsed here, since clap would quote a URL that holds a password.
+    let repo = repo.map(str::parse::<RepoUrl>).transpose().map_err(|why| Exit::Usage(format!("--repo: {why}")))?;
+    Ok(Sources { config, repo, name: name.into(), dirs: Vec::new(), home })
 }
 
 /// The config of a command that needs every credential.

@@ -4,6 +4,7 @@ mod approve;
 mod completions;
 mod diff;
 mod flags;
+mod install;
 mod logs;
 mod output;
 mod pause;
@@ -45,6 +46,7 @@ enum Command {
     Approve(approve::Approve),
     Pause(pause::Pause),
     Resume(pause::Resume),
+    Install(install::Install),
     Schema(schema::Schema),
     Completions(completions::Completions),
 }
@@ -96,6 +98,7 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
             Command::Approve(command) => command.run(&global).await,
             Command::Pause(command) => command.run(&global).await,
             Command::Resume(command) => command.run(&global).await,
+            Command::Install(command) => command.run(),
             Command::Schema(command) => command.run(),
             Command::Completions(command) => command.run(),
         }

@@ -40,6 +40,7 @@ struct Draft {
     clusters: BTreeMap<String, ClusterConfig>,
     /// Where each kind and name was first defined.
     defined: BTreeMap<(String, String), String>,
+    items: Vec<Item>,
 }
 
 pub(crate) fn load(sources: &Sources) -> Result<Config, Vec<Fault>> {
@@ -62,6 +63,12 @@ pub(crate) fn load(sources: &Sources) -> Result<Config, Vec<Fault>> {
         config.clusters.insert(name.into(), cluster);
     }
     Ok(config)
+}
+
+/// The RepoConfigs and Clusters at `path`, checked but as they are written. Whatever else is there is left out.
+pub(crate) fn written(path: &Path) -> Result<Vec<Item>, Vec<Fault>> {
+    let mut draft = Draft::default();
+    draft.read_all(path).map(|()| draft.items)
 }
 
 fn resolve(name: &str, location: Option<Location>, spec: RepoConfigSpec) -> Result<RepoConfig, String> {
@@ -152,6 +159,7 @@ impl Draft {
         };
         let fault = |message| vec![item.fault(&["metadata".into(), "name".into()], message)];
         names::dns_label(&name).map_err(fault)?;
+        self.items.push(item.clone());
         match self.defined.insert((kind.into(), name.clone()), format!("{}:{}", item.path, item.position().line)) {
             Some(first) => Err(fault(format!("the {kind} {name} is also defined at {first}; remove or rename one"))),
             None => Ok(()),

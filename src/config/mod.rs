@@ -6,7 +6,7 @@ mod watch;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-pub(crate) use load::{Sources, load};
+pub(crate) use load::{Sources, load, written};
 pub(crate) use spec::{ClusterSpec, RepoConfigSpec};
 pub(crate) use watch::Watcher;
 

@@ -17,6 +17,7 @@ mod holds;
 mod hooks;
 mod hydration;
 mod image;
+mod install;
 mod kustomize;
 mod leases;
 mod managed_service;
