@@ -10,6 +10,7 @@ mod document;
 mod github;
 mod install;
 mod lease;
+mod metrics;
 mod model;
 mod net;
 mod plan;

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{
     Exit,
     flags::Global,
-    output::{held_objects, indented, print},
+    output::{held_objects, print, tame},
     status::{list, named},
 };
 use crate::{
@@ -48,7 +48,7 @@ impl Approve {
             let later = if status.is(PAUSED) { ", once it is resumed" } else { "" };
             print(&format!(
                 "Approved {verb} {count} of {name}{later}:\n{}",
-                indented(&format!("{}Reason for the hold: {}.", held_objects(held, usize::MAX), held.reason), 0)
+                tame(&format!("{}Reason for the hold: {}.\n", held_objects(held, usize::MAX), held.reason))
             ))?;
         }
         Ok(())

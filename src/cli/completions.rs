@@ -4,9 +4,13 @@ use clap::CommandFactory;
 
 use super::{Cli, Exit, output};
 
-/// Prints a script that completes towline's commands and flags in a shell.
+/// Print a script that completes commands and flags in a shell
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  source <(towline completions bash)
+  towline completions fish >~/.config/fish/completions/towline.fish")]
 pub(super) struct Completions {
+    /// The shell to write it for
     shell: clap_complete::Shell,
 }
 

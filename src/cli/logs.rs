@@ -1,8 +1,15 @@
 //! Logs, on stderr.
 
-use std::io::{IsTerminal, Write};
+use std::{
+    fmt,
+    io::{self, Write},
+};
 
-use tracing_subscriber::EnvFilter;
+use tracing::field::Field;
+use tracing_subscriber::{EnvFilter, field::MakeExt, fmt::format};
+
+use super::{bar, output::tame, screen::Screen};
+use crate::record::State;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -18,18 +25,39 @@ pub(super) fn init(format: Format) {
     let is_allowed = |directive: &&str| !["kube", "octocrab", "oci"].iter().any(|name| directive.starts_with(name));
     let directives = asked.as_deref().unwrap_or("towline=info").split(',').filter(is_allowed).chain(SILENCED);
     let filter = EnvFilter::builder().parse_lossy(directives.collect::<Vec<_>>().join(","));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| Stderr).with_target(false);
     match format {
         Format::Text => {
-            logs.with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).init()
+            logs.with_ansi(Screen::stderr().has_colour).fmt_fields(format::debug_fn(field).delimited(" ")).init()
         }
         Format::Json => logs.json().flatten_event(true).with_span_list(false).init(),
     }
 }
 
+/// Messages quote repositories and clusters.
+fn field(writer: &mut format::Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    let value = tame(&format!("{value:?}"));
+    if field.name() == "message" { writer.write_str(&value) } else { write!(writer, "{field}={value}") }
+}
+
+/// Each write is a whole line of the log.
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        bar::make_way(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub(super) fn last_words(format: Format, message: &str) {
     match format {
-        Format::Text => drop(writeln!(std::io::stderr(), "error: {message}")),
+        Format::Text => {
+            drop(writeln!(io::stderr(), "{} {}", Screen::stderr().tint(State::Failed, "error:"), tame(message)))
+        }
         Format::Json => tracing::error!("{message}"),
     }
 }

@@ -1,6 +1,7 @@
 //! The command line. One file a command.
 
 mod approve;
+mod bar;
 mod completions;
 mod diff;
 mod flags;
@@ -11,7 +12,9 @@ mod pause;
 mod render;
 mod run;
 mod schema;
+mod screen;
 mod status;
+mod summary;
 mod sync;
 mod validate;
 
@@ -28,6 +31,14 @@ const MOST_THREADS: usize = 4;
 /// Keeps Kubernetes clusters the way git says, and never deletes by accident.
 #[derive(Parser)]
 #[command(name = "towline", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  towline validate --dir .       # check a checkout; needs no cluster
+  towline diff --dir .           # see what a sync would do
+  towline sync --dir .           # do it, once
+  towline run --repo https://github.com/acme/fleet.git
+  towline status
+
+`towline COMMAND --help` has each command's flags and examples.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -106,4 +117,27 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
     // A render or an exec plugin that is still running must not hold up the exit.
     runtime.shutdown_background();
     ended
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let top = Cli::command();
+        for command in top.get_subcommands().chain([&top]) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
+            let calls =
+                help.lines().filter(|line| line.starts_with("  ")).filter_map(|line| line.split_once("towline "));
+            let calls: Vec<_> = calls.filter_map(|(_, rest)| rest.split(['|', '>', ')', '#']).next()).collect();
+            assert!(!calls.is_empty(), "{} has no examples", command.get_name());
+            for call in calls {
+                let words = ["towline"].into_iter().chain(call.split_whitespace().map(|word| word.trim_matches('\'')));
+                Cli::try_parse_from(words).unwrap_or_else(|error| panic!("towline {call}: {error}"));
+            }
+        }
+    }
 }

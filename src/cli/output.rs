@@ -2,10 +2,12 @@
 
 use std::io::{ErrorKind, Write};
 
-use super::Exit;
+use serde_json::Value;
+
+use super::{Exit, screen::Screen};
 use crate::{
     model::names::counted,
-    record::{HeldStatus, READY, Status, Truth},
+    record::{HeldStatus, READY, State, Status, Truth},
 };
 
 /// A reader that has had enough, such as `head`, is no error.
@@ -18,22 +20,30 @@ pub(super) fn print(text: &str) -> Result<(), Exit> {
     }
 }
 
+/// A control character, or one that reorders the text around it.
+fn steers(c: char) -> bool {
+    (c.is_control() && c != '\n') || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Text from a repository or a cluster must not steer the terminal.
 pub(super) fn tame(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', " ")
+    text.replace(steers, " ")
 }
 
-pub(super) fn indented(text: &str, depth: usize) -> String {
-    tame(text).lines().map(|line| format!("{:depth$}{line}\n", "")).collect()
+pub(super) fn one_line(text: &str) -> String {
+    tame(text).replace('\n', " ")
 }
 
-/// One line a row, with the columns aligned.
-pub(super) fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line =
-        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>();
-    rows.iter().map(|row| format!("{}\n", tame(line(row).trim_end()))).collect()
+/// The same value, with escapes for the controls that JSON itself would let through.
+pub(super) fn json(value: &Value) -> String {
+    let mut text = String::new();
+    for c in format!("{value:#}\n").chars() {
+        match steers(c) {
+            true => text += &format!("\\u{:04x}", u32::from(c)),
+            false => text.push(c),
+        }
+    }
+    text
 }
 
 /// One word for how a record stands, and why if it is not Ready.
@@ -51,8 +61,23 @@ pub(super) fn held_objects(held: &HeldStatus, most: usize) -> String {
     listed.chain((more > 0).then(|| format!("  and {more} more\n"))).collect()
 }
 
-pub(super) fn held(held: &HeldStatus, most: usize) -> String {
-    let (count, objects, HeldStatus { reason, command, .. }) =
-        (counted(held.count, "object"), held_objects(held, most), held);
-    format!("Not deleting {count}: {reason}.\n{objects}To delete: {command}\nTo leave running: {command} --keep\n")
+/// The commands are never wrapped, so that they can be pasted.
+pub(super) fn held(held: &HeldStatus, most: usize, depth: usize, screen: Screen) -> String {
+    let (lead, command) = (format!("Not deleting {}", counted(held.count, "object")), one_line(&held.command));
+    let why = screen.indented(&format!("{lead}: {}.\n{}", held.reason, held_objects(held, most)), depth);
+    let (delete, keep) = (screen.bold(&command), screen.bold(&format!("{command} --keep")));
+    let why = why.replacen(&lead, &screen.tint(State::Removed, &lead), 1);
+    format!("{why}{0:depth$}To delete: {delete}\n{0:depth$}To leave running: {keep}\n", "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_keeps_its_value_without_any_raw_control() {
+        let value = serde_json::json!({"k\u{9b}": "\u{1b}[2J\u{7f}\u{9b}2J\u{202e}\t\\\u{85}é\n"});
+        assert!(!json(&value).contains(steers));
+        assert_eq!(serde_json::from_str::<Value>(&json(&value)).unwrap(), value);
+    }
 }

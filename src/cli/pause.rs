@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     Exit,
     flags::Global,
-    output::print,
+    output::{one_line, print},
     status::{list, named},
 };
 use crate::{
@@ -123,7 +123,7 @@ impl Resume {
                 format!("run: towline resume {parent}")
             }
             () if record.status.condition(PAUSED).is_some_and(|paused| paused.reason == "SpecPaused") => {
-                format!("remove spec.paused from {}", record.status.path)
+                format!("remove spec.paused from {}", one_line(&record.status.path))
             }
             () => return print(&format!("Resumed {}.\n", self.target.describe())),
         };

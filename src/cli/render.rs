@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Exit,
     flags::{Global, Source},
-    output::print,
+    output::{self, print},
     validate::{inspect_all, problems},
 };
 use crate::{model::Object, yaml};
@@ -55,7 +55,7 @@ impl Render {
             }
         }
         match self.output {
-            Format::Json => print(&format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": items}))),
+            Format::Json => print(&output::json(&json!({"apiVersion": "v1", "kind": "List", "items": items}))),
             Format::Yaml => Ok(()),
         }
     }

@@ -10,8 +10,10 @@ use crate::{
     model::DocumentKind,
 };
 
-/// Prints a JSON Schema of the documents and the config, for editors.
+/// Print a JSON Schema of the documents and the config, for editors
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  towline schema >towline.schema.json")]
 pub(super) struct Schema {}
 
 impl Schema {

@@ -1,25 +1,33 @@
 //! `towline status`.
 
+use console::{measure_text_width, truncate_str};
 use serde_json::{Value, json};
 
 use super::{
     Exit,
     flags::Global,
-    output::{held, indented, print, table, verdict},
+    output::{self, held, one_line, print, verdict},
+    screen::{Screen, table},
+    summary::census,
 };
 use crate::{
-    model::names::{clipped, counted, suggest},
+    model::names::{counted, suggest},
     reconcile::short,
-    record::{PAUSED, READY, Record, SYNCED, Store},
+    record::{ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
 };
 
-const LONGEST_CELL: usize = 80;
+/// Of a note in a pipe or a file.
+const LONGEST_NOTE: usize = 80;
+/// With less room than this beside its row, a note goes below.
+const SHORTEST_NOTE: usize = 40;
+const MOST_NOTE_LINES: usize = 3;
 
 /// Show a table of records, or one in full
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   towline status
-  towline status prod.manifestsync.web")]
+  towline status prod.manifestsync.web
+  towline status -o json")]
 pub(super) struct Status {
     /// A record's name, as the table shows it
     record: Option<String>,
@@ -61,30 +69,75 @@ impl Status {
         }
         let records: Vec<_> = all.iter().map(Record::read).collect();
         print(&match (self.output, &self.record) {
-            (Format::Json, _) => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": all})),
-            (Format::Text, Some(_)) => records.iter().map(in_full).collect(),
+            (Format::Json, _) => output::json(&json!({"apiVersion": "v1", "kind": "List", "items": all})),
+            (Format::Text, Some(_)) => records.iter().map(|record| in_full(record, Screen::stdout())).collect(),
             (Format::Text, None) if all.is_empty() => {
                 "There are no records; `towline run` or `towline sync` makes them.\n".into()
             }
-            (Format::Text, None) => overview(&records),
+            (Format::Text, None) => overview(&records, Screen::stdout()),
         })
     }
 }
 
-fn overview(records: &[Record]) -> String {
-    let head = ["RECORD", "SYNCED", "READY", "REVISION", "HELD", "NOTE"].map(String::from);
-    let row = |Record { name, status, .. }: &Record| {
-        let truth =
-            |name| format!("{:?}", status.condition(name).map(|condition| condition.status).unwrap_or_default());
-        let held = status.held.as_ref().map_or("-".into(), |held| held.count.to_string());
-        let paused = status.condition(PAUSED).filter(|_| status.is(PAUSED)).map(|paused| &*paused.message);
-        let note = paused.or(verdict(status).1.lines().next()).unwrap_or_default();
-        [name.to_string(), truth(SYNCED), truth(READY), short(&status.revision), held, clipped(note, LONGEST_CELL)]
+/// What needs attention comes last, next to the prompt, where no length of table scrolls it away.
+fn overview(records: &[Record], screen: Screen) -> String {
+    let mut records: Vec<_> = records.iter().collect();
+    records.sort_by_key(|record| (record.status.held.is_some(), State::of(&record.status)));
+    let head = ["RECORD", "SYNCED", "READY", "REVISION", "HELD"].map(|title| screen.bold(title));
+    let rows: Vec<_> = [head].into_iter().chain(records.iter().map(|record| row(record, screen))).collect();
+    let lines = table(&rows);
+    let used = lines.iter().map(|line| measure_text_width(line) + 2).max().unwrap_or(0);
+    let room = screen.width.map_or(LONGEST_NOTE, |width| width.saturating_sub(used));
+    let notes = records.iter().map(|record| note(record));
+    let mut text: String = if room >= SHORTEST_NOTE {
+        let notes = [screen.bold("NOTE")].into_iter().chain(notes.map(|note| truncate_str(&note, room, "...").into()));
+        let rows: Vec<_> = lines.into_iter().zip(notes).map(<[String; 2]>::from).collect();
+        table(&rows).join("\n") + "\n"
+    } else if screen.width >= Some(used - 2) {
+        let notes = [String::new()].into_iter().chain(notes);
+        lines.iter().zip(notes).map(|(line, note)| format!("{line}\n{}", below(&note, screen))).collect()
+    } else {
+        records.iter().map(|record| stacked(record, screen)).collect()
     };
-    table(&[head].into_iter().chain(records.iter().map(row)).collect::<Vec<_>>()).concat()
+    if screen.width.is_some() {
+        let total = census(records.iter().filter(|r| r.name.document().is_some()).map(|r| &r.status), "document");
+        text += &screen.indented(&format!("\n{total}.\n`towline status RECORD` shows one in full."), 0);
+    }
+    text
 }
 
-fn in_full(Record { name, status, .. }: &Record) -> String {
+fn row(Record { name, status, .. }: &Record, screen: Screen) -> [String; 5] {
+    let truth = |name| {
+        let state = if status.is(name) { State::Ready } else { State::of(status) };
+        screen.tint(state, &format!("{:?}", status.condition(name).map(|c| c.status).unwrap_or_default()))
+    };
+    let held = status.held.as_ref().map_or("-".into(), |held| screen.tint(State::Removed, &held.count.to_string()));
+    let revision = if status.revision.is_empty() { "-".into() } else { one_line(&short(&status.revision)) };
+    [one_line(name.as_str()), truth(SYNCED), truth(READY), revision, held]
+}
+
+fn note(Record { status, .. }: &Record) -> String {
+    let paused = status.condition(PAUSED).filter(|_| status.is(PAUSED)).map(|paused| &*paused.message);
+    let held = status.held.as_ref().map(|held| &*held.reason);
+    one_line(paused.or(verdict(status).1.lines().next()).or(held).unwrap_or_default())
+}
+
+fn below(note: &str, screen: Screen) -> String {
+    let most = screen.width.unwrap_or(LONGEST_NOTE).saturating_sub(12).max(12) * MOST_NOTE_LINES;
+    screen.indented(&truncate_str(note, most, "..."), 4)
+}
+
+/// For a terminal too narrow for the columns. A name is never cut, since commands take it.
+fn stacked(record @ Record { status, .. }: &Record, screen: Screen) -> String {
+    let ([name, .., revision, _], word) = (row(record, screen), verdict(status).0);
+    let at = if status.revision.is_empty() { String::new() } else { format!(" at {revision}") };
+    let held = status.held.as_ref().map_or(String::new(), |held| format!(", {} held", held.count));
+    let line =
+        screen.indented(&format!("{word}{at}{held}"), 2).replacen(word, &screen.tint(State::of(status), word), 1);
+    format!("{name}\n{line}{}", below(&note(record), screen))
+}
+
+fn in_full(Record { name, status, .. }: &Record, screen: Screen) -> String {
     let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let fields = [
         ("Record", name.as_str()),
@@ -92,29 +145,34 @@ fn in_full(Record { name, status, .. }: &Record) -> String {
         ("Revision", &status.revision),
         ("Ready at", &status.ready_revision),
     ];
-    let fields =
-        fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| [format!("{key}:"), value.into()]);
-    let details = status.details.iter().map(|(key, value)| [format!("{key}:"), plain(value)]);
-    let mut text = table(&fields.chain(details).collect::<Vec<_>>()).concat() + "\nConditions:\n";
-    for condition in &status.conditions {
-        text += &indented(
-            &format!(
-                "{}={:?} ({}) since {}",
-                condition.name, condition.status, condition.reason, condition.last_transition_time
-            ),
-            2,
-        );
-        text += &indented(&condition.message, 6);
+    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key, value.into()));
+    let fields = fields.chain(status.details.iter().map(|(key, value)| (&**key, plain(value))));
+    let rows: Vec<_> = fields.map(|(key, value)| [screen.bold(&format!("{key}:")), one_line(&value)]).collect();
+    let mut text = format!("{}\n\n{}\n", table(&rows).join("\n"), screen.bold("Conditions:"));
+    for Condition { name, status: truth, reason, message, last_transition_time } in &status.conditions {
+        let claim = one_line(&format!("{name}={truth:?}"));
+        let claim = match ([SYNCED, READY].contains(&&**name), status.is(name)) {
+            (true, true) => screen.tint(State::Ready, &claim),
+            (true, false) => screen.tint(State::of(status), &claim),
+            (false, _) => claim,
+        };
+        text += &format!("  {claim} ({}) since {last_transition_time}\n", one_line(reason));
+        // Ready mostly fails for the reason that Synced does.
+        if name != READY || status.condition(SYNCED).is_none_or(|synced| synced.message != *message) {
+            text += &screen.indented(message, 6);
+        }
     }
-    text.extend((!status.clusters.is_empty()).then_some("\nClusters:\n"));
-    for cluster in &status.clusters {
-        let paused = if cluster.paused { ", paused" } else { "" };
-        text += &indented(
-            &format!("{}: {}, {}{paused}", cluster.name, cluster.reason, counted(cluster.objects, "object")),
-            2,
-        );
-        text.extend((status.clusters.len() > 1).then(|| indented(&cluster.message, 6)));
+    text += &clusters(&status.clusters, screen);
+    text.extend(status.held.iter().map(|all| format!("\n{}", held(all, usize::MAX, 0, screen))));
+    text
+}
+
+fn clusters(all: &[ClusterStatus], screen: Screen) -> String {
+    let mut text = if all.is_empty() { String::new() } else { format!("\n{}\n", screen.bold("Clusters:")) };
+    for ClusterStatus { name, reason, objects, paused, message, .. } in all {
+        let paused = if *paused { ", paused" } else { "" };
+        text += &screen.indented(&format!("{name}: {reason}, {}{paused}", counted(*objects, "object")), 2);
+        text.extend((all.len() > 1).then(|| screen.indented(message, 6)));
     }
-    text.extend(status.held.iter().map(|all| format!("\n{}", indented(&held(all, usize::MAX), 0))));
     text
 }

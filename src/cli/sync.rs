@@ -1,22 +1,23 @@
 //! `towline sync`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Exit,
+    Exit, bar,
     flags::{Global, Source, load_checked},
-    output::{held, indented, print, table, verdict},
+    output::print,
+    screen::Screen,
+    summary,
 };
 use crate::{
     cluster::Fleet,
     daemon::{Signal, Signals},
-    model::{names::counted, parse_duration},
-    reconcile::{self, Assignment, Mode, Summary, short, vital},
+    metrics::Meter,
+    model::parse_duration,
+    reconcile::{self, Assignment, Mode, Progress, Summary, vital},
 };
-
-const MOST_HELD_SHOWN: usize = 10;
 
 /// Apply everything once, and print a summary
 ///
@@ -47,9 +48,14 @@ pub(super) async fn once(
     let (config, work_dir) = (load_checked(&source.sources(global)?).await?, global.work_dir()?);
     let (mut fleet, stop) = (Fleet::default(), CancellationToken::new());
     fleet.configure(&config.clusters);
+    let (has_bar, mut watched) = (mode != Mode::Preview && bar::is_wanted(global.log_format), Vec::new());
     let runs = config.repos.into_values().map(|config| {
+        let (progress, watcher) = has_bar.then(Progress::channel).unzip();
+        watched.extend(watcher);
         let (work_dir, members, stop) = (work_dir.clone(), fleet.members(), stop.clone());
         tokio::spawn(vital(reconcile::run(Assignment {
+            meter: Meter::of(&config.name),
+            progress,
             config,
             mode,
             work_dir,
@@ -69,38 +75,15 @@ pub(super) async fn once(
         }
         stop.cancel();
     });
-    Ok((runs.await.into_iter().flatten().collect(), fleet))
+    Ok((bar::during(runs, &watched).await.into_iter().flatten().collect(), fleet))
 }
 
 impl Sync {
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
         let mode = if self.wait { Mode::UntilReady } else { Mode::UntilSynced };
+        let started = Instant::now();
         let (summaries, _) = once(&self.source, global, mode, self.timeout).await?;
-        print(&summaries.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+        print(&summary::text(&summaries, mode, started.elapsed(), Screen::stdout()))?;
         if summaries.iter().all(|summary| summary.is_success(mode)) { Ok(()) } else { Err(Exit::Reported) }
     }
-}
-
-fn describe(Summary { repo_config, status, documents, error, .. }: &Summary) -> String {
-    let at = if status.revision.is_empty() { String::new() } else { format!(" at {}", short(&status.revision)) };
-    let mut text = format!("RepoConfig {repo_config}{at}\n");
-    let rows = documents.iter().map(|(record, status, tally)| {
-        let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
-        let (word, objects) = status.as_ref().map_or(("Removed", 0), |status| (verdict(status).0, status.objects()));
-        [name, word.into(), counted(objects, "object"), tally.to_string()]
-    });
-    for (line, (_, status, _)) in table(&rows.collect::<Vec<_>>()).iter().zip(documents) {
-        text += &indented(line, 2);
-        if let Some(status) = status {
-            text += &indented(verdict(status).1, 6);
-            text.extend(status.held.iter().map(|all| indented(&held(all, MOST_HELD_SHOWN), 6)));
-        }
-    }
-    let advice = Some(verdict(status)).filter(|(word, _)| *word == "NoDocuments").map(|(_, message)| message);
-    for problem in status.errors.iter().chain(error).map(String::as_str).chain(advice) {
-        if !text.contains(problem) {
-            text += &indented(problem, 2);
-        }
-    }
-    text
 }

@@ -20,6 +20,7 @@ pub(crate) use signals::{Signal, Signals};
 use crate::{
     cluster::Fleet,
     config::{self, Config, RepoConfig, Sources, Watcher},
+    metrics::{self, Meter},
     model::{Digest, summarise},
     reconcile::{self, Assignment, Following, Mode, vital},
     web::{Followed, Roster},
@@ -102,6 +103,7 @@ impl Daemon {
                 }
             }
         }
+        metrics::note_config(self.complaint.is_empty());
         let changed = self.changed_credentials();
         if is_hangup || !changed.is_empty() {
             self.fleet.reload(|spec| spec.files().iter().any(|file| changed.contains(file)));
@@ -142,6 +144,8 @@ impl Daemon {
             let assignment = Assignment {
                 config: config.clone(),
                 mode: Mode::Forever(self.interval),
+                meter: Meter::of(name),
+                progress: None,
                 work_dir: self.work_dir.clone(),
                 members: self.fleet.members(),
                 trigger: trigger.clone(),

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::Error;
-use crate::net;
+use crate::{metrics, model::RepoUrl, net};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 8 << 20;
@@ -57,14 +57,16 @@ impl Api {
         bearer: &SecretString,
         body: Option<&Value>,
     ) -> Result<Answer, Error> {
-        self.send_to(method, &format!("{}{path}", self.url), bearer, body).await
+        self.send_to(method, &format!("{}{path}", self.url), None, bearer, body).await
     }
 
     /// While a rate limit lasts this fails at once and sends nothing. It never repeats a request.
+    /// The request draws on the quota of the owner of `about`; one that an App signs itself, on nobody's.
     pub async fn send_to(
         &self,
         method: Method,
         url: &str,
+        about: Option<&RepoUrl>,
         bearer: &SecretString,
         body: Option<&Value>,
     ) -> Result<Answer, Error> {
@@ -78,6 +80,7 @@ impl Api {
             Err(elapsed) => Err(net::describe(&elapsed)),
         };
         let answer = answer.map_err(|why| Error::Unreachable { api: self.url.clone(), why })?;
+        about.inspect(|repo| metrics::note_quota(repo, &answer.headers));
         if let Some(wait) = answer.rate_limit() {
             *quiet_until = Instant::now() + wait;
             return Err(Error::RateLimited(wait));

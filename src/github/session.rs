@@ -118,15 +118,15 @@ impl Session {
     /// A request that got a 401 did nothing, so it is safe to repeat with a new token.
     async fn send(&self, method: Method, url: &str, may: Permissions, body: Option<&Value>) -> Result<Answer, Error> {
         let app = match &self.credential {
-            Credential::Token(token) => return self.api.send_to(method, url, token, body).await,
+            Credential::Token(token) => return self.api.send_to(method, url, Some(&self.repo), token, body).await,
             Credential::App(app) => app,
         };
         let token = || app.token_with(&self.repo, self.fork.as_ref(), may);
-        let answer = self.api.send_to(method.clone(), url, &token().await?, body).await?;
+        let answer = self.api.send_to(method.clone(), url, Some(&self.repo), &token().await?, body).await?;
         if answer.status != 401 {
             return Ok(answer);
         }
         app.discard_token(&self.repo, may).await;
-        self.api.send_to(method, url, &token().await?, body).await
+        self.api.send_to(method, url, Some(&self.repo), &token().await?, body).await
     }
 }

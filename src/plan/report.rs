@@ -98,6 +98,13 @@ pub(crate) enum Notice {
     ApprovalVoid,
 }
 
+/// How many of a document's objects have come how far.
+pub(crate) struct Headway {
+    pub applied: usize,
+    pub healthy: usize,
+    pub total: usize,
+}
+
 fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
     let mut text = lines.by_ref().take(MOST_QUOTED).collect::<Vec<_>>().join("\n");
     if total > MOST_QUOTED {
@@ -107,6 +114,15 @@ fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
 }
 
 impl Keeper {
+    /// It walks over every object.
+    pub fn headway(&self) -> impl Iterator<Item = Headway> {
+        self.targets.values().map(|target| {
+            let [healthy, unhealthy] =
+                [Standing::Done, Standing::Unhealthy].map(|standing| target.places(standing).count());
+            Headway { applied: healthy + unhealthy, healthy, total: target.entries.len() }
+        })
+    }
+
     pub fn report(&self, record: &RecordName) -> Option<Report> {
         let target = self.targets.get(record)?;
         let applying = self.apply_phase(record, target);

@@ -70,7 +70,7 @@ impl Actor {
     ) -> Self {
         let mut actor = Self {
             own_record: RecordName::of_repo_config(&assignment.config.name),
-            records: Records::new(store, mailbox.clone()),
+            records: Records::new(store, mailbox.clone(), assignment.meter.lead()),
             now: Instant::now(),
             members: Members::new(),
             sites: BTreeMap::new(),
@@ -170,7 +170,8 @@ impl Actor {
             prune: config.spec.prune,
         };
         self.sites_started += 1;
-        let address = Address { cluster: name.clone(), serial: self.sites_started, mailbox: self.mailbox.clone() };
+        let (mailbox, meter) = (self.mailbox.clone(), self.assignment.meter.clone());
+        let address = Address { cluster: name.clone(), serial: self.sites_started, mailbox, meter };
         let mut site = Site::new(address, connection, setup, self.now);
         self.others.values().for_each(|other| site.keeper.set_other(&other.name, Some(other.status.kinds_on(name))));
         self.sites.insert(name.clone(), site);

@@ -7,12 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
+
 use super::{
     Assignment, Mode,
     mailbox::{Mailbox, Message},
 };
 use crate::{
     config::{Location, Watcher},
+    metrics::Meter,
     model::{Backoff, RepoUrl},
     render::{Purpose, Workshop},
     source::{self, Repositories, Snapshot, read_folder},
@@ -38,12 +41,19 @@ pub(super) struct Feed {
     /// A rate limit, which no trigger overrides.
     embargo: Option<Instant>,
     failures: u32,
+    /// When the last good fetch began.
+    fetched_at: Option<Timestamp>,
+    /// When a commit came that is not applied yet. The first has no such time.
+    changed_at: Option<Timestamp>,
 }
 
 pub(super) struct Fetched {
     pub location: Location,
     result: Result<Snapshot, source::Error>,
     pub cached: Option<Snapshot>,
+    began_at: Timestamp,
+    /// Only of a commit that is new.
+    committed_at: Option<Timestamp>,
 }
 
 pub(super) struct Feeds {
@@ -56,6 +66,7 @@ pub(super) struct Feeds {
     in_use: Option<BTreeSet<RepoUrl>>,
     following: Following,
     mailbox: Mailbox,
+    meter: Arc<Meter>,
 }
 
 impl Drop for Feeds {
@@ -69,13 +80,21 @@ impl Feed {
         Self { is_awaited: true, due: Some(now), ..Self::default() }
     }
 
+    /// A commit came after the fetch before, however old it says that it is: it may be pushed late, or a rollback.
+    fn note_fetch(&mut self, snapshot: &Snapshot, began_at: Timestamp, committed_at: Option<Timestamp>) {
+        let before = self.fetched_at.replace(began_at);
+        if self.snapshot.as_ref().is_some_and(|old| old.revision() != snapshot.revision()) {
+            self.changed_at = before.map(|before| committed_at.unwrap_or(began_at).min(began_at).max(before));
+        }
+    }
+
     fn starts_at(&self) -> Option<Instant> {
         self.due.filter(|_| !self.is_fetching).map(|due| due.max(self.embargo.unwrap_or(due)))
     }
 }
 
 impl Feeds {
-    pub fn new(Assignment { config, mode, work_dir, following, .. }: &Assignment, mailbox: Mailbox) -> Self {
+    pub fn new(Assignment { config, mode, work_dir, following, meter, .. }: &Assignment, mailbox: Mailbox) -> Self {
         let interval = if let Mode::Forever(default) = mode { Some(config.interval(*default)) } else { None };
         if let (Location::Folder(folder), Some(_)) = (&config.location, interval) {
             watch_folder(folder, work_dir, &mailbox);
@@ -90,6 +109,7 @@ impl Feeds {
             in_use: None,
             following: following.clone(),
             mailbox,
+            meter: meter.clone(),
         };
         feeds.publish();
         feeds
@@ -154,13 +174,16 @@ impl Feeds {
     pub fn start_due(&mut self, now: Instant) {
         for (location, feed) in self.feeds.iter_mut().filter(|(_, feed)| feed.starts_at().is_some_and(|at| at <= now)) {
             (feed.is_fetching, feed.due) = (true, None);
-            let wants_cache = feed.snapshot.is_none() && self.interval.is_some();
-            self.mailbox.spawn(fetch(self.workshop.repositories.clone(), location.clone(), wants_cache));
+            let known = feed.snapshot.as_ref().map(|snapshot| snapshot.revision().to_owned());
+            let (repositories, wants_cache) =
+                (self.workshop.repositories.clone(), known.is_none() && self.interval.is_some());
+            self.mailbox.spawn(fetch(repositories, self.meter.clone(), location.clone(), known, wants_cache));
         }
     }
 
     /// Whether what reads this feed must be looked at again.
-    pub fn finish(&mut self, Fetched { location, result, cached }: Fetched, now: Instant) -> bool {
+    pub fn finish(&mut self, fetched: Fetched, now: Instant) -> bool {
+        let Fetched { location, result, cached, began_at, committed_at } = fetched;
         let Some(feed) = self.feeds.get_mut(&location) else { return false };
         let state = |feed: &Feed| {
             (feed.snapshot.as_ref().map(|s| s.revision().to_owned()), feed.error.clone(), feed.is_awaited)
@@ -169,6 +192,7 @@ impl Feeds {
         (feed.is_fetching, feed.is_awaited) = (false, false);
         let wait = match result {
             Ok(snapshot) => {
+                feed.note_fetch(&snapshot, began_at, committed_at);
                 (feed.snapshot, feed.is_cached, feed.error, feed.failures) = (Some(snapshot), false, None, 0);
                 self.interval
             }
@@ -184,7 +208,18 @@ impl Feeds {
             }
         };
         feed.due = feed.due.or(wait.and_then(|wait| now.checked_add(wait)));
-        state(feed) != before
+        let has_changed = state(feed) != before;
+        // One that is new has not failed yet.
+        let tried = self.feeds.values().filter(|feed| feed.fetched_at.is_some() || feed.failures > 0);
+        self.meter.note_freshness(tried.map(|feed| feed.fetched_at).min().flatten(), self.interval.unwrap_or_default());
+        has_changed
+    }
+
+    /// Every document is Synced at the commits that were last fetched.
+    pub fn note_applied(&mut self) {
+        for at in self.feeds.values_mut().filter_map(|feed| feed.changed_at.take()) {
+            self.meter.commit_to_applied.observe(at.duration_until(Timestamp::now()).as_secs_f64().max(0.0));
+        }
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &String> {
@@ -192,16 +227,29 @@ impl Feeds {
     }
 }
 
-async fn fetch(repositories: Arc<Repositories>, location: Location, wants_cache: bool) -> Message {
+async fn fetch(
+    repositories: Arc<Repositories>,
+    meter: Arc<Meter>,
+    location: Location,
+    known: Option<String>,
+    wants_cache: bool,
+) -> Message {
+    let (began_at, started) = (Timestamp::now(), Instant::now());
     let result = match &location {
         Location::Git(url) => repositories.fetch(url).await,
         Location::Folder(path) => read_folder(path.clone()).await,
+    };
+    meter.fetches.note(started.elapsed(), result.is_err());
+    let committed_at = match result.as_ref().ok().filter(|new| known.is_some_and(|old| old != new.revision())).cloned()
+    {
+        Some(new) => tokio::task::spawn_blocking(move || new.committed_at()).await.ok().flatten(),
+        None => None,
     };
     let cached = match &location {
         Location::Git(url) if wants_cache && result.is_err() => repositories.last_fetched(url).await,
         _ => None,
     };
-    Message::Fetched(Fetched { location, result, cached })
+    Message::Fetched(Fetched { location, result, cached, began_at, committed_at })
 }
 
 fn watch_folder(folder: &Path, work_dir: &Path, mailbox: &Mailbox) {

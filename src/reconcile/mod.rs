@@ -10,6 +10,7 @@ mod drive;
 mod feeds;
 mod herald;
 mod mailbox;
+mod progress;
 mod prospects;
 mod reading;
 mod records;
@@ -29,10 +30,12 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use drive::run;
 pub(crate) use feeds::Following;
 pub(crate) use mailbox::vital;
+pub(crate) use progress::Progress;
 pub(crate) use status::short;
 pub(crate) use summary::Summary;
+pub(crate) use tally::Tally;
 
-use crate::{cluster::Members, config::RepoConfig};
+use crate::{cluster::Members, config::RepoConfig, metrics::Meter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -49,6 +52,8 @@ pub(crate) enum Mode {
 pub(crate) struct Assignment {
     pub config: Arc<RepoConfig>,
     pub mode: Mode,
+    pub meter: Arc<Meter>,
+    pub progress: Option<watch::Sender<Progress>>,
     pub work_dir: PathBuf,
     pub members: watch::Receiver<Members>,
     /// Fetch now, and retry whatever is backing off.

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     cluster::Refusal,
+    metrics::Term,
     model::{Backoff, RecordName},
     record::{Event, Record, RecordSpec, Severity, Status, Store, Subject},
 };
@@ -47,6 +48,7 @@ pub(super) struct Written {
 pub(super) struct Records {
     store: Store,
     mailbox: Mailbox,
+    term: Term,
     entries: BTreeMap<RecordName, Entry>,
     unwritten: BTreeSet<RecordName>,
     writing: usize,
@@ -74,9 +76,9 @@ impl Entry {
 }
 
 impl Records {
-    pub fn new(store: Store, mailbox: Mailbox) -> Self {
+    pub fn new(store: Store, mailbox: Mailbox, term: Term) -> Self {
         let (entries, unwritten, events) = Default::default();
-        Self { store, mailbox, entries, unwritten, writing: 0, events, publishing: 0 }
+        Self { store, mailbox, term, entries, unwritten, writing: 0, events, publishing: 0 }
     }
 
     /// The newest status, written or not.
@@ -101,6 +103,7 @@ impl Records {
 
     /// Takes over a record that an earlier process left.
     pub fn adopt(&mut self, record: Record) {
+        self.term.note(&record.name, Some(&record.status));
         let entry = Entry { wanted: Some(record.status.clone()), version: record.version, ..Entry::default() };
         self.entries.insert(record.name.clone(), Entry { stored: Some(record), ..entry });
     }
@@ -122,6 +125,7 @@ impl Records {
     }
 
     pub fn set(&mut self, name: &RecordName, status: Option<Status>) {
+        self.term.note(name, status.as_ref());
         self.entries.entry(name.clone()).or_default().wanted = status;
         self.review(name);
     }

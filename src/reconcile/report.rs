@@ -37,6 +37,7 @@ impl Actor {
             .flat_map(|(name, site)| site.keeper.take_notices().into_iter().map(move |n| (name, n)));
         for (cluster, (record, notice)) in notices {
             let place = if &**cluster == HOME { String::new() } else { format!(" on {cluster}") };
+            self.assignment.meter.drift_repairs.inc_by(matches!(notice, Notice::Repaired { .. }).into());
             let event = match &notice {
                 Notice::Repaired { id, recreated: true, .. } => {
                     Event::normal("DriftRepaired", format!("{id}{place} was deleted; created it again"))
@@ -214,6 +215,9 @@ impl Actor {
             return;
         }
         let new = self.describe_repo_config(old.clone(), is_at_rest);
+        if is_at_rest && new.is(SYNCED) {
+            self.feeds.note_applied();
+        }
         let mut events = status::changes(&old, &new);
         if old.condition(READY).is_some_and(|ready| ready.reason == "FetchFailed")
             && self.feeds.errors().next().is_none()

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     cluster::{self, Api, Connection, Scope},
+    metrics::Meter,
     model::{
         Catalog, Change, ClusterName, Failure, Kind, Live, ObjectId, Outcome, Probe, RecordName, Remove, Request,
         Resource, marks::OWNER_LABEL,
@@ -38,6 +39,7 @@ pub(super) struct Address {
     pub cluster: ClusterName,
     pub serial: u64,
     pub mailbox: Mailbox,
+    pub meter: Arc<Meter>,
 }
 
 impl Address {
@@ -133,7 +135,10 @@ impl Site {
             }
             request => {
                 let (api, address) = (self.connection.api.clone(), self.address.clone());
-                self.address.mailbox.start(async move { address.send(execute(&api, request).await) }).detach();
+                self.address
+                    .mailbox
+                    .start(async move { address.send(timed(&address.meter, execute(&api, request)).await) })
+                    .detach();
                 None
             }
         }
@@ -148,6 +153,14 @@ impl Site {
             cluster::follow(api, scope, |object| Live::read(&kind, &object), tell).await;
         })
     }
+}
+
+async fn timed(meter: &Meter, request: impl Future<Output = News>) -> News {
+    let (started, news) = (Instant::now(), request.await);
+    if let News::Finished(_, outcome) = &news {
+        meter.applies.note(started.elapsed(), matches!(outcome, Outcome::Failed(_)));
+    }
+    news
 }
 
 async fn execute(api: &Api, request: Request) -> News {

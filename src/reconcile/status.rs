@@ -6,15 +6,13 @@ use super::document::Outlook;
 use crate::{
     model::{ClusterName, HOME, Health, RecordName, names::counted},
     plan::{Held, Phase, Report},
-    record::{ClusterStatus, Event, HeldSet, HeldStatus, PAUSED, Pause, READY, SYNCED, Status, Truth},
+    record::{
+        ClusterStatus, Event, FAILURES, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SYNCED, Status, Truth,
+    },
     render::Pinned,
 };
 
 const PROGRESSING: &str = "Progressing";
-const REMOVED: &str = "Removed";
-/// Reasons that are someone's job to look at, the gravest first.
-const FAILURES: [&str; 7] =
-    ["FetchFailed", "Invalid", "NoDocuments", "ApplyFailed", "Unreachable", "Unhealthy", "Blocked"];
 
 pub(crate) fn short(revision: &str) -> String {
     match revision.split_at_checked(40) {

@@ -53,6 +53,7 @@ impl Actor {
         }
         self.report_repo_config();
         self.report_commit();
+        self.report_progress();
         self.records.flush(self.now, !is_working || !matches!(self.assignment.mode, Mode::Forever(_)));
     }
 

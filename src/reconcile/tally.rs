@@ -62,6 +62,18 @@ impl Tally {
     }
 }
 
+/// Only the counts.
+impl<'a> std::iter::Sum<&'a Self> for Tally {
+    fn sum<I: Iterator<Item = &'a Self>>(all: I) -> Self {
+        all.fold(Self::default(), |mut sum, other| {
+            sum.applied.total += other.applied.total;
+            sum.deleted.total += other.deleted.total;
+            sum.orphaned.total += other.orphaned.total;
+            sum
+        })
+    }
+}
+
 /// `3 applied, 1 deleted`.
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,11 +2,13 @@
 
 mod event;
 mod format;
+mod state;
 mod store;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{
-    ApprovalSpec, ClusterStatus, HeldSet, HeldStatus, PAUSED, Pause, READY, Record, RecordSpec, SYNCED, Status, Truth,
-    now,
+    ApprovalSpec, ClusterStatus, Condition, HeldSet, HeldStatus, PAUSED, Pause, READY, Record, RecordSpec, SYNCED,
+    Status, Truth, now,
 };
+pub(crate) use state::{FAILURES, REMOVED, State};
 pub(crate) use store::Store;

@@ -55,6 +55,13 @@ impl Snapshot {
         Ok(String::from_utf8_lossy(&self.load(id)?).into())
     }
 
+    /// By the committer's clock, if the commit says so soundly.
+    pub fn committed_at(&self) -> Option<jiff::Timestamp> {
+        let text = self.commit_text().ok()?;
+        let committer = text.lines().find(|line| line.starts_with("committer "))?;
+        jiff::Timestamp::from_second(committer.rsplit(' ').nth(1)?.parse().ok()?).ok()
+    }
+
     pub(super) fn load(&self, id: Oid) -> Result<Vec<u8>, ReadError> {
         self.objects.load(id)
     }

@@ -31,6 +31,7 @@ pub(crate) struct Followed {
 
 pub(crate) async fn serve(listener: TcpListener, members: watch::Receiver<Members>) {
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(members);
+    let routes = routes.merge(crate::metrics::routes());
     serve::serve(listener, routes).await;
 }
 

@@ -1,6 +1,7 @@
 //! Two real processes on one RepoConfig.
 
 use crate::harness::*;
+use crate::monitoring::metric;
 
 /// A process with a user and a work folder of its own.
 struct Replica {
@@ -94,6 +95,9 @@ fn a_leader_that_was_frozen_past_its_lease_writes_nothing_when_it_thaws() {
     leader.daemon.wait_log(&["standing by", &holder(&w)]);
     leader.assert_wrote_only_before(&standby, &w);
     assert_eq!(w.field("ConfigMap/a", "/data/value"), "2");
+    let gauges =
+        |of: &Replica| ["leader", "held_deletions", "fetch_failures_total"].map(|n| metric(&of.daemon, n, &[]));
+    assert_eq!([gauges(&leader), gauges(&standby)], [[Some(0.0), None, Some(0.0)], [Some(1.0), Some(0.0), Some(0.0)]]);
 
     standby.daemon.term().ok();
     let commit = release(&w, "3");

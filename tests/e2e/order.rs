@@ -17,7 +17,7 @@ fn wait_image(w: &World, image: &str) -> Value {
     w.wait("Deployment/web", |web| web["spec"]["template"]["spec"]["containers"][0]["image"] == image)
 }
 
-fn roll_out(w: &World, image: &str) {
+pub fn roll_out(w: &World, image: &str) {
     let status = json!({
         "observedGeneration": wait_image(w, image)["metadata"]["generation"],
         "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1,

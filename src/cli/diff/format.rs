@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::output::tame,
+    cli::output::{self, tame},
     model::{Action, ClusterName, Difference, HOME, RecordName, names::clipped},
     preview::Preview,
     yaml,
@@ -110,5 +110,5 @@ pub(super) fn json(preview: &Preview) -> String {
         })
     };
     let differences: Value = preview.differences.iter().map(entry).collect();
-    format!("{:#}\n", json!({"differences": differences, "paused": preview.paused, "errors": preview.errors}))
+    output::json(&json!({"differences": differences, "paused": preview.paused, "errors": preview.errors}))
 }

@@ -2,12 +2,13 @@
 
 mod format;
 
-use std::{io::IsTerminal, time::Duration};
+use std::time::Duration;
 
 use super::{
     Exit,
     flags::{Global, Source},
     output::print,
+    screen::Screen,
     sync::once,
 };
 use crate::{
@@ -64,9 +65,7 @@ impl Diff {
         preview.errors.sort();
         preview.errors.dedup();
         print(&match self.output {
-            Format::Text => {
-                format::text(&preview, std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-            }
+            Format::Text => format::text(&preview, Screen::stdout().has_colour),
             Format::Markdown => format::markdown(&preview),
             Format::Json => format::json(&preview),
         })?;

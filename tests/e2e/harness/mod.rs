@@ -19,6 +19,7 @@ mod registry;
 mod repo;
 mod self_test;
 pub mod sshd;
+pub mod terminal;
 pub mod tls;
 mod towline;
 mod world;

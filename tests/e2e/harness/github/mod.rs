@@ -152,6 +152,7 @@ impl State {
         }
         let answer = if request.path.starts_with("/api/") { self.api(request) } else { self.git(request) };
         let response = answer.unwrap_or_else(|refusal| refusal);
+        let response = self.with_quota(request, response);
         record(request, &response);
         self.log.push((request.path.clone(), response.status));
         let response = if self.is_cut_off() { lost() } else { response };
@@ -184,6 +185,17 @@ impl State {
             },
             _ => Err(not_found()),
         }
+    }
+
+    /// Each request of any kind costs one of 5,000.
+    fn with_quota(&self, request: &Request, response: Response) -> Response {
+        if !request.path.starts_with("/api/") || self.limited_until.is_some_and(|until| self.now() < until) {
+            return response;
+        }
+        response
+            .with_header("x-ratelimit-remaining", &5000usize.saturating_sub(self.log.len()).max(1).to_string())
+            .with_header("x-ratelimit-reset", &(self.now().as_second() + 3600).to_string())
+            .with_header("x-ratelimit-resource", if request.path == "/api/graphql" { "graphql" } else { "core" })
     }
 
     fn admit(&mut self, request: &Request) -> Result<(), Response> {

@@ -1,0 +1,93 @@
+//! What `sync` prints at its end.
+
+use std::time::Duration;
+
+use super::{
+    output::{held, one_line, verdict},
+    screen::{Screen, table},
+};
+use crate::{
+    model::{RecordName, names::counted},
+    reconcile::{Mode, Summary, Tally, short},
+    record::{State, Status},
+};
+
+const MOST_HELD_SHOWN: usize = 10;
+/// On a terminal, more of them would scroll the news away.
+const MOST_QUIET_SHOWN: usize = 20;
+
+type Document = (RecordName, Option<Status>, Tally);
+
+pub(super) fn text(summaries: &[Summary], mode: Mode, took: Duration, screen: Screen) -> String {
+    let each = summaries.iter().map(|summary| describe(summary, screen) + "\n");
+    each.chain([closing(summaries, mode, took, screen)]).collect()
+}
+
+fn is_quiet((_, status, tally): &Document) -> bool {
+    tally.is_empty() && status.as_ref().is_some_and(|status| State::of(status) == State::Ready && status.held.is_none())
+}
+
+fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, screen: Screen) -> String {
+    let at = if status.revision.is_empty() { String::new() } else { format!(" at {}", short(&status.revision)) };
+    let mut text = screen.bold(&format!("RepoConfig {repo_config}{at}")) + "\n";
+    let quiet = documents.iter().filter(|document| is_quiet(document)).count();
+    let folds = screen.width.is_some() && quiet > MOST_QUIET_SHOWN;
+    let shown: Vec<_> = documents.iter().filter(|document| !(folds && is_quiet(document))).collect();
+    let rows: Vec<_> = shown.iter().map(|document| row(document, screen)).collect();
+    for (line, (_, status, _)) in table(&rows).iter().zip(&shown) {
+        text += &format!("  {line}\n");
+        if let Some(status) = status {
+            text += &screen.indented(verdict(status).1, 6);
+            text.extend(status.held.iter().map(|all| held(all, MOST_HELD_SHOWN, 6, screen)));
+        }
+    }
+    text.extend(folds.then(|| format!("  {quiet} documents are Ready and unchanged\n")));
+    let mut told: String = shown.iter().filter_map(|(_, status, _)| Some(verdict(status.as_ref()?).1)).collect();
+    let advice = Some(verdict(status)).filter(|(word, _)| *word == "NoDocuments").map(|(_, message)| message);
+    for problem in status.errors.iter().chain(error).map(String::as_str).chain(advice) {
+        if !told.contains(problem) {
+            text += &screen.indented(problem, 2);
+            told += problem;
+        }
+    }
+    text
+}
+
+fn row((record, status, tally): &Document, screen: Screen) -> [String; 4] {
+    let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
+    let (state, word, objects) = match status {
+        Some(status) => (State::of(status), verdict(status).0, status.objects()),
+        None => (State::Removed, "Removed", 0),
+    };
+    [one_line(&name), screen.tint(state, word), counted(objects, "object"), tally.to_string()]
+}
+
+/// Its first word agrees with the exit status.
+fn closing(summaries: &[Summary], mode: Mode, took: Duration, screen: Screen) -> String {
+    let documents = || summaries.iter().flat_map(|summary| &summary.documents);
+    let statuses = || documents().filter_map(|(_, status, _)| status.as_ref());
+    let mut parts = vec![census(statuses(), "document")];
+    let faulty = summaries.iter().filter(|summary| summary.error.is_some() || !summary.status.errors.is_empty());
+    parts.extend(Some(faulty.count()).filter(|n| *n > 0).map(|n| format!("errors in {}", counted(n, "RepoConfig"))));
+    let tally: Tally = documents().map(|(.., tally)| tally).sum();
+    parts.push(if tally.is_empty() { "nothing changed".into() } else { format!("objects: {tally}") });
+    let (state, word) = match summaries.iter().all(|summary| summary.is_success(mode)) {
+        true => (State::Ready, "Synced in"),
+        false => (State::Failed, "Failed after"),
+    };
+    let text = screen.indented(&format!("{word} {:.1}s. {}.", took.as_secs_f64(), parts.join("; ")), 0);
+    text.replacen(word, &screen.tint(state, word), 1)
+}
+
+/// `3 documents: 2 ready, 1 failed; 4 deletions held`.
+pub(super) fn census<'a>(statuses: impl Iterator<Item = &'a Status>, noun: &str) -> String {
+    let all: Vec<_> = statuses.collect();
+    let count = |state| all.iter().filter(|status| State::of(status) == state).count();
+    let present = State::ALL.into_iter().filter(|state| count(*state) > 0);
+    let states: Vec<_> = present.map(|state| format!("{} {}", count(state), state.word())).collect();
+    let held = all.iter().filter_map(|status| Some(status.held.as_ref()?.count)).sum();
+    let mut text = counted(all.len(), noun);
+    text.extend((!all.is_empty()).then(|| format!(": {}", states.join(", "))));
+    text.extend((held > 0).then(|| format!("; {} held", counted(held, "deletion"))));
+    text
+}

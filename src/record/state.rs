@@ -1,0 +1,43 @@
+//! How a record stands, in one word.
+
+use super::{PAUSED, READY, Status, Truth};
+
+/// Reasons that are someone's job to look at, the gravest first.
+pub(crate) const FAILURES: [&str; 7] =
+    ["FetchFailed", "Invalid", "NoDocuments", "ApplyFailed", "Unreachable", "Unhealthy", "Blocked"];
+pub(crate) const REMOVED: &str = "Removed";
+
+/// The one that most needs attention last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum State {
+    Ready,
+    Progressing,
+    Paused,
+    /// It has left git, and some of its objects remain.
+    Removed,
+    Failed,
+}
+
+impl State {
+    pub const ALL: [Self; 5] = [Self::Ready, Self::Progressing, Self::Paused, Self::Removed, Self::Failed];
+
+    pub fn of(status: &Status) -> Self {
+        match status.condition(READY) {
+            Some(ready) if FAILURES.contains(&&*ready.reason) => Self::Failed,
+            _ if status.is(PAUSED) => Self::Paused,
+            Some(ready) if ready.status == Truth::True => Self::Ready,
+            Some(ready) if ready.reason == REMOVED => Self::Removed,
+            _ => Self::Progressing,
+        }
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Progressing => "progressing",
+            Self::Paused => "paused",
+            Self::Removed => "removed",
+            Self::Failed => "failed",
+        }
+    }
+}
