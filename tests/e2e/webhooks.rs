@@ -171,3 +171,14 @@ fn oversized_and_stalled_requests_are_cut_off_and_lock_nobody_out() {
     assert_eq!(status(&answer(hoarder)), 408);
     idle.into_iter().chain(halves).for_each(|stream| assert_eq!(answer(stream), ""));
 }
+
+#[test]
+fn a_push_that_reaches_a_standby_makes_the_leader_fetch() {
+    let (w, leader) = hooked();
+    let standby = Hooked::start(&w);
+    standby.daemon.wait_log(&["standing by"]);
+    commit(&w.repo, "2");
+    assert_eq!(standby.send("push", "sesame", &push_to(&w.repo)), 202);
+    wait_value(&w, "2");
+    leader.daemon.term().ok().never_says("no longer leading");
+}
