@@ -57,7 +57,8 @@ impl Run {
                 tracing::warn!("every webhook is refused until a RepoConfig has a webhookSecretFile");
             }
         }
-        tokio::spawn(web::serve(bind("--listen", &self.listen).await?, daemon.fleet.members()));
+        let listener = bind("--listen", &self.listen).await?;
+        tokio::spawn(web::serve(listener, daemon.fleet.members(), daemon.roster.subscribe()));
         daemon.run(signals).await;
         Ok(())
     }

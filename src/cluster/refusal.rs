@@ -67,7 +67,7 @@ impl Refusal {
         Self::new(0, Cause::Unknown, message)
     }
 
-    pub(super) fn timed_out(deadline: Duration) -> Self {
+    pub fn timed_out(deadline: Duration) -> Self {
         Self::unanswered(format!("the API server did not answer within {} s", deadline.as_secs()))
     }
 

@@ -9,6 +9,8 @@ use crate::{
     model::{RecordName, names::clipped},
 };
 
+pub(super) const COLLECTION: &str = "/apis/events.k8s.io/v1/namespaces/default/events";
+pub(super) const CONTROLLER: &str = "towline.dev/towline";
 /// The server refuses more.
 const LONGEST_NOTE: usize = 1024;
 
@@ -60,7 +62,7 @@ impl Store {
             "kind": "Event",
             "metadata": {"name": format!("{stem}.{:x}{:04x}", now.as_nanosecond(), fastrand::u16(..))},
             "eventTime": format!("{now:.6}"),
-            "reportingController": "towline.dev/towline",
+            "reportingController": CONTROLLER,
             "reportingInstance": "towline",
             "action": "Sync",
             "type": format!("{:?}", event.severity),
@@ -68,6 +70,6 @@ impl Store {
             "note": clipped(&event.note, LONGEST_NOTE),
             "regarding": {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid},
         });
-        self.api.create("/apis/events.k8s.io/v1/namespaces/default/events", &body, Query::WRITE).await.map(drop)
+        self.api.create(COLLECTION, &body, Query::WRITE).await.map(drop)
     }
 }

@@ -4,6 +4,7 @@ mod event;
 mod format;
 mod state;
 mod store;
+mod survey;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{

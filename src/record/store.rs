@@ -18,7 +18,7 @@ use crate::{
 const CRD: &str = include_str!("../../config/crd.yaml");
 const CRD_PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/syncrecords.towline.dev";
 const CRD_REVISION: &str = "/metadata/annotations/crd.towline.dev~1revision";
-const REPO_CONFIG_LABEL: &str = "towline.dev/repoconfig";
+pub(super) const REPO_CONFIG_LABEL: &str = "towline.dev/repoconfig";
 /// How often, and how far apart, to look whether a new CRD is served yet.
 const ESTABLISHING: (u32, Duration) = (1000, Duration::from_millis(10));
 
@@ -28,7 +28,7 @@ pub(crate) struct Store {
     lease_namespace: Option<Arc<str>>,
 }
 
-fn resource() -> Resource {
+pub(super) fn resource() -> Resource {
     let kind = Kind::new("towline.dev", "SyncRecord");
     Resource { kind, version: "v1alpha1".into(), plural: "syncrecords".into(), namespaced: false, has_status: true }
 }

@@ -1,5 +1,6 @@
 //! The routes behind `--listen` and `--webhook-listen`.
 
+mod page;
 mod serve;
 pub(crate) mod webhook;
 
@@ -29,9 +30,10 @@ pub(crate) struct Followed {
     pub following: Following,
 }
 
-pub(crate) async fn serve(listener: TcpListener, members: watch::Receiver<Members>) {
+pub(crate) async fn serve(listener: TcpListener, members: watch::Receiver<Members>, roster: watch::Receiver<Roster>) {
+    let page = page::routes(members.clone(), roster);
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(members);
-    let routes = routes.merge(crate::metrics::routes());
+    let routes = routes.merge(crate::metrics::routes()).merge(page);
     serve::serve(listener, routes).await;
 }
 

@@ -25,6 +25,7 @@ mod monitoring;
 mod node_pool;
 mod order;
 mod ownership;
+mod page;
 mod pausing;
 mod pinning;
 mod preview;

@@ -11,6 +11,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod api;
+mod browser;
 mod cluster;
 pub mod git_http;
 pub mod github;
@@ -27,6 +28,7 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, condition};
+pub use browser::Browser;
 pub use cluster::{Cluster, Request};
 pub use process::{Process, Run, command, free_port, scratch, tool};
 pub use registry::Registry;

@@ -1,0 +1,115 @@
+//! One record as the page shows it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{
+    model::{ClusterName, RecordName},
+    reconcile::FAILURES,
+    record::{ClusterStatus, HeldStatus, PAUSED, READY, SYNCED, Status},
+};
+
+/// What most needs attention first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum State {
+    Failing,
+    Held,
+    Progressing,
+    Paused,
+    Ready,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Row {
+    pub record: RecordName,
+    pub title: String,
+    pub state: State,
+    /// These three are of the condition `Ready`.
+    pub reason: String,
+    pub message: String,
+    pub since: Option<Timestamp>,
+    pub paused: Option<String>,
+    pub revision: String,
+    pub ready_revision: String,
+    pub path: String,
+    pub held: Option<HeldStatus>,
+    pub places: Vec<Place>,
+    /// The fields and conditions of one kind of document.
+    pub details: BTreeMap<String, Value>,
+}
+
+/// Clusters on which a document fares alike. Most do, which keeps the answer small.
+#[derive(Serialize)]
+pub(super) struct Place {
+    pub clusters: Vec<ClusterName>,
+    pub state: State,
+    pub reason: String,
+    pub message: String,
+    pub objects: usize,
+}
+
+/// `ManifestSync/web`; for a RepoConfig, its name.
+pub(super) fn title(name: &RecordName) -> String {
+    match name.document() {
+        Some(id) => id.to_string(),
+        None => name.as_str().strip_suffix(".repoconfig").unwrap_or(name.as_str()).into(),
+    }
+}
+
+impl State {
+    fn of(reason: &str, is_held: bool, is_paused: bool, is_ready: bool) -> Self {
+        match () {
+            () if FAILURES.contains(&reason) => Self::Failing,
+            () if is_held => Self::Held,
+            () if is_paused => Self::Paused,
+            () if is_ready => Self::Ready,
+            () => Self::Progressing,
+        }
+    }
+}
+
+fn places(clusters: Vec<ClusterStatus>, held: Option<&HeldStatus>) -> Vec<Place> {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for ClusterStatus { name, ready, paused, objects, reason, message, .. } in clusters {
+        let is_held = held.is_some_and(|held| held.sets.iter().any(|set| set.cluster == name));
+        alike.entry((State::of(&reason, is_held, paused, ready), reason, message, objects)).or_default().push(name);
+    }
+    let place = |((state, reason, message, objects), clusters)| Place { clusters, state, reason, message, objects };
+    alike.into_iter().map(place).collect()
+}
+
+impl Row {
+    pub fn new(record: RecordName, status: Status) -> Self {
+        let ready = status.condition(READY).cloned();
+        let paused = status.condition(PAUSED).filter(|_| status.is(PAUSED)).map(|paused| paused.message.clone());
+        let (is_ready, since) = (status.is(READY), ready.as_ref().map(|ready| ready.last_transition_time));
+        let (reason, message) = ready.map(|ready| (ready.reason, ready.message)).unwrap_or_default();
+        let Status { revision, ready_revision, path, held, clusters, conditions, mut details, .. } = status;
+        let further = conditions.into_iter().filter(|it| ![SYNCED, READY, PAUSED].contains(&&*it.name));
+        details.extend(further.map(|it| (it.name, format!("{}: {}", it.reason, it.message).into())));
+        let places = places(clusters, held.as_ref());
+        let own = State::of(&reason, held.is_some(), paused.is_some(), is_ready);
+        let state = places.iter().map(|place| place.state).fold(own, State::min);
+        let title = title(&record);
+        Self {
+            record,
+            title,
+            state,
+            reason,
+            message,
+            since,
+            paused,
+            revision,
+            ready_revision,
+            path,
+            held,
+            places,
+            details,
+        }
+    }
+}
