@@ -19,7 +19,9 @@ pub(crate) struct Tally {
 #[derive(Clone, Debug, Default)]
 struct Count {
     total: usize,
+    /// Each once, on however many clusters it changed.
     first: Vec<ObjectId>,
+    unnamed: usize,
 }
 
 impl Tally {
@@ -35,8 +37,10 @@ impl Tally {
             return;
         }
         count.total += 1;
-        if count.first.len() < MOST_NAMED {
-            count.first.push(id.clone());
+        match count.first.contains(id) {
+            true => {}
+            false if count.first.len() < MOST_NAMED => count.first.push(id.clone()),
+            false => count.unnamed += 1,
         }
     }
 
@@ -53,7 +57,7 @@ impl Tally {
     pub fn in_full(&self) -> String {
         let part = |(verb, count): (&str, &Count)| {
             let names = count.first.iter().map(ObjectId::to_string).collect::<Vec<_>>().join(", ");
-            match count.total - count.first.len() {
+            match count.unnamed {
                 0 => format!("{verb} {names}"),
                 more => format!("{verb} {names} and {more} more"),
             }
