@@ -84,7 +84,7 @@ fn the_page_follows_a_repository_from_empty_to_healthy_to_failing() {
     w.cluster.within("shop").patch("ConfigMap/checkout", json!({"data": {"value": "by hand"}}));
     page.wait_text(
         "#activity",
-        &["Drift repaired", "undid an edit of ConfigMap/shop/checkout", "ConfigMap/shop/catalog"],
+        &["Drift repaired", "undid an edit of ConfigMap/shop/checkout", "applied ConfigMap/shop/catalog at"],
     );
     page.wait_text("#attention", &["sync/search.yaml:8:3", "on milan, turin", "Namespace/orders-archive"]);
     page.wait_text(".command", &["towline approve shop.manifestsync.orders"]);

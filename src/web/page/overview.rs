@@ -77,9 +77,18 @@ impl Overview {
         let places = self.documents.iter().flat_map(|row| &row.places);
         let clusters: BTreeSet<_> = places.flat_map(|place| &place.clusters).map(|it| (&**it != HOME, it)).collect();
         let clusters = clusters.into_iter().map(|(_, name)| name.clone()).collect();
-        let problems = problems(self.repositories.iter().map(|repository| &repository.row).chain(&self.documents));
+        self.repositories.iter_mut().for_each(|repository| drop_told(&mut repository.row, &self.documents));
+        let told = self.repositories.iter().map(|repository| &repository.row).filter(|row| !row.message.is_empty());
+        let problems = problems(told.chain(&self.documents));
         Self { clusters, problems, activity, ..self }
     }
+}
+
+/// A RepoConfig's record repeats the faults of its documents, a line each.
+fn drop_told(repository: &mut Row, documents: &[Row]) {
+    let is_alike = |row: &&Row| row.reason == repository.reason && row.record.repo_config() == repository.title;
+    let told: BTreeSet<_> = documents.iter().filter(is_alike).flat_map(|row| row.message.lines()).collect();
+    repository.message = repository.message.lines().filter(|line| !told.contains(line)).collect::<Vec<_>>().join("\n");
 }
 
 /// Each reason and message for which a row fails, with the clusters that it holds on.
@@ -135,11 +144,12 @@ mod tests {
             ("a.manifestsync.fine", "Ready", "", json!([clusters[1]])),
             ("a.manifestsync.x", "Unreachable", "cluster edge: refused", clusters.clone()),
             ("a.manifestsync.y", "Invalid", "y.yaml:3:1: no", clusters.clone()),
-            ("a.repoconfig", "DocumentsBehind", "not Ready", json!([])),
+            ("a.repoconfig", "Invalid", "y.yaml:3:1: no\nz.yaml:1:1: no YAML", json!([])),
         ]);
         let (x, y) = ("a.manifestsync.x", "a.manifestsync.y");
         let expected = json!([
             {"reason": "Invalid", "message": "y.yaml:3:1: no", "records": [y], "clusters": []},
+            {"reason": "Invalid", "message": "z.yaml:1:1: no YAML", "records": ["a.repoconfig"], "clusters": []},
             {"reason": "Unreachable", "message": "refused", "records": [x, y], "clusters": ["edge"]},
         ]);
         assert_eq!(view["problems"], expected);

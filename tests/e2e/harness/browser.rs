@@ -141,8 +141,10 @@ impl Browser {
 
     /// `scheme` is `light` or `dark`.
     pub fn screen(&self, width: u32, height: u32, scheme: &str) {
-        let size = json!({"width": width, "height": height, "screenWidth": width, "screenHeight": height,
-             "deviceScaleFactor": 1.5, "mobile": width < 600});
+        let size = json!({
+            "width": width, "height": height, "screenWidth": width, "screenHeight": height,
+            "deviceScaleFactor": 1.5, "mobile": width < 600,
+        });
         self.call("Emulation.setDeviceMetricsOverride", size);
         self.call(
             "Emulation.setEmulatedMedia",

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 
 export const STATES = { failing: "Failing", held: "Held", progressing: "Progressing", paused: "Paused", ready: "Ready" };
-const FIRST = { attention: 6, records: 3, objects: 4, repositories: 8, activity: 12 };
+const FIRST = { attention: 6, records: 3, objects: 4, repositories: 8, activity: 8 };
 const KINDS = { all: "All", change: "Changes", drift: "Drift", warning: "Warnings" };
 const UNITS = [[86400, "d"], [3600, "h"], [60, "min"]];
 
@@ -97,7 +97,7 @@ export function heldObjects(view, key, { count, objects, command: approve }) {
   const rest = unlisted > 0 && h("li.dim", `and ${number(unlisted)} more`);
   return [
     h("ul.objects", some.map((object) => h("li", object)), rest, more && h("li.rest", more)),
-    h("div.way", command(approve), h("span.dim", "deletes. Add ", h("code", "--keep"), " to leave it all running.")),
+    h("div.way", "To go ahead:", command(approve), h("span.dim", "With ", h("code", "--keep"), ", nothing is deleted.")),
   ];
 }
 
@@ -122,7 +122,7 @@ export function attention(data, view) {
 
 function repository({ record, title, state, location, revision, readyRevision, paused }) {
   const lag = readyRevision && readyRevision !== revision && h("span.dim", "last ready at ", commit(readyRevision));
-  const commits = h("span.commits", lag, commit(revision) || h("span.dim", "no commit read yet"));
+  const commits = h("span.commits", commit(revision) || h("span.dim", "no commit read yet"), lag);
   const where = h("span.location.dim", location, paused && h("span.pause", ` · ${paused}`));
   return h("li.repository", { "data-key": record }, h("b", title), where, commits, badge(state));
 }
