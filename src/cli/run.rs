@@ -24,7 +24,7 @@ pub(super) struct Run {
     /// How often to fetch, where a RepoConfig does not say
     #[arg(long, env = "TOWLINE_INTERVAL", value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     interval: Duration,
-    /// Where to serve the status page, /healthz and /readyz
+    /// Where to serve the status page, /metrics, /healthz and /readyz
     #[arg(long, env = "TOWLINE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
     /// Where to take GitHub's push webhooks, at /webhook [default: nowhere]

@@ -10,8 +10,7 @@ use super::{
 };
 use crate::{
     model::{ClusterName, DocumentKind, HOME, RecordName},
-    reconcile::FAILURES,
-    record::{Record, Status},
+    record::{FAILURES, Record, Status},
 };
 
 #[derive(Default, Serialize)]

@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use crate::{
     model::{ClusterName, RecordName},
-    reconcile::FAILURES,
-    record::{ClusterStatus, HeldStatus, PAUSED, READY, SYNCED, Status},
+    record::{ClusterStatus, FAILURES, HeldStatus, PAUSED, READY, SYNCED, Status},
 };
 
 /// What most needs attention first.
