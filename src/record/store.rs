@@ -62,27 +62,27 @@ impl Store {
     /// Where the record says that the Lease is. If it says nothing, or names what is `gone`, the first to ask decides.
     pub async fn lease_namespace(&self, name: &RecordName, own: &str, gone: Option<&str>) -> Result<String, Refusal> {
         loop {
-            let found = self.api.find(&path(name)).await?.as_ref().map(Record::read);
-            if let Some(noted) =
-                found.as_ref().and_then(|it| it.lease_namespace.as_deref()).filter(|it| Some(*it) != gone)
-            {
-                return Ok(noted.into());
+            let record = Record::read(&self.find_or_make(name).await?);
+            if let Some(noted) = record.lease_namespace.filter(|noted| Some(&**noted) != gone) {
+                return Ok(noted);
             }
-            let mut body = blank(name, Some(own));
-            let noted = match found {
-                Some(record) => {
-                    body["metadata"]["resourceVersion"] = record.version.to_string().into();
-                    self.api.merge(&path(name), &body, Query::WRITE).await
-                }
-                None => {
-                    self.install().await?;
-                    self.api.create(&resource().collection(""), &body, Query::WRITE).await
-                }
-            };
-            if !noted.as_ref().is_err_and(|refusal| refusal.code == 409) {
-                return noted.map(|_| own.into());
+            let mut note = blank(name, Some(own));
+            note["metadata"]["resourceVersion"] = record.version.to_string().into();
+            match self.api.merge(&path(name), &note, Query::WRITE).await {
+                Err(refusal) if refusal.code == 409 => {}
+                noted => return noted.map(|_| own.into()),
             }
         }
+    }
+
+    async fn find_or_make(&self, name: &RecordName) -> Result<Value, Refusal> {
+        if let Some(found) = self.api.find(&path(name)).await? {
+            return Ok(found);
+        }
+        self.install().await?;
+        // The server holds a create back for 2 s while the CRD is new, but not an apply. As another manager, this
+        // removes nothing that a leader has written since.
+        self.api.apply(&path(name), &blank(name, None), Query { manager: "towline-lease", dry_run: false }, true).await
     }
 
     /// An account that may not touch CRDs works if someone else has installed it.
