@@ -8,18 +8,19 @@ import ssl
 import subprocess
 import tempfile
 import time
-import urllib.request
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from http.client import HTTPResponse
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPResponse, HTTPSConnection
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-PATIENCE = 300.0
+PATIENCE = 900.0
 
 
-def wait_for(what: str, holds: Callable[[], object]) -> None:
+def wait_for(what: str, holds: Callable[[], object], pause: float = 0.02) -> None:
     """Polls until `holds`, taking a failed request for "not yet"."""
     deadline, error = time.monotonic() + PATIENCE, None
     while time.monotonic() < deadline:
@@ -28,7 +29,7 @@ def wait_for(what: str, holds: Callable[[], object]) -> None:
                 return
         except OSError as failed:
             error = failed
-        time.sleep(0.02)
+        time.sleep(pause)
     raise TimeoutError(f"gave up waiting for {what}") from error
 
 
@@ -36,6 +37,11 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Plane:
@@ -47,11 +53,17 @@ class Plane:
         self.url = f"https://127.0.0.1:{self.port}"
         self.tokens = {user: secrets.token_hex(16) for user in ["admin", *users]}
         self.certificate = folder / "pki/apiserver.crt"
-        names = ["etcd", "kube-apiserver", "kube-controller-manager"]
+        self.idle: list[HTTPSConnection] = []
+        self.audit: list[Any] = []
+        self.audit_read = 0
+        self.provide("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize")
+
+    def provide(self, *names: str) -> None:
+        """Puts these on the PATH of what it runs."""
         self.tools = subprocess.check_output([ROOT / "scripts/tools", *names], text=True).strip()
 
     @contextmanager
-    def running(self, *command: str | Path, user: str = "admin") -> Iterator[subprocess.Popen[bytes]]:
+    def running(self, *command: str | Path, user: str = "admin", **more: str) -> Iterator[subprocess.Popen[bytes]]:
         """Runs a program with none of the caller's settings, which could lead to a real cluster."""
         log = self.folder / f"{Path(command[0]).name}.log"
         env = {
@@ -61,7 +73,7 @@ class Plane:
             "ETCD_UNSUPPORTED_ARCH": "arm64",
         }
         with log.open("ab") as output:
-            process = subprocess.Popen(command, cwd=self.folder, env=env, stdout=output, stderr=output)
+            process = subprocess.Popen(command, cwd=self.folder, env=env | more, stdout=output, stderr=output)
         try:
             yield process
         except Exception as error:
@@ -85,25 +97,67 @@ class Plane:
         path.write_text(json.dumps(config))
         return path
 
-    def open(self, method: str, path: str, body: object = None, accept: str = "application/json") -> HTTPResponse:
+    def connect(self) -> HTTPSConnection:
+        trust = ssl.create_default_context(cafile=self.certificate)
+        return HTTPSConnection("127.0.0.1", self.port, timeout=PATIENCE, context=trust)
+
+    def send(self, link: HTTPSConnection, method: str, path: str, body: object, **headers: str) -> HTTPResponse:
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": content, "Accept": accept}
-        data = None if body is None else json.dumps(body).encode()
-        tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.certificate))
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls)
-        request = urllib.request.Request(self.url + path, data, headers, method=method)
-        response: HTTPResponse = opener.open(request, timeout=PATIENCE)
+        usual = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": content}
+        link.request(method, path, None if body is None else json.dumps(body), usual | headers)
+        response = link.getresponse()
+        if response.status >= 300:
+            raise OSError(f"{method} {path}: {response.status} {response.read()[:500]!r}")
         return response
 
+    @contextmanager
+    def open(self, method: str, path: str, accept: str = "application/json") -> Iterator[HTTPResponse]:
+        with closing(self.connect()) as link:
+            yield self.send(link, method, path, None, Accept=accept)
+
+    def fetch(self, method: str, path: str, body: object = None, **headers: str) -> bytes:
+        """Reuses a connection, so that no handshake is part of a measurement."""
+        try:
+            link = self.idle.pop()
+        except IndexError:
+            link = self.connect()
+        try:
+            answer = self.send(link, method, path, body, **headers).read()
+        except OSError:
+            link.close()
+            raise
+        self.idle.append(link)
+        return answer
+
     def call(self, method: str, path: str, body: object = None) -> Any:
-        with self.open(method, path, body) as response:
-            return json.load(response)
+        return json.loads(self.fetch(method, path, body))
+
+    def count(self, collection: str) -> int:
+        page = self.call("GET", f"{collection}?limit=1")
+        return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
+
+    def apply_all(self, objects: Sequence[Any], user: str) -> None:
+        headers = {"Authorization": f"Bearer {self.tokens[user]}", "Content-Type": "application/apply-patch+yaml"}
+
+        def apply(item: Any) -> None:
+            root, names = "api" if item["apiVersion"] == "v1" else "apis", item["metadata"]
+            path = f"/{root}/{item['apiVersion']}/namespaces/{names['namespace']}/{item['kind'].lower()}s"
+            self.fetch("PATCH", f"{path}/{names['name']}?fieldManager=bench", item, **headers)
+
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(apply, objects))
+        # The server closes those that stay unused.
+        while self.idle:
+            self.idle.pop().close()
 
     def audited(self, user: str) -> list[Any]:
         """The audit events of the requests that `user` has had answered."""
-        lines = (self.folder / "audit.log").read_text().splitlines(keepends=True)
-        events = (json.loads(line) for line in lines if line.endswith("\n"))
-        return [event for event in events if event["user"]["username"] == user]
+        with (self.folder / "audit.log").open("rb") as log:
+            log.seek(self.audit_read)
+            for line in takewhile(lambda line: line.endswith(b"\n"), log):
+                self.audit.append(json.loads(line))
+                self.audit_read += len(line)
+        return [event for event in self.audit if event["user"]["username"] == user]
 
     def start(self, stack: ExitStack) -> None:
         lines = (f"{token},{user},{user},system:masters\n" for user, token in self.tokens.items())
@@ -123,7 +177,7 @@ class Plane:
             --service-account-issuer={self.url} --disable-admission-plugins=ServiceAccount
             --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=10000"""
         stack.enter_context(self.running(*server.split()))
-        wait_for("kube-apiserver", lambda: self.open("GET", "/readyz").read())
+        wait_for("kube-apiserver", lambda: self.fetch("GET", "/readyz"))
         for namespace in ["default", "kube-system"]:
             self.wait(f"/api/v1/namespaces/{namespace}", bool)
 

@@ -70,6 +70,7 @@ fn a_standby_is_ready_passes_on_triggers_and_takes_over_from_a_killed_leader() {
     let (w, leader, standby) = pair();
     let uid = w.field("ConfigMap/a", "/metadata/uid");
     assert_eq!(standby.daemon.get("/readyz").0, 200);
+    assert_contains(&standby.daemon.get("/api/v1/records").1, &[&format!("{}.manifestsync.web", w.name)]);
     let commit = release(&w, "2");
     standby.daemon.hup();
     w.wait_ready(&commit);

@@ -1,0 +1,143 @@
+"""The programs that are compared, and how each is set up."""
+
+import base64
+import json
+import signal
+import subprocess
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from plane import Plane, free_port, is_listening, wait_for
+from repo import Repo
+from workload import Workload
+
+USER = "contender"
+
+
+@dataclass
+class Contender:
+    plane: Plane
+    repo: Repo
+    workload: Workload
+    towline: Path
+    stack: ExitStack
+    # Those that keep running. A contender with none takes part in the cold sync only.
+    processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
+
+    def prepare(self) -> None:
+        """Before the clock starts."""
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def trigger(self) -> None:
+        """What a push webhook would cause."""
+        raise NotImplementedError
+
+    def launch(self, *command: str | Path, **environment: str) -> None:
+        self.processes.append(self.stack.enter_context(self.plane.running(*command, user=USER, **environment)))
+
+
+class Floor(Contender):
+    """The API server's own limit: finished objects over 16 connections."""
+
+    def prepare(self) -> None:
+        self.objects = self.workload.objects()
+
+    def start(self) -> None:
+        self.plane.apply_all(self.objects, USER)
+
+
+class Kubectl(Contender):
+    def prepare(self) -> None:
+        self.repo.check_out(self.plane.folder / "tree")
+
+    def start(self) -> None:
+        with self.plane.running("kubectl", "apply", "--server-side", "-R", "-f", "tree/apps", user=USER) as kubectl:
+            if kubectl.wait():
+                raise RuntimeError("kubectl failed")
+
+
+class Towline(Contender):
+    def prepare(self) -> None:
+        self.repo.commit(self.workload.documents())
+
+    def start(self, *source: str | Path) -> None:
+        source = source or ("--repo", self.repo.url)
+        self.launch(self.towline, "run", *source, "--work-dir", "work", "--listen", "127.0.0.1:0")
+
+    def trigger(self) -> None:
+        self.processes[0].send_signal(signal.SIGHUP)
+
+
+class ArgoCd(Contender):
+    """The core install: the application controller, the repo server and Redis, with no API server or UI."""
+
+    GROUP = "argoproj.io"
+    PREFIX = f"/apis/{GROUP}/v1alpha1/namespaces/argocd"
+    SYNC_OPTIONS = ("ServerSideApply=true", "ApplyOutOfSyncOnly=true", "Validate=false")
+
+    def prepare(self) -> None:
+        self.plane.provide("argocd", "redis-server")
+        self.plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": "argocd"}})
+        for kind in ["AppProject", "Application"]:
+            self.define(kind)
+        self.configure()
+        # The API server delays each create for a CRD's first 5 s.
+        time.sleep(5)
+        anywhere = {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]}
+        self.create("AppProject", "default", anywhere)
+        policy = {"automated": {"prune": True, "selfHeal": True}, "syncOptions": self.SYNC_OPTIONS}
+        destination = {"server": self.plane.url, "namespace": "default"}
+        for app in range(self.workload.apps):
+            source = {"repoURL": self.repo.url, "targetRevision": "main", "path": f"apps/app{app}"}
+            spec = {"project": "default", "source": source, "destination": destination, "syncPolicy": policy}
+            self.create("Application", f"app{app}", spec)
+
+    def define(self, kind: str) -> None:
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        names = {"kind": kind, "plural": f"{kind.lower()}s"}
+        versions = [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}]
+        spec = {"group": self.GROUP, "scope": "Namespaced", "names": names, "versions": versions}
+        definition = {"metadata": {"name": f"{names['plural']}.{self.GROUP}"}, "spec": spec}
+        self.plane.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+
+    def configure(self) -> None:
+        authority = base64.b64encode(self.plane.certificate.read_bytes()).decode()
+        login = {"bearerToken": self.plane.tokens[USER], "tlsClientConfig": {"caData": authority}}
+        cluster = {"name": "bench", "server": self.plane.url, "config": json.dumps(login)}
+        part = {"app.kubernetes.io/part-of": "argocd"}
+        for plural, name, labels, content in [
+            ("configmaps", "argocd-cm", part, {"data": {"cluster.inClusterEnabled": "false"}}),
+            ("secrets", "argocd-secret", part, {"stringData": {"server.secretkey": "bench"}}),
+            ("secrets", "bench", {"argocd.argoproj.io/secret-type": "cluster"}, {"stringData": cluster}),
+        ]:
+            body = {"metadata": {"name": name, "labels": labels}, **content}
+            self.plane.call("POST", f"/api/v1/namespaces/argocd/{plural}", body)
+
+    def create(self, kind: str, name: str, spec: object) -> None:
+        body = {"apiVersion": f"{self.GROUP}/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+        self.plane.call("POST", f"{self.PREFIX}/{kind.lower()}s", body)
+
+    def start(self) -> None:
+        redis, server, folder = free_port(), free_port(), str(self.plane.folder / "argocd")
+        Path(folder).mkdir()
+        settings = dict.fromkeys(["TMPDIR", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH"], folder)
+        settings |= {"ARGOCD_GPG_ENABLED": "false", "ARGOCD_K8S_CLIENT_QPS": "2000", "ARGOCD_K8S_CLIENT_BURST": "4000"}
+
+        def component(name: str, flags: str) -> None:
+            common = f"--redis=127.0.0.1:{redis} --loglevel=warn --metrics-port={free_port()}"
+            self.launch("argocd", *f"{common} {flags}".split(), ARGOCD_BINARY_NAME=f"argocd-{name}", **settings)
+
+        self.launch("redis-server", "--bind", "127.0.0.1", "--port", str(redis), "--save", "")
+        component("repo-server", f"--disable-tls --address=127.0.0.1 --port={server} --metrics-address=127.0.0.1")
+        wait_for("the repo server", lambda: is_listening(server))
+        component("application-controller", f"-n argocd --repo-server=127.0.0.1:{server} --repo-server-plaintext")
+
+    def trigger(self) -> None:
+        # Its webhook refreshes every Application of the repository.
+        refresh = {"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}}
+        for app in range(self.workload.apps):
+            self.plane.call("PATCH", f"{self.PREFIX}/applications/app{app}", refresh)

@@ -1,0 +1,125 @@
+"""Taking figures from a running contender. It needs Linux's /proc."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from statistics import median
+
+from contenders import USER, Contender
+from plane import Plane, control_plane, wait_for
+from repo import served_repo
+from workload import COLLECTIONS, CONFIG_MAPS, Files, Workload
+
+Figures = dict[str, float]
+
+# In percent of one core.
+IDLE = 5
+
+
+@contextmanager
+def arena(kind: type[Contender], workload: Workload, towline: Path, more: Files | None = None) -> Iterator[Contender]:
+    """A prepared contender, with a cluster and a repository that nothing else has used."""
+    with ExitStack() as stack:
+        repo = stack.enter_context(served_repo(workload.files() | (more or {})))
+        contender = kind(stack.enter_context(control_plane(USER)), repo, workload, towline, stack)
+        contender.prepare()
+        yield contender
+
+
+def cpu_seconds(contender: Contender) -> float:
+    """With that of children that have ended, such as kustomize."""
+    fields = (Path(f"/proc/{it.pid}/stat").read_text().rsplit(")", 1)[1].split() for it in contender.processes)
+    return sum(sum(map(int, each[11:15])) for each in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mib(contender: Contender) -> float:
+    lines = (line for it in contender.processes for line in Path(f"/proc/{it.pid}/status").read_text().splitlines())
+    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024
+
+
+def connections(contender: Contender, plane: Plane) -> int:
+    """Its open connections to one API server."""
+    own = set()
+    for descriptor in Path(f"/proc/{contender.processes[0].pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            own.add(os.readlink(descriptor))
+    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
+    return sum(row[2].endswith(f":{plane.port:04X}") and f"socket:[{row[9]}]" in own for row in rows)
+
+
+def requests(plane: Plane) -> list[tuple[str, str]]:
+    """The verb and resource of each so far, apart from watches and Leases."""
+    made = ((event["verb"], event.get("objectRef", {}).get("resource", "")) for event in plane.audited(USER))
+    return [(verb, resource) for verb, resource in made if verb != "watch" and resource != "leases"]
+
+
+def settle(contender: Contender) -> None:
+    def was_idle() -> bool:
+        before = cpu_seconds(contender)
+        time.sleep(1)
+        return cpu_seconds(contender) - before < IDLE / 100
+
+    wait_for("the contender to be idle for a second", was_idle)
+
+
+def has(plane: Plane, services: int) -> bool:
+    """Whether the objects of that many services exist. The `kubernetes` Service is there from the start."""
+    return all(plane.count(path) >= services + (kind == "Service") for kind, path in COLLECTIONS.items())
+
+
+def cold_sync(contender: Contender) -> Figures:
+    start = time.monotonic()
+    contender.start()
+    wait_for("the cold sync", lambda: has(contender.plane, contender.workload.services), pause=0.1)
+    figures = {"cold_s": time.monotonic() - start}
+    return figures | ({"cold_cpu_s": cpu_seconds(contender)} if contender.processes else {})
+
+
+def time_until(plane: Plane, name: str, version: str, cause: Callable[[], object]) -> float:
+    """From `cause` until a watch shows the ConfigMap at that version."""
+    path = f"{CONFIG_MAPS}?fieldSelector=metadata.name={name}"
+    since = plane.call("GET", path)["metadata"]["resourceVersion"]
+    with plane.open("GET", f"{path}&watch=1&resourceVersion={since}") as watch:
+        start = time.monotonic()
+        cause()
+        next(line for line in watch if json.loads(line)["object"]["data"]["version"] == version)
+        return time.monotonic() - start
+
+
+def undo_drift(plane: Plane, name: str) -> float:
+    edit = {"data": {"version": "edited"}}
+    return time_until(plane, name, "0", lambda: plane.call("PATCH", f"{CONFIG_MAPS}/{name}", edit))
+
+
+def commits(contender: Contender, rounds: int) -> Figures:
+    """Medians over one-object commits, spread over the apps."""
+    plane, workload, taken = contender.plane, contender.workload, []
+    settle(contender)
+    for number in range(rounds):
+        app, version = workload.apps * (2 * number + 1) // (2 * rounds), f"commit{number}"
+        contender.repo.commit(workload.change(app, version))
+        before = len(requests(plane))
+        seconds = time_until(plane, workload.name(app), version, contender.trigger)
+        settle(contender)
+        made = requests(plane)[before:]
+        applies = sum(verb == "patch" and resource not in {"syncrecords", "applications"} for verb, resource in made)
+        taken.append((seconds, len(made), applies))
+    names = ["commit_s", "commit_requests", "commit_applies"]
+    return {name: median(column) for name, column in zip(names, zip(*taken, strict=True), strict=True)}
+
+
+def drifts(contender: Contender, rounds: int) -> Figures:
+    taken = []
+    for app in range(rounds):
+        taken.append(undo_drift(contender.plane, contender.workload.name(app, 1)))
+        settle(contender)
+    return {"drift_s": median(taken)}
+
+
+def rest(contender: Contender, seconds: float) -> Figures:
+    before = len(requests(contender.plane))
+    time.sleep(seconds)
+    return {"rest_requests": (len(requests(contender.plane)) - before) * 60 / seconds}

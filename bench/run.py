@@ -1,0 +1,63 @@
+#!/usr/bin/env python3
+"""Measures towline beside Argo CD, kubectl and the API server's own limit. It fails if a target is missed.
+
+It installs its peers, and gives each contender a new control plane and git server on loopback. Leave the machine idle.
+"""
+
+import argparse
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import chart
+from plane import ROOT
+from scenarios import ALL, Options, Outcome
+
+
+def build() -> Path:
+    subprocess.run(["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=ROOT, check=True)
+    return ROOT / "target/release/towline"
+
+
+def report(outcome: Outcome) -> None:
+    for who, figures in outcome.figures.items():
+        print(f"  {who:<10}", *(f"{name}={value:.4g}" for name, value in figures.items()))
+    for target in outcome.targets:
+        verdict = "met   " if target.value <= target.at_most else "MISSED"
+        print(f"  {verdict} {target.what}: {target.value:.3g}, at most {target.at_most:.3g}", flush=True)
+
+
+def main() -> int:
+    scenarios = {scenario.__name__: scenario for scenario in ALL}
+    listed = "scenarios:\n" + "\n".join(f"  {name:<10}{scenario.__doc__}" for name, scenario in scenarios.items())
+    parser = argparse.ArgumentParser(description=__doc__, epilog=listed, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("scenario", nargs="*", default=list(scenarios), help="default: all")
+    parser.add_argument("--towline", type=Path, help="default: a release build of this checkout")
+    parser.add_argument("--rest", type=float, default=180, help="seconds at rest; 180 spans Argo CD's resync")
+    parser.add_argument("--chart", type=Path, help="where to draw the small and large races, as SVG")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.scenario) - set(scenarios):
+        parser.error(f"there is no scenario {unknown.pop()}; choose from {', '.join(scenarios)}")
+    if arguments.chart and not set(chart.RACES) <= set(arguments.scenario):
+        parser.error(f"--chart needs the scenarios {' and '.join(chart.RACES)}")
+    if arguments.rest <= 0:
+        parser.error("--rest must be above 0")
+    # So that the servers are stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    options, outcomes = (
+        Options(arguments.towline.resolve(strict=True) if arguments.towline else build(), arguments.rest),
+        {},
+    )
+    for name in arguments.scenario:
+        print(f"{name}: {scenarios[name].__doc__}", flush=True)
+        outcomes[name] = scenarios[name](options)
+        report(outcomes[name])
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw({name: outcome.figures for name, outcome in outcomes.items()}))
+    return any(target.value > target.at_most for outcome in outcomes.values() for target in outcome.targets)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

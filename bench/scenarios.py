@@ -1,0 +1,182 @@
+"""Each scenario gives figures by contender or variant, and what they must satisfy."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from contenders import USER, ArgoCd, Contender, Floor, Kubectl, Towline
+from gauges import (
+    Figures,
+    arena,
+    cold_sync,
+    commits,
+    connections,
+    drifts,
+    has,
+    peak_mib,
+    rest,
+    settle,
+    undo_drift,
+)
+from plane import control_plane, wait_for
+from workload import Overlays, Workload, manifest_sync, service, to_yaml
+
+ROUNDS = 5
+SMALL = Workload(apps=20)
+CONTENDERS: dict[str, type[Contender]] = {"floor": Floor, "kubectl": Kubectl, "argocd": ArgoCd, "towline": Towline}
+
+
+@dataclass
+class Options:
+    towline: Path
+    rest: float
+
+
+@dataclass
+class Target:
+    what: str
+    value: float
+    at_most: float
+
+
+@dataclass
+class Outcome:
+    figures: dict[str, Figures]
+    targets: list[Target]
+
+    def limit(self, who: str, figure: str, at_most: float) -> None:
+        self.targets.append(Target(f"{figure} of {who}", self.figures[who][figure], at_most))
+
+    def ratio(self, who: str, other: str, figure: str, at_most: float) -> None:
+        value = self.figures[who][figure] / self.figures[other][figure]
+        self.targets.append(Target(f"{figure} of {who} / {other}", value, at_most))
+
+
+def race(workload: Workload, names: list[str], options: Options, *, rests: bool = True) -> Outcome:
+    outcome = Outcome({}, [])
+    for name in names:
+        with arena(CONTENDERS[name], workload, options.towline) as contender:
+            figures = outcome.figures[name] = cold_sync(contender)
+            if contender.processes:
+                figures |= commits(contender, ROUNDS) | drifts(contender, ROUNDS)
+                figures |= rest(contender, options.rest) if rests else {}
+                figures["peak_mib"] = peak_mib(contender)
+    return outcome
+
+
+def plain_race(workload: Workload, options: Options, cold: float, shares: dict[str, int]) -> Outcome:
+    outcome = race(workload, list(CONTENDERS), options)
+    outcome.ratio("towline", "floor", "cold_s", cold)
+    for figure, share in shares.items():
+        outcome.ratio("towline", "argocd", figure, 1 / share)
+    outcome.limit("towline", "commit_requests", 7)
+    outcome.limit("towline", "rest_requests", 0)
+    return outcome
+
+
+def small(options: Options) -> Outcome:
+    """1,000 objects in 20 apps."""
+    return plain_race(SMALL, options, 1.5, {"cold_cpu_s": 15, "commit_s": 8, "drift_s": 10, "peak_mib": 10})
+
+
+def large(options: Options) -> Outcome:
+    """10,000 objects in 200 apps."""
+    return plain_race(Workload(apps=200), options, 1.3, {"commit_s": 50, "peak_mib": 10})
+
+
+def overlays(options: Options) -> Outcome:
+    """2,000 objects from 200 kustomize overlays on two shared bases."""
+    outcome = race(Overlays(apps=200), ["argocd", "towline"], options, rests=False)
+    outcome.ratio("towline", "argocd", "commit_s", 1 / 20)
+    return outcome
+
+
+def monorepo(options: Options) -> Outcome:
+    """A commit beside 100,000 unrelated files, of which a tenth are YAML."""
+    paths = (f"src/team{n % 20}/package{n % 2000}/file{n}.{'go' if n % 10 else 'yaml'}" for n in range(100_000))
+    outcome = Outcome({}, [])
+    for name, more in {"small": {}, "monorepo": {path: f"file: {path}\n" for path in paths}}.items():
+        with arena(Towline, SMALL, options.towline, more) as towline:
+            outcome.figures[name] = cold_sync(towline) | commits(towline, 9) | {"peak_mib": peak_mib(towline)}
+    outcome.ratio("monorepo", "small", "commit_s", 2)
+    return outcome
+
+
+def crowd(options: Options) -> Outcome:
+    """Memory beside 50,000 objects that are not towline's, of kinds that it watches."""
+    outcome = Outcome({}, [])
+    for name, count in {"alone": 0, "crowded": 25_000}.items():
+        with arena(Towline, SMALL, options.towline) as towline:
+            towline.plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": "others"}})
+            others = [item for number in range(count) for item in service(f"other{number}")[:2]]
+            for item in others:
+                item["metadata"]["namespace"] = "others"
+            towline.plane.apply_all(others, "admin")
+            cold_sync(towline)
+            settle(towline)
+            outcome.figures[name] = {"peak_mib": peak_mib(towline)}
+    outcome.ratio("crowded", "alone", "peak_mib", 1.1)
+    return outcome
+
+
+def single(options: Options) -> Outcome:
+    """One ManifestSync of 20,000 objects."""
+    with arena(Towline, Workload(apps=1, services_in_app=4000), options.towline) as towline:
+        figures = cold_sync(towline) | commits(towline, ROUNDS) | {"peak_mib": peak_mib(towline)}
+    outcome = Outcome({"towline": figures}, [])
+    outcome.limit("towline", "commit_applies", 1)
+    return outcome
+
+
+def fairness(options: Options) -> Outcome:
+    """Drift in other documents, four times a second, while one is read and cold-syncs 10,000 objects."""
+    services = 2000
+    taken: list[float] = []
+    big = {f"big/{number}.yaml": to_yaml(*service(f"big{number}")) for number in range(services)}
+    with arena(Towline, SMALL, options.towline) as towline:
+        cold_sync(towline)
+        settle(towline)
+        towline.repo.commit(big | manifest_sync("big", "big"))
+        towline.trigger()
+        while not has(towline.plane, SMALL.services + services):
+            app, number = divmod(len(taken) % SMALL.services, SMALL.services_in_app)
+            taken.append(undo_drift(towline.plane, SMALL.name(app, number)))
+            time.sleep(0.25)
+    figures = {"edits": len(taken), "drift_s": sorted(taken)[len(taken) // 2], "slowest_drift_s": max(taken)}
+    outcome = Outcome({"towline": figures}, [])
+    outcome.limit("towline", "slowest_drift_s", 1)
+    return outcome
+
+
+def on_clusters(count: int, workload: Workload, options: Options) -> Figures:
+    with arena(Towline, workload, options.towline) as towline, ExitStack() as stack:
+        assert isinstance(towline, Towline)
+        planes = [towline.plane, *(stack.enter_context(control_plane(USER)) for _ in range(count - 1))]
+        config = [("RepoConfig", "bench", {"repo": towline.repo.url})]
+        config += [("Cluster", f"c{it.port}", {"kubeconfig": str(it.kubeconfig(USER))}) for it in planes[1:]]
+        head, path = {"apiVersion": "towline.dev/v1alpha1"}, towline.plane.folder / "config.yaml"
+        written = (json.dumps({**head, "kind": k, "metadata": {"name": n}, "spec": spec}) for k, n, spec in config)
+        path.write_text("\n---\n".join(written))
+        towline.repo.commit(workload.documents(clusters={}))
+        towline.start("--config", path)
+        wait_for("every cluster", lambda: all(has(plane, workload.services) for plane in planes), pause=0.1)
+        figures: Figures = {"busy_connections": connections(towline, planes[-1])}
+        settle(towline)
+        return figures | {"rest_connections": connections(towline, planes[-1]), "peak_mib": peak_mib(towline)}
+
+
+def fleet(options: Options) -> Outcome:
+    """The same objects on one API server and on five. Connections are those to the last."""
+    outcome = Outcome({}, [])
+    for workload in [Workload(apps=2), SMALL]:
+        one, five = (on_clusters(count, workload, options) for count in [1, 5])
+        five["mib_a_further_cluster"] = (five["peak_mib"] - one["peak_mib"]) / 4
+        objects = len(workload.objects())
+        outcome.figures |= {f"1 x {objects}": one, f"5 x {objects}": five}
+    return outcome
+
+
+ALL: list[Callable[[Options], Outcome]] = [small, large, overlays, monorepo, crowd, single, fairness, fleet]

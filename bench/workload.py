@@ -1,0 +1,128 @@
+"""What every contender is asked to apply."""
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Any
+
+Object = dict[str, Any]
+Files = dict[str, str]
+
+SERVICES_IN_APP = 10
+SHARED_BASES = 2
+COLLECTIONS = {
+    "ConfigMap": "/api/v1/namespaces/default/configmaps",
+    "Secret": "/api/v1/namespaces/default/secrets",
+    "ServiceAccount": "/api/v1/namespaces/default/serviceaccounts",
+    "Service": "/api/v1/namespaces/default/services",
+    "Deployment": "/apis/apps/v1/namespaces/default/deployments",
+}
+CONFIG_MAPS = COLLECTIONS["ConfigMap"]
+
+
+def to_yaml(*documents: Object) -> str:
+    """In block style, as people write it."""
+
+    def lines(value: object) -> list[str]:
+        if isinstance(value, list):
+            return [("  " if number else "- ") + line for item in value for number, line in enumerate(lines(item))]
+        if not isinstance(value, dict) or not value:
+            return [json.dumps(value)]
+        written = []
+        for key, item in value.items():
+            is_nested = isinstance(item, dict | list) and item
+            written += (
+                [f"{key}:", *(f"  {line}" for line in lines(item))] if is_nested else [f"{key}: {lines(item)[0]}"]
+            )
+        return written
+
+    return "".join("\n".join(["---", *lines(document), ""]) for document in documents)
+
+
+def service(name: str, version: str = "0") -> list[Object]:
+    """One object of each kind in COLLECTIONS."""
+    labels = {"app.kubernetes.io/name": name}
+    container = {
+        "name": "server",
+        "image": "registry.example.com/server:1.0",
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "env": [{"name": f"OPTION_{number}", "value": "on"} for number in range(8)],
+        "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}},
+    }
+    template = {"metadata": {"labels": labels}, "spec": {"serviceAccountName": name, "containers": [container]}}
+    bodies: dict[str, Object] = {
+        "ConfigMap": {"data": {"version": version, "server.ini": "".join(f"option{n} = on\n" for n in range(35))}},
+        "Secret": {"data": {"password": base64.b64encode(name.encode()).decode()}},
+        "ServiceAccount": {},
+        "Service": {"spec": {"selector": labels, "ports": [{"port": 80, "targetPort": "http"}]}},
+        "Deployment": {"spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}},
+    }
+    metadata = {"name": name, "namespace": "default", "labels": labels}
+    return [
+        {"apiVersion": "apps/v1" if kind == "Deployment" else "v1", "kind": kind, "metadata": metadata, **body}
+        for kind, body in bodies.items()
+    ]
+
+
+def manifest_sync(name: str, path: str, **spec: object) -> Files:
+    head = {"apiVersion": "towline.dev/v1alpha1", "kind": "ManifestSync", "metadata": {"name": name}}
+    return {f"towline/{name}.yaml": to_yaml({**head, "spec": {"sourcePath": path, **spec}})}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A folder of plain manifests for each app."""
+
+    apps: int
+    services_in_app: int = SERVICES_IN_APP
+
+    @property
+    def services(self) -> int:
+        return self.apps * self.services_in_app
+
+    def name(self, app: int, number: int = 0) -> str:
+        return f"app{app}-service{number}"
+
+    def objects(self) -> list[Object]:
+        names = (self.name(app, number) for app in range(self.apps) for number in range(self.services_in_app))
+        return [item for name in names for item in service(name)]
+
+    def files(self) -> Files:
+        return {
+            f"apps/app{app}/service{number}.yaml": to_yaml(*service(self.name(app, number)))
+            for app in range(self.apps)
+            for number in range(self.services_in_app)
+        }
+
+    def documents(self, **spec: object) -> Files:
+        each = (manifest_sync(f"app{app}", f"apps/app{app}", **spec) for app in range(self.apps))
+        return {path: text for files in each for path, text in files.items()}
+
+    def change(self, app: int, version: str) -> Files:
+        """Changes the ConfigMap `name(app)`, and no other object."""
+        return {f"apps/app{app}/service0.yaml": to_yaml(*service(self.name(app), version))}
+
+
+@dataclass(frozen=True)
+class Overlays(Workload):
+    """A kustomize overlay for each app, all on the same bases."""
+
+    services_in_app: int = SHARED_BASES
+
+    def files(self) -> Files:
+        files = {}
+        for number in range(self.services_in_app):
+            files[f"bases/service{number}/all.yaml"] = to_yaml(*service(f"service{number}"))
+            files[f"bases/service{number}/kustomization.yaml"] = to_yaml({"resources": ["all.yaml"]})
+        for app in range(self.apps):
+            files |= self.change(app, "0")
+        return files
+
+    def change(self, app: int, version: str) -> Files:
+        patch = json.dumps([{"op": "replace", "path": "/data/version", "value": version}])
+        overlay = {
+            "resources": [f"../../bases/service{number}" for number in range(self.services_in_app)],
+            "namePrefix": f"app{app}-",
+            "patches": [{"target": {"kind": "ConfigMap", "name": "service0"}, "patch": patch}],
+        }
+        return {f"apps/app{app}/kustomization.yaml": to_yaml(overlay)}
