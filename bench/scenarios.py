@@ -25,6 +25,8 @@ from plane import control_plane, wait_for
 from workload import Overlays, Workload, manifest_sync, service, to_yaml
 
 ROUNDS = 5
+# The API server closes them after 90 s.
+IDLE_CONNECTIONS_LAST = 95
 SMALL = Workload(apps=20)
 CONTENDERS: dict[str, type[Contender]] = {"floor": Floor, "kubectl": Kubectl, "argocd": ArgoCd, "towline": Towline}
 
@@ -165,7 +167,10 @@ def on_clusters(count: int, workload: Workload, options: Options) -> Figures:
         wait_for("every cluster", lambda: all(has(plane, workload.services) for plane in planes), pause=0.1)
         figures: Figures = {"busy_connections": connections(towline, planes[-1])}
         settle(towline)
-        return figures | {"rest_connections": connections(towline, planes[-1]), "peak_mib": peak_mib(towline)}
+        if count > 1 and workload == SMALL:
+            time.sleep(IDLE_CONNECTIONS_LAST)
+            figures["rest_connections"] = connections(towline, planes[-1])
+        return figures | {"peak_mib": peak_mib(towline)}
 
 
 def fleet(options: Options) -> Outcome:

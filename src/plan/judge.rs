@@ -25,7 +25,7 @@ pub(super) struct Case {
 
 impl Keeper {
     pub(super) fn judge(&self, unreadable: bool) -> Vec<Case> {
-        let mut found: Vec<_> = self.slots.iter().filter_map(|(id, slot)| self.candidate(id, slot)).collect();
+        let mut found: Vec<_> = self.loose_slots().filter_map(|(id, slot)| self.candidate(id, slot)).collect();
         if found.is_empty() {
             return Vec::new();
         }

@@ -26,6 +26,8 @@ pub(crate) struct Keeper {
     pub(super) others: BTreeMap<RecordName, BTreeSet<Kind>>,
     /// Boxed, since a tree's nodes are rarely full.
     pub(super) slots: BTreeMap<ObjectId, Box<Slot>>,
+    /// The slots that a prune decision must look at, so that it does not cost as much as all of them.
+    pub(super) loose: BTreeSet<ObjectId>,
     pub(super) watches: BTreeMap<Kind, Watch>,
     pub(super) watches_started: u64,
     pub(super) discovery: Discovery,
@@ -65,6 +67,7 @@ impl Keeper {
             labels: HashMap::new(),
             others: BTreeMap::new(),
             slots: BTreeMap::new(),
+            loose: BTreeSet::new(),
             watches: BTreeMap::new(),
             watches_started: 0,
             discovery: Discovery::default(),
@@ -312,6 +315,21 @@ impl Keeper {
 
     pub fn owner(&self, record: &RecordName) -> Option<Owner> {
         self.targets.get(record).map(|target| Owner { label: target.label.clone(), record: record.clone() })
+    }
+
+    /// Unless exactly one document wants it, nothing is wrong with it, and no other has written or is writing it.
+    pub(super) fn is_loose(&self, slot: &Slot) -> bool {
+        let [(record, _)] = slot.claims.as_slice() else { return true };
+        let owner = slot.live.as_ref().and_then(|live| live.owner.as_ref());
+        slot.trouble.is_some()
+            || slot.flight.as_ref().is_some_and(|flight| flight.record != *record)
+            || owner.is_some_and(|owner| self.labels.get(&owner.label) != Some(record))
+    }
+
+    pub(super) fn loose_slots(&self) -> impl Iterator<Item = (&ObjectId, &Slot)> {
+        #[cfg(test)]
+        assert!(self.slots.iter().filter(|(_, slot)| self.is_loose(slot)).map(|(id, _)| id).eq(&self.loose));
+        self.loose.iter().filter_map(|id| Some((id, &**self.slots.get(id)?)))
     }
 
     /// Which of this RepoConfig's documents wrote the object.

@@ -125,6 +125,7 @@ impl Keeper {
                 Arc::make_mut(&mut self.catalog).stale_groups.extend(groups);
             }
         }
+        self.touched.extend(self.targets.keys().cloned());
         self.stir();
     }
 

@@ -27,10 +27,14 @@ impl Keeper {
         self.note_job_run(id);
         self.repairs.remove(id);
         self.retries.remove(id);
+        self.loose.remove(id);
         let Some(slot) = self.slots.get(id) else { return };
         if slot.is_empty() {
             self.slots.remove(id);
             return;
+        }
+        if self.is_loose(slot) {
+            self.loose.insert(id.clone());
         }
         if self.needs_repair(id, slot) {
             self.repairs.insert(id.clone());

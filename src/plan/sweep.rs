@@ -129,7 +129,7 @@ impl Keeper {
 
     fn remains(&self) -> BTreeMap<RecordName, Remains> {
         let mut all: BTreeMap<RecordName, Remains> = BTreeMap::new();
-        for (id, slot) in &self.slots {
+        for (id, slot) in self.loose_slots() {
             let (owner, writer) = (self.owner_of(slot), slot.flight.as_ref().map(|flight| &flight.record));
             // What a document still wants is covered by its wanted kinds.
             for record in owner.into_iter().chain(writer).filter(|record| !slot.is_claimed_by(record)) {

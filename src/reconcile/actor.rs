@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cluster::{Connection, Link, Members},
     config::Location,
-    model::{Change, ClusterName, Digest, HOME, RecordName},
+    model::{ClusterName, Digest, HOME, RecordName},
     plan::Setup,
     record::{Record, Status, Store},
     source::{Discovery, Listing},
@@ -43,15 +43,17 @@ pub(super) struct Actor {
     pub read_error: Option<String>,
     pub commit: Option<Commit>,
     pub documents: BTreeMap<RecordName, Tracked>,
+    pub dependants: BTreeMap<RecordName, Vec<RecordName>>,
     /// Documents whose intents or controls may have changed.
     pub dirty: BTreeSet<RecordName>,
 
     pub own_record: RecordName,
     pub records: Records,
-    others: BTreeMap<RecordName, Record>,
+    pub others: BTreeMap<RecordName, Record>,
     /// When to look at a document again although nothing happened.
     pub reminders: BTreeSet<(Instant, RecordName)>,
-    /// Since when the RepoConfig's own record has lagged behind the commit.
+    pub alarm: Option<Instant>,
+    /// Since when the RepoConfig's own record has lagged behind the documents.
     pub lagging_since: Option<Instant>,
     pub has_announced: bool,
     pub herald: Option<Herald>,
@@ -80,7 +82,9 @@ impl Actor {
             read_error: None,
             commit: None,
             documents: BTreeMap::new(),
+            dependants: BTreeMap::new(),
             dirty: BTreeSet::new(),
+            alarm: None,
             others: BTreeMap::new(),
             reminders: BTreeSet::new(),
             lagging_since: None,
@@ -107,7 +111,7 @@ impl Actor {
         actor
     }
 
-    fn is_ours(&self, name: &RecordName) -> bool {
+    pub fn is_ours(&self, name: &RecordName) -> bool {
         name.repo_config() == self.assignment.config.name
     }
 
@@ -212,16 +216,8 @@ impl Actor {
                     }
                 }
             }
-            Message::Records(change) => match *change {
-                Change::Listed(records) => self.relisted(records),
-                Change::Seen(record) => self.saw(record, true),
-                Change::Gone(record) => self.saw(record, false),
-                Change::Interrupted | Change::Lost(_) => {}
-            },
-            Message::Written(written) => {
-                let name = written.name.clone();
-                self.track_record(&name, |records, now| records.finish(*written, now));
-            }
+            Message::Records(change) => self.records_changed(*change),
+            Message::Written(written) => self.record_written(*written),
             Message::Published => self.records.published(),
         }
     }
@@ -300,6 +296,7 @@ impl Actor {
     fn aim(&mut self) {
         self.documents.values_mut().for_each(|document| document.aim(&self.assignment.config, &self.members));
         self.feeds.follow(self.documents.values().flat_map(Tracked::sources).cloned().collect(), self.now);
+        self.index_dependants();
         self.touch_all();
     }
 
@@ -346,52 +343,15 @@ impl Actor {
         self.commit = Some(Commit { snapshot, faults, is_empty, unselected: lineup.unselected });
     }
 
-    fn saw(&mut self, record: Record, exists: bool) {
-        let name = record.name.clone();
-        if self.is_ours(&name) {
-            return self.track_record(&name, |records, _| records.see(record, exists));
-        }
-        for (cluster, site) in &mut self.sites {
-            site.keeper.set_other(&name, exists.then(|| record.status.kinds_on(cluster)));
-        }
-        match exists {
-            true => self.others.insert(name, record),
-            false => self.others.remove(&name),
-        };
-    }
-
-    fn relisted(&mut self, records: Vec<Record>) {
-        let mut listed: BTreeMap<_, _> = records.into_iter().map(|record| (record.name.clone(), record)).collect();
-        let gone: Vec<_> = self.others.values().filter(|other| !listed.contains_key(&other.name)).cloned().collect();
-        gone.into_iter().for_each(|other| self.saw(other, false));
-        for name in self.documents.keys().chain([&self.own_record]).cloned().collect::<Vec<_>>() {
-            self.track_record(&name, |records, _| records.reset(&name, listed.remove(&name)));
-        }
-        listed.into_values().for_each(|record| self.saw(record, true));
-    }
-
-    /// Passes on whatever `change` does to one of our records.
-    fn track_record(&mut self, name: &RecordName, change: impl FnOnce(&mut Records, Instant)) {
-        let identity = |records: &Records| records.stored(name).map(|record| (record.uid.clone(), record.spec.clone()));
-        let before = identity(&self.records);
-        change(&mut self.records, self.now);
-        let after = identity(&self.records);
-        let was_deleted = before.as_ref().is_some_and(|(uid, _)| after.as_ref().is_none_or(|(new, _)| new != uid));
-        let affected: Vec<_> = match *name == self.own_record {
-            true if before != after => self.documents.keys().cloned().collect(),
-            true => Vec::new(),
-            false => vec![name.clone()],
-        };
-        for record in affected {
-            self.sites.values_mut().filter(|_| was_deleted).for_each(|site| site.keeper.record_deleted(&record));
-            self.dirty.insert(record);
-        }
+    /// Has it take a step by then, although no document asks for one.
+    pub fn wake_by(&mut self, at: Instant) {
+        self.alarm = Some(self.alarm.map_or(at, |old| old.min(at)));
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
         let others = [self.records.wake_at(), self.stopping_until];
         let working = self.sites.values().map(|site| site.keeper.wake_at());
-        let working = working.chain([self.feeds.wake_at(), self.reminders.first().map(|(at, _)| *at)]);
+        let working = working.chain([self.feeds.wake_at(), self.alarm, self.reminders.first().map(|(at, _)| *at)]);
         working.filter(|_| self.stopping_until.is_none()).chain(others).flatten().min()
     }
 }

@@ -8,6 +8,7 @@ mod actor;
 mod document;
 mod drive;
 mod feeds;
+mod gates;
 mod herald;
 mod mailbox;
 mod progress;
@@ -19,6 +20,7 @@ mod site;
 mod status;
 mod steer;
 mod stewards;
+mod stored;
 mod summary;
 mod tally;
 

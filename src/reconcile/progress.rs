@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::{Mode, actor::Actor, document::Outlook};
-use crate::{model::RecordName, record::READY};
+use crate::record::READY;
 
 /// Counting walks over every object, so it is not done at every step.
 const PACE: Duration = Duration::from_millis(100);
@@ -29,9 +29,9 @@ impl Progress {
 impl Actor {
     pub fn report_progress(&mut self) {
         let Some(watcher) = &self.assignment.progress else { return };
-        if let Some(next) = watcher.borrow().counted_at.map(|at| at + PACE).filter(|next| self.now < *next) {
-            self.reminders.insert((next, RecordName::from("")));
-            return;
+        let counted_at = watcher.borrow().counted_at;
+        if let Some(next) = counted_at.map(|at| at + PACE).filter(|next| self.now < *next) {
+            return self.wake_by(next);
         }
         let mut progress = Progress { note: self.holdup(), counted_at: Some(self.now), ..Progress::default() };
         for count in self.sites.values().flat_map(|site| site.keeper.headway()) {

@@ -203,17 +203,18 @@ impl Actor {
 
     /// This record follows the others, so that whoever has waited for it finds them current.
     pub fn report_repo_config(&mut self) {
-        let (name, old) = (self.own_record.clone(), self.records.status(&self.own_record).clone());
-        let is_at_rest = self.is_at_rest() && self.records.has_written_all_but(&name);
-        if !is_at_rest && self.lagging_since.is_none() {
-            self.reminders.insert((self.now + BRIEF, RecordName::from("")));
+        let name = self.own_record.clone();
+        let is_at_rest = self.records.has_written_all_but(&name) && self.is_at_rest();
+        // Describing it walks every document, so while they are busy it is done only now and then.
+        let is_due = self.lagging_since.take_if(|since| is_at_rest || *since + BRIEF <= self.now).is_some();
+        if !is_at_rest {
+            let since = *self.lagging_since.get_or_insert(self.now);
+            self.wake_by(since + BRIEF);
         }
-        self.lagging_since = (!is_at_rest).then(|| self.lagging_since.unwrap_or(self.now));
-        if self.lagging_since.is_some_and(|since| self.now < since + BRIEF)
-            || (self.commit.is_none() && self.source_error().is_none())
-        {
+        if !(is_at_rest || is_due) || (self.commit.is_none() && self.source_error().is_none()) {
             return;
         }
+        let old = self.records.status(&name).clone();
         let new = self.describe_repo_config(old.clone(), is_at_rest);
         if is_at_rest && new.is(SYNCED) {
             self.feeds.note_applied();

@@ -135,9 +135,10 @@ impl Site {
             }
             request => {
                 let (api, address) = (self.connection.api.clone(), self.address.clone());
+                // The box keeps each wrapper from holding, and copying, the whole of a large future.
                 self.address
                     .mailbox
-                    .start(async move { address.send(timed(&address.meter, execute(&api, request)).await) })
+                    .start(async move { address.send(timed(&address.meter, Box::pin(execute(&api, request))).await) })
                     .detach();
                 None
             }

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{Mode, actor::Actor, document::Tracked, feeds::Feed, stewards::Brief};
 use crate::{
     applier::Task,
-    model::{ClusterName, Health, RecordName, Removal},
-    plan::{Approval, Commit, Controls, Gate, Intent, Phase},
+    model::{ClusterName, RecordName, Removal},
+    plan::{Approval, Commit, Controls, Intent},
     record,
 };
 
@@ -18,16 +18,19 @@ impl Actor {
         while self.reminders.first().is_some_and(|(at, _)| *at <= self.now) {
             self.dirty.extend(self.reminders.pop_first().map(|(_, record)| record));
         }
+        self.alarm.take_if(|at| *at <= self.now);
         if self.dirty.remove(&self.own_record) {
             self.touch_all();
         }
         let (is_working, is_preview) = (self.stopping_until.is_none(), self.assignment.mode == Mode::Preview);
+        let mut earlier = BTreeSet::new();
         loop {
             let mut touched = std::mem::take(&mut self.dirty);
             if is_working {
                 touched.iter().for_each(|record| self.steer(record));
                 self.steer_commit();
-                self.steer_gates();
+                touched.extend(self.sites.values_mut().flat_map(|site| site.keeper.take_touched()));
+                self.steer_gates(touched.union(&earlier));
                 self.sites
                     .values_mut()
                     .for_each(|site| if is_preview { site.rehearse(self.now) } else { site.advance(self.now) });
@@ -43,6 +46,7 @@ impl Actor {
                 self.take_notices();
                 touched.iter().for_each(|record| self.report(record));
             }
+            earlier = touched;
         }
         if is_working {
             self.start_reading();
@@ -93,7 +97,7 @@ impl Actor {
     }
 
     /// `is_cleared` if its gate is known to be open.
-    fn steer_on(&mut self, record: &RecordName, cluster: &ClusterName, is_cleared: bool) {
+    pub fn steer_on(&mut self, record: &RecordName, cluster: &ClusterName, is_cleared: bool) {
         let Some(document) = self.documents.get(record) else { return };
         let ledger = self.records.status(record).inventory.get(cluster).cloned();
         if !document.is_aimed_at(cluster) && ledger.is_none() && !self.sites[cluster].keeper.knows(record) {
@@ -191,77 +195,5 @@ impl Actor {
         });
         let (keep, depends_on) = self.standing_orders(record, document);
         Controls { paused: self.is_paused(record, cluster), keep, depends_on, approval }
-    }
-
-    fn steer_gates(&mut self) {
-        let mut gates = Vec::new();
-        for (record, document) in &self.documents {
-            let depends_on = document.in_force.as_ref().map_or(&[][..], |document| &document.depends_on);
-            for cluster in self
-                .sites
-                .keys()
-                .filter(|cluster| !depends_on.is_empty() || self.sites[*cluster].keeper.is_gated(record))
-            {
-                let each = depends_on.iter().map(|id| self.gate(&id.record(record.repo_config()), cluster));
-                gates.push((record.clone(), cluster.clone(), each.max().unwrap_or_default()));
-            }
-        }
-        let mut cleared = Vec::new();
-        for (record, cluster, gate) in gates {
-            if gate == Gate::Open && self.pins_behind_gate(&record) {
-                if self.sites[&cluster].keeper.is_gated(&record) {
-                    // What the registry said before the push no longer holds.
-                    self.feeds.workshop.forget_images();
-                    let render =
-                        self.documents.get_mut(&record).and_then(|document| document.renders.get_mut(&cluster));
-                    render.into_iter().for_each(|render| render.outdate());
-                }
-                cleared.push((record.clone(), cluster.clone()));
-            }
-            self.sites.entry(cluster).and_modify(|site| site.keeper.set_gate(&record, gate));
-        }
-        for (record, cluster) in cleared {
-            let render = self.documents[&record].renders.get(&cluster).filter(|render| render.destination.is_some());
-            if render.is_some_and(|render| render.is_due(self.now) || render.current().is_none()) {
-                self.steer_on(&record, &cluster, true);
-            }
-        }
-    }
-
-    /// What it depends on may be building its images. Its render is then started by `steer_gates`, which alone knows
-    /// how the others stand at this commit. `diff` builds nothing, and so waits for nothing.
-    fn pins_behind_gate(&self, record: &RecordName) -> bool {
-        let document = self.documents.get(record).and_then(|document| document.in_force.as_ref());
-        self.assignment.mode != Mode::Preview
-            && document.is_some_and(|document| document.pins_images() && !document.depends_on.is_empty())
-    }
-
-    /// What one dependency says to a dependant on `cluster`.
-    fn gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
-        let Some(dependency) = self.documents.get(record).filter(|d| d.faults().is_none() && d.departure().is_none())
-        else {
-            let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
-            return Gate::Stuck(format!("it waits for {name}, which is invalid or gone"));
-        };
-        let (id, targets) = (&dependency.id, dependency.targets().collect::<BTreeSet<_>>());
-        let watched = targets.iter().filter(|target| **target == cluster || !targets.contains(cluster));
-        let gate = |target: &&ClusterName| {
-            let place = if *target == cluster { String::new() } else { format!(" on {target}") };
-            match self
-                .sites
-                .get(*target)
-                .and_then(|site| site.keeper.readiness(record))
-                .unwrap_or_else(|| self.phase_off_site(target))
-            {
-                Phase::Applied(Health::Ready) => Gate::Open,
-                Phase::Working => Gate::Soon,
-                Phase::Waiting(_) | Phase::Applied(Health::Progressing(_)) => {
-                    Gate::Waiting(format!("it waits for {id} to be Ready{place}"))
-                }
-                Phase::Paused => Gate::Stuck(format!("it waits for {id}, which is paused{place}")),
-                _ => Gate::Stuck(format!("it waits for {id}, which is failing{place}")),
-            }
-        };
-        watched.map(gate).max().unwrap_or_default()
     }
 }

@@ -187,6 +187,8 @@ async fn advance(
             (true, _) | (_, Wear::Spent) => {}
             (false, _) => match download(mirror, remote, want, Some(old)).await {
                 Err(Failure::Store(why)) => tracing::warn!("cannot add to the mirror ({why}); cloning it afresh"),
+                // The commit's parent came with it, and may be what is too large.
+                Err(Failure::TooLarge) => {}
                 done => return done,
             },
         }

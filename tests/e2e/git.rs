@@ -170,6 +170,32 @@ fn a_poll_is_one_request_and_a_commit_one_more_that_carries_only_the_change() {
 }
 
 #[test]
+fn a_merge_of_an_old_branch_and_a_step_back_to_a_parent_arrive_whole() {
+    let w = world();
+    w.repo.git(&["branch", "side"]);
+    commit(&w.repo, "2");
+    w.sync().ok();
+    w.repo.git(&["checkout", "--quiet", "side"]);
+    for name in ["b", "c"] {
+        w.repo.write(&format!("app/{name}.yaml"), config_map(name, "1"));
+        w.repo.git(&["add", "--all"]);
+        w.repo.git(&["commit", "--quiet", "--message", name]);
+    }
+    w.repo.git(&["checkout", "--quiet", "-"]);
+    w.repo.git(&["merge", "--quiet", "--no-commit", "side"]);
+    w.repo.commit();
+    for (reset, value) in [(None, "2"), (Some("side"), "1")] {
+        if let Some(to) = reset {
+            w.repo.git(&["reset", "--quiet", "--hard", to]);
+            w.repo.push();
+        }
+        w.sync().ok().never_says("mirror");
+        assert_eq!(w.config_maps(), ["a", "b", "c"]);
+        assert_value(&w, value);
+    }
+}
+
+#[test]
 fn an_outage_deletes_nothing_and_retries_back_off() {
     let w = world();
     let (root, failures) = (w.repo.served(), Arc::new(Mutex::new(None::<Vec<std::time::Instant>>)));

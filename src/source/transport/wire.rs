@@ -1,4 +1,4 @@
-//! The messages of git's upload-pack protocol, versions 0 and 2, that a fetch of depth 1 needs.
+//! The messages of git's upload-pack protocol, versions 0 and 2, that a shallow fetch needs.
 
 use bytes::{Buf, Bytes, BytesMut};
 use git2::Oid;
@@ -82,7 +82,8 @@ impl Abilities {
         let mut depth = String::new();
         if self.has("shallow") {
             depth.extend(have.map(|id| line(&format!("shallow {id}"))));
-            depth += &line("deepen 1");
+            // Where `have` is then seen to be a parent, git compares only the folders that changed, not all of them.
+            depth += &line(if have.is_some() { "deepen 2" } else { "deepen 1" });
         }
         let haves: String = have.map(|id| line(&format!("have {id}"))).into_iter().chain([line("done")]).collect();
         let options = ["thin-pack", "ofs-delta", "no-progress"];
