@@ -12,7 +12,7 @@ from pathlib import Path
 
 import chart
 from plane import ROOT
-from scenarios import ALL, Options, Outcome
+from scenarios import ALL, Outcome
 
 
 def build() -> Path:
@@ -34,25 +34,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog=listed, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("scenario", nargs="*", default=list(scenarios), help="default: all")
     parser.add_argument("--towline", type=Path, help="default: a release build of this checkout")
-    parser.add_argument("--rest", type=float, default=180, help="seconds at rest; 180 spans Argo CD's resync")
     parser.add_argument("--chart", type=Path, help="where to draw the small and large races, as SVG")
     arguments = parser.parse_args()
     if unknown := set(arguments.scenario) - set(scenarios):
         parser.error(f"there is no scenario {unknown.pop()}; choose from {', '.join(scenarios)}")
     if arguments.chart and not set(chart.RACES) <= set(arguments.scenario):
         parser.error(f"--chart needs the scenarios {' and '.join(chart.RACES)}")
-    if arguments.rest <= 0:
-        parser.error("--rest must be above 0")
     # So that the servers are stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    options, outcomes = (
-        Options(arguments.towline.resolve(strict=True) if arguments.towline else build(), arguments.rest),
-        {},
-    )
+    binary, outcomes = arguments.towline.resolve(strict=True) if arguments.towline else build(), {}
     for name in arguments.scenario:
         print(f"{name}: {scenarios[name].__doc__}", flush=True)
-        outcomes[name] = scenarios[name](options)
+        outcomes[name] = scenarios[name](binary)
         report(outcomes[name])
     if arguments.chart:
         arguments.chart.write_text(chart.draw({name: outcome.figures for name, outcome in outcomes.items()}))

@@ -25,16 +25,12 @@ from plane import control_plane, wait_for
 from workload import Overlays, Workload, manifest_sync, service, to_yaml
 
 ROUNDS = 5
+# Two of towline's polls.
+REST = 60
 # The API server closes them after 90 s.
 IDLE_CONNECTIONS_LAST = 95
 SMALL = Workload(apps=20)
 CONTENDERS: dict[str, type[Contender]] = {"floor": Floor, "kubectl": Kubectl, "argocd": ArgoCd, "towline": Towline}
-
-
-@dataclass
-class Options:
-    towline: Path
-    rest: float
 
 
 @dataclass
@@ -57,20 +53,20 @@ class Outcome:
         self.targets.append(Target(f"{figure} of {who} / {other}", value, at_most))
 
 
-def race(workload: Workload, names: list[str], options: Options, *, rests: bool = True) -> Outcome:
+def race(workload: Workload, names: list[str], binary: Path, *, rests: bool = True) -> Outcome:
     outcome = Outcome({}, [])
     for name in names:
-        with arena(CONTENDERS[name], workload, options.towline) as contender:
+        with arena(CONTENDERS[name], workload, binary) as contender:
             figures = outcome.figures[name] = cold_sync(contender)
             if contender.processes:
                 figures |= commits(contender, ROUNDS) | drifts(contender, ROUNDS)
-                figures |= rest(contender, options.rest) if rests else {}
+                figures |= rest(contender, REST) if name == "towline" and rests else {}
                 figures["peak_mib"] = peak_mib(contender)
     return outcome
 
 
-def plain_race(workload: Workload, options: Options, cold: float, shares: dict[str, int]) -> Outcome:
-    outcome = race(workload, list(CONTENDERS), options)
+def plain_race(workload: Workload, binary: Path, cold: float, shares: dict[str, int]) -> Outcome:
+    outcome = race(workload, list(CONTENDERS), binary)
     outcome.ratio("towline", "floor", "cold_s", cold)
     for figure, share in shares.items():
         outcome.ratio("towline", "argocd", figure, 1 / share)
@@ -79,39 +75,39 @@ def plain_race(workload: Workload, options: Options, cold: float, shares: dict[s
     return outcome
 
 
-def small(options: Options) -> Outcome:
+def small(binary: Path) -> Outcome:
     """1,000 objects in 20 apps."""
-    return plain_race(SMALL, options, 1.5, {"cold_cpu_s": 15, "commit_s": 8, "drift_s": 10, "peak_mib": 10})
+    return plain_race(SMALL, binary, 1.5, {"cold_cpu_s": 15, "commit_s": 8, "drift_s": 10, "peak_mib": 10})
 
 
-def large(options: Options) -> Outcome:
+def large(binary: Path) -> Outcome:
     """10,000 objects in 200 apps."""
-    return plain_race(Workload(apps=200), options, 1.3, {"commit_s": 50, "peak_mib": 10})
+    return plain_race(Workload(apps=200), binary, 1.3, {"commit_s": 50, "peak_mib": 10})
 
 
-def overlays(options: Options) -> Outcome:
+def overlays(binary: Path) -> Outcome:
     """2,000 objects from 200 kustomize overlays on two shared bases."""
-    outcome = race(Overlays(apps=200), ["argocd", "towline"], options, rests=False)
+    outcome = race(Overlays(apps=200), ["argocd", "towline"], binary, rests=False)
     outcome.ratio("towline", "argocd", "commit_s", 1 / 20)
     return outcome
 
 
-def monorepo(options: Options) -> Outcome:
+def monorepo(binary: Path) -> Outcome:
     """A commit beside 100,000 unrelated files, of which a tenth are YAML."""
     paths = (f"src/team{n % 20}/package{n % 2000}/file{n}.{'go' if n % 10 else 'yaml'}" for n in range(100_000))
     outcome = Outcome({}, [])
     for name, more in {"small": {}, "monorepo": {path: f"file: {path}\n" for path in paths}}.items():
-        with arena(Towline, SMALL, options.towline, more) as towline:
+        with arena(Towline, SMALL, binary, more) as towline:
             outcome.figures[name] = cold_sync(towline) | commits(towline, 9) | {"peak_mib": peak_mib(towline)}
     outcome.ratio("monorepo", "small", "commit_s", 2)
     return outcome
 
 
-def crowd(options: Options) -> Outcome:
+def crowd(binary: Path) -> Outcome:
     """Memory beside 50,000 objects that are not towline's, of kinds that it watches."""
     outcome = Outcome({}, [])
     for name, count in {"alone": 0, "crowded": 25_000}.items():
-        with arena(Towline, SMALL, options.towline) as towline:
+        with arena(Towline, SMALL, binary) as towline:
             towline.plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": "others"}})
             others = [item for number in range(count) for item in service(f"other{number}")[:2]]
             for item in others:
@@ -124,21 +120,21 @@ def crowd(options: Options) -> Outcome:
     return outcome
 
 
-def single(options: Options) -> Outcome:
+def single(binary: Path) -> Outcome:
     """One ManifestSync of 20,000 objects."""
-    with arena(Towline, Workload(apps=1, services_in_app=4000), options.towline) as towline:
+    with arena(Towline, Workload(apps=1, services_in_app=4000), binary) as towline:
         figures = cold_sync(towline) | commits(towline, ROUNDS) | {"peak_mib": peak_mib(towline)}
     outcome = Outcome({"towline": figures}, [])
     outcome.limit("towline", "commit_applies", 1)
     return outcome
 
 
-def fairness(options: Options) -> Outcome:
+def fairness(binary: Path) -> Outcome:
     """Drift in other documents, four times a second, while one is read and cold-syncs 10,000 objects."""
     services = 2000
     taken: list[float] = []
     big = {f"big/{number}.yaml": to_yaml(*service(f"big{number}")) for number in range(services)}
-    with arena(Towline, SMALL, options.towline) as towline:
+    with arena(Towline, SMALL, binary) as towline:
         cold_sync(towline)
         settle(towline)
         towline.repo.commit(big | manifest_sync("big", "big"))
@@ -153,8 +149,8 @@ def fairness(options: Options) -> Outcome:
     return outcome
 
 
-def on_clusters(count: int, workload: Workload, options: Options) -> Figures:
-    with arena(Towline, workload, options.towline) as towline, ExitStack() as stack:
+def on_clusters(count: int, workload: Workload, binary: Path) -> Figures:
+    with arena(Towline, workload, binary) as towline, ExitStack() as stack:
         assert isinstance(towline, Towline)
         planes = [towline.plane, *(stack.enter_context(control_plane(USER)) for _ in range(count - 1))]
         config = [("RepoConfig", "bench", {"repo": towline.repo.url})]
@@ -173,15 +169,15 @@ def on_clusters(count: int, workload: Workload, options: Options) -> Figures:
         return figures | {"peak_mib": peak_mib(towline)}
 
 
-def fleet(options: Options) -> Outcome:
+def fleet(binary: Path) -> Outcome:
     """The same objects on one API server and on five. Connections are those to the last."""
     outcome = Outcome({}, [])
     for workload in [Workload(apps=2), SMALL]:
-        one, five = (on_clusters(count, workload, options) for count in [1, 5])
+        one, five = (on_clusters(count, workload, binary) for count in [1, 5])
         five["mib_a_further_cluster"] = (five["peak_mib"] - one["peak_mib"]) / 4
         objects = len(workload.objects())
         outcome.figures |= {f"1 x {objects}": one, f"5 x {objects}": five}
     return outcome
 
 
-ALL: list[Callable[[Options], Outcome]] = [small, large, overlays, monorepo, crowd, single, fairness, fleet]
+ALL: list[Callable[[Path], Outcome]] = [small, large, overlays, monorepo, crowd, single, fairness, fleet]
