@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -78,11 +79,14 @@ def cold_sync(contender: Contender) -> Figures:
     return figures | ({"cold_cpu_s": cpu_seconds(contender)} if contender.processes else {})
 
 
-def time_until(plane: Plane, name: str, version: str, cause: Callable[[], object]) -> float:
-    """From `cause` until a watch shows the ConfigMap at that version."""
+def time_until(
+    plane: Plane, name: str, version: str, cause: Callable[[], object], first: Callable[[], object]
+) -> float:
+    """From `cause` until a watch shows the ConfigMap at that version. `first` is not timed."""
     path = f"{CONFIG_MAPS}?fieldSelector=metadata.name={name}"
     since = plane.call("GET", path)["metadata"]["resourceVersion"]
     with plane.open("GET", f"{path}&watch=1&resourceVersion={since}") as watch:
+        first()
         start = time.monotonic()
         cause()
         next(line for line in watch if json.loads(line)["object"]["data"]["version"] == version)
@@ -91,7 +95,7 @@ def time_until(plane: Plane, name: str, version: str, cause: Callable[[], object
 
 def undo_drift(plane: Plane, name: str) -> float:
     edit = {"data": {"version": "edited"}}
-    return time_until(plane, name, "0", lambda: plane.call("PATCH", f"{CONFIG_MAPS}/{name}", edit))
+    return time_until(plane, name, "0", lambda: plane.call("PATCH", f"{CONFIG_MAPS}/{name}", edit), lambda: None)
 
 
 def commits(contender: Contender, rounds: int) -> Figures:
@@ -100,9 +104,10 @@ def commits(contender: Contender, rounds: int) -> Figures:
     settle(contender)
     for number in range(rounds):
         app, version = workload.apps * (2 * number + 1) // (2 * rounds), f"commit{number}"
-        contender.repo.commit(workload.change(app, version))
         before = len(requests(plane))
-        seconds = time_until(plane, workload.name(app), version, contender.trigger)
+        # Committed once the watch is open, since a poll may come before the trigger.
+        commit = partial(contender.repo.commit, workload.change(app, version))
+        seconds = time_until(plane, workload.name(app), version, contender.trigger, commit)
         settle(contender)
         made = requests(plane)[before:]
         applies = sum(verb == "patch" and resource not in {"syncrecords", "applications"} for verb, resource in made)

@@ -30,7 +30,8 @@ REST = 60
 # The API server closes them after 90 s.
 IDLE_CONNECTIONS_LAST = 95
 SMALL = Workload(apps=20)
-CONTENDERS: dict[str, type[Contender]] = {"floor": Floor, "kubectl": Kubectl, "argocd": ArgoCd, "towline": Towline}
+# A machine's speed drifts, so towline runs right after the two that it is held against.
+CONTENDERS: dict[str, type[Contender]] = {"kubectl": Kubectl, "argocd": ArgoCd, "floor": Floor, "towline": Towline}
 
 
 @dataclass

@@ -25,8 +25,10 @@ use clap::{Parser, Subcommand};
 use crate::model::Fault;
 use flags::Global;
 
-/// More would only cost memory: the work is waiting for servers.
+/// The work is waiting for servers, and threads that wake each other for it cost more than they do. Renders and fetches
+/// have threads of their own.
 const MOST_THREADS: usize = 4;
+const CORES_A_THREAD: usize = 2;
 
 /// Keeps Kubernetes clusters the way git says, and never deletes by accident.
 #[derive(Parser)]
@@ -95,7 +97,7 @@ pub(crate) fn main() -> ExitCode {
 fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
     crate::source::init().map_err(|error| Exit::Usage(error.to_string()))?;
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let threads = (std::thread::available_parallelism().map_or(1, usize::from) / CORES_A_THREAD).clamp(1, MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let runtime = runtime.map_err(|error| Exit::Failed(format!("cannot start: {error}")))?;
     let ended = runtime.block_on(async {

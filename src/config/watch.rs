@@ -13,6 +13,14 @@ use tokio::sync::Notify;
 /// An editor saves in several steps.
 const SETTLE: Duration = Duration::from_millis(100);
 
+/// Not the opening of a file, or each reload would cause the next. Where the system tells when a write has ended, not
+/// each write either: a log in the same folder would cause reloads without end.
+const EVENTS: EventKindMask = if cfg!(target_os = "linux") {
+    EventKindMask::CORE.difference(EventKindMask::MODIFY_DATA).union(EventKindMask::ACCESS_CLOSE)
+} else {
+    EventKindMask::CORE
+};
+
 pub(crate) struct Watcher {
     inner: RecommendedWatcher,
     folders: BTreeSet<PathBuf>,
@@ -30,8 +38,7 @@ impl Watcher {
                 signal.notify_one();
             }
         };
-        // By default opening a file is an event too, so each reload would cause the next.
-        let inner = RecommendedWatcher::new(handler, notify::Config::default().with_event_kinds(EventKindMask::CORE))?;
+        let inner = RecommendedWatcher::new(handler, notify::Config::default().with_event_kinds(EVENTS))?;
         Ok(Self { inner, folders: BTreeSet::new(), changed })
     }
 

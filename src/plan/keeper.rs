@@ -50,6 +50,9 @@ pub(crate) struct Keeper {
     pub(super) undecided: bool,
     /// A Namespace or CRD may go, so other RepoConfigs' kinds are watched too.
     pub(super) surveying: bool,
+    /// Whether any document may have releases, or a write in doubt. They spare each step a walk over all documents.
+    pub(super) has_releases: bool,
+    pub(super) has_doubts: bool,
     /// One of our CRDs was established or removed.
     has_new_kinds: bool,
     pub(super) touched: BTreeSet<RecordName>,
@@ -82,6 +85,8 @@ impl Keeper {
             sweep_due: true,
             undecided: true,
             surveying: false,
+            has_releases: false,
+            has_doubts: false,
             has_new_kinds: false,
             touched: BTreeSet::new(),
             notices: Vec::new(),
@@ -155,6 +160,7 @@ impl Keeper {
         let old = target.lay_out(&self.catalog);
         target.admitting = true;
         target.track_releases();
+        self.has_releases |= !target.releases.is_empty();
         for entry in &old {
             if let Some(slot) = self.slots.get_mut(&entry.id) {
                 slot.claims.retain(|(claimant, _)| claimant != record);
@@ -234,6 +240,10 @@ impl Keeper {
 
     pub(super) fn see(&mut self, id: &ObjectId, live: Live, exists: bool) {
         let slot = self.slots.entry(id.clone()).or_default();
+        // The watch repeats what the answer to each write has told.
+        if exists && slot.knows(&live) {
+            return;
+        }
         let facts = |slot: &Slot| slot.live.as_ref().map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.terminating));
         let (before, was_ready) = (facts(slot), slot.live.as_ref().is_some_and(|live| live.health == Health::Ready));
         let final_health = (!exists).then(|| live.health.clone());
@@ -278,10 +288,11 @@ impl Keeper {
 
     /// When to call `next` if nothing happens first.
     pub fn wake_at(&self) -> Option<Instant> {
-        let doubts = self.targets.values().filter_map(|target| target.doubt_until);
+        let doubts = self.targets.values().take_while(|_| self.has_doubts).filter_map(|target| target.doubt_until);
         let probes = self
             .targets
             .values()
+            .take_while(|_| self.has_releases)
             .filter(|target| !target.admitting)
             .filter_map(|target| Some(target.probe_failure()?.1));
         doubts.chain(probes).chain(self.timers.first().map(|(at, _)| *at)).chain(self.discovery.wake_at()).min()

@@ -121,6 +121,9 @@ impl Keeper {
 
     /// Only of the documents whose kinds are listed, as `is_listed` tells.
     pub(super) fn review_releases(&mut self, is_listed: impl Fn(&Target) -> bool, requests: &mut Vec<Request>) {
+        if !self.has_releases {
+            return;
+        }
         let active = self.targets.iter().filter(|(_, target)| !target.controls.paused && is_listed(target));
         let all = active.flat_map(|(record, target)| target.releases.keys().map(|name| (record.clone(), name.clone())));
         for (record, name) in all.collect::<Vec<_>>() {

@@ -55,8 +55,11 @@ impl Keeper {
                 self.refresh(&id);
             }
         }
-        for target in self.targets.values_mut() {
-            self.sweep_due |= target.doubt_until.take_if(|until| *until <= now).is_some();
+        if std::mem::take(&mut self.has_doubts) {
+            for target in self.targets.values_mut() {
+                self.sweep_due |= target.doubt_until.take_if(|until| *until <= now).is_some();
+                self.has_doubts |= target.doubt_until.is_some();
+            }
         }
     }
 
@@ -290,7 +293,7 @@ impl Keeper {
             slot.baseline = None;
         }
         if let Some(target) = self.targets.get_mut(&flight.record).filter(|_| cause == Cause::Unknown) {
-            target.doubt_until = Some(self.now + DOUBT);
+            (target.doubt_until, self.has_doubts) = (Some(self.now + DOUBT), true);
         }
         self.sweep_due |= cause == Cause::Immutable && id.kind.is_protected();
         self.stirred |= id.kind.as_str() == Kind::CRD;

@@ -116,15 +116,20 @@ impl Fight {
 impl Slot {
     /// Takes in a version of the object, or with `exists` false its removal, unless a newer one is known.
     pub fn see(&mut self, live: Live, exists: bool) {
-        match live.age() {
-            Some(age) if age < self.age || (age == self.age && exists) => return,
-            age => self.age = age.unwrap_or(0),
+        if self.knows(&live) && (exists || live.age() != Some(self.age)) {
+            return;
         }
+        self.age = live.age().unwrap_or(0);
         let known = self.live.as_ref().map_or(&[][..], |old| &old.editors);
         if let Some((name, _)) = live.editors.iter().find(|editor| !known.contains(editor)) {
             self.editor = Some(name.clone());
         }
         self.live = exists.then_some(live);
+    }
+
+    /// Whether this version, or a newer one, has been taken in.
+    pub fn knows(&self, live: &Live) -> bool {
+        live.age().is_some_and(|age| age <= self.age)
     }
 
     /// A list is believed whatever its versions, since they go backwards when a cluster is restored.

@@ -19,7 +19,7 @@ use crate::{
     config::RepoConfig,
     document::Document,
     model::{Backoff, ClusterName, Destination, DocumentId, Fault, RecordName, RepoUrl, summarise},
-    plan::{Departure, Intent},
+    plan::{Departure, Intent, Report},
     render::Pinned,
     source::Listing,
 };
@@ -43,6 +43,8 @@ pub(super) struct Tracked {
     pub total: Tally,
     pub busy_since: Option<Instant>,
     pub outlook: Outlook,
+    /// The reports that its record was last brought in line with, and whether anything had been applied by then.
+    pub reported: (BTreeMap<ClusterName, Report>, bool),
     /// Whether this process has said how it stands.
     pub is_announced: bool,
 }
@@ -86,6 +88,7 @@ impl Tracked {
             total: Tally::default(),
             busy_since: None,
             outlook: Outlook::Busy,
+            reported: Default::default(),
             is_announced: false,
         }
     }

@@ -81,11 +81,23 @@ impl Actor {
         self.members.keys().filter_map(|name| Some((name.clone(), report(name)?))).collect()
     }
 
-    pub fn report(&mut self, record: &RecordName) {
+    /// Whether all that has happened is that a rollout has come one object further.
+    fn is_no_news(&self, record: &RecordName, reports: &BTreeMap<ClusterName, Report>) -> bool {
+        let (document, inventory) = (&self.documents[record], &self.records.status(record).inventory);
+        document.outlook == Outlook::Busy
+            && (reports, document.recent.is_empty()) == (&document.reported.0, document.reported.1)
+            && self.sites.iter().all(|(name, site)| site.keeper.ledger(record) == inventory.get(name))
+    }
+
+    /// Unless it `was_steered`, only keepers have news of it.
+    pub fn report(&mut self, record: &RecordName, was_steered: bool) {
         if !self.documents.contains_key(record) {
             return;
         }
         let mut reports = self.reports(record);
+        if !was_steered && self.is_no_news(record, &reports) {
+            return self.confirm_ledgers(record);
+        }
         let (old, mut new) = (self.records.status(record).clone(), self.inventory(record));
         for (cluster, _) in reports.extract_if(.., |_, report| report.phase == Phase::Gone) {
             new.inventory.remove(&cluster);
@@ -94,6 +106,7 @@ impl Actor {
         let Some(document) = self.documents.get_mut(record) else { return };
         let is_unread = document.listing.is_none() && reports.is_empty();
         document.outlook = reports.values().map(status::outlook).max().unwrap_or(Outlook::Settled);
+        document.reported = (reports.clone(), document.recent.is_empty());
         let is_busy = document.outlook == Outlook::Busy;
         if is_busy && document.busy_since.is_none() {
             self.reminders.insert((self.now + BRIEF, record.clone()));
@@ -108,6 +121,10 @@ impl Actor {
             self.announce(record, &old, &new, is_busy);
             self.records.set(record, Some(new));
         }
+        self.confirm_ledgers(record);
+    }
+
+    fn confirm_ledgers(&mut self, record: &RecordName) {
         if let Some(stored) = self.records.settled(record) {
             for (cluster, site) in &mut self.sites {
                 site.keeper.stored(record, stored.inventory.get(cluster).cloned().unwrap_or_default());

@@ -25,7 +25,8 @@ impl Actor {
         let (is_working, is_preview) = (self.stopping_until.is_none(), self.assignment.mode == Mode::Preview);
         let mut earlier = BTreeSet::new();
         loop {
-            let mut touched = std::mem::take(&mut self.dirty);
+            let steered = std::mem::take(&mut self.dirty);
+            let mut touched = steered.clone();
             if is_working {
                 touched.iter().for_each(|record| self.steer(record));
                 self.steer_commit();
@@ -44,7 +45,7 @@ impl Actor {
             }
             if !is_preview {
                 self.take_notices();
-                touched.iter().for_each(|record| self.report(record));
+                touched.iter().for_each(|record| self.report(record, steered.contains(record)));
             }
             earlier = touched;
         }
