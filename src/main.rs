@@ -10,6 +10,8 @@ mod document;
 mod github;
 mod install;
 mod lease;
+#[cfg(test)]
+mod manual;
 mod metrics;
 mod model;
 mod net;
@@ -22,6 +24,9 @@ mod registry;
 mod render;
 mod source;
 mod steward;
+#[cfg(test)]
+mod stored;
+mod text;
 mod tool;
 mod web;
 mod yaml;

@@ -1,13 +1,13 @@
 //! Rendering one document for one cluster, with as little work as its inputs allow.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::{
     cluster::Api,
     config::RepoConfig,
     document::{Document, Spec},
-    model::{Destination, Digest, Fault, Object, RepoUrl, Wanted},
-    publish::{Hydrated, hydrate},
+    model::{Destination, Digest, Fault, Object, RepoUrl, Wanted, lock},
+    publish::{Commission, Hydrated, hydrate},
     render::{Inputs, Job, Parts, Pinned, Pinner, Pins, Workshop},
     source::Snapshot,
 };
@@ -98,6 +98,10 @@ impl Rendition {
         self.hydrated.as_ref()
     }
 
+    pub fn commission(&self) -> Commission<'_> {
+        Commission { document: &self.document, hydrated: self.hydrated() }
+    }
+
     pub fn stand_in(&self) -> Option<&Arc<Object>> {
         self.wanted.objects.last().filter(|object| object.kind.is_stand_in())
     }
@@ -122,7 +126,7 @@ impl Task {
             made.objects.clone()
         };
         let pinned = pinner.pin(objects);
-        *self.shelf.unpinned.lock().unwrap_or_else(PoisonError::into_inner) = pinned.is_err().then(|| made.clone());
+        *lock(&self.shelf.unpinned) = pinned.is_err().then(|| made.clone());
         let (objects, pins) = pinned.map_err(|fault| vec![fault])?;
         let job = Job::new(&self.workshop, &document, (&self.own, self.source.as_ref()), None, None);
         let hydrated = hydrate(job, &made.inputs, &objects, &pins.pinned)?.map(Arc::new);
@@ -146,7 +150,7 @@ impl Task {
 
     fn find_or_make(&self, document: &Document) -> Result<Arc<Yield>, Vec<Fault>> {
         // Held while rendering, so that clusters that would get the same wait for it.
-        let mut shelf = self.shelf.yields.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shelf = lock(&self.shelf.yields);
         shelf.retain(|(_, made)| made.strong_count() > 0);
         let before = self.previous.as_ref().map(|previous| previous.made.clone()).or_else(|| shelf.last()?.1.upgrade());
         let cluster = self.api.as_ref().map(|api| (&self.destination.name, api));

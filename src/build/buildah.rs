@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{io::AsyncReadExt, net::unix::pipe, process::Command};
 
 use super::Yard;
-use crate::{model::names::clipped, registry::is_loopback};
+use crate::model::names::{clipped, is_loopback};
 
 /// What the image is called in the build's own storage.
 const BUILT: &str = "localhost/towline-built:latest";

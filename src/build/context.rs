@@ -12,11 +12,8 @@ use std::{
 
 use crate::{
     document::FileMapping,
-    source::{Entry, EntryKind, Snapshot},
+    source::{Entry, EntryKind, MOST_ENTRIES, ReadError, Snapshot},
 };
-
-/// A small commit can name one folder many times over.
-const MOST_ENTRIES: usize = 1_000_000;
 
 pub(super) enum Files {
     Commit(Snapshot),
@@ -128,7 +125,7 @@ fn walk<'a, F>(
         for (name, node) in list(folder).map_err(|error| format!("cannot list /{prefix}: {error}"))? {
             seen += 1;
             match node {
-                _ if seen > MOST_ENTRIES => return Err("it is over the limit of a million files a source".into()),
+                _ if seen > MOST_ENTRIES => return Err(ReadError::TooMany.to_string()),
                 Node::Folder(folder) => folders.push((format!("{prefix}{name}/"), folder)),
                 Node::Leaf(leaf) => leaves.push((format!("{prefix}{name}"), leaf)),
             }

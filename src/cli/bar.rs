@@ -1,14 +1,12 @@
 //! The progress bar of a long `sync`, which shares stderr with the logs.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::{sync::watch, time::Instant};
 
 use super::{logs::Format, output::one_line, screen::Screen};
+use crate::model::lock;
 use crate::reconcile::Progress;
 
 /// A short run shows none.
@@ -23,7 +21,7 @@ pub(super) fn is_wanted(format: Format) -> bool {
 
 /// Takes the bar off the screen while `write` writes to stderr.
 pub(super) fn make_way<T>(write: impl FnOnce() -> T) -> T {
-    match &*SHOWN.lock().unwrap_or_else(PoisonError::into_inner) {
+    match &*lock(&SHOWN) {
         Some(bar) => bar.suspend(write),
         None => write(),
     }
@@ -35,7 +33,7 @@ pub(super) async fn during<T>(work: impl Future<Output = T>, runs: &[watch::Rece
         return work.await;
     }
     let bar = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::hidden()).with_style(style(Screen::stderr()));
-    let show = |bar| *SHOWN.lock().unwrap_or_else(PoisonError::into_inner) = bar;
+    let show = |bar| *lock(&SHOWN) = bar;
     show(Some(bar.clone()));
     let (mut work, mut frames) = (std::pin::pin!(work), tokio::time::interval_at(Instant::now() + DELAY, FRAME));
     let result = loop {

@@ -45,7 +45,9 @@ struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        bar::make_way(|| io::stderr().write_all(line)).map(|()| line.len())
+        // Told of a full disk or a closed pipe, the logger would print that to stderr, and panic.
+        bar::make_way(|| io::stderr().write_all(line)).ok();
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -65,17 +65,6 @@ pub(crate) fn encode(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// The server reads an apply as YAML, which refuses or rewrites these characters unless they are escaped.
-fn yaml_safe(json: String) -> Vec<u8> {
-    let is_unsafe =
-        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    if !json.contains(is_unsafe) {
-        return json.into_bytes();
-    }
-    let escape = |c: char| if is_unsafe(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
-    json.chars().map(escape).collect::<String>().into_bytes()
-}
-
 impl Api {
     pub(super) fn new(client: kube::Client, impersonates: bool) -> Self {
         let (login, permits) = (Login { client, impersonates }.into(), Semaphore::new(MOST_IN_FLIGHT));
@@ -149,7 +138,7 @@ impl Api {
     /// Without `force`, a field that someone else set to another value is a conflict.
     pub async fn apply(&self, path: &str, body: &Value, query: Query, force: bool) -> Result<Value, Refusal> {
         let (path, format) = (format!("{}&force={force}", query.on(path)), "application/apply-patch+yaml");
-        self.call(Method::PATCH, &path, (header::CONTENT_TYPE, format), yaml_safe(body.to_string())).await
+        self.call(Method::PATCH, &path, (header::CONTENT_TYPE, format), json::for_yaml_parser(body).into_bytes()).await
     }
 
     pub async fn merge(&self, path: &str, patch: &Value, query: Query) -> Result<Value, Refusal> {
@@ -242,18 +231,5 @@ impl Api {
             false => self.fence.guard(exchange).await.map_err(|fenced| Refusal::unanswered(fenced.to_string()))?,
         };
         answer.map_err(|error| Refusal::of(&error))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn characters_that_yaml_would_change_are_escaped() {
-        let value = json!({"a": "x\u{85}y\u{7f}\u{ffff}é"});
-        let sent = yaml_safe(value.to_string());
-        assert_eq!(String::from_utf8_lossy(&sent), r#"{"a":"x\u0085y\u007f\uffffé"}"#);
-        assert_eq!(json::parse::<Value>(&sent).unwrap(), value);
     }
 }

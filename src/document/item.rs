@@ -15,22 +15,22 @@ pub(crate) struct Item {
     pub path: Arc<str>,
     pub value: Value,
     spans: Arc<Spans>,
-    /// From the document to this item.
-    route: Vec<Step>,
+    /// Where among them this item starts.
+    start: usize,
 }
 
 impl Item {
     pub fn position(&self) -> Position {
-        self.spans.value(&self.route)
+        self.spans.value(self.start, &[])
     }
 
     /// A fault in the value at `field`, or in the nearest one around it.
     pub fn fault(&self, field: &[Step], message: impl Into<String>) -> Fault {
-        Fault::at(&*self.path, self.spans.value(&[&self.route, field].concat()), message)
+        Fault::at(&*self.path, self.spans.value(self.start, field), message)
     }
 
     pub fn key_fault(&self, field: &[Step], message: impl Into<String>) -> Fault {
-        Fault::at(&*self.path, self.spans.key(&[&self.route, field].concat()), message)
+        Fault::at(&*self.path, self.spans.key(self.start, field), message)
     }
 
     fn open(mut self, found: &mut Vec<Result<Item, Fault>>) {
@@ -45,7 +45,9 @@ impl Item {
             Some(Value::Null) => Vec::new(),
             _ => return found.push(Err(self.fault(&["items".into()], "a List needs a list named `items`"))),
         };
-        for (index, mut value) in inside.into_iter().enumerate() {
+        let field = ["items".into()];
+        let starts = self.spans.items(self.start, &field).chain(std::iter::repeat(self.start));
+        for (mut value, start) in inside.into_iter().zip(starts) {
             if let Some(map) = value.as_object_mut()
                 && !kind.is_empty()
                 && !map.contains_key("kind")
@@ -53,8 +55,7 @@ impl Item {
             {
                 map.extend([("kind".into(), kind.into()), ("apiVersion".into(), api_version.clone())]);
             }
-            let route = [&self.route[..], &["items".into(), index.into()]].concat();
-            Self { path: self.path.clone(), value, spans: self.spans.clone(), route }.open(found);
+            Self { path: self.path.clone(), value, spans: self.spans.clone(), start }.open(found);
         }
     }
 }
@@ -64,7 +65,7 @@ pub(crate) fn items(path: &str, bytes: &[u8]) -> Vec<Result<Item, Fault>> {
     for document in yaml::read(bytes) {
         match document {
             Ok(yaml::Document { value, spans }) => {
-                Item { path: path.clone(), value, spans: spans.into(), route: Vec::new() }.open(&mut found);
+                Item { path: path.clone(), value, spans: spans.into(), start: 0 }.open(&mut found);
             }
             Err(error) => found.push(Err(Fault::at(&*path, error.position, error.message))),
         }

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::Error;
-use crate::{metrics, model::RepoUrl, net};
+use crate::{model::RepoUrl, net};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 8 << 20;
@@ -80,7 +80,7 @@ impl Api {
             Err(elapsed) => Err(net::describe(&elapsed)),
         };
         let answer = answer.map_err(|why| Error::Unreachable { api: self.url.clone(), why })?;
-        about.inspect(|repo| metrics::note_quota(repo, &answer.headers));
+        about.inspect(|repo| super::quota::note(repo, &answer.headers));
         if let Some(wait) = answer.rate_limit() {
             *quiet_until = Instant::now() + wait;
             return Err(Error::RateLimited(wait));

@@ -16,7 +16,9 @@ pub(crate) struct Key<'a> {
 
 impl<'a> Key<'a> {
     pub fn read(path: &'a Path) -> Result<Self, Error> {
-        let pem = std::fs::read(path).map_err(|cause| Error::KeyUnreadable { path: path.into(), cause })?;
+        let pem = crate::text::read(path)
+            .map(String::into_bytes)
+            .map_err(|cause| Error::KeyUnreadable { path: path.into(), cause })?;
         Ok(Self { path, pem })
     }
 

@@ -6,6 +6,7 @@ mod error;
 mod key;
 mod merge;
 mod pulls;
+pub(crate) mod quota;
 mod session;
 mod statuses;
 

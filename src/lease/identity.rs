@@ -22,15 +22,15 @@ fn random() -> String {
 fn remembered(work_dir: &Path, repo_config: &str) -> io::Result<(File, String)> {
     fs::create_dir_all(work_dir)?;
     let path = work_dir.join(format!("{repo_config}.holder"));
-    let (mut file, mut secret) = (File::options().read(true).append(true).create(true).open(path)?, String::new());
+    let (mut file, mut secret) = (File::options().read(true).append(true).create(true).open(path)?, Vec::new());
     file.try_lock()?;
-    if (&file).take(64).read_to_string(&mut secret)? == 0 {
-        secret = random();
-        file.write_all(secret.as_bytes())?;
+    if (&file).take(64).read_to_end(&mut secret)? == 0 {
+        secret = random().into();
+        file.write_all(&secret)?;
     }
     // A copy of the folder has another lock, and so must have another name.
     let place = file.metadata().map(|file| format!("{} {}", file.dev(), file.ino()))?;
-    Ok((file, Digest::of([secret, place]).to_string()))
+    Ok((file, Digest::of([secret, place.into()]).to_string()))
 }
 
 impl Identity {

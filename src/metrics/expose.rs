@@ -19,8 +19,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{IS_CONFIG_LOADED, Meter, lock, meter::View, quota};
-use crate::record::State;
+use super::{IS_CONFIG_LOADED, Meter, lock, meter::View};
+use crate::{github::quota, record::State};
 
 type Labels = Vec<(&'static str, String)>;
 type Meters = [(String, Arc<Meter>)];

@@ -1,6 +1,8 @@
 //! Where a published Helm chart is. Whatever passes these checks is safe to hand to the program.
 
-use url::{Host, Url};
+use url::Url;
+
+use super::names::is_loopback;
 
 /// One exact version of a chart in an HTTP or OCI repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +30,7 @@ impl Chart {
             name: name.into(),
             version: version.into(),
             is_oci: url.scheme() == "oci",
-            is_loopback: is_loopback(&url),
+            is_loopback: is_loopback(url.authority()),
         })
     }
 }
@@ -37,22 +39,13 @@ pub(crate) fn is_exact(version: &str) -> bool {
     semver::Version::parse(version.strip_prefix('v').unwrap_or(version)).is_ok()
 }
 
-fn is_loopback(url: &Url) -> bool {
-    match url.host_str().map(Host::parse) {
-        Some(Ok(Host::Domain(name))) => name == "localhost",
-        Some(Ok(Host::Ipv4(address))) => address.is_loopback(),
-        Some(Ok(Host::Ipv6(address))) => address.is_loopback(),
-        _ => false,
-    }
-}
-
 fn repository(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| url.has_host() && matches!(url.scheme(), "http" | "https" | "oci"));
     let url = url.ok_or("write the repository as a URL that starts with https:// or oci://")?;
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
         return Err("charts are pulled anonymously; remove the login, query or fragment from the URL");
     }
-    if url.scheme() == "http" && !is_loopback(&url) {
+    if url.scheme() == "http" && !is_loopback(url.authority()) {
         return Err("plain HTTP is only for loopback; use https://");
     }
     Ok(url)

@@ -105,6 +105,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::model::fuzz::seeded())]
+
         #[test]
         fn escaped_text_comes_back_as_it_was(text in r"(\$|\{|\}|towline\.|cluster\.name|\$\{towline\.|é){0,12}") {
             prop_assert_eq!(expand(&text.replace(OPENING, "$${towline.")), Ok(text));

@@ -2,10 +2,12 @@
 
 use std::{
     pin::pin,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     task::Poll,
     time::{Duration, Instant, SystemTime},
 };
+
+use super::lock;
 
 /// The default one is always open.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +39,7 @@ impl Fence {
     }
 
     fn with<T>(&self, look: impl FnOnce(&mut Gate) -> T) -> Option<T> {
-        Some(look(&mut self.0.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner)))
+        Some(look(&mut lock(self.0.as_ref()?)))
     }
 
     pub fn is_open(&self) -> bool {

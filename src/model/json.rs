@@ -34,6 +34,17 @@ fn depth(bytes: &[u8]) -> usize {
     deepest
 }
 
+/// JSON for the API server or kustomize. They read it as YAML, which refuses or rewrites some raw characters.
+pub(crate) fn for_yaml_parser(value: &Value) -> String {
+    let is_unsafe =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let json = value.to_string();
+    if !json.contains(is_unsafe) {
+        return json;
+    }
+    json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", c as u32) } else { c.into() }).collect()
+}
+
 /// The map at `key`, which is made if it is missing or is anything else.
 pub(crate) fn map_at<'a>(parent: &'a mut Map<String, Value>, key: &str) -> &'a mut Map<String, Value> {
     as_map(parent.entry(key).or_insert(Value::Null))
@@ -70,5 +81,11 @@ mod tests {
         let nested = |depth: usize| format!("{}\"[\\\"\"{}", "[".repeat(depth), "]".repeat(depth));
         assert!(parse::<Value>(nested(210).as_bytes()).is_ok());
         assert!(parse::<Value>(nested(100_000).as_bytes()).is_err());
+    }
+
+    #[test]
+    fn characters_that_yaml_would_change_are_escaped() {
+        let value = serde_json::json!({"a": "x\u{85}y\u{7f}\u{ffff}é"});
+        assert_eq!(for_yaml_parser(&value), r#"{"a":"x\u0085y\u007f\uffffé"}"#);
     }
 }

@@ -62,6 +62,12 @@ pub(crate) fn label_value(text: &str) -> Result<(), String> {
     require(text.is_empty() || is_label_word(text), text, "must be at most 63 letters, digits, '-', '_' and '.'")
 }
 
+/// Of a host, with or without its port. Such a registry, and no other, may be spoken to without TLS.
+pub(crate) fn is_loopback(address: &str) -> bool {
+    let host = address.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(address, |(h, _)| h);
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
 /// The way out of a misspelling: the nearest of `known`, else all of them.
 pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
     let distance = |other: &str| strsim::osa_distance(&word.to_lowercase(), &other.to_lowercase());

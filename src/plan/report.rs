@@ -75,7 +75,7 @@ pub(super) fn why_held(reason: HoldReason, blind_spot: Option<&str>) -> String {
         }
         HoldReason::Unreadable => {
             format!(
-                "they may have moved to what cannot be read ({}), so this lasts until it can",
+                "they may have moved to what cannot be read yet ({}), so this lasts until it can",
                 blind_spot.unwrap_or_default()
             )
         }

@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::lastsync::{self, LastSync};
-use crate::source::{ContentId, Entry, EntryKind, ReadError, Snapshot, join};
-
-/// Trees can share subtrees, so a small commit can list without end.
-const MOST_ENTRIES: usize = 1_000_000;
+use crate::source::{ContentId, Entry, EntryKind, MOST_ENTRIES, ReadError, Snapshot, join};
 
 #[derive(Debug, Default)]
 pub(super) struct Folder {
@@ -56,7 +53,7 @@ fn files(commit: &Snapshot, folder: Entry) -> Result<BTreeMap<String, Entry>, Re
         for (name, entry) in commit.list(folder)? {
             count += 1;
             match entry.kind {
-                _ if count > MOST_ENTRIES => return Err(ReadError::NotA("folder of under a million files")),
+                _ if count > MOST_ENTRIES => return Err(ReadError::TooMany),
                 EntryKind::Folder => queue.push((join(&path, &name), entry)),
                 _ => drop(files.insert(join(&path, &name), entry)),
             }

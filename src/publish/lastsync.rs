@@ -57,3 +57,15 @@ impl LastSync {
         yaml::write(&whole)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stored::{fixture, path};
+
+    #[test]
+    fn a_stored_file_opens_whole() {
+        let stored = std::fs::read_to_string(path("lastsync.yaml")).unwrap();
+        assert_eq!(LastSync::read(stored.as_bytes()).unwrap().write(&fixture("lastsync.yaml")), stored);
+    }
+}

@@ -13,7 +13,7 @@ mod text;
 use std::{collections::BTreeMap, sync::Arc};
 
 use lastsync::LastSync;
-pub(crate) use publisher::{Problem, Publisher, Standing};
+pub(crate) use publisher::{Commission, Problem, Publisher, Standing};
 
 use crate::{
     document::Spec,

@@ -12,7 +12,6 @@ use super::{
     text,
 };
 use crate::{
-    applier::Rendition,
     document::{Branch, Document, Merge, Route},
     github::{self, Proposal, Pulls, State, Waiting},
     render::Workshop,
@@ -64,6 +63,13 @@ pub(crate) struct Publisher {
     has_offered: bool,
 }
 
+/// A document, and its files unless it has no `destRepo`.
+#[derive(Clone, Copy)]
+pub(crate) struct Commission<'a> {
+    pub document: &'a Document,
+    pub hydrated: Option<&'a Arc<Hydrated>>,
+}
+
 /// What one pass is about.
 struct Pass<'a> {
     document: &'a Document,
@@ -94,9 +100,9 @@ impl Publisher {
         self.has_offered
     }
 
-    pub async fn publish(&mut self, rendition: &Rendition) -> Result<Standing, Problem> {
+    pub async fn publish(&mut self, commission: Commission<'_>) -> Result<Standing, Problem> {
         self.has_offered = false;
-        let pass = self.begin(rendition).await?;
+        let pass = self.begin(commission).await?;
         let (situation, ends) = (pass.situation(self.role), (pass.route.dest.clone(), pass.route.fork.clone()));
         if self.role == Role::Claiming && situation.is_current() {
             self.role = Role::Holding;
@@ -117,13 +123,13 @@ impl Publisher {
             }
             Step::Propose | Step::Push => {
                 (self.quiet, self.has_offered) = (None, true);
-                self.offer(rendition, &pass, tip, step).await?
+                self.offer(commission, &pass, tip, step).await?
             }
         };
         Ok(match state {
             State::Open { url, waiting_for } => Standing::Open(url, waiting_for),
             State::Declined { url } => Standing::Declined(url),
-            State::Merged { url } if self.is_current(rendition).await? => {
+            State::Merged { url } if self.is_current(commission).await? => {
                 self.quiet = Some(ends);
                 Standing::Current(Some(url))
             }
@@ -137,8 +143,8 @@ impl Publisher {
     }
 
     /// The files that a pass would change, each with its text before and after. It writes nothing.
-    pub async fn foresee(&self, rendition: &Rendition) -> Result<Vec<(String, [Option<Vec<u8>>; 2])>, Problem> {
-        let pass = self.begin(rendition).await?;
+    pub async fn foresee(&self, commission: Commission<'_>) -> Result<Vec<(String, [Option<Vec<u8>>; 2])>, Problem> {
+        let pass = self.begin(commission).await?;
         let step = pass.situation(self.role).step(self.tip(&pass.route).await?.as_ref());
         if matches!(step.map_err(|refusal| pass.refusal(refusal))?, Step::Rest | Step::StandStill(_)) {
             return Ok(Vec::new());
@@ -153,10 +159,10 @@ impl Publisher {
         Ok(changes)
     }
 
-    async fn begin<'a>(&self, rendition: &'a Rendition) -> Result<Pass<'a>, Problem> {
-        let document = &*rendition.document;
+    async fn begin<'a>(&self, commission: Commission<'a>) -> Result<Pass<'a>, Problem> {
+        let document = commission.document;
         let route = document.route(self.workshop.config.spec.repo.as_ref()).map_err(|fault| fault.to_string())?;
-        let (route, hydrated) = route.zip(rendition.hydrated()).ok_or_else(|| "it has no destRepo".to_owned())?;
+        let (route, hydrated) = route.zip(commission.hydrated).ok_or_else(|| "it has no destRepo".to_owned())?;
         let base = self.workshop.destinations.fetch(&route.dest.url).await?;
         let (commit, path) = (base.clone(), route.path.clone());
         let fault = |why| document.fault("destPath", format!("spec.destPath: on {}, {why}", route.dest)).to_string();
@@ -164,8 +170,8 @@ impl Publisher {
         Ok(Pass { document, hydrated, route, base, dest })
     }
 
-    async fn is_current(&self, rendition: &Rendition) -> Result<bool, Problem> {
-        Ok(self.begin(rendition).await?.situation(self.role).is_current())
+    async fn is_current(&self, commission: Commission<'_>) -> Result<bool, Problem> {
+        Ok(self.begin(commission).await?.situation(self.role).is_current())
     }
 
     async fn tip(&self, route: &Route) -> Result<Option<Tip>, Problem> {
@@ -184,7 +190,7 @@ impl Publisher {
     /// Proposes the fork branch as it is if that will do, and otherwise a new commit.
     async fn offer(
         &self,
-        rendition: &Rendition,
+        commission: Commission<'_>,
         pass: &Pass<'_>,
         tip: Option<Tip>,
         step: Step,
@@ -196,7 +202,7 @@ impl Publisher {
             let is_spent = match &state {
                 State::Open { waiting_for, .. } => *waiting_for == Waiting::Rebase,
                 // It has been reverted since.
-                State::Merged { .. } => !self.is_current(rendition).await?,
+                State::Merged { .. } => !self.is_current(commission).await?,
                 State::Declined { .. } => false,
             };
             if !is_spent || tip.is_child_of(pass.base.revision()) {

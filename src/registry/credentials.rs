@@ -36,8 +36,8 @@ pub(super) fn find(path: &Path, registry: &str) -> Result<RegistryAuth, Error> {
 }
 
 fn with_file<T>(path: &Path, read: impl FnOnce(File) -> Result<T, String>) -> Result<T, Error> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot be read: {error}"));
-    let found = bytes.and_then(|bytes| File::parse(&bytes)).and_then(read);
+    let text = crate::text::read(path).map_err(|error| format!("cannot be read: {error}"));
+    let found = text.and_then(|text| File::parse(text.as_bytes())).and_then(read);
     found.map_err(|why| Error::ConfigFile { path: path.display().to_string(), why })
 }
 

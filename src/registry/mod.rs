@@ -2,7 +2,7 @@
 
 mod credentials;
 
-use std::{net::IpAddr, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use oci_client::{
     Client, Reference,
@@ -14,7 +14,7 @@ use oci_client::{
 
 pub(crate) use credentials::check;
 
-use crate::net;
+use crate::{model::names::is_loopback, net};
 
 /// For a whole look-up, which is at most a few small requests.
 const DEADLINE: Duration = Duration::from_secs(45);
@@ -67,12 +67,6 @@ async fn reach(config_file: Option<&Path>, reference: &str, new_tag: Option<&str
     };
     let late = |_| unreachable(format!("no answer in {} s", DEADLINE.as_secs()));
     interpret(tokio::time::timeout(DEADLINE, asking).await.map_err(late)?, registry, &auth)
-}
-
-/// Such a registry, and no other, may be spoken to without TLS.
-pub(crate) fn is_loopback(registry: &str) -> bool {
-    let host = registry.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(registry, |(h, _)| h);
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
 fn roots() -> Result<Vec<Certificate>, String> {

@@ -9,7 +9,7 @@ use super::{Job, Reader, Rendered, helm, kustomize, manifests};
 use crate::{
     document::{ManifestSync, tidy},
     model::{Digest, Fault, Object},
-    source::{EntryKind, Found, MOST_FOLDERS, ReadError, join},
+    source::{EntryKind, Found, MOST_ENTRIES, MOST_FOLDERS, ReadError, join},
 };
 
 struct Walk<'a> {
@@ -17,6 +17,7 @@ struct Walk<'a> {
     spec: &'a ManifestSync,
     reader: Reader<'a>,
     has_chart: bool,
+    entries: usize,
     excluded: Vec<String>,
     /// Without symlinks. A second way to a file or folder adds nothing.
     visited: HashSet<String>,
@@ -46,11 +47,15 @@ pub(crate) fn render(job: &Job, spec: &ManifestSync) -> Rendered {
         job,
         spec,
         has_chart: false,
+        entries: 0,
         visited: HashSet::new(),
         objects: Vec::new(),
         faults: Vec::new(),
     };
     walk.visit(&tidy(&spec.source_path), &found);
+    if walk.entries > MOST_ENTRIES {
+        return Err(bad_source(ReadError::TooMany.to_string()));
+    }
     if spec.helm.is_some() && !walk.has_chart && walk.faults.is_empty() {
         return Err(bad_source("`helm` is set, but there is no Chart.yaml here or below; correct one of them".into()));
     }
@@ -80,7 +85,7 @@ fn duplicates(objects: &[Arc<Object>], default_namespace: &str) -> Vec<Fault> {
 impl Walk<'_> {
     /// `path` is the way that led here, which may pass through symlinks.
     fn visit(&mut self, path: &str, found: &Found) {
-        if !self.visited.insert(found.path.clone()) {
+        if self.entries > MOST_ENTRIES || !self.visited.insert(found.path.clone()) {
             return;
         }
         if found.entry.kind != EntryKind::Folder {
@@ -101,6 +106,7 @@ impl Walk<'_> {
             return Ok(());
         }
         let entries = self.reader.list(folder.entry)?;
+        self.entries += entries.len();
         let has = |file: &str| entries.iter().any(|(name, entry)| name == file && entry.kind != EntryKind::Folder);
         if let Some(name) = kustomize::NAMES.into_iter().find(|name| has(name)) {
             self.take(kustomize::render(self.job, self.spec, &self.reader, &folder.path, name));

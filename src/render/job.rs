@@ -122,7 +122,7 @@ impl<'a> Job<'a> {
 
     pub(super) fn peek_age_key(&self) -> (Option<io::Result<String>>, Digest) {
         let key = self.workshop.config.spec.sops_age_key_file.as_ref();
-        let key = key.filter(|_| !self.document.hydrates()).map(std::fs::read_to_string);
+        let key = key.filter(|_| !self.document.hydrates()).map(|path| crate::text::read(path));
         let digest = Digest::of(key.iter().flatten());
         (key, digest)
     }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     path::PathBuf,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use crate::{
     cluster::{self, Api},
     config::RepoConfig,
-    model::{Capabilities, ClusterName, Digest, RepoUrl},
+    model::{Capabilities, ClusterName, Digest, RepoUrl, lock},
     registry,
     source::{Repositories, Snapshot},
 };
@@ -58,12 +58,12 @@ impl<K, V> Default for Memo<K, V> {
 
 impl<K: Ord, V: Clone> Memo<K, V> {
     pub fn get(&self, key: K, work_out: impl FnOnce() -> V) -> V {
-        let cell = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+        let cell = lock(&self.0).entry(key).or_default().clone();
         cell.get_or_init(work_out).clone()
     }
 
     pub fn retain(&self, keep: impl Fn(&V) -> bool) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain(|_, cell| cell.get().is_some_and(&keep));
+        lock(&self.0).retain(|_, cell| cell.get().is_some_and(&keep));
     }
 }
 

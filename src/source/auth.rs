@@ -43,7 +43,7 @@ pub(crate) fn read_webhook_secret(path: &Path) -> Result<SecretString, Error> {
 
 fn read_secret(field: &'static str, path: &Path) -> Result<SecretString, Failure> {
     let text = read(field, path)?;
-    let secret = text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(&text);
+    let secret = text.strip_suffix('\n').unwrap_or(&text);
     if secret.is_empty() {
         return Err(unusable(field, path, "it is empty"));
     }
@@ -51,7 +51,7 @@ fn read_secret(field: &'static str, path: &Path) -> Result<SecretString, Failure
 }
 
 pub(super) fn read_ssh_key(path: &Path) -> Result<SecretString, Failure> {
-    let key = SecretString::from(format!("{}\n", read("sshKeyFile", path)?.replace("\r\n", "\n").trim()));
+    let key = SecretString::from(format!("{}\n", read("sshKeyFile", path)?.trim()));
     if !key.expose_secret().contains("PRIVATE KEY-----") || key.expose_secret().contains('\0') {
         return Err(unusable("sshKeyFile", path, "it holds no private key; name the key itself, not its .pub file"));
     }
@@ -63,7 +63,7 @@ pub(super) fn read_known_hosts(path: &Path) -> Result<String, Failure> {
 }
 
 fn read(field: &'static str, path: &Path) -> Result<String, Failure> {
-    std::fs::read_to_string(path).map_err(|error| unusable(field, path, &error.to_string()))
+    crate::text::read(path).map_err(|error| unusable(field, path, &error.to_string()))
 }
 
 fn unusable(field: &'static str, path: &Path, why: &str) -> Failure {

@@ -11,6 +11,9 @@ use crate::{
 /// Deeper than any real repository, and shallow enough for the stack.
 pub(crate) const MOST_FOLDERS: usize = 200;
 
+/// For one walk. Trees can share subtrees, so a commit of a few bytes can list without end.
+pub(crate) const MOST_ENTRIES: usize = 1_000_000;
+
 /// What the last snapshot held.
 #[derive(Debug, Default)]
 pub(crate) struct Discovery {
@@ -26,6 +29,7 @@ struct Walk<'a> {
     old: &'a Snapshot,
     new: &'a Snapshot,
     globs: &'a Globs,
+    entries: usize,
 }
 
 impl Discovery {
@@ -41,7 +45,7 @@ impl Discovery {
 
     fn follow(&mut self, new: &Snapshot, globs: &Globs) -> Result<(), Fault> {
         let old = self.last.take();
-        let mut walk = Walk { discovery: self, old: old.as_ref().unwrap_or(new), new, globs };
+        let mut walk = Walk { discovery: self, old: old.as_ref().unwrap_or(new), new, globs, entries: 0 };
         walk.compare("", "", old.as_ref().map(Snapshot::root), Some(new.root()))?;
         for (path, before) in walk.discovery.links.clone() {
             let target = unless_absent(new.find(&path), &path)?.flatten();
@@ -83,6 +87,10 @@ impl Walk<'_> {
     fn compare(&mut self, path: &str, real: &str, old: Option<Entry>, new: Option<Entry>) -> Result<(), Fault> {
         if old == new {
             return Ok(());
+        }
+        self.entries += 1;
+        if self.entries > MOST_ENTRIES {
+            return Err(Fault::in_file(".", ReadError::TooMany.to_string()));
         }
         let of_kind = |entry: Option<Entry>, kind| entry.filter(|entry| entry.kind == kind);
         if old.is_some() {

@@ -102,6 +102,8 @@ impl Failure {
 pub(crate) enum ReadError {
     #[error("it is over the limit of 32 MiB a file; split it, or leave it out")]
     TooLarge,
+    #[error("it is over the limit of a million files and folders; keep the manifests in a smaller repository")]
+    TooMany,
     #[error("it is a Git LFS pointer, and towline does not fetch from LFS; commit the file itself")]
     LfsPointer,
     #[error("it leads outside the repository; keep paths and symlinks inside it")]

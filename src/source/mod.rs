@@ -17,7 +17,7 @@ mod transport;
 mod tree;
 
 pub(crate) use auth::{Auth, read_webhook_secret};
-pub(crate) use discover::{Discovery, MOST_FOLDERS, join};
+pub(crate) use discover::{Discovery, MOST_ENTRIES, MOST_FOLDERS, join};
 pub(crate) use draft::Draft;
 pub(crate) use error::{Error, ReadError};
 pub(crate) use folder::read_folder;
@@ -27,6 +27,7 @@ pub(crate) use repositories::Repositories;
 pub(crate) use snapshot::{Found, Snapshot};
 pub(crate) use tree::{ContentId, Entry, EntryKind};
 
+use crate::model::lock;
 use crate::net;
 
 /// Sets libgit2's process-wide options. Call it before any other thread starts.
@@ -58,9 +59,4 @@ pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Sen
     let (sender, receiver) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || sender.send(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))).is_ok());
     receiver.await.expect("the thread always answers").unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-/// No lock in this module guards anything that a panic could leave half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -45,7 +45,8 @@ pub(crate) async fn foresee_hydration(
     workshop: &Arc<Workshop>,
     rendition: &Rendition,
 ) -> Result<Vec<Difference>, String> {
-    let changes = Publisher::new(workshop.clone()).foresee(rendition).await.map_err(|problem| problem.message)?;
+    let changes =
+        Publisher::new(workshop.clone()).foresee(rendition.commission()).await.map_err(|problem| problem.message)?;
     let difference = |(path, sides): (String, [Option<Vec<u8>>; 2])| {
         let action = match &sides {
             [None, _] => Action::Create,

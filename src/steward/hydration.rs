@@ -106,7 +106,7 @@ impl Desk {
             (self.ends, self.details) = Default::default();
         }
         let Some(rendition) = kept else { return Ok(None) };
-        let standing = self.publisher.publish(rendition).await;
+        let standing = self.publisher.publish(rendition.commission()).await;
         // A document that was refused from the start has no claim on the branch's pull request.
         if standing.is_ok() || self.publisher.has_offered() {
             self.ends = ends;

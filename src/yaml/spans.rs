@@ -41,25 +41,33 @@ struct Entry {
 }
 
 impl Spans {
-    /// Of the value at `path`, or of its nearest ancestor that exists.
-    pub fn value(&self, path: &[Step]) -> Position {
-        let (Ok(entry) | Err(entry)) = self.find(path);
-        entry.value
+    /// Of the value at `path`, or of its nearest ancestor that exists. `from` is 0 for the document, or one of `items`.
+    pub fn value(&self, from: usize, path: &[Step]) -> Position {
+        let (Ok(at) | Err(at)) = self.find(from, path);
+        self.entries[at].value
     }
 
     /// Of the last step's key, with the same fallback.
-    pub fn key(&self, path: &[Step]) -> Position {
-        self.find(path).map_or_else(|ancestor| ancestor.value, |entry| entry.key)
+    pub fn key(&self, from: usize, path: &[Step]) -> Position {
+        self.find(from, path).map_or_else(|ancestor| self.entries[ancestor].value, |at| self.entries[at].key)
     }
 
-    fn find(&self, path: &[Step]) -> Result<&Entry, &Entry> {
-        let found = path.iter().try_fold(0, |at, step| self.child(at, step).ok_or(&self.entries[at]))?;
-        Ok(&self.entries[found])
+    /// Where each item of a list starts. To find each by its index would cost the square of their number.
+    pub fn items(&self, from: usize, path: &[Step]) -> impl Iterator<Item = usize> {
+        self.find(from, path).into_iter().flat_map(|list| self.children(list))
+    }
+
+    fn find(&self, from: usize, path: &[Step]) -> Result<usize, usize> {
+        path.iter().try_fold(from, |at, step| self.child(at, step).ok_or(at))
+    }
+
+    fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+        let inside = move |index: u32| (index < self.entries[parent].end).then_some(index as usize);
+        std::iter::successors(inside(parent as u32 + 1), move |&child| inside(self.entries[child].end))
     }
 
     fn child(&self, parent: usize, step: &Step) -> Option<usize> {
-        let inside = |index: u32| (index < self.entries[parent].end).then_some(index as usize);
-        let mut children = std::iter::successors(inside(parent as u32 + 1), |&child| inside(self.entries[child].end));
+        let mut children = self.children(parent);
         match (step, self.entries[parent].is_list) {
             (Step::Index(index), true) => children.nth(*index),
             // A merge can bring a key a second time, and the last one is in force.

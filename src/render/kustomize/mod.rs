@@ -15,7 +15,7 @@ use crate::{
     source::join,
     tool::{self, Run, Scratch},
 };
-use secrets::Secrets;
+use secrets::SecretWords;
 use stage::{Folder, Refusal, Stage};
 
 pub(crate) const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -112,7 +112,7 @@ fn explain(stage: &Stage, complaint: &str) -> Refusal {
     let mut aliases: Vec<_> = stage.aliases.iter().filter(|(path, _)| path.contains(stage::ASIDE)).collect();
     aliases.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
     let unstage = |text: String| aliases.iter().fold(text, |text, (path, name)| text.replace(path, name));
-    let mut secrets = Secrets::default();
+    let mut secrets = SecretWords::default();
     for (path, bytes) in &stage.files {
         if stage.secret_files.contains(path) {
             secrets.add(bytes);

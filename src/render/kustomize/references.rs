@@ -90,20 +90,6 @@ pub(super) fn at<'a>(value: &'a mut Value, route: &[Step]) -> &'a mut Value {
     })
 }
 
-/// JSON that a YAML parser reads as the same value.
-pub(super) fn to_yaml(value: &Value) -> String {
-    let mut text = String::new();
-    for c in value.to_string().chars() {
-        match c {
-            '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                text.push_str(&format!("\\u{:04x}", c as u32));
-            }
-            _ => text.push(c),
-        }
-    }
-    text
-}
-
 /// Joins by the text alone, as kustomize does. `None` if that leaves the repository.
 pub(super) fn resolve(folder: &str, reference: &str) -> Option<String> {
     let mut names = Vec::new();

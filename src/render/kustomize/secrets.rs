@@ -13,7 +13,7 @@ const LEAST_DISTINCT: usize = 4;
 const HIDDEN: &str = "***";
 
 #[derive(Default)]
-pub(super) struct Secrets(Vec<String>);
+pub(super) struct SecretWords(Vec<String>);
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
@@ -34,7 +34,7 @@ fn without_bytes(text: &str) -> String {
     text.split('[').map(hide).collect::<Vec<_>>().join("[")
 }
 
-impl Secrets {
+impl SecretWords {
     /// Word by word, since kustomize may fold, escape or encode a value.
     pub fn add(&mut self, value: &[u8]) {
         let value = String::from_utf8_lossy(value);
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_value_is_hidden_however_it_is_quoted() {
-        let mut secrets = Secrets::default();
+        let mut secrets = SecretWords::default();
         secrets.search(b"patches:\n- patch: |\n    kind: Secret\n    stringData: {a: \"one\\nswordfish\"}\n");
         let complaint = format!(r#"bad "one\nswordfish", `swordfi...`, {} in a"#, encode_base64("one\nswordfish"));
         assert_eq!(secrets.hide(&complaint), r#"bad "***\***", `***...`, ***== in a"#);

@@ -9,12 +9,15 @@ use serde_json::Value;
 
 use super::{
     NAMES,
-    references::{self, Fields, KUSTOMIZATION, Use, at, relative, resolve, select, to_yaml},
+    references::{self, Fields, KUSTOMIZATION, Use, at, relative, resolve, select},
     remote,
 };
 use crate::{
     document::{Item, items},
-    model::{Digest, Fault, json::text},
+    model::{
+        Digest, Fault,
+        json::{for_yaml_parser, text},
+    },
     render::{Job, Place, Reader, sops},
     source::{EntryKind, Found, ReadError, join},
     yaml::Step,
@@ -166,7 +169,7 @@ impl<'a> Stage<'a> {
         let (name, item) = folder.kustomization()?;
         let mut value = self.follow_all(folder, &item, KUSTOMIZATION).map_err(Refusal::Elsewhere)?;
         self.charts(folder, &item, &mut value).map_err(Refusal::Elsewhere)?;
-        self.put(folder, name, to_yaml(&value).into()).map(drop)
+        self.put(folder, name, for_yaml_parser(&value).into()).map(drop)
     }
 
     /// Stages a file, and gives the reference to it.
@@ -256,7 +259,7 @@ impl<'a> Stage<'a> {
                 self.chart_config(folder, &item, &mut value)?;
             }
             has_changed |= value != item.value;
-            configs.push(to_yaml(&value));
+            configs.push(for_yaml_parser(&value));
         }
         Ok(has_changed.then(|| format!("---\n{}\n", configs.join("\n---\n"))))
     }

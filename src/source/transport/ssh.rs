@@ -47,7 +47,7 @@ impl SshLogin {
 fn default_known_hosts() -> String {
     let files = std::env::home_dir().map(|home| home.join(".ssh/known_hosts")).into_iter();
     let files = files.chain(["/etc/ssh/ssh_known_hosts".into()]);
-    files.filter_map(|file| fs::read_to_string(file).ok()).collect::<Vec<_>>().join("\n")
+    files.filter_map(|file| crate::text::read(&file).ok()).collect::<Vec<_>>().join("\n")
 }
 
 type Reply<T> = oneshot::Sender<Result<T, Failure>>;

@@ -133,6 +133,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::model::fuzz::seeded())]
+
         #[test]
         fn any_bytes_are_consumed_or_refused(text in "(00[01][0-9a-f][ -~\0]{0,12}){0,8}") {
             let (mut buffer, mut left) = (BytesMut::from(text.as_str()), text.len());

@@ -136,3 +136,18 @@ fn stage(object: &Value) -> Stage {
         _ => Stage::Unready,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stored::fixture;
+
+    #[test]
+    fn a_stored_member_is_still_ours_and_is_not_rolled() {
+        let spec: ReplicaSet = serde_json::from_value(fixture("replicaset.yaml")["spec"].take()).unwrap();
+        let lens = Lens { record: "prod.replicaset.default.runner".into(), selector: Some(spec.selector.clone()) };
+        let member = lens.read(MemberKind::Pod, &fixture("member.json"));
+        assert!(matches!(member.tie, Tie::Ours(Some(_))) && member.matches);
+        assert_eq!(member.template, Some(template_hash(&spec)));
+    }
+}

@@ -1,10 +1,11 @@
 //! One reading for all who ask at about the same time, and nothing kept or done once they stop asking.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
+use crate::model::lock;
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
@@ -35,14 +36,14 @@ impl<T: Clone + Send + Sync + 'static> Cache<T> {
             tokio::spawn(self.clone().expire(reading.clone()));
             reading
         };
-        self.slot.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(start).clone()
+        lock(&self.slot).get_or_insert_with(start).clone()
     }
 
     async fn expire(self, reading: Reading<T>) {
         let start = Instant::now();
         reading.await;
         tokio::time::sleep((start.elapsed() * REST).clamp(self.shortest, LONGEST)).await;
-        self.slot.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.slot).take();
     }
 }
 

@@ -5,7 +5,7 @@ mod push;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -24,6 +24,7 @@ use tokio::{
 
 use self::{delivery::Delivery, push::Push};
 use super::{Followed, Roster};
+use crate::model::lock;
 use crate::source::read_webhook_secret;
 
 /// Between two triggers of one RepoConfig. A trigger overrides every backoff, so this is also the least of those.
@@ -116,9 +117,4 @@ impl Hooks {
             }
         });
     }
-}
-
-/// Neither map can be left half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

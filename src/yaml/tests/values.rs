@@ -19,19 +19,19 @@ fn positions_are_in_the_file() {
     let text = "a: 1\r\n--- # c\r\n\r\nbase: &b {é: 1, p: 2}\r\nlist:\r\n- x\r\n- <<: *b\r\n  p:   3\r\n";
     let spans = read(text.as_bytes()).remove(1).unwrap().spans;
     let item = |key: &str| [Step::from("list"), 1.into(), key.into()];
-    assert_eq!(spans.value(&[]), at(4, 1));
-    assert_eq!(spans.key(&["base".into(), "p".into()]), at(4, 17));
-    assert_eq!((spans.key(&item("p")), spans.value(&item("p"))), (at(8, 3), at(8, 8)));
-    assert_eq!(spans.key(&item("é")), at(4, 11), "a merged key stands where it was written");
-    assert_eq!((spans.key(&item("absent")), spans.value(&item("absent"))), (at(7, 3), at(7, 3)));
-    assert_eq!(spans.value(&["base".into(), 0.into()]), spans.value(&["base".into()]));
+    assert_eq!(spans.value(0, &[]), at(4, 1));
+    assert_eq!(spans.key(0, &["base".into(), "p".into()]), at(4, 17));
+    assert_eq!((spans.key(0, &item("p")), spans.value(0, &item("p"))), (at(8, 3), at(8, 8)));
+    assert_eq!(spans.key(0, &item("é")), at(4, 11), "a merged key stands where it was written");
+    assert_eq!((spans.key(0, &item("absent")), spans.value(0, &item("absent"))), (at(7, 3), at(7, 3)));
+    assert_eq!(spans.value(0, &["base".into(), 0.into()]), spans.value(0, &["base".into()]));
 }
 
 #[test]
 fn json_has_positions_too() {
     let spans = read(b"{}\n {\"a\": [1,\n  {\"b\": 2}]}").remove(1).unwrap().spans;
     let path = ["a".into(), 1.into(), "b".into()];
-    assert_eq!((spans.value(&[]), spans.key(&path), spans.value(&path)), (at(2, 2), at(3, 4), at(3, 9)));
+    assert_eq!((spans.value(0, &[]), spans.key(0, &path), spans.value(0, &path)), (at(2, 2), at(3, 4), at(3, 9)));
 }
 
 #[test]

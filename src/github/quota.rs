@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, sync::Mutex};
 use http::HeaderMap;
 use jiff::{SignedDuration, Timestamp};
 
-use super::lock;
-use crate::{model::RepoUrl, net};
+use crate::{
+    model::{RepoUrl, lock},
+    net,
+};
 
 /// GitHub's own window. Whatever a server says, no figure is kept longer.
 const LONGEST_WINDOW: SignedDuration = SignedDuration::from_hours(1);
@@ -15,7 +17,7 @@ static QUOTAS: Mutex<Quotas> = Mutex::new(Quotas(BTreeMap::new()));
 
 /// An App has one quota for each owner that installed it, and for each of the two APIs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Account {
+pub(crate) struct Account {
     pub host: String,
     pub owner: String,
     pub resource: &'static str,
@@ -26,11 +28,11 @@ pub(super) struct Account {
 struct Quotas(BTreeMap<Account, (u32, Timestamp)>);
 
 /// `headers` are those of an answer about `repo`.
-pub(crate) fn note_quota(repo: &RepoUrl, headers: &HeaderMap) {
+pub(super) fn note(repo: &RepoUrl, headers: &HeaderMap) {
     lock(&QUOTAS).note(repo, headers, Timestamp::now());
 }
 
-pub(super) fn remaining() -> Vec<(Account, u32)> {
+pub(crate) fn remaining() -> Vec<(Account, u32)> {
     lock(&QUOTAS).remaining(Timestamp::now())
 }
 
