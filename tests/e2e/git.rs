@@ -1,7 +1,7 @@
 //! Following a repository: refs, rewritten history, outages and the mirror.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use crate::harness::git_http::{Response, Server, backend};
@@ -27,11 +27,6 @@ pub fn wait_value(w: &World, value: &str) {
 #[track_caller]
 pub fn assert_value(w: &World, value: &str) {
     assert_eq!(w.object("ConfigMap/a")["data"]["value"], value);
-}
-
-pub fn files_below(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
 }
 
 /// A force-push, a reset to an ancestor that was never fetched, and a reset to a commit that was.

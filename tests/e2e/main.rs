@@ -3,9 +3,12 @@
 mod adoption;
 mod applying;
 mod commit_statuses;
+mod contract;
 mod daemon;
 mod drift;
 mod editors;
+#[cfg(target_os = "linux")]
+mod faults;
 mod fleet;
 mod fleet_access;
 mod git;
@@ -20,6 +23,7 @@ mod image;
 mod install;
 mod kustomize;
 mod leases;
+mod limits;
 mod managed_service;
 mod monitoring;
 mod node_pool;
@@ -33,7 +37,10 @@ mod pruning;
 mod pull_requests;
 mod reading;
 mod replica_set;
+mod saved;
 mod secrets;
+#[cfg(target_os = "linux")]
+mod soak;
 mod sops;
 mod sync;
 mod tenancy;

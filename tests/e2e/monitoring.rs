@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::contract::{assert_snapshot, lines};
 use crate::git::{commit, world};
 use crate::harness::github::{APP_ID, GitHub, KEYS};
 use crate::harness::*;
@@ -61,6 +62,9 @@ fn promtool_accepts_the_metrics_which_are_those_of_the_manual_and_the_rules() {
     let input = std::fs::File::open(w.write("metrics.txt", &page)).unwrap();
     assert_eq!(Run::of(command(tool("promtool")).args(["check", "metrics"]).stdin(input)).ok().text(), "");
     let samples: Vec<_> = page.lines().filter(|line| !line.starts_with('#')).collect();
+    let shape = |sample: &&str| sample.rsplit_once(' ').unwrap().0.split('"').step_by(2).collect::<String>();
+    let types = page.lines().filter(|line| line.starts_with("# TYPE")).map(String::from);
+    assert_snapshot("metrics.txt", &lines(samples.iter().map(shape).chain(types)));
     let samples = samples.join("\n");
     let mut exported = names(&samples);
     exported.retain(|name| !name.ends_with("_sum") && !name.ends_with("_count"));

@@ -114,6 +114,11 @@ impl Cluster {
         self.plane.url()
     }
 
+    /// Its CA, as PEM.
+    pub fn authority(&self) -> Vec<u8> {
+        fs::read(self.plane.certificate()).unwrap()
+    }
+
     /// An administrator whose requests are audited, and whom every cluster knows. A user's token is its name.
     pub fn new_user() -> String {
         static NEXT: AtomicUsize = AtomicUsize::new(0);

@@ -7,9 +7,6 @@
 //! assert_eq!(w.object("ConfigMap/a")["data"]["value"], "1");
 //! ```
 
-// A toolbox: not every tool is in use at all times.
-#![allow(dead_code, unused_imports)]
-
 mod api;
 mod browser;
 mod cluster;
@@ -18,6 +15,7 @@ pub mod github;
 mod process;
 mod registry;
 mod repo;
+pub mod saboteur;
 mod self_test;
 pub mod sshd;
 pub mod terminal;
@@ -84,6 +82,18 @@ pub fn assert_contains(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// A number from the environment, for a longer run or another one.
+pub fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+/// The plain files. The folder may change meanwhile, or be missing.
+pub fn files_below(folder: &std::path::Path) -> Vec<std::path::PathBuf> {
+    let entries =
+        ignore::WalkBuilder::new(folder).standard_filters(false).sort_by_file_name(Ord::cmp).build().flatten();
+    entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())).map(|it| it.into_path()).collect()
 }
 
 /// A ManifestSync that puts `path` into the test's namespace. It ends inside `spec`, so fields can be appended.

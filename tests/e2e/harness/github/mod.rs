@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use auth::{APP_ID, CLIENT_ID, KEYS, KeyPair, TOKEN_PREFIX, Token};
+pub use auth::{APP_ID, CLIENT_ID, KEYS, TOKEN_PREFIX, Token};
 pub use git::Hosted;
 use jiff::{SignedDuration, Timestamp};
 pub use merging::Protection;

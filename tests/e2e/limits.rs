@@ -1,0 +1,66 @@
+//! Input beyond a limit is refused by a process that has little memory and little time.
+
+use std::os::unix::process::CommandExt;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use crate::git::world;
+use crate::harness::*;
+
+/// The time is the CPU's, for a debug build, and far above what a refusal takes.
+const CAPS: [(Resource, u64); 2] = [(Resource::Data, 512 << 20), (Resource::Cpu, 30)];
+
+fn validate(w: &World) -> Run {
+    let mut command = w.sourced(&["validate"]);
+    let cap = |(resource, most)| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    // SAFETY: it makes only system calls.
+    unsafe { command.pre_exec(move || Ok(CAPS.into_iter().try_for_each(cap)?)) };
+    Run::of(&mut command)
+}
+
+#[test]
+fn a_file_that_is_too_large_too_deep_or_an_alias_bomb_is_refused() {
+    let doubling = |level: usize| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1);
+    let cases = [
+        (format!("# {}", "a".repeat(32 << 20)), "limit of 32 MiB"),
+        ("[".repeat(1 << 20), "limit of 200 levels"),
+        (format!("{}1{}", r#"{"a":"#.repeat(100_000), "}".repeat(100_000)), "limit of 200 levels"),
+        (format!("a0: &a0 1\n{}", (1..60).map(doubling).collect::<String>()), "limit of 2 million YAML nodes"),
+        (format!("a0: &a0 {}\n{}", "a".repeat(1 << 20), (1..12).map(doubling).collect::<String>()), "64 MiB of text"),
+    ];
+    let w = world();
+    for (text, limit) in cases {
+        w.repo.write("app/b.yaml", text).commit();
+        validate(&w).exits(1).says(&["app/b.yaml", limit]);
+    }
+}
+
+#[test]
+fn too_many_replicas_are_refused() {
+    let w = world();
+    let set = include_str!("../../examples/runners.yaml");
+    w.repo.write("set.yaml", set.replace("replicas: 3", "replicas: 10000")).commit();
+    validate(&w).ok();
+    w.repo.write("set.yaml", set.replace("replicas: 3", "replicas: 10001")).commit();
+    validate(&w).exits(1).says(&["set.yaml:9", "from 0 to 10000"]);
+}
+
+/// Five small trees, each of which names the one below 1,000 times.
+#[test]
+fn a_commit_that_lists_without_end_is_refused() {
+    let (w, bomb) = (world(), Repo::new("bomb"));
+    bomb.write("a", "a").commit();
+    let mut entry = format!("100644 blob {}", bomb.git(&["rev-parse", "HEAD:a"]));
+    for _ in 0..5 {
+        let listing = w.write("listing", &(0..1000).map(|name| format!("{entry}\t{name}\n")).collect::<String>());
+        let made =
+            Run::of(command("git").current_dir(&bomb.tree).arg("mktree").stdin(std::fs::File::open(listing).unwrap()));
+        entry = format!("040000 tree {}", made.ok().stdout.trim());
+    }
+    bomb.git(&["update-ref", "HEAD", &bomb.git(&["commit-tree", "-m", "Bomb", &entry[12..]])]);
+    bomb.push();
+    w.repo.write("sync.yaml", manifest_sync("web", ".") + &format!("  sourceRepo: {{url: {}}}\n", bomb.url)).commit();
+    validate(&w).exits(1).says(&["sync.yaml", "limit of a million files"]);
+    w.configure(json!({"repo": bomb.url}));
+    validate(&w).exits(1).says(&["limit of a million files"]);
+}

@@ -1,0 +1,82 @@
+//! Files as people really save them: the same result as clean ones, or a message that names the cause.
+
+use std::fs;
+
+use crate::github_app::hosted;
+use crate::harness::github::KEYS;
+use crate::harness::*;
+
+const CONFIG: &str = "apiVersion: towline.dev/v1alpha1\nkind: RepoConfig\nmetadata:\n  name: a\nspec:\n  repo: https://example.invalid/a.git\n";
+const DOCUMENT: &str =
+    "apiVersion: towline.dev/v1alpha1\nkind: ManifestSync\nmetadata:\n  name: a\nspec:\n  sourcePath: mes apps/café\n";
+const MANIFEST: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    é\n    è\n";
+const FILES: [(&str, &str); 3] =
+    [("config/né là", CONFIG), ("repo/un dossier/né là", DOCUMENT), ("repo/mes apps/café/né là", MANIFEST)];
+
+fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(unit).collect()
+}
+
+fn encodings(text: &str) -> [Vec<u8>; 5] {
+    let [bom, crlf, unended] = [format!("\u{feff}{text}"), text.replace('\n', "\r\n"), format!("{text}\n\n")];
+    [bom.into(), crlf.into(), unended.into(), utf16(text, u16::to_le_bytes), utf16(text, u16::to_be_bytes)]
+}
+
+/// With one of the three files saved in another way.
+fn render(changed: usize, extension: &str, bytes: &[u8]) -> Run {
+    let folder = scratch();
+    for (index, (name, clean)) in FILES.into_iter().enumerate() {
+        let (extension, bytes) = if index == changed { (extension, bytes) } else { ("yaml", clean.as_bytes()) };
+        let path = folder.path().join(format!("{name}.{extension}"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+    let args = ["render", "--config", "config", "--dir", "repo", "--work-dir", "work"];
+    Run::of(command(env!("CARGO_BIN_EXE_towline")).args(args).current_dir(&folder))
+}
+
+#[test]
+fn encodings_line_ends_and_extensions_change_nothing() {
+    let clean = render(0, "yaml", CONFIG.as_bytes()).ok().says(&["    é\n    è\n"]).stdout;
+    for (index, (_, text)) in FILES.into_iter().enumerate() {
+        encodings(text).iter().for_each(|bytes| assert_eq!(render(index, "yaml", bytes).ok().stdout, clean));
+        ["YAML", "yml", "Yml"]
+            .iter()
+            .for_each(|end| assert_eq!(render(index, end, text.as_bytes()).ok().stdout, clean));
+    }
+}
+
+#[test]
+fn tabs_numbers_and_conflict_markers_are_named_with_their_line() {
+    let slips = [
+        ("\tname: a", ":4:1: a tab"),
+        ("  name: 12", "must be a string; put it in quotes"),
+        ("<<<<<<< HEAD\n  name: a\n=======\n  name: b\n>>>>>>> other", ":4:1: a merge conflict marker"),
+    ];
+    for (index, (_, text)) in FILES.into_iter().enumerate() {
+        for (slip, cause) in slips {
+            let run = render(index, "yaml", text.replace("  name: a", slip).as_bytes());
+            run.exits(if index == 0 { 2 } else { 1 }).says(&["né là.yaml:4:", cause]);
+        }
+    }
+}
+
+#[test]
+fn a_kind_in_the_wrong_case_is_named_and_costs_no_object() {
+    render(0, "yaml", CONFIG.replace("RepoConfig", "repoconfig").as_bytes()).exits(2).says(&["`RepoConfig`?"]);
+    render(1, "yaml", DOCUMENT.replace("ManifestSync", "Manifestsync").as_bytes()).exits(1).says(&["`ManifestSync`?"]);
+    let w = crate::git::world();
+    w.sync().ok();
+    w.repo.write("app/a.yaml", config_map("a", "1").replace("ConfigMap", "configmap")).commit();
+    w.sync().exits(1).says(&["app/a.yaml:1", "it has ConfigMap in v1"]);
+    assert_eq!(w.config_maps(), ["a"]);
+}
+
+#[test]
+fn a_pem_key_works_in_every_encoding() {
+    let (w, _github) = hosted();
+    for bytes in encodings(&KEYS[0].private) {
+        fs::write(w.file("app.pem"), bytes).unwrap();
+        Run::of(&mut w.sourced(&["validate"])).ok().says(&["1 document"]);
+    }
+}
