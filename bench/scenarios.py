@@ -21,6 +21,7 @@ from gauges import (
     settle,
     undo_drift,
 )
+from growth import NEAR_LIMITS, validate
 from plane import control_plane, wait_for
 from workload import Overlays, Workload, manifest_sync, service, to_yaml
 
@@ -181,4 +182,13 @@ def fleet(binary: Path) -> Outcome:
     return outcome
 
 
-ALL: list[Callable[[Path], Outcome]] = [small, large, overlays, monorepo, crowd, single, fairness, fleet]
+def growth(binary: Path) -> Outcome:
+    """The CPU that `validate` takes for a file just below a limit, and for a quarter of that."""
+    outcome = Outcome({}, [])
+    for name, text in NEAR_LIMITS.items():
+        outcome.figures[f"{name}/4"], outcome.figures[name] = (validate(binary, text(share)) for share in [0.25, 1])
+        outcome.ratio(name, f"{name}/4", "cpu_s", 6)
+    return outcome
+
+
+ALL: list[Callable[[Path], Outcome]] = [small, large, overlays, monorepo, crowd, single, fairness, fleet, growth]

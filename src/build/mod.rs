@@ -50,7 +50,11 @@ impl<'a> Build<'a> {
     /// `None` if the registry lacks it.
     pub async fn digest(&self) -> Result<Option<String>, String> {
         let config_file = self.workshop.config.spec.registry_config_file.as_deref();
-        registry::digest(config_file, &self.reference()).await.map_err(|error| error.to_string())
+        match registry::digest(config_file, &self.reference()).await {
+            // Only a push can tell whether it may be created.
+            Err(registry::Error::Hidden(_)) => Ok(None),
+            found => found.map_err(|error| error.to_string()),
+        }
     }
 
     /// Dropping the future ends the build and removes its files.

@@ -36,7 +36,7 @@ pub(super) struct Source {
     #[arg(long, env = "TOWLINE_CONFIG", value_name = "PATH")]
     config: Option<PathBuf>,
     /// A repository, in place of a config; add ?ref=BRANCH to follow another than its HEAD
-    #[arg(long, env = "TOWLINE_REPO", value_name = "URL", conflicts_with = "config", hide_env_values = true)]
+    #[arg(long, env = "TOWLINE_REPO", value_name = "URL", hide_env_values = true)]
     repo: Option<String>,
     /// The name of the RepoConfig that --repo or --dir implies
     #[arg(long, env = "TOWLINE_NAME", value_name = "NAME", default_value = "default")]
@@ -80,6 +80,9 @@ pub(super) fn sources(
     name: &str,
     home: ClusterSpec,
 ) -> Result<Sources, Exit> {
+    if config.is_some() && repo.is_some() {
+        return Err(Exit::Usage("give either --config or --repo; TOWLINE_CONFIG and TOWLINE_REPO count too".into()));
+    }
     names::dns_label(name).map_err(|message| Exit::Usage(format!("--name: {message}")))?;
     // Parsed here, since clap would quote a URL that holds a password.
     let repo = repo.map(str::parse::<RepoUrl>).transpose().map_err(|why| Exit::Usage(format!("--repo: {why}")))?;

@@ -31,7 +31,7 @@ pub(super) struct Install {
     #[arg(long, env = "TOWLINE_CONFIG", value_name = "PATH")]
     config: Option<PathBuf>,
     /// A public repository, in place of a config
-    #[arg(long, env = "TOWLINE_REPO", value_name = "URL", conflicts_with = "config", hide_env_values = true)]
+    #[arg(long, env = "TOWLINE_REPO", value_name = "URL", hide_env_values = true)]
     repo: Option<String>,
     /// The name of the RepoConfig that --repo implies
     #[arg(long, env = "TOWLINE_NAME", value_name = "NAME", default_value = "default")]
@@ -43,7 +43,7 @@ pub(super) struct Install {
     #[arg(long, env = "TOWLINE_NAMESPACE", value_name = "NAME", default_value = install::NAMESPACE, value_parser = namespace)]
     namespace: String,
     /// Grant only what towline needs for itself; you grant the rest
-    #[arg(long, env = "TOWLINE_NO_CLUSTER_ADMIN")]
+    #[arg(long, env = "TOWLINE_NO_CLUSTER_ADMIN", value_parser = clap::builder::BoolishValueParser::new())]
     no_cluster_admin: bool,
 }
 

@@ -60,6 +60,14 @@ pub(super) fn last_words(format: Format, message: &str) {
         Format::Text => {
             drop(writeln!(io::stderr(), "{} {}", Screen::stderr().tint(State::Failed, "error:"), tame(message)))
         }
-        Format::Json => tracing::error!("{message}"),
+        // Not through the filter, or RUST_LOG could leave a failure unexplained.
+        Format::Json => {
+            let now = format!("{:.6}", jiff::Timestamp::now());
+            drop(writeln!(
+                io::stderr(),
+                "{}",
+                serde_json::json!({"timestamp": now, "level": "ERROR", "message": message})
+            ))
+        }
     }
 }

@@ -4,6 +4,7 @@ mod approve;
 mod bar;
 mod completions;
 mod diff;
+mod environment;
 mod flags;
 mod install;
 mod logs;
@@ -81,6 +82,8 @@ impl From<Vec<Fault>> for Exit {
 }
 
 pub(crate) fn main() -> ExitCode {
+    // SAFETY: no other thread has been started.
+    unsafe { environment::tidy() };
     let cli = Cli::parse();
     let format = cli.global.log_format;
     logs::init(format);

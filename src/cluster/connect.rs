@@ -53,8 +53,17 @@ pub(super) fn plugin_fault(error: &kube::Error) -> Option<String> {
     Some(format!("the kubeconfig's exec plugin {what}; try that kubeconfig with kubectl"))
 }
 
+/// As in kubectl, a file in KUBECONFIG that does not exist is passed over.
+fn read(spec: &ClusterSpec) -> Result<Kubeconfig, KubeconfigError> {
+    let present: Vec<_> = spec.files().into_iter().filter(|path| path.is_file()).collect();
+    if spec.kubeconfig.is_some() || present.is_empty() {
+        return spec.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    }
+    present.iter().try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
+}
+
 pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String> {
-    let file = spec.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    let file = read(spec);
     let is_asked_for = *spec != ClusterSpec::default() || std::env::var_os("KUBECONFIG").is_some_and(|v| !v.is_empty());
     let place = spec.kubeconfig.as_ref().map_or(String::new(), |path| format!(" {}", path.display()));
     let unusable = |error| format!("cannot use the kubeconfig{place}: {}", describe(error));

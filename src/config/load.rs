@@ -152,6 +152,9 @@ impl Draft {
         let name = match kind {
             "RepoConfig" => self.read_repo(item, folder)?,
             "Cluster" => self.read_cluster(item, folder)?,
+            "" => {
+                return Err(vec![item.fault(&["kind".into()], "the field `kind` is required: RepoConfig or Cluster")]);
+            }
             _ => {
                 let message = format!("`{kind}` cannot be in the config; {}", names::suggest(kind, &KINDS));
                 return Err(vec![item.fault(&["kind".into()], message)]);

@@ -101,8 +101,7 @@ impl Document {
 pub(crate) struct Envelope<S> {
     #[serde(rename = "apiVersion")]
     _api_version: String,
-    #[serde(rename = "kind")]
-    _kind: String,
+    kind: String,
     pub metadata: Metadata,
     pub spec: S,
 }
@@ -121,7 +120,9 @@ pub(crate) struct Metadata {
 impl<S: Check> Check for Envelope<S> {
     fn check(&self, faults: &mut Faults) {
         faults.note("metadata/name", names::document_name(&self.metadata.name));
-        faults.note("metadata/namespace", self.metadata.namespace.as_deref().map_or(Ok(()), names::dns_label));
+        let is_used = DocumentKind::named(&self.kind).is_some_and(DocumentKind::is_namespaced);
+        let namespace = self.metadata.namespace.as_deref().filter(|_| is_used);
+        faults.note("metadata/namespace", namespace.map_or(Ok(()), names::dns_label));
         faults.labels("metadata/labels", &self.metadata.labels);
         faults.within("spec", |faults| self.spec.check(faults));
     }

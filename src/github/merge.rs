@@ -106,7 +106,7 @@ async fn merge(session: &Session, pull: Pull) -> Result<State, Error> {
         }
         return Ok(State::Open { url, waiting_for: Waiting::Queue });
     }
-    let how = json!({"sha": pull.head.sha, "merge_method": settings(session).await?.method()});
+    let how = json!({"sha": pull.head.sha, "merge_method": settings(session, &pull.base.name).await?.method()});
     let path = format!("/pulls/{}/merge", pull.number);
     let answer = session.rest(Method::PUT, &path, Permissions::MERGE, Some(&how)).await?;
     // One of the branches has moved since GitHub was asked. Only the text tells that from a lasting 405.
@@ -123,7 +123,7 @@ async fn merge_later(session: &Session, pull: &Pull) -> Result<Waiting, Error> {
     if pull.auto_merge.is_some() {
         return Ok(Waiting::Protection);
     }
-    let settings = settings(session).await?;
+    let settings = settings(session, &pull.base.name).await?;
     if settings.allow_auto_merge != Some(true) {
         return Ok(Waiting::Protection);
     }
@@ -146,7 +146,26 @@ pub(super) async fn call_off(session: &Session, pull: &Pull) -> Result<(), Error
     Ok(())
 }
 
-/// GitHub shows these only to a token that may write.
-async fn settings(session: &Session) -> Result<Settings, Error> {
-    session.read("read the merge settings", &session.rest(Method::GET, "", Permissions::MERGE, None).await?)
+/// The repository's, which GitHub shows only to a token that may write, less the methods that a ruleset forbids.
+async fn settings(session: &Session, branch: &str) -> Result<Settings, Error> {
+    let answer = session.rest(Method::GET, "", Permissions::MERGE, None).await?;
+    let mut settings: Settings = session.read("read the merge settings", &answer)?;
+    let branch: String = url::form_urlencoded::byte_serialize(branch.as_bytes()).collect();
+    let answer =
+        session.rest(Method::GET, &format!("/rules/branches/{branch}?per_page=100"), Permissions::MERGE, None).await?;
+    // A plan or a server that has no rulesets.
+    if matches!(answer.status.as_u16(), 403 | 404) {
+        return Ok(settings);
+    }
+    let rules: Vec<Value> = session.read("read the branch's rules", &answer)?;
+    for allowed in rules.iter().filter_map(|rule| rule["parameters"]["allowed_merge_methods"].as_array()) {
+        for (method, setting) in
+            [("squash", &mut settings.allow_squash_merge), ("merge", &mut settings.allow_merge_commit)]
+        {
+            if !allowed.contains(&json!(method)) {
+                *setting = Some(false);
+            }
+        }
+    }
+    Ok(settings)
 }

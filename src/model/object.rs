@@ -136,7 +136,14 @@ impl Object {
         if kind_name.contains('.') {
             return malformed(&["kind"], "a kind has no dots; its group goes in `apiVersion`");
         }
+        if !kind_name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') && !has_variables(kind_name) {
+            return malformed(&["kind"], "a kind has only ASCII letters, digits and `-`; remove any space");
+        }
         let (kind, version) = Kind::versioned(api_version, kind_name);
+        // The cluster names any other kind in the wrong case, but this one's values would be shown before that.
+        if kind.as_str() != Kind::SECRET && kind.as_str().eq_ignore_ascii_case(Kind::SECRET) {
+            return malformed(&["kind"], format!("unknown kind `{kind}`; did you mean `Secret`?"));
+        }
         let name = required(value, &["metadata", "name"])?;
         if (name.contains(['/', '%']) && !has_variables(name)) || matches!(name, "." | "..") {
             return malformed(&["metadata", "name"], "a name cannot be `.` or `..`, or contain `/` or `%`");

@@ -30,6 +30,9 @@ pub(crate) enum Error {
     NoLogin(String),
     #[error("{0} refused the login in registryConfigFile; check it and the image's name")]
     BadLogin(String),
+    /// Quay answers so for a repository that a first push would create.
+    #[error("{0} shows no such repository to the login in registryConfigFile; check the image's name")]
+    Hidden(String),
     #[error("cannot reach {registry}: {why}")]
     Unreachable { registry: String, why: String },
     #[error("{registry} {what}")]
@@ -105,8 +108,14 @@ async fn ask(
 ) -> Result<String, Oci> {
     let client = Client::try_from(settings)?;
     // The look-up would do this itself, but pass over a failure.
-    client.auth(image, auth, oci_client::RegistryOperation::Pull).await?;
-    let Some(tag) = new_tag else { return client.fetch_manifest_digest(image, auth).await };
+    let token = client.auth(image, auth, oci_client::RegistryOperation::Pull).await?;
+    let is_signed_in = token.is_some() && matches!(auth, RegistryAuth::Basic(..));
+    let Some(tag) = new_tag else {
+        return client.fetch_manifest_digest(image, auth).await.map_err(|error| match error {
+            Oci::UnauthorizedError { url } if is_signed_in => Oci::ImageManifestNotFoundError(url),
+            other => other,
+        });
+    };
     let (manifest, digest) = client.pull_manifest_raw(image, auth, &[OCI_IMAGE_MEDIA_TYPE]).await?;
     let tagged = Reference::with_tag(image.registry().into(), image.repository().into(), tag.into());
     client.auth(&tagged, auth, oci_client::RegistryOperation::Push).await?;
@@ -123,8 +132,12 @@ fn interpret(answer: Result<String, Oci>, registry: &str, auth: &RegistryAuth) -
     match answer {
         Ok(digest) if is_digest(&digest) => Ok(Some(digest)),
         Err(Oci::ServerError { code: 404, .. }) => Ok(None),
-        Err(Oci::ServerError { code: 403, .. } | Oci::UnauthorizedError { .. } | Oci::AuthenticationFailure(_)) => {
-            Err(refused)
+        Err(Oci::ServerError { code: 401 | 403, .. } | Oci::UnauthorizedError { .. }) => Err(refused),
+        Err(Oci::ImageManifestNotFoundError(_)) => Err(Error::Hidden(registry.into())),
+        // The client does not say which status the token service gave.
+        Err(Oci::AuthenticationFailure(_)) => {
+            let what = refused.to_string().split_off(registry.len() + 1);
+            Err(odd(format!("{what}; if those are right, its token service is down or busy")))
         }
         Err(Oci::ServerError { code, .. }) => Err(odd(format!("answered with HTTP status {code}"))),
         Err(Oci::RegistryError { envelope, .. }) => match envelope.errors.first().map(|error| &error.code) {

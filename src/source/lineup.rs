@@ -119,12 +119,13 @@ impl Lineup {
     fn bad_dependency(&self, document: &Document) -> Option<String> {
         let present =
             |id: &DocumentId| matches!(self.documents.get(id), Some((_, Listing::Valid(_) | Listing::Invalid(_))));
-        if let Some(missing) = document.depends_on.iter().find(|id| !present(id)) {
+        let missing: Vec<_> = document.depends_on.iter().filter(|id| !present(id)).map(ToString::to_string).collect();
+        if let Some(first) = missing.first() {
             let others = self.documents.keys().filter(|id| present(id) && **id != document.id).map(|id| id.to_string());
             let others: Vec<_> = others.collect();
-            let hint = suggest(&missing.to_string(), &others.iter().map(String::as_str).collect::<Vec<_>>());
+            let hint = suggest(first, &others.iter().map(String::as_str).collect::<Vec<_>>());
             let hint = if hint.starts_with("did you") { hint } else { "add it, or remove it from this list".into() };
-            return Some(format!("spec.dependsOn: no selected document is named {missing}; {hint}"));
+            return Some(format!("spec.dependsOn: no selected document is named {}; {hint}", missing.join(" or ")));
         }
         let cycle = self.cycle_through(&document.id)?;
         Some(format!("spec.dependsOn: these form a cycle: {}; remove one link", cycle.join(" -> ")))

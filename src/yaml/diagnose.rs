@@ -7,6 +7,7 @@ const CONFLICT: &str = "a merge conflict marker; resolve the conflict and commit
 const TEMPLATE: &str = "`{{` looks like a Go or Helm template, which is not YAML until it is rendered; \
     point at the chart's folder, or put the value in quotes";
 const FENCE: &str = "a markdown code fence; remove the lines of backticks";
+const SLASHES: &str = "a `//` comment, which neither JSON nor YAML has; remove the line";
 const HARD_SPACE: &str = "a no-break space, as web pages have; replace it by an ordinary space";
 const TAB: &str = "a tab in the indentation; YAML is indented with spaces";
 
@@ -21,6 +22,9 @@ pub(super) fn cause(error: Error, text: &str, start: Position) -> Error {
         return Error::new(at(number, ""), FENCE);
     }
     let is_near = |number: u32| number.abs_diff(error.position.line) <= 1;
+    if let Some((number, _)) = lines().find(|(number, line)| is_near(*number) && line.trim_start().starts_with("// ")) {
+        return Error::new(at(number, ""), SLASHES);
+    }
     if let Some(position) =
         lines().filter(|(n, _)| is_near(*n)).find_map(|(n, line)| Some(at(n, before_hard_space(line)?)))
     {

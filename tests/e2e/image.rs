@@ -144,6 +144,17 @@ fn a_hydros_image_is_built_with_a_warning_and_pushed_with_the_login() {
 }
 
 #[test]
+fn a_repository_that_is_hidden_until_its_first_push_is_built_into() {
+    let (w, registry) = start();
+    registry.require_login("ci:hunter2");
+    registry.hide_what_is_missing();
+    allow_builds(&w, json!({"registryConfigFile": w.write("docker.json", &registry.docker_config("ci:hunter2"))}));
+    let commit = w.repo.commit();
+    w.sync().ok();
+    assert!(registry.digest(&format!("web:{commit}")).is_some());
+}
+
+#[test]
 fn a_failed_build_says_why_and_holds_back_what_depends_on_it() {
     let (w, registry) = start();
     w.repo.write("sync.yaml", manifest_sync("app", "app") + "  dependsOn: [Image/web]\n");

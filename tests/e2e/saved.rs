@@ -65,11 +65,20 @@ fn tabs_numbers_and_conflict_markers_are_named_with_their_line() {
 fn a_kind_in_the_wrong_case_is_named_and_costs_no_object() {
     render(0, "yaml", CONFIG.replace("RepoConfig", "repoconfig").as_bytes()).exits(2).says(&["`RepoConfig`?"]);
     render(1, "yaml", DOCUMENT.replace("ManifestSync", "Manifestsync").as_bytes()).exits(1).says(&["`ManifestSync`?"]);
+    let secret = "apiVersion: v1\nkind: secret\nmetadata: {name: a}\nstringData: {a: hunter2}\n";
+    render(2, "yaml", secret.as_bytes()).exits(1).says(&["`Secret`?"]).never_says("hunter2");
     let w = crate::git::world();
     w.sync().ok();
     w.repo.write("app/a.yaml", config_map("a", "1").replace("ConfigMap", "configmap")).commit();
     w.sync().exits(1).says(&["app/a.yaml:1", "it has ConfigMap in v1"]);
     assert_eq!(w.config_maps(), ["a"]);
+}
+
+#[test]
+fn a_padded_or_missing_kind_and_a_comment_in_json_are_named() {
+    render(2, "yaml", MANIFEST.replace("ConfigMap", "' ConfigMap'").as_bytes()).exits(1).says(&["remove any space"]);
+    render(0, "yaml", CONFIG.replace("kind: RepoConfig\n", "").as_bytes()).exits(2).says(&["`kind` is required"]);
+    render(2, "json", b"// A note\n{\"apiVersion\": \"v1\"}\n").exits(1).says(&[":1:1: a `//` comment"]);
 }
 
 #[test]
@@ -79,4 +88,22 @@ fn a_pem_key_works_in_every_encoding() {
         fs::write(w.file("app.pem"), bytes).unwrap();
         Run::of(&mut w.sourced(&["validate"])).ok().says(&["1 document"]);
     }
+}
+
+#[test]
+fn variables_mean_what_they_do_to_kubectl() {
+    let w = crate::git::world();
+    let sync = |variables: &[(&str, &str)]| Run::of(w.sourced(&["sync"]).envs(variables.iter().copied()));
+    sync(&[("KUBECONFIG", &format!("missing:{}", w.kubeconfig.display())), ("TOWLINE_CONTEXT", "")]).ok();
+    sync(&[("HTTPS_PROXY", "127.0.0.1:9"), ("NO_PROXY", ",127.0.0.1")]).ok();
+    let silenced = [("TOWLINE_CONFIG", "a.yaml"), ("RUST_LOG", "off"), ("TOWLINE_LOG_FORMAT", "json")];
+    sync(&silenced).exits(2).says(&[r#""level":"ERROR""#, "TOWLINE_CONFIG"]);
+    Run::of(w.sourced(&["install"]).env("TOWLINE_NO_CLUSTER_ADMIN", "1")).ok().never_says("cluster-admin");
+}
+
+#[test]
+fn a_namespace_that_is_not_used_is_ignored_and_every_unknown_dependency_is_named() {
+    render(1, "yaml", DOCUMENT.replace("  name: a", "  name: a\n  namespace: Not_One").as_bytes()).ok();
+    let document = format!("{DOCUMENT}  dependsOn: [ManifestSync/x, Image/y]\n");
+    render(1, "yaml", document.as_bytes()).exits(1).says(&["ManifestSync/x or Image/y"]);
 }

@@ -30,6 +30,7 @@ struct Front {
     url: String,
     login: Option<String>,
     outage: bool,
+    hides: bool,
     requests: Vec<Request>,
 }
 
@@ -70,6 +71,11 @@ impl Registry {
 
     pub fn set_outage(&self, outage: bool) {
         self.state.front.lock().unwrap().outage = outage;
+    }
+
+    /// With a 401 in place of a 404, as Quay does.
+    pub fn hide_what_is_missing(&self) {
+        self.state.front.lock().unwrap().hides = true;
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -134,7 +140,9 @@ fn digest(bytes: &[u8]) -> String {
 impl State {
     fn answer(&self, request: Request) -> Response {
         let refusal = self.front.lock().unwrap().intercept(&request);
-        refusal.unwrap_or_else(|| self.forward(request))
+        let hides = self.front.lock().unwrap().hides && request.path.contains("/manifests/");
+        let answer = refusal.unwrap_or_else(|| self.forward(request));
+        if hides && answer.status == 404 { Response::new(401, "") } else { answer }
     }
 
     fn forward(&self, Request { method, path, query, headers, body }: Request) -> Response {

@@ -22,6 +22,14 @@ fn each_change_is_merged_by_a_method_that_the_repository_allows() {
 }
 
 #[test]
+fn a_method_that_a_ruleset_forbids_is_not_tried() {
+    let s = Stage::new(AUTO);
+    s.github.state().repo(DEST).ruled_methods = vec!["rebase"];
+    s.sync().ok();
+    assert_eq!((s.open(), s.github.answered(405)), (vec![false], 0));
+}
+
+#[test]
 fn without_auto_merge_towline_merges_once_protection_allows() {
     let s = Stage::new(AUTO);
     s.protect("main", reviewed());

@@ -17,12 +17,23 @@ pub struct Hosted {
     pub protected: BTreeMap<String, Protection>,
     pub allow_auto_merge: bool,
     pub merge_methods: Vec<&'static str>,
+    /// Those of them that a ruleset leaves.
+    pub ruled_methods: Vec<&'static str>,
 }
 
 impl Hosted {
     pub(super) fn new(bare: PathBuf) -> Self {
         let (protected, merge_methods) = (BTreeMap::new(), vec!["merge", "squash", "rebase"]);
-        Self { bare, installed: true, public: false, parent: None, protected, allow_auto_merge: false, merge_methods }
+        Self {
+            bare,
+            installed: true,
+            public: false,
+            parent: None,
+            protected,
+            allow_auto_merge: false,
+            ruled_methods: merge_methods.clone(),
+            merge_methods,
+        }
     }
 
     /// Git's output, if it succeeds.

@@ -113,6 +113,16 @@ impl State {
         pull.close();
     }
 
+    pub(super) fn rules(&self, token: &Token, repo: &str) -> Answer {
+        self.allow(token, repo, "metadata", "read")?;
+        let parameters = json!({
+            "allowed_merge_methods": self.repos[repo].ruled_methods, "required_approving_review_count": 0,
+            "dismiss_stale_reviews_on_push": false, "require_code_owner_review": false,
+            "require_last_push_approval": false, "required_review_thread_resolution": false,
+        });
+        Ok(reply(200, &json!([{"type": "pull_request", "parameters": parameters}])))
+    }
+
     pub(super) fn settings(&self, token: &Token, repo: &str) -> Answer {
         self.allow(token, repo, "metadata", "read")?;
         if self.allow(token, repo, "contents", "write").is_err() {
@@ -136,7 +146,9 @@ impl State {
         }
         let refusal = match self.mergeable_state(index) {
             _ if !pull.open => "Pull Request is not mergeable",
-            _ if !self.repos[repo].merge_methods.contains(&method) => {
+            _ if !self.repos[repo].merge_methods.contains(&method)
+                || !self.repos[repo].ruled_methods.contains(&method) =>
+            {
                 "This merge method is not allowed on this repository."
             }
             _ if self.protection(index).queue => "Changes must be made through the merge queue",

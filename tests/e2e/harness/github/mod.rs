@@ -173,6 +173,7 @@ impl State {
             (method, ["v3", "repos", _, _, rest @ ..]) => match (method, rest) {
                 ("GET", ["installation"]) => self.installation(request, &repo),
                 ("GET", []) => self.settings(&token?, &repo),
+                ("GET", ["rules", "branches", _]) => self.rules(&token?, &repo),
                 ("GET", ["pulls"]) => self.list_pulls(&token?, &repo, request),
                 ("POST", ["pulls"]) => self.create_pull(&token?, &repo, &body),
                 ("GET", ["pulls", number]) => self.get_pull(&token?, &repo, number),
