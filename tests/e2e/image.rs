@@ -232,6 +232,17 @@ fn a_newer_commit_or_a_shutdown_ends_a_build() {
 }
 
 #[test]
+fn losing_the_lease_ends_a_build() {
+    let ((w, registry), (server, stalling)) = (start(), stall());
+    w.repo.write("Dockerfile", stalling).commit();
+    let daemon = w.daemon();
+    let (buildah, _) = wait_for("buildah to call", || server.accept());
+    crate::leases::depose(&w, &daemon);
+    wait_hangup(buildah);
+    assert_eq!(pushes(&registry), 0);
+}
+
+#[test]
 fn a_build_that_takes_too_long_fails() {
     let ((w, registry), (_server, stalling)) = (start(), stall());
     w.repo.write("image.yaml", image(&registry, "web", json!({"builder": {"gcb": {"timeout": "1s"}}})));

@@ -54,6 +54,12 @@ fn holder(w: &World) -> String {
     w.object(&lease(w))["spec"]["holderIdentity"].as_str().unwrap_or_default().into()
 }
 
+/// Gives the Lease to another, and waits until the daemon knows.
+pub fn depose(w: &World, daemon: &Daemon) {
+    w.patch(&lease(w), json!({"spec": {"holderIdentity": "someone"}}));
+    daemon.wait_log(&["standing by: someone holds"]);
+}
+
 fn release(w: &World, value: &str) -> String {
     w.repo.write("app/a.yaml", config_map("a", value)).commit()
 }
@@ -146,8 +152,7 @@ fn a_leader_stops_when_someone_takes_its_lease_and_goes_on_when_that_is_deleted(
     daemon.wait_log(&["no longer leading", "deleted"]);
     w.wait(&lease(&w), |_| true);
 
-    w.patch(&lease(&w), json!({"spec": {"holderIdentity": "someone"}}));
-    daemon.wait_log(&["standing by: someone holds"]);
+    depose(&w, &daemon);
     w.delete("ConfigMap/a");
     daemon.term().ok();
     assert_eq!((w.get("ConfigMap/a"), &*holder(&w)), (None, "someone"));

@@ -201,6 +201,27 @@ fn repository_text_stays_text_in_a_pull_request() {
     assert!(!outside_code.contains(['@', '#', '<', '[']), "{title}\n{body}");
 }
 
+#[test]
+fn losing_the_lease_during_a_push_opens_nothing_and_gives_no_verdict() {
+    let s = Stage::new(&[]);
+    let ((arrive, arrived), (resume, resumed)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
+    s.github.before("/git-receive-pack", move |_| {
+        arrive.send(()).unwrap();
+        resumed.recv().ok();
+    });
+    let daemon = s.w.daemon();
+    arrived.recv_timeout(PATIENCE).unwrap();
+    crate::leases::depose(&s.w, &daemon);
+    drop(resume);
+    wait_for("the push that was under way", || s.value_on(BRANCH).is_some());
+    assert_eq!(daemon.get("/readyz").0, 200);
+    daemon.term().ok();
+
+    let state = s.github.state();
+    assert_eq!(state.writes.len(), 1, "{:#?}", state.writes);
+    assert!(state.statuses.iter().all(|status| status.state == "pending"), "{:#?}", state.statuses);
+}
+
 /// The daemon never learns that its write number `step` took effect.
 fn survives_a_kill_after(step: usize, write: &str) {
     let s = Stage::new(&["prLabels: [deploy]", "merge: auto"]);
