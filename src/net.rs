@@ -14,6 +14,11 @@ pub(crate) const MAX_REDIRECTS: usize = 5;
 /// No server may silence us for longer than this, whatever it asks for.
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 
+/// For one segment of a path, or one value of a query.
+pub(crate) fn encode(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
 /// It follows redirects within an origin only, so a request's credentials never leave it.
 pub(crate) fn client() -> Result<&'static Client, String> {
     static CLIENT: LazyLock<Result<Client, String>> = LazyLock::new(|| {

@@ -60,11 +60,6 @@ impl Query {
     }
 }
 
-/// For one segment of a path, or one value of a query.
-pub(crate) fn encode(text: &str) -> String {
-    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
-}
-
 impl Api {
     pub(super) fn new(client: kube::Client, impersonates: bool) -> Self {
         let (login, permits) = (Login { client, impersonates }.into(), Semaphore::new(MOST_IN_FLIGHT));

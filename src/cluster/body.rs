@@ -4,12 +4,13 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{encode, fields::counterpart};
+use super::fields::counterpart;
 use crate::model::{
     Kind, Object, ObjectId, Owner, Resource, decode_base64, encode_base64,
     json::{as_map, items, map_at, remove, text},
     marks::{DECRYPTED_ANNOTATION, HOOK_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION, Rules},
 };
+use crate::net::encode;
 
 /// A manifest that was exported from a cluster has these, and the server refuses or misreads them.
 const SERVERS_OWN: [&str; 8] = [

@@ -13,7 +13,7 @@ mod remove;
 mod scrub;
 mod watch;
 
-pub(crate) use api::{Api, Query, encode};
+pub(crate) use api::{Api, Query};
 pub(crate) use apply::{Rehearsal, apply, rehearse};
 pub(crate) use connect::{Connection, open};
 pub(crate) use discovery::{capabilities, discover};

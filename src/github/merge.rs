@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::pulls::{Proposal, Pull, State};
 use super::session::Session;
 use super::{Error, Permissions};
+use crate::net;
 
 /// GitHub works out in the background whether a pull request can merge. These are the pauses between asking.
 const PAUSES_MS: [u64; 4] = [100, 400, 1000, 2000];
@@ -55,13 +56,16 @@ struct Settings {
 }
 
 impl Settings {
-    /// Squashing also suits a branch that requires a linear history.
-    fn method(&self) -> &'static str {
-        match (self.allow_squash_merge, self.allow_merge_commit) {
-            (Some(false), Some(false)) => "rebase",
-            (Some(false), _) => "merge",
-            _ => "squash",
-        }
+    /// The first that the repository and every ruleset allow. Squashing also suits a branch that requires a linear
+    /// history.
+    fn method(&self, rules: &[Value]) -> &'static str {
+        let lists = rules.iter().filter_map(|rule| rule["parameters"]["allowed_merge_methods"].as_array());
+        [("squash", self.allow_squash_merge), ("merge", self.allow_merge_commit)]
+            .into_iter()
+            .find(|(method, setting)| {
+                *setting != Some(false) && lists.clone().all(|list| list.contains(&json!(method)))
+            })
+            .map_or("rebase", |(method, _)| method)
     }
 }
 
@@ -106,7 +110,8 @@ async fn merge(session: &Session, pull: Pull) -> Result<State, Error> {
         }
         return Ok(State::Open { url, waiting_for: Waiting::Queue });
     }
-    let how = json!({"sha": pull.head.sha, "merge_method": settings(session, &pull.base.name).await?.method()});
+    let method = settings(session).await?.method(&rules(session, &pull.base.name).await?);
+    let how = json!({"sha": pull.head.sha, "merge_method": method});
     let path = format!("/pulls/{}/merge", pull.number);
     let answer = session.rest(Method::PUT, &path, Permissions::MERGE, Some(&how)).await?;
     // One of the branches has moved since GitHub was asked. Only the text tells that from a lasting 405.
@@ -123,11 +128,11 @@ async fn merge_later(session: &Session, pull: &Pull) -> Result<Waiting, Error> {
     if pull.auto_merge.is_some() {
         return Ok(Waiting::Protection);
     }
-    let settings = settings(session, &pull.base.name).await?;
+    let settings = settings(session).await?;
     if settings.allow_auto_merge != Some(true) {
         return Ok(Waiting::Protection);
     }
-    let method = settings.method().to_uppercase();
+    let method = settings.method(&rules(session, &pull.base.name).await?).to_uppercase();
     let input = json!({"pullRequestId": pull.node_id, "expectedHeadOid": pull.head.sha, "mergeMethod": method});
     match session.graphql("turn on auto-merge", ENABLE, json!({"input": input})).await {
         // It has become ready in the meantime.
@@ -146,26 +151,17 @@ pub(super) async fn call_off(session: &Session, pull: &Pull) -> Result<(), Error
     Ok(())
 }
 
-/// The repository's, which GitHub shows only to a token that may write, less the methods that a ruleset forbids.
-async fn settings(session: &Session, branch: &str) -> Result<Settings, Error> {
-    let answer = session.rest(Method::GET, "", Permissions::MERGE, None).await?;
-    let mut settings: Settings = session.read("read the merge settings", &answer)?;
-    let branch: String = url::form_urlencoded::byte_serialize(branch.as_bytes()).collect();
-    let answer =
-        session.rest(Method::GET, &format!("/rules/branches/{branch}?per_page=100"), Permissions::MERGE, None).await?;
+/// GitHub shows these only to a token that may write.
+async fn settings(session: &Session) -> Result<Settings, Error> {
+    session.read("read the merge settings", &session.rest(Method::GET, "", Permissions::MERGE, None).await?)
+}
+
+async fn rules(session: &Session, branch: &str) -> Result<Vec<Value>, Error> {
+    let path = format!("/rules/branches/{}?per_page=100", net::encode(branch));
+    let answer = session.rest(Method::GET, &path, Permissions::MERGE, None).await?;
     // A plan or a server that has no rulesets.
     if matches!(answer.status.as_u16(), 403 | 404) {
-        return Ok(settings);
+        return Ok(Vec::new());
     }
-    let rules: Vec<Value> = session.read("read the branch's rules", &answer)?;
-    for allowed in rules.iter().filter_map(|rule| rule["parameters"]["allowed_merge_methods"].as_array()) {
-        for (method, setting) in
-            [("squash", &mut settings.allow_squash_merge), ("merge", &mut settings.allow_merge_commit)]
-        {
-            if !allowed.contains(&json!(method)) {
-                *setting = Some(false);
-            }
-        }
-    }
-    Ok(settings)
+    session.read("read the branch's rules", &answer)
 }

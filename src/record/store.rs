@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 
 use super::{Record, Status, format::LEASE_NAMESPACE};
 use crate::{
-    cluster::{Api, Query, Refusal, Scope, encode, follow},
+    cluster::{Api, Query, Refusal, Scope, follow},
     document::API_VERSION,
     model::{
         Cause, Change, Failure, Kind, RecordName, Resource,
         json::{items, text},
     },
+    net::encode,
     yaml,
 };
 

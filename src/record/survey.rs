@@ -9,10 +9,7 @@ use super::{
     event::{COLLECTION, CONTROLLER},
     store::{REPO_CONFIG_LABEL, resource},
 };
-use crate::{
-    cluster::{Refusal, encode},
-    model::json::text,
-};
+use crate::{cluster::Refusal, model::json::text, net::encode};
 
 const RECORDS_A_PAGE: usize = 200;
 const EVENTS_A_PAGE: usize = 500;

@@ -8,9 +8,10 @@ use super::{Bulletin, node_pool};
 use crate::{
     applier::Rendition,
     build::Build,
-    cluster::{Api, Query, Refusal, encode},
+    cluster::{Api, Query, Refusal},
     document::{Document, NodePool, ReplicaSet, Spec},
     model::{Action, Difference, Object, ObjectId, Origin, RecordName, json::items},
+    net::encode,
     plan::pool::Pool,
     publish::Publisher,
     render::Workshop,

@@ -8,9 +8,10 @@ use tokio::sync::mpsc;
 
 use super::post::{Bulletin, Duty, Orders, Post, Word};
 use crate::{
-    cluster::{Api, Query, Scope, encode, follow},
+    cluster::{Api, Query, Scope, follow},
     document::{NodePool, Spec},
     model::{Change, Health, Kind, ObjectId, Resource},
+    net::encode,
     plan::pool::{Aim, Answer, Attributes, Pool, Roster, Sight, Warning, Wish, taint_id},
     record::{Event, Subject},
 };

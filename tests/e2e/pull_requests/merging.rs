@@ -36,10 +36,13 @@ fn without_auto_merge_towline_merges_once_protection_allows() {
     s.sync().ok();
     s.sync_writes_nothing().ok();
     assert_eq!((s.open(), s.github.answered(405)), (vec![true], 0));
+    let has_read_rules = || s.github.state().log.iter().any(|(request, _)| request.contains("/rules/branches/main"));
+    assert!(!has_read_rules());
 
     s.github.state().approve(1);
     s.sync().ok();
     assert_eq!(s.value_on("main").unwrap(), "1");
+    assert!(has_read_rules());
 }
 
 #[test]
