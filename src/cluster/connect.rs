@@ -55,9 +55,12 @@ pub(super) fn plugin_fault(error: &kube::Error) -> Option<String> {
 
 /// As in kubectl, a file in KUBECONFIG that does not exist is passed over.
 fn read(spec: &ClusterSpec) -> Result<Kubeconfig, KubeconfigError> {
+    if let Some(path) = &spec.kubeconfig {
+        return Kubeconfig::read_from(path);
+    }
     let present: Vec<_> = spec.files().into_iter().filter(|path| path.is_file()).collect();
-    if spec.kubeconfig.is_some() || present.is_empty() {
-        return spec.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    if present.is_empty() {
+        return Kubeconfig::read();
     }
     present.iter().try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
 }

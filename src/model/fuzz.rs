@@ -38,8 +38,8 @@ proptest! {
 
     #[test]
     fn any_duration_is_refused_or_is_a_wait(text in soup("0¦1¦9999999999¦.¦+¦-¦h¦m¦s¦ms¦µs¦ns¦e")) {
-        let longest = Duration::from_nanos(i64::MAX as u64);
-        prop_assert!(parse_duration(&text).is_ok_and(|wait| !wait.is_zero() && wait <= longest) != parse_duration(&text).is_err());
+        let Ok(wait) = parse_duration(&text) else { return Ok(()) };
+        prop_assert!(!wait.is_zero() && wait <= Duration::from_nanos(i64::MAX as u64));
     }
 
     #[test]

@@ -30,6 +30,9 @@ pub(crate) enum Error {
     NoLogin(String),
     #[error("{0} refused the login in registryConfigFile; check it and the image's name")]
     BadLogin(String),
+    /// The client does not say which status the token service gave, so it may be no refusal.
+    #[error("{0}; if those are right, its token service is down or busy")]
+    NoToken(Box<Error>),
     /// Quay answers so for a repository that a first push would create.
     #[error("{0} shows no such repository to the login in registryConfigFile; check the image's name")]
     Hidden(String),
@@ -134,11 +137,7 @@ fn interpret(answer: Result<String, Oci>, registry: &str, auth: &RegistryAuth) -
         Err(Oci::ServerError { code: 404, .. }) => Ok(None),
         Err(Oci::ServerError { code: 401 | 403, .. } | Oci::UnauthorizedError { .. }) => Err(refused),
         Err(Oci::ImageManifestNotFoundError(_)) => Err(Error::Hidden(registry.into())),
-        // The client does not say which status the token service gave.
-        Err(Oci::AuthenticationFailure(_)) => {
-            let what = refused.to_string().split_off(registry.len() + 1);
-            Err(odd(format!("{what}; if those are right, its token service is down or busy")))
-        }
+        Err(Oci::AuthenticationFailure(_)) => Err(Error::NoToken(refused.into())),
         Err(Oci::ServerError { code, .. }) => Err(odd(format!("answered with HTTP status {code}"))),
         Err(Oci::RegistryError { envelope, .. }) => match envelope.errors.first().map(|error| &error.code) {
             Some(Code::ManifestUnknown | Code::NameUnknown | Code::NotFound) => Ok(None),
