@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::fields::counterpart;
 use crate::model::{
-    Kind, Object, ObjectId, Owner, Resource, decode_base64, encode_base64,
+    Apply, Kind, Object, ObjectId, Resource, decode_base64, encode_base64,
     json::{as_map, items, map_at, remove, text},
-    marks::{DECRYPTED_ANNOTATION, HOOK_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION, Rules},
+    marks::{DECRYPTED_ANNOTATION, HOOK_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION, Rules},
 };
 use crate::net::encode;
 
@@ -48,10 +48,14 @@ pub(super) fn prepare(object: &Object, id: &ObjectId) -> Value {
     body
 }
 
-pub(super) fn mark(body: &mut Value, owner: &Owner) {
+pub(super) fn mark(body: &mut Value, request: &Apply) {
+    let owner = &request.owner;
     let metadata = map_at(as_map(body), "metadata");
     map_at(metadata, "labels").insert(OWNER_LABEL.into(), json!(owner.label));
     map_at(metadata, "annotations").insert(RECORD_ANNOTATION.into(), json!(owner.record));
+    if request.marks_name {
+        map_at(metadata, "annotations").insert(OBJECT_ANNOTATION.into(), json!(request.id.qualified_name()));
+    }
 }
 
 /// The server records ownership on `stringData`, so a key that left it would stay in `data`.

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Api, Query, body::path_of};
 use crate::model::{
     Outcome, Removal, Remove,
-    marks::{OWNER_LABEL, RECORD_ANNOTATION},
+    marks::{OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
 };
 
 pub(crate) async fn remove(api: &Api, request: &Remove) -> Outcome {
@@ -17,7 +17,7 @@ pub(crate) async fn remove(api: &Api, request: &Remove) -> Outcome {
             let metadata = json!({
                 "resourceVersion": resource_version,
                 "labels": {OWNER_LABEL: null},
-                "annotations": {RECORD_ANNOTATION: null},
+                "annotations": {RECORD_ANNOTATION: null, OBJECT_ANNOTATION: null},
             });
             api.merge(&path, &json!({"metadata": metadata}), Query::WRITE).await.map(|_| Outcome::Orphaned)
         }

@@ -93,6 +93,11 @@ impl ObjectId {
         Self { kind, namespace: namespace.into(), name: name.into() }
     }
 
+    /// The value of `OBJECT_ANNOTATION`. It has no kind, since one object can be served under two.
+    pub fn qualified_name(&self) -> String {
+        if self.namespace.is_empty() { self.name.to_string() } else { format!("{}/{}", self.namespace, self.name) }
+    }
+
     /// What stands for this object in a record, where space is short.
     pub fn key(&self) -> u64 {
         Digest::of([self.kind.as_str(), &self.namespace, &self.name]).short()

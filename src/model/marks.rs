@@ -11,6 +11,8 @@ pub(crate) const MANAGER: &str = "towline";
 pub(crate) const REPAIR_MANAGER: &str = "towline-repair";
 pub(crate) const OWNER_LABEL: &str = "towline.dev/owner";
 pub(crate) const RECORD_ANNOTATION: &str = "towline.dev/record";
+/// The `namespace/name` that the marks were written for. On a copy of the object it names the original.
+pub(crate) const OBJECT_ANNOTATION: &str = "towline.dev/object";
 pub(crate) const PRUNE_ANNOTATION: &str = "towline.dev/prune";
 /// Which version of a hook this object is.
 pub(crate) const HOOK_ANNOTATION: &str = "towline.dev/hook-digest";
@@ -70,6 +72,8 @@ pub(crate) enum ApplyRule {
     Always,
     Once,
     Recreate,
+    /// Git has it, but marked so that it is neither applied nor deleted.
+    Skip,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -162,7 +166,16 @@ impl Rules {
         let annotations = &metadata["annotations"];
         refuse_unknown(
             annotations,
-            &[WAVE, IGNORE, APPLY, PRUNE_ANNOTATION, RECORD_ANNOTATION, HOOK_ANNOTATION, DECRYPTED_ANNOTATION],
+            &[
+                WAVE,
+                IGNORE,
+                APPLY,
+                PRUNE_ANNOTATION,
+                RECORD_ANNOTATION,
+                OBJECT_ANNOTATION,
+                HOOK_ANNOTATION,
+                DECRYPTED_ANNOTATION,
+            ],
         )?;
         let apply = choice(annotations, APPLY, &[("once", ApplyRule::Once), ("recreate", ApplyRule::Recreate)])?;
         let ignore: Vec<String> = list(annotations, IGNORE).map(String::from).collect();

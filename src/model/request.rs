@@ -33,6 +33,10 @@ pub(crate) struct Apply {
     pub autoscaled: bool,
     pub creates_namespace: bool,
     pub may_recreate: bool,
+    /// Whether to write `OBJECT_ANNOTATION`. An object that was marked without it is not rewritten just to add it.
+    pub marks_name: bool,
+    /// The UID of a failed Job or Pod that is to be deleted and created again.
+    pub rerun: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -159,6 +159,8 @@ impl Keeper {
             creates_namespace: target.wanted.as_ref().is_some_and(|wanted| wanted.default_namespace == id.namespace),
             may_recreate: object.is_rerun()
                 || (object.rules.apply == ApplyRule::Recreate && (slot.may_recreate || !id.kind.is_protected())),
+            marks_name: true,
+            rerun: None,
             object,
         }
     }

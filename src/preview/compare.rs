@@ -13,7 +13,7 @@ use crate::{
     model::{
         Action, Apply, Cause, ClusterName, Difference, Kind, RecordName, Role,
         json::remove,
-        marks::{HOOK_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
+        marks::{HOOK_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
     },
     plan::Foreseen,
     render::Workshop,
@@ -124,6 +124,7 @@ fn unmark(object: &mut Value) -> Option<Value> {
     let (label, record) =
         (remove(object, "/metadata/labels", OWNER_LABEL), remove(object, "/metadata/annotations", RECORD_ANNOTATION));
     remove(object, "/metadata/annotations", HOOK_ANNOTATION);
+    remove(object, "/metadata/annotations", OBJECT_ANNOTATION);
     remove(object, "/metadata", "uid");
     for map in ["labels", "annotations"] {
         if object["metadata"][map].as_object().is_some_and(|map| map.is_empty()) {

@@ -8,7 +8,7 @@ use std::{
 use super::{Job, Reader, Rendered, helm, kustomize, manifests};
 use crate::{
     document::{ManifestSync, tidy},
-    model::{Digest, Fault, Object},
+    model::{Digest, Fault, Object, marks::ApplyRule},
     source::{EntryKind, Found, MOST_ENTRIES, MOST_FOLDERS, ReadError, join},
 };
 
@@ -75,7 +75,8 @@ fn duplicates(objects: &[Arc<Object>], default_namespace: &str) -> Vec<Fault> {
         position: object.origin.position,
         message: format!("{}/{} is also defined at {}; remove one", object.kind.name(), object.name, first.origin),
     };
-    let firsts = objects.iter().map(|object| {
+    let applied = objects.iter().filter(|object| object.rules.apply != ApplyRule::Skip);
+    let firsts = applied.map(|object| {
         let id = (&object.kind, object.namespace.as_deref().unwrap_or(default_namespace), &object.name);
         seen.insert(id, object).map(|first| twice(object, first))
     });

@@ -78,6 +78,7 @@ impl<'a> Applier<'a> {
         };
         object.rules.apply != ApplyRule::Once
             && !object.is_rerun()
+            && self.request.rerun.is_none()
             && object.rules.ignore.is_empty()
             && !autoscaled
             && replicas_stay
@@ -93,7 +94,7 @@ impl<'a> Applier<'a> {
     }
 
     async fn send(&self, mut body: Value, force: bool) -> Result<Value, Refusal> {
-        body::mark(&mut body, &self.request.owner);
+        body::mark(&mut body, self.request);
         if let Some(live) = self.request.live.as_ref().filter(|_| self.is_known_job()) {
             // Its TTL may remove it at any moment, and this apply would then run it again.
             body["metadata"]["uid"] = json!(live.uid);
@@ -138,6 +139,9 @@ impl<'a> Applier<'a> {
             return self.send(self.body.clone(), false).await;
         };
         self.before.get_or_insert_with(|| live.clone());
+        if self.request.rerun.as_deref() == Some(text(&live["metadata"]["uid"])) {
+            return self.rerun(&live).await;
+        }
         if self.request.object.rules.apply == ApplyRule::Once {
             return self.mark_only(live).await;
         }
@@ -191,7 +195,7 @@ impl<'a> Applier<'a> {
         };
         let version = &live["metadata"]["resourceVersion"];
         let mut patch = json!({"metadata": {"resourceVersion": version, "annotations": {PRUNE_ANNOTATION: rule}}});
-        body::mark(&mut patch, owner);
+        body::mark(&mut patch, self.request);
         let marked = self.api.merge(&self.path, &patch, Query::WRITE).await?;
         match Live::read(&id.kind, &marked).1.owner {
             Some(_) => Ok(marked),
@@ -272,7 +276,7 @@ impl<'a> Applier<'a> {
 
     /// If so, nothing immutable has changed: the manifest only clashes with what someone added.
     async fn could_replace(&self, mut body: Value, live: &Value) -> Result<bool, Refusal> {
-        body::mark(&mut body, &self.request.owner);
+        body::mark(&mut body, self.request);
         body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         match self.api.replace(&self.path, &body, Query::DRY_RUN).await {
             Err(refusal) if refusal.code == 422 => Ok(false),
@@ -283,7 +287,7 @@ impl<'a> Applier<'a> {
     /// Nothing is mended or deleted for a manifest that the server would not create either.
     async fn check_creatable(&self, live: &Value) -> Result<(), Refusal> {
         let mut body = self.body.clone();
-        body::mark(&mut body, &self.request.owner);
+        body::mark(&mut body, self.request);
         if self.request.id.kind.as_str() == "Service" {
             body::omit_held(&mut body, live);
             self.check_addresses(&body).await?;

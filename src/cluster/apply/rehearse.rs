@@ -55,18 +55,18 @@ impl Applier<'_> {
     /// It is shown as it is written, without the server's defaults.
     async fn rehearse_creation(&self) -> Rehearsal {
         let mut after = self.body.clone();
-        body::mark(&mut after, &self.request.owner);
+        body::mark(&mut after, self.request);
         let refusal = self.api.apply(&self.path, &after, Query::DRY_RUN, true).await.err();
         let refusal = refusal.filter(|refusal| !(refusal.lacks_namespace && self.request.creates_namespace));
         Rehearsal { action: Action::Create, before: Value::Null, after, refusal }
     }
 
     async fn rehearse_change(&self, live: &Value) -> Result<Rehearsal, Refusal> {
-        let Apply { object, owner, .. } = self.request;
+        let Apply { object, .. } = self.request;
         let ending = |action, after, refusal| Ok(Rehearsal { action, before: Value::Null, after, refusal });
         let mut body = if object.rules.apply == ApplyRule::Once { live.clone() } else { self.body.clone() };
         body::keep_live(&mut body, live, &object.rules);
-        body::mark(&mut body, owner);
+        body::mark(&mut body, self.request);
         if object.rules.apply == ApplyRule::Once {
             return ending(Action::Change, body, None);
         }
