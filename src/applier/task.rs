@@ -6,9 +6,12 @@ use crate::{
     cluster::Api,
     config::RepoConfig,
     document::{Document, Spec},
-    model::{Destination, Digest, Fault, Object, RepoUrl, Wanted, lock},
+    model::{
+        Destination, Digest, Fault, Object, RepoUrl, Version, Wanted, foreign_marks::is_not_for_clusters, lock,
+        marks::ApplyRule,
+    },
     publish::{Commission, Hydrated, hydrate},
-    render::{Inputs, Job, Parts, Pinned, Pinner, Pins, Workshop},
+    render::{Inputs, Job, Parts, Pinned, Pinner, Pins, Remotes, Workshop},
     source::Snapshot,
 };
 
@@ -23,6 +26,7 @@ pub(crate) struct Task {
     pub own: Snapshot,
     /// That of its `sourceRepo`.
     pub source: Option<Snapshot>,
+    pub remotes: Remotes,
     pub previous: Option<Arc<Rendition>>,
     pub shelf: Arc<Shelf>,
 }
@@ -125,17 +129,35 @@ impl Task {
         } else {
             made.objects.clone()
         };
+        let is_skipped = |object: &Arc<Object>| object.rules.apply == ApplyRule::Skip;
+        let mut objects: Arc<[Arc<Object>]> = objects;
+        let mut skipped: Arc<[Arc<Object>]> = objects.iter().filter(|object| is_skipped(object)).cloned().collect();
+        if !skipped.is_empty() {
+            // A hydrated folder keeps what only Flux is told to leave alone, for whatever applies it.
+            let is_hydrated =
+                |object: &Object| document.hydrates() && !is_not_for_clusters(&object.value()["metadata"]);
+            objects = objects.iter().filter(|object| !is_skipped(object) || is_hydrated(object)).cloned().collect();
+        }
+        if document.hydrates() {
+            skipped = Arc::default();
+        }
         let pinned = pinner.pin(objects);
         *lock(&self.shelf.unpinned) = pinned.is_err().then(|| made.clone());
         let (objects, pins) = pinned.map_err(|fault| vec![fault])?;
-        let job = Job::new(&self.workshop, &document, (&self.own, self.source.as_ref()), None, None);
+        let job = Job::new(&self.workshop, &document, (&self.own, self.source.as_ref(), &self.remotes), None, None);
         let hydrated = hydrate(job, &made.inputs, &objects, &pins.pinned)?.map(Arc::new);
         let objects = match &hydrated {
             Some(hydrated) => [super::hydrating_stand_in(&document, hydrated.digest)?].into(),
             None => objects,
         };
         let namespace = if document.hydrates() { "default" } else { document.default_namespace() };
-        let wanted = Wanted { objects, default_namespace: namespace.into() };
+        let version = Arc::new(Version {
+            commit: self.own.revision().into(),
+            source_commit: self.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
+            path: self.document.item.path.to_string(),
+            ..Version::of(&objects, namespace)
+        });
+        let wanted = Wanted { objects, default_namespace: namespace.into(), skipped, version };
         Ok(Arc::new(Rendition {
             wanted,
             document,
@@ -148,6 +170,21 @@ impl Task {
         }))
     }
 
+    /// Like `render`, but it fetches each remote base and file that it turns out to need.
+    pub fn fetch_and_render(&mut self) -> Result<Arc<Rendition>, Vec<Fault>> {
+        loop {
+            let rendered = self.render();
+            let lacking = self.remotes.lacking();
+            if lacking.is_empty() {
+                return rendered;
+            }
+            for id in lacking {
+                let fetched = self.workshop.fetch_now(&id);
+                self.remotes.insert(id, fetched);
+            }
+        }
+    }
+
     fn find_or_make(&self, document: &Document) -> Result<Arc<Yield>, Vec<Fault>> {
         // Held while rendering, so that clusters that would get the same wait for it.
         let mut shelf = lock(&self.shelf.yields);
@@ -157,7 +194,7 @@ impl Task {
         let job = Job::new(
             &self.workshop,
             document,
-            (&self.own, self.source.as_ref()),
+            (&self.own, self.source.as_ref(), &self.remotes),
             cluster,
             before.as_ref().map(|made| &made.parts),
         );

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::names::counted,
-    record::{ApprovalSpec, PAUSED, Record},
+    record::{ApprovalSpec, HeldGroup, HeldStatus, PAUSED, Record, Store},
 };
 
 /// Let the deletions that are held on a record go ahead
@@ -35,22 +35,50 @@ impl Approve {
         let store = global.store().await?;
         let all = list(&store).await?;
         let records = self.records.iter().map(|name| named(&all, name).map(Record::read));
-        for Record { name, status, .. } in records.collect::<Result<Vec<_>, _>>()? {
-            let Some(held) = &status.held else {
-                print(&format!("Nothing is held on {name}.\n"))?;
-                continue;
-            };
-            let approval =
-                ApprovalSpec { id: jiff::Timestamp::now().to_string(), keep: self.keep, sets: held.sets.clone() };
-            let written = store.change_spec(&name, json!({"approval": approval})).await;
-            written.map_err(|refusal| Exit::Failed(format!("cannot approve {name}: {refusal}")))?;
-            let (verb, count) = (if self.keep { "letting go of" } else { "deleting" }, counted(held.count, "object"));
-            let later = if status.is(PAUSED) { ", once it is resumed" } else { "" };
-            print(&format!(
-                "Approved {verb} {count} of {name}{later}:\n{}",
-                tame(&format!("{}Reason for the hold: {}.\n", held_objects(held, usize::MAX), held.reason))
-            ))?;
+        let mut refusals = Vec::new();
+        for record in records.collect::<Result<Vec<_>, _>>()? {
+            match self.check(&record) {
+                Ok(held) => self.approve(&store, &record, held).await?,
+                Err(refusal) => refusals.push(refusal),
+            }
         }
-        Ok(())
+        if refusals.is_empty() { Ok(()) } else { Err(Exit::Failed(tame(&refusals.join("\n")))) }
+    }
+
+    /// `Err` if an approval would do nothing.
+    fn check<'a>(&self, Record { name, status, .. }: &'a Record) -> Result<&'a HeldStatus, String> {
+        match &status.held {
+            None => Err(format!("nothing is held on {name}")),
+            Some(held) if held.command.is_empty() && !self.keep => Err(format!(
+                "an approval would delete nothing of {name}. {}With --keep, it is left running and no longer managed.",
+                held_objects(held, usize::MAX, |_| true)
+            )),
+            Some(held) => Ok(held),
+        }
+    }
+
+    async fn approve(
+        &self,
+        store: &Store,
+        Record { name, status, .. }: &Record,
+        held: &HeldStatus,
+    ) -> Result<(), Exit> {
+        let approval =
+            ApprovalSpec { id: jiff::Timestamp::now().to_string(), keep: self.keep, sets: held.sets.clone() };
+        let written = store.change_spec(name, json!({"approval": approval})).await;
+        written.map_err(|refusal| Exit::Failed(format!("cannot approve {name}: {refusal}")))?;
+
+        let stays = |group: &HeldGroup| group.in_use && !self.keep;
+        let staying: usize = held.groups.iter().filter(|group| stays(group)).map(|group| group.listed).sum();
+        let verb = if self.keep { "letting go of" } else { "deleting" };
+        let count = counted(held.count.saturating_sub(staying), "object");
+        let later = if status.is(PAUSED) { ", once it is resumed" } else { "" };
+        let mut text = format!("Approved {verb} {count} of {name}{later}.\n");
+        text += &held_objects(held, usize::MAX, |group| !stays(group));
+        if staying > 0 {
+            text +=
+                &format!("Not approved: {}.\n{}", counted(staying, "object"), held_objects(held, usize::MAX, stays));
+        }
+        print(&tame(&text))
     }
 }

@@ -10,7 +10,9 @@ mod install;
 mod logs;
 mod output;
 mod pause;
+mod refresh;
 mod render;
+mod retry;
 mod run;
 mod schema;
 mod screen;
@@ -60,6 +62,8 @@ enum Command {
     Approve(approve::Approve),
     Pause(pause::Pause),
     Resume(pause::Resume),
+    Retry(retry::Retry),
+    Refresh(refresh::Refresh),
     Install(install::Install),
     Schema(schema::Schema),
     Completions(completions::Completions),
@@ -114,6 +118,8 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
             Command::Approve(command) => command.run(&global).await,
             Command::Pause(command) => command.run(&global).await,
             Command::Resume(command) => command.run(&global).await,
+            Command::Retry(command) => command.run(&global).await,
+            Command::Refresh(command) => command.run(&global).await,
             Command::Install(command) => command.run(),
             Command::Schema(command) => command.run(),
             Command::Completions(command) => command.run(),

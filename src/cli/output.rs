@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Exit, screen::Screen};
 use crate::{
     model::names::counted,
-    record::{HeldStatus, READY, State, Status, Truth},
+    record::{HeldGroup, HeldStatus, READY, State, Status},
 };
 
 /// A reader that has had enough, such as `head`, is no error.
@@ -46,27 +46,40 @@ pub(super) fn json(value: &Value) -> String {
     text
 }
 
-/// One word for how a record stands, and why if it is not Ready.
+/// One word for how a record stands, and what there is to say beyond that.
 pub(super) fn verdict(status: &Status) -> (&str, &str) {
     match status.condition(READY) {
-        Some(ready) if ready.status == Truth::True => (&ready.reason, ""),
         Some(ready) => (&ready.reason, &ready.message),
         None => ("Unknown", ""),
     }
 }
 
-pub(super) fn held_objects(held: &HeldStatus, most: usize) -> String {
-    let listed = held.objects.iter().take(most).map(|object| format!("  {object}\n"));
-    let more = held.count.saturating_sub(held.objects.len().min(most));
-    listed.chain((more > 0).then(|| format!("  and {more} more\n"))).collect()
+/// Each reason, followed by its objects. At most `most` objects are listed for each.
+pub(super) fn held_objects(held: &HeldStatus, most: usize, include: impl Fn(&HeldGroup) -> bool) -> String {
+    let mut text = String::new();
+    let mut unlisted = held.count.saturating_sub(held.objects.len());
+    for (group, objects) in held.by_reason().into_iter().filter(|(group, _)| include(group)) {
+        text += &format!("Held since {}:\n", group.reason);
+        text.extend(objects.iter().take(most).map(|object| format!("  {object}\n")));
+        unlisted += objects.len().saturating_sub(most);
+    }
+    if unlisted > 0 && !text.is_empty() {
+        text += &format!("  and {unlisted} more\n");
+    }
+    text
 }
 
 /// The commands are never wrapped, so that they can be pasted.
 pub(super) fn held(held: &HeldStatus, most: usize, depth: usize, screen: Screen) -> String {
-    let (lead, command) = (format!("Not deleting {}", counted(held.count, "object")), one_line(&held.command));
-    let why = screen.indented(&format!("{lead}: {}.\n{}", held.reason, held_objects(held, most)), depth);
-    let (delete, keep) = (screen.bold(&command), screen.bold(&format!("{command} --keep")));
+    let lead = format!("Not deleting {}", counted(held.count, "object"));
+    let why = screen.indented(&format!("{lead}.\n{}", held_objects(held, most, |_| true)), depth);
     let why = why.replacen(&lead, &screen.tint(State::Removed, &lead), 1);
+    if held.command.is_empty() {
+        return why;
+    }
+    let command = one_line(&held.command);
+    let delete = screen.bold(&command);
+    let keep = screen.bold(&format!("{command} --keep"));
     format!("{why}{0:depth$}To delete: {delete}\n{0:depth$}To leave running: {keep}\n", "")
 }
 

@@ -112,7 +112,13 @@ impl Resume {
             Some(cluster) => json!({"clusterPauses": {cluster: null}}),
             None => json!({"pause": null, "clusterPauses": null}),
         };
-        self.target.write(&store, patch).await?;
+        let has_pause = match cluster {
+            Some(cluster) => record.spec.cluster_pauses.get(cluster).is_some_and(|pause| pause.holds_at(now)),
+            None => record.spec.pause.iter().chain(record.spec.cluster_pauses.values()).any(|it| it.holds_at(now)),
+        };
+        if has_pause {
+            self.target.write(&store, patch).await?;
+        }
         let parent = RecordName::of_repo_config(record.name.repo_config());
         let above = family.iter().find(|other| other.name == parent && parent != record.name);
         let obstacle = match () {
@@ -125,8 +131,10 @@ impl Resume {
             () if record.status.condition(PAUSED).is_some_and(|paused| paused.reason == "SpecPaused") => {
                 format!("remove spec.paused from {}", one_line(&record.status.path))
             }
-            () => return print(&format!("Resumed {}.\n", self.target.describe())),
+            () if has_pause => return print(&format!("Resumed {}.\n", self.target.describe())),
+            () => return Err(Exit::Failed(format!("{} is not paused", self.target.describe()))),
         };
-        print(&format!("{} is still paused; to end that, {obstacle}\n", self.target.describe()))
+        let still = format!("{} is still paused; to end that, {obstacle}", self.target.describe());
+        if has_pause { print(&format!("{still}\n")) } else { Err(Exit::Failed(still)) }
     }
 }

@@ -24,7 +24,10 @@ pub(super) fn text(summaries: &[Summary], mode: Mode, took: Duration, screen: Sc
 }
 
 fn is_quiet((_, status, tally): &Document) -> bool {
-    tally.is_empty() && status.as_ref().is_some_and(|status| State::of(status) == State::Ready && status.held.is_none())
+    tally.is_empty()
+        && status.as_ref().is_some_and(|status| {
+            State::of(status) == State::Ready && status.held.is_none() && verdict(status).1.is_empty()
+        })
 }
 
 fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, screen: Screen) -> String {

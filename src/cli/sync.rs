@@ -61,6 +61,7 @@ pub(super) async fn once(
             work_dir,
             members,
             trigger: Default::default(),
+            reload: Default::default(),
             following: Default::default(),
             stop,
         })))

@@ -17,6 +17,9 @@ use crate::model::{Cause, Fence, json, marks::MANAGER};
 const DEADLINE: Duration = Duration::from_secs(40);
 /// Requests in flight to one cluster, over all RepoConfigs. Watches do not count.
 const MOST_IN_FLIGHT: usize = 48;
+/// Nor does a request that has had no answer for this long, so that those that hang on a webhook delay no others.
+const SLOW: Duration = Duration::from_secs(1);
+const MOST_SLOW: usize = 512;
 const MOST_THROTTLED: u32 = 4;
 const LONGEST_THROTTLE: Duration = Duration::from_secs(10);
 const JSON: &str = "application/json";
@@ -41,6 +44,7 @@ struct Login {
 struct Shared {
     login: RwLock<Login>,
     permits: Semaphore,
+    slow_permits: Semaphore,
     unauthorized: Notify,
 }
 
@@ -63,7 +67,8 @@ impl Query {
 impl Api {
     pub(super) fn new(client: kube::Client, impersonates: bool) -> Self {
         let (login, permits) = (Login { client, impersonates }.into(), Semaphore::new(MOST_IN_FLIGHT));
-        let shared = Arc::new(Shared { login, permits, unauthorized: Notify::new() });
+        let shared =
+            Arc::new(Shared { login, permits, slow_permits: Semaphore::new(MOST_SLOW), unauthorized: Notify::new() });
         Self { shared, fence: Fence::default(), user: None, urgency: None }
     }
 
@@ -181,7 +186,7 @@ impl Api {
         body: Vec<u8>,
     ) -> Result<T, Refusal> {
         // Held while throttled too, so that a server that asks for less gets less.
-        let _permit = if self.urgency.is_none() { self.shared.permits.acquire().await.ok() } else { None };
+        let mut permit = if self.urgency.is_none() { self.shared.permits.acquire().await.ok() } else { None };
         let (body, mut throttled) = (bytes::Bytes::from(body), 0);
         loop {
             if method != Method::GET {
@@ -191,7 +196,16 @@ impl Api {
             let request = http::Request::builder().method(&method).uri(path).header(&name, value);
             let request = request.body(body.clone().into()).map_err(|error| Refusal::unsent(error.to_string()))?;
             let deadline = self.urgency.unwrap_or(DEADLINE);
-            let answer = tokio::time::timeout(deadline, self.send(request)).await;
+            let mut exchange = std::pin::pin!(tokio::time::timeout(deadline, self.send(request)));
+            let answer = match tokio::time::timeout(SLOW, &mut exchange).await {
+                Ok(answer) => answer,
+                Err(_) => {
+                    if let Ok(slow_permit) = self.shared.slow_permits.try_acquire() {
+                        permit.replace(slow_permit);
+                    }
+                    exchange.await
+                }
+            };
             let (head, bytes) = answer.map_err(|_| Refusal::timed_out(deadline))??;
             if head.status.is_success() {
                 return json::parse(&bytes).map_err(|_| Refusal::unanswered("the server's answer is not JSON".into()));

@@ -26,6 +26,12 @@ pub(crate) struct Member {
     pub link: Link,
 }
 
+impl Member {
+    pub fn is_connecting(&self) -> bool {
+        matches!(self.link, Link::Connecting)
+    }
+}
+
 /// A link that is up stays up through an outage, which its watches and requests then report.
 #[derive(Clone)]
 pub(crate) enum Link {

@@ -11,6 +11,7 @@ mod probe;
 mod refusal;
 mod remove;
 mod scrub;
+mod survey;
 mod watch;
 
 pub(crate) use api::{Api, Query};
@@ -21,4 +22,5 @@ pub(crate) use fleet::{Fleet, Link, Members};
 pub(crate) use probe::probe;
 pub(crate) use refusal::Refusal;
 pub(crate) use remove::remove;
+pub(crate) use survey::{each_metadata, survey};
 pub(crate) use watch::{Scope, follow, follow_named};

@@ -38,6 +38,8 @@ pub(crate) struct Daemon {
     credentials: BTreeMap<PathBuf, Option<Digest>>,
     /// Why the config on disk is not the one in force.
     complaint: String,
+    /// `towline refresh` has reached one of the workers.
+    refresh: Arc<Notify>,
 }
 
 struct Worker {
@@ -51,7 +53,18 @@ struct Worker {
 impl Daemon {
     pub fn new(sources: Sources, config: Config, interval: Duration, work_dir: PathBuf) -> Self {
         let (fleet, roster, workers, credentials, complaint) = Default::default();
-        Self { sources, interval, work_dir, config, fleet, roster, workers, credentials, complaint }
+        Self {
+            sources,
+            interval,
+            work_dir,
+            config,
+            fleet,
+            roster,
+            workers,
+            credentials,
+            complaint,
+            refresh: Arc::default(),
+        }
     }
 
     pub async fn run(mut self, mut signals: Signals) {
@@ -71,6 +84,7 @@ impl Daemon {
             let changed = futures::future::OptionFuture::from(watcher.as_ref().map(Watcher::changed));
             tokio::select! {
                 Some(()) = changed => {}
+                () = self.refresh.notified() => self.fleet.reload(|_| false),
                 signal = signals.next() => match signal {
                     Signal::Hangup => is_hangup = true,
                     Signal::Stop => break,
@@ -149,6 +163,7 @@ impl Daemon {
                 work_dir: self.work_dir.clone(),
                 members: self.fleet.members(),
                 trigger: trigger.clone(),
+                reload: self.refresh.clone(),
                 following: following.clone(),
                 stop: stop.clone(),
             };

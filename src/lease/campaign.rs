@@ -40,7 +40,7 @@ pub(crate) struct Candidate<'a> {
 }
 
 enum Round {
-    Won(Lease, Moment),
+    Won { lease: Lease, end: Moment, follows_crash: bool },
     Blocked { holder: String, is_alive: bool, left: Duration },
     Again,
 }
@@ -55,12 +55,12 @@ impl Candidate<'_> {
             let place = desk.as_ref().map_or("a Lease".into(), Desk::to_string);
             failures = if round.is_err() { failures + 1 } else { 0 };
             let wait = match round {
-                Ok(Round::Won(lease, end)) => match desk.take() {
+                Ok(Round::Won { lease, end, follows_crash }) => match desk.take() {
                     Some(desk) => {
                         if self.is_patient {
                             tracing::info!("leading, by {place}");
                         }
-                        return Ok(Tenure::start(desk, me, lease, end, self.trigger.clone()));
+                        return Ok(Tenure::start(desk, me, lease, end, self.trigger.clone(), follows_crash));
                     }
                     None => SOON,
                 },
@@ -107,7 +107,10 @@ impl Candidate<'_> {
         }
         let end = Moment::after(TRUST);
         match desk.hold(seen.as_ref(), me).await {
-            Ok(lease) => Ok(Round::Won(lease, end)),
+            Ok(lease) => {
+                let follows_crash = seen.is_none_or(|seen| !seen.holder.is_empty() && seen.holder != me);
+                Ok(Round::Won { lease, end, follows_crash })
+            }
             Err(refusal) if refusal.code == 409 => Ok(Round::Again),
             // An earlier installation was removed with its namespace.
             Err(refusal) if refusal.lacks_namespace && desk.namespace != LAST_RESORT => {

@@ -21,6 +21,8 @@ const PARTING: Duration = Duration::from_secs(2);
 pub(crate) struct Tenure {
     office: Arc<Office>,
     renewals: AbortOnDropHandle<()>,
+    /// Another process led before and did not release the Lease, so it may have done more than the records say.
+    pub follows_crash: bool,
 }
 
 struct Office {
@@ -32,10 +34,17 @@ struct Office {
 }
 
 impl Tenure {
-    pub(super) fn start(desk: Desk, me: Identity, lease: Lease, end: Moment, trigger: Arc<Notify>) -> Self {
+    pub(super) fn start(
+        desk: Desk,
+        me: Identity,
+        lease: Lease,
+        end: Moment,
+        trigger: Arc<Notify>,
+        follows_crash: bool,
+    ) -> Self {
         let office = Arc::new(Office { desk, me, fence: Fence::until(end), lost: Default::default() });
         let renewals = tokio::spawn(office.clone().keep(lease, trigger).in_current_span());
-        Self { office, renewals: AbortOnDropHandle::new(renewals) }
+        Self { office, renewals: AbortOnDropHandle::new(renewals), follows_crash }
     }
 
     pub fn fence(&self) -> Fence {

@@ -36,7 +36,7 @@ const ARGO_WORDS: &Words = &[
     ("PostDelete", None),
 ];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Phase {
     Pre,
     #[default]

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::Digest;
+use super::{Digest, names::dns_subdomain};
 
 pub(crate) type ClusterName = Arc<str>;
 
@@ -12,6 +12,10 @@ pub(crate) type ClusterName = Arc<str>;
 pub(crate) const HOME: &str = "home";
 
 const GROUP: &str = "towline.dev";
+/// Each is followed by `.k8s.io`.
+const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
+                               events flowcontrol.apiserver internal.apiserver networking node rbac.authorization \
+                               resource scheduling storage storagemigration";
 
 /// A group and kind. It has no version, so an object keeps its identity when its `apiVersion` changes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,6 +27,8 @@ impl Kind {
     pub const CRD: &str = "CustomResourceDefinition.apiextensions.k8s.io";
     pub const JOB: &str = "Job.batch";
     pub const SECRET: &str = "Secret";
+    pub const CONFIG_MAP: &str = "ConfigMap";
+    pub const CLAIM: &str = "PersistentVolumeClaim";
     pub const AUTOSCALER: &str = "HorizontalPodAutoscaler.autoscaling";
 
     pub fn new(group: &str, name: &str) -> Self {
@@ -57,6 +63,19 @@ impl Kind {
         self.group() == GROUP && DocumentKind::named(self.name()).is_some()
     }
 
+    /// Whether a CRD or an aggregated server defines it. Some of those, such as Gateway API, are under `k8s.io` too.
+    pub fn is_custom(&self) -> bool {
+        let is_built_in = |name| BUILT_IN_GROUPS.split_whitespace().any(|known| known == name);
+        self.group().contains('.')
+            && !self.group().strip_suffix(".k8s.io").is_some_and(is_built_in)
+            && !self.is_stand_in()
+    }
+
+    /// Its objects run to an end, so creating one again does its work again.
+    pub fn runs_once(&self) -> bool {
+        matches!(self.as_str(), Self::JOB | "Pod")
+    }
+
     /// Deleting one of these deletes other objects with it.
     pub fn contains_objects(&self) -> bool {
         matches!(self.as_str(), Self::NAMESPACE | Self::CRD)
@@ -64,7 +83,7 @@ impl Kind {
 
     /// Deleting one of these loses data that git cannot bring back.
     pub fn is_protected(&self) -> bool {
-        self.contains_objects() || matches!(self.as_str(), "PersistentVolume" | "PersistentVolumeClaim")
+        self.contains_objects() || matches!(self.as_str(), "PersistentVolume" | Self::CLAIM)
     }
 }
 
@@ -96,6 +115,14 @@ impl ObjectId {
     /// The value of `OBJECT_ANNOTATION`. It has no kind, since one object can be served under two.
     pub fn qualified_name(&self) -> String {
         if self.namespace.is_empty() { self.name.to_string() } else { format!("{}/{}", self.namespace, self.name) }
+    }
+
+    /// The arguments that name it to kubectl.
+    pub fn for_kubectl(&self) -> String {
+        match &*self.namespace {
+            "" => format!("{} {}", self.kind, self.name),
+            namespace => format!("-n {namespace} {} {}", self.kind, self.name),
+        }
     }
 
     /// What stands for this object in a record, where space is short.
@@ -210,6 +237,11 @@ impl RecordName {
         let kind = DocumentKind::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(kind))?;
         let (namespace, name) = if kind.is_namespaced() { rest.split_once('.')? } else { ("", rest) };
         Some(DocumentId::new(kind, Some(namespace), name))
+    }
+
+    /// Whether a document's record could have this name. Anyone who can write an object can put any in its marks.
+    pub fn is_valid(&self) -> bool {
+        self.document().is_some_and(|id| id.record(self.repo_config()) == *self) && dns_subdomain(&self.0).is_ok()
     }
 
     /// The value of the owner label on this record's objects.

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{
-    Kind,
+    AppliedVersion, Kind, RecordName,
     object::{decode_base64, encode_base64},
 };
 
@@ -32,6 +32,38 @@ pub(crate) struct Ledger {
     /// The last approval that was used up or found void.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub approval: String,
+    /// The owner label that its objects get. It differs in a record that was restored into another home cluster.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub owner: String,
+    /// The labels that this record had in earlier home clusters, while objects still bear them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_owners: BTreeSet<Arc<str>>,
+    /// A hash of the ids that the document wanted when deletions were last decided. With other ids, the document is
+    /// part of the change in progress.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub decided: String,
+    /// The same hash, while nothing is left to remove. An unwanted object that turns up meanwhile did not leave git.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub settled: String,
+    /// The documents that gained objects when this one lost some, and have yet to apply them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaits: BTreeSet<RecordName>,
+    /// Its Secrets that hold generated values.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
+    pub generated: BTreeSet<u64>,
+    /// Its workloads that are rolling out, by `Kind/namespace/name`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rollouts: BTreeMap<String, OldPods>,
+    /// Newest first, back to the last that was applied in full.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub versions: Vec<AppliedVersion>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct OldPods {
+    /// The ConfigMaps and Secrets that they use, and the new pods do not.
+    #[serde(serialize_with = "pack", deserialize_with = "unpack")]
+    pub uses: BTreeSet<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -43,8 +75,17 @@ pub(crate) enum HoldReason {
     SourceChanged,
     /// The object was found with this record's mark, but the record did not know of it.
     Unrecorded,
+    /// It turned up with this record's marks although git removed nothing, as a restored backup does.
+    Reappeared,
+    /// It was marked from another home cluster, which may be lost or may still be running.
+    OtherHome,
     Emptied,
     MassDeletion,
+    /// Another tool's mark asks for a confirmation.
+    Confirm,
+    UnknownMark,
+    /// What may replace it cannot be applied.
+    Blocked,
     Protected,
 }
 

@@ -8,8 +8,9 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Health, Kind, ObjectId, RecordName,
-    marks::{MANAGER, OWNER_LABEL, PruneRule, RECORD_ANNOTATION, REPAIR_MANAGER, Wave},
+    Health, Kind, ObjectId, RecordName, foreign_marks,
+    marks::{MANAGER, OBJECT_ANNOTATION, OWNER_LABEL, PruneRule, RECORD_ANNOTATION, REPAIR_MANAGER, Rules, Wave},
+    references,
 };
 
 /// The marks on an object.
@@ -27,14 +28,25 @@ pub(crate) struct Live {
     pub managed: u64,
     /// Changes whenever a declared field may have: `managed`, and for kinds with no generation the resourceVersion.
     pub state: u64,
-    /// Set only where towline's field manager wrote the label, since controllers copy labels.
+    /// Set only where towline's field manager wrote the label, since controllers copy labels, and only where
+    /// the marks were not written for another object, since backups copy everything.
     pub owner: Option<Owner>,
+    /// It has `OBJECT_ANNOTATION`.
+    pub is_named: bool,
+    /// The key of a mark that someone put on it in the cluster, to have it left alone.
+    pub suspended_by: Option<&'static str>,
     /// The other managers, each with a hash of its entry.
     pub editors: Box<[(Box<str>, u64)]>,
     pub health: Health,
     pub terminating: bool,
     pub wave: Wave,
     pub prune: PruneRule,
+    pub prune_with_document: PruneRule,
+    /// For a workload, the ConfigMaps and Secrets that its pod template names.
+    pub uses: Box<[u64]>,
+    pub has_pods: bool,
+    /// For a claim that is not bound and has no consumer yet, its StorageClass.
+    pub unbound_class: Option<Box<str>>,
     pub replicas: Option<i64>,
     pub owns_replicas: bool,
     /// For a stand-in, the objects that it stands for.
@@ -65,6 +77,17 @@ pub(crate) fn managers(object: &Value) -> &[Value] {
     object["metadata"]["managedFields"].as_array().map_or(&[], Vec::as_slice)
 }
 
+fn unbound_class(kind: &Kind, claim: &Value) -> Option<Box<str>> {
+    if kind.as_str() != Kind::CLAIM || claim["status"]["phase"] != "Pending" {
+        return None;
+    }
+    let has_consumer = claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_string();
+    if has_consumer || claim["spec"]["volumeName"].is_string() {
+        return None;
+    }
+    claim["spec"]["storageClassName"].as_str().map(Box::from)
+}
+
 impl Live {
     /// `object` may be whole, or only its metadata.
     pub fn read(kind: &Kind, object: &Value) -> (ObjectId, Self) {
@@ -76,11 +99,21 @@ impl Live {
         let (ours, others): (Vec<_>, Vec<_>) = entries.partition(|entry| entry["manager"] == MANAGER);
         let owns =
             |path: &[&str]| ours.iter().any(|e| path.iter().fold(&e["fieldsV1"], |set, key| &set[key]).is_object());
-        let label = metadata["labels"][OWNER_LABEL].as_str();
-        let owner = label.filter(|_| owns(&["f:metadata", "f:labels", "f:towline.dev/owner"])).map(|label| Owner {
-            label: label.into(),
-            record: metadata["annotations"][RECORD_ANNOTATION].as_str().unwrap_or_default().into(),
-        });
+        let id = ObjectId::new(kind.clone(), text("namespace"), text("name"));
+        let marked_for = metadata["annotations"][OBJECT_ANNOTATION].as_str();
+        let is_copy = marked_for.is_some_and(|name| name != id.qualified_name());
+        let mut owner = None;
+        if let Some(label) = metadata["labels"][OWNER_LABEL].as_str()
+            && owns(&["f:metadata", "f:labels", "f:towline.dev/owner"])
+            && !is_copy
+        {
+            let record = metadata["annotations"][RECORD_ANNOTATION].as_str().unwrap_or_default();
+            owner = Some(Owner { label: label.into(), record: record.into() });
+        }
+        // A mark that towline itself applied came from git, and git decides whether it stays.
+        let is_from_git =
+            |key: &str| ["f:annotations", "f:labels"].iter().any(|map| owns(&["f:metadata", map, &format!("f:{key}")]));
+        let pod_counts = ["replicas", "currentNumberScheduled"].map(|count| object["status"][count].as_i64());
         let generation = metadata["generation"].as_i64().filter(|generation| *generation > 0);
         let managed = hash((text("uid"), generation, &ours));
         let live = Self {
@@ -89,6 +122,8 @@ impl Live {
             managed,
             state: if generation.is_some() { managed } else { hash((managed, text("resourceVersion"))) },
             owner,
+            is_named: marked_for.is_some(),
+            suspended_by: foreign_marks::suspending_key(metadata).filter(|key| !is_from_git(key)),
             editors: others.iter().filter_map(|entry| Some((entry["manager"].as_str()?.into(), hash(entry)))).collect(),
             health: Health::of(kind, object),
             terminating: !metadata["deletionTimestamp"].is_null(),
@@ -96,11 +131,15 @@ impl Live {
             // prune rule was most likely meant to protect it.
             wave: Wave::read(metadata).unwrap_or_default(),
             prune: PruneRule::read(metadata).unwrap_or(PruneRule::Never),
+            prune_with_document: PruneRule::read_with_document(metadata).unwrap_or(PruneRule::Never),
+            uses: references(object, &id.namespace),
+            has_pods: pod_counts.into_iter().flatten().any(|count| count > 0),
+            unbound_class: unbound_class(kind, object),
             replicas: object["spec"]["replicas"].as_i64(),
             owns_replicas: owns(&["f:spec", "f:replicas"]),
             members: None,
         };
-        (ObjectId::new(kind.clone(), text("namespace"), text("name")), live)
+        (id, live)
     }
 
     pub fn stand_in(owner: Owner, version: u64, health: Health, members: Membership) -> Self {
@@ -110,15 +149,25 @@ impl Live {
             managed: 0,
             state: 0,
             owner: Some(owner),
+            is_named: true,
+            suspended_by: None,
             editors: [].into(),
             health,
             terminating: false,
             wave: Wave::default(),
             prune: PruneRule::default(),
+            prune_with_document: PruneRule::default(),
+            uses: [].into(),
+            has_pods: false,
+            unbound_class: None,
             replicas: None,
             owns_replicas: false,
             members: Some(members.into()),
         }
+    }
+
+    pub fn is_protected_as(&self, rules: &Rules) -> bool {
+        self.prune == rules.prune && self.prune_with_document == rules.prune_with_document
     }
 
     /// How many objects its deletion counts as.

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Hook, Kind, Phase, names::suggest};
+use super::{
+    Hook, Kind, Phase,
+    foreign_marks::{self, Leaving},
+    names::suggest,
+};
 
 pub(crate) const MANAGER: &str = "towline";
 /// Makes the edits that an apply cannot. Its entries are dropped at once, so that it never blocks a removal.
@@ -23,7 +27,7 @@ const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 const IGNORE: &str = "towline.dev/ignore";
 const APPLY: &str = "towline.dev/apply";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Wave {
     pub phase: Phase,
     pub number: i32,
@@ -76,11 +80,16 @@ pub(crate) enum ApplyRule {
     Skip,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Of several marks on one object, the greatest counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PruneRule {
     #[default]
     Guarded,
     Allow,
+    /// Another tool's mark asks for a confirmation.
+    Confirm,
+    /// Another tool's mark has a value that towline does not know, and that may have been meant to protect it.
+    Unknown,
     Never,
 }
 
@@ -120,16 +129,20 @@ pub(super) fn list<'a>(annotations: &'a Value, key: &str) -> impl Iterator<Item 
 }
 
 impl PruneRule {
+    /// For an object that leaves git while its document stays.
     pub fn read(metadata: &Value) -> Result<Self, BadAnnotation> {
-        let annotations = &metadata["annotations"];
-        let ours = choice(annotations, PRUNE_ANNOTATION, &[("never", Self::Never), ("allow", Self::Allow)])?;
-        let says = |map: &Value, key: &str, word: &str| list(map, key).any(|item| item.eq_ignore_ascii_case(word));
-        let kept = says(annotations, "helm.sh/resource-policy", "keep")
-            || says(annotations, "argocd.argoproj.io/sync-options", "Prune=false")
-            || [annotations, &metadata["labels"]]
-                .iter()
-                .any(|map| says(map, "kustomize.toolkit.fluxcd.io/prune", "disabled"));
-        Ok(if kept { Self::Never } else { ours.unwrap_or_default() })
+        Self::read_for(metadata, Leaving::Alone)
+    }
+
+    /// For an object whose document is removed.
+    pub fn read_with_document(metadata: &Value) -> Result<Self, BadAnnotation> {
+        Self::read_for(metadata, Leaving::WithDocument)
+    }
+
+    fn read_for(metadata: &Value, leaving: Leaving) -> Result<Self, BadAnnotation> {
+        let choices = [("never", Self::Never), ("allow", Self::Allow)];
+        let ours = choice(&metadata["annotations"], PRUNE_ANNOTATION, &choices)?.unwrap_or_default();
+        Ok(ours.max(foreign_marks::prune_rule(metadata, leaving)))
     }
 }
 
@@ -152,6 +165,7 @@ pub(crate) struct Rules {
     pub wave: Wave,
     pub apply: ApplyRule,
     pub prune: PruneRule,
+    pub prune_with_document: PruneRule,
     /// JSON pointers that are set at creation and then left alone.
     pub ignore: Vec<String>,
     /// Those of `ignore` that differ at each render. They are in no digest, and are filled in where they are missing.
@@ -183,8 +197,9 @@ impl Rules {
         let (wave, prune) = (Wave::read(metadata)?, PruneRule::read(metadata)?);
         Ok(Self {
             wave,
-            apply: apply.unwrap_or_default(),
+            apply: foreign_marks::apply_rule(metadata, apply.unwrap_or_default()),
             prune,
+            prune_with_document: PruneRule::read_with_document(metadata)?,
             ignore,
             hook: Hook::read(metadata)?,
             ..Self::default()

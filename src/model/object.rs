@@ -6,7 +6,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
 use super::{
-    Catalog, Destination, Digest, Escapes, Fault, Kind, ObjectId, Position, Secrets, has_variables, is_encrypted,
+    Catalog, Destination, Digest, Escapes, Fault, Kind, ObjectId, Position, Secrets, Version, has_variables,
+    is_encrypted,
     marks::{ApplyRule, PruneRule, Rules},
     names::dns_label,
 };
@@ -246,7 +247,12 @@ impl Object {
         let Rules { hook, apply, prune, ignore, .. } = &self.rules;
         let holds_data = self.kind.is_protected() || self.kind.as_str() == Kind::SECRET;
         let is_kept = holds_data || *prune == PruneRule::Never || !ignore.is_empty();
-        hook.is_some() && *apply != ApplyRule::Once && (matches!(self.kind.as_str(), Kind::JOB | "Pod") || !is_kept)
+        hook.is_some() && *apply != ApplyRule::Once && (self.kind.runs_once() || !is_kept)
+    }
+
+    /// Whether it is a Secret with a value that git cannot bring back.
+    pub fn is_generated_secret(&self) -> bool {
+        self.kind.as_str() == Kind::SECRET && !self.rules.generated.is_empty()
     }
 
     pub fn has_variables(&self) -> bool {
@@ -284,6 +290,9 @@ pub(crate) struct Wanted {
     pub objects: Arc<[Arc<Object>]>,
     /// For objects that name none. It is created if missing, and never deleted.
     pub default_namespace: Arc<str>,
+    /// Those that git has with `ApplyRule::Skip`. They are not among `objects`.
+    pub skipped: Arc<[Arc<Object>]>,
+    pub version: Arc<Version>,
 }
 
 impl Wanted {

@@ -11,6 +11,8 @@ pub(crate) enum Request {
     /// Read the catalog again.
     Discover,
     Probe(Probe),
+    /// Look once for towline's marks on the objects of these kinds.
+    Survey(Vec<Resource>),
 }
 
 /// Does any of these objects exist, whoever made it?

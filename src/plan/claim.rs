@@ -1,7 +1,7 @@
 //! Whether a document may write an object now.
 
 use super::{
-    Keeper,
+    Freshness, Keeper,
     kinds::{PATIENT_READS, Sight},
     slot::Slot,
     target::{Entry, Standing, State},
@@ -34,12 +34,18 @@ impl Keeper {
             return Err(Obstacle::Refuse(format!("it is also defined at {other}; remove one")));
         }
         self.ownership(record, id, slot)?;
+        if let Some(key) = slot.live.as_ref().and_then(|live| live.suspended_by) {
+            return Err(Obstacle::Refuse(format!("it is marked {key} in the cluster; it moves once that is removed")));
+        }
         if slot.is_terminating() {
             return Err(Obstacle::Wait("it is being deleted, and is created again once it is gone".into()));
         }
         // The autoscaler that takes `replicas` over may be in a document that is still rendering.
         let drops_replicas = object.role != Role::Scaled && slot.live.as_ref().is_some_and(|live| live.owns_replicas);
         if drops_replicas && self.is_rendering() {
+            return Err(Obstacle::Soon);
+        }
+        if target.must_store_wave(target.entries[place].stage.wave) {
             return Err(Obstacle::Soon);
         }
         Ok(resource)
@@ -74,6 +80,10 @@ impl Keeper {
     pub(super) fn ownership(&self, record: &RecordName, id: &ObjectId, slot: &Slot) -> Result<(), Obstacle> {
         let marked = slot.live.as_ref().and_then(|live| live.owner.as_ref());
         let incumbent = match (self.owner_of(slot), marked) {
+            // Under another name than it had in an earlier home cluster, the document may be another towline's rival.
+            (Some(ours), Some(owner)) if ours != record && owner.label != self.targets[ours].label => {
+                return Err(in_another_home(id, ours));
+            }
             (Some(ours), _) => Some(ours),
             (None, Some(owner)) => self.check_foreign(id, owner).map(|()| None)?,
             (None, None) => slot.baseline.as_ref().map(|baseline| &baseline.record),
@@ -87,6 +97,9 @@ impl Keeper {
             let refuse = |why: &str| Err(Obstacle::Refuse(format!("it belongs to the record {rival}, {why}")));
             match () {
                 () if target.state == State::Rendering => return Err(Obstacle::Soon),
+                () if slot.is_claimed_by(rival) && *self.freshness() == Freshness::Unconfirmed => {
+                    return Err(Obstacle::Soon);
+                }
                 () if slot.is_claimed_by(rival) => {
                     return refuse("whose document still wants it; remove it from one of them");
                 }
@@ -108,15 +121,17 @@ impl Keeper {
                  towline.dev/prune: never, or if that RepoConfig is gone, run: kubectl delete syncrecord {record}"
             )));
         }
-        // Our own RepoConfig's name under another label is a home cluster that was restored from a backup.
-        if *label != record.owner_label(&self.setup.home_uid) && record.repo_config() != self.setup.repo_config {
-            let namespace = if id.namespace.is_empty() { String::new() } else { format!(" -n {}", id.namespace) };
-            return Err(Obstacle::Refuse(format!(
-                "it belongs to the record {record} in another home cluster; if that no longer wants it, run: \
-                 kubectl label{namespace} {} {} {OWNER_LABEL}-",
-                id.kind, id.name
-            )));
+        if *label != record.owner_label(&self.setup.home_uid) {
+            return Err(in_another_home(id, record));
         }
         Ok(())
     }
+}
+
+fn in_another_home(id: &ObjectId, record: &RecordName) -> Obstacle {
+    Obstacle::Refuse(format!(
+        "it belongs to the record {record} in another home cluster; if that no longer wants it, run: \
+         kubectl label {} {OWNER_LABEL}-",
+        id.for_kubectl()
+    ))
 }

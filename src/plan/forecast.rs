@@ -5,9 +5,9 @@ use std::time::Instant;
 use super::{
     Keeper,
     claim::Obstacle,
+    held::why_held,
     kinds::Sight,
     prune::Verdict,
-    report::why_held,
     target::{Entry, Standing, State},
 };
 use crate::model::{Action, Apply, Difference, Kind, ObjectId, RecordName, Removal, Request, Role};
@@ -40,11 +40,12 @@ impl Keeper {
             self.sweep();
         }
         requests.extend(self.discovery.start(now).then_some(Request::Discover));
+        requests.extend(self.start_survey());
         requests
     }
 
     pub fn can_forecast(&self) -> bool {
-        self.has_decided() && self.has_facts() && self.has_checked_releases()
+        self.has_decided() && !self.is_surveying() && self.has_facts() && self.has_checked_releases()
     }
 
     fn has_facts(&self) -> bool {
@@ -65,13 +66,13 @@ impl Keeper {
             };
             all.extend(foreseen.into_iter().map(|foreseen| (record.clone(), foreseen)));
         }
-        let blind_spot = self.blind_spot().ok().flatten();
-        for case in self.judge(blind_spot.is_some()).iter().filter(|case| !self.targets[&case.record].controls.paused) {
+        let cases = self.judge(self.candidates(), self.blind_spot.is_some());
+        for case in cases.iter().filter(|case| !self.targets[&case.record].controls.paused) {
             let (id, members) = (&case.candidate.id, case.members.as_ref());
             let (action, note) = match case.decision.verdict {
                 Verdict::Remove(Removal::Delete) => (Action::Delete, None),
                 Verdict::Remove(Removal::Orphan) | Verdict::Defer => (Action::Orphan, None),
-                Verdict::Hold(reason) => (Action::Hold, Some(why_held(reason, blind_spot.as_deref()))),
+                Verdict::Hold(_) => (Action::Hold, Some(why_held(case, self.blind_spot.as_deref()))),
             };
             let notes: Vec<_> =
                 members.map(|m| crate::model::names::counted(m.count, "member")).into_iter().chain(note).collect();

@@ -10,6 +10,10 @@ pub(crate) struct Setup {
     /// Changes with whatever decides which documents are seen, and with the cluster's identity.
     pub source: String,
     pub prune: PruneMode,
+    /// Records may have been lost, so every kind is searched once for objects that none of them knows.
+    pub must_survey: bool,
+    /// This home cluster has never surveyed for the RepoConfig, so an earlier one may have left objects.
+    pub is_new_home: bool,
 }
 
 /// What is known of the newest commit as a whole.
@@ -18,6 +22,19 @@ pub(crate) struct Commit {
     /// Why some of it is unknown. A missing object may have moved there.
     pub unreadable: Option<String>,
     pub has_no_documents: bool,
+    pub freshness: Freshness,
+}
+
+/// Whether the sources, taken together, are a state that git really had. If not, a missing object may have moved to a
+/// commit that has not been fetched.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    #[default]
+    Confirmed,
+    /// Another fetch will tell.
+    Unconfirmed,
+    /// The source that is named cannot be fetched.
+    Failing(String),
 }
 
 /// What the newest commit says of one document.

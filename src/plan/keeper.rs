@@ -7,12 +7,14 @@ use std::{
 };
 
 use super::{
-    Commit, Controls, Gate, Intent, Notice, Setup,
+    Commit, Controls, Gate, Intent, Notice, Phase, Setup,
+    flights::Flights,
     kinds::{Discovery, Watch},
     slot::Slot,
+    strays::Survey,
     target::{State, Target},
 };
-use crate::model::{Catalog, Failure, Health, Kind, Ledger, Live, ObjectId, Owner, RecordName, Removal, Role, Wanted};
+use crate::model::{Catalog, Health, Kind, Ledger, Live, ObjectId, Owner, RecordName, Removal, Role, Wanted};
 
 pub(crate) struct Keeper {
     pub(super) setup: Setup,
@@ -22,6 +24,8 @@ pub(crate) struct Keeper {
     pub(super) targets: BTreeMap<RecordName, Target>,
     /// The record behind each of our owner labels.
     pub(super) labels: HashMap<Arc<str>, RecordName>,
+    /// The labels of other towlines that have taken objects from this process.
+    pub(super) rivals: BTreeSet<Arc<str>>,
     /// Other RepoConfigs' records, and their kinds on this cluster.
     pub(super) others: BTreeMap<RecordName, BTreeSet<Kind>>,
     /// Boxed, since a tree's nodes are rarely full.
@@ -31,13 +35,23 @@ pub(crate) struct Keeper {
     pub(super) watches: BTreeMap<Kind, Watch>,
     pub(super) watches_started: u64,
     pub(super) discovery: Discovery,
+    pub(super) survey: Survey,
+    pub(super) unknown_records: BTreeSet<RecordName>,
+    /// The objects that git has with a mark to leave them alone, and the documents that have them.
+    pub(super) skipped: BTreeMap<ObjectId, BTreeSet<RecordName>>,
+    /// The wanted objects that have such a mark in the cluster.
+    pub(super) suspended: BTreeSet<ObjectId>,
+    /// The StorageClasses that bind a claim only once a pod uses it. `None` until they have been listed.
+    pub(super) late_binding: Option<BTreeSet<Box<str>>>,
+    pub(super) has_unbound_claims: bool,
 
     pub(super) repairs: BTreeSet<ObjectId>,
     pub(super) retries: BTreeSet<ObjectId>,
     /// What the last prune decision lets go now, with the UID that it saw.
     pub(super) removals: BTreeMap<ObjectId, (RecordName, Arc<str>, Removal)>,
     pub(super) timers: BTreeSet<(Instant, ObjectId)>,
-    pub(super) in_flight: usize,
+    pub(super) documents_to_retry: BTreeSet<RecordName>,
+    pub(super) flights: Flights,
     pub(super) removals_in_flight: usize,
     /// The document that was served last, so that they take turns.
     pub(super) turn: Option<RecordName>,
@@ -48,6 +62,14 @@ pub(crate) struct Keeper {
     pub(super) sweep_due: bool,
     /// The last attempt at a prune decision lacked facts.
     pub(super) undecided: bool,
+    /// The fact that it lacked was whether the sources are fresh.
+    pub(super) awaits_sources: bool,
+    /// What could not be read at the last prune decision.
+    pub(super) blind_spot: Option<String>,
+    /// Some removal waits for an apply or a rollout, so progress with those calls for a new decision.
+    pub(super) has_waiting_removals: bool,
+    /// A deleted object is gone, and may have been in the way of an apply.
+    pub(super) has_made_room: bool,
     /// A Namespace or CRD may go, so other RepoConfigs' kinds are watched too.
     pub(super) surveying: bool,
     /// Whether any document may have releases, or a write in doubt. They spare each step a walk over all documents.
@@ -62,28 +84,40 @@ pub(crate) struct Keeper {
 impl Keeper {
     pub fn new(setup: Setup, catalog: Arc<Catalog>, now: Instant) -> Self {
         Self {
+            survey: if setup.must_survey { Survey::Due } else { Survey::Over { is_complete: true } },
             setup,
             now,
             catalog,
             commit: None,
             targets: BTreeMap::new(),
             labels: HashMap::new(),
+            rivals: BTreeSet::new(),
             others: BTreeMap::new(),
             slots: BTreeMap::new(),
             loose: BTreeSet::new(),
             watches: BTreeMap::new(),
             watches_started: 0,
             discovery: Discovery::default(),
+            unknown_records: BTreeSet::new(),
+            skipped: BTreeMap::new(),
+            suspended: BTreeSet::new(),
+            late_binding: None,
+            has_unbound_claims: false,
             repairs: BTreeSet::new(),
             retries: BTreeSet::new(),
             removals: BTreeMap::new(),
             timers: BTreeSet::new(),
-            in_flight: 0,
+            documents_to_retry: BTreeSet::new(),
+            flights: Flights::default(),
             removals_in_flight: 0,
             turn: None,
             stirred: true,
             sweep_due: true,
             undecided: true,
+            awaits_sources: false,
+            blind_spot: None,
+            has_waiting_removals: false,
+            has_made_room: false,
             surveying: false,
             has_releases: false,
             has_doubts: false,
@@ -116,7 +150,9 @@ impl Keeper {
     pub fn add(&mut self, record: &RecordName, stored: Option<Ledger>) {
         let label = record.owner_label(&self.setup.home_uid);
         let ledger = stored.unwrap_or_else(|| Ledger { source: self.setup.source.clone(), ..Ledger::default() });
-        self.labels.insert(label.clone(), record.clone());
+        for label in ledger.former_owners.iter().chain([&label]) {
+            self.labels.insert(label.clone(), record.clone());
+        }
         self.targets.insert(record.clone(), Target::new(label, ledger));
         self.touched.insert(record.clone());
         self.stir();
@@ -125,7 +161,9 @@ impl Keeper {
     /// Only for a document whose report says that it is gone.
     pub fn forget(&mut self, record: &RecordName) {
         if let Some(target) = self.targets.remove(record) {
-            self.labels.remove(&target.label);
+            for label in target.ledger.former_owners.iter().chain([&target.label]) {
+                self.labels.remove(label);
+            }
             self.stir();
         }
     }
@@ -146,7 +184,11 @@ impl Keeper {
         if same && target.state == state {
             return;
         }
-        (target.state, target.wanted) = (state, wanted);
+        if matches!(state, State::Departed(_)) {
+            target.ledger.settled.clear();
+        }
+        target.state = state;
+        target.wanted = wanted;
         if !same {
             self.restake(record);
         }
@@ -160,6 +202,20 @@ impl Keeper {
         let old = target.lay_out(&self.catalog);
         target.admitting = true;
         target.track_releases();
+        let generated: Vec<_> = target.generated_secrets().collect();
+        target.ledger.generated.extend(generated);
+        self.skipped.retain(|_, records| {
+            records.remove(record);
+            !records.is_empty()
+        });
+        if let Some(wanted) = &target.wanted {
+            for object in wanted.skipped.iter() {
+                self.skipped
+                    .entry(object.id(&self.catalog, &wanted.default_namespace))
+                    .or_default()
+                    .insert(record.clone());
+            }
+        }
         self.has_releases |= !target.releases.is_empty();
         for entry in &old {
             if let Some(slot) = self.slots.get_mut(&entry.id) {
@@ -180,7 +236,12 @@ impl Keeper {
         }
         self.inherit_job_runs(record);
         self.refresh_document(record);
-        old.iter().for_each(|entry| self.refresh(&entry.id));
+        for entry in &old {
+            self.refresh(&entry.id);
+        }
+        if let Some(target) = self.targets.get_mut(record).filter(|target| target.is_applied()) {
+            target.finish_version();
+        }
     }
 
     /// A Job that has run does not run again just because it moved to another document.
@@ -244,11 +305,15 @@ impl Keeper {
         if exists && slot.knows(&live) {
             return;
         }
-        let facts = |slot: &Slot| slot.live.as_ref().map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.terminating));
+        let facts = |slot: &Slot| {
+            slot.live.as_ref().map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.prune_with_document, l.terminating))
+        };
         let (before, was_ready) = (facts(slot), slot.live.as_ref().is_some_and(|live| live.health == Health::Ready));
         let final_health = (!exists).then(|| live.health.clone());
         let weight = slot.weight();
         slot.see(live, exists);
+        self.has_made_room |=
+            !exists && slot.claims.is_empty() && before.as_ref().is_some_and(|facts| facts.1.is_some());
         self.sweep_due |= slot.weight() != weight;
         if slot.claims.is_empty() && facts(slot) != before {
             // While a decision is being carried out, its end brings the next one.
@@ -265,23 +330,15 @@ impl Keeper {
         self.refresh(id);
     }
 
-    /// Retries whatever is backing off.
-    pub fn retry_now(&mut self) {
-        self.hurry(|_| true);
-        self.discovery.hurry();
-        self.stir();
+    /// Whether the cluster's StorageClasses must be watched.
+    pub fn needs_storage_classes(&self) -> bool {
+        self.has_unbound_claims
     }
 
-    /// Starts the chosen failures afresh, so that they count as work until they have failed again.
-    pub(super) fn hurry(&mut self, chosen: impl Fn(&Failure) -> bool) {
-        let waiting: Vec<_> = self.timers.iter().map(|(_, id)| id.clone()).collect();
-        for id in waiting {
-            let Some(slot) = self.slots.get_mut(&id) else { continue };
-            for trouble in [&mut slot.trouble, &mut slot.repair_trouble].into_iter().flatten() {
-                if chosen(&trouble.failure) {
-                    (trouble.retry_at, trouble.attempts) = (self.now, 0);
-                }
-            }
+    /// The StorageClasses whose `volumeBindingMode` is `WaitForFirstConsumer`.
+    pub fn set_late_binding(&mut self, classes: BTreeSet<Box<str>>) {
+        self.late_binding = Some(classes);
+        for id in self.ids_of(&Kind::CLAIM.into()).cloned().collect::<Vec<_>>() {
             self.refresh(&id);
         }
     }
@@ -295,16 +352,22 @@ impl Keeper {
             .take_while(|_| self.has_releases)
             .filter(|target| !target.admitting)
             .filter_map(|target| Some(target.probe_failure()?.1));
-        doubts.chain(probes).chain(self.timers.first().map(|(at, _)| *at)).chain(self.discovery.wake_at()).min()
+        let others = [self.timers.first().map(|(at, _)| *at), self.discovery.wake_at(), self.flights.wake_at(self.now)];
+        doubts.chain(probes).chain(others.into_iter().flatten()).min()
     }
 
     pub fn in_flight(&self) -> usize {
-        self.in_flight
+        self.flights.len()
     }
 
     /// Whether deletions have been decided on the newest facts.
     pub fn has_decided(&self) -> bool {
         !self.undecided && !self.sweep_due
+    }
+
+    /// Whether every source must be fetched again before deletions can be decided.
+    pub fn awaits_sources(&self) -> bool {
+        self.awaits_sources
     }
 
     /// The documents whose report or ledger may have changed since the last call.
@@ -314,6 +377,19 @@ impl Keeper {
 
     pub fn take_has_new_kinds(&mut self) -> bool {
         std::mem::take(&mut self.has_new_kinds)
+    }
+
+    pub fn add_notice(&mut self, record: &RecordName, notice: Notice) {
+        self.notices.push((record.clone(), notice));
+        self.touched.insert(record.clone());
+    }
+
+    /// How a document's steward stands with its new version. `None` once it has carried that out.
+    pub fn set_steward_phase(&mut self, record: &RecordName, phase: Option<Phase>) {
+        if let Some(target) = self.targets.get_mut(record).filter(|target| target.steward_phase != phase) {
+            target.steward_phase = phase;
+            self.sweep_due = true;
+        }
     }
 
     pub fn take_notices(&mut self) -> Vec<(RecordName, Notice)> {
@@ -333,8 +409,9 @@ impl Keeper {
         let [(record, _)] = slot.claims.as_slice() else { return true };
         let owner = slot.live.as_ref().and_then(|live| live.owner.as_ref());
         slot.trouble.is_some()
+            || slot.baseline.as_ref().is_some_and(|baseline| baseline.record != *record)
             || slot.flight.as_ref().is_some_and(|flight| flight.record != *record)
-            || owner.is_some_and(|owner| self.labels.get(&owner.label) != Some(record))
+            || owner.is_some_and(|owner| owner.label != self.targets[record].label)
     }
 
     pub(super) fn loose_slots(&self) -> impl Iterator<Item = (&ObjectId, &Slot)> {

@@ -216,12 +216,27 @@ impl Keeper {
         let starting = |kind| self.watches.get(kind).is_some_and(|watch| watch.state == WatchState::Starting);
         let listing = target.kinds().any(starting);
         let admitted: BTreeSet<_> = new().filter(|kind| !listing && self.has_listed(kind)).cloned().collect();
-        let found = admitted.iter().flat_map(|kind| self.ids_of(kind));
+        let is_known = !listing
+            && !target.is_frozen()
+            && target.ledger.kinds.iter().all(|kind| matches!(self.sight(kind), Sight::Clear));
+        let is_new_here = is_known && *target.ledger.owner != *target.label;
+        if is_new_here || !admitted.is_empty() {
+            self.find_former_owners(record);
+        }
         // What already bears our mark dates from a record that was deleted, and deleting a record deletes no workload.
-        let strays =
-            found.filter(|id| self.slots[id].claims.is_empty() && self.owner_of(&self.slots[id]) == Some(record));
-        let strays: BTreeSet<_> = strays.map(ObjectId::key).collect();
+        let mut strays = BTreeSet::new();
+        if !admitted.is_empty() {
+            for (id, slot) in self.loose_slots() {
+                if admitted.contains(&id.kind) && slot.claims.is_empty() && self.owner_of(slot) == Some(record) {
+                    strays.insert(id.key());
+                }
+            }
+        }
         let Some(target) = self.targets.get_mut(record) else { return };
+        if is_new_here {
+            target.ledger.owner = target.label.to_string();
+            self.touched.insert(record.clone());
+        }
         if !admitted.is_empty() {
             target.ledger.kinds.extend(admitted);
             target.ledger.hold(HoldReason::Unrecorded, strays);

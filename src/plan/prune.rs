@@ -1,6 +1,6 @@
 //! The rules that decide whether an object that left git is deleted, orphaned or held.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::model::{Catalog, HoldReason, Kind, ObjectId, PruneMode, Removal, marks::PruneRule};
 
@@ -14,6 +14,12 @@ pub(super) struct Candidate {
     /// How many objects go with it.
     pub weight: usize,
     pub rule: PruneRule,
+    /// Deleting it loses what git cannot bring back.
+    pub holds_data: bool,
+    /// What may replace it has failed.
+    pub is_blocked: bool,
+    /// It is a stand-in whose members another document may be about to take over.
+    pub may_be_renamed: bool,
     /// A hold that is already on its record, or a reason for one that its document gives.
     pub suspicion: Option<HoldReason>,
     /// It is held as part of a change that may not be recorded in full yet.
@@ -43,43 +49,49 @@ pub(super) enum Verdict {
     Defer,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Decision {
     pub verdict: Verdict,
     /// What to keep on the record, so that the hold outlives its cause.
     pub lasting: Option<HoldReason>,
-    /// Only held objects inside it keep it.
-    pub awaits_contents: bool,
+    pub contents: Option<Contents>,
 }
 
-/// The Namespaces and kinds that some objects are in.
+/// One of the objects that keep a Namespace or CRD from being deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Contents {
+    Staying(ObjectId),
+    Held(ObjectId),
+}
+
+/// The Namespaces and kinds that some objects are in, each with the first such object.
 #[derive(Debug, Default)]
 pub(super) struct Usage<'a> {
-    namespaces: BTreeSet<&'a str>,
-    kinds: BTreeSet<&'a Kind>,
+    namespaces: BTreeMap<&'a str, &'a ObjectId>,
+    kinds: BTreeMap<&'a Kind, &'a ObjectId>,
 }
 
 impl<'a> FromIterator<&'a ObjectId> for Usage<'a> {
     fn from_iter<T: IntoIterator<Item = &'a ObjectId>>(ids: T) -> Self {
         let mut usage = Self::default();
         for id in ids {
-            usage.namespaces.insert(&id.namespace);
-            usage.kinds.insert(&id.kind);
+            usage.namespaces.entry(&id.namespace).or_insert(id);
+            usage.kinds.entry(&id.kind).or_insert(id);
         }
         usage
     }
 }
 
-impl Usage<'_> {
-    /// Whether deleting `id` would take one of the objects with it.
-    pub fn needs(&self, id: &ObjectId, catalog: &Catalog) -> bool {
+impl<'a> Usage<'a> {
+    /// One of the objects that deleting `id` would take with it.
+    pub fn inside(&self, id: &ObjectId, catalog: &Catalog) -> Option<&'a ObjectId> {
         let defines = |kind: &Kind| {
             catalog.preferred(kind).is_some_and(|r| id.name.split_once('.') == Some((&r.plural, kind.group())))
         };
         match id.kind.as_str() {
-            Kind::NAMESPACE => self.namespaces.contains(&*id.name),
-            Kind::CRD => self.kinds.iter().any(|kind| defines(kind)),
-            _ => false,
+            Kind::NAMESPACE => self.namespaces.get(&*id.name).copied(),
+            Kind::CRD => self.kinds.values().copied().find(|inner| defines(&inner.kind)),
+            _ => None,
         }
     }
 }
@@ -90,7 +102,8 @@ impl Candidate {
     }
 
     fn suspicion(&self, mode: PruneMode) -> Option<HoldReason> {
-        let always = |reason: &HoldReason| matches!(reason, HoldReason::Protected | HoldReason::Unrecorded);
+        use HoldReason::{OtherHome, Protected, Reappeared, Unrecorded};
+        let always = |reason: &HoldReason| matches!(reason, Protected | Unrecorded | Reappeared | OtherHome);
         self.suspicion.filter(|reason| mode != PruneMode::Unguarded || always(reason))
     }
 }
@@ -109,12 +122,14 @@ pub(super) fn decide(candidates: &[Candidate], situation: &Situation) -> Vec<Dec
         if decision.verdict != Verdict::Remove(Removal::Delete) {
             continue;
         }
-        if candidate.approved.is_none() && kept.needs(&candidate.id, situation.catalog) {
+        if candidate.approved.is_none() && kept.inside(&candidate.id, situation.catalog).is_some() {
+            decision.verdict = Verdict::Hold(HoldReason::Protected);
             // It must last: once orphaned, the contents are out of sight.
-            (decision.verdict, decision.lasting) = (Verdict::Hold(HoldReason::Protected), Some(HoldReason::Protected));
-        } else if held.needs(&candidate.id, situation.catalog) {
-            (decision.verdict, decision.lasting) = (Verdict::Hold(HoldReason::InUse), Some(HoldReason::Protected));
-            decision.awaits_contents = true;
+            decision.lasting = Some(HoldReason::Protected);
+        } else if let Some(inner) = held.inside(&candidate.id, situation.catalog) {
+            decision.verdict = Verdict::Hold(HoldReason::InUse);
+            decision.lasting = Some(HoldReason::Protected);
+            decision.contents = Some(Contents::Held(inner.clone()));
         }
     }
     decisions
@@ -122,7 +137,7 @@ pub(super) fn decide(candidates: &[Candidate], situation: &Situation) -> Vec<Dec
 
 fn is_mass_deletion(candidates: &[Candidate], situation: &Situation) -> bool {
     let mode = situation.mode;
-    let at_risk = |c: &&Candidate| !c.replacing && !c.is_kept(mode) && c.approved.is_none();
+    let at_risk = |c: &&Candidate| !c.replacing && !c.may_be_renamed && !c.is_kept(mode) && c.approved.is_none();
     let count: usize = candidates
         .iter()
         .filter(at_risk)
@@ -134,7 +149,8 @@ fn is_mass_deletion(candidates: &[Candidate], situation: &Situation) -> bool {
 
 fn decide_one(candidate: &Candidate, mass: bool, situation: &Situation) -> Decision {
     let Situation { mode, unreadable, staying, catalog, .. } = *situation;
-    let in_use = staying.needs(&candidate.id, catalog);
+    let staying = staying.inside(&candidate.id, catalog);
+    let in_use = staying.is_some();
     let mut lasting = None;
     if !candidate.replacing && !candidate.is_kept(mode) {
         let fresh = candidate.approved.is_none();
@@ -150,12 +166,17 @@ fn decide_one(candidate: &Candidate, mass: bool, situation: &Situation) -> Decis
         (Some(Removal::Delete), _) => Verdict::Remove(Removal::Delete),
         (_, Some(reason)) => Verdict::Hold(reason),
         _ if unreadable && !candidate.replacing => Verdict::Hold(HoldReason::Unreadable),
-        _ if candidate.id.kind.is_protected() && candidate.rule != PruneRule::Allow => {
-            Verdict::Hold(HoldReason::Protected)
-        }
+        _ if candidate.rule == PruneRule::Confirm => Verdict::Hold(HoldReason::Confirm),
+        _ if candidate.rule == PruneRule::Unknown => Verdict::Hold(HoldReason::UnknownMark),
+        _ if candidate.holds_data && candidate.rule != PruneRule::Allow => Verdict::Hold(HoldReason::Protected),
+        _ if candidate.is_blocked => Verdict::Hold(HoldReason::Blocked),
         _ => Verdict::Remove(Removal::Delete),
     };
-    Decision { verdict, lasting, awaits_contents: false }
+    let mut contents = None;
+    if verdict == Verdict::Hold(HoldReason::InUse) {
+        contents = staying.cloned().map(Contents::Staying);
+    }
+    Decision { verdict, lasting, contents }
 }
 
 #[cfg(test)]
@@ -167,6 +188,9 @@ mod tests {
     fn candidate(kind: &str, namespace: &str, name: &str) -> Candidate {
         let id = ObjectId::new(kind.into(), namespace, name);
         Candidate {
+            holds_data: id.kind.is_protected(),
+            is_blocked: false,
+            may_be_renamed: false,
             id,
             weight: 1,
             rule: PruneRule::Guarded,

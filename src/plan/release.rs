@@ -85,8 +85,7 @@ impl Target {
         self.is_dormant(object)
             && slot.flight.is_none()
             && slot.live.as_ref().is_none_or(|live| {
-                let is_ours = live.owner.as_ref().is_some_and(|owner| owner.label == self.label);
-                slot.has_applied(record, object) || (is_ours && live.prune == object.rules.prune)
+                slot.has_applied(record, object) || (self.has_marked(live) && live.is_protected_as(&object.rules))
             })
     }
 

@@ -1,14 +1,14 @@
 //! How a document stands on a cluster, in words.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use super::{
-    Gate, Keeper,
+    Gate, Held, Keeper,
     claim::Obstacle,
     kinds::Sight,
     target::{Entry, Removing, Standing, State, Target},
 };
-use crate::model::{Cause, Health, HoldReason, JobResult, ObjectId, RecordName, marks::ApplyRule};
+use crate::model::{Cause, Health, JobResult, ObjectId, RecordName, marks::ApplyRule};
 
 /// A record's size must not grow with the number of its objects.
 const MOST_QUOTED: usize = 5;
@@ -39,52 +39,29 @@ pub(crate) struct Report {
     pub phase: Phase,
     /// More outcomes are coming without anything else having to happen.
     pub busy: bool,
+    /// The cluster is known to lack some of the newest version, so what was said of the last one no longer holds.
+    pub is_outdated: bool,
+    /// What has failed may pass without anyone doing anything.
+    pub may_recover: bool,
+    /// What a reader should know even if it is Ready.
+    pub note: Option<Note>,
     pub objects: usize,
     pub held: Option<Arc<Held>>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Note {
+    NoObjects,
+    /// An object with this mark in the cluster is not applied.
+    Suspended(ObjectId, &'static str),
+    /// Why the version that is in force cannot be rendered again.
+    NotRepaired(String),
+}
+
 impl Report {
     pub fn of(phase: Phase) -> Self {
-        Self { busy: phase == Phase::Working, phase, objects: 0, held: None }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Held {
-    pub count: usize,
-    pub reasons: BTreeSet<HoldReason>,
-    pub blind_spot: Option<String>,
-    pub objects: Vec<ObjectId>,
-    /// Names exactly this set of objects, for an approval to quote.
-    pub digest: String,
-}
-
-impl Held {
-    pub const LISTED: usize = 100;
-
-    pub fn why(&self) -> String {
-        self.reasons.iter().map(|reason| why_held(*reason, self.blind_spot.as_deref())).collect::<Vec<_>>().join("; ")
-    }
-}
-
-pub(super) fn why_held(reason: HoldReason, blind_spot: Option<&str>) -> String {
-    match reason {
-        HoldReason::InUse => {
-            "a Namespace or CRD still has wanted or held objects, which no approval overrides until they are gone"
-                .into()
-        }
-        HoldReason::Unreadable => {
-            format!(
-                "they may have moved to what cannot be read yet ({}), so this lasts until it can",
-                blind_spot.unwrap_or_default()
-            )
-        }
-        HoldReason::Deselected => "the document was not deleted, only no longer recognised or selected here".into(),
-        HoldReason::SourceChanged => "the RepoConfig's URL, ref, globs, selectors or folder changed".into(),
-        HoldReason::Unrecorded => "the record that knew of them was deleted".into(),
-        HoldReason::Emptied => "the document yields nothing, or the repository has no documents left".into(),
-        HoldReason::MassDeletion => "one change would delete more than 20 objects and more than half of all".into(),
-        HoldReason::Protected => "deleting a Namespace, CRD or volume loses data".to_owned(),
+        let busy = phase == Phase::Working;
+        Self { phase, busy, is_outdated: false, may_recover: true, note: None, objects: 0, held: None }
     }
 }
 
@@ -126,15 +103,20 @@ impl Keeper {
     pub fn report(&self, record: &RecordName) -> Option<Report> {
         let target = self.targets.get(record)?;
         let applying = self.apply_phase(record, target);
-        let working = applying == Phase::Working || target.next_due().or(target.first(&[Standing::Busy])).is_some();
+        let working = applying == Phase::Working || target.is_working();
         let phase = match (&target.state, applying, &target.removing) {
             (State::Rendering, ..) => Phase::Working,
-            (State::Deferred, ..) => gate_phase(&target.gate).unwrap_or(Phase::Working),
+            (State::Deferred, ..) => target.gate.phase().unwrap_or(Phase::Working),
             (State::Broken(message), ..) => Phase::Invalid(message.clone()),
             (_, Phase::Applied(_), Removing::Failed(message)) => Phase::Failed(message.clone()),
             (_, Phase::Applied(_), Removing::Waiting(message)) => Phase::Waiting(message.clone()),
+            (_, Phase::Applied(_), Removing::Blocked(message)) => Phase::Blocked(message.clone()),
+            (State::Departed(_), _, Removing::AfterRollout(message)) => Phase::Waiting(message.clone()),
+            (_, Phase::Applied(Health::Ready), Removing::AfterRollout(message)) => {
+                Phase::Applied(Health::Progressing(message.as_str().into()))
+            }
             (_, Phase::Applied(_), Removing::Behind) if target.controls.paused => Phase::Paused,
-            (State::Current, Phase::Applied(_), Removing::Behind) => gate_phase(&target.gate).unwrap_or(Phase::Working),
+            (State::Current, Phase::Applied(_), Removing::Behind) => target.gate.phase().unwrap_or(Phase::Working),
             (_, Phase::Applied(_), Removing::Working | Removing::Behind) => Phase::Working,
             (State::Departed(_), Phase::Applied(_), _) if !self.has_decided() => Phase::Working,
             (State::Departed(_), Phase::Applied(_), _) => match target.ledger.kinds.len() + target.ledger.jobs.len() {
@@ -143,8 +125,41 @@ impl Keeper {
             },
             (_, phase, _) => phase,
         };
-        let busy = phase == Phase::Working || (working && !target.controls.paused);
-        Some(Report { phase, busy, objects: target.weight(&self.slots), held: target.held.clone() })
+        let is_recalling = target.recall_failure.is_none() && self.versions_to_recall(record).is_some();
+        Some(Report {
+            busy: phase == Phase::Working || is_recalling || (working && !target.controls.paused),
+            is_outdated: target.is_outdated() || target.removing == Removing::Working,
+            may_recover: !matches!(phase, Phase::Failed(_)) || self.may_recover(record, target),
+            note: self.note(record, target),
+            objects: target.weight(&self.slots),
+            held: target.held.clone(),
+            phase,
+        })
+    }
+
+    fn may_recover(&self, record: &RecordName, target: &Target) -> bool {
+        let may_pass = |place: usize| {
+            let Entry { id, object, .. } = &target.entries[place];
+            let slot = &self.slots[id];
+            match slot.trouble_with(record, object).or(slot.repair_trouble.as_deref()) {
+                Some(trouble) => !matches!(trouble.failure.cause, Cause::Refused | Cause::Immutable),
+                // An operator may be about to install the CRD.
+                None => self.catalog.preferred(&id.kind).is_none(),
+            }
+        };
+        let mut failed = target.places(Standing::Refused).chain(target.places(Standing::Failed));
+        target.probe_failure().is_some() || (target.has_failures() && failed.all(may_pass))
+    }
+
+    fn note(&self, record: &RecordName, target: &Target) -> Option<Note> {
+        if let Some(why) = &target.recall_failure {
+            return Some(Note::NotRepaired(why.clone()));
+        }
+        if target.state == State::Current && target.entries.is_empty() {
+            return Some(Note::NoObjects);
+        }
+        let id = self.suspended.iter().find(|id| self.slots[*id].is_claimed_by(record))?;
+        Some(Note::Suspended(id.clone(), self.slots[id].live.as_ref()?.suspended_by?))
     }
 
     /// Whether the newest version is applied and healthy, which is what dependants wait for. Deletions do not count:
@@ -153,14 +168,14 @@ impl Keeper {
         let target = self.targets.get(record)?;
         Some(match &target.state {
             State::Rendering => Phase::Working,
-            State::Deferred => gate_phase(&target.gate).unwrap_or(Phase::Working),
+            State::Deferred => target.gate.phase().unwrap_or(Phase::Working),
             State::Broken(message) => Phase::Invalid(message.clone()),
             State::Departed(_) => Phase::Departed,
             State::Current => self.apply_phase(record, target),
         })
     }
 
-    fn apply_phase(&self, record: &RecordName, target: &Target) -> Phase {
+    pub(super) fn apply_phase(&self, record: &RecordName, target: &Target) -> Phase {
         let blind = |kind| if let Sight::Blind(message) = self.sight(kind) { Some(message) } else { None };
         if let Some(message) = target.ledger.kinds.iter().find_map(blind) {
             return Phase::Unreachable(message);
@@ -175,7 +190,7 @@ impl Keeper {
         if failed().next().is_some() {
             return Phase::Failed(quoted(failed().map(|place| self.problem(record, place)), failed().count()));
         }
-        if target.next_due().or(target.first(&[Standing::Busy])).is_some() {
+        if target.is_working() {
             return Phase::Working;
         }
         if let Some(place) = target.first(&[Standing::Parked]) {
@@ -186,10 +201,10 @@ impl Keeper {
         }
         let Some(due) = target.first(&[Standing::Due]) else {
             let is_sure = target.controls.paused || !target.awaits_releases();
-            return if is_sure { Phase::Applied(self.health(target)) } else { Phase::Working };
+            return if is_sure { Phase::Applied(self.health(record, target)) } else { Phase::Working };
         };
         let wave = target.entries[due].stage.wave;
-        match (gate_phase(&target.gate), target.blocker(due).map(|_| self.health(target))) {
+        match (target.gate.phase(), target.blocker(due).map(|_| self.health(record, target))) {
             (Some(phase), _) => phase,
             (_, Some(Health::Progressing(why))) => Phase::Waiting(format!("{wave} waits for {why}")),
             (_, Some(Health::Failed(why))) => Phase::Blocked(format!("{wave} waits for {why}")),
@@ -225,17 +240,24 @@ impl Keeper {
     }
 
     /// The worst health among the applied objects, with the first object that has it.
-    fn health(&self, target: &Target) -> Health {
+    fn health(&self, record: &RecordName, target: &Target) -> Health {
         let health = |place: usize| {
             let Entry { id, object, .. } = &target.entries[place];
             let slot = &self.slots[id];
             let health = match (self.spent(target, id, object, slot), &slot.live) {
-                (Some(JobResult::Failed), _) => Health::Failed("it failed, and its TTL removed it".into()),
-                (Some(_), _) => {
-                    Health::Failed("its TTL removed it before it was seen complete; change it to run it again".into())
+                (Some(result), _) => {
+                    let what = match result {
+                        JobResult::Failed => "it failed, and its TTL removed it",
+                        _ => "its TTL removed it before it was seen complete",
+                    };
+                    Health::Failed(format!("{what}; to run it again: towline retry {record}").into())
                 }
                 (None, Some(live)) if !live.terminating => match &live.health {
                     // A controller may quote the spec.
+                    Health::Failed(why) if id.kind.runs_once() => {
+                        let why = object.secrets().scrub(why);
+                        Health::Failed(format!("{why}; to run it again: towline retry {record}").into())
+                    }
                     Health::Failed(why) => Health::Failed(object.secrets().scrub(why).into()),
                     Health::Progressing(why) => Health::Progressing(object.secrets().scrub(why).into()),
                     Health::Ready => Health::Ready,
@@ -254,11 +276,14 @@ impl Keeper {
     }
 }
 
-fn gate_phase(gate: &Gate) -> Option<Phase> {
-    match gate {
-        Gate::Open => None,
-        Gate::Soon => Some(Phase::Working),
-        Gate::Waiting(why) => Some(Phase::Waiting(why.clone())),
-        Gate::Stuck(why) => Some(Phase::Blocked(why.clone())),
+impl Gate {
+    /// That of a document which waits at it.
+    pub(super) fn phase(&self) -> Option<Phase> {
+        match self {
+            Self::Open => None,
+            Self::Soon => Some(Phase::Working),
+            Self::Waiting(why) => Some(Phase::Waiting(why.clone())),
+            Self::Stuck(why) => Some(Phase::Blocked(why.clone())),
+        }
     }
 }

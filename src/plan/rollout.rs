@@ -9,6 +9,7 @@ use std::{
 use super::{
     Keeper, Notice,
     claim::Obstacle,
+    flights::Priority,
     slot::{Baseline, Fight, Flight, Purpose, Trouble},
     target::Standing,
 };
@@ -17,15 +18,11 @@ use crate::model::{
     marks::ApplyRule,
 };
 
-/// Requests in flight for one RepoConfig on one cluster.
-const CONCURRENCY: usize = 16;
-/// Repairs may go beyond that, so that drift does not queue behind a large rollout.
-const REPAIR_RESERVE: usize = 4;
 /// Longer than an API server works on a request.
 const DOUBT: Duration = Duration::from_secs(90);
 
 impl Keeper {
-    /// The requests to start now. Each must be answered through `finished`, `discovered` or `probed`.
+    /// The requests to start now. Each must be answered through `finished`, `discovered`, `probed` or `surveyed`.
     pub fn next(&mut self, now: Instant) -> Vec<Request> {
         self.advance_clock(now);
         let mut requests = Vec::new();
@@ -34,6 +31,11 @@ impl Keeper {
                 self.review_kinds();
                 self.unpark();
             }
+            if self.has_made_room && self.removals.is_empty() && self.removals_in_flight == 0 {
+                self.has_made_room = false;
+                self.hurry(|failure| failure.cause == Cause::Refused);
+            }
+            self.start_document_retries();
             self.review_releases(|target| !target.admitting, &mut requests);
             self.start_applies(&mut requests);
             if std::mem::take(&mut self.sweep_due) {
@@ -45,6 +47,7 @@ impl Keeper {
         }
         self.start_removals(&mut requests);
         requests.extend(self.discovery.start(now).then_some(Request::Discover));
+        requests.extend(self.start_survey());
         requests
     }
 
@@ -68,45 +71,88 @@ impl Keeper {
             let places = target.places(Standing::Parked).chain(target.places(Standing::Refused));
             places.map(|place| target.entries[place].id.clone())
         });
-        held_back.collect::<Vec<_>>().iter().for_each(|id| self.refresh(id));
+        let mut ids: Vec<_> = held_back.collect();
+        // No entry leads to an object that has left its document and is still repaired.
+        let missing = self.loose_slots().filter(|(_, slot)| slot.baseline.is_some() && slot.live.is_none());
+        ids.extend(missing.map(|(id, _)| id.clone()));
+        for id in &ids {
+            self.refresh(id);
+        }
     }
 
     fn start_applies(&mut self, requests: &mut Vec<Request>) {
-        while self.in_flight < CONCURRENCY + REPAIR_RESERVE
-            && let Some(id) = self.repairs.pop_first()
-        {
+        while let Some(id) = self.next_repair() {
+            self.repairs.remove(&id);
             requests.extend(self.repair(&id));
         }
-        while self.in_flight < CONCURRENCY
-            && let Some((record, place)) = self.next_turn()
-        {
+        while let Some((record, place)) = self.next_turn() {
             requests.extend(self.attempt(&record, place));
             self.turn = Some(record);
         }
-        while self.in_flight < CONCURRENCY
-            && let Some(id) = self.retries.pop_first()
-        {
+        while let Some(id) = self.next_retry() {
+            self.retries.remove(&id);
             requests.extend(self.retry(&id));
         }
     }
 
+    fn has_room_for(&self, record: Option<&RecordName>, priority: Priority) -> bool {
+        record.is_none_or(|record| self.flights.has_room_for(record, priority, self.now))
+    }
+
+    fn next_repair(&self) -> Option<ObjectId> {
+        if !self.flights.has_room(Priority::Repair, self.now) {
+            return None;
+        }
+        let record = |id| Some(&self.slots.get(id)?.baseline.as_ref()?.record);
+        self.repairs.iter().find(|id| self.has_room_for(record(id), Priority::Repair)).cloned()
+    }
+
+    fn next_retry(&self) -> Option<ObjectId> {
+        if !self.flights.has_room(Priority::Normal, self.now) {
+            return None;
+        }
+        let record = |id| Some(&self.slots.get(id)?.trouble.as_ref()?.subject.as_ref()?.0);
+        self.retries.iter().find(|id| self.has_room_for(record(id), Priority::Normal)).cloned()
+    }
+
     fn next_turn(&self) -> Option<(RecordName, usize)> {
+        if !self.flights.has_room(Priority::Normal, self.now) {
+            return None;
+        }
         let later = self.turn.iter().flat_map(|last| self.targets.range::<RecordName, _>((Excluded(last), Unbounded)));
-        later.chain(&self.targets).find_map(|(record, target)| target.next_due().map(|place| (record.clone(), place)))
+        for (record, target) in later.chain(&self.targets) {
+            if let Some(place) = target.next_due()
+                && self.has_room_for(Some(record), Priority::Normal)
+            {
+                return Some((record.clone(), place));
+            }
+        }
+        None
     }
 
     fn attempt(&mut self, record: &RecordName, place: usize) -> Option<Request> {
+        let target = self.targets.get_mut(record)?;
+        if target.can_wait() {
+            target.begin_wave(target.entries[place].stage.wave);
+        }
         let cleared = self.clearance(record, place).cloned();
         let target = self.targets.get_mut(record)?;
         self.touched.insert(record.clone());
         match cleared {
             Ok(resource) => {
-                let (id, object) = (target.entries[place].id.clone(), target.entries[place].object.clone());
+                let id = target.entries[place].id.clone();
+                let object = target.entries[place].object.clone();
+                target.is_changing |= self.slots[&id].baseline.is_some();
+                self.note_rollout(record, &id, &object);
                 return self.launch(&id, record, resource, object, Purpose::Apply);
             }
             Err(Obstacle::Soon | Obstacle::Wait(_)) => target.set(place, Standing::Parked),
-            Err(Obstacle::Refuse(_)) => target.set(place, Standing::Refused),
+            Err(Obstacle::Refuse(_)) => {
+                target.begin_wave(target.entries[place].stage.wave);
+                target.set(place, Standing::Refused);
+            }
         }
+        self.sweep_due |= self.has_waiting_removals && !target.is_working();
         None
     }
 
@@ -150,6 +196,8 @@ impl Keeper {
             Arc::make_mut(&mut object).rules.apply = ApplyRule::Once;
         }
         let scaled = object.role == Role::Scaled || slot.live.as_ref().is_some_and(|live| live.owns_replicas);
+        let holds_data = id.kind.is_protected() || object.is_generated_secret();
+        let is_new_version = slot.baseline.as_ref().is_some_and(|last| last.object.digest != object.digest);
         Apply {
             id: id.clone(),
             resource,
@@ -158,9 +206,9 @@ impl Keeper {
             autoscaled: scaled && self.is_autoscaled(id),
             creates_namespace: target.wanted.as_ref().is_some_and(|wanted| wanted.default_namespace == id.namespace),
             may_recreate: object.is_rerun()
-                || (object.rules.apply == ApplyRule::Recreate && (slot.may_recreate || !id.kind.is_protected())),
-            marks_name: true,
-            rerun: None,
+                || (object.rules.apply == ApplyRule::Recreate && (slot.may_recreate || !holds_data)),
+            marks_name: is_new_version || slot.live.as_ref().is_none_or(|live| live.is_named || live.owner.is_none()),
+            rerun: slot.rerun.clone(),
             object,
         }
     }
@@ -189,19 +237,28 @@ impl Keeper {
     fn take_off(&mut self, id: &ObjectId, record: &RecordName, purpose: Purpose) -> Option<()> {
         let slot = self.slots.get_mut(id)?;
         slot.flight = Some(Box::new(Flight { record: record.clone(), purpose, before: slot.live.clone() }));
-        self.in_flight += 1;
+        self.flights.start(id, record, self.now);
         self.refresh(id);
         Some(())
     }
 
+    fn next_removal(&self) -> Option<ObjectId> {
+        if !self.flights.has_room(Priority::Normal, self.now) {
+            return None;
+        }
+        let mut queued = self.removals.iter();
+        queued.find(|(_, (record, ..))| self.has_room_for(Some(record), Priority::Normal)).map(|(id, _)| id.clone())
+    }
+
     fn start_removals(&mut self, requests: &mut Vec<Request>) {
-        while self.in_flight < CONCURRENCY
-            && let Some((id, (record, uid, removal))) = self.removals.pop_first()
+        while let Some(id) = self.next_removal()
+            && let Some((record, uid, removal)) = self.removals.remove(&id)
         {
             let idle = self.slots.get(&id).filter(|slot| slot.claims.is_empty() && slot.flight.is_none());
             let live = idle.and_then(|slot| slot.live.as_ref()).filter(|live| live.uid == uid);
             let Some((live, resource)) = live.zip(self.catalog.preferred(&id.kind).cloned()) else { continue };
             let resource_version = live.resource_version.clone();
+            self.slots.entry(id.clone()).or_default().baseline = None;
             self.take_off(&id, &record, Purpose::Remove);
             self.removals_in_flight += 1;
             requests.push(Request::Remove(Remove { id, resource, uid, resource_version, removal }));
@@ -211,7 +268,7 @@ impl Keeper {
     pub fn finished(&mut self, id: &ObjectId, outcome: Outcome, now: Instant) {
         self.now = now;
         let Some(flight) = self.slots.get_mut(id).and_then(|slot| slot.flight.take()) else { return };
-        self.in_flight -= 1;
+        self.flights.end(id);
         match (&flight.purpose, outcome) {
             (_, Outcome::Failed(failure)) => self.failed(id, &flight, failure),
             (Purpose::Apply(_) | Purpose::Repair(_), Outcome::Applied { live, changed }) => {
@@ -223,9 +280,10 @@ impl Keeper {
         self.removals_in_flight -= usize::from(removal);
         self.sweep_due |= match removal {
             true => self.removals.is_empty() && self.removals_in_flight == 0,
-            // The last apply to end lets a removed document's deletes go.
+            // The last apply to end may free the documents that its objects moved from.
             false => {
-                self.slots[id].claims.is_empty() || (self.in_flight == 0 && matches!(flight.purpose, Purpose::Apply(_)))
+                self.slots[id].claims.is_empty()
+                    || (self.flights.len() == 0 && matches!(flight.purpose, Purpose::Apply(_)))
             }
         };
         if id.kind.as_str() == Kind::CRD {
@@ -250,10 +308,11 @@ impl Keeper {
             })
         } else {
             (slot.trouble, slot.may_recreate, slot.approved, slot.fight) = (None, false, None, None);
+            slot.rerun = None;
             let differs = slot.baseline.is_some() || before.as_ref().is_none_or(|before| before.state != live.state);
             changed.unwrap_or(differs).then(|| Notice::Applied(id.clone()))
         };
-        slot.baseline = Some(Baseline { record: record.clone(), object: object.clone(), state: live.state });
+        slot.baseline = Some(Baseline { record: record.clone(), object: object.clone(), state: Some(live.state) });
         slot.repair_trouble = None;
         slot.see(live, true);
         if !slot.has_drifted() {
@@ -297,7 +356,13 @@ impl Keeper {
         if let Some(target) = self.targets.get_mut(&flight.record).filter(|_| cause == Cause::Unknown) {
             (target.doubt_until, self.has_doubts) = (Some(self.now + DOUBT), true);
         }
-        self.sweep_due |= cause == Cause::Immutable && id.kind.is_protected();
+        if let Purpose::Apply(object) = &flight.purpose
+            && let Some(target) = self.targets.get_mut(&flight.record)
+        {
+            // This version may stay half applied, which a restart must know.
+            target.begin_wave(object.rules.wave);
+        }
+        self.sweep_due |= cause == Cause::Immutable;
         self.stirred |= id.kind.as_str() == Kind::CRD;
     }
 }

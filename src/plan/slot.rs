@@ -31,6 +31,8 @@ pub(super) struct Slot {
     pub editor: Option<Box<str>>,
     pub approved: Option<Removal>,
     pub may_recreate: bool,
+    /// The UID of a failed Job or Pod that someone asked to have run again.
+    pub rerun: Option<Arc<str>>,
 }
 
 /// What towline last wrote, and how the object looked then.
@@ -38,7 +40,8 @@ pub(super) struct Slot {
 pub(super) struct Baseline {
     pub record: RecordName,
     pub object: Arc<Object>,
-    pub state: u64,
+    /// `None` for what an earlier process wrote, which may have been edited since.
+    pub state: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -154,8 +157,17 @@ impl Slot {
             (None, _) => false,
             (Some(_), None) => true,
             (Some(last), Some(live)) if last.object.rules.apply == ApplyRule::Once => live.owner.is_none(),
-            (Some(last), Some(live)) => live.state != last.state,
+            (Some(last), Some(live)) => Some(live.state) != last.state,
         }
+    }
+
+    /// Some towline has written it, and it is not being deleted.
+    pub fn is_marked(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.owner.is_some() && !live.terminating)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.suspended_by.is_some())
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -172,6 +184,6 @@ impl Slot {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.live.is_none() && self.claims.is_empty() && self.flight.is_none()
+        self.live.is_none() && self.claims.is_empty() && self.flight.is_none() && self.baseline.is_none()
     }
 }

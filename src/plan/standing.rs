@@ -5,7 +5,7 @@ use super::{
     slot::Slot,
     target::{Entry, Standing, Target},
 };
-use crate::model::{Health, JobResult, JobRun, Kind, Object, ObjectId, RecordName, Role};
+use crate::model::{Health, JobResult, JobRun, Kind, Live, Object, ObjectId, RecordName, Role};
 
 fn job_result(health: &Health) -> JobResult {
     match health {
@@ -28,6 +28,7 @@ impl Keeper {
         self.repairs.remove(id);
         self.retries.remove(id);
         self.loose.remove(id);
+        self.suspended.remove(id);
         let Some(slot) = self.slots.get(id) else { return };
         if slot.is_empty() {
             self.slots.remove(id);
@@ -35,6 +36,12 @@ impl Keeper {
         }
         if self.is_loose(slot) {
             self.loose.insert(id.clone());
+        }
+        if !slot.claims.is_empty() {
+            self.has_unbound_claims |= slot.live.as_ref().is_some_and(|live| live.unbound_class.is_some());
+            if slot.is_suspended() {
+                self.suspended.insert(id.clone());
+            }
         }
         if self.needs_repair(id, slot) {
             self.repairs.insert(id.clone());
@@ -56,18 +63,44 @@ impl Keeper {
             target.set(*place, standing);
             self.touched.insert(record.clone());
             // Deletes follow a document's applies, and a moved object frees its old document.
-            self.sweep_due |= !was_applied && target.is_applied() && slot.fight.is_none();
+            if !was_applied && target.is_applied() {
+                target.finish_version();
+                self.sweep_due |= slot.fight.is_none();
+            }
+            let has_old_pods = standing != Standing::Done && slot.live.as_ref().is_some_and(|live| live.has_pods);
+            if !target.ledger.rollouts.is_empty() && standing >= Standing::Unhealthy && !has_old_pods {
+                self.sweep_due |= target.ledger.rollouts.remove(&id.to_string()).is_some();
+            }
+            self.sweep_due |= self.has_waiting_removals && !target.is_working();
         }
     }
 
+    /// Whether the object is still repaired to what was last applied. One that has left that document is, for as long
+    /// as the change that takes it away has not had its turn.
+    fn keeps_baseline(&self, id: &ObjectId, slot: &Slot) -> bool {
+        let Some(baseline) = &slot.baseline else { return false };
+        let Some(target) = self.targets.get(&baseline.record) else { return false };
+        if slot.live.as_ref().is_some_and(|live| live.owner.is_some() && !target.has_marked(live)) {
+            return false;
+        }
+        if slot.is_claimed_by(&baseline.record) || target.is_frozen() {
+            return true;
+        }
+        let is_repeatable = !id.kind.runs_once() && !id.kind.is_stand_in() && baseline.object.rules.hook.is_none();
+        let is_moving = !slot.claims.is_empty();
+        is_repeatable && !self.skipped.contains_key(id) && (is_moving || target.awaits_turn())
+    }
+
     fn drop_what_no_longer_holds(&mut self, id: &ObjectId) {
+        let Some(slot) = self.slots.get(id) else { return };
+        let loses_baseline = slot.baseline.is_some() && !self.keeps_baseline(id, slot);
+        if loses_baseline && let Some(owner) = slot.live.as_ref().and_then(|live| live.owner.clone()) {
+            self.note_rival(&owner.label);
+        }
         let Some(slot) = self.slots.get_mut(id) else { return };
-        if let Some(baseline) = &slot.baseline {
-            let owner = slot.live.as_ref().and_then(|live| live.owner.as_ref());
-            let taken = owner.zip(self.targets.get(&baseline.record)).is_some_and(|(o, ours)| o.label != ours.label);
-            if taken || !slot.is_claimed_by(&baseline.record) {
-                (slot.baseline, slot.fight) = (None, None);
-            }
+        if loses_baseline {
+            slot.baseline = None;
+            slot.fight = None;
         }
         if !slot.has_drifted() {
             slot.repair_trouble = None;
@@ -88,6 +121,7 @@ impl Keeper {
         let target = &self.targets[&baseline.record];
         slot.flight.is_none()
             && !slot.is_terminating()
+            && !slot.is_suspended()
             && !target.controls.paused
             && !target.is_dormant(&baseline.object)
             && slot.repair_trouble.as_ref().is_none_or(|trouble| trouble.retry_at <= self.now)
@@ -96,7 +130,9 @@ impl Keeper {
     }
 
     fn standing(&self, record: &RecordName, target: &Target, entry: &Entry, slot: &Slot) -> Standing {
-        if target.rests(record, &entry.object, slot) {
+        let is_left_alone = slot.flight.is_none()
+            && slot.live.as_ref().is_some_and(|live| live.suspended_by.is_some() && target.has_marked(live));
+        if is_left_alone || target.rests(record, &entry.object, slot) {
             return Standing::Done;
         }
         if let Some(result) = self.spent(target, &entry.id, &entry.object, slot) {
@@ -117,6 +153,12 @@ impl Keeper {
             Some(live) if live.terminating => Standing::Unhealthy,
             _ if slot.has_drifted() => Standing::Busy,
             Some(live) if live.health == Health::Ready => Standing::Done,
+            Some(Live { unbound_class: Some(class), .. }) => match &self.late_binding {
+                None => Standing::Busy,
+                // It is bound only once a pod uses it, and that pod may be in a later wave.
+                Some(classes) if classes.contains(class) => Standing::Done,
+                Some(_) => Standing::Unhealthy,
+            },
             _ => Standing::Unhealthy,
         }
     }
@@ -128,7 +170,7 @@ impl Keeper {
         }
         let run =
             target.ledger.jobs.get(&id.to_string()).filter(|run| run.manifest == object.public_digest().to_string())?;
-        let expiring = |live: &crate::model::Live| live.terminating && run.result != JobResult::Unknown;
+        let expiring = |live: &Live| live.terminating && run.result != JobResult::Unknown;
         slot.live.as_ref().is_none_or(expiring).then_some(run.result)
     }
 

@@ -1,25 +1,32 @@
 //! One prune decision over all that a RepoConfig has on a cluster: when it can be made, and acting on it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
-    Gate, Keeper, Notice,
-    judge::{Case, summarise},
+    Freshness, Held, Keeper, Notice,
+    judge::Case,
     kinds::Sight,
-    prune::{Candidate, Verdict},
-    target::{Removing, Standing, State, Target},
+    prune::{Contents, Verdict},
+    removal_order::Turn,
+    removal_waits::Wait,
+    target::{Standing, State, Target},
 };
-use crate::model::{
-    Hold, HoldReason, Kind, ObjectId, RecordName, Removal,
-    marks::{ApplyRule, Wave},
-};
+use crate::model::{Hold, HoldReason, Kind, ObjectId, RecordName};
 
-/// What one document still has in the cluster.
+/// It has every document, also those with no case.
+pub(super) type CasesByRecord<'a> = BTreeMap<RecordName, Vec<&'a Case>>;
+
+/// What one document still has in the cluster, beside what it wants.
 #[derive(Default)]
-struct Remains {
+pub(super) struct Remains {
     kinds: BTreeSet<Kind>,
-    /// The deleted object of the highest wave that is not gone yet.
-    terminating: Option<(Wave, ObjectId)>,
+    /// The deleted objects that are not gone yet.
+    pub terminating: Vec<(Turn, ObjectId)>,
+    /// By `ObjectId::key`.
+    secrets: BTreeSet<u64>,
 }
 
 impl Keeper {
@@ -44,26 +51,53 @@ impl Keeper {
 
     pub(super) fn sweep(&mut self) {
         self.removals.clear();
-        let Ok(blind_spot) = self.blind_spot() else { return self.undecided = true };
-        let cases = self.judge(blind_spot.is_some());
-        let surveying = cases.iter().any(|case| case.candidate.id.kind.contains_objects());
-        if std::mem::replace(&mut self.surveying, surveying) != surveying {
-            self.undecided = true;
+        self.undecided = true;
+        self.awaits_sources = false;
+        let Ok(mut blind_spot) = self.blind_spot() else { return };
+        if !self.admit_strays() {
+            return;
+        }
+        let candidates = self.candidates();
+        // Two documents that want one object may be the two ends of a move, of which only one has been fetched.
+        let is_contested = || self.loose_slots().any(|(_, slot)| slot.claims.len() > 1);
+        match self.freshness() {
+            Freshness::Confirmed => {}
+            _ if candidates.iter().all(|(_, candidate)| candidate.replacing) && !is_contested() => {}
+            Freshness::Unconfirmed => {
+                self.awaits_sources = true;
+                return;
+            }
+            Freshness::Failing(source) => blind_spot = Some(format!("{source} cannot be fetched")),
+        }
+        let may_delete_container = candidates.iter().any(|(_, candidate)| candidate.id.kind.contains_objects());
+        if std::mem::replace(&mut self.surveying, may_delete_container) != may_delete_container {
             return self.stir();
         }
         self.undecided = false;
-        let mut by_record: BTreeMap<_, Vec<&Case>> = self.targets.keys().map(|r| (r.clone(), Vec::new())).collect();
-        cases.iter().for_each(|case| by_record.entry(case.record.clone()).or_default().push(case));
+        self.note_awaited_documents(&candidates);
+        let cases = self.judge(candidates, blind_spot.is_some());
+        let mut by_record: CasesByRecord = self.targets.keys().map(|record| (record.clone(), Vec::new())).collect();
+        for case in &cases {
+            let Case { record, candidate, decision, wait, .. } = case;
+            tracing::debug!(%record, object = %candidate.id, verdict = ?decision.verdict, ?wait, "decided on a removal");
+            by_record.entry(record.clone()).or_default().push(case);
+        }
         for (record, cases) in &by_record {
             self.record_holds(record, cases, blind_spot.as_deref());
             self.consider_approval(record, cases);
         }
+        self.blind_spot = blind_spot;
         if self.sweep_due {
             return;
         }
         let remains = self.remains();
         self.queue_removals(&by_record, &remains);
-        self.close_ledgers(&cases, &remains, blind_spot.is_some());
+        self.close_ledgers(&cases, &remains, self.blind_spot.is_some());
+        self.forget_former_owners();
+    }
+
+    pub(super) fn freshness(&self) -> &Freshness {
+        self.commit.as_ref().map_or(&Freshness::Unconfirmed, |commit| &commit.freshness)
     }
 
     /// The holds and the source go into the ledger together: a restart never finds the new source without its holds.
@@ -88,7 +122,7 @@ impl Keeper {
         } else {
             &target.ledger.source
         };
-        let (source, held) = (source.clone(), summarise(cases, blind_spot));
+        let (source, held) = (source.clone(), Held::of(cases, blind_spot));
         if (&holds, &source, &held) != (&target.ledger.holds, &target.ledger.source, &target.held) {
             (target.ledger.holds, target.ledger.source, target.held) = (holds, source, held);
             self.touched.insert(record.clone());
@@ -100,7 +134,8 @@ impl Keeper {
         let is_new = |id: &String| *id != target.ledger.approval && Some(id) != target.approving.as_ref();
         if let Some(approval) = target.controls.approval.clone().filter(|approval| is_new(&approval.id)) {
             let differs = target.held.as_ref().is_none_or(|held| held.digest != approval.digest);
-            if differs && may_yet_hold_a_recreate(target) {
+            let may_yet_be_blocked = cases.iter().any(|case| case.wait == Some(Wait::Working));
+            if differs && (may_yet_be_blocked || may_yet_hold_a_recreate(target)) {
                 return;
             }
             self.touched.insert(record.clone());
@@ -116,8 +151,10 @@ impl Keeper {
         }
         let approved = || cases.iter().filter(|case| case.candidate.approved.is_some());
         // An approved Namespace whose contents are held on another record waits for that approval too.
-        let pending =
-            |case: &&Case| matches!(case.decision.verdict, Verdict::Remove(_)) || case.decision.awaits_contents;
+        let pending = |case: &&Case| {
+            matches!(case.decision.verdict, Verdict::Remove(_))
+                || matches!(case.decision.contents, Some(Contents::Held(_)))
+        };
         if !approved().any(pending)
             && let Some(id) = target.approving.take()
         {
@@ -130,142 +167,100 @@ impl Keeper {
     fn remains(&self) -> BTreeMap<RecordName, Remains> {
         let mut all: BTreeMap<RecordName, Remains> = BTreeMap::new();
         for (id, slot) in self.loose_slots() {
-            let (owner, writer) = (self.owner_of(slot), slot.flight.as_ref().map(|flight| &flight.record));
+            let writer = slot.flight.as_ref().map(|flight| &flight.record);
+            let repairer = slot.baseline.as_ref().map(|baseline| &baseline.record);
             // What a document still wants is covered by its wanted kinds.
-            for record in owner.into_iter().chain(writer).filter(|record| !slot.is_claimed_by(record)) {
+            for record in [self.owner_of(slot), writer, repairer].into_iter().flatten() {
+                if slot.is_claimed_by(record) {
+                    continue;
+                }
                 let remains = all.entry(record.clone()).or_default();
-                match slot.live.as_ref().filter(|live| live.terminating && slot.flight.is_none()) {
-                    Some(live) => remains.terminating = remains.terminating.take().max(Some((live.wave, id.clone()))),
-                    None => drop(remains.kinds.insert(id.kind.clone())),
+                match &slot.live {
+                    Some(live) if live.terminating && slot.flight.is_none() => {
+                        remains.terminating.push((Turn::of(&id.kind, live.wave), id.clone()));
+                    }
+                    _ => drop(remains.kinds.insert(id.kind.clone())),
+                }
+                if id.kind.as_str() == Kind::SECRET {
+                    remains.secrets.insert(id.key());
                 }
             }
         }
         all
     }
 
-    fn queue_removals(
-        &mut self,
-        by_record: &BTreeMap<RecordName, Vec<&Case>>,
-        remains: &BTreeMap<RecordName, Remains>,
-    ) {
-        let goes = |case: &&Case| matches!(case.decision.verdict, Verdict::Remove(_));
-        let busy = self
-            .targets
-            .values()
-            .any(|target| target.first(&[Standing::Busy]).or(target.next_due()).is_some() || target.admitting);
-        for (record, cases) in by_record {
-            let (replaced, going): (Vec<&Case>, Vec<&Case>) =
-                cases.iter().copied().filter(goes).partition(|c| c.candidate.replacing);
-            replaced.iter().for_each(|case| self.permit_recreate(&case.candidate.id));
-            let dependant = (!going.is_empty()).then(|| self.dependant(record, by_record, remains)).flatten();
-            let removing = match dependant {
-                Some(other) => Removing::Waiting(format!("its deletions wait for those of {other}")),
-                None => self.queue_stage(record, &going, remains.get(record), busy),
+    /// Drops from each ledger what is over, and once the whole change is, takes the new counts as the base for the next.
+    fn close_ledgers(&mut self, cases: &[Case], remains: &BTreeMap<RecordName, Remains>, unreadable: bool) {
+        let is_stored = self.targets.values().all(|Target { stored, ledger, .. }| {
+            stored.holds == ledger.holds && stored.jobs == ledger.jobs && stored.awaits == ledger.awaits
+        });
+        let is_final = is_stored && !unreadable;
+        let is_removing = cases.iter().any(|case| matches!(case.decision.verdict, Verdict::Remove(_)));
+        let is_over = is_final
+            && cases
+                .iter()
+                .all(|case| matches!(case.decision.verdict, Verdict::Hold(why) if why != HoldReason::Blocked));
+        let clear: BTreeSet<_> =
+            self.recorded_kinds().into_iter().filter(|k| matches!(self.sight(k), Sight::Clear)).cloned().collect();
+        let nothing = Remains::default();
+        for (record, target) in self.targets.iter_mut().filter(|(_, target)| !target.is_frozen()) {
+            let before = target.ledger.clone();
+            let remains = remains.get(record).unwrap_or(&nothing);
+            let is_present = target.wanted.is_some();
+            // A record outlasts its objects' finalizers only where others wait for them. A custom resource's operator
+            // may leave git with a later commit.
+            let is_awaited = |kind: &Kind| {
+                remains.terminating.iter().any(|(_, id)| id.kind == *kind)
+                    && (is_removing || (is_present && kind.is_custom()))
             };
-            if let Some(target) = self.targets.get_mut(record).filter(|target| target.removing != removing) {
-                target.removing = removing;
+            let wanted_kinds: BTreeSet<_> = target.kinds().cloned().collect();
+            target.ledger.kinds.retain(|kind| {
+                (wanted_kinds.contains(kind) && self.catalog.preferred(kind).is_some())
+                    || is_awaited(kind)
+                    || !clear.contains(kind)
+                    || target.doubt_until.is_some()
+                    || remains.kinds.contains(kind)
+            });
+            let sees_all = before.kinds.is_subset(&clear);
+            if is_present && sees_all && remains.kinds.is_empty() && target.doubt_until.is_none() {
+                target.ledger.settled.clone_from(&target.ids_digest);
+            }
+            if sees_all && !target.ledger.generated.is_empty() {
+                let wanted: BTreeSet<_> = target.generated_secrets().collect();
+                target.ledger.generated.retain(|key| wanted.contains(key) || remains.secrets.contains(key));
+            }
+            target.forget_lost_rollouts();
+            if is_final {
+                target.ledger.decided.clone_from(&target.ids_digest);
+            }
+            if is_final && !target.ledger.jobs.is_empty() {
+                let wanted: BTreeSet<_> = target.entries.iter().map(|entry| entry.id.to_string()).collect();
+                target.ledger.jobs.retain(|job, _| wanted.contains(job));
+            }
+            if is_over {
+                target.ledger.objects = target.weight(&self.slots);
+                for hold in &mut target.ledger.holds {
+                    hold.provisional = false;
+                }
+            }
+            if target.ledger != before {
+                target.stored.kinds.retain(|kind| target.ledger.kinds.contains(kind));
+                self.stirred |= target.ledger.kinds != before.kinds;
                 self.touched.insert(record.clone());
             }
         }
     }
 
-    /// A document that depends on `record`, and whose own deletions are not over.
-    fn dependant(
-        &self,
-        record: &RecordName,
-        by_record: &BTreeMap<RecordName, Vec<&Case>>,
-        remains: &BTreeMap<RecordName, Remains>,
-    ) -> Option<RecordName> {
-        let deleting = |other: &RecordName| {
-            by_record[other]
-                .iter()
-                .any(|case| !case.candidate.replacing && case.decision.verdict == Verdict::Remove(Removal::Delete))
-                || remains.get(other).is_some_and(|remains| remains.terminating.is_some())
-        };
-        let depends = |from: &RecordName, on: &RecordName| self.depends(from, on, &mut BTreeSet::new());
-        // Removed documents can form a cycle with the ones that replaced them.
-        let mut others = self.targets.keys().filter(|other| *other != record && deleting(other));
-        others.find(|other| depends(other, record) && !depends(record, other)).cloned()
-    }
-
-    fn depends<'a>(&'a self, from: &RecordName, on: &RecordName, seen: &mut BTreeSet<&'a RecordName>) -> bool {
-        let mut next = self.targets.get(from).into_iter().flat_map(|target| &target.controls.depends_on);
-        next.any(|next| next == on || (seen.insert(next) && self.depends(next, on, seen)))
-    }
-
-    /// Queues the highest stage of a document's removals, if their time has come.
-    fn queue_stage(&mut self, record: &RecordName, going: &[&Case], remains: Option<&Remains>, busy: bool) -> Removing {
-        let target = &self.targets[record];
-        let applied = match target.state {
-            State::Departed(_) => !busy,
-            _ => target.is_applied() && target.gate == Gate::Open,
-        };
-        let ready =
-            || going.iter().filter(|case| !target.controls.paused && (applied || case.candidate.approved.is_some()));
-        let Some(stage) = ready().map(|case| case.stage).max() else {
-            return if going.is_empty() { Removing::Nothing } else { Removing::Behind };
-        };
-        if let Some((_, id)) = remains.and_then(|r| r.terminating.as_ref()).filter(|(wave, _)| *wave > stage.wave) {
-            return Removing::Waiting(format!("its deletions wait until {id} is gone"));
+    /// Once no object has an earlier home cluster's label, one that gets it again is another towline's.
+    fn forget_former_owners(&mut self) {
+        if self.labels.len() == self.targets.len() || self.is_surveying() || self.blind_spot.is_some() {
+            return;
         }
-        let mut removing = Removing::Working;
-        for Case { candidate: Candidate { id, .. }, decision, uid, .. } in ready().filter(|case| case.stage == stage) {
-            let Verdict::Remove(removal) = decision.verdict else { continue };
-            let slot = &self.slots[id];
-            if let Some(trouble) = slot.trouble.as_ref().filter(|trouble| trouble.is_reported()) {
-                removing = Removing::Failed(format!("cannot remove {id}: {}", trouble.failure.message));
-            }
-            if slot.flight.is_none() && slot.trouble.as_ref().is_none_or(|trouble| trouble.retry_at <= self.now) {
-                self.removals.insert(id.clone(), (record.clone(), uid.clone(), removal));
-            }
-        }
-        removing
-    }
-
-    fn permit_recreate(&mut self, id: &ObjectId) {
-        let Some(slot) = self.slots.get_mut(id) else { return };
-        slot.may_recreate = true;
-        if let Some(trouble) = &mut slot.trouble {
-            (trouble.retry_at, trouble.attempts) = (self.now, 0);
-        }
-        self.refresh(id);
-        self.sweep_due = true;
-    }
-
-    /// Drops from each ledger what is over, and once the whole change is, takes the new counts as the base for the next.
-    fn close_ledgers(&mut self, cases: &[Case], remains: &BTreeMap<RecordName, Remains>, unreadable: bool) {
-        let stored = self.targets.values().all(|t| t.stored.holds == t.ledger.holds && t.stored.jobs == t.ledger.jobs);
-        let over = stored && !unreadable && cases.iter().all(|case| matches!(case.decision.verdict, Verdict::Hold(_)));
-        let clear: BTreeSet<_> =
-            self.recorded_kinds().into_iter().filter(|k| matches!(self.sight(k), Sight::Clear)).cloned().collect();
-        for (record, target) in self.targets.iter_mut().filter(|(_, target)| !target.is_frozen()) {
-            let mut ledger = target.ledger.clone();
-            let remains = remains.get(record);
-            // Its record must outlast its objects' finalizers only where others wait for them.
-            let awaited = |kind: &Kind| {
-                remains.and_then(|r| r.terminating.as_ref()).is_some_and(|(_, id)| id.kind == *kind)
-                    && cases.iter().any(|case| matches!(case.decision.verdict, Verdict::Remove(_)))
-            };
-            ledger.kinds.retain(|kind| {
-                let wanted = target.kinds().any(|wanted| wanted == kind) && self.catalog.preferred(kind).is_some();
-                wanted
-                    || awaited(kind)
-                    || !clear.contains(kind)
-                    || target.doubt_until.is_some()
-                    || remains.is_some_and(|r| r.kinds.contains(kind))
-            });
-            if stored && !unreadable && !ledger.jobs.is_empty() {
-                let wanted: BTreeSet<_> = target.entries.iter().map(|entry| entry.id.to_string()).collect();
-                ledger.jobs.retain(|job, _| wanted.contains(job));
-            }
-            if over {
-                ledger.objects = target.weight(&self.slots);
-                ledger.holds.iter_mut().for_each(|hold| hold.provisional = false);
-            }
-            if ledger != target.ledger {
-                target.stored.kinds.retain(|kind| ledger.kinds.contains(kind));
-                self.stirred |= ledger.kinds != target.ledger.kinds;
-                target.ledger = ledger;
+        let owners = self.loose_slots().filter_map(|(_, slot)| slot.live.as_ref()?.owner.as_ref());
+        let in_use: BTreeSet<Arc<str>> = owners.map(|owner| owner.label.clone()).collect();
+        for (record, target) in &mut self.targets {
+            for label in target.ledger.former_owners.extract_if(.., |label| !in_use.contains(label)) {
+                self.labels.remove(&label);
                 self.touched.insert(record.clone());
             }
         }
@@ -274,8 +269,6 @@ impl Keeper {
 
 /// After a restart, such a hold shows only once the server has refused the change again.
 fn may_yet_hold_a_recreate(target: &Target) -> bool {
-    let untried = [Standing::Due, Standing::Busy, Standing::Parked].into_iter().flat_map(|s| target.places(s));
-    untried
-        .map(|place| &target.entries[place])
-        .any(|entry| entry.id.kind.is_protected() && entry.object.rules.apply == ApplyRule::Recreate)
+    let mut untried = [Standing::Due, Standing::Busy, Standing::Parked].into_iter().flat_map(|s| target.places(s));
+    untried.any(|place| target.entries[place].needs_approval_to_recreate())
 }

@@ -8,8 +8,8 @@ use std::{
 
 use super::{Controls, Departure, Gate, Held, release::Tracked, slot::Slot};
 use crate::model::{
-    Catalog, Kind, Ledger, Live, Object, ObjectId, Phase, Wanted,
-    marks::{Stage, Wave},
+    AppliedVersion, Catalog, Kind, Ledger, Live, Object, ObjectId, Phase, Wanted,
+    marks::{ApplyRule, Stage, Wave},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +44,13 @@ pub(super) struct Entry {
     pub standing: Standing,
 }
 
+impl Entry {
+    pub fn needs_approval_to_recreate(&self) -> bool {
+        self.object.rules.apply == ApplyRule::Recreate
+            && (self.id.kind.is_protected() || self.object.is_generated_secret())
+    }
+}
+
 /// How a document's deletions stand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) enum Removing {
@@ -53,6 +60,9 @@ pub(super) enum Removing {
     Behind,
     Working,
     Waiting(String),
+    /// Only old pods keep them back, which does not keep the document from being Synced.
+    AfterRollout(String),
+    Blocked(String),
     Failed(String),
 }
 
@@ -80,6 +90,15 @@ pub(super) struct Target {
     pub removing: Removing,
     /// The approval being carried out.
     pub approving: Option<String>,
+    /// Of the ids of `entries`.
+    pub ids_digest: String,
+    /// What the ledger said was on the cluster when this process began, until it has been repaired or replaced.
+    pub versions_to_recall: Vec<AppliedVersion>,
+    pub recall_failure: Option<String>,
+    /// A new version of an object is on its way.
+    pub is_changing: bool,
+    /// While its steward has yet to carry out the version that its stand-in stands for.
+    pub steward_phase: Option<super::Phase>,
 }
 
 /// What others refer to comes first, so that a pod rarely starts before its configuration exists.
@@ -100,6 +119,20 @@ fn stage(object: &Object, first: Option<Wave>) -> Stage {
     Stage::of(&object.kind, first.filter(|first| is_needed && first.phase == Phase::Pre).unwrap_or(object.rules.wave))
 }
 
+/// The entries of a render, all due, in the order of applying.
+pub(super) fn lay_out(wanted: &Wanted, catalog: &Catalog) -> Vec<Entry> {
+    let first = wanted.objects.iter().map(|object| object.rules.wave).min();
+    let entry = |object: &Arc<Object>| Entry {
+        id: object.id(catalog, &wanted.default_namespace),
+        object: object.clone(),
+        stage: stage(object, first),
+        standing: Standing::Due,
+    };
+    let mut entries: Vec<_> = wanted.objects.iter().map(entry).collect();
+    entries.sort_by_cached_key(|entry| (entry.stage, rank(&entry.id.kind)));
+    entries
+}
+
 impl Target {
     pub fn new(label: Arc<str>, ledger: Ledger) -> Self {
         Self {
@@ -112,6 +145,11 @@ impl Target {
             releases: BTreeMap::new(),
             controls: Controls::default(),
             gate: Gate::Open,
+            ids_digest: String::new(),
+            versions_to_recall: ledger.versions.clone(),
+            recall_failure: None,
+            is_changing: false,
+            steward_phase: None,
             stored: ledger.clone(),
             ledger,
             admitting: true,
@@ -124,15 +162,15 @@ impl Target {
 
     /// Lays out `wanted` with every entry due, and returns the entries that it replaces.
     pub fn lay_out(&mut self, catalog: &Catalog) -> Vec<Entry> {
-        let first = self.wanted.iter().flat_map(|wanted| wanted.objects.iter()).map(|object| object.rules.wave).min();
-        let entry = |wanted: &Wanted, object: &Arc<Object>| Entry {
-            id: object.id(catalog, &wanted.default_namespace),
-            object: object.clone(),
-            stage: stage(object, first),
-            standing: Standing::Due,
-        };
-        let mut entries: Vec<_> = self.wanted.iter().flat_map(|w| w.objects.iter().map(|o| entry(w, o))).collect();
-        entries.sort_by_cached_key(|entry| (entry.stage, rank(&entry.id.kind)));
+        let entries = self.wanted.as_ref().map(|wanted| lay_out(wanted, catalog)).unwrap_or_default();
+        let has_same_ids = entries.iter().map(|entry| &entry.id).eq(self.entries.iter().map(|entry| &entry.id));
+        if !has_same_ids || self.ids_digest.is_empty() {
+            let sum = entries.iter().fold(0, |sum: u64, entry| sum.wrapping_add(entry.id.key()));
+            self.ids_digest = format!("{sum:016x}");
+        }
+        if self.ledger.settled != self.ids_digest {
+            self.ledger.settled.clear();
+        }
         self.index = (0..entries.len()).map(|place| (Standing::Due, place)).collect();
         self.versions = entries.iter().map(|entry| (entry.id.kind.clone(), entry.object.version.clone())).collect();
         std::mem::replace(&mut self.entries, entries)
@@ -148,6 +186,36 @@ impl Target {
         stand_in.map_or(self.entries.len(), |entry| {
             self.entries.len() - 1 + slots[&entry.id].live.as_ref().map_or(0, Live::weight)
         })
+    }
+
+    /// By `ObjectId::key`.
+    pub fn generated_secrets(&self) -> impl Iterator<Item = u64> {
+        self.entries.iter().filter(|entry| entry.object.is_generated_secret()).map(|entry| entry.id.key())
+    }
+
+    /// Whether the object has this document's present owner label.
+    pub fn has_marked(&self, live: &Live) -> bool {
+        live.owner.as_ref().is_some_and(|owner| owner.label == self.label)
+    }
+
+    pub fn unapplied(&self) -> impl Iterator<Item = &Entry> {
+        self.index.range(..(Standing::Unhealthy, 0)).map(|(_, place)| &self.entries[*place])
+    }
+
+    /// Requests are in flight, or will be at once.
+    pub fn is_working(&self) -> bool {
+        self.next_due().is_some() || self.first(&[Standing::Busy]).is_some()
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.first(&[Standing::Refused, Standing::Failed]).is_some()
+    }
+
+    /// Its newest version has not had its turn, so the one before stays in force.
+    pub fn awaits_turn(&self) -> bool {
+        !matches!(self.state, State::Departed(_))
+            && !self.has_failures()
+            && (self.is_frozen() || self.gate != Gate::Open || self.first(&[Standing::Due]).is_some())
     }
 
     pub fn set(&mut self, place: usize, standing: Standing) {

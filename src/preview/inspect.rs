@@ -81,13 +81,23 @@ fn task(
     shelf: &Arc<Shelf>,
 ) -> Task {
     let (workshop, own, document, shelf) = (workshop.clone(), own.clone(), document.clone(), shelf.clone());
-    Task { workshop, api: None, document, destination, own, source: None, previous: None, shelf }
+    Task {
+        workshop,
+        api: None,
+        document,
+        destination,
+        own,
+        source: None,
+        remotes: Default::default(),
+        previous: None,
+        shelf,
+    }
 }
 
 fn render(mut task: Task) -> Result<Arc<Rendition>, Vec<Fault>> {
     if let Some(url) = source_repo(&task.document, &task.destination, &task.workshop.config)? {
-        task.source =
-            Some(task.workshop.remote(&url).map_err(|message| vec![task.document.fault("sourceRepo", message)])?);
+        let fetched = task.workshop.fetch_now(&(&url).into());
+        task.source = fetched.map_err(|message| vec![task.document.fault("sourceRepo", message)])?.snapshot().cloned();
     }
-    task.render()
+    task.fetch_and_render()
 }

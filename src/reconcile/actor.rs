@@ -2,18 +2,20 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Instant,
 };
 
 use super::{
     Assignment, Mode,
     document::{Outlook, Tracked},
-    feeds::{Feeds, Fetched},
+    fetcher::{Fetched, Fetcher},
     herald::Herald,
     mailbox::{Mailbox, Message},
     reading::{self, Before, Commit, Read},
     records::Records,
     site::{Address, News, Site},
+    sources::Sources,
     status::short,
     tally::Tally,
 };
@@ -23,6 +25,7 @@ use crate::{
     model::{ClusterName, Digest, HOME, RecordName},
     plan::Setup,
     record::{Record, Status, Store},
+    render::{SourceId, Workshop},
     source::{Discovery, Listing},
     steward::Word,
 };
@@ -31,9 +34,13 @@ pub(super) struct Actor {
     pub assignment: Assignment,
     pub mailbox: Mailbox,
     pub now: Instant,
-    pub feeds: Feeds,
+    pub workshop: Arc<Workshop>,
+    pub sources: Sources,
+    pub fetcher: Fetcher,
+    /// Some document may read other sources than are followed.
+    pub must_follow: bool,
     pub members: Members,
-    home: Connection,
+    pub home: Connection,
     pub sites: BTreeMap<ClusterName, Site>,
     sites_started: u64,
 
@@ -66,7 +73,8 @@ impl Actor {
     pub fn new(
         assignment: Assignment,
         mailbox: Mailbox,
-        feeds: Feeds,
+        workshop: Arc<Workshop>,
+        (fetcher, sources): (Fetcher, Sources),
         (home, store): (Connection, Store),
         listed: Vec<Record>,
     ) -> Self {
@@ -94,7 +102,10 @@ impl Actor {
             stopping_until: None,
             assignment,
             mailbox,
-            feeds,
+            workshop,
+            sources,
+            fetcher,
+            must_follow: false,
             home,
         };
         for record in listed {
@@ -109,6 +120,13 @@ impl Actor {
         }
         actor.herald = Herald::start(&actor, actor.home.api.fence().clone());
         actor
+    }
+
+    /// Lets copies in the work folder stand in for sources that are down, if they are at the recorded revisions.
+    pub fn trust_recorded_revisions(&mut self) {
+        let status = self.records.status(&self.own_record);
+        let only_main = || [(self.sources.main().to_string(), status.revision.clone())].into();
+        self.sources.set_recorded(status.sources.clone().unwrap_or_else(only_main));
     }
 
     pub fn is_ours(&self, name: &RecordName) -> bool {
@@ -172,6 +190,8 @@ impl Actor {
             home_uid: self.home.uid.to_string(),
             source,
             prune: config.spec.prune,
+            must_survey: self.must_survey(name, &connection),
+            is_new_home: !self.has_surveyed(&connection),
         };
         self.sites_started += 1;
         let (mailbox, meter) = (self.mailbox.clone(), self.assignment.meter.clone());
@@ -183,7 +203,7 @@ impl Actor {
 
     pub fn trigger(&mut self) {
         self.now = Instant::now();
-        self.feeds.trigger(self.now);
+        self.sources.trigger(self.now);
         self.sites.values_mut().for_each(|site| site.retry_now());
         for (record, document) in &mut self.documents {
             for at in document.renders.values_mut().filter_map(|render| render.again_at.as_mut()) {
@@ -195,23 +215,33 @@ impl Actor {
 
     pub fn hear(&mut self, message: Message) {
         match message {
-            Message::Fetched(fetched) => self.fetched(fetched),
-            Message::FolderChanged => self.feeds.trigger_main(self.now),
+            Message::Fetched(fetched) => self.fetched(*fetched),
+            Message::FolderChanged => self.sources.trigger_main(self.now),
             Message::Read(read) => self.read(*read),
-            Message::Rendered { record, cluster, epoch, result } => {
+            Message::Rendered { record, cluster, outcome } => {
                 if let Some(render) =
                     self.documents.get_mut(&record).and_then(|document| document.renders.get_mut(&cluster))
                 {
-                    render.finish(epoch, result, self.now);
+                    self.must_follow |= render.finish(outcome, self.now);
                     self.dirty.insert(record);
                 }
             }
+            Message::Recalled(recalled) => self.recalled(*recalled),
             Message::Site { cluster, serial, news } => {
                 if let Some(site) = self.sites.get_mut(&cluster).filter(|site| site.address.serial == serial) {
                     match news {
                         News::Word(record, Word::Event(subject, event)) => {
                             self.records.raise_about(&record, subject, event)
                         }
+                        News::Word(record, Word::Wrote) => {
+                            self.documents.entry(record).and_modify(|document| document.has_written = true);
+                        }
+                        News::Word(_, Word::Merged(repository)) => {
+                            for id in self.sources.expect_commit(&repository, self.now) {
+                                self.outdate_readers(&id);
+                            }
+                        }
+                        News::Surveyed(survey) => self.surveyed(&cluster, survey),
                         news => self.dirty.extend(site.hear(news, self.now)),
                     }
                 }
@@ -222,68 +252,61 @@ impl Actor {
         }
     }
 
-    fn fetched(&mut self, mut fetched: Fetched) {
-        let (location, is_main) = (fetched.location.clone(), fetched.location == self.assignment.config.location);
-        if is_main {
-            // Another process may have gone further since, and the cluster must not go back.
-            fetched.cached.take_if(|cached| cached.revision() != self.records.status(&self.own_record).revision);
-        }
-        if is_main {
-            self.next_round();
-        }
-        let has_changed = self.feeds.finish(fetched, self.now);
-        let revision = self.feeds.main().snapshot.as_ref().map(|snapshot| snapshot.revision());
-        match (&mut self.commit, self.feeds.main().snapshot.as_ref().filter(|_| is_main)) {
-            // The mirror may have been cloned afresh.
-            (Some(commit), Some(snapshot))
-                if Some(commit.snapshot.revision()) == revision && self.discovery.is_some() =>
-            {
-                (commit.snapshot, self.read_error) = (snapshot.clone(), None);
-            }
-            (_, Some(_)) => self.must_read = true,
-            (_, None) => {}
-        }
+    fn fetched(&mut self, fetched: Fetched) {
+        let id = fetched.outcome.fetch.id.clone();
+        self.fetcher.note(&fetched, &self.sources);
+        let has_changed = self.sources.finish(fetched.outcome, self.now);
         if has_changed {
-            let renders = self.documents.values_mut().flat_map(|document| document.renders.values_mut());
-            renders
-                .filter(
-                    |render| matches!((&render.source, &location), (Ok(Some(read)), Location::Git(url)) if read == url),
-                )
-                .for_each(|render| render.outdate());
-            self.touch_all();
+            self.outdate_readers(&id);
         }
+        if id != *self.sources.main() {
+            return;
+        }
+        self.next_round();
+        let Some(snapshot) = self.sources.snapshot(&id) else { return };
+        match &mut self.commit {
+            // The mirror may have been cloned afresh.
+            Some(commit) if commit.snapshot.revision() == snapshot.revision() && self.discovery.is_some() => {
+                commit.snapshot = snapshot.clone();
+                self.read_error = None;
+            }
+            _ => self.must_read = true,
+        }
+    }
+
+    fn outdate_readers(&mut self, id: &SourceId) {
+        for render in self.documents.values_mut().flat_map(|document| document.renders.values_mut()) {
+            render.note_change_of(id);
+        }
+        self.touch_all();
     }
 
     /// What is outside git is looked at again as often as git is.
     fn next_round(&mut self) {
-        self.feeds.workshop.next_round();
+        self.workshop.next_round();
         self.sites.values().for_each(|site| site.stewards.next_round());
-        let mut remotes = BTreeSet::new();
         for (record, document) in &mut self.documents {
-            if document.pins_images() {
-                // A failure too is tried again, since the image may have been pushed.
-                document.renders.values_mut().for_each(|render| render.again_at = Some(self.now));
-                self.dirty.insert(record.clone());
-            }
+            let pins_images = document.pins_images();
             for render in document.renders.values_mut() {
-                let Some(inputs) =
-                    render.last.as_ref().map(|last| last.inputs()).filter(|inputs| inputs.are_volatile())
-                else {
+                if pins_images {
+                    // A failure too is tried again, since the image may have been pushed.
+                    render.again_at = Some(self.now);
+                } else if render.last.as_ref().is_some_and(|last| last.inputs().are_volatile()) {
+                    render.again_at.get_or_insert(self.now);
+                } else if !render.recall.allow_retry() {
                     continue;
-                };
-                remotes.extend(inputs.remotes().cloned());
-                render.again_at.get_or_insert(self.now);
+                }
                 self.dirty.insert(record.clone());
             }
         }
         if self.commit.is_some() && self.documents.values().all(|document| document.outlook != Outlook::Busy) {
-            self.feeds.tidy(remotes);
+            self.fetcher.tidy(&self.sources);
         }
     }
 
     /// A chart may yield other objects once a cluster has other APIs.
     pub fn reconsider_capabilities(&mut self) {
-        self.feeds.workshop.forget_capabilities();
+        self.workshop.forget_capabilities();
         for (record, document) in &mut self.documents {
             for render in document.renders.values_mut().filter(|render| render.may_have_asked_cluster()) {
                 render.outdate();
@@ -295,17 +318,32 @@ impl Actor {
     /// After a change to the documents or the clusters.
     fn aim(&mut self) {
         self.documents.values_mut().for_each(|document| document.aim(&self.assignment.config, &self.members));
-        self.feeds.follow(self.documents.values().flat_map(Tracked::sources).cloned().collect(), self.now);
+        self.must_follow = true;
         self.index_dependants();
         self.touch_all();
     }
 
+    pub fn follow_sources(&mut self) {
+        if std::mem::take(&mut self.must_follow) {
+            self.sources.follow(self.documents.values().flat_map(Tracked::sources).collect(), self.now);
+            self.fetcher.publish(&self.sources);
+        }
+    }
+
+    /// A commit has been fetched whose documents are not known yet.
+    pub fn has_unread_commit(&self) -> bool {
+        self.must_read || self.discovery.is_none()
+    }
+
     pub fn is_reading(&self) -> bool {
-        self.must_read || self.discovery.is_none() || self.feeds.main().is_awaited
+        self.has_unread_commit() || self.sources.is_awaited(self.sources.main())
     }
 
     pub fn start_reading(&mut self) {
-        let Some(snapshot) = self.feeds.main().snapshot.clone().filter(|_| self.must_read) else { return };
+        if !self.must_read {
+            return;
+        }
+        let Some(snapshot) = self.sources.snapshot(self.sources.main()).cloned() else { return };
         let Some(discovery) = self.discovery.take() else { return };
         let mut before = Before::default();
         for (record, document) in &self.documents {
@@ -315,7 +353,7 @@ impl Actor {
             before.renditions.extend(rendered.map(|(cluster, rendition)| (record.clone(), cluster, rendition)));
         }
         self.must_read = false;
-        self.feeds.workshop.forget_capabilities();
+        self.workshop.forget_capabilities();
         reading::start(&self.mailbox, self.assignment.config.clone(), discovery, snapshot, before);
     }
 
@@ -351,7 +389,7 @@ impl Actor {
     pub fn wake_at(&self) -> Option<Instant> {
         let others = [self.records.wake_at(), self.stopping_until];
         let working = self.sites.values().map(|site| site.keeper.wake_at());
-        let working = working.chain([self.feeds.wake_at(), self.alarm, self.reminders.first().map(|(at, _)| *at)]);
+        let working = working.chain([self.sources.wake_at(), self.alarm, self.reminders.first().map(|(at, _)| *at)]);
         working.filter(|_| self.stopping_until.is_none()).chain(others).flatten().min()
     }
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use super::{
+    earlier::Recall,
     mailbox::{Mailbox, Message},
     tally::Tally,
 };
@@ -19,8 +20,8 @@ use crate::{
     config::RepoConfig,
     document::Document,
     model::{Backoff, ClusterName, Destination, DocumentId, Fault, RecordName, RepoUrl, summarise},
-    plan::{Departure, Intent, Report},
-    render::Pinned,
+    plan::{Departure, Intent, Notice, Report},
+    render::{Pinned, SourceId},
     source::Listing,
 };
 
@@ -47,6 +48,10 @@ pub(super) struct Tracked {
     pub reported: (BTreeMap<ClusterName, Report>, bool),
     /// Whether this process has said how it stands.
     pub is_announced: bool,
+    /// Whether this process has repaired any of its objects, or its steward has written anything.
+    pub has_written: bool,
+    /// The last `towline retry` that this process acted on.
+    pub retried: Option<String>,
 }
 
 /// What waiting for a document can bring, the most hopeful last.
@@ -65,14 +70,26 @@ pub(super) struct Render {
     /// `None` if the document no longer goes there.
     pub destination: Option<Destination>,
     pub source: Result<Option<RepoUrl>, String>,
+    /// The remote bases and files that it reads, or that its last try asked for.
+    pub remotes: BTreeSet<SourceId>,
     pub last: Option<Arc<Rendition>>,
+    pub recall: Recall,
     error: Option<String>,
     /// Changes with the inputs. The result above is for the newest of them if `is_current`.
     epoch: u64,
     is_current: bool,
     is_running: bool,
+    /// The sources that changed while it ran, and that it may turn out to have read.
+    changed_meanwhile: BTreeSet<SourceId>,
     failures: u32,
     pub again_at: Option<Instant>,
+}
+
+pub(super) struct RenderOutcome {
+    epoch: u64,
+    /// `None` if it asked for a source that it was not given.
+    result: Option<Result<Arc<Rendition>, Vec<Fault>>>,
+    asked: BTreeSet<SourceId>,
 }
 
 impl Tracked {
@@ -90,6 +107,8 @@ impl Tracked {
             outlook: Outlook::Busy,
             reported: Default::default(),
             is_announced: false,
+            has_written: false,
+            retried: None,
         }
     }
 
@@ -130,9 +149,27 @@ impl Tracked {
         self.renders.get(cluster).is_some_and(|render| render.destination.is_some())
     }
 
-    /// The other repositories that it reads.
-    pub fn sources(&self) -> impl Iterator<Item = &RepoUrl> {
+    /// Its `sourceRepo` for each cluster.
+    pub fn source_repos(&self) -> impl Iterator<Item = &RepoUrl> {
         self.targets().filter_map(|name| self.renders[name].source.as_ref().ok()?.as_ref())
+    }
+
+    /// All that it reads beside the RepoConfig's own repository.
+    pub fn sources(&self) -> impl Iterator<Item = SourceId> {
+        self.targets().flat_map(|name| self.renders[name].sources())
+    }
+
+    /// For a summary. Members, nodes, pull requests and repairs count as one change, if there is no other.
+    pub fn total(&self) -> Tally {
+        let mut total = self.total.clone();
+        if self.has_written && total.is_empty() {
+            total.add(&Notice::Applied(self.id.stand_in()));
+        }
+        total
+    }
+
+    pub fn hydrates(&self) -> bool {
+        self.in_force.as_ref().is_some_and(|document| document.hydrates())
     }
 
     pub fn pins_images(&self) -> bool {
@@ -177,13 +214,47 @@ fn new_epoch() -> u64 {
 
 impl Render {
     fn new() -> Self {
-        let epoch = new_epoch();
-        let (destination, last, error, is_current, is_running, failures, again_at) = Default::default();
-        Self { destination, source: Ok(None), last, error, epoch, is_current, is_running, failures, again_at }
+        Self {
+            destination: None,
+            source: Ok(None),
+            remotes: BTreeSet::new(),
+            last: None,
+            recall: Recall::default(),
+            error: None,
+            epoch: new_epoch(),
+            is_current: false,
+            is_running: false,
+            changed_meanwhile: BTreeSet::new(),
+            failures: 0,
+            again_at: None,
+        }
     }
 
     pub fn outdate(&mut self) {
-        (self.epoch, self.is_current, self.failures, self.again_at) = (new_epoch(), false, 0, None);
+        self.epoch = new_epoch();
+        self.is_current = false;
+        self.failures = 0;
+        self.again_at = None;
+    }
+
+    pub fn source_repo(&self) -> Option<SourceId> {
+        self.source.as_ref().ok()?.as_ref().map(SourceId::from)
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = SourceId> {
+        self.source_repo().into_iter().chain(self.remotes.iter().cloned())
+    }
+
+    pub fn note_change_of(&mut self, id: &SourceId) {
+        if self.sources().any(|source| source == *id) {
+            self.outdate();
+        } else if self.is_running {
+            self.changed_meanwhile.insert(id.clone());
+        }
+    }
+
+    pub fn has_never_succeeded(&self) -> bool {
+        self.error.is_some() && self.last.is_none()
     }
 
     pub fn current(&self) -> Option<Arc<Rendition>> {
@@ -222,22 +293,42 @@ impl Render {
         (self.is_running, self.again_at) = (true, None);
         let epoch = self.epoch;
         mailbox.spawn(async move {
-            let (_permit, document) = (RENDERERS.acquire().await, task.document.clone());
-            let rendered = tokio::task::spawn_blocking(move || task.render()).await;
-            let crashed =
-                |_| Err(vec![document.item.fault(&[], "towline failed while rendering this; please report it")]);
-            Message::Rendered { record, cluster, epoch, result: rendered.unwrap_or_else(crashed) }
+            let _permit = RENDERERS.acquire().await;
+            let document = task.document.clone();
+            let render = move || {
+                let result = task.render();
+                let is_complete = task.remotes.lacking().is_empty();
+                RenderOutcome { epoch, result: is_complete.then_some(result), asked: task.remotes.asked() }
+            };
+            let outcome = tokio::task::spawn_blocking(render).await.unwrap_or_else(|_| {
+                let fault = document.item.fault(&[], "towline failed while rendering this; please report it");
+                RenderOutcome { epoch, result: Some(Err(vec![fault])), asked: BTreeSet::new() }
+            });
+            Message::Rendered { record, cluster, outcome }
         });
     }
 
-    pub fn finish(&mut self, epoch: u64, result: Result<Arc<Rendition>, Vec<Fault>>, now: Instant) {
-        (self.is_running, self.is_current) = (false, epoch == self.epoch);
+    /// Whether it now reads other sources than before.
+    pub fn finish(&mut self, RenderOutcome { epoch, result, asked }: RenderOutcome, now: Instant) -> bool {
+        let before = self.remotes.clone();
+        self.is_running = false;
+        let has_read_old = !std::mem::take(&mut self.changed_meanwhile).is_disjoint(&asked);
+        self.is_current = epoch == self.epoch && result.is_some() && !has_read_old;
         match result {
-            Ok(rendition) => (self.last, self.error, self.failures) = (Some(rendition), None, 0),
-            Err(faults) => {
-                (self.error, self.failures) = (Some(summarise(&faults)), self.failures.saturating_add(1));
+            Some(Ok(rendition)) => {
+                self.remotes = rendition.inputs().remotes();
+                self.last = Some(rendition);
+                self.error = None;
+                self.failures = 0;
+            }
+            Some(Err(faults)) => {
+                self.remotes = asked;
+                self.error = Some(summarise(&faults));
+                self.failures = self.failures.saturating_add(1);
                 self.again_at = self.is_current.then(|| now + RETRY.jittered(self.failures));
             }
+            None => self.remotes.extend(asked),
         }
+        self.remotes != before
     }
 }

@@ -1,6 +1,9 @@
 //! The loop that feeds an actor, for as long as this process leads.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::Instrument;
@@ -8,7 +11,7 @@ use tracing::Instrument;
 use super::{
     Assignment, Mode, Summary,
     actor::Actor,
-    feeds::Feeds,
+    fetcher::Fetcher,
     mailbox::{Mailbox, Message},
 };
 use crate::{
@@ -16,6 +19,7 @@ use crate::{
     lease::{Candidate, Tenure},
     model::{Change, HOME, RecordName},
     record::{Record, Store},
+    render::{Purpose, Workshop},
 };
 
 /// For the requests in flight at a stop.
@@ -86,8 +90,9 @@ async fn reach_home(assignment: &mut Assignment) -> Result<Connection, String> {
 async fn act(mut assignment: Assignment, home: Connection, tenure: Option<&Tenure>) -> Result<Option<Summary>, String> {
     let (mailbox, mut inbox) = Mailbox::new();
     let _tasks = mailbox.closed.clone().drop_guard();
-    let mut feeds = Feeds::new(&assignment, mailbox.clone());
-    feeds.start_due(Instant::now());
+    let purpose = if assignment.mode == Mode::Preview { Purpose::Compare } else { Purpose::Apply };
+    let workshop = Arc::new(Workshop::new(assignment.config.clone(), &assignment.work_dir, purpose));
+    let fetching = Fetcher::start(&assignment, workshop.repositories.clone(), mailbox.clone());
     let (stop, mut early) = (assignment.stop.clone(), Vec::new());
     let store = Store::new(home.api.clone()).noting(tenure.map(Tenure::namespace));
     let listing = async {
@@ -96,7 +101,10 @@ async fn act(mut assignment: Assignment, home: Connection, tenure: Option<&Tenur
         first_list(&mut inbox, &mut early, is_patient(&assignment)).await
     };
     let listed = stop.run_until_cancelled(listing).await.ok_or(STOPPED_EARLY)??;
-    let mut actor = Actor::new(assignment.clone(), mailbox, feeds, (home, store), listed);
+    let mut actor = Actor::new(assignment.clone(), mailbox, workshop, fetching, (home, store), listed);
+    if tenure.is_some_and(|tenure| !tenure.follows_crash) {
+        actor.trust_recorded_revisions();
+    }
     assignment.members.mark_changed();
     loop {
         actor.now = Instant::now();

@@ -42,12 +42,16 @@ impl Actor {
             if gate == Gate::Open && self.pins_behind_gate(&record) {
                 if self.sites[&cluster].keeper.is_gated(&record) {
                     // What the registry said before the push no longer holds.
-                    self.feeds.workshop.forget_images();
+                    self.workshop.forget_images();
                     let render =
                         self.documents.get_mut(&record).and_then(|document| document.renders.get_mut(&cluster));
                     render.into_iter().for_each(|render| render.outdate());
                 }
                 cleared.push((record.clone(), cluster.clone()));
+            }
+            let has_flipped = self.sites[&cluster].keeper.is_gated(&record) == (gate == Gate::Open);
+            if has_flipped && self.documents[&record].renders.get(&cluster).is_some_and(|r| r.has_never_succeeded()) {
+                self.dirty.insert(record.clone());
             }
             self.sites.entry(cluster).and_modify(|site| site.keeper.set_gate(&record, gate));
         }
@@ -67,6 +71,23 @@ impl Actor {
             && document.is_some_and(|document| document.pins_images() && !document.depends_on.is_empty())
     }
 
+    fn is_catching_up(&self) -> bool {
+        self.has_unread_commit() || self.sources.is_any_awaited()
+    }
+
+    /// Whether its render may fail only because what it reads has yet to be hydrated and merged.
+    pub fn awaits_first_hydration(&self, record: &RecordName, cluster: &ClusterName) -> bool {
+        let document = &self.documents[record];
+        let dependencies = document.in_force.iter().flat_map(|document| &document.depends_on);
+        let is_pending = |dependency: RecordName| {
+            self.documents.get(&dependency).is_some_and(|it| it.hydrates())
+                && self.gate(&dependency, cluster) != Gate::Open
+        };
+        self.assignment.mode != Mode::Preview
+            && document.renders.get(cluster).is_some_and(|render| render.has_never_succeeded())
+            && dependencies.map(|id| id.record(record.repo_config())).any(is_pending)
+    }
+
     /// What one dependency says to a dependant on `cluster`.
     fn gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
         let Some(dependency) = self.documents.get(record).filter(|d| d.faults().is_none() && d.departure().is_none())
@@ -81,9 +102,11 @@ impl Actor {
             match self
                 .sites
                 .get(*target)
-                .and_then(|site| site.keeper.readiness(record))
+                .and_then(|site| site.readiness(record))
                 .unwrap_or_else(|| self.phase_off_site(target))
             {
+                // What it has merged may be in a commit that has not been read yet.
+                Phase::Applied(Health::Ready) if dependency.hydrates() && self.is_catching_up() => Gate::Soon,
                 Phase::Applied(Health::Ready) => Gate::Open,
                 Phase::Working => Gate::Soon,
                 Phase::Waiting(_) | Phase::Applied(Health::Progressing(_)) => {

@@ -1,29 +1,30 @@
 //! How work leaves the actor, and how its results come back.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
 use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
-use super::{feeds::Fetched, reading::Read, records::Written, site::News};
+use super::{
+    document::RenderOutcome, earlier::Recalled, fetcher::Fetched, reading::Read, records::Written, site::News,
+};
 use crate::{
-    applier::Rendition,
-    model::{Change, ClusterName, Fault, RecordName},
+    model::{Change, ClusterName, RecordName},
     record::Record,
 };
 
 pub(super) enum Message {
-    Fetched(Fetched),
+    Fetched(Box<Fetched>),
     FolderChanged,
     Read(Box<Read>),
     Rendered {
         record: RecordName,
         cluster: ClusterName,
-        epoch: u64,
-        result: Result<Arc<Rendition>, Vec<Fault>>,
+        outcome: RenderOutcome,
     },
+    Recalled(Box<Recalled>),
     /// `serial` tells a cluster's site from an earlier one.
     Site {
         cluster: ClusterName,

@@ -7,7 +7,8 @@
 mod actor;
 mod document;
 mod drive;
-mod feeds;
+mod earlier;
+mod fetcher;
 mod gates;
 mod herald;
 mod mailbox;
@@ -16,11 +17,14 @@ mod prospects;
 mod reading;
 mod records;
 mod report;
+mod requests;
 mod site;
+mod sources;
 mod status;
 mod steer;
 mod stewards;
 mod stored;
+mod strays;
 mod summary;
 mod tally;
 
@@ -30,7 +34,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use drive::run;
-pub(crate) use feeds::Following;
+pub(crate) use fetcher::Following;
 pub(crate) use mailbox::vital;
 pub(crate) use progress::Progress;
 pub(crate) use status::short;
@@ -60,6 +64,8 @@ pub(crate) struct Assignment {
     pub members: watch::Receiver<Members>,
     /// Fetch now, and retry whatever is backing off.
     pub trigger: Arc<Notify>,
+    /// Asks the daemon to read its config again.
+    pub reload: Arc<Notify>,
     pub following: Following,
     /// Finish the requests in flight, and return.
     pub stop: CancellationToken,

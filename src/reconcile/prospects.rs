@@ -41,7 +41,7 @@ impl Actor {
                     record,
                     cluster: cluster.clone(),
                     api: site.connection.api.clone(),
-                    workshop: self.feeds.workshop.clone(),
+                    workshop: self.workshop.clone(),
                     foreseen,
                     steward,
                 }

@@ -13,18 +13,19 @@ use crate::{
     model::{ClusterName, HOME, Ledger, RecordName, summarise},
     plan::{Notice, Phase, Report},
     record::{Event, READY, SYNCED, Status, Truth},
+    render::SourceId,
     source::no_documents,
 };
 
 /// Work that ends sooner than this costs one write of the record, not two.
 const BRIEF: Duration = Duration::from_secs(1);
 
-/// Whether a restart would act differently. A count is worth no write of its own.
+/// Whether a restart would act differently. A count, or the version that is being applied, is worth no write of its own.
 fn is_vital(old: &Status, new: &Status) -> bool {
     let vital = |status: &Status| {
-        let ledgers =
-            status.inventory.iter().map(|(name, ledger)| (name.clone(), Ledger { objects: 0, ..ledger.clone() }));
-        (ledgers.collect::<Vec<_>>(), status.keep && !status.inventory.is_empty())
+        let without_minor = |ledger: &Ledger| Ledger { objects: 0, versions: Vec::new(), ..ledger.clone() };
+        let ledgers = status.inventory.iter().map(|(name, ledger)| (name.clone(), without_minor(ledger)));
+        (ledgers.collect::<Vec<_>>(), status.keep && !status.inventory.is_empty(), status.retried.clone())
     };
     vital(old) != vital(new)
 }
@@ -38,6 +39,9 @@ impl Actor {
         for (cluster, (record, notice)) in notices {
             let place = if &**cluster == HOME { String::new() } else { format!(" on {cluster}") };
             self.assignment.meter.drift_repairs.inc_by(matches!(notice, Notice::Repaired { .. }).into());
+            if let (Notice::Repaired { .. }, Some(document)) = (&notice, self.documents.get_mut(&record)) {
+                document.has_written = true;
+            }
             let event = match &notice {
                 Notice::Repaired { id, recreated: true, .. } => {
                     Event::normal("DriftRepaired", format!("{id}{place} was deleted; created it again"))
@@ -74,7 +78,7 @@ impl Actor {
     fn reports(&self, record: &RecordName) -> BTreeMap<ClusterName, Report> {
         let (document, inventory) = (&self.documents[record], &self.records.status(record).inventory);
         let report = |cluster: &ClusterName| match self.sites.get(cluster) {
-            Some(site) => site.report(record),
+            Some(site) => site.report(record, self.now),
             None => (document.is_aimed_at(cluster) || inventory.contains_key(cluster))
                 .then(|| Report::of(self.phase_off_site(cluster))),
         };
@@ -116,7 +120,10 @@ impl Actor {
         if document.departure().is_some() && reports.is_empty() {
             return self.retire(record);
         }
-        if !is_unread && (!is_busy || is_overdue || is_vital(&old, &new)) {
+        let lasts_at = self.sites.values().filter_map(|site| site.stewards.failure_lasts_at(record));
+        self.reminders.extend(lasts_at.filter(|at| *at > self.now).map(|at| (at, record.clone())));
+        let is_awaited = self.sites.values().any(|site| site.keeper.awaits_stored_versions(record));
+        if !is_unread && (!is_busy || is_overdue || is_awaited || is_vital(&old, &new)) {
             self.describe(record, &reports, is_overdue, &mut new);
             self.announce(record, &old, &new, is_busy);
             self.records.set(record, Some(new));
@@ -144,6 +151,9 @@ impl Actor {
         }
         (status.keep, status.depends_on) = self.standing_orders(record, document);
         status.path.clone_from(&document.path);
+        if let Some(retried) = &document.retried {
+            status.retried.clone_from(retried);
+        }
         status
     }
 
@@ -157,8 +167,8 @@ impl Actor {
         let document = &self.documents[record];
         let describe = |(name, report): (&ClusterName, &Report)| {
             // A restart, or a commit that changes nothing here, is no news however long it takes.
-            let is_news =
-                !report.busy || (is_overdue && (report.phase != Phase::Working || !document.recent.is_empty()));
+            let is_changing = report.phase != Phase::Working || report.is_outdated || !document.recent.is_empty();
+            let is_news = !report.busy || (is_overdue && is_changing);
             let known = status.clusters.iter().find(|cluster| cluster.name == *name && !is_news).cloned();
             let cluster = known.unwrap_or_else(|| status::of_cluster(name, report));
             crate::record::ClusterStatus { paused: self.is_paused(record, name), ..cluster }
@@ -183,7 +193,7 @@ impl Actor {
             status.held = status::held(record, &held);
         }
         if !document.recent.is_empty() || (status.revision.is_empty() && status.is(SYNCED)) {
-            let source = document.sources().next().and_then(|url| self.feeds.other(url)?.snapshot.as_ref());
+            let source = document.source_repos().next().and_then(|url| self.sources.snapshot(&url.into()));
             let snapshot = source.or(self.commit.as_ref().map(|commit| &commit.snapshot));
             status.revision = snapshot.map(|snapshot| snapshot.revision().into()).unwrap_or_default();
         }
@@ -214,7 +224,7 @@ impl Actor {
     }
 
     pub fn is_at_rest(&self) -> bool {
-        let has_decided = || self.sites.values().all(|site| site.keeper.has_decided());
+        let has_decided = || self.sites.values().all(|site| site.keeper.has_decided() && !site.keeper.is_surveying());
         !self.is_reading() && self.documents.values().all(|document| document.outlook != Outlook::Busy) && has_decided()
     }
 
@@ -224,6 +234,8 @@ impl Actor {
         let is_at_rest = self.records.has_written_all_but(&name) && self.is_at_rest();
         // Describing it walks every document, so while they are busy it is done only now and then.
         let is_due = self.lagging_since.take_if(|since| is_at_rest || *since + BRIEF <= self.now).is_some();
+        // The next leader trusts the revisions that one which stops leaves here.
+        let is_due = is_due || self.stopping_until.is_some();
         if !is_at_rest {
             let since = *self.lagging_since.get_or_insert(self.now);
             self.wake_by(since + BRIEF);
@@ -231,15 +243,16 @@ impl Actor {
         if !(is_at_rest || is_due) || (self.commit.is_none() && self.source_error().is_none()) {
             return;
         }
+        if is_at_rest && self.commit.is_some() {
+            self.sources.forget_unfollowed();
+        }
         let old = self.records.status(&name).clone();
         let new = self.describe_repo_config(old.clone(), is_at_rest);
         if is_at_rest && new.is(SYNCED) {
-            self.feeds.note_applied();
+            self.fetcher.note_applied();
         }
         let mut events = status::changes(&old, &new);
-        if old.condition(READY).is_some_and(|ready| ready.reason == "FetchFailed")
-            && self.feeds.errors().next().is_none()
-        {
+        if old.condition(READY).is_some_and(|ready| ready.reason == "FetchFailed") && self.fetch_errors().is_empty() {
             events.push(Event::normal("Fetched", "fetching works again".into()));
         }
         if !std::mem::replace(&mut self.has_announced, true) {
@@ -249,9 +262,23 @@ impl Actor {
         self.records.set(&name, Some(new));
     }
 
+    /// A remote base or file that has never been fetched is its document's fault, since its URL may be wrong.
+    fn fetch_errors(&self) -> Vec<&String> {
+        let is_named = |id: &SourceId| {
+            let mut source_repos = self.documents.values().flat_map(|document| document.source_repos());
+            id == self.sources.main() || source_repos.any(|url| id.git_url() == Some(url))
+        };
+        let failures = self.sources.failures().filter(|(id, _, is_in_force)| *is_in_force || is_named(id));
+        failures.map(|(_, error, _)| error).collect()
+    }
+
     fn describe_repo_config(&self, mut status: Status, is_at_rest: bool) -> Status {
         let faults = self.commit.as_ref().map_or(&[][..], |commit| &commit.faults);
-        let unread: Vec<_> = self.read_error.iter().chain(self.feeds.errors()).cloned().collect();
+        let unread: Vec<_> = self.read_error.iter().chain(self.fetch_errors()).cloned().collect();
+        status.sources = Some(self.sources.revisions());
+        if is_at_rest {
+            status.surveyed = self.describe_surveys(status.surveyed.take());
+        }
         status.errors = unread.iter().cloned().chain(summarise(faults).lines().map(String::from)).collect();
         let is_new = self.commit.as_ref().is_some_and(|commit| commit.snapshot.revision() != status.revision);
         self.commit.iter().for_each(|commit| status.revision = commit.snapshot.revision().into());

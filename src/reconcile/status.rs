@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::document::Outlook;
 use crate::{
     model::{ClusterName, HOME, Health, RecordName, names::counted},
-    plan::{Held, Phase, Report},
+    plan::{Held, Note, Phase, Report},
     record::{
-        ClusterStatus, Event, FAILURES, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SYNCED, Status, Truth,
+        ClusterStatus, Event, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SYNCED, Status,
+        Truth,
     },
     render::Pinned,
 };
@@ -25,9 +26,8 @@ pub(super) fn outlook(report: &Report) -> Outlook {
     match report.phase {
         _ if report.busy => Outlook::Busy,
         Phase::Waiting(_) => Outlook::Waiting,
-        Phase::Applied(Health::Progressing(_)) | Phase::Failed(_) | Phase::Unreachable(_) | Phase::Blocked(_) => {
-            Outlook::Hopeful
-        }
+        Phase::Applied(Health::Progressing(_)) | Phase::Unreachable(_) => Outlook::Hopeful,
+        Phase::Failed(_) if report.may_recover => Outlook::Hopeful,
         _ => Outlook::Settled,
     }
 }
@@ -47,6 +47,17 @@ pub(super) fn of_cluster(name: &ClusterName, report: &Report) -> ClusterStatus {
         Phase::Departed | Phase::Gone => (REMOVED, "git no longer wants it here, and some of its objects remain"),
     };
     let (synced, ready) = (matches!(report.phase, Phase::Applied(_)), reason == READY);
+    let mut reason = reason;
+    let mut message = message.to_owned();
+    match &report.note {
+        Some(Note::NoObjects) if ready => {
+            reason = "NoObjects";
+            message = "it yields no object; check sourcePath, and that its files are YAML or JSON".into();
+        }
+        Some(Note::Suspended(id, key)) if ready => message = format!("{id} is left alone, since it is marked {key}"),
+        Some(Note::NotRepaired(why)) => message += &format!("\ndrift is not repaired meanwhile, since {why}"),
+        _ => {}
+    }
     ClusterStatus {
         name: name.clone(),
         synced,
@@ -54,7 +65,7 @@ pub(super) fn of_cluster(name: &ClusterName, report: &Report) -> ClusterStatus {
         paused: false,
         objects: report.objects,
         reason: reason.into(),
-        message: message.into(),
+        message,
     }
 }
 
@@ -77,7 +88,10 @@ pub(super) fn conclude(status: &mut Status, faults: Option<&str>, has_departed: 
             (None, None) if clusters.is_empty() => {
                 status.set(name, true, "NoClusters", "no cluster matches spec.clusters")
             }
-            (None, None) => status.set(name, true, name, ""),
+            (None, None) => match counting().find(|cluster| cluster.ready && !cluster.message.is_empty()) {
+                Some(noted) if name == READY => status.set(name, true, &noted.reason, &noted.message),
+                _ => status.set(name, true, name, ""),
+            },
         }
     }
 }
@@ -107,23 +121,36 @@ pub(super) fn set_pinned(status: &mut Status, pinned: &BTreeSet<&Pinned>) {
 }
 
 pub(super) fn held(record: &RecordName, all: &[(&ClusterName, &Held)]) -> Option<HeldStatus> {
-    let mut reasons: Vec<_> = all.iter().map(|(_, held)| held.why()).collect();
-    reasons.dedup();
-    let listed = all.iter().flat_map(|(cluster, held)| {
-        held.objects
-            .iter()
-            .map(move |id| if &***cluster == HOME { id.to_string() } else { format!("{id} on {cluster}") })
-    });
-    (!all.is_empty()).then(|| HeldStatus {
-        count: all.iter().map(|(_, held)| held.count).sum(),
-        reason: reasons.join("; "),
-        command: format!("towline approve {record}"),
-        objects: listed.take(Held::LISTED).collect(),
-        sets: all
-            .iter()
-            .map(|(cluster, held)| HeldSet { cluster: (*cluster).clone(), digest: held.digest.clone() })
-            .collect(),
-    })
+    /// In `reason`, which is also an Event's text. Each group has its own.
+    const MOST_REASONS: usize = 5;
+    if all.is_empty() {
+        return None;
+    }
+    let mut grouped: Vec<(HeldGroup, Vec<String>)> = Vec::new();
+    let listed = all.iter().flat_map(|(cluster, held)| held.objects.iter().map(move |object| (*cluster, object)));
+    for (cluster, object) in listed.take(Held::LISTED) {
+        let name = if &**cluster == HOME { object.id.to_string() } else { format!("{} on {cluster}", object.id) };
+        match grouped.iter_mut().find(|(group, _)| group.reason == object.reason) {
+            Some((_, names)) => names.push(name),
+            None => grouped
+                .push((HeldGroup { reason: object.reason.clone(), listed: 0, in_use: object.is_in_use }, vec![name])),
+        }
+    }
+    let mut status = HeldStatus::default();
+    for (group, names) in grouped {
+        status.groups.push(HeldGroup { listed: names.len(), ..group });
+        status.objects.extend(names);
+    }
+    let reasons: Vec<_> = status.groups.iter().take(MOST_REASONS).map(|group| &*group.reason).collect();
+    status.reason = reasons.join("; ");
+    for (cluster, held) in all {
+        status.count += held.count;
+        status.sets.push(HeldSet { cluster: (*cluster).clone(), digest: held.digest.clone() });
+        if held.in_use < held.count {
+            status.command = format!("towline approve {record}");
+        }
+    }
+    Some(status)
 }
 
 /// A status without what may change many times a second.
@@ -143,7 +170,8 @@ pub(super) fn warnings(status: &Status) -> impl Iterator<Item = Event> {
         let some = held.objects.iter().take(3).map(String::as_str).chain((held.count > 3).then_some("..."));
         let some = some.collect::<Vec<_>>().join(", ");
         let (count, HeldStatus { reason, command, .. }) = (counted(held.count, "object"), held);
-        Event::warning("DeletionHeld", format!("not deleting {count} ({some}): {reason}. To go ahead, run: {command}"))
+        let way_out = if command.is_empty() { String::new() } else { format!(" To go ahead, run: {command}") };
+        Event::warning("DeletionHeld", format!("not deleting {count} ({some}): {reason}.{way_out}"))
     }))
 }
 

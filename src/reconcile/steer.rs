@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Mode, actor::Actor, document::Tracked, feeds::Feed, stewards::Brief};
+use super::{Mode, actor::Actor, document::Tracked, stewards::Brief};
 use crate::{
     applier::Task,
-    model::{ClusterName, RecordName, Removal},
-    plan::{Approval, Commit, Controls, Intent},
+    model::{ClusterName, DocumentKind, RecordName, Removal},
+    plan::{Approval, Commit, Controls, Departure, Freshness, Intent},
     record,
+    render::Remotes,
 };
 
 /// Two readings of when one pause ends differ by less than this.
@@ -19,6 +20,7 @@ impl Actor {
             self.dirty.extend(self.reminders.pop_first().map(|(_, record)| record));
         }
         self.alarm.take_if(|at| *at <= self.now);
+        self.answer_refresh();
         if self.dirty.remove(&self.own_record) {
             self.touch_all();
         }
@@ -28,6 +30,7 @@ impl Actor {
             let steered = std::mem::take(&mut self.dirty);
             let mut touched = steered.clone();
             if is_working {
+                self.follow_sources();
                 touched.iter().for_each(|record| self.steer(record));
                 self.steer_commit();
                 touched.extend(self.sites.values_mut().flat_map(|site| site.keeper.take_touched()));
@@ -39,11 +42,15 @@ impl Actor {
             if self.sites.values_mut().map(|site| site.keeper.take_has_new_kinds()).filter(|has| *has).count() > 0 {
                 self.reconsider_capabilities();
             }
+            self.add_unknown_records();
             touched.extend(self.sites.values_mut().flat_map(|site| site.keeper.take_touched()));
             if touched.is_empty() && self.dirty.is_empty() {
                 break;
             }
             if !is_preview {
+                if is_working {
+                    self.recall_versions(&touched);
+                }
                 self.take_notices();
                 touched.iter().for_each(|record| self.report(record, steered.contains(record)));
             }
@@ -51,7 +58,10 @@ impl Actor {
         }
         if is_working {
             self.start_reading();
-            self.feeds.start_due(self.now);
+            if self.sites.values().any(|site| site.keeper.awaits_sources()) {
+                self.sources.confirm(self.now);
+            }
+            self.fetcher.start_due(&mut self.sources, self.now);
         }
         if is_preview {
             return;
@@ -64,23 +74,48 @@ impl Actor {
 
     /// Why no newer commit than the one in force is known, if reading one has failed.
     pub fn source_error(&self) -> Option<&String> {
-        self.read_error.as_ref().or(self.feeds.main().error.as_ref())
+        self.read_error.as_ref().or(self.sources.error(self.sources.main()))
     }
 
     fn steer_commit(&mut self) {
-        let Some(commit) = &self.commit else {
-            let unread = self
-                .source_error()
-                .map(|_| Commit { unreadable: Some("the repository".into()), has_no_documents: false });
-            return unread
-                .into_iter()
-                .for_each(|unread| self.sites.values_mut().for_each(|site| site.keeper.set_commit(unread.clone())));
+        let unread = || "the repository".to_owned();
+        let mut told = match &self.commit {
+            None if self.source_error().is_none() => return,
+            None => Commit { unreadable: Some(unread()), ..Commit::default() },
+            Some(commit) => Commit {
+                unreadable: commit
+                    .faults
+                    .first()
+                    .map(|fault| fault.path.clone())
+                    .or(self.read_error.is_some().then(unread)),
+                has_no_documents: commit.is_empty,
+                ..Commit::default()
+            },
         };
-        let is_unconfirmed = self.feeds.main().is_cached || self.read_error.is_some();
-        let unreadable =
-            commit.faults.first().map(|fault| fault.path.clone()).or(is_unconfirmed.then(|| "the repository".into()));
-        let commit = Commit { unreadable, has_no_documents: commit.is_empty };
-        self.sites.values_mut().for_each(|site| site.keeper.set_commit(commit.clone()));
+        told.freshness = self.sources.freshness();
+        // The keepers still have the documents of the commit before, which the other sources may have moved on from.
+        if told.freshness == Freshness::Confirmed && self.has_unread_commit() && self.sources.has_several() {
+            told.freshness = Freshness::Unconfirmed;
+        }
+        for site in self.sites.values_mut() {
+            site.keeper.set_commit(told.clone());
+        }
+    }
+
+    /// For a ReplicaSet, the removed ones of its namespace. It may be one of them under a new name.
+    fn predecessors(&self, record: &RecordName, cluster: &ClusterName) -> BTreeSet<RecordName> {
+        let document = &self.documents[record];
+        let mut found = BTreeSet::new();
+        if document.id.kind != DocumentKind::ReplicaSet || document.departure().is_some() {
+            return found;
+        }
+        for (name, other) in &self.documents {
+            let is_alike = other.id.kind == document.id.kind && other.id.namespace == document.id.namespace;
+            if is_alike && other.departure() == Some(Departure::Removed) && !self.is_paused(name, cluster) {
+                found.insert(name.clone());
+            }
+        }
+        found
     }
 
     fn steer(&mut self, record: &RecordName) {
@@ -95,6 +130,7 @@ impl Actor {
             }
         }
         self.sites.keys().cloned().collect::<Vec<_>>().iter().for_each(|cluster| self.steer_on(record, cluster, false));
+        self.answer_retry(record);
     }
 
     /// `is_cleared` if its gate is known to be open.
@@ -106,7 +142,11 @@ impl Actor {
         }
         let (controls, absent) =
             (self.controls(record, document, cluster), document.absent_intent(self.source_error()));
-        let intent = self.render(record, cluster, is_cleared).unwrap_or(absent);
+        let mut intent = self.render(record, cluster, is_cleared).unwrap_or(absent);
+        if matches!(intent, Intent::Broken(_)) && self.awaits_first_hydration(record, cluster) {
+            intent = Intent::Deferred;
+        }
+        let predecessors = self.predecessors(record, cluster);
         let (Some(site), document) = (self.sites.get_mut(cluster), &self.documents[record]) else { return };
         if !site.keeper.knows(record) {
             site.keeper.add(record, ledger);
@@ -127,10 +167,11 @@ impl Actor {
                 id: &document.id,
                 owner,
                 wanted,
+                predecessors,
                 is_paused,
                 record_uid,
                 stored: self.records.status(record),
-                workshop: &self.feeds.workshop,
+                workshop: &self.workshop,
             },
             self.now,
         );
@@ -142,22 +183,24 @@ impl Actor {
         let (tracked, commit) = (self.documents.get_mut(record)?, self.commit.as_ref()?);
         let render = tracked.renders.get_mut(cluster)?;
         let (document, destination) = (tracked.in_force.clone()?, render.destination.clone()?);
-        let feed = render.source.clone().map(|url| self.feeds.other(&url?));
-        match feed {
+        let is_awaited = render.sources().any(|id| self.sources.is_awaited(&id));
+        let source = render.source_repo().map(|id| self.sources.snapshot(&id).ok_or(self.sources.error(&id)));
+        match (render.source.clone(), source.transpose()) {
             _ if !render.is_due(self.now) => {}
-            Err(message) => render.refuse(message),
-            Ok(Some(feed)) if feed.is_awaited => {}
-            Ok(Some(Feed { snapshot: None, error, .. })) => render.refuse(error.clone().unwrap_or_default()),
-            Ok(_) if is_deferred => return Some(render.deferred_intent()),
-            Ok(feed) => {
-                let (own, source) = (commit.snapshot.clone(), feed.and_then(|feed| feed.snapshot.clone()));
+            (Err(message), _) => render.refuse(message),
+            _ if is_awaited => {}
+            (_, Err(error)) => render.refuse(error.cloned().unwrap_or_default()),
+            _ if is_deferred => return Some(render.deferred_intent()),
+            (_, Ok(source)) => {
+                let source = source.cloned();
                 let task = Task {
-                    workshop: self.feeds.workshop.clone(),
+                    workshop: self.workshop.clone(),
                     api: self.sites.get(cluster).map(|site| site.connection.api.clone()),
                     document,
                     destination,
-                    own,
+                    own: commit.snapshot.clone(),
                     source,
+                    remotes: Remotes::new(self.sources.readable()),
                     previous: render.last.clone(),
                     shelf: tracked.shelf.clone(),
                 };

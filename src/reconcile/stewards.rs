@@ -1,9 +1,9 @@
 //! A site's stewards, made to look to its keeper like a cluster that holds their stand-in objects.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use tokio::sync::watch;
@@ -15,8 +15,10 @@ use super::{
 use crate::{
     applier::Rendition,
     cluster::Api,
-    model::{Cause, Change, DocumentId, Failure, Health, Kind, Live, ObjectId, Outcome, Owner, RecordName, Removal},
-    plan::{Keeper, Phase, Report},
+    model::{
+        Cause, Change, DocumentId, Failure, Health, Kind, Live, Object, ObjectId, Outcome, Owner, RecordName, Removal,
+    },
+    plan::{Keeper, Notice, Phase, Report},
     record::Status,
     render::Workshop,
     steward::{self, Bulletin, Duty, Orders, Post},
@@ -24,6 +26,8 @@ use crate::{
 
 /// In a record's status. With it, a restart is not taken for a change.
 const APPLIED: &str = "appliedSpec";
+/// A steward's failure that has lasted this long is no blip, and `sync --wait` stops waiting for it.
+const LASTING: Duration = Duration::from_secs(2);
 
 /// How a document stands, as far as its steward must know.
 pub(super) struct Brief<'a> {
@@ -31,6 +35,7 @@ pub(super) struct Brief<'a> {
     pub owner: Owner,
     /// `None` while that is not known; `Some(None)` if it wants no steward.
     pub wanted: Option<Option<Arc<Rendition>>>,
+    pub predecessors: BTreeSet<RecordName>,
     pub is_paused: bool,
     pub record_uid: Option<String>,
     pub stored: &'a Status,
@@ -53,8 +58,12 @@ struct Steward {
     bulletin: Option<Bulletin>,
     /// The newest version, which may be waiting for a dependency or a pause.
     offered: Option<Arc<Rendition>>,
+    /// The versions that an earlier process applied.
+    recalled: Vec<Arc<Rendition>>,
+    failing_since: Option<Instant>,
     /// The version that it is in charge of, and the serial of the first orders after that.
     charged: Option<(Arc<Rendition>, u64)>,
+    /// The last version that it carried out without a failure.
     applied: Option<String>,
     removing: Option<Removal>,
     is_paused: bool,
@@ -70,7 +79,15 @@ impl Steward {
     fn order(&self, change: impl FnOnce(&mut Orders)) {
         let charged = self.charged.as_ref().map(|(rendition, _)| rendition);
         self.orders.send_if_modified(|orders| {
-            let gist = |o: &Orders| (o.duty, o.rendition.as_deref().and_then(version), o.record_uid.clone(), o.retries);
+            let gist = |o: &Orders| {
+                (
+                    o.duty,
+                    o.rendition.as_deref().and_then(version),
+                    o.record_uid.clone(),
+                    o.predecessors.clone(),
+                    o.retries,
+                )
+            };
             let before = gist(orders);
             change(orders);
             orders.rendition = charged.or(self.offered.as_ref()).cloned().or(orders.rendition.take());
@@ -89,6 +106,28 @@ impl Steward {
 
     fn is_busy(&self) -> bool {
         self.answer().is_none_or(|bulletin| bulletin.is_busy)
+    }
+
+    fn failure(&self) -> Option<&String> {
+        self.bulletin.as_ref()?.failure.as_ref()
+    }
+
+    /// Applying the stand-in only puts the steward in charge. This tells the keeper what has come of that.
+    fn tell_progress(&mut self, keeper: &mut Keeper) {
+        let record = &self.owner.record;
+        let charged = self.charged.as_ref().and_then(|(rendition, _)| version(rendition));
+        let is_done = self.orders.borrow().duty == Duty::Keep && !self.is_busy() && self.failure().is_none();
+        if is_done && charged != self.applied {
+            self.applied.clone_from(&charged);
+            keeper.add_notice(record, Notice::Applied(self.stand_in.clone()));
+        }
+        let phase = match self.answer().and_then(|answer| answer.failure.clone()) {
+            _ if charged.is_none() || charged == self.applied => None,
+            _ if self.is_paused => Some(Phase::Paused),
+            Some(failure) => Some(Phase::Failed(failure)),
+            None => Some(Phase::Working),
+        };
+        keeper.set_steward_phase(record, phase);
     }
 
     fn live(&self, clock: u64) -> Live {
@@ -127,6 +166,11 @@ impl Stewards {
             let applied = brief.stored.details.get(APPLIED).and_then(|value| value.as_str()).map(String::from);
             let (bulletin, offered, charged, removing, is_paused) = Default::default();
             let (owner, exists, _task) = (brief.owner, is_recorded, address.mailbox.start(steward::run(post)));
+            if exists && let Some((serial, is_listed)) = self.watches.get_mut(&stand_in.kind) {
+                // The keeper must not take the kind's list for complete until this steward has answered.
+                *is_listed = false;
+                keeper.observe(&stand_in.kind, *serial, Change::Interrupted);
+            }
             self.by_stand_in.insert(stand_in.clone(), record.clone());
             self.all.insert(
                 record.clone(),
@@ -136,6 +180,8 @@ impl Stewards {
                     orders,
                     bulletin,
                     offered,
+                    recalled: Vec::new(),
+                    failing_since: None,
                     charged,
                     applied,
                     removing,
@@ -155,7 +201,11 @@ impl Stewards {
             let failure = Failure { cause: Cause::Transient, message: "its removal was called off".into() };
             keeper.finished(&steward.stand_in, Outcome::Failed(failure), now);
         }
-        steward.order(|orders| orders.record_uid = brief.record_uid);
+        steward.order(|orders| {
+            orders.record_uid = brief.record_uid;
+            orders.predecessors = brief.predecessors;
+        });
+        steward.tell_progress(keeper);
         if !steward.exists && steward.offered.is_none() {
             self.dismiss(&record);
         }
@@ -169,18 +219,30 @@ impl Stewards {
         self.all.get_mut(self.by_stand_in.get(stand_in)?)
     }
 
-    pub fn apply(&mut self, stand_in: &ObjectId) -> Outcome {
+    pub fn recall(&mut self, record: &RecordName, renditions: Vec<Arc<Rendition>>) {
+        if let Some(steward) = self.all.get_mut(record) {
+            steward.recalled = renditions;
+        }
+    }
+
+    /// Puts the steward in charge of the version that this stand-in is of.
+    pub fn apply(&mut self, id: &ObjectId, stand_in: &Object, keeper: &mut Keeper) -> Outcome {
         self.clock += 1;
         let clock = self.clock;
-        let Some((steward, rendition)) = self.of(stand_in).and_then(|s| s.offered.clone().map(|offered| (s, offered)))
-        else {
-            return Outcome::Failed(Failure { cause: Cause::Transient, message: "it is not rendered".into() });
+        let unrendered = Outcome::Failed(Failure { cause: Cause::Transient, message: "it is not rendered".into() });
+        let Some(steward) = self.of(id) else { return unrendered };
+        let is_meant = |it: &&Arc<Rendition>| it.stand_in().is_some_and(|its| its.digest == stand_in.digest);
+        let Some(rendition) = steward.offered.iter().chain(&steward.recalled).find(is_meant).cloned() else {
+            return unrendered;
         };
-        let changed = std::mem::replace(&mut steward.applied, version(&rendition)) != steward.applied;
-        (steward.exists, steward.charged) = (true, Some((rendition, 0)));
+        steward.exists = true;
+        steward.charged = Some((rendition, 0));
         steward.order(|_| {});
-        steward.charged.iter_mut().for_each(|(_, since)| *since = steward.orders.borrow().serial);
-        Outcome::Applied { live: steward.live(clock).into(), changed: Some(changed) }
+        if let Some((_, since)) = &mut steward.charged {
+            *since = steward.orders.borrow().serial;
+        }
+        steward.tell_progress(keeper);
+        Outcome::Applied { live: steward.live(clock).into(), changed: Some(false) }
     }
 
     /// `None` while it is under way.
@@ -194,7 +256,9 @@ impl Stewards {
     pub fn hear(&mut self, record: &RecordName, bulletin: Bulletin, keeper: &mut Keeper, now: Instant) {
         let Some(steward) = self.all.get_mut(record) else { return };
         let blindness = bulletin.members.as_ref().err().cloned();
+        steward.failing_since = bulletin.failure.is_some().then(|| steward.failing_since.unwrap_or(now));
         steward.bulletin = Some(bulletin);
+        steward.tell_progress(keeper);
         let end = steward
             .answer()
             .filter(|answer| !answer.is_busy)
@@ -273,16 +337,29 @@ impl Stewards {
         !self.all.values().any(Steward::is_busy)
     }
 
+    pub fn failure(&self, record: &RecordName) -> Option<&String> {
+        self.all.get(record)?.failure()
+    }
+
+    /// When a steward's failure will count as lasting.
+    pub fn failure_lasts_at(&self, record: &RecordName) -> Option<Instant> {
+        Some(self.all.get(record)?.failing_since? + LASTING)
+    }
+
     /// Adds what the stand-in's being applied does not say.
-    pub fn amend(&self, record: &RecordName, mut report: Report) -> Report {
+    pub fn amend(&self, record: &RecordName, mut report: Report, now: Instant) -> Report {
         let Some(steward) = self.all.get(record).filter(|_| matches!(report.phase, Phase::Applied(_) | Phase::Paused))
         else {
             return report;
         };
         report.busy |= steward.is_busy();
-        match steward.bulletin.as_ref().and_then(|bulletin| bulletin.failure.clone()) {
+        report.is_outdated |= steward.charged.as_ref().is_some_and(|(charged, _)| version(charged) != steward.applied);
+        match steward.failure().cloned() {
             _ if report.phase == Phase::Paused => {}
-            Some(failure) => report.phase = Phase::Failed(failure),
+            Some(failure) => {
+                report.phase = Phase::Failed(failure);
+                report.may_recover = self.failure_lasts_at(record).is_some_and(|at| now < at);
+            }
             None if steward.is_busy() => report.phase = Phase::Working,
             None => {}
         }

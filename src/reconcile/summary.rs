@@ -70,10 +70,8 @@ impl Actor {
             let (prospects, errors) = self.prospects();
             return Summary { prospects, status: Status { errors, ..Status::default() }, ..Summary::default() };
         }
-        let present = self
-            .documents
-            .iter()
-            .map(|(name, d)| (name.clone(), Some(self.records.status(name).clone()), d.total.clone()));
+        let present =
+            self.documents.iter().map(|(name, d)| (name.clone(), Some(self.records.status(name).clone()), d.total()));
         let unfinished = (!self.is_at_rest()).then(|| "it was stopped before everything was applied".to_owned());
         Summary {
             repo_config: self.assignment.config.name.clone(),

@@ -12,6 +12,9 @@ pub(crate) const SYNCED: &str = "Synced";
 pub(crate) const READY: &str = "Ready";
 pub(crate) const PAUSED: &str = "Paused";
 pub(super) const LEASE_NAMESPACE: &str = "towline.dev/lease-namespace";
+/// Annotations, so that they work with any revision of the CRD. A new value is a new request.
+pub(crate) const RETRY: &str = "towline.dev/retry";
+pub(crate) const REFRESH: &str = "towline.dev/refresh";
 
 /// Kubernetes keeps whole seconds.
 pub(crate) fn now() -> Timestamp {
@@ -36,6 +39,11 @@ pub(crate) struct RecordSpec {
     pub pause: Option<Pause>,
     pub cluster_pauses: BTreeMap<ClusterName, Pause>,
     pub approval: Option<ApprovalSpec>,
+    /// These two are from the annotations `RETRY` and `REFRESH`.
+    #[serde(skip)]
+    pub retry: String,
+    #[serde(skip)]
+    pub refresh: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,18 +91,53 @@ pub(crate) struct Status {
     pub depends_on: Vec<RecordName>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,
+    /// The last `RETRY` and `REFRESH` that were acted on.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub retried: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub refreshed: String,
+    /// Of a RepoConfig: the commit in force of each repository. Without it, that is `revision` for the main one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sources: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub surveyed: Option<Surveyed>,
     /// The fields of one kind of document.
     #[serde(flatten)]
     pub details: BTreeMap<String, Value>,
 }
 
+/// How far a RepoConfig's records are known to cover all that has its marks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+pub(crate) struct Surveyed {
+    /// For each cluster that has been searched, a hash of its UID and the home cluster's.
+    pub clusters: BTreeSet<String>,
+    /// A hash of the records and their kinds in the home cluster. With other records, some have been lost.
+    pub inventory: String,
+}
+
+/// The held objects that have one reason.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct HeldGroup {
+    pub reason: String,
+    /// How many of `HeldStatus::objects` they are. Those are in the order of the groups.
+    pub listed: usize,
+    /// No approval deletes them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_use: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct HeldStatus {
     pub count: usize,
     pub reason: String,
+    /// Empty if an approval would delete none of them.
     pub command: String,
     pub objects: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<HeldGroup>,
     pub sets: Vec<HeldSet>,
 }
 
@@ -149,17 +192,39 @@ impl Record {
             Some(RecordSpec { pause: Some(Pause::default()), ..RecordSpec::default() })
         });
         let status = Option::deserialize(&object["status"]).map_err(|error| damaged("status", error)).ok().flatten();
+        let annotations = &object["metadata"]["annotations"];
+        let mut spec: RecordSpec = spec.unwrap_or_default();
+        spec.retry = text(&annotations[RETRY]).into();
+        spec.refresh = text(&annotations[REFRESH]).into();
         Self {
             uid: text(&object["metadata"]["uid"]).into(),
             version: text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(0),
-            lease_namespace: object["metadata"]["annotations"][LEASE_NAMESPACE]
+            lease_namespace: annotations[LEASE_NAMESPACE]
                 .as_str()
                 .filter(|name| dns_label(name).is_ok())
                 .map(String::from),
-            spec: spec.unwrap_or_default(),
+            spec,
             status: status.unwrap_or_default(),
             name,
         }
+    }
+}
+
+impl HeldStatus {
+    /// Each group with its objects. A record from before there were groups has one.
+    pub fn by_reason(&self) -> Vec<(HeldGroup, &[String])> {
+        if self.groups.is_empty() {
+            let group = HeldGroup { reason: self.reason.clone(), listed: self.objects.len(), in_use: false };
+            return vec![(group, &self.objects)];
+        }
+        let mut rest = &self.objects[..];
+        let mut all = Vec::new();
+        for group in &self.groups {
+            let (its, later) = rest.split_at(group.listed.min(rest.len()));
+            all.push((group.clone(), its));
+            rest = later;
+        }
+        all
     }
 }
 

@@ -8,8 +8,8 @@ mod survey;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{
-    ApprovalSpec, ClusterStatus, Condition, HeldSet, HeldStatus, PAUSED, Pause, READY, Record, RecordSpec, SYNCED,
-    Status, Truth, now,
+    ApprovalSpec, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REFRESH, RETRY,
+    Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
 };
 pub(crate) use state::{FAILURES, REMOVED, State};
 pub(crate) use store::Store;

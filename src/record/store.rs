@@ -20,6 +20,7 @@ const CRD: &str = include_str!("../../config/crd.yaml");
 const CRD_PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/syncrecords.towline.dev";
 const CRD_REVISION: &str = "/metadata/annotations/crd.towline.dev~1revision";
 pub(super) const REPO_CONFIG_LABEL: &str = "towline.dev/repoconfig";
+const COMMAND: Query = Query { manager: "towline-cli", dry_run: false };
 /// How often, and how far apart, to look whether a new CRD is served yet.
 const ESTABLISHING: (u32, Duration) = (1000, Duration::from_millis(10));
 
@@ -143,8 +144,18 @@ impl Store {
     }
 
     pub async fn change_spec(&self, name: &RecordName, patch: Value) -> Result<(), Refusal> {
-        let query = Query { manager: "towline-cli", dry_run: false };
-        self.api.merge(&path(name), &json!({"spec": patch}), query).await.map(drop)
+        self.api.merge(&path(name), &json!({"spec": patch}), COMMAND).await.map(drop)
+    }
+
+    /// Gives the annotation a new value, and returns that.
+    pub async fn request(&self, name: &RecordName, annotation: &str) -> Result<String, Refusal> {
+        let id = jiff::Timestamp::now().to_string();
+        self.api.merge(&path(name), &json!({"metadata": {"annotations": {annotation: id}}}), COMMAND).await?;
+        Ok(id)
+    }
+
+    pub async fn find(&self, name: &RecordName) -> Result<Option<Record>, Refusal> {
+        Ok(self.api.find(&path(name)).await?.as_ref().map(Record::read))
     }
 
     pub async fn delete(&self, name: &RecordName, uid: &str) -> Result<(), Refusal> {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Job;
+use super::{Job, SourceId};
 use crate::{
     model::{Capabilities, Digest, RepoUrl},
     source::{EntryKind, Found, ReadError, Snapshot},
@@ -53,7 +53,7 @@ impl Inputs {
         self.age_key = other.age_key.or(self.age_key);
     }
 
-    /// It may block on the network.
+    /// It may ask the cluster for its APIs.
     pub fn hold_for(&self, job: &Job) -> bool {
         let is_same = |((place, path), found): (&(Place, String), &Result<_, _>)| {
             found.is_ok() && job.snapshot(place).is_ok_and(|snapshot| snapshot.find(path) == *found)
@@ -63,10 +63,7 @@ impl Inputs {
         };
         self.paths.iter().all(is_same)
             && self.folders.iter().all(is_same_folder)
-            && self
-                .downloads
-                .iter()
-                .all(|(url, old)| job.workshop.download(url).is_ok_and(|(_, new)| *old == Some(new)))
+            && self.downloads.iter().all(|(url, old)| job.remotes.file(url).is_ok_and(|(_, new)| *old == Some(new)))
             && job.snapshot(&Place::Own).is_ok_and(|own| self.allow_commit(&own))
             && self.age_key.is_none_or(|old| old == job.peek_age_key().1)
             && self.capabilities.as_ref().is_none_or(|old| job.peek_capabilities().as_ref() == Ok(old))
@@ -88,9 +85,9 @@ impl Inputs {
             && self.paths.iter().all(is_same)
     }
 
-    /// Whether they can change with no commit, and so are checked at each interval.
+    /// Whether they can change with no fetch to show it, and so are checked at each interval.
     pub fn are_volatile(&self) -> bool {
-        self.remotes().next().is_some() || !self.downloads.is_empty() || self.age_key.is_some()
+        self.age_key.is_some()
     }
 
     pub fn commit(&self) -> Option<&Snapshot> {
@@ -105,10 +102,14 @@ impl Inputs {
         self.capabilities.is_some()
     }
 
-    pub fn remotes(&self) -> impl Iterator<Item = &RepoUrl> {
-        self.paths
-            .keys()
-            .chain(self.folders.keys())
-            .filter_map(|(place, _)| if let Place::Remote(url) = place { Some(url) } else { None })
+    /// The remote bases and files.
+    pub fn remotes(&self) -> BTreeSet<SourceId> {
+        let mut remotes: BTreeSet<_> = self.downloads.keys().cloned().map(SourceId::File).collect();
+        for (place, _) in self.paths.keys().chain(self.folders.keys()) {
+            if let Place::Remote(url) = place {
+                remotes.insert(url.into());
+            }
+        }
+        remotes
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
 
-use super::{Inputs, Place, Workshop};
+use super::{Inputs, Place, Remotes, Workshop};
 use crate::{
     cluster::Api,
     document::Document,
@@ -28,6 +28,7 @@ pub(crate) struct Job<'a> {
     pub document: &'a Document,
     own: &'a Snapshot,
     source: Option<&'a Snapshot>,
+    pub(super) remotes: &'a Remotes,
     /// `None` when there is no cluster to ask.
     cluster: Option<(&'a ClusterName, &'a Api)>,
     before: Option<&'a Parts>,
@@ -49,7 +50,7 @@ impl<'a> Job<'a> {
     pub fn new(
         workshop: &'a Workshop,
         document: &'a Document,
-        (own, source): (&'a Snapshot, Option<&'a Snapshot>),
+        (own, source, remotes): (&'a Snapshot, Option<&'a Snapshot>, &'a Remotes),
         cluster: Option<(&'a ClusterName, &'a Api)>,
         before: Option<&'a Parts>,
     ) -> Self {
@@ -58,6 +59,7 @@ impl<'a> Job<'a> {
             document,
             own,
             source,
+            remotes,
             // What is hydrated may go to any cluster.
             cluster: cluster.filter(|_| !document.hydrates()),
             before,
@@ -71,7 +73,7 @@ impl<'a> Job<'a> {
         match place {
             Place::Own => Ok(self.own.clone()),
             Place::Source => self.source.cloned().ok_or_else(|| "there is no sourceRepo".into()),
-            Place::Remote(url) => self.workshop.remote(url),
+            Place::Remote(url) => self.remotes.repository(url),
         }
     }
 
@@ -97,12 +99,12 @@ impl<'a> Job<'a> {
 
     /// Fetched with the RepoConfig's credentials only if it lists the repository.
     pub fn remote(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
-        Ok(Reader { place: Place::Remote(url.clone()), snapshot: self.workshop.remote(url)?, inputs: &self.inputs })
+        Ok(Reader { place: Place::Remote(url.clone()), snapshot: self.remotes.repository(url)?, inputs: &self.inputs })
     }
 
     /// A public file, which is fetched again at each interval.
     pub(super) fn download(&self, url: &str) -> Result<bytes::Bytes, String> {
-        let fetched = self.workshop.download(url);
+        let fetched = self.remotes.file(url);
         self.inputs.borrow_mut().downloads.insert(url.into(), fetched.as_ref().ok().map(|(_, digest)| *digest));
         fetched.map(|(bytes, _)| bytes)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     document::{Dialect, Item, items},
-    model::{Fault, Hook, Object, Origin, names::suggest},
+    model::{Fault, Object, Origin, foreign_marks::is_not_for_clusters, names::suggest},
     yaml::Step,
 };
 
@@ -35,11 +35,13 @@ pub(super) fn object(item: &Item) -> Result<Option<Object>, Fault> {
             }
         });
     }
-    if Hook::is_dropped(&item.value["metadata"]) {
-        return Ok(None);
-    }
     let origin = Origin { path: item.path.clone(), position: Some(item.position()) };
-    Object::new(&item.value, origin).map(Some).map_err(|malformed| {
+    let object = Object::new(&item.value, origin);
+    // It is never applied, so it need not be valid. If it is, it may be running, and must then be left alone.
+    if is_not_for_clusters(&item.value["metadata"]) {
+        return Ok(object.ok());
+    }
+    object.map(Some).map_err(|malformed| {
         item.fault(&malformed.field.into_iter().map(Step::Key).collect::<Vec<_>>(), malformed.message)
     })
 }

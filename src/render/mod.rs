@@ -8,6 +8,7 @@ mod job;
 mod kustomize;
 mod manifests;
 mod pin;
+mod remotes;
 pub(crate) mod sops;
 mod workshop;
 
@@ -16,4 +17,5 @@ pub(crate) use inputs::{Inputs, Place};
 pub(crate) use job::{Job, Parts, Reader, Rendered};
 pub(crate) use kustomize::NAMES as KUSTOMIZATION_NAMES;
 pub(crate) use pin::{Pinned, Pinner, Pins};
+pub(crate) use remotes::{Content, FetchError, Fetched, Remotes, SourceId};
 pub(crate) use workshop::{Purpose, Workshop};

@@ -6,15 +6,15 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use bytes::Bytes;
 use tokio::runtime::Handle;
 
+use super::{Content, SourceId};
 use crate::{
     cluster::{self, Api},
     config::RepoConfig,
-    model::{Capabilities, ClusterName, Digest, RepoUrl, lock},
+    model::{Capabilities, ClusterName, lock},
     registry,
-    source::{Repositories, Snapshot},
+    source::Repositories,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +35,7 @@ pub(crate) struct Workshop {
     /// Only `publish` uses these.
     pub destinations: Repositories,
     runtime: Handle,
-    remotes: Memo<RepoUrl, Result<Snapshot, String>>,
-    downloads: Memo<String, Result<(Bytes, Digest), String>>,
+    remotes: Memo<SourceId, Result<Content, String>>,
     images: Memo<String, Result<Option<String>, registry::Error>>,
     capabilities: Memo<ClusterName, Result<Arc<Capabilities>, String>>,
 }
@@ -78,7 +77,6 @@ impl Workshop {
             repositories,
             runtime: Handle::current(),
             remotes: Memo::default(),
-            downloads: Memo::default(),
             images: Memo::default(),
             capabilities: Memo::default(),
         }
@@ -91,7 +89,6 @@ impl Workshop {
     /// Whatever is outside the commit is looked up afresh from now on.
     pub fn next_round(&self) {
         self.remotes.retain(|_| false);
-        self.downloads.retain(|_| false);
         self.forget_images();
         self.capabilities.retain(Result::is_ok);
     }
@@ -111,14 +108,9 @@ impl Workshop {
         self.capabilities.retain(|_| false);
     }
 
-    /// A failed fetch is an error, and the last good render then stays in force.
-    pub fn remote(&self, url: &RepoUrl) -> Result<Snapshot, String> {
-        self.remotes.get(url.clone(), || self.block_on(self.repositories.fetch(url)).map_err(|error| error.to_string()))
-    }
-
-    pub(super) fn download(&self, url: &str) -> Result<(Bytes, Digest), String> {
-        let with_digest = |bytes: Bytes| (bytes.clone(), Digest::of([bytes]));
-        self.downloads.get(url.into(), || self.block_on(super::download::get(url)).map(with_digest))
+    /// For a render that no followed source serves: one by `validate`, or of an earlier version.
+    pub fn fetch_now(&self, id: &SourceId) -> Result<Content, String> {
+        self.remotes.get(id.clone(), || self.block_on(id.fetch(&self.repositories)).map_err(|error| error.message))
     }
 
     pub(super) fn capabilities(&self, cluster: &ClusterName, api: &Api) -> Result<Arc<Capabilities>, String> {

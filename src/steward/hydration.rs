@@ -138,6 +138,14 @@ impl Desk {
         let (progressing, soon) = (|text: String| Health::Progressing(text.into()), Some(FOLLOW.after(self.tries)));
         self.details.remove(PAUSED_UNTIL);
         let old = self.details.remove(PULL_REQUEST).and_then(|url| url.as_str().map(String::from));
+        // Not at every round: a fetch brings the next round.
+        if let Standing::Current(merged) = &standing
+            && (merged.is_some() || self.health != Health::Ready)
+            && let Some((dest, _)) = &self.ends
+        {
+            (post.tell)(Word::Merged(dest.url.clone()));
+        }
+        let has_merged = matches!(standing, Standing::Current(Some(_)));
         let (health, url, wait) = match standing {
             Standing::Current(url) => (Health::Ready, url.or(old.clone()), None),
             Standing::TakenOver(until) => {
@@ -159,6 +167,9 @@ impl Desk {
         };
         if let Some(url) = url.as_ref().filter(|_| url != old) {
             tracing::info!("{}: proposed in {url}", post.id);
+        }
+        if has_merged || (url.is_some() && url != old) {
+            (post.tell)(Word::Wrote);
         }
         self.health = health;
         self.details.extend(url.map(|url| (PULL_REQUEST.into(), url.into())));

@@ -117,6 +117,7 @@ async fn make(build: &Build<'_>, Line { tell, fence }: &Line) -> Result<String, 
         .map_err(|why| format!("cannot build {reference}: {why}"))?;
     let digest = build.digest().await?.ok_or_else(|| format!("{reference} was pushed, but the registry lacks it"))?;
     tracing::info!("pushed {reference}@{digest}");
+    tell(Word::Wrote);
     tell(Word::Event(None, Event::normal("Built", format!("pushed {reference}@{digest}"))));
     Ok(digest)
 }

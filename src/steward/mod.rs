@@ -9,10 +9,12 @@ mod image;
 mod node_pool;
 mod post;
 mod replica_set;
+mod survey;
 mod virtual_kubelet;
 
 pub(crate) use foresee::{foresee, foresee_build, foresee_hydration};
 pub(crate) use post::{Bulletin, Duty, Orders, Post, Word};
+pub(crate) use survey::marked_records;
 
 use crate::model::DocumentKind;
 

@@ -72,6 +72,9 @@ impl Steward {
                 Some(first) = writes.next() => {
                     let rest = std::iter::from_fn(|| writes.next().now_or_never().flatten());
                     for (name, answer) in std::iter::once::<(String, Answer)>(first).chain(rest) {
+                        if matches!(answer, Answer::Written(_)) {
+                            (post.tell)(Word::Wrote);
+                        }
                         self.roster.answered(&name, answer, Instant::now());
                     }
                 }

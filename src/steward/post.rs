@@ -1,6 +1,9 @@
 //! What passes between a steward and the rest of towline.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use tokio::sync::watch;
@@ -8,7 +11,7 @@ use tokio::sync::watch;
 use crate::{
     applier::Rendition,
     cluster::Api,
-    model::{DocumentId, Health, Membership, RecordName, Removal},
+    model::{DocumentId, Health, Membership, RecordName, Removal, RepoUrl},
     record::{Event, Subject},
     render::Workshop,
 };
@@ -34,6 +37,8 @@ pub(crate) struct Orders {
     pub rendition: Option<Arc<Rendition>>,
     /// `None` while the record does not exist. It changes if someone deletes the record.
     pub record_uid: Option<String>,
+    /// Removed documents of its kind and namespace, whose members it may take over.
+    pub predecessors: BTreeSet<RecordName>,
     /// Changes when whatever is backing off is to be tried now.
     pub retries: u64,
     /// For hydration, it changes at each interval. That needs no answer, so `serial` stays.
@@ -54,6 +59,10 @@ pub(crate) enum Word {
     Bulletin(Bulletin),
     /// With no subject, it is about the record.
     Event(Option<Subject>, Event),
+    /// It has changed something, so a `sync` must not say that nothing changed.
+    Wrote,
+    /// This repository has a commit that may not have been fetched yet.
+    Merged(RepoUrl),
 }
 
 /// How things stand. Send one whenever any of it changes, and none before the first list.

@@ -181,7 +181,7 @@ impl<'a> Applier<'a> {
     async fn mark_only(&self, mut live: Value) -> Result<Value, Refusal> {
         let Apply { id, owner, object, .. } = self.request;
         let known = Live::read(&id.kind, &live).1;
-        if known.owner.as_ref() == Some(owner) && known.prune == object.rules.prune {
+        if known.owner.as_ref() == Some(owner) && known.is_protected_as(&object.rules) {
             return Ok(live);
         }
         if known.owner.is_none() && live["metadata"]["labels"][OWNER_LABEL] == *owner.label {
@@ -191,10 +191,15 @@ impl<'a> Applier<'a> {
         let rule = match object.rules.prune {
             PruneRule::Never => json!("never"),
             PruneRule::Allow => json!("allow"),
-            PruneRule::Guarded => Value::Null,
+            PruneRule::Guarded | PruneRule::Confirm | PruneRule::Unknown => Value::Null,
         };
         let version = &live["metadata"]["resourceVersion"];
         let mut patch = json!({"metadata": {"resourceVersion": version, "annotations": {PRUNE_ANNOTATION: rule}}});
+        for key in crate::model::foreign_marks::PRUNE_KEYS {
+            if let Some(mark) = self.body["metadata"]["annotations"].get(key) {
+                patch["metadata"]["annotations"][key] = mark.clone();
+            }
+        }
         body::mark(&mut patch, self.request);
         let marked = self.api.merge(&self.path, &patch, Query::WRITE).await?;
         match Live::read(&id.kind, &marked).1.owner {

@@ -32,6 +32,11 @@ pub(super) struct Memo {
     pub refused: Option<String>,
 }
 
+/// The record of the pool that has marked this node.
+pub(crate) fn record_of(node: &serde_json::Value) -> Option<RecordName> {
+    Some(Memo::read(node["metadata"]["annotations"][ANNOTATION].as_str()?)?.record)
+}
+
 impl Memo {
     /// Text that names no record is nobody's claim.
     pub fn read(text: &str) -> Option<Self> {

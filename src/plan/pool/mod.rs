@@ -13,7 +13,7 @@ mod roster;
 mod tests;
 mod verdict;
 
-pub(crate) use memo::ANNOTATION;
+pub(crate) use memo::{ANNOTATION, record_of};
 use node::Node;
 pub(crate) use node::{Attributes, Sight, taint_id};
 pub(crate) use roster::{Answer, Roster, Warning};

@@ -57,6 +57,7 @@ impl<'a> Due<'a> {
 
     fn to_keep(living: impl Iterator<Item = &'a Entry>, shape: Shape, record: Option<u64>) -> Self {
         let (mut due, mut active, mut joining) = (Self::default(), Vec::new(), 0);
+        let mut inheritable = Vec::new();
         for entry @ Entry { member, .. } in living {
             match member.tie {
                 Tie::Ours(_) if !member.matches => due.release.push(entry),
@@ -70,10 +71,16 @@ impl<'a> Due<'a> {
                     due.adopt.push(entry);
                     joining += 1;
                 }
-                Tie::Free | Tie::Foreign => {}
+                Tie::Inheritable if member.kind == shape.kind && member.is_active() => inheritable.push(entry),
+                Tie::Free | Tie::Inheritable | Tie::Foreign => {}
             }
         }
-        due.create = shape.replicas.saturating_sub(active.len() + joining);
+        // Only as many as are missing: the rest go with their own document, under its holds.
+        let missing = shape.replicas.saturating_sub(active.len() + joining);
+        inheritable.sort_by_key(|entry| (Reverse(entry.member.stage), entry.member.created));
+        inheritable.truncate(missing);
+        due.create = missing - inheritable.len();
+        due.adopt.extend(inheritable);
         due.delete.extend(leavers(active, shape));
         due
     }

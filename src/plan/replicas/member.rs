@@ -32,6 +32,8 @@ pub(crate) enum Tie {
     /// With a hash of the record's UID, unless one of the two owner references is missing.
     Ours(Option<u64>),
     Free,
+    /// It is a removed ReplicaSet's, which this one may be under a new name.
+    Inheritable,
     Foreign,
 }
 

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::{
-    model::{Kind, Object, ObjectId, Origin, RecordName, Wanted},
+    model::{Kind, Object, ObjectId, Origin, RecordName, Version, Wanted},
     plan::{Departure, Intent},
 };
 
@@ -54,10 +54,11 @@ impl Git {
     pub fn intent(&self, record: &RecordName) -> Intent {
         let Some(document) = self.documents.get(record) else { return Intent::Departed(Departure::Removed) };
         match document.shape {
-            Shape::Sound => Intent::Wants(Wanted {
-                objects: document.objects.values().cloned().collect(),
-                default_namespace: "default".into(),
-            }),
+            Shape::Sound => {
+                let objects: Arc<[_]> = document.objects.values().cloned().collect();
+                let version = Version::of(&objects, "default").into();
+                Intent::Wants(Wanted { objects, default_namespace: "default".into(), skipped: Arc::default(), version })
+            }
             Shape::Broken => Intent::Broken("broken".into()),
             Shape::Deselected => Intent::Departed(Departure::Deselected),
         }

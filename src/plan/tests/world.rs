@@ -49,8 +49,14 @@ fn catalog() -> Arc<Catalog> {
 }
 
 fn keeper(now: Instant) -> Keeper {
-    let setup =
-        Setup { repo_config: "test".into(), home_uid: "home".into(), source: "git".into(), prune: PruneMode::Guarded };
+    let setup = Setup {
+        repo_config: "test".into(),
+        home_uid: "home".into(),
+        source: "git".into(),
+        prune: PruneMode::Guarded,
+        must_survey: true,
+        is_new_home: false,
+    };
     Keeper::new(setup, catalog(), now)
 }
 
@@ -81,7 +87,11 @@ impl World {
                 (0..self.rng.u8(1..4)).for_each(|_| self.git.edit(&mut self.rng));
                 self.read_commit();
             }
-            10..12 => self.restart(),
+            10 => self.restart(),
+            11 => {
+                self.restart();
+                self.lose_a_record();
+            }
             12..18 => self.tamper(),
             18..20 => self.interrupt_watch(),
             20..22 => self.approve(),
@@ -97,7 +107,7 @@ impl World {
     }
 
     fn read_commit(&mut self) {
-        self.keeper.set_commit(Commit { unreadable: None, has_no_documents: self.git.documents.is_empty() });
+        self.keeper.set_commit(Commit { has_no_documents: self.git.documents.is_empty(), ..Commit::default() });
         let known = self.keeper.targets.keys().chain(self.records.keys());
         self.rendering = known.chain(self.git.documents.keys()).cloned().collect();
         for record in &self.rendering {
@@ -118,6 +128,15 @@ impl World {
         self.cluster.watches.clear();
         self.keeper = keeper(self.now);
         self.read_commit();
+    }
+
+    /// While no process runs.
+    fn lose_a_record(&mut self) {
+        let record = any_record(&mut self.rng);
+        if self.rng.u8(..3) == 0 && self.records.remove(&record).is_some() {
+            self.controls.remove(&record);
+            self.restart();
+        }
     }
 
     fn tamper(&mut self) {
@@ -146,7 +165,7 @@ impl World {
         for record in self.keeper.targets.keys().cloned().collect::<Vec<_>>() {
             let Some(held) = self.keeper.report(&record).and_then(|report| report.held) else { continue };
             assert_eq!(held.count, held.objects.len());
-            self.approved.extend(held.objects.iter().cloned());
+            self.approved.extend(held.objects.iter().map(|object| object.id.clone()));
             let approval =
                 Approval { id: self.rng.u64(..).to_string(), digest: held.digest.clone(), removal: Removal::Delete };
             self.control(&record, |controls| controls.approval = Some(approval));
@@ -157,7 +176,7 @@ impl World {
         match request {
             Request::Apply(apply) => Some((apply.id.clone(), self.cluster.apply(apply))),
             Request::Remove(remove) => Some((remove.id.clone(), self.cluster.remove(remove))),
-            Request::Discover | Request::Probe(_) => None,
+            Request::Discover | Request::Probe(_) | Request::Survey(_) => None,
         }
     }
 
@@ -194,6 +213,12 @@ impl World {
             Request::Apply(apply) => apply.id.clone(),
             Request::Remove(remove) => remove.id.clone(),
             Request::Probe(_) => unreachable!("these documents have no hooks"),
+            Request::Survey(resources) => {
+                let surveyed =
+                    self.cluster.objects.iter().filter(|(id, _)| resources.iter().any(|r| r.kind == id.kind));
+                let found = surveyed.filter_map(|(id, stored)| Some((id.clone(), stored.owner.clone()?)));
+                return self.keeper.surveyed(found.collect(), true);
+            }
             Request::Discover => return self.keeper.discovered(Some(catalog()), self.now),
         };
         let cause =
@@ -216,9 +241,14 @@ impl World {
                     assert!(!self.is_paused(&apply.owner.record), "{} is written during a pause", apply.id);
                 }
                 Request::Remove(remove) => self.check_removal(remove),
-                Request::Discover | Request::Probe(_) => {}
+                Request::Discover | Request::Probe(_) | Request::Survey(_) => {}
             }
             self.requests.push(request);
+        }
+        for record in self.keeper.take_unknown_records() {
+            self.keeper.add(&record, None);
+            self.keeper.set_controls(&record, self.controls.get(&record).cloned().unwrap_or_default());
+            self.rendering.insert(record);
         }
         let wanted: BTreeMap<_, _> =
             self.keeper.watches().map(|(serial, resource)| (serial, resource.kind.clone())).collect();

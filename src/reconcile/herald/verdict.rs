@@ -22,8 +22,11 @@ fn judge(documents: &[(&DocumentId, &Status)], goal: &str) -> Option<(CommitStat
 impl Actor {
     /// `is_last` if no process may be left to give a later one.
     pub(super) fn verdict(&self, is_last: bool) -> Option<Verdict> {
-        let feed = self.feeds.main();
-        let pending = Verdict::pending(feed.snapshot.as_ref().filter(|_| !feed.is_cached)?.revision());
+        let main = self.sources.main();
+        if self.sources.is_cached(main) {
+            return None;
+        }
+        let pending = Verdict::pending(self.sources.snapshot(main)?.revision());
         let unfinished = || (CommitState::Error, "The sync ended with a document paused or not ready".into());
         Some(match self.outcome().or_else(|| is_last.then(unfinished)) {
             Some((state, description)) => Verdict { state, description, ..pending },

@@ -11,7 +11,12 @@ use crate::{
 
 /// The first render's objects. Fields that differ in the second are set at creation and then left alone.
 pub(in crate::render) fn twice(render: impl Fn() -> Rendered) -> Rendered {
-    let (first, second) = (render()?, render()?);
+    // Test hooks often have random names, and nothing that is skipped needs a steady shape.
+    let is_skipped = |object: &Arc<Object>| object.rules.apply == ApplyRule::Skip;
+    let mut first = render()?;
+    let skipped: Vec<_> = first.extract_if(.., |object| is_skipped(object)).collect();
+    let mut second = render()?;
+    second.retain(|object| !is_skipped(object));
     let id = |object: &Object| (object.kind.clone(), object.namespace.clone(), object.name.clone());
     let by_id = |objects: &[Arc<Object>]| objects.iter().map(|o| (id(o), o.clone())).collect::<HashMap<_, _>>();
     let (firsts, seconds) = (by_id(&first), by_id(&second));
@@ -20,7 +25,8 @@ pub(in crate::render) fn twice(render: impl Fn() -> Rendered) -> Rendered {
         Some(again) => settle(object, again),
         None => settle_name(&object, renamed.next().ok_or_else(|| unsteady(&object))?),
     };
-    let objects = first.into_iter().map(compare).collect::<Result<_, _>>().map_err(|fault| vec![fault])?;
+    let mut objects: Vec<_> = first.into_iter().map(compare).collect::<Result<_, _>>().map_err(|fault| vec![fault])?;
+    objects.extend(skipped);
     renamed.next().map_or(Ok(objects), |extra| Err(vec![unsteady(extra)]))
 }
 

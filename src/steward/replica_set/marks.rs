@@ -1,5 +1,7 @@
 //! What ties a member to its ReplicaSet: writing that onto objects, and reading it back.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -70,6 +72,8 @@ pub(super) fn retie(member: &Member, record: Option<&RecordName>, owners: &[Valu
 #[derive(Clone, Debug)]
 pub(super) struct Lens {
     pub record: String,
+    /// Removed ReplicaSets, whose members it may take over.
+    pub predecessors: BTreeSet<RecordName>,
     /// `None` if the document is not known. Every member then matches, and nothing else.
     pub selector: Option<Selector>,
 }
@@ -78,7 +82,9 @@ impl Lens {
     pub fn read(&self, kind: MemberKind, object: &Value) -> Member {
         let metadata = &object["metadata"];
         let (tie, owners) = (self.tie(metadata), items(&metadata["ownerReferences"]));
-        let is_co_owner = |owner: &&Value| tie != Tie::Foreign && !self.is_record(owner) && !is_namespace(owner);
+        let is_co_owner = |owner: &&Value| {
+            tie != Tie::Foreign && !self.is_record(owner) && !self.is_predecessor(owner) && !is_namespace(owner)
+        };
         Member {
             kind,
             name: text(&metadata["name"]).into(),
@@ -90,7 +96,7 @@ impl Lens {
             stage: stage(object),
             template: u64::from_str_radix(text(&metadata["annotations"][TEMPLATE_ANNOTATION]), 16).ok(),
             // A bad value was most likely meant to protect it.
-            keep: PruneRule::read(metadata).unwrap_or(PruneRule::Never) == PruneRule::Never,
+            keep: PruneRule::read_with_document(metadata).unwrap_or(PruneRule::Never) > PruneRule::Allow,
             co_owners: owners.iter().filter(is_co_owner).cloned().collect(),
         }
     }
@@ -103,6 +109,7 @@ impl Lens {
             // Another document keeps it, and would only bring it back.
             _ if !metadata["labels"][OWNER_LABEL].is_null() => Tie::Foreign,
             Some(owner) if self.is_record(owner) => Tie::Ours(is_anchored.then(|| hash(text(&owner["uid"])))),
+            Some(owner) if self.is_predecessor(owner) => Tie::Inheritable,
             Some(_) => Tie::Foreign,
             // The garbage collector has taken the reference to a deleted record off.
             None if is_anchored && *marked == *self.record => Tie::Ours(None),
@@ -111,9 +118,28 @@ impl Lens {
     }
 
     fn is_record(&self, owner: &Value) -> bool {
-        let is_towlines = text(&owner["apiVersion"]).starts_with("towline.dev/");
-        is_towlines && owner["kind"] == "SyncRecord" && owner["name"] == *self.record
+        record_named_by(owner) == Some(&self.record)
     }
+
+    fn is_predecessor(&self, owner: &Value) -> bool {
+        record_named_by(owner).is_some_and(|name| self.predecessors.contains(&name.into()))
+    }
+}
+
+fn record_named_by(owner: &Value) -> Option<&str> {
+    if text(&owner["apiVersion"]).starts_with("towline.dev/") && owner["kind"] == "SyncRecord" {
+        return owner["name"].as_str();
+    }
+    None
+}
+
+/// The record of the ReplicaSet that this object is a member of, even if that record has been deleted.
+pub(in crate::steward) fn record_of(object: &Value) -> Option<RecordName> {
+    let metadata = &object["metadata"];
+    let record = RecordName::from(metadata["annotations"][RECORD_ANNOTATION].as_str()?);
+    let lens = Lens { record: record.to_string(), predecessors: BTreeSet::new(), selector: None };
+    let is_member = matches!(lens.tie(metadata), Tie::Ours(_)) && metadata["deletionTimestamp"].is_null();
+    (is_member && metadata["namespace"] == record.document()?.namespace).then_some(record)
 }
 
 fn is_namespace(owner: &Value) -> bool {
@@ -145,7 +171,11 @@ mod tests {
     #[test]
     fn a_stored_member_is_still_ours_and_is_not_rolled() {
         let spec: ReplicaSet = serde_json::from_value(fixture("replicaset.yaml")["spec"].take()).unwrap();
-        let lens = Lens { record: "prod.replicaset.default.runner".into(), selector: Some(spec.selector.clone()) };
+        let lens = Lens {
+            record: "prod.replicaset.default.runner".into(),
+            predecessors: BTreeSet::new(),
+            selector: Some(spec.selector.clone()),
+        };
         let member = lens.read(MemberKind::Pod, &fixture("member.json"));
         assert!(matches!(member.tie, Tie::Ours(Some(_))) && member.matches);
         assert_eq!(member.template, Some(template_hash(&spec)));

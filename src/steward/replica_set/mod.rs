@@ -11,6 +11,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub(super) use self::marks::record_of;
 use self::{
     bulletin::Standing,
     feed::{Feed, News},
@@ -84,7 +85,11 @@ fn goal(orders: &Orders) -> Goal {
 }
 
 fn lens(post: &Post, orders: &Orders) -> Lens {
-    Lens { record: post.record.to_string(), selector: spec(orders).map(|spec| spec.selector.clone()) }
+    Lens {
+        record: post.record.to_string(),
+        predecessors: orders.predecessors.clone(),
+        selector: spec(orders).map(|spec| spec.selector.clone()),
+    }
 }
 
 fn start_feed(post: &Post, orders: &Orders) -> Feed {
@@ -159,6 +164,9 @@ impl Steward {
             },
             Some((answers, events)) = written => {
                 self.writing = None;
+                if answers.iter().any(|answer| matches!(answer, Answer::Created(_) | Answer::Done)) {
+                    (self.post.tell)(Word::Wrote);
+                }
                 self.planner.finish(answers, self.started.elapsed());
                 events.into_iter().for_each(|event| (self.post.tell)(Word::Event(None, event)));
             }
@@ -182,7 +190,8 @@ impl Steward {
         let new = self.post.orders.borrow_and_update().clone();
         let old = std::mem::replace(&mut self.orders, new);
         let view = |orders| spec(orders).map(|spec| (&spec.selector, spec.template.kind));
-        let (has_new_view, is_retry) = (view(&old) != view(&self.orders), old.retries != self.orders.retries);
+        let has_new_view = view(&old) != view(&self.orders) || old.predecessors != self.orders.predecessors;
+        let is_retry = old.retries != self.orders.retries;
         if has_new_view || goal(&old) != goal(&self.orders) {
             self.halt.cancel();
         }

@@ -91,13 +91,16 @@ function problem(data, view, { reason, message: text, records, clusters }) {
   return h("li.item.failing", { "data-key": key }, line, message(text));
 }
 
-export function heldObjects(view, key, { count, objects, command: approve }) {
+export function heldObjects(view, key, { count, objects, groups = [], command: approve }) {
   const [some, more] = fold(view, key, FIRST.objects, objects);
+  // With one reason for all, the line above the list has said it.
+  const reasons = groups.length > 1 ? groups.flatMap(({ reason, listed }) => Array(listed).fill(reason)) : [];
+  const item = (object, index) => h("li", object, reasons[index] && h("span.dim", ` (${reasons[index]})`));
   const unlisted = some.length === objects.length && count - objects.length;
   const rest = unlisted > 0 && h("li.dim", `and ${number(unlisted)} more`);
   return [
-    h("ul.objects", some.map((object) => h("li", object)), rest, more && h("li.rest", more)),
-    h("div.way", "To go ahead:", command(approve), h("span.dim", "With ", h("code", "--keep"), ", nothing is deleted.")),
+    h("ul.objects", some.map(item), rest, more && h("li.rest", more)),
+    approve && h("div.way", "To go ahead:", command(approve), h("span.dim", "With ", h("code", "--keep"), ", nothing is deleted.")),
   ];
 }
 

@@ -1,0 +1,89 @@
+//! How many requests may be in flight. One that hangs, as on a dead webhook, counts only against its own document.
+
+use std::time::{Duration, Instant};
+
+use crate::model::{ObjectId, RecordName};
+
+/// For one RepoConfig on one cluster.
+const CONCURRENCY: usize = 16;
+/// Repairs may go beyond the limits, so that drift does not queue behind a large rollout.
+const REPAIR_RESERVE: usize = 4;
+/// A request that has had no answer for this long is slow.
+const SLOW: Duration = Duration::from_secs(1);
+/// For a document that has a slow request.
+const SLOW_CONCURRENCY: usize = 4;
+/// Slow requests included. It spares a server that is slow for everyone.
+const MOST: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Priority {
+    Normal,
+    Repair,
+}
+
+impl Priority {
+    fn reserve(self) -> usize {
+        if self == Self::Repair { REPAIR_RESERVE } else { 0 }
+    }
+}
+
+/// Oldest first.
+#[derive(Debug, Default)]
+pub(super) struct Flights(Vec<(Instant, ObjectId, RecordName)>);
+
+impl Flights {
+    pub fn start(&mut self, id: &ObjectId, record: &RecordName, now: Instant) {
+        self.0.push((now, id.clone(), record.clone()));
+    }
+
+    pub fn end(&mut self, id: &ObjectId) {
+        self.0.retain(|(_, other, _)| other != id);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn count_slow(&self, now: Instant) -> usize {
+        self.0.partition_point(|(started, ..)| *started + SLOW <= now)
+    }
+
+    pub fn has_room(&self, priority: Priority, now: Instant) -> bool {
+        self.len() - self.count_slow(now) < CONCURRENCY + priority.reserve() && self.len() < MOST + priority.reserve()
+    }
+
+    /// Only the document's own limit.
+    pub fn has_room_for(&self, record: &RecordName, priority: Priority, now: Instant) -> bool {
+        let is_its = |(.., owner): &&(Instant, ObjectId, RecordName)| owner == record;
+        let has_slow = self.0[..self.count_slow(now)].iter().any(|flight| is_its(&flight));
+        !has_slow || self.0.iter().filter(is_its).count() < SLOW_CONCURRENCY + priority.reserve()
+    }
+
+    /// When there will be room, if there is none now and no answer comes.
+    pub fn wake_at(&self, now: Instant) -> Option<Instant> {
+        if self.has_room(Priority::Normal, now) {
+            return None;
+        }
+        self.0.get(self.count_slow(now)).map(|(started, ..)| *started + SLOW)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_that_hang_make_room_for_other_documents_only() {
+        let (mut flights, start) = (Flights::default(), Instant::now());
+        let [hanging, other] = ["a", "b"].map(RecordName::from);
+        for n in 0..CONCURRENCY {
+            flights.start(&ObjectId::new("ConfigMap".into(), "a", &n.to_string()), &hanging, start);
+        }
+        assert!(!flights.has_room(Priority::Normal, start) && flights.has_room(Priority::Repair, start));
+        let later = flights.wake_at(start).unwrap();
+        assert!(flights.has_room(Priority::Normal, later));
+        assert!(flights.has_room_for(&other, Priority::Normal, later));
+        assert!(!flights.has_room_for(&hanging, Priority::Normal, later));
+        assert_eq!(flights.wake_at(later), None);
+    }
+}

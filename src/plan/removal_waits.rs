@@ -1,0 +1,212 @@
+//! What must be applied before an object that left git is removed.
+//!
+//! Nothing in a manifest says what it replaces. So a removal waits for the rest of its own document, for every
+//! document that gained objects in the same change, and for any unapplied object that looks like it. A ConfigMap or
+//! Secret also waits for the workloads that used it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::{
+    Gate, Keeper, Phase,
+    prune::{Candidate, Usage},
+    target::{Entry, Standing, State, Target},
+};
+use crate::model::{Health, Kind, Object, ObjectId, RecordName, references};
+
+/// Of several, the greatest counts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Wait {
+    /// Everything is applied, and old pods are still being replaced.
+    Rollout(String),
+    /// For a wave or a dependency.
+    Waiting(String),
+    /// Requests are under way.
+    Working,
+    /// Waiting alone may never end it, and the object itself may be the cause. The removal becomes a hold.
+    Stuck(String),
+}
+
+/// The documents that are not applied in full, and how they stand.
+type Behind<'a> = BTreeMap<&'a RecordName, Wait>;
+
+impl Keeper {
+    /// One for each candidate, in order.
+    pub(super) fn removal_waits(&self, found: &[(RecordName, Candidate)]) -> Vec<Option<Wait>> {
+        let behind: Behind = self.targets.keys().filter_map(|record| Some((record, self.wait_for(record)?))).collect();
+        let mut new_by_name: HashMap<&str, Vec<(&RecordName, &Entry)>> = HashMap::new();
+        for record in behind.keys() {
+            for entry in self.new_entries(record) {
+                new_by_name.entry(&entry.id.name).or_default().push((record, entry));
+            }
+        }
+        let is_configuration = |id: &ObjectId| matches!(id.kind.as_str(), Kind::CONFIG_MAP | Kind::SECRET);
+        let mut users = HashMap::new();
+        if found.iter().any(|(_, candidate)| is_configuration(&candidate.id)) {
+            users = self.users(&behind);
+        }
+
+        let mut waits = Vec::new();
+        for (record, Candidate { id, replacing, .. }) in found {
+            let target = &self.targets[record];
+            if *replacing || target.controls.paused {
+                waits.push(None);
+                continue;
+            }
+            let mut awaited: Vec<_> = target.ledger.awaits.iter().chain([record]).collect();
+            for (other, entry) in new_by_name.get(&*id.name).into_iter().flatten() {
+                if self.looks_like(&entry.id, id) {
+                    awaited.push(other);
+                }
+            }
+            let for_documents = awaited.into_iter().filter_map(|other| behind.get(other));
+            waits.push(for_documents.chain(users.get(&id.key())).max().cloned());
+        }
+        self.pass_waits_to_containers(found, &mut waits);
+        waits
+    }
+
+    /// Whether `new`, which has the same name, may be `old` in another namespace or with a mistyped kind.
+    fn looks_like(&self, new: &ObjectId, old: &ObjectId) -> bool {
+        new.kind.name() == old.kind.name() || self.catalog.preferred(&new.kind).is_none()
+    }
+
+    /// A Namespace or CRD would take the objects that are waiting with it.
+    fn pass_waits_to_containers(&self, found: &[(RecordName, Candidate)], waits: &mut [Option<Wait>]) {
+        let mut waiting = BTreeMap::new();
+        for ((_, candidate), wait) in found.iter().zip(waits.iter()) {
+            if let Some(wait) = wait {
+                waiting.insert(&candidate.id, wait.clone());
+            }
+        }
+        let usage: Usage = waiting.keys().copied().collect();
+        for ((_, candidate), wait) in found.iter().zip(waits) {
+            if let Some(inner) = usage.inside(&candidate.id, &self.catalog) {
+                *wait = wait.take().max(Some(waiting[inner].clone()));
+            }
+        }
+    }
+
+    /// `None` if the document is applied, or has nothing to apply.
+    fn wait_for(&self, record: &RecordName) -> Option<Wait> {
+        let target = &self.targets[record];
+        if target.wanted.is_none()
+            || (target.is_applied() && target.gate == Gate::Open && target.steward_phase.is_none())
+        {
+            return None;
+        }
+        if target.is_working() {
+            return Some(Wait::Working);
+        }
+        let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
+        let phase = match self.apply_phase(record, target) {
+            Phase::Applied(_) => target.steward_phase.clone().or(target.gate.phase())?,
+            phase => phase,
+        };
+        Some(match phase {
+            Phase::Working => Wait::Working,
+            Phase::Waiting(_) => Wait::Waiting(format!("its deletions wait until {name} is applied")),
+            _ => Wait::Stuck(format!("{name} may replace them and is not applied")),
+        })
+    }
+
+    /// What a document wants and has never written, so that it may be the replacement of another's object.
+    fn new_entries<'a>(&'a self, record: &'a RecordName) -> impl Iterator<Item = &'a Entry> {
+        let unapplied = self.targets[record].unapplied();
+        unapplied.filter(move |entry| self.owner_of(&self.slots[&entry.id]) != Some(record))
+    }
+
+    /// Brings each ledger's `awaits` up to date.
+    pub(super) fn note_awaited_documents(&mut self, found: &[(RecordName, Candidate)]) {
+        let losing: BTreeSet<_> = found.iter().filter(|(_, c)| !c.replacing).map(|(record, _)| record).collect();
+        let mut unfinished = BTreeSet::new();
+        let mut gaining = Vec::new();
+        if !losing.is_empty() {
+            for (record, target) in &self.targets {
+                if target.is_frozen() || target.steward_phase.is_some() || self.new_entries(record).next().is_some() {
+                    unfinished.insert(record.clone());
+                    if !target.is_frozen() && target.ledger.decided != target.ids_digest {
+                        gaining.push(record.clone());
+                    }
+                }
+            }
+        }
+        for (record, target) in &mut self.targets {
+            if target.is_frozen() {
+                continue;
+            }
+            let mut awaits = BTreeSet::new();
+            if losing.contains(record) {
+                awaits.extend(target.ledger.awaits.intersection(&unfinished).cloned());
+                awaits.extend(gaining.iter().filter(|other| *other != record).cloned());
+            }
+            if awaits != target.ledger.awaits {
+                target.ledger.awaits = awaits;
+                self.touched.insert(record.clone());
+            }
+        }
+    }
+
+    /// By `ObjectId::key`, the ConfigMaps and Secrets that pods use although their workload's new version may not.
+    fn users(&self, behind: &Behind) -> HashMap<u64, Wait> {
+        let mut users = HashMap::new();
+        let mut note = |key: u64, wait: &Wait| {
+            if users.get(&key).is_none_or(|known| known < wait) {
+                users.insert(key, wait.clone());
+            }
+        };
+        for (record, target) in &self.targets {
+            if let Some(wait) = behind.get(record) {
+                let unapplied = target.unapplied().filter_map(|entry| self.slots[&entry.id].live.as_ref());
+                for key in unapplied.filter(|live| live.has_pods).flat_map(|live| &live.uses) {
+                    note(*key, wait);
+                }
+            }
+            if target.ledger.rollouts.is_empty() {
+                continue;
+            }
+            for entry in &target.entries {
+                let Some(old_pods) = target.ledger.rollouts.get(&entry.id.to_string()) else { continue };
+                let wait = match (behind.get(record), &self.slots[&entry.id].live) {
+                    (Some(wait), _) if entry.standing < Standing::Unhealthy => wait.clone(),
+                    (_, Some(live)) if matches!(live.health, Health::Failed(_)) => {
+                        Wait::Stuck(format!("the old pods of {} use them, and its rollout has failed", entry.id))
+                    }
+                    _ => Wait::Rollout(format!("its deletions wait until {} has rolled out", entry.id)),
+                };
+                for key in &old_pods.uses {
+                    note(*key, &wait);
+                }
+            }
+        }
+        users
+    }
+
+    /// Before a workload is changed, notes what only its old pods will use.
+    pub(super) fn note_rollout(&mut self, record: &RecordName, id: &ObjectId, new: &Object) {
+        let Some(live) = self.slots[id].live.as_ref().filter(|live| live.has_pods && !live.uses.is_empty()) else {
+            return;
+        };
+        let still_used = references(&new.value(), &id.namespace);
+        let dropped: Vec<_> = live.uses.iter().filter(|key| !still_used.contains(key)).collect();
+        // A workload that moves here in the middle of a rollout brings its old pods along.
+        let name = id.to_string();
+        let earlier = self.owner_of(&self.slots[id]).and_then(|owner| self.targets[owner].ledger.rollouts.get(&name));
+        let mut old_pods = earlier.cloned().unwrap_or_default();
+        old_pods.uses.extend(dropped);
+        if let Some(target) = self.targets.get_mut(record)
+            && !old_pods.uses.is_empty()
+        {
+            target.ledger.rollouts.insert(name, old_pods);
+        }
+    }
+}
+
+impl Target {
+    /// Forgets the rollouts of workloads that it no longer has.
+    pub(super) fn forget_lost_rollouts(&mut self) {
+        if !self.ledger.rollouts.is_empty() && self.state == State::Current && self.is_applied() {
+            let wanted: BTreeSet<_> = self.entries.iter().map(|entry| entry.id.to_string()).collect();
+            self.ledger.rollouts.retain(|name, _| wanted.contains(name));
+        }
+    }
+}

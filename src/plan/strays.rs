@@ -1,0 +1,136 @@
+//! Objects that have this RepoConfig's marks and that no ledger knows, because a record or a home cluster was lost.
+//!
+//! Each is entered in its record's ledger with a hold. Those of watched kinds are found at every prune decision, and
+//! the others by one survey of all kinds.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::Keeper;
+use crate::model::{HoldReason, ObjectId, Owner, RecordName, Request};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Survey {
+    /// It begins after the first prune decision, when it is known which kinds are watched anyway.
+    Due,
+    Ready,
+    Running,
+    /// What it found, and whether every kind answered.
+    Answered(Vec<(ObjectId, Owner)>, bool),
+    Over {
+        is_complete: bool,
+    },
+}
+
+impl Keeper {
+    /// The answer to `Request::Survey`.
+    pub fn surveyed(&mut self, found: Vec<(ObjectId, Owner)>, is_complete: bool) {
+        self.survey = Survey::Answered(found, is_complete);
+        self.stir();
+    }
+
+    pub fn is_surveying(&self) -> bool {
+        !matches!(self.survey, Survey::Over { .. })
+    }
+
+    /// Whether every object with this RepoConfig's marks is known to be in a ledger.
+    pub fn has_found_all(&self) -> bool {
+        self.survey == Survey::Over { is_complete: true }
+    }
+
+    /// Records that have objects here and were never added. No deletion is decided until they are.
+    pub fn take_unknown_records(&mut self) -> BTreeSet<RecordName> {
+        std::mem::take(&mut self.unknown_records)
+    }
+
+    pub(super) fn start_survey(&mut self) -> Option<Request> {
+        if self.survey != Survey::Ready {
+            return None;
+        }
+        self.survey = Survey::Running;
+        let served = self.catalog.kinds.values().filter_map(|versions| versions.first());
+        Some(Request::Survey(served.filter(|resource| !self.has_listed(&resource.kind)).cloned().collect()))
+    }
+
+    /// `false` if it found any, since the facts of a prune decision have then changed.
+    pub(super) fn admit_strays(&mut self) -> bool {
+        let mut strays = Vec::new();
+        for (id, slot) in self.loose_slots().filter(|(_, slot)| slot.is_marked()) {
+            strays.extend(slot.live.iter().flat_map(|live| &live.owner).map(|owner| (id, owner)));
+        }
+        if let Survey::Answered(found, _) = &self.survey {
+            strays.extend(found.iter().map(|(id, owner)| (id, owner)));
+        }
+        strays.retain(|(id, owner)| self.is_stray(id, owner));
+        let strays: Vec<_> = strays.into_iter().map(|(id, owner)| (id.clone(), owner.clone())).collect();
+        for (id, Owner { label, record }) in &strays {
+            tracing::debug!(%record, object = %id, "found an object that no record knows");
+            let Some(target) = self.targets.get_mut(record) else {
+                self.unknown_records.insert(record.clone());
+                continue;
+            };
+            if target.ledger.kinds.insert(id.kind.clone()) {
+                // Its other objects of that kind are as unknown as this one.
+                let alike = strays.iter().filter(|(other, owner)| other.kind == id.kind && owner.record == *record);
+                target.ledger.hold(HoldReason::Unrecorded, alike.map(|(id, _)| id.key()).collect());
+            }
+            self.accept_former_owner(record, label);
+            self.touched.insert(record.clone());
+            self.stir();
+        }
+        if strays.is_empty() {
+            match self.survey {
+                Survey::Due => self.survey = Survey::Ready,
+                Survey::Answered(_, is_complete) => self.survey = Survey::Over { is_complete },
+                _ => {}
+            }
+        }
+        strays.is_empty()
+    }
+
+    fn is_stray(&self, id: &ObjectId, Owner { label, record }: &Owner) -> bool {
+        if record.repo_config() != self.setup.repo_config || self.slots.get(id).is_some_and(|s| !s.claims.is_empty()) {
+            return false;
+        }
+        if self.labels.get(label) == Some(record) {
+            let target = &self.targets[record];
+            return !target.is_frozen() && !target.ledger.kinds.contains(&id.kind);
+        }
+        let is_from_this_home = *label == record.owner_label(&self.setup.home_uid);
+        let may_be_from_lost_home = self.setup.is_new_home && self.is_surveying() && !self.rivals.contains(label);
+        (is_from_this_home || may_be_from_lost_home) && record.is_valid() && !self.labels.contains_key(label)
+    }
+
+    /// A document that is new here takes over the objects that it had under an earlier home cluster.
+    pub(super) fn find_former_owners(&mut self, record: &RecordName) {
+        let owners = self.loose_slots().filter_map(|(_, slot)| slot.live.as_ref()?.owner.as_ref());
+        let labels: BTreeSet<_> = owners.filter(|owner| owner.record == *record).map(|o| o.label.clone()).collect();
+        for label in labels {
+            self.accept_former_owner(record, &label);
+        }
+    }
+
+    fn accept_former_owner(&mut self, record: &RecordName, label: &Arc<str>) {
+        if let Some(target) = self.targets.get_mut(record)
+            && !self.labels.contains_key(label)
+            && !self.rivals.contains(label)
+        {
+            target.ledger.former_owners.insert(label.clone());
+            self.labels.insert(label.clone(), record.clone());
+            self.touched.insert(record.clone());
+            self.sweep_due = true;
+        }
+    }
+
+    /// An object that this process applied has been given this label, so whoever writes that is running.
+    pub(super) fn note_rival(&mut self, label: &Arc<str>) {
+        if let Some(record) = self.labels.get(label).cloned() {
+            if !self.targets.get_mut(&record).is_some_and(|target| target.ledger.former_owners.remove(label)) {
+                return;
+            }
+            self.labels.remove(label);
+            self.touched.insert(record);
+            self.stir();
+        }
+        self.rivals.insert(label.clone());
+    }
+}

@@ -1,0 +1,151 @@
+//! The repositories and files outside its own commit that a render reads. It is given them, and fetches none.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+
+use crate::{
+    config::Location,
+    model::{Digest, GitRef, RepoUrl, lock},
+    source::{self, Repositories, Snapshot, read_folder},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SourceId {
+    Repository(Location),
+    /// A public file, by its URL.
+    File(String),
+}
+
+#[derive(Clone)]
+pub(crate) enum Content {
+    Repository(Snapshot),
+    File(Bytes, Digest),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FetchError {
+    pub message: String,
+    /// A rate limit.
+    pub retry_after: Option<Duration>,
+}
+
+impl From<&RepoUrl> for SourceId {
+    fn from(url: &RepoUrl) -> Self {
+        Self::Repository(Location::Git(url.clone()))
+    }
+}
+
+/// It leaves out a file's query, which may hold a token.
+impl fmt::Display for SourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Repository(location) => location.fmt(f),
+            Self::File(url) => match url::Url::parse(url) {
+                Ok(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
+                Err(_) => f.write_str("a malformed URL"),
+            },
+        }
+    }
+}
+
+impl SourceId {
+    pub fn git_url(&self) -> Option<&RepoUrl> {
+        match self {
+            Self::Repository(Location::Git(url)) => Some(url),
+            _ => None,
+        }
+    }
+
+    pub fn can_change(&self) -> bool {
+        !self.git_url().is_some_and(|url| matches!(url.reference(), GitRef::Commit(_)))
+    }
+
+    pub async fn fetch(&self, repositories: &Repositories) -> Result<Content, FetchError> {
+        let failed = |error: source::Error| FetchError { message: error.to_string(), retry_after: error.retry_after() };
+        match self {
+            Self::Repository(Location::Git(url)) => {
+                repositories.fetch(url).await.map(Content::Repository).map_err(failed)
+            }
+            Self::Repository(Location::Folder(path)) => {
+                read_folder(path.clone()).await.map(Content::Repository).map_err(failed)
+            }
+            Self::File(url) => match super::download::get(url).await {
+                Ok(bytes) => Ok(Content::File(bytes.clone(), Digest::of([bytes]))),
+                Err(message) => Err(FetchError { message, retry_after: None }),
+            },
+        }
+    }
+}
+
+impl Content {
+    pub fn revision(&self) -> String {
+        match self {
+            Self::Repository(snapshot) => snapshot.revision().into(),
+            Self::File(_, digest) => digest.to_string(),
+        }
+    }
+
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        match self {
+            Self::Repository(snapshot) => Some(snapshot),
+            Self::File(..) => None,
+        }
+    }
+}
+
+/// What each source holds, or why it cannot be had.
+pub(crate) type Fetched = BTreeMap<SourceId, Result<Content, String>>;
+
+/// One render's view of the sources. If it asks for one that is not there, its result is void.
+#[derive(Default)]
+pub(crate) struct Remotes {
+    fetched: Arc<Fetched>,
+    asked: Mutex<BTreeSet<SourceId>>,
+}
+
+const NOT_FETCHED: &str = "it has not been fetched yet";
+
+impl Remotes {
+    pub fn new(fetched: Arc<Fetched>) -> Self {
+        Self { fetched, asked: Mutex::default() }
+    }
+
+    pub fn insert(&mut self, id: SourceId, fetched: Result<Content, String>) {
+        Arc::make_mut(&mut self.fetched).insert(id, fetched);
+    }
+
+    pub fn asked(&self) -> BTreeSet<SourceId> {
+        lock(&self.asked).clone()
+    }
+
+    pub fn lacking(&self) -> Vec<SourceId> {
+        lock(&self.asked).iter().filter(|id| !self.fetched.contains_key(id)).cloned().collect()
+    }
+
+    fn get(&self, id: SourceId) -> Result<Content, String> {
+        let found = self.fetched.get(&id).cloned();
+        lock(&self.asked).insert(id);
+        found.unwrap_or_else(|| Err(NOT_FETCHED.into()))
+    }
+
+    pub(super) fn repository(&self, url: &RepoUrl) -> Result<Snapshot, String> {
+        self.get(url.into())?.snapshot().cloned().ok_or_else(|| NOT_FETCHED.into())
+    }
+
+    pub(super) fn file(&self, url: &str) -> Result<(Bytes, Digest), String> {
+        // A URL is tried as a file once it has failed as a repository, and one that is lacking has not failed.
+        if self.lacking().iter().any(|id| id.git_url().is_some()) {
+            return Err(NOT_FETCHED.into());
+        }
+        match self.get(SourceId::File(url.into()))? {
+            Content::File(bytes, digest) => Ok((bytes, digest)),
+            Content::Repository(_) => Err(NOT_FETCHED.into()),
+        }
+    }
+}
