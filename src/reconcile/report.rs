@@ -243,9 +243,6 @@ impl Actor {
         if !(is_at_rest || is_due) || (self.commit.is_none() && self.source_error().is_none()) {
             return;
         }
-        if is_at_rest && self.commit.is_some() {
-            self.sources.forget_unfollowed();
-        }
         let old = self.records.status(&name).clone();
         let new = self.describe_repo_config(old.clone(), is_at_rest);
         if is_at_rest && new.is(SYNCED) {

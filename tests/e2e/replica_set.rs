@@ -1,5 +1,6 @@
 //! A ReplicaSet keeps its number of members, and touches nothing else.
 
+mod changing;
 mod ending;
 
 use crate::harness::*;

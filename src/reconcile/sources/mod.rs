@@ -109,21 +109,15 @@ impl Sources {
         self.recorded = recorded;
     }
 
-    /// What the record is to say. A source that is followed and cannot be had keeps the revision that it had there.
+    /// What the record is to say. It repeats nothing that it said before, since a crash may have left that behind.
     pub fn revisions(&self) -> BTreeMap<String, String> {
-        let mut revisions = self.recorded.clone();
+        let mut revisions = BTreeMap::new();
         for (id, state) in &self.states {
             if let Some((url, content)) = id.git_url().zip(state.content.as_ref()) {
                 revisions.insert(url.to_string(), content.revision());
             }
         }
         revisions
-    }
-
-    /// Once every document has rendered, no other source will turn out to be in use.
-    pub fn forget_unfollowed(&mut self) {
-        let followed: BTreeSet<_> = self.urls().map(RepoUrl::to_string).collect();
-        self.recorded.retain(|url, _| followed.contains(url));
     }
 
     /// Follows exactly these, beside the main one.

@@ -136,3 +136,48 @@ fn a_reverted_merge_is_proposed_again() {
     s.sync().ok();
     assert_eq!(s.open(), [false, true]);
 }
+
+/// The document `live` applies what `web` hydrates, from the destination repository.
+fn add_dependant(s: &Stage) {
+    let all = [format!("{}/*/hydrated*", s.github.origin)];
+    let app = json!({"appID": APP_ID, "privateKey": s.w.file("app.pem")});
+    let repo = format!("{}/acme/fleet.git", s.github.origin);
+    s.w.configure(json!({"repo": repo, "gitHubAppConfig": app, "writeRepos": all, "readRepos": all}));
+    let spec = "  sourceRepo: {org: acme, repo: hydrated, branch: main}\n  dependsOn: [ManifestSync/web]\n";
+    s.w.repo.write("live.yaml", manifest_sync("live", "web") + spec).commit();
+}
+
+#[test]
+fn a_commit_is_ready_only_once_what_was_merged_is_applied() {
+    let s = Stage::new(AUTO);
+    add_dependant(&s);
+    for value in ["1", "2"] {
+        s.change(value);
+        s.w.sync_with(&["--wait"]).ok().never_says("no such file");
+        crate::git::assert_value(&s.w, value);
+    }
+    let daemon = s.w.daemon();
+    for value in ["3", "4"] {
+        let commit = s.change(value);
+        daemon.hup();
+        s.w.wait_ready(&commit);
+        crate::git::assert_value(&s.w, value);
+    }
+}
+
+#[test]
+fn a_hydration_that_may_not_push_ends_sync_at_once_and_is_not_called_applied() {
+    let s = Stage::new(AUTO);
+    add_dependant(&s);
+    s.protect(BRANCH, reviewed());
+    s.w.sync_with(&["--wait"]).exits(1).says(&["which is failing"]).never_says("applied");
+}
+
+#[test]
+fn a_sync_that_merges_does_not_say_that_nothing_changed() {
+    let s = Stage::new(AUTO);
+    s.sync().ok();
+    s.move_base(FILE);
+    s.sync().ok().never_says("nothing changed");
+    s.sync().ok().says(&["nothing changed"]);
+}

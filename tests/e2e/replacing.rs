@@ -1,0 +1,173 @@
+//! An object that left git stays until what replaces it is applied, and until nothing needs it.
+
+use crate::git::world;
+use crate::harness::*;
+use crate::objects::*;
+use crate::pruning::{WEB, add_document, deleted, widget, widget_crd};
+
+#[test]
+fn an_object_that_moves_with_a_typo_is_held_until_that_is_corrected() {
+    for (field, typo) in [("apiVersion", "app/v1"), ("kind", "Deploymnt")] {
+        let w = world();
+        add_document(&w, "other", "");
+        w.repo.write("app/web.yaml", file(&[workload("web")])).commit();
+        w.sync().ok();
+        let mut moved = workload("web");
+        moved[field] = typo.into();
+        // In two commits, so that only the name tells what replaces it.
+        w.repo.write("other/web.yaml", file(&[moved])).commit();
+        w.sync().exits(1);
+        w.repo.remove("app/web.yaml").commit();
+        w.sync().exits(1).says(&["ManifestSync/other may replace them"]);
+        w.repo.write("other/web.yaml", file(&[workload("web")])).commit();
+        w.sync().ok();
+        assert_eq!(deleted(&w), [""; 0]);
+    }
+}
+
+#[test]
+fn a_renamed_document_that_fails_keeps_the_old_objects_across_restarts() {
+    let w = world();
+    w.sync().ok();
+    w.repo
+        .write("sync.yaml", manifest_sync("site", "app"))
+        .write("app/a.yaml", file(&[settings("new", "1"), refused("s")]));
+    w.repo.commit();
+    for _ in 0..2 {
+        w.sync().exits(1).says(&["ManifestSync/site may replace them"]);
+        assert_eq!(w.config_maps(), ["a", "new"]);
+    }
+    w.repo.write("app/a.yaml", file(&[settings("new", "1")])).commit();
+    w.sync().ok();
+    assert_eq!(deleted(&w), ["a"]);
+}
+
+#[test]
+fn a_document_that_has_been_failing_holds_no_later_deletion_of_another() {
+    let w = world();
+    add_document(&w, "other", "");
+    w.repo.write("other/bad.yaml", file(&[refused("s")])).write("app/b.yaml", config_map("b", "1")).commit();
+    w.sync().exits(1);
+    w.repo.remove("app/b.yaml").commit();
+    w.sync().exits(1).never_says("Not deleting");
+    assert_eq!(deleted(&w), ["b"]);
+}
+
+#[test]
+fn an_apply_that_only_a_deletion_can_unblock_becomes_a_hold() {
+    // Of the range that is kept for fixed node ports.
+    let service =
+        |name| object("v1", "Service", name, json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30041}]}));
+    let w = world();
+    w.repo.write("app/s.yaml", file(&[service("old")])).commit();
+    w.sync().ok();
+    w.repo.write("app/s.yaml", file(&[service("new")])).commit();
+    w.sync_with(&["--wait"])
+        .exits(1)
+        .says(&["already allocated", "Service/", "/old", "towline approve"])
+        .never_says("--timeout");
+    on_record(&w, "approve", WEB, &[]).ok();
+    w.sync().ok();
+    assert_eq!((w.field("Service/new", "/spec/ports/0/nodePort"), w.get("Service/old")), (json!(30041), None));
+}
+
+#[test]
+fn a_deletion_that_waited_for_a_failing_repair_goes_ahead_by_itself() {
+    let w = world();
+    let revision = w.repo.write("app/b.yaml", file(&[hooked("b")])).write("app/c.yaml", config_map("c", "1")).commit();
+    let daemon = w.daemon();
+    w.wait_ready(&revision);
+    let webhook = add_webhook(&w, free_port());
+    w.delete("ConfigMap/b");
+    w.wait_condition(WEB, "Synced", "False");
+    w.repo.remove("app/c.yaml");
+    let revision = push(&w, &daemon);
+    w.wait(&w.record_id(WEB), |record| record["status"]["held"]["count"] == 1);
+    w.delete(&webhook);
+    w.wait_ready(&revision);
+    assert_eq!(w.config_maps(), ["a", "b"]);
+}
+
+#[test]
+fn an_operator_outlives_its_custom_resources_in_any_document() {
+    for folder in ["app", "other"] {
+        let w = world();
+        add_document(&w, "other", "");
+        w.repo.write("app/crd.yaml", widget_crd(&["v1"])).write("app/operator.yaml", file(&[workload("operator")]));
+        w.repo.write(&format!("{folder}/widget.yaml"), widget("v1")).commit();
+        let daemon = polling_daemon(&w);
+        let id = format!("Widget.{}.example.com/one", w.name);
+        w.wait_condition("manifestsync.other", "Synced", "True");
+        w.wait_condition(WEB, "Synced", "True");
+        w.patch(&id, json!({"metadata": {"finalizers": ["example.com/cleanup"]}}));
+        w.repo.remove("app/operator.yaml").remove(&format!("{folder}/widget.yaml")).commit();
+        wait_says(&w, WEB, "kubectl patch");
+        daemon.term().ok();
+        let _daemon = polling_daemon(&w);
+        w.repo.wait_polls(5);
+        assert_eq!(deleted(&w), ["one"]);
+        w.patch(&id, json!({"metadata": {"finalizers": null}}));
+        w.wait_gone("Deployment/operator");
+    }
+}
+
+#[test]
+fn a_config_map_outlives_the_pods_that_use_it() {
+    let version = |name: &str| {
+        let mut web = workload("web");
+        web["spec"]["template"]["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": name}}]);
+        file(&[settings(name, "1"), web])
+    };
+    let w = world();
+    w.repo.write("app/web.yaml", version("old")).write("app/b.yaml", config_map("unused", "1")).commit();
+    w.sync().ok();
+    set_rolled_out(&w, "web", true);
+    w.repo.write("app/web.yaml", version("new")).remove("app/b.yaml").commit();
+    for _ in 0..2 {
+        w.sync().ok();
+        assert_eq!(deleted(&w), ["unused"]);
+    }
+    let _daemon = w.daemon();
+    set_rolled_out(&w, "web", true);
+    w.wait_gone("ConfigMap/old");
+}
+
+#[test]
+fn a_secret_with_a_generated_value_is_held_like_a_claim() {
+    let secret = |name, value| {
+        format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: {name}}}\nstringData: {{key: {value}}}\n")
+    };
+    let w = crate::helm::world();
+    w.repo.write("chart/templates/s.yaml", secret("generated", "{{ randAlpha 20 }}") + "---\n" + &secret("given", "x"));
+    w.repo.commit();
+    w.sync().ok();
+    w.repo.remove("chart/templates/s.yaml").commit();
+    for _ in 0..2 {
+        w.sync().exits(1).says(&["generated value loses data"]);
+        assert_eq!(deleted(&w), ["given"]);
+    }
+    on_record(&w, "approve", WEB, &[]).ok();
+    w.sync().ok();
+    assert_eq!(w.get("Secret/generated"), None);
+}
+
+#[test]
+fn a_namespace_in_use_names_its_object_and_cannot_be_approved() {
+    let w = world();
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "$NAME-extra"}});
+    let mut inside = settings("inside", "1");
+    inside["metadata"]["namespace"] = "$NAME-extra".into();
+    let asking = with_annotation(settings("asking", "1"), "argocd.argoproj.io/sync-options", "Prune=confirm");
+    w.repo.write("app/namespace.yaml", file(&[namespace])).write("app/inside.yaml", file(&[inside]));
+    w.repo.write("app/asking.yaml", file(&[asking])).commit();
+    w.sync().ok();
+    w.repo.remove("app/namespace.yaml").commit();
+    w.sync().exits(1).says(&["-extra/inside is still wanted", "loses data"]).never_says("towline approve");
+    on_record(&w, "approve", WEB, &[]).exits(1).says(&["would delete nothing", "-extra/inside"]);
+
+    w.repo.remove("app/asking.yaml").commit();
+    w.sync().exits(1).says(&["is still wanted", "asks for a confirmation", "towline approve"]);
+    on_record(&w, "approve", WEB, &[]).ok().says(&["deleting 1 object", "Not approved: 1 object"]);
+    w.sync().exits(1);
+    assert_eq!(deleted(&w), ["asking"]);
+}
