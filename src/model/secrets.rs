@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Kind, decode_base64, encode_base64, marks::DECRYPTED_ANNOTATION};
+use super::{Kind, decode_base64, encode_base64, json::text, marks::DECRYPTED_ANNOTATION};
 
 pub(crate) const MASK: &str = "***";
 /// Shorter ones would mask a text's own words, and show by that what they are. They count only as a whole value.
@@ -13,6 +13,25 @@ const SHORTEST: usize = 4;
 const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 /// An object is known by these in every record and log, so they cannot be secret.
 pub(crate) const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
+/// The fields of a Secret that hold no value. Any other may, such as a mistyped `stringdata`.
+const PUBLIC_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "type", "immutable"];
+const METADATA_FIELDS: [&str; 15] = [
+    "name",
+    "generateName",
+    "namespace",
+    "selfLink",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "labels",
+    "annotations",
+    "ownerReferences",
+    "finalizers",
+    "managedFields",
+];
 
 #[derive(Clone, Default)]
 pub(crate) struct Secrets(BTreeSet<Box<str>>);
@@ -54,14 +73,99 @@ fn leaves(value: &Value, found: &mut Vec<String>) {
     }
 }
 
-impl Secrets {
-    /// Those of a Secret's `data` and `stringData`; none of any other kind.
-    pub fn of_secret(object: &Value) -> Self {
-        let (mut secrets, mut values) = (Self::default(), Vec::new());
-        if object["kind"] == Kind::SECRET {
-            ["data", "stringData"].iter().for_each(|field| leaves(&object[field], &mut values));
+/// Whether it is meant as a Kubernetes Secret, however its kind is spelt. A CRD's group has a dot, and its kind may be
+/// called Secret too.
+fn is_core_secret(object: &Value) -> bool {
+    let (kind, _) = Kind::versioned(text(&object["apiVersion"]), text(&object["kind"]));
+    ["secret", "secrets"].contains(&kind.name().trim().to_lowercase().as_str()) && !kind.group().contains('.')
+}
+
+/// Any other key may hold a value: `{password:hunter2}`, with no space, is one key.
+fn is_valid_key(key: &str) -> bool {
+    key.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))
+}
+
+/// Replaces all that could be a Secret's value with the mask, and adds it to `taken`.
+///
+/// `Object::public_digest` hashes the result, and clusters store that. So for an object that a server accepts, the
+/// result must never change.
+fn take_values(object: &mut Value, taken: &mut Vec<String>) {
+    let is_core = is_core_secret(object);
+    let kind = text(&object["kind"]).to_owned();
+    let Some(fields) = object.as_object_mut() else { return };
+    if is_core {
+        take_fields(fields, &PUBLIC_FIELDS, taken);
+        // One step of indentation too many puts `stringData` there.
+        if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
+            take_fields(metadata, &METADATA_FIELDS, taken);
         }
-        values.iter().for_each(|value| secrets.add(value.as_bytes()));
+    } else if kind == Kind::SECRET {
+        for name in ["data", "stringData"] {
+            for value in fields.get_mut(name).and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut) {
+                take(value, taken);
+            }
+        }
+    } else if kind.ends_with("List") {
+        for item in fields.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
+            match item {
+                Value::Object(fields) if kind == "SecretList" => take_fields(fields, &PUBLIC_FIELDS, taken),
+                _ => take_values(item, taken),
+            }
+        }
+    }
+}
+
+/// Of a field that is a map, the keys stay, so that a reader can see which values there are.
+fn take_fields(fields: &mut Map<String, Value>, public: &[&str], taken: &mut Vec<String>) {
+    for (name, field) in fields.iter_mut() {
+        match field {
+            _ if public.contains(&name.as_str()) => {}
+            Value::Null => {}
+            Value::Object(map) => {
+                for value in map.values_mut() {
+                    take(value, taken);
+                }
+                take_invalid_keys(map, taken);
+            }
+            _ => take(field, taken),
+        }
+    }
+    take_invalid_keys(fields, taken);
+}
+
+fn take_invalid_keys(map: &mut Map<String, Value>, taken: &mut Vec<String>) {
+    let invalid: Vec<_> = map.keys().filter(|key| !is_valid_key(key)).cloned().collect();
+    for key in invalid {
+        map.remove(&key);
+        map.insert(MASK.into(), MASK.into());
+        // Only `KEY:VALUE` and `KEY=VALUE` are hidden in messages too. Any other bad key must be named to be corrected.
+        if key.contains([':', '=']) {
+            taken.push(key);
+        }
+    }
+}
+
+fn take(value: &mut Value, taken: &mut Vec<String>) {
+    leaves(value, taken);
+    *value = MASK.into();
+}
+
+impl Secrets {
+    /// All that could be a value in a Secret, or in the Secrets of a List; nothing of any other kind.
+    pub fn values_in(object: &Value) -> Vec<String> {
+        let mut values = Vec::new();
+        if object["kind"].is_string() {
+            take_values(&mut object.clone(), &mut values);
+        }
+        values
+    }
+
+    /// `values_in`, in every form.
+    pub fn of_secret(object: &Value) -> Self {
+        let mut secrets = Self::default();
+        for value in Self::values_in(object) {
+            secrets.add(value.as_bytes());
+        }
         secrets
     }
 
@@ -150,12 +254,8 @@ impl Secrets {
 
     /// Masks these wherever they are in an object, and all values if it is a Secret.
     pub fn mask(&self, object: &mut Value) {
-        let is_secret = object["kind"] == Kind::SECRET;
-        if is_secret {
-            let maps =
-                object.as_object_mut().into_iter().flatten().filter(|(key, _)| *key == "data" || *key == "stringData");
-            maps.filter_map(|(_, map)| map.as_object_mut()).flatten().for_each(|(_, value)| *value = MASK.into());
-        }
+        let is_secret = object["kind"] == Kind::SECRET || is_core_secret(object);
+        take_values(object, &mut Vec::new());
         if let Some(copy) = object.pointer_mut(LAST_APPLIED).filter(|_| is_secret || !self.is_empty()) {
             *copy = MASK.into();
         }
@@ -201,6 +301,48 @@ mod tests {
         of(&["hunter2", "42"]).held_by(&object).mask(&mut object);
         assert_eq!(object["data"], json!({"url": "db://u:***@h", "wrapped": MASK, "pin": MASK, "port": 420}));
         assert_eq!(object["metadata"]["name"], "hunter2");
+    }
+
+    fn masked(mut object: Value) -> Value {
+        Secrets::default().mask(&mut object);
+        object
+    }
+
+    #[test]
+    fn whatever_in_a_secret_could_be_a_value_is_masked_in_it_and_in_messages() {
+        for fields in [
+            json!({"stringdata": {"a": "hunter2"}}),
+            json!({"spec": {"data": {"a": ["hunter2"]}}}),
+            json!({"data": "hunter2"}),
+            json!({"data": [{"a": "hunter2"}]}),
+            json!({"password": "hunter2"}),
+            json!({"metadata": {"stringData": {"a": "hunter2"}}}),
+            json!({"stringData": {"a:hunter2": null}}),
+            json!({"kind": "Secrets", "data": {"a": "hunter2"}}),
+            json!({"apiVersion": "core/v1", "Data": {"a": "hunter2"}}),
+            json!({"kind": "List", "items": [{"kind": "Secret", "stringdata": {"a": "hunter2"}}]}),
+            json!({"kind": "SecretList", "items": [{"data": {"a": "hunter2"}}]}),
+        ] {
+            let mut object = json!({"apiVersion": "v1", "kind": "Secret"});
+            object.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+            assert!(!Secrets::of_secret(&object).scrub("bad a:hunter2").contains("hunter2"), "{fields}");
+            assert!(!masked(object).to_string().contains("hunter2"), "{fields}");
+        }
+    }
+
+    /// Clusters store a digest of the masked form.
+    #[test]
+    fn a_well_formed_object_loses_only_the_values_of_data_and_string_data() {
+        let secret = |a: Value, b: Value| {
+            json!({
+                "apiVersion": "v1", "kind": "Secret", "type": "Opaque", "immutable": true, "data": null,
+                "metadata": {"name": "s", "labels": {"a/b": "c"}, "finalizers": ["d"], "creationTimestamp": null},
+                "stringData": {"a.b-c_D": a, "b": b},
+            })
+        };
+        assert_eq!(masked(secret("x".into(), Value::Null)), secret(MASK.into(), MASK.into()));
+        let custom = |a: &str| json!({"apiVersion": "a.io/v1", "kind": "Secret", "spec": {"b": 1}, "data": {"a": a}});
+        assert_eq!(masked(custom("x")), custom(MASK));
     }
 
     #[test]

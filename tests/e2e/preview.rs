@@ -61,6 +61,25 @@ fn render_prints_objects_without_marks_and_masks_secrets_unless_asked() {
 }
 
 #[test]
+fn a_value_in_a_misspelt_or_misplaced_field_of_a_secret_is_never_shown() {
+    let w = world();
+    let list = "apiVersion: v1\nkind: List\nitems:\n\
+                - {apiVersion: v1, kind: Secret, metadata: {name: s}, Data: {a: marker}}\n";
+    for manifest in [
+        SECRET.replace("stringData", "stringdata"),
+        SECRET.replace("{name: s}\n", "\n  name: s\n  "),
+        SECRET.replace("key: marker-2", "key:marker-2"),
+        format!("{SECRET}password: marker-3\n"),
+        list.into(),
+    ] {
+        w.repo.write("app/s.yaml", manifest);
+        offline(&w, &["render"]).ok().says(&["***"]).never_says("marker");
+        diff(&w, "json").never_says("marker");
+        sync(&w).exits(1).never_says("marker");
+    }
+}
+
+#[test]
 fn diff_shows_creations_changes_deletions_and_holds_and_then_nothing() {
     let w = world();
     w.repo.write("app/b.yaml", config_map("b", "1")).write("app/s.yaml", SECRET).write("app/claim.yaml", CLAIM);

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::references::{is_key, select};
 use crate::{
-    model::{decode_base64, encode_base64, json::text},
+    model::{Secrets, decode_base64, encode_base64, json::text},
     yaml,
 };
 
@@ -58,10 +58,14 @@ impl SecretWords {
             Value::Array(list) => list.iter().for_each(|item| self.search_value(item)),
             Value::Object(map) => {
                 let kind = text(&value["kind"]);
-                let patches_data = ["/data", "/stringData"].iter().any(|at| text(&value["path"]).starts_with(at));
+                let path = text(&value["path"]).to_lowercase();
+                let patches_data = path.starts_with("/data") || path.starts_with("/stringdata");
+                for secret in Secrets::values_in(value) {
+                    self.add_all(&secret.into());
+                }
                 for (key, inside) in map {
-                    match key.as_str() {
-                        "data" | "stringData" if kind != "ConfigMap" => self.add_all(inside),
+                    match key.to_lowercase().as_str() {
+                        "data" | "stringdata" if kind != "ConfigMap" => self.add_all(inside),
                         "value" if patches_data => self.add_all(inside),
                         _ if kind == "SecretGenerator" && is_key(key, "literals") => self.add_all(inside),
                         _ if inside.is_string() && suggests_secret(key) => self.add_all(inside),
