@@ -7,11 +7,13 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{io::AsyncReadExt, net::unix::pipe, process::Command};
 
 use super::Yard;
-use crate::model::names::{clipped, is_loopback};
+use crate::{
+    model::names::{clipped, is_loopback},
+    tool::ProcessGroup,
+};
 
 /// What the image is called in the build's own storage.
 const BUILT: &str = "localhost/towline-built:latest";
@@ -22,17 +24,6 @@ pub(super) struct Buildah<'a> {
     program: PathBuf,
     yard: &'a Yard,
     auth_file: Option<&'a Path>,
-}
-
-/// Kills a process and all that it started, unless it has been waited for.
-struct Group(tokio::process::Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
-            kill_process_group(leader, Signal::KILL).ok();
-        }
-    }
 }
 
 impl<'a> Buildah<'a> {
@@ -114,16 +105,17 @@ fn flag(name: &str, path: &Path) -> OsString {
     flag
 }
 
-/// How it ended, and the last of what it wrote.
+/// How it ended, and the last of what it wrote. Dropping the future kills it, and all that it started.
 async fn supervise(mut command: Command) -> io::Result<(ExitStatus, String)> {
+    let group = ProcessGroup::new()?;
     let (reader, writer) = io::pipe()?;
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
-    let mut group = Group(command.spawn()?);
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(group.id());
+    let mut child = command.spawn()?;
     // It holds the pipe's other end.
     drop(command);
     let (mut output, mut kept) = (pipe::Receiver::from_owned_fd(reader.into())?, Vec::new());
     while output.read_buf(&mut kept).await? > 0 {
         kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
     }
-    Ok((group.0.wait().await?, String::from_utf8_lossy(&kept).into()))
+    Ok((child.wait().await?, String::from_utf8_lossy(&kept).into()))
 }

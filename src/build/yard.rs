@@ -2,10 +2,12 @@
 
 use std::{
     fs, io,
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
+
+use crate::tool::{self, ProcessGroup};
 
 /// It is removed when dropped, or after a crash by the next build.
 pub(super) struct Yard {
@@ -58,9 +60,11 @@ impl Drop for Yard {
 fn remove(path: &Path) {
     let Err(error) = fs::remove_dir_all(path) else { return };
     // Without root, an image's files belong to subordinate users, whom only buildah's user namespace reaches.
-    if let Ok(buildah) = crate::tool::locate("buildah") {
+    if let Ok(buildah) = tool::locate("buildah")
+        && let Ok(group) = ProcessGroup::new()
+    {
         let mut command = Command::new(buildah);
-        command.args(["unshare", "rm", "-rf", "--"]).arg(path);
+        command.args(["unshare", "rm", "-rf", "--"]).arg(path).process_group(group.id());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok();
     }
     if path.exists() {

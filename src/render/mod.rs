@@ -6,6 +6,7 @@ mod helm;
 mod inputs;
 mod job;
 mod kustomize;
+mod limits;
 mod manifests;
 mod pin;
 pub(crate) mod sops;

@@ -1,6 +1,8 @@
 //! Running an outside program on files from a repository: confined, bounded and with a deadline. It blocks.
 
 mod confine;
+mod group;
+mod memory;
 mod scratch;
 
 use std::{
@@ -13,6 +15,7 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
+pub(crate) use group::ProcessGroup;
 pub(crate) use scratch::Scratch;
 
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -32,6 +35,10 @@ pub(crate) enum Error {
     TimedOut(&'static str),
     #[error("{0} wrote over the limit of 128 MiB a render")]
     TooMuch(&'static str),
+    #[error(
+        "{0} needed over the limit of {1} MiB of memory a render; look for a huge list or text, or split the source"
+    )]
+    OutOfMemory(&'static str, u64),
     /// Its own words, with paths as they are below `Scratch::tree`. They may quote the files that it read.
     #[error("{0}: {1}")]
     Failed(&'static str, String),
@@ -67,7 +74,8 @@ impl<'a> Run<'a> {
             .env("TMPDIR", scratch.home())
             .env("PATH", "/nonexistent")
             .current_dir(scratch.tree());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        memory::restrict(&mut command);
         Ok(Self { name, scratch, command, programs: vec![program], input: Vec::new() })
     }
 
@@ -98,18 +106,19 @@ impl<'a> Run<'a> {
         tracing::debug!("running {name}");
         // Landlock binds a thread and its children for good, so this takes a thread of its own.
         let confined = move || {
+            let group = ProcessGroup::new()?;
             confine::this_thread(self.scratch.root(), &self.programs)?;
-            Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.supervise()))
+            Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.supervise(group)))
         };
         let ended = std::thread::scope(|scope| scope.spawn(confined).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         ended.map_err(|error| Error::Start(name, error))?
     }
 
-    async fn supervise(mut self) -> Result<Vec<u8>, Error> {
+    async fn supervise(mut self, group: ProcessGroup) -> Result<Vec<u8>, Error> {
         let name = self.name;
-        let mut child = self.command.spawn().map_err(|error| Error::Start(name, error))?;
-        let (stdin, stdout, stderr, group) = (child.stdin.take(), child.stdout.take(), child.stderr.take(), child.id());
+        let mut child = self.command.process_group(group.id()).spawn().map_err(|error| Error::Start(name, error))?;
+        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async {
             // A program that stops reading says why itself.
             futures::future::OptionFuture::from(stdin.map(async |mut stdin| stdin.write_all(&self.input).await)).await;
@@ -120,17 +129,20 @@ impl<'a> Run<'a> {
             Ok((child.wait().await.map_err(|error| Error::Start(name, error))?, output, complaint))
         };
         let ended = tokio::time::timeout(DEADLINE, ended).await.unwrap_or(Err(Error::TimedOut(name)));
-        if let Some(group) = group.filter(|_| ended.is_err()).and_then(|id| rustix::process::Pid::from_raw(id as i32)) {
-            rustix::process::kill_process_group(group, rustix::process::Signal::KILL).ok();
-            child.wait().await.ok();
+        drop(group);
+        child.wait().await.ok();
+        let (status, output, complaint) = ended?;
+        if status.success() {
+            return Ok(output);
         }
-        match ended? {
-            (status, output, _) if status.success() => Ok(output),
-            (status, _, complaint) if complaint.trim_ascii().is_empty() => Err(Error::Failed(name, status.to_string())),
-            (.., complaint) => {
-                Err(Error::Failed(name, self.scratch.unplace(String::from_utf8_lossy(&complaint).trim())))
-            }
+        let complaint = String::from_utf8_lossy(&complaint);
+        if memory::ran_out(&complaint) {
+            return Err(Error::OutOfMemory(name, memory::limit() >> 20));
         }
+        if complaint.trim().is_empty() {
+            return Err(Error::Failed(name, status.to_string()));
+        }
+        Err(Error::Failed(name, self.scratch.unplace(complaint.trim())))
     }
 }
 

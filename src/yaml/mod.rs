@@ -8,6 +8,7 @@ mod diagnose;
 mod dialect;
 mod encoding;
 mod json;
+mod limits;
 mod scalar;
 mod spans;
 mod split;
@@ -21,6 +22,7 @@ use serde_json::Value;
 
 use crate::model::Position;
 pub(crate) use encoding::decode;
+pub(crate) use limits::check_limits;
 pub(crate) use spans::{Spans, Step};
 use split::Piece;
 use tape::{Budget, Tape};
@@ -51,10 +53,7 @@ pub(crate) struct Document {
 
 /// One item for each document that is not empty, so that a broken one does not hide its neighbours.
 pub(crate) fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
-    if bytes.len() > MAX_FILE_BYTES {
-        return vec![Err(Error::new(START, "the file is larger than the limit of 32 MiB; split it"))];
-    }
-    let text = match decode(bytes) {
+    let text = match check_size(bytes).and_then(|()| decode(bytes)) {
         Ok(text) => text,
         Err(error) => return vec![Err(error)],
     };
@@ -67,6 +66,13 @@ pub(crate) fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
         }
     }
     documents
+}
+
+fn check_size(bytes: &[u8]) -> Result<(), Error> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(Error::new(START, "the file is larger than the limit of 32 MiB; split it"));
+    }
+    Ok(())
 }
 
 fn read_piece(piece: &Piece, budget: &mut Budget) -> Result<Option<Document>, Error> {

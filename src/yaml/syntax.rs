@@ -156,7 +156,7 @@ impl<'a> Reader<'a, '_> {
     }
 }
 
-fn options() -> Options {
+pub(super) fn options() -> Options {
     let mut options = Options::default();
     options.set_emit_comments(false);
     options.bom_inside_document_as_content = true;
@@ -165,7 +165,7 @@ fn options() -> Options {
     options
 }
 
-fn locate(marker: &Marker, start: Position) -> Position {
+pub(super) fn locate(marker: &Marker, start: Position) -> Position {
     let lines = marker.line().saturating_sub(1) as u32;
     Position { line: start.line + lines, column: marker.col() as u32 + if lines == 0 { start.column } else { 1 } }
 }

@@ -47,7 +47,7 @@ impl Budget {
         self.nodes > MAX_NODES || self.bytes > MAX_TEXT_BYTES
     }
 
-    fn spend(&mut self, nodes: usize, bytes: usize, position: Position) -> Result<(), Error> {
+    pub fn spend(&mut self, nodes: usize, bytes: usize, position: Position) -> Result<(), Error> {
         self.nodes += nodes;
         self.bytes += bytes;
         if !self.is_spent() {

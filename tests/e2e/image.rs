@@ -232,6 +232,16 @@ fn a_newer_commit_or_a_shutdown_ends_a_build() {
 }
 
 #[test]
+fn a_build_ends_when_towline_is_killed() {
+    let ((w, _registry), (server, stalling)) = (start(), stall());
+    w.repo.write("Dockerfile", stalling).commit();
+    let daemon = w.daemon();
+    let (buildah, _) = wait_for("buildah to call", || server.accept());
+    daemon.kill();
+    wait_hangup(buildah);
+}
+
+#[test]
 fn losing_the_lease_ends_a_build() {
     let ((w, registry), (server, stalling)) = (start(), stall());
     w.repo.write("Dockerfile", stalling).commit();

@@ -36,6 +36,10 @@ mod preview;
 mod pruning;
 mod pull_requests;
 mod reading;
+#[cfg(target_os = "linux")]
+mod renderer_lifetime;
+#[cfg(target_os = "linux")]
+mod renderer_limits;
 mod replica_set;
 mod saved;
 mod secrets;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{CHART_FILE, complaint, helm, pull, scratch, stage};
+use super::{CHART_FILE, complaint, helm, limits::ChartLimits, pull, scratch, stage};
 use crate::{
     document::{Item, items},
     model::{
@@ -76,7 +76,10 @@ impl Folder<'_> {
                 None => {
                     let version = self.pinned(dependency, &all[..index]).map_err(fault)?;
                     let chart = Chart::new(repo, name, &version).map_err(|(_, why)| fault(why))?;
-                    pull::archive(self.job, &chart).map_err(fault)?
+                    let archive = pull::archive(self.job, &chart).map_err(fault)?;
+                    let checked = ChartLimits::default().archive(&format!("{name}-{version}"), &archive);
+                    checked.map_err(|inner| fault(inner.to_string()))?;
+                    archive
                 }
             };
             // Aliases share one copy. Helm knows a chart by what is in it, but this name must not leave the folder.

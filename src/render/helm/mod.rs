@@ -2,6 +2,7 @@
 
 mod complaint;
 mod dependencies;
+mod limits;
 mod output;
 mod pull;
 mod stage;

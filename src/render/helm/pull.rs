@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{complaint, helm, scratch};
+use super::{complaint, helm, limits::ChartLimits, scratch};
 use crate::{
     model::{Chart, Digest},
     render::Job,
@@ -16,7 +16,7 @@ use crate::{
 
 pub(super) const DESTINATION: &str = "--destination=../home";
 const MOST_ARCHIVE: u64 = 32 << 20;
-const MOST_UNPACKED: u64 = 100 << 20;
+pub(super) const MOST_UNPACKED: u64 = 100 << 20;
 const MOST_KEPT: u64 = 256 << 20;
 const MOST_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -28,11 +28,13 @@ pub(in crate::render) fn pull(
     version: &str,
 ) -> Result<Vec<(String, Vec<u8>)>, String> {
     let archive = archive(job, &Chart::new(repo, chart, version).map_err(|(_, why)| why)?)?;
-    unpack(&archive).map_err(|error| format!("cannot unpack {chart} {version}: {error}"))
+    let files = unpack(&archive).map_err(|error| format!("cannot unpack {chart} {version}: {error}"))?;
+    ChartLimits::default().files(&format!("{chart}-{version}"), &files).map_err(|fault| fault.to_string())?;
+    Ok(files)
 }
 
 /// Links are left out. `Scratch::write` refuses a path that leads outside.
-fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
+pub(super) fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
     let mut tar = tar::Archive::new(flate2::read::GzDecoder::new(archive).take(MOST_UNPACKED));
     let mut files = Vec::new();
     let read = tar.entries()?.try_for_each(|entry| {
@@ -45,7 +47,7 @@ fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
         Ok(())
     });
     if tar.into_inner().limit() == 0 {
-        return Err(io::Error::other("it is over the limit of 100 MiB a chart"));
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 100 MiB a chart"));
     }
     read.map(|()| files)
 }

@@ -3,6 +3,7 @@
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::Value;
 
+use super::limits::ChartLimits;
 use crate::{
     model::{Fault, json},
     render::Reader,
@@ -20,12 +21,13 @@ struct Copy<'a> {
     reader: &'a Reader<'a>,
     scratch: &'a Scratch,
     root: &'a str,
-    /// Helm applies `.helmignore` itself. This reading of it only excuses what cannot be copied.
+    /// Helm applies `.helmignore` itself. This reading of it only excuses what cannot be copied or is over a limit.
     ignored: Gitignore,
     /// The folders being copied, without symlinks.
     open: Vec<String>,
     entries: usize,
     bytes: usize,
+    limits: ChartLimits,
 }
 
 /// `None` if there is no such file.
@@ -44,7 +46,8 @@ pub(super) fn copy(reader: &Reader, root: &str, scratch: &Scratch) -> Result<(),
     let ignored = ignored.build().unwrap_or_else(|_| Gitignore::empty());
     let folder = reader.find(root).and_then(|found| found.ok_or(ReadError::NotA("folder")));
     let folder = folder.map_err(|error| Fault::in_file(root, error.to_string()))?;
-    Copy { reader, scratch, root, ignored, open: Vec::new(), entries: 0, bytes: 0 }.folder("", &folder)
+    let limits = ChartLimits::default();
+    Copy { reader, scratch, root, ignored, open: Vec::new(), entries: 0, bytes: 0, limits }.folder("", &folder)
 }
 
 impl Copy<'_> {
@@ -91,7 +94,8 @@ impl Copy<'_> {
                 ));
             }
             let written = self.scratch.write(&join(self.root, path), &bytes);
-            return written.map_err(|error| Fault::in_file(&real, format!("cannot copy it for helm: {error}")));
+            written.map_err(|error| Fault::in_file(&real, format!("cannot copy it for helm: {error}")))?;
+            return self.limits.file(path, &real, &bytes);
         }
         let is_around = |open: &String| format!("{open}/").starts_with(&format!("{}/", found.path));
         if found.path.is_empty() || (entry.kind == EntryKind::Symlink && self.open.iter().any(is_around)) {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::{
     document::Helm,
     model::Fault,
-    render::{Job, sops},
+    render::{Job, limits::check_yaml, sops},
     tool::Scratch,
     yaml::{self, Step},
 };
@@ -69,5 +69,7 @@ fn read(job: &Job, index: usize, path: &str) -> Result<(String, Vec<u8>), Vec<Fa
     let found = found.ok_or_else(|| fault("no such file; paths start at the repository's root".into()))?;
     let bytes = reader.read(found.entry).map_err(|error| fault(error.to_string()))?;
     sops::refuse_encrypted(job, &found.path, &bytes)?;
-    Ok((found.path.clone(), sops::open(job, &found.path, bytes)?))
+    let plain = sops::open(job, &found.path, bytes)?;
+    check_yaml(&found.path, &plain).map_err(|fault| vec![fault])?;
+    Ok((found.path, plain))
 }

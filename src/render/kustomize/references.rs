@@ -1,4 +1,4 @@
-//! The fields in which kustomize names something to read.
+//! The fields in which kustomize names something to read or to parse.
 
 use serde_json::Value;
 
@@ -9,7 +9,12 @@ use crate::yaml::Step;
 pub(super) enum Use {
     /// A file of objects, or a folder with a kustomization.
     Resource,
+    /// A file that is parsed as YAML or JSON.
     File,
+    /// A file that a generator takes as it is, or as `KEY=VALUE` lines.
+    Data,
+    /// The patch itself.
+    Inline,
     /// A file, or the patch itself.
     Patch,
     /// `PATH` or `KEY=PATH`.
@@ -29,15 +34,17 @@ pub(super) const KUSTOMIZATION: Fields = &[
     ("configurations.*", Use::File),
     ("openapi.path", Use::File),
     ("patches.*.path", Use::File),
+    ("patches.*.patch", Use::Inline),
     ("patchesJson6902.*.path", Use::File),
+    ("patchesJson6902.*.patch", Use::Inline),
     ("patchesStrategicMerge.*", Use::Patch),
     ("replacements.*.path", Use::File),
     ("configMapGenerator.*.files.*", Use::Keyed),
-    ("configMapGenerator.*.envs.*", Use::File),
-    ("configMapGenerator.*.env", Use::File),
+    ("configMapGenerator.*.envs.*", Use::Data),
+    ("configMapGenerator.*.env", Use::Data),
     ("secretGenerator.*.files.*", Use::Keyed),
-    ("secretGenerator.*.envs.*", Use::File),
-    ("secretGenerator.*.env", Use::File),
+    ("secretGenerator.*.envs.*", Use::Data),
+    ("secretGenerator.*.env", Use::Data),
     ("helmCharts.*.valuesFile", Use::File),
     ("helmCharts.*.additionalValuesFiles.*", Use::File),
     ("generators.*", Use::Plugin),
@@ -49,10 +56,11 @@ pub(super) const KUSTOMIZATION: Fields = &[
 pub(super) fn of_builtin(kind: &str) -> Fields {
     match kind {
         "ConfigMapGenerator" | "SecretGenerator" => {
-            &[("files.*", Use::Keyed), ("envs.*", Use::File), ("env", Use::File)]
+            &[("files.*", Use::Keyed), ("envs.*", Use::Data), ("env", Use::Data)]
         }
-        "PatchTransformer" | "PatchJson6902Transformer" => &[("path", Use::File)],
-        "PatchStrategicMergeTransformer" => &[("paths.*", Use::Patch)],
+        "PatchTransformer" => &[("path", Use::File), ("patch", Use::Inline)],
+        "PatchJson6902Transformer" => &[("path", Use::File), ("jsonOp", Use::Inline)],
+        "PatchStrategicMergeTransformer" => &[("paths.*", Use::Patch), ("patches", Use::Inline)],
         "ReplacementTransformer" => &[("replacements.*.path", Use::File)],
         "ValueAddTransformer" => &[("targetFilePath", Use::File)],
         "HelmChartInflationGenerator" => &[("valuesFile", Use::File), ("additionalValuesFiles.*", Use::File)],

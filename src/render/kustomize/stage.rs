@@ -18,9 +18,9 @@ use crate::{
         Digest, Fault,
         json::{for_yaml_parser, text},
     },
-    render::{Job, Place, Reader, sops},
+    render::{Job, Place, Reader, limits::check_yaml, sops},
     source::{EntryKind, Found, ReadError, join},
-    yaml::Step,
+    yaml::{self, Step},
 };
 
 /// The folder for what is not at its place in the repository.
@@ -147,6 +147,20 @@ struct File {
     bytes: Vec<u8>,
 }
 
+impl File {
+    fn check_limits(&self) -> Result<(), Refusal> {
+        check_yaml(&self.name, &self.bytes).map_err(Refusal::Elsewhere)
+    }
+}
+
+/// To the kustomization a patch is one string, so the limits on that file have not looked inside it.
+fn inline_patch(patch: &str) -> Result<String, Refusal> {
+    match yaml::check_limits(patch.as_bytes()) {
+        Ok(()) => Ok(patch.into()),
+        Err(error) => Err(format!("line {} of this patch: {}", error.position.line, error.message).into()),
+    }
+}
+
 fn is_inline(text: &str) -> bool {
     !remote::is_http(text) && (text.contains('\n') || text.trim_start().starts_with('{'))
 }
@@ -201,19 +215,26 @@ impl<'a> Stage<'a> {
 
     fn follow(&mut self, folder: &Folder<'a>, reference: &str, usage: Use) -> Result<String, Refusal> {
         match usage {
-            Use::Patch if is_inline(reference) => Ok(reference.into()),
-            Use::File | Use::Patch => {
+            Use::Inline => inline_patch(reference),
+            Use::Patch if is_inline(reference) => inline_patch(reference),
+            Use::File | Use::Patch | Use::Data => {
                 let file = self.file(folder, reference)?;
                 sops::refuse_encrypted(self.job, &file.name, &file.bytes).map_err(Refusal::first)?;
+                if usage != Use::Data {
+                    file.check_limits()?;
+                }
                 self.put(folder, &file.spot, file.bytes)
             }
             Use::Keyed => {
                 let base_name = reference.rsplit('/').next().unwrap_or(reference);
                 let (key, path) = reference.split_once('=').unwrap_or((base_name, reference));
-                Ok(format!("{key}={}", self.follow(folder, path, Use::File)?))
+                Ok(format!("{key}={}", self.follow(folder, path, Use::Data)?))
             }
             Use::Resource => match self.target(folder, reference)? {
-                Target::File(file) => self.put(folder, &file.spot, file.bytes),
+                Target::File(file) => {
+                    file.check_limits()?;
+                    self.put(folder, &file.spot, file.bytes)
+                }
                 Target::Folder(base) => self.kustomization(&base).map(|()| relative(&folder.staged(), &base.staged())),
             },
             Use::Plugin if is_inline(reference) => {
@@ -286,6 +307,10 @@ impl<'a> Stage<'a> {
     /// A URL does not always say whether it is a repository's or a file's. A host's sign-in page is neither.
     fn objects_at(&mut self, folder: &Folder, reference: &str) -> Option<Target<'a>> {
         let file = remote::is_http(reference).then(|| self.file(folder, reference).ok())??;
+        if file.check_limits().is_err() {
+            // The caller refuses it, and names the limit.
+            return Some(Target::File(file));
+        }
         let first = items(&file.name, &file.bytes).into_iter().next()?.ok()?;
         first.value["kind"].is_string().then_some(Target::File(file))
     }

@@ -36,6 +36,11 @@ fn documents(bytes: &[u8]) -> Vec<Value> {
     yaml::read(bytes).into_iter().flatten().map(|document| document.value).collect()
 }
 
+/// The file's text, if it has a value as SOPS leaves it.
+pub(super) fn text_with_ciphertext(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok().filter(|text| text.contains("ENC[AES256_GCM,"))
+}
+
 fn has_metadata(document: &Value) -> bool {
     is_encrypted(text(&document["sops"]["mac"]))
 }
@@ -62,7 +67,7 @@ fn age_only(metadata: &Value) -> Value {
 
 impl<'a> File<'a> {
     pub fn detect(path: &str, bytes: &'a [u8]) -> Option<Self> {
-        let text = str::from_utf8(bytes).ok().filter(|text| text.contains("ENC[AES256_GCM,"))?;
+        let text = text_with_ciphertext(bytes)?;
         let has_line = |start: &str| text.lines().any(|line| line.starts_with(start));
         let documents = documents(bytes);
         let format = match documents.iter().find(|document| has_metadata(document)) {

@@ -4,7 +4,7 @@ mod file;
 
 use std::io::ErrorKind;
 
-use super::{Job, Purpose};
+use super::{Job, Purpose, limits::check_yaml};
 use crate::{
     model::Fault,
     tool::{self, Run, Scratch},
@@ -25,6 +25,10 @@ pub(crate) fn refuse_encrypted(job: &Job, path: &str, bytes: &[u8]) -> Result<()
 /// A SOPS file's plain text, and any other file as it is. Call it within `Job::part`, which marks the objects that hold
 /// a decrypted value.
 pub(crate) fn open(job: &Job, path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Vec<Fault>> {
+    // This comes first, since a SOPS file that is over a limit cannot be recognised as one.
+    if file::text_with_ciphertext(&bytes).is_some() {
+        check_yaml(path, &bytes).map_err(|fault| vec![fault])?;
+    }
     let Some(file) = File::detect(path, &bytes) else { return Ok(bytes) };
     let fault = |why: String| vec![Fault::in_file(path, format!("it is encrypted with SOPS, and {why}"))];
     if job.document.hydrates() {
