@@ -8,7 +8,7 @@ use super::{
 use crate::{
     config,
     model::names::counted,
-    preview::{Inspection, inspect},
+    preview::{Inspection, conflicts, inspect},
 };
 
 /// Check the config and the documents, and render them; needs no cluster
@@ -27,10 +27,28 @@ pub(super) async fn inspect_all(source: &Source, global: &Global) -> Result<Insp
     let (config, work_dir, mut all) = (config::load(&source.sources(global)?)?, global.work_dir()?, Vec::new());
     for (name, repo) in &config.repos {
         let inspection = inspect(&config, repo, &work_dir).await;
-        inspection.iter().flat_map(|found| &found.advice).for_each(|advice| tracing::warn!("{advice}"));
+        for warning in inspection.iter().flat_map(|found| &found.warnings) {
+            tracing::warn!("{warning}{}", which(name, config.repos.len()));
+        }
         all.push((name.clone(), inspection));
     }
+    add_conflicts(&mut all);
     Ok(all)
+}
+
+fn add_conflicts(all: &mut Inspections) {
+    let inspected: Vec<_> =
+        all.iter().filter_map(|(name, found)| Some((name.as_str(), found.as_ref().ok()?))).collect();
+    for (repo_config, fault) in conflicts(&inspected) {
+        if let Some((_, Ok(inspection))) = all.iter_mut().find(|(name, _)| *name == repo_config) {
+            inspection.faults.push(fault);
+        }
+    }
+}
+
+/// Ends a line with its RepoConfig's name, if there are several.
+fn which(name: &str, repo_configs: usize) -> String {
+    if repo_configs > 1 { format!(" (RepoConfig {name})") } else { String::new() }
 }
 
 pub(super) fn problems(all: &Inspections) -> Vec<String> {
@@ -38,7 +56,7 @@ pub(super) fn problems(all: &Inspections) -> Vec<String> {
         let lines = inspection
             .as_ref()
             .map_or_else(|error| vec![error.clone()], |found| found.faults.iter().map(ToString::to_string).collect());
-        let which = if all.len() > 1 { format!(" (RepoConfig {name})") } else { String::new() };
+        let which = which(name, all.len());
         lines.into_iter().map(move |line| tame(&format!("{line}{which}")))
     };
     all.iter().flat_map(of).collect()

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
 
+use super::warnings;
 use crate::{
     applier::{Rendition, Shelf, Task, source_repo},
     config::{Config, Location, RepoConfig},
@@ -20,7 +21,8 @@ pub(crate) struct Inspection {
     pub documents: usize,
     pub renditions: Vec<(DocumentId, ClusterName, Arc<Rendition>)>,
     pub faults: Vec<Fault>,
-    pub advice: Option<String>,
+    /// What is no fault, but is unlikely to be meant.
+    pub warnings: Vec<String>,
 }
 
 /// `Err` if the repository itself cannot be had.
@@ -34,9 +36,14 @@ pub(crate) async fn inspect(config: &Config, repo: &Arc<RepoConfig>, work_dir: &
     let files = discovery.update(&own, &repo.globs).map_err(|fault| fault.to_string())?;
     let mut lineup = Lineup::of(&own, files, &repo.spec.selectors, &BTreeMap::new());
     lineup.check_routes(repo.spec.repo.as_ref(), |_| false);
-    let advice = (lineup.is_empty() && lineup.faults.is_empty()).then(|| no_documents(lineup.unselected));
     let mut inspection =
-        Inspection { documents: lineup.documents.len(), faults: lineup.faults.clone(), advice, ..Default::default() };
+        Inspection { documents: lineup.documents.len(), faults: lineup.faults.clone(), ..Default::default() };
+    if lineup.is_empty() && lineup.faults.is_empty() {
+        inspection.warnings.push(no_documents(lineup.unselected));
+    }
+    for document in lineup.valid() {
+        inspection.warnings.extend(warnings::matches_no_cluster(config, repo, document).map(|it| it.to_string()));
+    }
     inspection
         .faults
         .extend(lineup.valid().filter_map(|document| repo.forbids(document, &config.clusters[HOME].labels)));
@@ -46,11 +53,18 @@ pub(crate) async fn inspect(config: &Config, repo: &Arc<RepoConfig>, work_dir: &
         destinations(config, repo, document).into_iter().map(move |to| task(workshop, own, document, to, &shelf))
     });
     let render = |task: Task| {
-        tokio::task::spawn_blocking(move || (task.document.id.clone(), task.destination.clone(), render(task)))
+        let own = own.clone();
+        tokio::task::spawn_blocking(move || {
+            let (id, destination) = (task.document.id.clone(), task.destination.clone());
+            let result = render(task);
+            let warning = result.as_ref().ok().and_then(|made| warnings::yields_no_object(made, &destination, &own));
+            (id, destination, result, warning)
+        })
     };
     let rendered: Vec<_> =
         futures::stream::iter(tasks).map(render).buffered(AT_ONCE).try_collect().await.map_err(|e| e.to_string())?;
-    for (id, destination, result) in rendered {
+    for (id, destination, result, warning) in rendered {
+        inspection.warnings.extend(warning.map(|it| it.to_string()));
         match result {
             Ok(rendition) => {
                 inspection.renditions.extend(destination.labels.map(|_| (id, destination.name, rendition)))

@@ -10,6 +10,7 @@ mod limits;
 mod manifests;
 mod pin;
 pub(crate) mod sops;
+mod unread;
 mod workshop;
 
 pub(crate) use folder::render;
@@ -17,4 +18,5 @@ pub(crate) use inputs::{Inputs, Place};
 pub(crate) use job::{Job, Parts, Reader, Rendered};
 pub(crate) use kustomize::NAMES as KUSTOMIZATION_NAMES;
 pub(crate) use pin::{Pinned, Pinner, Pins};
+pub(crate) use unread::unread_formats;
 pub(crate) use workshop::{Purpose, Workshop};

@@ -49,5 +49,6 @@ mod sops;
 mod sync;
 mod tenancy;
 mod terminal;
+mod validating;
 mod virtual_kubelet;
 mod webhooks;

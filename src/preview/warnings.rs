@@ -1,0 +1,59 @@
+//! What `validate` and `render` say of a document that is valid and does nothing.
+
+use crate::{
+    applier::{Rendition, source_repo},
+    config::{Config, RepoConfig},
+    document::{Document, Spec},
+    model::{Destination, Fault, HOME},
+    render::unread_formats,
+    source::Snapshot,
+};
+
+/// With no Cluster in the config, the document may be meant for clusters that only the daemon's config has.
+pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &Document) -> Option<Fault> {
+    let selector = document.clusters()?;
+    // Every cluster has one label, its name, without being given any.
+    let has_clusters = config.clusters.len() > 1 || config.clusters[HOME].labels.len() > 1;
+    if !has_clusters || config.clusters.iter().any(|(name, cluster)| repo.sends(document, name, &cluster.labels)) {
+        return None;
+    }
+    let advice = if config.clusters.values().any(|cluster| selector.matches(&cluster.labels)) {
+        "the RepoConfig's allowedClusters allows none of those that spec.clusters selects"
+    } else {
+        "check spec.clusters against the Clusters' labels"
+    };
+    Some(document.fault("clusters", format!("{} matches no cluster; {advice}", document.id)))
+}
+
+/// Blocks. `own` is the commit that holds the document.
+pub(super) fn yields_no_object(rendition: &Rendition, destination: &Destination, own: &Snapshot) -> Option<Fault> {
+    let document = &rendition.document;
+    let Spec::ManifestSync(spec) = &document.spec else { return None };
+    let objects = rendition.hydrated().map_or(&*rendition.wanted.objects, |hydrated| &*hydrated.objects);
+    if !objects.is_empty() {
+        return None;
+    }
+    // The render has just read this source. Should it fail now, the warning still stands, with the general advice.
+    let formats = source(rendition, destination, own).and_then(|source| unread_formats(&source, spec).ok());
+    let advice = match formats {
+        Some(formats) if !formats.is_empty() => format!(
+            "towline does not read {} files, so commit the YAML that they produce",
+            Vec::from_iter(formats).join(" or ")
+        ),
+        _ if spec.picks_kustomizations() => "check that it picks a kustomization below spec.sourcePath".into(),
+        _ if spec.helm.is_some() => "check the chart's values".into(),
+        _ => "check that spec.sourcePath holds manifests, a kustomization or a chart".into(),
+    };
+    let place = match (document.clusters(), &destination.labels) {
+        (Some(_), Some(_)) => format!(" on the cluster {}", destination.name),
+        _ => String::new(),
+    };
+    Some(document.fault("sourcePath", format!("{} yields no object{place}; {advice}", document.id)))
+}
+
+fn source(rendition: &Rendition, destination: &Destination, own: &Snapshot) -> Option<Snapshot> {
+    match source_repo(&rendition.document, destination, &rendition.workshop.config).ok()? {
+        Some(url) => rendition.workshop.remote(&url).ok(),
+        None => Some(own.clone()),
+    }
+}
