@@ -6,10 +6,12 @@ mod helm;
 mod inputs;
 mod job;
 mod kustomize;
+mod limits;
 mod manifests;
 mod pin;
 mod remotes;
 pub(crate) mod sops;
+mod unread;
 mod workshop;
 
 pub(crate) use folder::render;
@@ -18,4 +20,5 @@ pub(crate) use job::{Job, Parts, Reader, Rendered};
 pub(crate) use kustomize::NAMES as KUSTOMIZATION_NAMES;
 pub(crate) use pin::{Pinned, Pinner, Pins};
 pub(crate) use remotes::{Content, FetchError, Fetched, Remotes, SourceId};
+pub(crate) use unread::unread_formats;
 pub(crate) use workshop::{Purpose, Workshop};

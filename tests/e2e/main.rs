@@ -40,6 +40,10 @@ mod preview;
 mod pruning;
 mod pull_requests;
 mod reading;
+#[cfg(target_os = "linux")]
+mod renderer_lifetime;
+#[cfg(target_os = "linux")]
+mod renderer_limits;
 mod replacing;
 mod replica_set;
 mod saved;
@@ -52,5 +56,6 @@ mod strays;
 mod sync;
 mod tenancy;
 mod terminal;
+mod validating;
 mod virtual_kubelet;
 mod webhooks;
