@@ -2,6 +2,7 @@
 
 use crate::git::{commit, wait_value, world};
 use crate::harness::*;
+use crate::objects::on_record;
 use crate::pruning::{WEB, add_document, annotated, assert_let_go, deleted, synced, uid, widget, widget_crd};
 
 const NAMESPACE: &str = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: $NAME-extra\n";
@@ -27,7 +28,7 @@ fn without(manifests: &str) -> World {
 
 #[track_caller]
 fn approve(w: &World, record: &str, flags: &[&str]) -> Run {
-    Run::of(w.command(&["approve", &format!("{}.{record}", w.name)]).args(flags)).ok()
+    on_record(w, "approve", record, flags).ok()
 }
 
 /// A sync fails, says these things, and deletes nothing.
@@ -58,7 +59,7 @@ fn what_holds_data_is_held_until_approved() {
     approve(&w, WEB, &[]).says(&["deleting 4 objects", "PersistentVolumeClaim"]);
     w.sync().ok();
     assert_eq!(deleted(&w).len(), 4);
-    approve(&w, WEB, &[]).says(&["Nothing is held"]);
+    on_record(&w, "approve", WEB, &[]).exits(1).says(&["nothing is held"]);
 }
 
 #[test]
@@ -118,7 +119,7 @@ fn nothing_lifts_the_hold_on_a_namespace_or_crd_in_use() {
     w.sync().ok();
     w.repo.remove("app/outer.yaml").commit();
     assert_held(&w, WEB, 2, &["no approval overrides"]);
-    approve(&w, WEB, &[]).says(&["no approval overrides"]);
+    on_record(&w, "approve", WEB, &[]).exits(1).says(&["no approval overrides"]);
     assert_held(&w, WEB, 2, &["no approval overrides"]);
     approve(&w, WEB, &["--keep"]);
     w.sync().ok();

@@ -85,7 +85,10 @@ pub fn add_webhook(w: &World, port: u16) -> String {
     w.apply(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": [webhook]}));
     let path = format!("{}?dryRun=All&timeout=1s", w.path("ConfigMap/x").trim_end_matches("/x"));
     let probe = json!({"metadata": {"name": "probe", "labels": {"hook": w.name}}});
-    wait_for("the webhook to be called", || w.call(reqwest::Method::POST, &path, "json", &probe).unwrap().0 >= 500);
+    // At its time limit the server may also cut the connection.
+    wait_for("the webhook to be called", || {
+        !matches!(w.call(reqwest::Method::POST, &path, "json", &probe), Ok((201, _)))
+    });
     format!("{kind}/{}", w.name)
 }
 

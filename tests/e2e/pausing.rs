@@ -18,7 +18,7 @@ fn spec_paused_stops_applies_and_deletes_until_it_is_removed() {
     w.sync_with(&["--wait"]).exits(1).never_says("--timeout");
     assert_value(&w, "1");
     assert_eq!(w.config_maps(), ["a", "b"]);
-    tell(&w, "resume", WEB, &[]).ok().says(&["still paused", "spec.paused", "sync.yaml"]);
+    tell(&w, "resume", WEB, &[]).exits(1).says(&["still paused", "spec.paused", "sync.yaml"]);
 
     w.repo.write("sync.yaml", manifest_sync("web", "app")).commit();
     w.sync().ok();
@@ -78,7 +78,7 @@ fn the_repo_configs_record_pauses_every_document_even_new_ones() {
     for record in [WEB, "manifestsync.new", "repoconfig"] {
         w.wait_condition(record, "Paused", "True");
     }
-    tell(&w, "resume", WEB, &[]).ok().says(&["still paused", &format!("towline resume {}.repoconfig", w.name)]);
+    tell(&w, "resume", WEB, &[]).exits(1).says(&["still paused", &format!("towline resume {}.repoconfig", w.name)]);
     assert_value(&w, "1");
     assert_eq!(w.config_maps(), ["a", "b"]);
     tell(&w, "resume", "repoconfig", &[]).ok();

@@ -102,7 +102,7 @@ impl Roster {
 impl Shelf {
     fn put(&mut self, before: Option<Entry>, member: Member) -> Option<u64> {
         self.newest = self.newest.max(member.version);
-        if !(member.is_ours() || (member.tie == Tie::Free && member.matches)) {
+        if !(member.is_ours() || (member.tie != Tie::Foreign && member.matches)) {
             return None;
         }
         let before = before.filter(|entry| entry.member.uid == member.uid);
