@@ -85,7 +85,7 @@ fn a_webhook_that_hangs_on_some_documents_delays_no_other() {
     let (revision, daemon) = (w.repo.commit(), w.daemon());
     w.wait_ready(&revision);
     add_webhook(&w, silent.local_addr().unwrap().port());
-    for document in ["x", "y", "z"] {
+    for document in ["w", "x", "z"] {
         add_document(&w, document, "");
         let objects: Vec<_> = (0..30).map(|n| hooked(&format!("hanging-{document}{n}"))).collect();
         w.repo.write(&format!("{document}/main.yaml"), file(&objects));
