@@ -153,6 +153,16 @@ impl Api {
         self.write(Method::PUT, &query.on(path), JSON, body).await
     }
 
+    /// A misspelt field is refused instead of being dropped.
+    pub(super) async fn replace_strictly(&self, path: &str, body: &Value, query: Query) -> Result<Value, Refusal> {
+        self.write(Method::PUT, &format!("{}&fieldValidation=Strict", query.on(path)), JSON, body).await
+    }
+
+    /// A dry run of [`Self::create_strictly`].
+    pub(super) async fn rehearse_create(&self, collection: &str, body: &Value) -> Result<Value, Refusal> {
+        self.write(Method::POST, &format!("{}&fieldValidation=Strict", Query::DRY_RUN.on(collection)), JSON, body).await
+    }
+
     /// Only the object with this UID, and with `version` only if it has not changed since.
     pub async fn delete(&self, path: &str, uid: &str, version: Option<&str>) -> Result<Value, Refusal> {
         let preconditions = json!({"uid": uid, "resourceVersion": version});

@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::fields::counterpart;
+use super::{fields::counterpart, lists, placeholders::is_custom};
 use crate::model::{
     Apply, Kind, Object, ObjectId, Resource, decode_base64, encode_base64,
-    json::{as_map, items, map_at, remove, text},
+    json::{self, as_map, items, map_at, remove, text},
     marks::{DECRYPTED_ANNOTATION, HOOK_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION, Rules},
 };
 use crate::net::encode;
@@ -24,12 +24,86 @@ const SERVERS_OWN: [&str; 8] = [
     "selfLink",
 ];
 
+pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 pub(super) fn path_of(resource: &Resource, id: &ObjectId) -> String {
     format!("{}/{}", resource.collection(&id.namespace), encode(&id.name))
 }
 
-pub(super) fn prepare(object: &Object, id: &ObjectId) -> Value {
-    let mut body = object.value();
+/// The body, and whether any null was dropped from it.
+pub(super) fn prepare(object: &Object, id: &ObjectId) -> (Value, bool) {
+    let mut manifest = object.value();
+    let had_nulls = normalize(&id.kind, &mut manifest);
+    (complete(manifest, object, id), had_nulls)
+}
+
+pub(super) fn prepare_with_nulls(object: &Object, id: &ObjectId) -> Value {
+    complete(object.value(), object, id)
+}
+
+/// The manifest that `kubectl apply` left in its annotation, in the form of a body. Null if there is none to read.
+pub(super) fn last_applied(live: &Value, kind: &Kind) -> Value {
+    let written = text(&live["metadata"]["annotations"][LAST_APPLIED]);
+    let Ok(mut manifest @ Value::Object(_)) = json::parse(written.as_bytes()) else { return Value::Null };
+    normalize(kind, &mut manifest);
+    if kind.as_str() == Kind::SECRET {
+        fold_string_data(&mut manifest);
+    }
+    omit_placeholders(kind, &mut manifest);
+    remove(&mut manifest, "/metadata", "uid");
+    content(manifest)
+}
+
+/// Reads a manifest as kubectl does: a null field is no field, and 1.0 is 1. Tells whether it dropped a field.
+fn normalize(kind: &Kind, manifest: &mut Value) -> bool {
+    remove(manifest, "/metadata", "creationTimestamp");
+    // The one exception: kubectl reads the object's own annotations as strings.
+    if let Some(Value::Object(annotations)) = manifest.pointer_mut("/metadata/annotations") {
+        for value in annotations.values_mut().filter(|value| value.is_null()) {
+            *value = json!("");
+        }
+    }
+    normalize_part("", manifest, !is_custom(kind))
+}
+
+fn normalize_part(name: &str, value: &mut Value, is_built_in: bool) -> bool {
+    let mut has_dropped = false;
+    match value {
+        Value::Object(map) => {
+            let (count, is_port) = (map.len(), map.contains_key("port") || map.contains_key("containerPort"));
+            map.retain(|key, value| match key.as_str() {
+                // Generators write this null into every pod template, and the server takes it well.
+                "creationTimestamp" if is_built_in => true,
+                // The server stores TCP, so the next apply would take the item for another one.
+                "protocol" if is_built_in && is_port && *value == "" => false,
+                _ => !value.is_null(),
+            });
+            has_dropped = map.len() < count;
+            for (key, child) in map {
+                has_dropped |= normalize_part(key, child, is_built_in);
+            }
+        }
+        Value::Array(list) => {
+            let is_keyed = is_built_in && lists::keys(name, list).is_some_and(|keys| !keys.is_empty());
+            for item in list {
+                // An apply refuses a null item, which the server otherwise reads as an empty one.
+                if is_keyed && item.is_null() {
+                    *item = json!({});
+                }
+                has_dropped |= normalize_part("", item, is_built_in);
+            }
+        }
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 2f64.powi(53)) {
+                *value = json!(whole as i64);
+            }
+        }
+        _ => {}
+    }
+    has_dropped
+}
+
+fn complete(mut body: Value, object: &Object, id: &ObjectId) -> Value {
     let metadata = map_at(as_map(&mut body), "metadata");
     metadata.retain(|key, _| key != "namespace" && !SERVERS_OWN.contains(&key.as_str()));
     if !id.namespace.is_empty() {
@@ -109,6 +183,15 @@ pub(super) fn keep_live(body: &mut Value, live: &Value, rules: &Rules) {
     }
 }
 
+/// Copies the live value at `pointer` into the body, if the body has the map around it and lacks the value.
+pub(super) fn copy_missing(body: &mut Value, live: &Value, pointer: &str) {
+    let Some((parent, key)) = pointer.rsplit_once('/') else { return };
+    let value = counterpart(body, live, parent).and_then(|there| live.pointer(&format!("{there}/{key}")));
+    if let (Some(value), Some(Value::Object(map))) = (value, body.pointer_mut(parent)) {
+        map.entry(key.replace("~1", "/").replace("~0", "~")).or_insert_with(|| value.clone());
+    }
+}
+
 /// A Service's cluster IPs.
 pub(super) fn addresses(service: &Value) -> Vec<IpAddr> {
     let spec = &service["spec"];
@@ -135,13 +218,22 @@ pub(super) fn omit_held(service: &mut Value, live: &Value) {
 /// What an apply can change of an object.
 pub(super) fn content(mut object: Value) -> Value {
     remove(&mut object, "", "status");
-    SERVERS_OWN.iter().filter(|key| **key != "uid").for_each(|key| drop(remove(&mut object, "/metadata", key)));
+    for key in SERVERS_OWN.into_iter().filter(|key| *key != "uid") {
+        remove(&mut object, "/metadata", key);
+    }
     object
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn null_fields_go_and_whole_numbers_lose_their_point() {
+        let mut manifest = json!({"spec": {"a": null, "list": [{"b": null, "n": 2.0}, null, 0.5]}});
+        assert!(normalize(&Kind::new("example.com", "Gizmo"), &mut manifest));
+        assert_eq!(manifest.to_string(), r#"{"spec":{"list":[{"n":2},null,0.5]}}"#);
+    }
 
     #[test]
     fn an_ignored_field_of_a_list_item_follows_the_items_name() {

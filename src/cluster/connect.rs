@@ -1,13 +1,10 @@
 //! From a kubeconfig to a cluster that has answered.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use kube::{
-    client::AuthError,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+use kube::{client::AuthError, config::KubeConfigOptions};
 
-use super::{Api, Refusal, discover};
+use super::{Api, Refusal, discover, kubeconfig};
 use crate::{
     config::ClusterSpec,
     model::{Catalog, explain, json::text},
@@ -33,14 +30,6 @@ impl Connection {
     }
 }
 
-/// A YAML error quotes the lines around it, which here hold credentials.
-fn describe(error: KubeconfigError) -> String {
-    match error {
-        KubeconfigError::Parse(_) => "it is not a valid kubeconfig".into(),
-        error => explain(&error),
-    }
-}
-
 /// kube's own messages quote what an exec plugin printed, which may be a token.
 pub(super) fn plugin_fault(error: &kube::Error) -> Option<String> {
     let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
@@ -53,31 +42,29 @@ pub(super) fn plugin_fault(error: &kube::Error) -> Option<String> {
     Some(format!("the kubeconfig's exec plugin {what}; try that kubeconfig with kubectl"))
 }
 
-/// As in kubectl, a file in KUBECONFIG that does not exist is passed over.
-fn read(spec: &ClusterSpec) -> Result<Kubeconfig, KubeconfigError> {
-    if let Some(path) = &spec.kubeconfig {
-        return Kubeconfig::read_from(path);
+/// As in kubectl, a file in KUBECONFIG that does not exist is passed over, unless none of them does.
+fn files(spec: &ClusterSpec) -> Vec<PathBuf> {
+    let mut files = spec.files();
+    if files.iter().any(|path| path.is_file()) {
+        files.retain(|path| path.is_file());
     }
-    let present: Vec<_> = spec.files().into_iter().filter(|path| path.is_file()).collect();
-    if present.is_empty() {
-        return Kubeconfig::read();
-    }
-    present.iter().try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
+    files
 }
 
 pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String> {
-    let file = read(spec);
-    let is_asked_for = *spec != ClusterSpec::default() || std::env::var_os("KUBECONFIG").is_some_and(|v| !v.is_empty());
-    let place = spec.kubeconfig.as_ref().map_or(String::new(), |path| format!(" {}", path.display()));
-    let unusable = |error| format!("cannot use the kubeconfig{place}: {}", describe(error));
-    let mut config = match file {
-        Ok(file) => {
-            let options = KubeConfigOptions { context: spec.context.clone(), ..Default::default() };
-            kube::Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?
-        }
-        Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath) if !is_asked_for => kube::Config::incluster()
-            .map_err(|_| "there is no kubeconfig, and this is not a pod; give --kubeconfig, or set KUBECONFIG")?,
-        Err(error) => return Err(unusable(error)),
+    let files = files(spec);
+    let mut config = if !files.is_empty() {
+        let file = kubeconfig::read(&files).map_err(|fault| format!("cannot use the kubeconfig {fault}"))?;
+        let options = KubeConfigOptions { context: spec.context.clone(), ..Default::default() };
+        kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| {
+            let paths: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
+            format!("cannot use the kubeconfig {}: {}", paths.join(", "), kubeconfig::describe(&error))
+        })?
+    } else if *spec == ClusterSpec::default() {
+        kube::Config::incluster()
+            .map_err(|_| "there is no kubeconfig, and this is not a pod; give --kubeconfig, or set KUBECONFIG")?
+    } else {
+        return Err("there is no kubeconfig to find that context in; give --kubeconfig, or set KUBECONFIG".into());
     };
     // Its retries would sleep for minutes, unseen.
     config.default_retry = false;

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::body::LAST_APPLIED;
 use crate::model::{
-    json::{items, remove},
+    json::{items, remove, text},
     managers,
     marks::{MANAGER, REPAIR_MANAGER},
 };
@@ -29,6 +30,12 @@ const PREDECESSORS: [&str; 17] = [
     "kustomize-controller",
 ];
 
+/// Whether the manager deploys whole manifests. kubectl's other commands are also used to fill in single values.
+pub(super) fn is_deployer(manager: &str) -> bool {
+    let is_command = manager.starts_with("kubectl-") && manager != "kubectl-client-side-apply";
+    PREDECESSORS.contains(&manager) && !is_command && manager != "before-first-apply"
+}
+
 fn overlap(ours: &Value, theirs: &Value) -> bool {
     let is_leaf = |set: &Value| set.as_object().is_some_and(|set| set.is_empty());
     let mut fields = ours.as_object().into_iter().flatten().filter(|(key, _)| *key != ".");
@@ -36,7 +43,7 @@ fn overlap(ours: &Value, theirs: &Value) -> bool {
         .any(|(key, set)| theirs.get(key).is_some_and(|other| (is_leaf(set) && is_leaf(other)) || overlap(set, other)))
 }
 
-fn is_our_apply(entry: &Value) -> bool {
+pub(super) fn is_our_apply(entry: &Value) -> bool {
     entry["manager"] == MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null()
 }
 
@@ -48,6 +55,47 @@ pub(super) fn without_predecessors(live: &Value) -> Option<Vec<Value>> {
         entry["manager"] == REPAIR_MANAGER || (is_known && overlap(ours, &entry["fieldsV1"]))
     };
     managers(live).iter().any(goes).then(|| managers(live).iter().filter(|entry| !goes(entry)).cloned().collect())
+}
+
+/// Whether the manifest in kubectl's annotation is still the last word. It is not once towline has taken over.
+pub(super) fn awaits_adoption(live: &Value, is_new_to_us: bool) -> bool {
+    if live["metadata"]["annotations"].get(LAST_APPLIED).is_none() {
+        return false;
+    }
+    let Some(ours) = managers(live).iter().find(|entry| is_our_apply(entry)) else { return true };
+    let step = format!("f:{LAST_APPLIED}");
+    let mut writers = managers(live)
+        .iter()
+        .filter(|entry| !is_our_apply(entry) && entry["fieldsV1"]["f:metadata"]["f:annotations"].get(&step).is_some());
+    writers.any(|entry| is_new_to_us || overlap(&ours["fieldsV1"], &entry["fieldsV1"]))
+}
+
+/// The entries, all at the version that the object was read at.
+pub(super) fn at_own_version(live: &Value) -> Vec<Value> {
+    let mut entries = managers(live).to_vec();
+    for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
+        entry.insert("apiVersion".into(), live["apiVersion"].clone());
+    }
+    entries
+}
+
+/// The entries that a dry run of an apply ended with, less towline's updates, unless `live` has them already.
+pub(super) fn as_rehearsed(live: &Value, rehearsed: &Value) -> Option<Vec<Value>> {
+    let is_our_update = |entry: &Value| entry["manager"] == MANAGER && !is_our_apply(entry);
+    let mut entries = without_predecessors(rehearsed).unwrap_or_else(|| managers(rehearsed).to_vec());
+    entries.retain(|entry| !is_our_update(entry));
+    let is_live = |entry: &Value| {
+        let keys = ["manager", "operation", "apiVersion", "fieldsV1"];
+        managers(live).iter().any(|other| keys.iter().all(|key| entry[key] == other[key]))
+    };
+    let is_settled = entries.len() == managers(live).len() && entries.iter().all(is_live);
+    (!is_settled).then_some(entries)
+}
+
+/// The other managers that have written to the object itself, for a message.
+pub(super) fn editors(live: &Value) -> Vec<&str> {
+    let entries = managers(live).iter().filter(|entry| entry["subresource"].is_null());
+    entries.map(|entry| text(&entry["manager"])).filter(|name| ![MANAGER, REPAIR_MANAGER].contains(name)).collect()
 }
 
 /// The entries without our claim on `spec.replicas`, if we have one.
@@ -74,30 +122,45 @@ pub(super) fn counterpart(from: &Value, to: &Value, pointer: &str) -> Option<Str
     Some(there)
 }
 
-/// The part to replace whole when the server objects to `field`: the innermost list, else the map around it.
-fn subtree(field: &str) -> Option<String> {
-    let part = field.rsplit_once('[').or(field.rsplit_once('.'))?.0;
-    let pointer = format!("/{}", part.replace(['.', '['], "/").replace(']', ""));
+/// How much is replaced around a field that the server objects to.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    /// The map or list that holds the field.
+    Parent,
+    /// The innermost list, less the items that others added.
+    DeclaredItems,
+    WholeList,
+}
+
+/// The part to replace when the server objects to `field`. Where it is in no list, that is the map around it.
+fn subtree(field: &str, reach: Reach) -> Option<String> {
+    let end = match reach {
+        Reach::Parent => field.rfind(['.', '[']),
+        Reach::DeclaredItems | Reach::WholeList => field.rfind('[').or(field.rfind('.')),
+    };
+    let pointer = format!("/{}", field[..end?].replace(['.', '['], "/").replace(']', ""));
     (pointer.matches('/').count() >= 2 && !pointer.starts_with("/metadata")).then_some(pointer)
 }
 
 /// Versions of `live` with the parts that clash with `body` replaced by those of `body`, the gentlest first.
-pub(super) fn mendings(body: &Value, live: &Value, objections: &[(String, String)]) -> Vec<Value> {
-    let mut all: Vec<_> = [true, false].into_iter().filter_map(|spare| mended(body, live, objections, spare)).collect();
+pub(super) fn mendings(body: &Value, live: &Value, objections: &[String]) -> Vec<Value> {
+    let reaches = [Reach::Parent, Reach::DeclaredItems, Reach::WholeList];
+    let mut all: Vec<_> = reaches.into_iter().filter_map(|reach| mended(body, live, objections, reach)).collect();
     all.dedup();
     all
 }
 
-fn mended(body: &Value, live: &Value, objections: &[(String, String)], spare_added: bool) -> Option<Value> {
+fn mended(body: &Value, live: &Value, objections: &[String], reach: Reach) -> Option<Value> {
     let mut mended = live.clone();
-    for (field, message) in objections {
-        if ["immutable", "may not change", "cannot change"].iter().any(|words| message.contains(words)) {
-            return None;
-        }
+    for field in objections {
         // The server's indexes count the items that others added.
-        let there = subtree(field)?;
+        let there = subtree(field, reach)?;
+        // The server names some fields by a path that the object does not have.
+        if live.pointer(&there).is_none() {
+            continue;
+        }
         match body.pointer(&counterpart(live, body, &there)?) {
-            Some(Value::Array(declared)) if spare_added => {
+            Some(Value::Array(declared)) if reach != Reach::WholeList => {
                 *mended.pointer_mut(&there)? = with_added(declared, items(live.pointer(&there)?)).into();
             }
             Some(declared) => mended.pointer_mut(&there)?.clone_from(declared),
@@ -137,6 +200,9 @@ mod tests {
 
     #[test]
     fn a_clash_is_mended_at_its_list_or_map_and_never_at_the_whole_spec() {
+        let parent = subtree("spec.containers[0].livenessProbe.exec", Reach::Parent);
+        assert_eq!(parent.as_deref(), Some("/spec/containers/0/livenessProbe"));
+        let subtree = |field| subtree(field, Reach::WholeList);
         assert_eq!(subtree("spec.strategy.rollingUpdate").as_deref(), Some("/spec/strategy"));
         assert_eq!(subtree("spec.containers[0].env[2].valueFrom").as_deref(), Some("/spec/containers/0/env"));
         assert_eq!((subtree("spec.template"), subtree("spec")), (None, None));

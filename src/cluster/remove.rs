@@ -25,9 +25,7 @@ pub(crate) async fn remove(api: &Api, request: &Remove) -> Outcome {
     match done {
         Ok(outcome) => outcome,
         // A server that is starting answers 404 for whole kinds too, but then names no object.
-        Err(refusal) if refusal.code == 404 && refusal.message.contains(&format!("\"{}\"", id.name)) => {
-            Outcome::AlreadyGone
-        }
+        Err(refusal) if refusal.is_about_missing(&id.name) => Outcome::AlreadyGone,
         Err(refusal) => Outcome::Failed(refusal.scrubbed(api, &path, None).await.failure()),
     }
 }

@@ -82,3 +82,33 @@ fn a_claim_keeps_the_volume_that_someone_else_chose() {
     let after = w.object("PersistentVolumeClaim/data");
     assert_eq!([&after["spec"], &after["metadata"]["uid"]], [&before["spec"], &before["metadata"]["uid"]]);
 }
+
+#[test]
+fn what_kubectl_applied_and_the_adopting_commit_dropped_goes_as_diff_shows() {
+    let w = world();
+    let mut web = workload("Deployment", json!({}));
+    let env = "/spec/template/spec/containers/0/env";
+    web.pointer_mut(env).unwrap()[1]["name"] = json!("RETIRED");
+    kubectl_with(&w, &web, &["apply"]);
+    let theirs = json!({"name": "THEIRS", "value": "3"});
+    w.patch("Deployment/web", json!([{"op": "add", "path": format!("{env}/-"), "value": theirs}]));
+    web.pointer_mut(env).unwrap().as_array_mut().unwrap().pop();
+    put(&w, &web);
+    let shown = Run::of(&mut w.sourced(&["diff"])).text();
+    assert!(shown.lines().any(|line| line.trim_start().starts_with('-') && line.contains("RETIRED")), "{shown}");
+    w.sync().ok();
+    assert_eq!(w.field("Deployment/web", env), json!([{"name": "A", "value": "1"}, theirs]));
+}
+
+#[test]
+fn adopting_repeated_keys_and_nulls_leaves_the_pod_template_as_it_is() {
+    let w = world();
+    let mut web = workload("Deployment", json!({}));
+    web["spec"]["template"]["metadata"]["annotations"] = json!({"unset": null});
+    web["spec"]["template"]["spec"]["containers"][0]["env"][1]["name"] = json!("A");
+    kubectl_with(&w, &web, &["apply"]);
+    let before = w.field("Deployment/web", "/spec");
+    put(&w, &web);
+    w.sync().ok();
+    assert_eq!(w.field("Deployment/web", "/spec"), before);
+}

@@ -161,3 +161,12 @@ fn a_missing_kubeconfig_stops_no_other_cluster() {
     w.sync().exits(1).says(&["cluster a", "secrets/a"]);
     wait_value(&b, "1");
 }
+
+#[test]
+fn a_broken_kubeconfig_is_reported_with_its_line_and_cause_and_no_credential() {
+    let w = World::new();
+    let broken = w.write("broken", "users:\n- name: a\n  user:\n    token: [hunter2]\n");
+    let files = std::env::join_paths([&w.kubeconfig, &broken]).unwrap();
+    let run = Run::of(w.sourced(&["sync"]).env("KUBECONFIG", files));
+    assert_ne!(run.says(&["broken:4:", "expected a string"]).never_says("hunter2").code, 0);
+}

@@ -1,6 +1,7 @@
 //! Applying one object. Usually that is one request; the rest is for what a forced apply alone gets wrong.
 
 mod rehearse;
+mod update;
 
 use serde_json::{Value, json};
 
@@ -10,10 +11,12 @@ use super::{
     Api, Query, Refusal,
     body::{self, content, path_of},
     fields,
+    owners::Owners,
+    placeholders,
 };
 use crate::model::{
     Apply, Cause, Kind, Live, Outcome, Role,
-    json::{items, remove, text},
+    json::{items, text},
     marks::{ApplyRule, HOOK_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, REPAIR_MANAGER},
 };
 
@@ -26,7 +29,11 @@ pub(crate) async fn apply(api: &Api, request: &Apply) -> Outcome {
     match applier.run().await {
         Ok(after) => {
             let live = Box::new(Live::read(&request.id.kind, &after).1);
-            Outcome::Applied { live, changed: applier.before.map(|before| content(before) != content(after)) }
+            let changed = match applier.before {
+                Some(before) if !applier.has_applied_unread => Some(content(before) != content(after)),
+                _ => None,
+            };
+            Outcome::Applied { live, changed }
         }
         Err(refusal) => Outcome::Failed(refusal.scrubbed(api, &applier.path, Some(&request.object)).await.failure()),
     }
@@ -36,37 +43,65 @@ fn being_deleted() -> Refusal {
     Refusal::new(0, Cause::Transient, "it is being deleted, and is created again once it is gone".into())
 }
 
+/// For a manifest that is valid by itself, and clashes with a field that git does not have.
+fn naming_editors(mut refusal: Refusal, live: &Value) -> Refusal {
+    let editors = fields::editors(live).join(", ");
+    if !editors.is_empty() {
+        refusal.message += &format!("; it clashes with a field set by {editors}: remove that with kubectl edit");
+    }
+    refusal
+}
+
 struct Applier<'a> {
     api: &'a Api,
     request: &'a Apply,
     path: String,
     /// Without the marks.
     body: Value,
+    had_nulls: bool,
     /// The object as it was first read, if it was; null once it is known to be gone.
     before: Option<Value>,
-    has_mended: bool,
+    /// Whether an apply went through before the object was read, so that `before` is not what it started as.
+    has_applied_unread: bool,
     /// Whether the last try was an update, as far as is known.
     was_there: bool,
 }
 
 impl<'a> Applier<'a> {
     fn new(api: &'a Api, request: &'a Apply) -> Self {
-        let (path, body) = (path_of(&request.resource, &request.id), body::prepare(&request.object, &request.id));
-        Self { api, request, path, body, before: None, has_mended: false, was_there: request.live.is_some() }
+        let path = path_of(&request.resource, &request.id);
+        let (body, had_nulls) = body::prepare(&request.object, &request.id);
+        let was_there = request.live.is_some();
+        Self { api, request, path, body, had_nulls, before: None, has_applied_unread: false, was_there }
     }
 
     async fn run(&mut self) -> Result<Value, Refusal> {
+        if self.can_skip_reading() {
+            match self.unread().await {
+                Ok(after) if self.is_complete(&after) => return self.finish_adoption(after).await,
+                Ok(_) => self.has_applied_unread = true,
+                // What the object holds tells whether an update gets past these.
+                Err(refusal) if refusal.is_invalid() => {}
+                Err(refusal) if refusal.code == 500 && refusal.cause != Cause::Transient => {}
+                Err(refusal) => self.clear_the_way(refusal).await?,
+            }
+        }
         let mut round = 0;
         loop {
-            let applied =
-                if round == 0 && self.can_skip_reading() { self.unread().await } else { self.read_first().await };
             round += 1;
-            match applied {
+            match self.read_first().await {
                 Ok(after) => return self.finish_adoption(after).await,
                 Err(refusal) if round == MOST_ROUNDS => return Err(refusal),
                 Err(refusal) => self.clear_the_way(refusal).await?,
             }
         }
+    }
+
+    /// Whether an apply without a read has done all that there is to do.
+    fn is_complete(&self, after: &Value) -> bool {
+        !placeholders::lost_any(&self.request.id.kind, &self.body, after)
+            && self.adopted_manifest(after).is_null()
+            && !Owners::of(after).is_unclaimed()
     }
 
     fn can_skip_reading(&self) -> bool {
@@ -76,7 +111,10 @@ impl<'a> Applier<'a> {
             (Role::Scaled, Some(live)) => live.owns_replicas && live.replicas == self.body["spec"]["replicas"].as_i64(),
             (_, Some(live)) => !live.owns_replicas,
         };
+        // Another manager may share a field that has left git, and an earlier release may have sent the nulls.
+        let has_history = live.as_ref().is_some_and(|live| !live.editors.is_empty() || self.had_nulls);
         object.rules.apply != ApplyRule::Once
+            && !has_history
             && !object.is_rerun()
             && self.request.rerun.is_none()
             && object.rules.ignore.is_empty()
@@ -84,22 +122,29 @@ impl<'a> Applier<'a> {
             && replicas_stay
     }
 
-    /// An autoscaler may have got there first. That must be a conflict, and not be overwritten.
+    /// An autoscaler, a controller or another tool may have got there first. That must be a conflict, and not be overwritten.
     async fn unread(&self) -> Result<Value, Refusal> {
         let (mut body, is_scaled) = (self.body.clone(), self.request.object.role == Role::Scaled);
         if let Some(live) = self.request.live.as_ref().filter(|_| is_scaled) {
             body["metadata"]["resourceVersion"] = json!(live.resource_version);
         }
-        self.send(body, !is_scaled || self.request.live.is_some()).await
+        let force = self.request.live.is_some() && !placeholders::has_any(&self.request.id.kind, &body);
+        self.send(body, force).await
     }
 
     async fn send(&self, mut body: Value, force: bool) -> Result<Value, Refusal> {
         body::mark(&mut body, self.request);
-        if let Some(live) = self.request.live.as_ref().filter(|_| self.is_known_job()) {
-            // Its TTL may remove it at any moment, and this apply would then run it again.
+        self.pin_job(&mut body);
+        self.api.apply(&self.path, &body, Query::WRITE, force).await
+    }
+
+    /// A Job's TTL may remove it at any moment, and an apply without its UID would then run it again.
+    fn pin_job(&self, body: &mut Value) {
+        if self.is_known_job()
+            && let Some(live) = &self.request.live
+        {
             body["metadata"]["uid"] = json!(live.uid);
         }
-        self.api.apply(&self.path, &body, Query::WRITE, force).await
     }
 
     fn is_known_job(&self) -> bool {
@@ -125,7 +170,7 @@ impl<'a> Applier<'a> {
         if self.api.find(&self.path).await?.is_some() {
             return Err(being_deleted());
         }
-        self.send(self.body.clone(), false).await
+        self.create().await
     }
 
     async fn read_first(&mut self) -> Result<Value, Refusal> {
@@ -136,7 +181,7 @@ impl<'a> Applier<'a> {
                 return Err(Refusal::new(0, Cause::Transient, "it was removed just now".into()));
             }
             self.before = Some(Value::Null);
-            return self.send(self.body.clone(), false).await;
+            return self.create().await;
         };
         self.before.get_or_insert_with(|| live.clone());
         if self.request.rerun.as_deref() == Some(text(&live["metadata"]["uid"])) {
@@ -148,20 +193,20 @@ impl<'a> Applier<'a> {
         if self.is_changed_hook(&live) {
             return self.rerun(&live).await;
         }
-        let mut body = self.body.clone();
-        body::keep_live(&mut body, &live, &self.request.object.rules);
-        let disowned = fields::without_replicas(&live);
-        let is_declared = self.request.object.role == Role::Scaled;
-        if (is_declared || disowned.is_some()) && self.is_autoscaled().await? {
-            match (is_declared, disowned) {
-                (true, Some(_)) => body["spec"]["replicas"] = live["spec"]["replicas"].clone(),
-                // Omitted while it is ours alone, it would fall to 1.
-                (false, Some(entries)) => live = self.set_managers(&live, entries).await?,
-                (_, None) => drop(remove(&mut body, "/spec", "replicas")),
-            }
+        let yields_replicas = self.yields_replicas(&live).await?;
+        // Replicas that leave git while they are ours alone would fall to 1.
+        if yields_replicas
+            && self.request.object.role != Role::Scaled
+            && let Some(entries) = fields::without_replicas(&live)
+        {
+            live = self.set_managers(&live, entries).await?;
         }
-        body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        self.send(body, true).await
+        if let Some(body) = self.body_as_before(&live, yields_replicas).await? {
+            return self.send(body, true).await;
+        }
+        let mut draft = self.draft(self.body.clone(), &live, yields_replicas);
+        self.pin_job(&mut draft.body);
+        self.change(&live, &draft, Query::WRITE).await
     }
 
     async fn is_autoscaled(&self) -> Result<bool, Refusal> {
@@ -235,7 +280,9 @@ impl<'a> Applier<'a> {
             404 if refusal.lacks_namespace && self.request.creates_namespace => {
                 self.api.ensure_namespace(&self.request.id.namespace).await
             }
-            422 if !refusal.message.contains("denied") => self.overcome_invalid(refusal).await,
+            // The object went between the read and an update.
+            404 if self.was_there && refusal.is_about_missing(&self.request.id.name) => Ok(()),
+            422 if refusal.is_invalid() => self.overcome_invalid(refusal).await,
             _ => Err(refusal),
         }
     }
@@ -253,21 +300,11 @@ impl<'a> Applier<'a> {
         self.before.get_or_insert_with(|| live.clone());
         let mut body = self.body.clone();
         body::keep_live(&mut body, &live, &self.request.object.rules);
-        let mendings = if self.has_mended { Vec::new() } else { fields::mendings(&body, &live, &refusal.fields) };
-        for mended in mendings {
-            let replaced = self.api.replace(&self.path, &mended, REPAIR).await;
-            self.has_mended = replaced.is_ok();
-            match replaced {
-                Err(other) if other.code == 422 => {}
-                Err(other) if other.code != 409 => return Err(other),
-                _ => return Ok(()),
-            }
-        }
         if self.could_replace(body, &live).await? {
-            return Err(refusal);
+            return Err(naming_editors(refusal, &live));
         }
         if !self.request.may_recreate {
-            return Err(Refusal { cause: Cause::Immutable, ..refusal });
+            return Err(refusal.into_immutable());
         }
         self.api.delete(&self.path, text(&live["metadata"]["uid"]), None).await?;
         self.before = Some(Value::Null);
@@ -293,7 +330,7 @@ impl<'a> Applier<'a> {
             self.check_addresses(&body).await?;
         }
         let collection = self.request.resource.collection(&self.request.id.namespace);
-        match self.api.create(&collection, &body, Query::DRY_RUN).await {
+        match self.api.rehearse_create(&collection, &body).await {
             Err(refusal) if refusal.code == 409 => Ok(()),
             other => other.map(drop),
         }

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Applier, body, fields};
+use super::{Applier, MOST_ROUNDS, body, naming_editors};
 use crate::{
-    cluster::{Api, Query, Refusal},
-    model::{Action, Apply, Cause, marks::ApplyRule},
+    cluster::{Api, Query, Refusal, lists},
+    model::{Action, Apply, json::remove, marks::ApplyRule},
 };
 
 /// An object's content before and after, unmasked.
@@ -18,6 +18,19 @@ pub(crate) struct Rehearsal {
 }
 
 pub(crate) async fn rehearse(api: &Api, request: &Apply) -> Result<Rehearsal, Refusal> {
+    let mut rehearsal = rehearse_once(api, request).await;
+    // A dry run of an update conflicts with any write since the read.
+    for _ in 1..MOST_ROUNDS {
+        let refusal = rehearsal.as_ref().map_or_else(Some, |rehearsal| rehearsal.refusal.as_ref());
+        if refusal.is_none_or(|refusal| refusal.code != 409) {
+            break;
+        }
+        rehearsal = rehearse_once(api, request).await;
+    }
+    rehearsal
+}
+
+async fn rehearse_once(api: &Api, request: &Apply) -> Result<Rehearsal, Refusal> {
     let applier = Applier::new(api, request);
     let live = api.find(&applier.path).await?;
     let scrub = |mut refusal: Refusal| {
@@ -56,7 +69,11 @@ impl Applier<'_> {
     async fn rehearse_creation(&self) -> Rehearsal {
         let mut after = self.body.clone();
         body::mark(&mut after, self.request);
-        let refusal = self.api.apply(&self.path, &after, Query::DRY_RUN, true).await.err();
+        let mut refusal = self.api.apply(&self.path, &after, Query::DRY_RUN, true).await.err();
+        if refusal.as_ref().is_some_and(Refusal::is_untyped) && lists::without_repeats(&after).is_some() {
+            let collection = self.request.resource.collection(&self.request.id.namespace);
+            refusal = self.api.rehearse_create(&collection, &after).await.err();
+        }
         let refusal = refusal.filter(|refusal| !(refusal.lacks_namespace && self.request.creates_namespace));
         Rehearsal { action: Action::Create, before: Value::Null, after, refusal }
     }
@@ -77,28 +94,27 @@ impl Applier<'_> {
                 self.check_creatable(live).await.err(),
             );
         }
-        let replicas = &live["spec"]["replicas"];
-        let would_scale = body["spec"]["replicas"] != *replicas && replicas.is_number() && body["spec"].is_object();
-        if would_scale && self.is_autoscaled().await? {
-            body["spec"]["replicas"] = replicas.clone();
+        let yields_replicas = self.yields_replicas(live).await?;
+        if self.body_as_before(live, yields_replicas).await?.is_some() {
+            let mut after = live.clone();
+            body::mark(&mut after, self.request);
+            return ending(Action::Change, after, None);
         }
-        let refusal = match self.api.apply(&self.path, &body, Query::DRY_RUN, true).await {
+        let mut draft = self.draft(self.body.clone(), live, yields_replicas);
+        // A write since the read is no reason for a dry run to fail.
+        remove(&mut draft.body, "/metadata", "resourceVersion");
+        let refusal = match self.change(live, &draft, Query::DRY_RUN).await {
             Ok(after) => return ending(Action::Change, after, None),
             Err(refusal) => refusal,
         };
         let guess = overlaid(live.clone(), &body);
-        if refusal.code != 422 || refusal.message.contains("denied") || self.check_creatable(live).await.is_err() {
+        if !refusal.is_invalid() || self.check_creatable(live).await.is_err() {
             return ending(Action::Change, guess, Some(refusal));
         }
-        for mended in fields::mendings(&body, live, &refusal.fields) {
-            if let Ok(mended) = self.api.replace(&self.path, &mended, Query::DRY_RUN).await {
-                return ending(Action::Change, overlaid(mended, &body), None);
-            }
-        }
         match (self.could_replace(body, live).await?, object.rules.apply) {
-            (true, _) => ending(Action::Change, guess, Some(refusal)),
+            (true, _) => ending(Action::Change, guess, Some(naming_editors(refusal, live))),
             (false, rule) if rule == ApplyRule::Recreate || object.is_rerun() => ending(Action::Recreate, guess, None),
-            (false, _) => ending(Action::Change, guess, Some(Refusal { cause: Cause::Immutable, ..refusal })),
+            (false, _) => ending(Action::Change, guess, Some(refusal.into_immutable())),
         }
     }
 }

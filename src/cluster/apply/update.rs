@@ -1,0 +1,223 @@
+//! Changing an object that has been read: by an apply where that does the job, else by an update as kubectl would
+//! make it, after which towline claims its fields again.
+
+use serde_json::{Value, json};
+
+use super::{Applier, REPAIR};
+use crate::{
+    cluster::{
+        Query, Refusal, body, fields, lists,
+        merge::{self, Merge},
+        placeholders::{self, Keep},
+    },
+    model::{Cause, Role, json::remove, managers, marks::OBJECT_ANNOTATION},
+};
+
+/// One change to a live object, in the forms that it may be sent in.
+pub(super) struct Draft {
+    /// For an apply.
+    pub body: Value,
+    /// The same with the live values that `body` leaves alone, for an update.
+    declared: Value,
+    /// What the tool before towline declared; null unless this is an adoption.
+    adopted: Value,
+    merge: Merge,
+}
+
+impl Applier<'_> {
+    /// What `kubectl apply` last declared, while the object is being adopted; else null.
+    pub(super) fn adopted_manifest(&self, live: &Value) -> Value {
+        let is_new_to_us = self.request.live.as_ref().is_none_or(|live| live.owner.is_none());
+        if fields::awaits_adoption(live, is_new_to_us) {
+            return body::last_applied(live, &self.request.id.kind);
+        }
+        Value::Null
+    }
+
+    /// Whether `spec.replicas` is declared, now or before, and is an autoscaler's to set.
+    pub(super) async fn yields_replicas(&self, live: &Value) -> Result<bool, Refusal> {
+        let is_declared = self.request.object.role == Role::Scaled
+            || fields::without_replicas(live).is_some()
+            || self.adopted_manifest(live)["spec"]["replicas"].is_number();
+        Ok(is_declared && self.is_autoscaled().await?)
+    }
+
+    /// `body` is the manifest, prepared and not yet marked.
+    pub(super) fn draft(&self, mut body: Value, live: &Value, yields_replicas: bool) -> Draft {
+        let (kind, rules) = (&self.request.id.kind, &self.request.object.rules);
+        body::keep_live(&mut body, live, rules);
+        body::mark(&mut body, self.request);
+        let mut declared = body.clone();
+        placeholders::keep_filled(kind, &mut body, live, Keep::ByOmitting);
+        placeholders::keep_filled(kind, &mut declared, live, Keep::ByCopying);
+        for pointer in &rules.ignore {
+            body::copy_missing(&mut declared, live, pointer);
+        }
+        if yields_replicas {
+            remove(&mut body, "/spec", "replicas");
+            remove(&mut declared, "/spec", "replicas");
+            body::copy_missing(&mut declared, live, "/spec/replicas");
+            // Omitted while it is ours alone, it would fall to 1.
+            if fields::without_replicas(live).is_some() {
+                body::copy_missing(&mut body, live, "/spec/replicas");
+            }
+        }
+        body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        let adopted = self.adopted_manifest(live);
+        Draft { merge: merge::three_way(live, &declared, &adopted), body, declared, adopted }
+    }
+
+    /// Releases that did not name the object in its marks sent nulls as they were, and the server kept some of them,
+    /// or made them empty strings. Such an object keeps those until it changes anyway. Gives the body that does so.
+    pub(super) async fn body_as_before(&self, live: &Value, yields_replicas: bool) -> Result<Option<Value>, Refusal> {
+        let is_named = live["metadata"]["annotations"].get(OBJECT_ANNOTATION).is_some();
+        if !self.had_nulls || is_named || self.request.live.is_none() {
+            return Ok(None);
+        }
+        let with_nulls = body::prepare_with_nulls(&self.request.object, &self.request.id);
+        let Draft { body, merge, .. } = self.draft(with_nulls, live, yields_replicas);
+        if !merge.keepers.is_empty() {
+            return Ok(None);
+        }
+        let mut unnamed = body.clone();
+        remove(&mut unnamed, "/metadata/annotations", OBJECT_ANNOTATION);
+        match self.api.apply(&self.path, &unnamed, Query::DRY_RUN, true).await {
+            Ok(after) => Ok((body::content(after) == body::content(live.clone())).then_some(body)),
+            Err(refusal) if refusal.cause == Cause::Refused || fails_on_old_version(&refusal, live) => Ok(None),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// Gives the object as it is afterwards, or as it would be.
+    pub(super) async fn change(&self, live: &Value, draft: &Draft, query: Query) -> Result<Value, Refusal> {
+        if !draft.merge.keepers.is_empty() {
+            let updated = self.update(&draft.merge.object, draft, query).await;
+            let updated = updated.map_err(|refusal| naming_keepers(refusal, &draft.merge))?;
+            return self.claim(updated, draft, query).await;
+        }
+        if draft.merge.drops_unclaimed {
+            // A field that cannot be removed, such as a claim's `volumeName`, must not block the adoption.
+            let metadata_only = json!({"metadata": draft.adopted["metadata"]});
+            for object in [&draft.merge.object, &merge::three_way(live, &draft.declared, &metadata_only).object] {
+                match self.update(object, draft, query).await {
+                    Ok(updated) => return self.claim(updated, draft, query).await,
+                    Err(refusal) if refusal.is_invalid() => {}
+                    Err(refusal) => return Err(refusal),
+                }
+            }
+        }
+        match self.apply_fully(&draft.body, query).await {
+            Err(refusal) if update_may_succeed(&refusal, &draft.body, live) => {
+                let updated = self.update(&draft.merge.object, draft, query).await?;
+                self.claim(updated, draft, query).await
+            }
+            Ok(after) if query.dry_run && placeholders::lost_any(&self.request.id.kind, &draft.body, &after) => {
+                self.update(&draft.merge.object, draft, query).await
+            }
+            applied => applied,
+        }
+    }
+
+    /// Applies a second time if the first lost an empty map or list.
+    async fn apply_fully(&self, body: &Value, query: Query) -> Result<Value, Refusal> {
+        let after = self.api.apply(&self.path, body, query, true).await?;
+        if query.dry_run || !placeholders::lost_any(&self.request.id.kind, body, &after) {
+            return Ok(after);
+        }
+        self.api.apply(&self.path, &at_version_of(body, &after), query, true).await
+    }
+
+    /// Where `object` clashes with what others or defaults set, the part around the clash is replaced too.
+    async fn update(&self, object: &Value, draft: &Draft, query: Query) -> Result<Value, Refusal> {
+        let query = Query { dry_run: query.dry_run, ..REPAIR };
+        let refusal = match self.api.replace_strictly(&self.path, object, query).await {
+            Err(refusal) if refusal.is_invalid() => refusal,
+            replaced => return replaced,
+        };
+        for mended in fields::mendings(&draft.declared, object, &refusal.fields) {
+            match self.api.replace_strictly(&self.path, &mended, query).await {
+                Err(other) if other.is_invalid() => {}
+                replaced => return replaced,
+            }
+        }
+        Err(refusal)
+    }
+
+    /// An update leaves what it changed to another manager. This makes the declared fields towline's again.
+    async fn claim(&self, mut updated: Value, draft: &Draft, query: Query) -> Result<Value, Refusal> {
+        if query.dry_run {
+            return Ok(updated);
+        }
+        let claimed = self.claim_fields(&updated, &draft.body).await;
+        if !claimed.as_ref().is_err_and(|refusal| fails_on_old_version(refusal, &updated)) {
+            return claimed;
+        }
+        updated = self.set_managers(&updated, fields::at_own_version(&updated)).await?;
+        self.claim_fields(&updated, &draft.body).await
+    }
+
+    async fn claim_fields(&self, live: &Value, body: &Value) -> Result<Value, Refusal> {
+        let body = at_version_of(body, live);
+        match self.apply_fully(&body, Query::WRITE).await {
+            Err(refusal) if refusal.is_untyped() => match lists::without_repeats(&body) {
+                Some(single) => self.claim_repeated(live, &single).await,
+                None => Err(refusal),
+            },
+            applied => applied,
+        }
+    }
+
+    /// No apply can hold a key twice. A dry run with each key once tells which fields such an apply would own.
+    async fn claim_repeated(&self, live: &Value, single: &Value) -> Result<Value, Refusal> {
+        let rehearsed = self.api.apply(&self.path, single, Query::DRY_RUN, true).await?;
+        match fields::as_rehearsed(live, &rehearsed) {
+            Some(entries) => self.set_managers(live, entries).await,
+            None => Ok(live.clone()),
+        }
+    }
+
+    /// Creates an object that is known to be missing.
+    pub(super) async fn create(&self) -> Result<Value, Refusal> {
+        let refusal = match self.send(self.body.clone(), false).await {
+            Err(refusal) if refusal.is_untyped() => refusal,
+            created => return created,
+        };
+        let mut body = self.body.clone();
+        body::mark(&mut body, self.request);
+        let Some(single) = lists::without_repeats(&body) else { return Err(refusal) };
+        let collection = self.request.resource.collection(&self.request.id.namespace);
+        let created = self.api.create_strictly(&collection, &body).await?;
+        self.claim_repeated(&created, &at_version_of(&single, &created)).await
+    }
+}
+
+/// The body, to go through only on exactly this object. With no UID, an apply would create one that has gone.
+fn at_version_of(body: &Value, live: &Value) -> Value {
+    let mut body = body.clone();
+    for key in ["resourceVersion", "uid"] {
+        body["metadata"][key] = live["metadata"][key].clone();
+    }
+    body
+}
+
+fn update_may_succeed(refusal: &Refusal, body: &Value, live: &Value) -> bool {
+    refusal.is_invalid()
+        || (refusal.is_untyped() && lists::without_repeats(body).is_some())
+        || fails_on_old_version(refusal, live)
+}
+
+/// An apply converts the object to the version of each entry in `managedFields`. That fails if the version is gone, or
+/// lacks one of the object's fields.
+fn fails_on_old_version(refusal: &Refusal, live: &Value) -> bool {
+    let has_old_entry = managers(live).iter().any(|entry| entry["apiVersion"] != live["apiVersion"]);
+    refusal.code == 500 && refusal.cause != Cause::Transient && !refusal.is_untyped() && has_old_entry
+}
+
+fn naming_keepers(mut refusal: Refusal, merge: &Merge) -> Refusal {
+    if refusal.cause == Cause::Refused {
+        let names = Vec::from_iter(merge.keepers.iter().map(String::as_str)).join(", ");
+        refusal.message +=
+            &format!("; a field that left git is kept by {names}: put it back in git, or remove it by hand");
+    }
+    refusal
+}
