@@ -97,10 +97,11 @@ pub(super) enum Keep {
     ByCopying,
 }
 
-/// Leaves alone each empty value that another manager has filled. One that is still ours was emptied in git.
-pub(super) fn keep_filled(kind: &Kind, body: &mut Value, live: &Value, keep: Keep) {
+/// Leaves alone each empty value that another manager has filled. One that is still ours was emptied in git, and so
+/// was one that a deploy tool has set, in an adoption.
+pub(super) fn keep_filled(kind: &Kind, body: &mut Value, live: &Value, keep: Keep, is_adoption: bool) {
     let owners = Owners::of(live);
-    let walk = Walk { keep, is_adoption: !owners.is_ours() };
+    let walk = Walk { keep, is_adoption: is_adoption || !owners.is_ours() };
     if is_filled_kind(kind) {
         walk.visit("", body, live, &owners);
     } else if let Some(annotations) = body.pointer_mut("/metadata/annotations") {
@@ -167,6 +168,20 @@ fn is_filled_as(declared: &Value, live: &Value) -> bool {
     }
 }
 
+/// The server does not store a NetworkPolicy's empty lists and `matchLabels`, yet takes them for a change each time.
+pub(super) fn always_counts_as_change(kind: &Kind, body: &Value) -> bool {
+    kind.as_str() == "NetworkPolicy.networking.k8s.io" && holds_unstored("", &body["spec"])
+}
+
+fn holds_unstored(name: &str, value: &Value) -> bool {
+    match value {
+        Value::Array(list) => list.is_empty() || list.iter().any(|item| holds_unstored("", item)),
+        Value::Object(map) if map.is_empty() => UNSTORED_MAPS.contains(&name),
+        Value::Object(map) => map.iter().any(|(key, value)| holds_unstored(key, value)),
+        _ => false,
+    }
+}
+
 /// When an apply removes the last key of a map or item of a list, the server drops that map or list too, even if it
 /// is declared. A second apply brings it back.
 pub(super) fn lost_any(kind: &Kind, body: &Value, after: &Value) -> bool {
@@ -201,7 +216,7 @@ mod tests {
             {"manager": "towline", "operation": "Apply", "fieldsV1": ours},
             {"manager": "controller", "operation": "Update", "fieldsV1": theirs},
         ]);
-        keep_filled(kind, &mut body, &live, Keep::ByOmitting);
+        keep_filled(kind, &mut body, &live, Keep::ByOmitting, false);
         body
     }
 

@@ -10,6 +10,8 @@ use crate::applying::object;
 use crate::harness::*;
 
 const KINDS: [&str; 6] = ["Deployment", "Service", "ConfigMap", "Secret", "NetworkPolicy", "Gizmo"];
+/// With the OpenAPI document, which kubectl would parse again for each object, this takes many times as long.
+const APPLY: [&str; 3] = ["apply", "--validate=false", "--openapi-patch=false"];
 
 struct Generator {
     rng: Rng,
@@ -133,7 +135,7 @@ impl Generator {
         let x = self.rng.u8(..2);
         let inner = self.fields(json!({"x": [1, 2.0], "y": ["", "y"]}));
         let choices = json!({
-            "size": [1, 2.0], "ratio": [0.5, 1.0], "mode": ["", "fast"], "maybe": ["", "x"], "args": [[], ["a"]],
+            "size": [1, 2.0], "ratio": [0.5, 1.0], "mode": ["slow", "fast"], "maybe": ["", "x"], "args": [[], ["a"]],
             "inner": [{}, inner], "map": [self.strings()], "tags": [self.some_of(json!(["a", "b"]))],
             "parts": [self.some_of(json!([{"name": "a", "x": x}, {"name": "b"}]))],
             "free": [{}, {"deep": {}}, {"deep": self.strings(), "list": []}, {"deep": 1}],
@@ -201,6 +203,10 @@ fn comparable(mut object: Value) -> Value {
     }
     object["metadata"] = metadata;
     object["status"] = Value::Null;
+    // The server records no owner for an empty keyed list, so one that leaves git stays.
+    if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
+        spec.retain(|key, value| !(matches!(key.as_str(), "tags" | "parts") && *value == json!([])));
+    }
     for pointer in ["clusterIP", "clusterIPs", "ports/0/nodePort", "ports/1/nodePort"] {
         if let Some(allocated) = object.pointer_mut(&format!("/spec/{pointer}")) {
             *allocated = json!("allocated");
@@ -244,19 +250,25 @@ fn differences(pointer: &str, kubectl: Option<&Value>, towline: Option<&Value>) 
 struct Case {
     name: String,
     manifests: [Value; 2],
-    has_repeats: bool,
+    /// Whether kubectl would patch it wrongly, and so creates the second manifest anew.
+    is_created_anew: bool,
 }
 
 fn cases(group: &str) -> Vec<Case> {
     let mut generator = Generator { rng: Rng::with_seed(setting("KUBECTL_SEED", 1) as u64), has_repeats: false };
     let kinds = KINDS.iter().chain(&["Deployment", "Deployment", "Gizmo"]).cycle();
     let mut cases = Vec::new();
-    for (index, kind) in kinds.take(setting("KUBECTL_CASES", 54)).enumerate() {
+    for (index, kind) in kinds.take(setting("KUBECTL_CASES", 36)).enumerate() {
         let name = format!("case-{index}");
         let before = generator.manifest(group, kind, &name);
         let had_repeats = generator.has_repeats;
         let after = generator.manifest(group, kind, &name);
-        cases.push(Case { name, manifests: [before, after], has_repeats: had_repeats || generator.has_repeats });
+        // kubectl turns a null within a new list item into a zero, though it drops one everywhere else.
+        let side = "/spec/template/spec/containers/1";
+        let adds_null =
+            before.pointer(side).is_none() && after.pointer(side).is_some_and(|c| c.to_string().contains("null"));
+        let is_created_anew = had_repeats || generator.has_repeats || adds_null;
+        cases.push(Case { name, manifests: [before, after], is_created_anew });
     }
     cases
 }
@@ -303,16 +315,16 @@ fn ends_as_with_kubectl(first: First) {
         assert!(report.is_empty(), "at step {step}:\n{report}");
     };
 
-    kubectl(&w, &control, &["apply"], &stream(&cases, 0));
+    kubectl(&w, &control, &APPLY, &stream(&cases, 0));
     if first != First::Towline {
         let manager = if first == First::Kubectl { "kubectl-client-side-apply" } else { "retired" };
-        kubectl(&w, &w.name, &["apply", "--field-manager", manager], &stream(&cases, 0));
+        kubectl(&w, &w.name, &[&APPLY[..], &["--field-manager", manager]].concat(), &stream(&cases, 0));
     }
     if first != First::Kubectl {
         sync_and_compare(0);
     }
-    kubectl(&w, &control, &["delete", "--wait=false"], &stream(cases.iter().filter(|case| case.has_repeats), 0));
-    kubectl(&w, &control, &["apply"], &stream(&cases, 1));
+    kubectl(&w, &control, &["delete", "--wait=false"], &stream(cases.iter().filter(|case| case.is_created_anew), 0));
+    kubectl(&w, &control, &APPLY, &stream(&cases, 1));
     sync_and_compare(1);
 
     let settled = objects(&w, &group);

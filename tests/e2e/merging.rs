@@ -162,6 +162,28 @@ fn a_null_field_is_no_field_and_an_emptied_map_stays() {
 }
 
 #[test]
+fn an_emptied_keyed_list_stays_empty() {
+    let w = world();
+    put(&w, &gizmo_crd(&w, &[("v1", gizmo_fields())]));
+    sync(&w, &gizmo(&w, "v1", json!({"parts": [{"name": "a"}], "tags": ["a"]})));
+    sync(&w, &gizmo(&w, "v1", json!({"parts": [], "tags": []})));
+    assert_eq!(gizmo_spec(&w, "v1"), json!({"mode": "slow", "parts": [], "tags": []}));
+}
+
+#[test]
+fn a_restart_leaves_a_network_policy_with_an_empty_list_as_it_is() {
+    let w = world();
+    let spec = json!({"podSelector": {"matchLabels": {}}, "ingress": []});
+    sync(&w, &object("networking.k8s.io/v1", "NetworkPolicy", "closed", json!({"spec": spec})));
+    let before = w.object("NetworkPolicy/closed");
+    w.sync().ok();
+    assert_eq!(w.object("NetworkPolicy/closed"), before);
+    w.patch("NetworkPolicy/closed", json!({"spec": {"ingress": [{}]}}));
+    w.sync().ok();
+    assert_eq!(w.field("NetworkPolicy/closed", "/spec"), before["spec"]);
+}
+
+#[test]
 fn what_an_earlier_release_made_of_a_null_stays_until_the_object_changes() {
     let w = world();
     let map = |value| object("v1", "ConfigMap", "b", json!({"data": {"null": null, "key": value}}));

@@ -113,7 +113,9 @@ impl<'a> Applier<'a> {
         };
         // Another manager may share a field that has left git, and an earlier release may have sent the nulls.
         let has_history = live.as_ref().is_some_and(|live| !live.editors.is_empty() || self.had_nulls);
+        let may_be_needless = live.is_some() && placeholders::always_counts_as_change(&object.kind, &self.body);
         object.rules.apply != ApplyRule::Once
+            && !may_be_needless
             && !has_history
             && !object.is_rerun()
             && self.request.rerun.is_none()
@@ -202,9 +204,12 @@ impl<'a> Applier<'a> {
             live = self.set_managers(&live, entries).await?;
         }
         if let Some(body) = self.body_as_before(&live, yields_replicas).await? {
-            return self.send(body, true).await;
+            return if self.is_needless(&body, &live).await { Ok(live) } else { self.send(body, true).await };
         }
         let mut draft = self.draft(self.body.clone(), &live, yields_replicas);
+        if !draft.needs_update() && self.is_needless(&draft.body, &live).await {
+            return Ok(live);
+        }
         self.pin_job(&mut draft.body);
         self.change(&live, &draft, Query::WRITE).await
     }

@@ -24,6 +24,13 @@ pub(super) struct Draft {
     merge: Merge,
 }
 
+impl Draft {
+    /// Whether an apply would keep something that must go.
+    pub fn needs_update(&self) -> bool {
+        !self.merge.keepers.is_empty() || self.merge.drops_unclaimed
+    }
+}
+
 impl Applier<'_> {
     /// What `kubectl apply` last declared, while the object is being adopted; else null.
     pub(super) fn adopted_manifest(&self, live: &Value) -> Value {
@@ -48,8 +55,9 @@ impl Applier<'_> {
         body::keep_live(&mut body, live, rules);
         body::mark(&mut body, self.request);
         let mut declared = body.clone();
-        placeholders::keep_filled(kind, &mut body, live, Keep::ByOmitting);
-        placeholders::keep_filled(kind, &mut declared, live, Keep::ByCopying);
+        let adopted = self.adopted_manifest(live);
+        placeholders::keep_filled(kind, &mut body, live, Keep::ByOmitting, !adopted.is_null());
+        placeholders::keep_filled(kind, &mut declared, live, Keep::ByCopying, !adopted.is_null());
         for pointer in &rules.ignore {
             body::copy_missing(&mut declared, live, pointer);
         }
@@ -63,7 +71,6 @@ impl Applier<'_> {
             }
         }
         body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        let adopted = self.adopted_manifest(live);
         Draft { merge: merge::three_way(live, &declared, &adopted), body, declared, adopted }
     }
 
@@ -75,17 +82,29 @@ impl Applier<'_> {
             return Ok(None);
         }
         let with_nulls = body::prepare_with_nulls(&self.request.object, &self.request.id);
-        let Draft { body, merge, .. } = self.draft(with_nulls, live, yields_replicas);
-        if !merge.keepers.is_empty() {
+        let draft = self.draft(with_nulls, live, yields_replicas);
+        if draft.needs_update() {
             return Ok(None);
         }
-        let mut unnamed = body.clone();
+        let mut unnamed = draft.body.clone();
         remove(&mut unnamed, "/metadata/annotations", OBJECT_ANNOTATION);
         match self.api.apply(&self.path, &unnamed, Query::DRY_RUN, true).await {
-            Ok(after) => Ok((body::content(after) == body::content(live.clone())).then_some(body)),
+            Ok(after) => Ok((body::content(after) == body::content(live.clone())).then_some(draft.body)),
             Err(refusal) if refusal.cause == Cause::Refused || fails_on_old_version(&refusal, live) => Ok(None),
             Err(refusal) => Err(refusal),
         }
+    }
+
+    /// Whether `body` would change nothing, and the server would count it as a new generation all the same.
+    pub(super) async fn is_needless(&self, body: &Value, live: &Value) -> bool {
+        if !placeholders::always_counts_as_change(&self.request.id.kind, body) {
+            return false;
+        }
+        // If the dry run fails, the apply that follows reports why.
+        let rehearsed = self.api.apply(&self.path, body, Query::DRY_RUN, true).await;
+        rehearsed.is_ok_and(|after| {
+            fields::as_rehearsed(live, &after).is_none() && body::content(after) == body::content(live.clone())
+        })
     }
 
     /// Gives the object as it is afterwards, or as it would be.
