@@ -67,7 +67,11 @@ pub(super) fn awaits_adoption(live: &Value, is_new_to_us: bool) -> bool {
     let mut writers = managers(live)
         .iter()
         .filter(|entry| !is_our_apply(entry) && entry["fieldsV1"]["f:metadata"]["f:annotations"].get(&step).is_some());
-    writers.any(|entry| is_new_to_us || overlap(&ours["fieldsV1"], &entry["fieldsV1"]))
+    // An adoption ends by dropping such an entry, so one that is still here means that it was interrupted.
+    let is_due_to_go = |entry: &Value| {
+        PREDECESSORS.contains(&text(&entry["manager"])) && overlap(&ours["fieldsV1"], &entry["fieldsV1"])
+    };
+    writers.any(|entry| is_new_to_us || is_due_to_go(entry))
 }
 
 /// The entries, all at the version that the object was read at.
@@ -185,6 +189,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn an_adoption_is_over_though_an_unknown_tool_still_owns_its_annotation() {
+        let live = |manager: &str| {
+            let theirs = json!({"f:metadata": {"f:annotations": {format!("f:{LAST_APPLIED}"): {}}}, "f:a": {}});
+            let entries = json!([
+                {"manager": "towline", "operation": "Apply", "fieldsV1": {"f:a": {}}},
+                {"manager": manager, "operation": "Update", "fieldsV1": theirs},
+            ]);
+            json!({"metadata": {"annotations": {LAST_APPLIED: "{}"}, "managedFields": entries}})
+        };
+        assert!(awaits_adoption(&live("script"), true));
+        assert!(!awaits_adoption(&live("script"), false));
+        assert!(awaits_adoption(&live("kubectl-client-side-apply"), false));
+    }
 
     #[test]
     fn only_a_deploy_tool_that_shares_a_field_is_dropped() {

@@ -330,9 +330,10 @@ fn ends_as_with_kubectl(first: First) {
     let settled = objects(&w, &group);
     w.sync().ok();
     for (name, again) in objects(&w, &group) {
+        let before = &settled[&name];
         // A Deployment's controller may still be writing its status.
         let version = if again["kind"] == "Deployment" { "generation" } else { "resourceVersion" };
-        assert_eq!(again["metadata"][version], settled[&name]["metadata"][version], "a restart changed {again}");
+        assert_eq!(again["metadata"][version], before["metadata"][version], "a restart changed {before}\ninto {again}");
     }
 }
 
