@@ -195,7 +195,7 @@ impl Keeper {
         if target.is_dormant(&object) {
             Arc::make_mut(&mut object).rules.apply = ApplyRule::Once;
         }
-        let scaled = object.role == Role::Scaled || slot.live.as_ref().is_some_and(|live| live.owns_replicas);
+        let scaled = object.role == Role::Scaled || slot.live.as_ref().is_none_or(|live| live.owns_replicas);
         let holds_data = id.kind.is_protected() || object.is_generated_secret();
         let is_new_version = slot.baseline.as_ref().is_some_and(|last| last.object.digest != object.digest);
         Apply {

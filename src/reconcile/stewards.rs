@@ -61,6 +61,8 @@ struct Steward {
     /// The versions that an earlier process applied.
     recalled: Vec<Arc<Rendition>>,
     failing_since: Option<Instant>,
+    /// A predecessor still counts some of its members, and must see them move before it is removed.
+    shares_members: bool,
     /// The version that it is in charge of, and the serial of the first orders after that.
     charged: Option<(Arc<Rendition>, u64)>,
     /// The last version that it carried out without a failure.
@@ -117,7 +119,7 @@ impl Steward {
         let record = &self.owner.record;
         let charged = self.charged.as_ref().and_then(|(rendition, _)| version(rendition));
         let is_done = self.orders.borrow().duty == Duty::Keep && !self.is_busy() && self.failure().is_none();
-        if is_done && charged != self.applied {
+        if is_done && !self.shares_members && charged != self.applied {
             self.applied.clone_from(&charged);
             keeper.add_notice(record, Notice::Applied(self.stand_in.clone()));
         }
@@ -182,6 +184,7 @@ impl Stewards {
                     offered,
                     recalled: Vec::new(),
                     failing_since: None,
+                    shares_members: false,
                     charged,
                     applied,
                     removing,
@@ -258,7 +261,8 @@ impl Stewards {
         let blindness = bulletin.members.as_ref().err().cloned();
         steward.failing_since = bulletin.failure.is_some().then(|| steward.failing_since.unwrap_or(now));
         steward.bulletin = Some(bulletin);
-        steward.tell_progress(keeper);
+        self.tell_progress_with_successors(record, keeper);
+        let Some(steward) = self.all.get_mut(record) else { return };
         let end = steward
             .answer()
             .filter(|answer| !answer.is_busy)
@@ -281,6 +285,25 @@ impl Stewards {
             }
             None => {
                 keeper.observe(&kind, *serial, if steward.exists { Change::Seen(object) } else { Change::Gone(object) })
+            }
+        }
+    }
+
+    fn tell_progress_with_successors(&mut self, record: &RecordName, keeper: &mut Keeper) {
+        let is_concerned =
+            |name, steward: &Steward| name == record || steward.orders.borrow().predecessors.contains(record);
+        let concerned: Vec<_> =
+            self.all.iter().filter(|(name, it)| is_concerned(*name, it)).map(|(name, _)| name.clone()).collect();
+        for name in concerned {
+            let members = |name: &RecordName| {
+                let members = self.all.get(name).and_then(|steward| steward.bulletin.as_ref()?.members.as_ref().ok());
+                members.map_or(&[][..], |members| &members.first)
+            };
+            let predecessors = self.all[&name].orders.borrow().predecessors.clone();
+            let shares_members = predecessors.iter().flat_map(members).any(|member| members(&name).contains(member));
+            if let Some(steward) = self.all.get_mut(&name) {
+                steward.shares_members = shares_members;
+                steward.tell_progress(keeper);
             }
         }
     }
