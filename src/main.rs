@@ -1,7 +1,5 @@
 //! towline keeps Kubernetes clusters the way git says. `docs/architecture.md` is the map of these modules.
 
-mod applier;
-mod build;
 mod cli;
 mod cluster;
 mod config;
@@ -9,25 +7,19 @@ mod daemon;
 mod document;
 mod github;
 mod install;
+mod kinds;
 mod lease;
-#[cfg(test)]
-mod manual;
 mod metrics;
 mod model;
-mod net;
+mod notify;
 mod plan;
 mod preview;
-mod publish;
 mod reconcile;
 mod record;
 mod registry;
 mod render;
 mod source;
-mod steward;
-#[cfg(test)]
-mod stored;
-mod text;
-mod tool;
+mod sys;
 mod web;
 mod yaml;
 

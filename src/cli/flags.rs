@@ -7,7 +7,7 @@ use clap::Args;
 use super::{Exit, logs::Format};
 use crate::{
     cluster::{self, Fleet},
-    config::{self, ClusterSpec, Config, Sources},
+    config::{self, ClusterSpec, Config, ConfigSources},
     model::{RepoUrl, names},
     record::Store,
 };
@@ -64,12 +64,12 @@ impl Global {
 }
 
 impl Source {
-    pub fn sources(&self, global: &Global) -> Result<Sources, Exit> {
+    pub fn sources(&self, global: &Global) -> Result<ConfigSources, Exit> {
         if self.config.is_none() && self.repo.is_none() && self.dir.is_empty() {
             return Err(Exit::Usage("say what to read: --repo URL, --dir PATH or --config PATH".into()));
         }
         let sources = sources(self.config.clone(), self.repo.as_deref(), &self.name, global.home())?;
-        Ok(Sources { dirs: self.dir.clone(), ..sources })
+        Ok(ConfigSources { dirs: self.dir.clone(), ..sources })
     }
 }
 
@@ -79,18 +79,18 @@ pub(super) fn sources(
     repo: Option<&str>,
     name: &str,
     home: ClusterSpec,
-) -> Result<Sources, Exit> {
+) -> Result<ConfigSources, Exit> {
     if config.is_some() && repo.is_some() {
         return Err(Exit::Usage("give either --config or --repo; TOWLINE_CONFIG and TOWLINE_REPO count too".into()));
     }
     names::dns_label(name).map_err(|message| Exit::Usage(format!("--name: {message}")))?;
     // Parsed here, since clap would quote a URL that holds a password.
     let repo = repo.map(str::parse::<RepoUrl>).transpose().map_err(|why| Exit::Usage(format!("--repo: {why}")))?;
-    Ok(Sources { config, repo, name: name.into(), dirs: Vec::new(), home })
+    Ok(ConfigSources { config, repo, name: name.into(), dirs: Vec::new(), home })
 }
 
 /// The config of a command that needs every credential.
-pub(super) async fn load_checked(sources: &Sources) -> Result<Config, Exit> {
+pub(super) async fn load_checked(sources: &ConfigSources) -> Result<Config, Exit> {
     let config = config::load(sources)?;
     config.check_credentials().map_err(Exit::Usage)?;
     Fleet::check(&config.clusters).await.map_err(Exit::Usage)?;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Exit, flags, output};
 use crate::{
-    config::{self, ClusterSpec, RepoConfig, Sources},
+    config::{self, ClusterSpec, ConfigSources, RepoConfig},
     document::API_VERSION,
     install::{self, Installation, MOUNT, Origin, Packed, Rights},
     model::{Scheme, names},
@@ -74,7 +74,7 @@ impl Install {
         Ok(())
     }
 
-    fn sources(&self) -> Result<Sources, Exit> {
+    fn sources(&self) -> Result<ConfigSources, Exit> {
         if self.config.is_none() && self.repo.is_none() {
             return Err(Exit::Usage("say what towline is to follow: --repo URL or --config PATH".into()));
         }
@@ -102,7 +102,7 @@ impl Install {
     }
 }
 
-fn pack(sources: &Sources) -> Result<Packed, Exit> {
+fn pack(sources: &ConfigSources) -> Result<Packed, Exit> {
     let Some(path) = &sources.config else {
         let (metadata, spec) = (json!({"name": sources.name}), json!({"repo": sources.repo}));
         let document = json!({"apiVersion": API_VERSION, "kind": "RepoConfig", "metadata": metadata, "spec": spec});

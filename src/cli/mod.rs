@@ -19,13 +19,15 @@ mod screen;
 mod status;
 mod summary;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::model::Fault;
+use crate::model::Diagnostic;
 use flags::Global;
 
 /// The work is waiting for servers, and threads that wake each other for it cost more than they do. Renders and fetches
@@ -79,9 +81,9 @@ enum Exit {
     Usage(String),
 }
 
-impl From<Vec<Fault>> for Exit {
-    fn from(faults: Vec<Fault>) -> Self {
-        Self::Usage(faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("\n"))
+impl From<Vec<Diagnostic>> for Exit {
+    fn from(diagnostics: Vec<Diagnostic>) -> Self {
+        Self::Usage(diagnostics.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
     }
 }
 
@@ -128,27 +130,4 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
     // A render or an exec plugin that is still running must not hold up the exit.
     runtime.shutdown_background();
     ended
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn every_command_has_examples_that_parse() {
-        let top = Cli::command();
-        for command in top.get_subcommands().chain([&top]) {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
-            let calls =
-                help.lines().filter(|line| line.starts_with("  ")).filter_map(|line| line.split_once("towline "));
-            let calls: Vec<_> = calls.filter_map(|(_, rest)| rest.split(['|', '>', ')', '#']).next()).collect();
-            assert!(!calls.is_empty(), "{} has no examples", command.get_name());
-            for call in calls {
-                let words = ["towline"].into_iter().chain(call.split_whitespace().map(|word| word.trim_matches('\'')));
-                Cli::try_parse_from(words).unwrap_or_else(|error| panic!("towline {call}: {error}"));
-            }
-        }
-    }
 }

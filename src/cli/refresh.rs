@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Exit, flags::Global, output::print, status::list};
 use crate::{
-    cluster::Refusal,
+    cluster::ApiError,
     model::{RecordName, names::suggest},
     record::{REFRESH, Record, Store},
 };
@@ -34,7 +34,7 @@ impl Refresh {
         let answers = futures::future::join_all(chosen.iter().map(|name| ask(&store, name))).await;
         let mut silent = Vec::new();
         for (name, answer) in chosen.iter().map(|name| name.repo_config()).zip(answers) {
-            match answer.map_err(|refusal| Exit::Failed(format!("cannot refresh {name}: {refusal}")))? {
+            match answer.map_err(|error| Exit::Failed(format!("cannot refresh {name}: {error}")))? {
                 true => print(&format!("{name} is being refreshed.\n"))?,
                 false => silent.push(name),
             }
@@ -72,7 +72,7 @@ impl Refresh {
 }
 
 /// Whether a towline answered.
-async fn ask(store: &Store, name: &RecordName) -> Result<bool, Refusal> {
+async fn ask(store: &Store, name: &RecordName) -> Result<bool, ApiError> {
     let id = store.request(name, REFRESH).await?;
     let started = Instant::now();
     while started.elapsed() < PATIENCE {

@@ -40,14 +40,14 @@ impl Render {
             return Err(Exit::Failed(problems.join("\n")));
         }
         let mut items = Vec::new();
-        for (id, cluster, rendition) in
-            inspections.iter().flat_map(|(_, inspection)| inspection).flat_map(|found| &found.renditions)
+        for (id, cluster, render_result) in
+            inspections.iter().flat_map(|(_, inspection)| inspection).flat_map(|found| &found.render_results)
         {
-            let (objects, place) = match rendition.hydrated() {
+            let (objects, place) = match render_result.hydrated() {
                 Some(hydrated) => (&*hydrated.objects, "for its destRepo".into()),
-                None => (&*rendition.wanted.objects, format!("on {cluster}")),
+                None => (&*render_result.wanted.objects, format!("on {cluster}")),
             };
-            for object in objects.iter().filter(|object| !object.kind.is_stand_in()) {
+            for object in objects.iter().filter(|object| !object.kind.is_placeholder()) {
                 match self.output {
                     Format::Json => items.push(self.shown(object)),
                     Format::Yaml => print(&format!("---\n# {id} {place}\n{}", yaml::write(&self.shown(object))))?,

@@ -52,13 +52,16 @@ impl Run {
         let has_secret = config.repos.values().any(|repo| repo.spec.webhook_secret_file.is_some());
         let daemon = Daemon::new(sources, config, self.interval, global.work_dir()?);
         if let Some(address) = self.webhook_listen.as_deref().filter(|address| !address.is_empty()) {
-            tokio::spawn(web::webhook::serve(bind("--webhook-listen", address).await?, daemon.roster.subscribe()));
+            crate::sys::task::spawn(web::webhook::serve(
+                bind("--webhook-listen", address).await?,
+                daemon.followed_repos.subscribe(),
+            ));
             if !has_secret {
                 tracing::warn!("every webhook is refused until a RepoConfig has a webhookSecretFile");
             }
         }
         let listener = bind("--listen", &self.listen).await?;
-        tokio::spawn(web::serve(listener, daemon.fleet.members(), daemon.roster.subscribe()));
+        crate::sys::task::spawn(web::serve(listener, daemon.fleet.members(), daemon.followed_repos.subscribe()));
         daemon.run(signals).await;
         Ok(())
     }

@@ -11,8 +11,7 @@ use super::{
     summary::census,
 };
 use crate::{
-    model::names::{counted, suggest},
-    reconcile::short,
+    model::names::{counted, short_revision, suggest},
     record::{ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
 };
 
@@ -112,7 +111,7 @@ fn row(Record { name, status, .. }: &Record, screen: Screen) -> [String; 5] {
         screen.tint(state, &format!("{:?}", status.condition(name).map(|c| c.status).unwrap_or_default()))
     };
     let held = status.held.as_ref().map_or("-".into(), |held| screen.tint(State::Removed, &held.count.to_string()));
-    let revision = if status.revision.is_empty() { "-".into() } else { one_line(&short(&status.revision)) };
+    let revision = if status.revision.is_empty() { "-".into() } else { one_line(&short_revision(&status.revision)) };
     [one_line(name.as_str()), truth(SYNCED), truth(READY), revision, held]
 }
 

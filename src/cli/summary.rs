@@ -7,8 +7,11 @@ use super::{
     screen::{Screen, table},
 };
 use crate::{
-    model::{RecordName, names::counted},
-    reconcile::{Mode, Summary, Tally, short},
+    model::{
+        RecordName,
+        names::{counted, short_revision},
+    },
+    reconcile::{ChangeCounts, Mode, Summary},
     record::{State, Status},
 };
 
@@ -16,22 +19,23 @@ const MOST_HELD_SHOWN: usize = 10;
 /// On a terminal, more of them would scroll the news away.
 const MOST_QUIET_SHOWN: usize = 20;
 
-type Document = (RecordName, Option<Status>, Tally);
+type Document = (RecordName, Option<Status>, ChangeCounts);
 
 pub(super) fn text(summaries: &[Summary], mode: Mode, took: Duration, screen: Screen) -> String {
     let each = summaries.iter().map(|summary| describe(summary, screen) + "\n");
     each.chain([closing(summaries, mode, took, screen)]).collect()
 }
 
-fn is_quiet((_, status, tally): &Document) -> bool {
-    tally.is_empty()
+fn is_quiet((_, status, counts): &Document) -> bool {
+    counts.is_empty()
         && status.as_ref().is_some_and(|status| {
             State::of(status) == State::Ready && status.held.is_none() && verdict(status).1.is_empty()
         })
 }
 
 fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, screen: Screen) -> String {
-    let at = if status.revision.is_empty() { String::new() } else { format!(" at {}", short(&status.revision)) };
+    let at =
+        if status.revision.is_empty() { String::new() } else { format!(" at {}", short_revision(&status.revision)) };
     let mut text = screen.bold(&format!("RepoConfig {repo_config}{at}")) + "\n";
     let quiet = documents.iter().filter(|document| is_quiet(document)).count();
     let folds = screen.width.is_some() && quiet > MOST_QUIET_SHOWN;
@@ -56,13 +60,13 @@ fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, scr
     text
 }
 
-fn row((record, status, tally): &Document, screen: Screen) -> [String; 4] {
+fn row((record, status, counts): &Document, screen: Screen) -> [String; 4] {
     let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
     let (state, word, objects) = match status {
         Some(status) => (State::of(status), verdict(status).0, status.objects()),
         None => (State::Removed, "Removed", 0),
     };
-    [one_line(&name), screen.tint(state, word), counted(objects, "object"), tally.to_string()]
+    [one_line(&name), screen.tint(state, word), counted(objects, "object"), counts.to_string()]
 }
 
 /// Its first word agrees with the exit status.
@@ -72,8 +76,8 @@ fn closing(summaries: &[Summary], mode: Mode, took: Duration, screen: Screen) ->
     let mut parts = vec![census(statuses(), "document")];
     let faulty = summaries.iter().filter(|summary| summary.error.is_some() || !summary.status.errors.is_empty());
     parts.extend(Some(faulty.count()).filter(|n| *n > 0).map(|n| format!("errors in {}", counted(n, "RepoConfig"))));
-    let tally: Tally = documents().map(|(.., tally)| tally).sum();
-    parts.push(if tally.is_empty() { "nothing changed".into() } else { format!("objects: {tally}") });
+    let counts: ChangeCounts = documents().map(|(.., counts)| counts).sum();
+    parts.push(if counts.is_empty() { "nothing changed".into() } else { format!("objects: {counts}") });
     let (state, word) = match summaries.iter().all(|summary| summary.is_success(mode)) {
         true => (State::Ready, "Synced in"),
         false => (State::Failed, "Failed after"),

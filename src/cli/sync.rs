@@ -16,7 +16,8 @@ use crate::{
     daemon::{Signal, Signals},
     metrics::Meter,
     model::parse_duration,
-    reconcile::{self, Assignment, Mode, Progress, Summary, vital},
+    reconcile::{self, Mode, Progress, ReconcilerContext, Summary},
+    sys::task,
 };
 
 /// Apply everything once, and print a summary
@@ -53,7 +54,7 @@ pub(super) async fn once(
         let (progress, watcher) = has_bar.then(Progress::channel).unzip();
         watched.extend(watcher);
         let (work_dir, members, stop) = (work_dir.clone(), fleet.members(), stop.clone());
-        tokio::spawn(vital(reconcile::run(Assignment {
+        task::spawn(reconcile::run(ReconcilerContext {
             meter: Meter::of(&config.name),
             progress,
             config,
@@ -64,10 +65,10 @@ pub(super) async fn once(
             reload: Default::default(),
             following: Default::default(),
             stop,
-        })))
+        }))
     });
     let runs = futures::future::join_all(runs);
-    tokio::spawn(async move {
+    crate::sys::task::spawn(async move {
         if tokio::time::timeout(timeout, async { while signals.next().await != Signal::Stop {} }).await.is_err() {
             tracing::warn!(
                 "stopping: {} has passed",

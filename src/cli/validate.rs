@@ -39,9 +39,9 @@ pub(super) async fn inspect_all(source: &Source, global: &Global) -> Result<Insp
 fn add_conflicts(all: &mut Inspections) {
     let inspected: Vec<_> =
         all.iter().filter_map(|(name, found)| Some((name.as_str(), found.as_ref().ok()?))).collect();
-    for (repo_config, fault) in conflicts(&inspected) {
+    for (repo_config, diagnostic) in conflicts(&inspected) {
         if let Some((_, Ok(inspection))) = all.iter_mut().find(|(name, _)| *name == repo_config) {
-            inspection.faults.push(fault);
+            inspection.diagnostics.push(diagnostic);
         }
     }
 }
@@ -53,9 +53,10 @@ fn which(name: &str, repo_configs: usize) -> String {
 
 pub(super) fn problems(all: &Inspections) -> Vec<String> {
     let of = |(name, inspection): &(String, Result<Inspection, String>)| {
-        let lines = inspection
-            .as_ref()
-            .map_or_else(|error| vec![error.clone()], |found| found.faults.iter().map(ToString::to_string).collect());
+        let lines = inspection.as_ref().map_or_else(
+            |error| vec![error.clone()],
+            |found| found.diagnostics.iter().map(ToString::to_string).collect(),
+        );
         let which = which(name, all.len());
         lines.into_iter().map(move |line| tame(&format!("{line}{which}")))
     };
@@ -70,10 +71,11 @@ impl Validate {
             return Err(Exit::Reported);
         }
         let found = || all.iter().flat_map(|(_, inspection)| inspection);
-        let objects =
-            found().flat_map(|found| &found.renditions).flat_map(|(.., rendition)| rendition.wanted.objects.iter());
+        let objects = found()
+            .flat_map(|found| &found.render_results)
+            .flat_map(|(.., render_result)| render_result.wanted.objects.iter());
         let (documents, objects) =
-            (found().map(|found| found.documents).sum(), objects.filter(|o| !o.kind.is_stand_in()).count());
+            (found().map(|found| found.documents).sum(), objects.filter(|o| !o.kind.is_placeholder()).count());
         print(&format!(
             "No faults in {}, which yield {}.\n",
             counted(documents, "document"),

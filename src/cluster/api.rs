@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore};
 
-use super::Refusal;
+use super::ApiError;
 use crate::model::{Cause, Fence, json, marks::MANAGER};
 
 /// Longer than admission webhooks may take.
@@ -108,11 +108,11 @@ impl Api {
     }
 
     /// Every refusal passes through here, so that credentials that stopped working are fetched again.
-    pub(super) fn noted(&self, refusal: Refusal) -> Refusal {
-        if refusal.code == 401 {
+    pub(super) fn noted(&self, api_error: ApiError) -> ApiError {
+        if api_error.code == 401 {
             self.shared.unauthorized.notify_one();
         }
-        refusal
+        api_error
     }
 
     /// Waits until the server has refused the credentials.
@@ -120,71 +120,71 @@ impl Api {
         self.shared.unauthorized.notified().await;
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, Refusal> {
+    pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
         self.get_as(path, JSON).await
     }
 
-    pub(super) async fn get_as<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Refusal> {
+    pub(super) async fn get_as<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, ApiError> {
         self.call(Method::GET, path, (header::ACCEPT, accept), Vec::new()).await
     }
 
-    pub async fn find(&self, path: &str) -> Result<Option<Value>, Refusal> {
+    pub async fn find(&self, path: &str) -> Result<Option<Value>, ApiError> {
         match self.get(path).await {
-            Err(refusal) if refusal.code == 404 => Ok(None),
+            Err(api_error) if api_error.code == 404 => Ok(None),
             found => found.map(Some),
         }
     }
 
     /// Without `force`, a field that someone else set to another value is a conflict.
-    pub async fn apply(&self, path: &str, body: &Value, query: Query, force: bool) -> Result<Value, Refusal> {
+    pub async fn apply(&self, path: &str, body: &Value, query: Query, force: bool) -> Result<Value, ApiError> {
         let (path, format) = (format!("{}&force={force}", query.on(path)), "application/apply-patch+yaml");
         self.call(Method::PATCH, &path, (header::CONTENT_TYPE, format), json::for_yaml_parser(body).into_bytes()).await
     }
 
-    pub async fn merge(&self, path: &str, patch: &Value, query: Query) -> Result<Value, Refusal> {
+    pub async fn merge(&self, path: &str, patch: &Value, query: Query) -> Result<Value, ApiError> {
         self.write(Method::PATCH, &query.on(path), "application/merge-patch+json", patch).await
     }
 
-    pub async fn create(&self, collection: &str, body: &Value, query: Query) -> Result<Value, Refusal> {
+    pub async fn create(&self, collection: &str, body: &Value, query: Query) -> Result<Value, ApiError> {
         self.write(Method::POST, &query.on(collection), JSON, body).await
     }
 
     /// A misspelt field is refused, as an apply would refuse it, instead of being dropped.
-    pub async fn create_strictly(&self, collection: &str, body: &Value) -> Result<Value, Refusal> {
+    pub async fn create_strictly(&self, collection: &str, body: &Value) -> Result<Value, ApiError> {
         self.write(Method::POST, &format!("{}&fieldValidation=Strict", Query::WRITE.on(collection)), JSON, body).await
     }
 
-    pub async fn replace(&self, path: &str, body: &Value, query: Query) -> Result<Value, Refusal> {
+    pub async fn replace(&self, path: &str, body: &Value, query: Query) -> Result<Value, ApiError> {
         self.write(Method::PUT, &query.on(path), JSON, body).await
     }
 
     /// A misspelt field is refused instead of being dropped.
-    pub(super) async fn replace_strictly(&self, path: &str, body: &Value, query: Query) -> Result<Value, Refusal> {
+    pub(super) async fn replace_strictly(&self, path: &str, body: &Value, query: Query) -> Result<Value, ApiError> {
         self.write(Method::PUT, &format!("{}&fieldValidation=Strict", query.on(path)), JSON, body).await
     }
 
     /// A dry run of [`Self::create_strictly`].
-    pub(super) async fn rehearse_create(&self, collection: &str, body: &Value) -> Result<Value, Refusal> {
+    pub(super) async fn dry_run_create(&self, collection: &str, body: &Value) -> Result<Value, ApiError> {
         self.write(Method::POST, &format!("{}&fieldValidation=Strict", Query::DRY_RUN.on(collection)), JSON, body).await
     }
 
     /// Only the object with this UID, and with `version` only if it has not changed since.
-    pub async fn delete(&self, path: &str, uid: &str, version: Option<&str>) -> Result<Value, Refusal> {
+    pub async fn delete(&self, path: &str, uid: &str, version: Option<&str>) -> Result<Value, ApiError> {
         let preconditions = json!({"uid": uid, "resourceVersion": version});
         let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
         self.write(Method::DELETE, path, JSON, &options).await
     }
 
     /// It gets no marks, so it is never deleted.
-    pub async fn ensure_namespace(&self, name: &str) -> Result<(), Refusal> {
+    pub async fn ensure_namespace(&self, name: &str) -> Result<(), ApiError> {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         match self.create("/api/v1/namespaces", &namespace, Query::WRITE).await {
-            Err(refusal) if refusal.code != 409 => Err(refusal),
+            Err(api_error) if api_error.code != 409 => Err(api_error),
             _ => Ok(()),
         }
     }
 
-    async fn write(&self, method: Method, path: &str, format: &str, body: &Value) -> Result<Value, Refusal> {
+    async fn write(&self, method: Method, path: &str, format: &str, body: &Value) -> Result<Value, ApiError> {
         self.call(method, path, (header::CONTENT_TYPE, format), body.to_string().into_bytes()).await
     }
 
@@ -194,17 +194,17 @@ impl Api {
         path: &str,
         (name, value): (header::HeaderName, &str),
         body: Vec<u8>,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ApiError> {
         // Held while throttled too, so that a server that asks for less gets less.
         let mut permit = if self.urgency.is_none() { self.shared.permits.acquire().await.ok() } else { None };
         let (body, mut throttled) = (bytes::Bytes::from(body), 0);
         loop {
             if method != Method::GET {
                 // Unlike one that the fence cuts short, this request is known not to have happened.
-                self.fence.guard(async {}).await.map_err(|fenced| Refusal::unsent(fenced.to_string()))?;
+                self.fence.guard(async {}).await.map_err(|fenced| ApiError::unsent(fenced.to_string()))?;
             }
             let request = http::Request::builder().method(&method).uri(path).header(&name, value);
-            let request = request.body(body.clone().into()).map_err(|error| Refusal::unsent(error.to_string()))?;
+            let request = request.body(body.clone().into()).map_err(|error| ApiError::unsent(error.to_string()))?;
             let deadline = self.urgency.unwrap_or(DEADLINE);
             let mut exchange = std::pin::pin!(tokio::time::timeout(deadline, self.send(request)));
             let answer = match tokio::time::timeout(SLOW, &mut exchange).await {
@@ -216,12 +216,12 @@ impl Api {
                     exchange.await
                 }
             };
-            let (head, bytes) = answer.map_err(|_| Refusal::timed_out(deadline))??;
+            let (head, bytes) = answer.map_err(|_| ApiError::timed_out(deadline))??;
             if head.status.is_success() {
-                return json::parse(&bytes).map_err(|_| Refusal::unanswered("the server's answer is not JSON".into()));
+                return json::parse(&bytes).map_err(|_| ApiError::unanswered("the server's answer is not JSON".into()));
             }
             if head.status != 429 || throttled == MOST_THROTTLED || self.urgency.is_some() {
-                return Err(self.noted(Refusal::read(head.status.as_u16(), &bytes)));
+                return Err(self.noted(ApiError::read(head.status.as_u16(), &bytes)));
             }
             throttled += 1;
             let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
@@ -232,10 +232,10 @@ impl Api {
     async fn send(
         &self,
         mut request: http::Request<kube::client::Body>,
-    ) -> Result<(http::response::Parts, bytes::Bytes), Refusal> {
+    ) -> Result<(http::response::Parts, bytes::Bytes), ApiError> {
         let (Login { client, impersonates }, is_read) = (self.login(), request.method() == Method::GET);
         if let Some(user) = self.user.as_deref().filter(|_| !is_read) {
-            let refused = |why| Refusal::new(0, Cause::Refused, format!("cannot act as {user}: {why}"));
+            let refused = |why| ApiError::new(0, Cause::Refused, format!("cannot act as {user}: {why}"));
             if impersonates {
                 return Err(refused("the kubeconfig impersonates someone itself; remove its `as`"));
             }
@@ -247,8 +247,8 @@ impl Api {
         };
         let answer = match is_read {
             true => exchange.await,
-            false => self.fence.guard(exchange).await.map_err(|fenced| Refusal::unanswered(fenced.to_string()))?,
+            false => self.fence.guard(exchange).await.map_err(|fenced| ApiError::unanswered(fenced.to_string()))?,
         };
-        answer.map_err(|error| Refusal::of(&error))
+        answer.map_err(|error| ApiError::of(&error))
     }
 }

@@ -10,7 +10,7 @@ use crate::model::{
     json::{self, as_map, items, map_at, remove, text},
     marks::{DECRYPTED_ANNOTATION, HOOK_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION, Rules},
 };
-use crate::net::encode;
+use crate::sys::net::encode;
 
 /// A manifest that was exported from a cluster has these, and the server refuses or misreads them.
 const SERVERS_OWN: [&str; 8] = [

@@ -4,11 +4,11 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use kube::{client::AuthError, config::KubeConfigOptions};
 
-use super::{Api, Refusal, discover, kubeconfig};
+use super::{Api, ApiError, discover, kubeconfig};
 use crate::{
     config::ClusterSpec,
-    model::{Catalog, explain, json::text},
-    net,
+    model::{ApiResources, explain, json::text},
+    sys::net,
 };
 
 /// For an exec plugin, and for a first answer.
@@ -21,7 +21,7 @@ pub(crate) struct Connection {
     /// That of the `kube-system` namespace.
     pub uid: Arc<str>,
     /// As it was on connecting.
-    pub catalog: Arc<Catalog>,
+    pub api_resources: Arc<ApiResources>,
 }
 
 impl Connection {
@@ -31,7 +31,7 @@ impl Connection {
 }
 
 /// kube's own messages quote what an exec plugin printed, which may be a token.
-pub(super) fn plugin_fault(error: &kube::Error) -> Option<String> {
+pub(super) fn plugin_diagnostic(error: &kube::Error) -> Option<String> {
     let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     let what = match causes.find_map(|cause| cause.downcast_ref())? {
         AuthError::AuthExecRun { cmd, out } => format!("{cmd} failed ({})", out.status),
@@ -54,7 +54,7 @@ fn files(spec: &ClusterSpec) -> Vec<PathBuf> {
 pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String> {
     let files = files(spec);
     let mut config = if !files.is_empty() {
-        let file = kubeconfig::read(&files).map_err(|fault| format!("cannot use the kubeconfig {fault}"))?;
+        let file = kubeconfig::read(&files).map_err(|diagnostic| format!("cannot use the kubeconfig {diagnostic}"))?;
         let options = KubeConfigOptions { context: spec.context.clone(), ..Default::default() };
         kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| {
             let paths: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
@@ -81,7 +81,7 @@ pub(crate) async fn open(spec: &ClusterSpec) -> Result<Api, String> {
     let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config));
     match tokio::time::timeout(DEADLINE, client).await {
         Ok(Ok(Ok(client))) => Ok(Api::new(client, impersonates)),
-        Ok(Ok(Err(error))) => Err(plugin_fault(&error)
+        Ok(Ok(Err(error))) => Err(plugin_diagnostic(&error)
             .unwrap_or_else(|| format!("cannot use the kubeconfig's credentials: {}", explain(&error)))),
         _ => Err(format!("the kubeconfig's exec plugin gave no credentials within {} s", DEADLINE.as_secs())),
     }
@@ -90,7 +90,7 @@ pub(crate) async fn open(spec: &ClusterSpec) -> Result<Api, String> {
 pub(super) async fn connect(spec: &ClusterSpec) -> Result<Connection, String> {
     let api = open(spec).await?;
     let answers = async { tokio::try_join!(api.get("/api/v1/namespaces/kube-system"), discover(&api)) };
-    let answers = tokio::time::timeout(DEADLINE, answers).await.unwrap_or_else(|_| Err(Refusal::timed_out(DEADLINE)));
-    let (system, catalog) = answers.map_err(|refusal| refusal.to_string())?;
-    Ok(Connection { uid: text(&system["metadata"]["uid"]).into(), catalog: catalog.into(), api })
+    let answers = tokio::time::timeout(DEADLINE, answers).await.unwrap_or_else(|_| Err(ApiError::timed_out(DEADLINE)));
+    let (system, api_resources) = answers.map_err(|api_error| api_error.to_string())?;
+    Ok(Connection { uid: text(&system["metadata"]["uid"]).into(), api_resources: api_resources.into(), api })
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use kube::core::discovery::v2::{APIGroupDiscovery, APIGroupDiscoveryList, APIResourceDiscovery};
 
-use super::{Api, Refusal};
-use crate::model::{Capabilities, Catalog, Cause, Kind, Resource, json::text};
+use super::{Api, ApiError};
+use crate::model::{ApiResources, Capabilities, Cause, Kind, Resource, json::text};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 
-async fn groups(api: &Api) -> Result<Vec<APIGroupDiscovery>, Refusal> {
+async fn groups(api: &Api) -> Result<Vec<APIGroupDiscovery>, ApiError> {
     let read = |path| api.get_as::<APIGroupDiscoveryList>(path, AGGREGATED);
     let (core, others) = tokio::try_join!(read("/api"), read("/apis"))?;
     Ok(core.items.into_iter().chain(others.items).collect())
@@ -20,7 +20,7 @@ fn name_of(group: &APIGroupDiscovery) -> &str {
 }
 
 /// A group whose server is down still counts, or a chart would drop its objects of that group.
-pub(crate) async fn capabilities(api: &Api) -> Result<Capabilities, Refusal> {
+pub(crate) async fn capabilities(api: &Api) -> Result<Capabilities, ApiError> {
     let (version, groups) = tokio::try_join!(api.get("/version"), groups(api))?;
     let mut apis = BTreeSet::new();
     for (group, version) in
@@ -33,25 +33,25 @@ pub(crate) async fn capabilities(api: &Api) -> Result<Capabilities, Refusal> {
     Ok(Capabilities { version: text(&version["gitVersion"]).into(), apis })
 }
 
-pub(crate) async fn discover(api: &Api) -> Result<Catalog, Refusal> {
-    let mut catalog = Catalog::default();
-    groups(api).await?.iter().for_each(|group| add(&mut catalog, group));
-    if catalog.preferred(&Kind::NAMESPACE.into()).is_none() {
+pub(crate) async fn discover(api: &Api) -> Result<ApiResources, ApiError> {
+    let mut api_resources = ApiResources::default();
+    groups(api).await?.iter().for_each(|group| add(&mut api_resources, group));
+    if api_resources.preferred(&Kind::NAMESPACE.into()).is_none() {
         let message = "the API server lists no kinds; towline needs Kubernetes 1.30 or later";
-        return Err(Refusal::new(0, Cause::Transient, message.into()));
+        return Err(ApiError::new(0, Cause::Transient, message.into()));
     }
-    Ok(catalog)
+    Ok(api_resources)
 }
 
-fn add(catalog: &mut Catalog, group: &APIGroupDiscovery) {
+fn add(api_resources: &mut ApiResources, group: &APIGroupDiscovery) {
     let name = name_of(group);
     for version in &group.versions {
         if version.freshness.as_deref() == Some("Stale") {
-            catalog.stale_groups.insert(name.into());
+            api_resources.stale_groups.insert(name.into());
         }
         let number = version.version.as_deref().unwrap_or_default();
         for resource in version.resources.iter().filter_map(|resource| read(name, number, resource)) {
-            catalog.kinds.entry(resource.kind.clone()).or_default().push(resource);
+            api_resources.kinds.entry(resource.kind.clone()).or_default().push(resource);
         }
     }
 }

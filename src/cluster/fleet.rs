@@ -23,18 +23,18 @@ pub(crate) type Members = BTreeMap<ClusterName, Member>;
 #[derive(Clone)]
 pub(crate) struct Member {
     pub labels: Labels,
-    pub link: Link,
+    pub link: ConnectionState,
 }
 
 impl Member {
     pub fn is_connecting(&self) -> bool {
-        matches!(self.link, Link::Connecting)
+        matches!(self.link, ConnectionState::Connecting)
     }
 }
 
 /// A link that is up stays up through an outage, which its watches and requests then report.
 #[derive(Clone)]
-pub(crate) enum Link {
+pub(crate) enum ConnectionState {
     Connecting,
     Up(Connection),
     Down(String),
@@ -67,15 +67,17 @@ impl Fleet {
         self.members.send_modify(|members| {
             members.retain(|name, _| self.connectors.contains_key(name));
             for (name, ClusterConfig { labels, .. }) in clusters {
-                let member =
-                    members.entry(name.clone()).or_insert(Member { labels: Labels::new(), link: Link::Connecting });
+                let member = members
+                    .entry(name.clone())
+                    .or_insert(Member { labels: Labels::new(), link: ConnectionState::Connecting });
                 member.labels.clone_from(labels);
             }
         });
         for (name, ClusterConfig { spec, .. }) in clusters {
             self.connectors.entry(name.clone()).or_insert_with(|| {
                 let reload = Arc::new(Notify::new());
-                let task = tokio::spawn(keep(name.clone(), spec.clone(), self.members.clone(), reload.clone()));
+                let task =
+                    crate::sys::task::spawn(keep(name.clone(), spec.clone(), self.members.clone(), reload.clone()));
                 Connector { spec: spec.clone(), reload, _task: AbortOnDropHandle::new(task) }
             });
         }
@@ -84,7 +86,7 @@ impl Fleet {
     /// Reads the kubeconfigs that `changed` picks again, and tries the clusters that are down now.
     pub fn reload(&self, changed: impl Fn(&ClusterSpec) -> bool) {
         let members = self.members.borrow();
-        let is_down = |name| members.get(name).is_some_and(|member| matches!(member.link, Link::Down(_)));
+        let is_down = |name| members.get(name).is_some_and(|member| matches!(member.link, ConnectionState::Down(_)));
         self.connectors
             .iter()
             .filter(|(name, c)| changed(&c.spec) || is_down(*name))
@@ -100,7 +102,7 @@ async fn keep(name: ClusterName, spec: ClusterSpec, members: watch::Sender<Membe
             // Of two names for one cluster, `home` must be the one that works.
             members
                 .subscribe()
-                .wait_for(|all| all.get(HOME).is_none_or(|home| matches!(home.link, Link::Up(_))))
+                .wait_for(|all| all.get(HOME).is_none_or(|home| matches!(home.link, ConnectionState::Up(_))))
                 .await
                 .ok();
         }
@@ -139,10 +141,10 @@ async fn keep(name: ClusterName, spec: ClusterSpec, members: watch::Sender<Membe
 
 /// Ends when a link that is up needs connecting again: its credentials are refused, or `home` took its cluster.
 async fn until_spoilt(name: &str, mut members: watch::Receiver<Members>) {
-    let Some(Link::Up(connection)) = members.borrow().get(name).map(|member| member.link.clone()) else {
+    let Some(ConnectionState::Up(connection)) = members.borrow().get(name).map(|member| member.link.clone()) else {
         return std::future::pending().await;
     };
-    let is_down = |all: &Members| all.get(name).is_some_and(|member| matches!(member.link, Link::Down(_)));
+    let is_down = |all: &Members| all.get(name).is_some_and(|member| matches!(member.link, ConnectionState::Down(_)));
     tokio::select! {
         () = connection.api.unauthorized() => {}
         _ = members.wait_for(is_down) => {}
@@ -162,29 +164,30 @@ fn update(
     let left = |at| jiff::Timestamp::now().duration_until(at).try_into().unwrap_or_default();
     let mut outcome = connected.as_ref().map(|new| new.api.client().valid_until().map(left)).map_err(Clone::clone);
     let link = match (members.get(name).map(|member| &member.link), connected) {
-        (None, _) | (Some(Link::Up(_)), Err(_)) => return (false, outcome),
-        (Some(Link::Up(old)), Ok(new)) if old.uid == new.uid => {
+        (None, _) | (Some(ConnectionState::Up(_)), Err(_)) => return (false, outcome),
+        (Some(ConnectionState::Up(old)), Ok(new)) if old.uid == new.uid => {
             old.api.take_credentials(&new.api);
             return (false, outcome);
         }
-        (_, Err(message)) => Link::Down(message),
+        (_, Err(message)) => ConnectionState::Down(message),
         (_, Ok(new)) => {
-            let is_same = |link: &Link| matches!(link, Link::Up(other) if other.uid == new.uid);
+            let is_same = |link: &ConnectionState| matches!(link, ConnectionState::Up(other) if other.uid == new.uid);
             match members.iter_mut().find(|(_, member)| is_same(&member.link)) {
                 // It lets go of its old cluster too, or two names could never trade kubeconfigs.
                 Some((twin, _)) if name != HOME => {
                     outcome = Err(same_as(twin));
-                    Link::Down(same_as(twin))
+                    ConnectionState::Down(same_as(twin))
                 }
                 twin => {
-                    twin.into_iter().for_each(|(_, twin)| twin.link = Link::Down(same_as(HOME)));
-                    Link::Up(new)
+                    twin.into_iter().for_each(|(_, twin)| twin.link = ConnectionState::Down(same_as(HOME)));
+                    ConnectionState::Up(new)
                 }
             }
         }
     };
     let Some(member) = members.get_mut(name) else { return (false, outcome) };
-    let is_no_news = matches!((&member.link, &link), (Link::Down(old), Link::Down(new)) if old == new);
+    let is_no_news =
+        matches!((&member.link, &link), (ConnectionState::Down(old), ConnectionState::Down(new)) if old == new);
     member.link = link;
     (!is_no_news, outcome)
 }

@@ -6,39 +6,40 @@ use kube::config::{Kubeconfig, KubeconfigError, LoadDataError};
 use serde_saphyr::Error;
 
 use crate::{
-    model::{Fault, Position, explain},
+    model::{Diagnostic, Position, explain},
     yaml,
 };
 
 const INVALID: &str = "this is not valid in a kubeconfig";
 
 /// The first file to set a value wins, as in kubectl. An error starts with the file's path.
-pub(super) fn read(paths: &[impl AsRef<Path>]) -> Result<Kubeconfig, Fault> {
+pub(super) fn read(paths: &[impl AsRef<Path>]) -> Result<Kubeconfig, Diagnostic> {
     let mut merged = Kubeconfig::default();
     for path in paths {
         let path = path.as_ref();
-        merged =
-            Kubeconfig::read_from(path).and_then(|file| merged.merge(file)).map_err(|error| fault(path, &error))?;
+        merged = Kubeconfig::read_from(path)
+            .and_then(|file| merged.merge(file))
+            .map_err(|error| diagnostic(path, &error))?;
     }
     Ok(merged)
 }
 
-fn fault(path: &Path, error: &KubeconfigError) -> Fault {
+fn diagnostic(path: &Path, error: &KubeconfigError) -> Diagnostic {
     let name = path.display().to_string();
     match error {
-        KubeconfigError::ReadConfig(cause, _) => Fault::in_file(name, format!("it cannot be read: {cause}")),
+        KubeconfigError::ReadConfig(cause, _) => Diagnostic::in_file(name, format!("it cannot be read: {cause}")),
         KubeconfigError::Parse(_) => match std::fs::read(path) {
-            Ok(bytes) => parse_fault(name, &bytes),
-            Err(cause) => Fault::in_file(name, format!("it cannot be read: {cause}")),
+            Ok(bytes) => parse_diagnostic(name, &bytes),
+            Err(cause) => Diagnostic::in_file(name, format!("it cannot be read: {cause}")),
         },
-        _ => Fault::in_file(name, describe(error)),
+        _ => Diagnostic::in_file(name, describe(error)),
     }
 }
 
 /// kube's error quotes the lines around the fault, and its type cannot be named here. So the text is parsed again.
-fn parse_fault(path: String, bytes: &[u8]) -> Fault {
+fn parse_diagnostic(path: String, bytes: &[u8]) -> Diagnostic {
     let Err(error) = serde_saphyr::from_multiple::<Kubeconfig>(&String::from_utf8_lossy(bytes)) else {
-        return Fault::in_file(path, "it is not a valid kubeconfig; check it with `kubectl config view`");
+        return Diagnostic::in_file(path, "it is not a valid kubeconfig; check it with `kubectl config view`");
     };
     let error = error.without_snippet();
     // The project's own reader quotes nothing, apart from a duplicate key.
@@ -46,10 +47,10 @@ fn parse_fault(path: String, bytes: &[u8]) -> Fault {
         && let Some(syntax) = yaml::read(bytes).into_iter().find_map(Result::err)
         && !syntax.message.starts_with("duplicate key")
     {
-        return Fault::at(path, syntax.position, syntax.message);
+        return Diagnostic::at(path, syntax.position, syntax.message);
     }
     let position = error.location().map(|at| Position { line: at.line() as u32, column: at.column() as u32 });
-    Fault { path, position, message: cause(error) }
+    Diagnostic { path, position, message: cause(error) }
 }
 
 /// Uses only what the parser expected, and never what it found.
@@ -95,7 +96,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fault_has_its_line_and_cause_and_no_credential() {
+    fn a_diagnostic_has_its_line_and_cause_and_no_credential() {
         for (rest, line, cause) in [
             ("  user:\n    token: hunter2: x\n", 4, "invalid YAML"),
             ("  user:\n    token: [hunter2]\n", 4, "expected a string"),
@@ -105,7 +106,7 @@ mod tests {
             ("  user:\n    exec:\n      interactiveMode: hunter2\n", 5, "expected one of"),
             ("  user:\n    exec:\n      provideClusterInfo: hunter2\n", 5, "bool"),
         ] {
-            let said = parse_fault("config".into(), format!("users:\n- name: a\n{rest}").as_bytes()).to_string();
+            let said = parse_diagnostic("config".into(), format!("users:\n- name: a\n{rest}").as_bytes()).to_string();
             assert!(said.starts_with(&format!("config:{line}:")) && said.contains(cause), "{said}");
             assert!(!said.contains("hunter2"), "{said}");
         }

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Api, Refusal};
+use super::{Api, ApiError};
 use crate::model::{Cause, Object, Secrets};
 
-impl Refusal {
+impl ApiError {
     /// `live` is null if there is no such object.
     pub(super) fn scrub(&mut self, sent: Option<&Object>, live: &Value) {
         let manifest = sent.map(Object::value).unwrap_or_default();
@@ -34,8 +34,8 @@ mod tests {
 
     #[test]
     fn a_secrets_values_are_masked_in_either_form() {
-        let mut refusal = Refusal::unsent("denied: hunter2, aHVudGVyMg==".into());
-        refusal.scrub(None, &json!({"kind": "Secret", "data": {"a": encode_base64("hunter2")}}));
-        assert_eq!(refusal.message, "denied: ***, ***");
+        let mut error = ApiError::unsent("denied: hunter2, aHVudGVyMg==".into());
+        error.scrub(None, &json!({"kind": "Secret", "data": {"a": encode_base64("hunter2")}}));
+        assert_eq!(error.message, "denied: ***, ***");
     }
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use futures::StreamExt;
 use serde_json::Value;
 
-use super::{Api, Refusal};
+use super::{Api, ApiError};
 use crate::{
     model::{
         Live, ObjectId, Owner, Resource,
         json::{items, text},
         marks::OWNER_LABEL,
     },
-    net::encode,
+    sys::net::encode,
 };
 
 const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -27,13 +27,13 @@ pub(crate) async fn each_metadata(
     resource: &Resource,
     label: &str,
     mut see: impl FnMut(&Value),
-) -> Result<(), Refusal> {
+) -> Result<(), ApiError> {
     let first = format!("{}?limit={PAGE_SIZE}&labelSelector={}", resource.collection(""), encode(label));
     let mut path = first.clone();
     loop {
         let answer = tokio::time::timeout(PAGE_DEADLINE, api.get_as::<Value>(&path, METADATA)).await;
-        let page = match answer.map_err(|_| Refusal::timed_out(PAGE_DEADLINE))? {
-            Err(refusal) if matches!(refusal.code, 403..=405) => return Ok(()),
+        let page = match answer.map_err(|_| ApiError::timed_out(PAGE_DEADLINE))? {
+            Err(error) if matches!(error.code, 403..=405) => return Ok(()),
             page => page?,
         };
         for object in items(&page["items"]) {
@@ -59,8 +59,8 @@ pub(crate) async fn survey(api: &Api, resources: Vec<Resource>, repo_config: &st
             }
         });
         let listed = listed.await;
-        if let Err(refusal) = &listed {
-            tracing::warn!("cannot look for objects of {} that lost their record: {refusal}", resource.kind);
+        if let Err(error) = &listed {
+            tracing::warn!("cannot look for objects of {} that lost their record: {error}", resource.kind);
         }
         (found, listed.is_ok())
     };

@@ -10,7 +10,7 @@ use kube::{
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Value, value::RawValue};
 
-use super::{Api, Refusal};
+use super::{Api, ApiError};
 use crate::model::{Backoff, Cause, Change, Resource, json};
 
 const RELIST: Backoff = Backoff::millis(100, 10_000);
@@ -98,15 +98,15 @@ pub(crate) async fn follow_named<T>(
     let mut failures = 0;
     loop {
         let (started, mut has_listed) = (tokio::time::Instant::now(), false);
-        let refusal = match scope.resource.has_status {
+        let api_error = match scope.resource.has_status {
             true => until_error::<false, T>(&api, &scope, name, &read, &tell, &mut has_listed).await,
             false => until_error::<true, T>(&api, &scope, name, &read, &tell, &mut has_listed).await,
         };
-        tracing::debug!(kind = %scope.resource.kind, "a watch ended: {refusal}");
+        tracing::debug!(kind = %scope.resource.kind, "a watch ended: {api_error}");
         failures = if has_listed && started.elapsed() > STEADY { 1 } else { failures + 1 };
         let has_hung = !has_listed && started.elapsed() >= PAGE_DEADLINE;
-        let is_lost = failures >= PATIENCE || refusal.cause == Cause::Missing || has_hung;
-        tell(if is_lost && refusal.code != 410 { Change::Lost(refusal.failure()) } else { Change::Interrupted });
+        let is_lost = failures >= PATIENCE || api_error.cause == Cause::Missing || has_hung;
+        tell(if is_lost && api_error.code != 410 { Change::Lost(api_error.failure()) } else { Change::Interrupted });
         tokio::time::sleep(RELIST.jittered(failures)).await;
     }
 }
@@ -118,7 +118,7 @@ async fn until_error<const M: bool, T>(
     read: &impl Fn(Value) -> T,
     tell: &impl Fn(Change<T>),
     has_listed: &mut bool,
-) -> Refusal {
+) -> ApiError {
     let objects = match &*scope.namespace {
         "" => kube::Api::<Raw<M>>::all_with(api.client(), &scope.resource),
         namespace => kube::Api::namespaced_with(api.client(), namespace, &scope.resource),
@@ -144,20 +144,20 @@ async fn until_error<const M: bool, T>(
             Ok(Some(Ok(Event::InitApply(raw)))) => read(raw).map(|object| list.get_or_insert_default().push(object)),
             Ok(Some(Ok(Event::Apply(raw)))) => read(raw).map(|object| tell(Change::Seen(object))),
             Ok(Some(Ok(Event::Delete(raw)))) => read(raw).map(|object| tell(Change::Gone(object))),
-            Ok(Some(Err(error))) => return api.noted(refusal(error)),
-            Ok(None) | Err(_) => return Refusal::timed_out(PAGE_DEADLINE),
+            Ok(Some(Err(error))) => return api.noted(api_error(error)),
+            Ok(None) | Err(_) => return ApiError::timed_out(PAGE_DEADLINE),
         };
         if let Err(error) = told {
-            return Refusal::unanswered(format!("an object cannot be read: {error}"));
+            return ApiError::unanswered(format!("an object cannot be read: {error}"));
         }
     }
 }
 
-fn refusal(error: watcher::Error) -> Refusal {
+fn api_error(error: watcher::Error) -> ApiError {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Refusal::of(&error),
-        WatchError(status) => Refusal::of(&kube::Error::Api(status)),
-        other => Refusal::unanswered(other.to_string()),
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => ApiError::of(&error),
+        WatchError(status) => ApiError::of(&kube::Error::Api(status)),
+        other => ApiError::unanswered(other.to_string()),
     }
 }

@@ -8,9 +8,8 @@ use std::{
 
 use super::{ClusterConfig, ClusterSpec, Config, Location, RepoConfig, RepoConfigSpec};
 use crate::{
-    document::{API_VERSION, Dialect, Item, items, read_strictly},
-    model::{Fault, HOME, RepoList, RepoUrl, json::text, names},
-    source::Globs,
+    document::{API_VERSION, Dialect, Globs, Item, items, read_strictly},
+    model::{Diagnostic, HOME, RepoList, RepoUrl, json::text, names},
 };
 
 const KINDS: [&str; 2] = ["RepoConfig", "Cluster"];
@@ -18,7 +17,7 @@ const CLUSTER_LABEL: &str = "towline.dev/cluster";
 
 /// The flags that say what the config is.
 #[derive(Clone, Debug)]
-pub(crate) struct Sources {
+pub(crate) struct ConfigSources {
     pub config: Option<PathBuf>,
     pub repo: Option<RepoUrl>,
     pub name: String,
@@ -27,7 +26,7 @@ pub(crate) struct Sources {
     pub home: ClusterSpec,
 }
 
-impl Sources {
+impl ConfigSources {
     /// Whatever holds the config.
     pub fn files(&self) -> Vec<PathBuf> {
         self.config.iter().flat_map(|path| files(path).unwrap_or_default().into_iter().chain([path.clone()])).collect()
@@ -43,18 +42,18 @@ struct Draft {
     items: Vec<Item>,
 }
 
-pub(crate) fn load(sources: &Sources) -> Result<Config, Vec<Fault>> {
+pub(crate) fn load(sources: &ConfigSources) -> Result<Config, Vec<Diagnostic>> {
     let mut draft = Draft::default();
     match &sources.config {
         Some(path) => draft.read_all(path)?,
         None => drop(draft.repos.insert(sources.name.clone(), RepoConfigSpec::of(sources.repo.clone()))),
     }
-    let mut folders = folders(sources, &draft).map_err(|message| vec![Fault::in_file("--dir", message)])?;
+    let mut folders = folders(sources, &draft).map_err(|message| vec![Diagnostic::in_file("--dir", message)])?;
     let mut config = Config::default();
     for (name, spec) in draft.repos {
         let location = folders.remove(&name).map(Location::Folder).or(spec.repo.clone().map(Location::Git));
         let repo = resolve(&name, location, spec)
-            .map_err(|message| vec![Fault::in_file(format!("RepoConfig {name}"), message)])?;
+            .map_err(|message| vec![Diagnostic::in_file(format!("RepoConfig {name}"), message)])?;
         config.repos.insert(name, Arc::new(repo));
     }
     draft.clusters.entry(HOME.into()).or_default().spec = sources.home.clone();
@@ -66,7 +65,7 @@ pub(crate) fn load(sources: &Sources) -> Result<Config, Vec<Fault>> {
 }
 
 /// The RepoConfigs and Clusters at `path`, checked but as they are written. Whatever else is there is left out.
-pub(crate) fn written(path: &Path) -> Result<Vec<Item>, Vec<Fault>> {
+pub(crate) fn written(path: &Path) -> Result<Vec<Item>, Vec<Diagnostic>> {
     let mut draft = Draft::default();
     draft.read_all(path).map(|()| draft.items)
 }
@@ -78,7 +77,7 @@ fn resolve(name: &str, location: Option<Location>, spec: RepoConfigSpec) -> Resu
     Ok(RepoConfig { name: name.into(), location, spec, globs, read_repos, write_repos })
 }
 
-fn folders(sources: &Sources, draft: &Draft) -> Result<BTreeMap<String, PathBuf>, String> {
+fn folders(sources: &ConfigSources, draft: &Draft) -> Result<BTreeMap<String, PathBuf>, String> {
     let names: Vec<_> = draft.repos.keys().map(String::as_str).collect();
     let mut folders = BTreeMap::new();
     for dir in &sources.dirs {
@@ -122,61 +121,66 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 }
 
 impl Draft {
-    fn read_all(&mut self, path: &Path) -> Result<(), Vec<Fault>> {
-        let unreadable =
-            |path: &Path, error| vec![Fault::in_file(path.display().to_string(), format!("cannot read it: {error}"))];
-        let mut faults = Vec::new();
+    fn read_all(&mut self, path: &Path) -> Result<(), Vec<Diagnostic>> {
+        let unreadable = |path: &Path, error| {
+            vec![Diagnostic::in_file(path.display().to_string(), format!("cannot read it: {error}"))]
+        };
+        let mut diagnostics = Vec::new();
         for file in files(path).map_err(|error| unreadable(path, error))? {
             let bytes = std::fs::read(&file).map_err(|error| unreadable(&file, error))?;
             let absolute = std::path::absolute(&file).map_err(|error| unreadable(&file, error))?;
             for item in items(&file.display().to_string(), &bytes) {
                 let read = item
-                    .map_err(|fault| vec![fault])
+                    .map_err(|diagnostic| vec![diagnostic])
                     .and_then(|item| self.read(&item, absolute.parent().unwrap_or(&absolute)));
-                faults.extend(read.err().into_iter().flatten());
+                diagnostics.extend(read.err().into_iter().flatten());
             }
         }
-        if faults.is_empty() && self.repos.is_empty() {
+        if diagnostics.is_empty() && self.repos.is_empty() {
             let message = format!("it has no RepoConfig; add one with `apiVersion: {API_VERSION}`, or use --repo URL");
-            faults.push(Fault::in_file(path.display().to_string(), message));
+            diagnostics.push(Diagnostic::in_file(path.display().to_string(), message));
         }
-        if faults.is_empty() { Ok(()) } else { Err(faults) }
+        if diagnostics.is_empty() { Ok(()) } else { Err(diagnostics) }
     }
 
-    fn read(&mut self, item: &Item, folder: &Path) -> Result<(), Vec<Fault>> {
+    fn read(&mut self, item: &Item, folder: &Path) -> Result<(), Vec<Diagnostic>> {
         let kind = text(&item.value["kind"]);
         if Dialect::of(&item.value).is_none() && !KINDS.contains(&kind) {
             return Ok(());
         }
-        Dialect::check_version(item).map_err(|fault| vec![fault])?;
+        Dialect::check_version(item).map_err(|diagnostic| vec![diagnostic])?;
         let name = match kind {
             "RepoConfig" => self.read_repo(item, folder)?,
             "Cluster" => self.read_cluster(item, folder)?,
             "" => {
-                return Err(vec![item.fault(&["kind".into()], "the field `kind` is required: RepoConfig or Cluster")]);
+                return Err(vec![
+                    item.diagnostic(&["kind".into()], "the field `kind` is required: RepoConfig or Cluster"),
+                ]);
             }
             _ => {
                 let message = format!("`{kind}` cannot be in the config; {}", names::suggest(kind, &KINDS));
-                return Err(vec![item.fault(&["kind".into()], message)]);
+                return Err(vec![item.diagnostic(&["kind".into()], message)]);
             }
         };
-        let fault = |message| vec![item.fault(&["metadata".into(), "name".into()], message)];
-        names::dns_label(&name).map_err(fault)?;
+        let diagnostic = |message| vec![item.diagnostic(&["metadata".into(), "name".into()], message)];
+        names::dns_label(&name).map_err(diagnostic)?;
         self.items.push(item.clone());
         match self.defined.insert((kind.into(), name.clone()), format!("{}:{}", item.path, item.position().line)) {
-            Some(first) => Err(fault(format!("the {kind} {name} is also defined at {first}; remove or rename one"))),
+            Some(first) => {
+                Err(diagnostic(format!("the {kind} {name} is also defined at {first}; remove or rename one")))
+            }
             None => Ok(()),
         }
     }
 
-    fn read_repo(&mut self, item: &Item, folder: &Path) -> Result<String, Vec<Fault>> {
+    fn read_repo(&mut self, item: &Item, folder: &Path) -> Result<String, Vec<Diagnostic>> {
         let mut read = read_strictly::<RepoConfigSpec>(item, item.value.clone())?;
         read.spec.files().for_each(|path| *path = folder.join(&path));
         self.repos.insert(read.metadata.name.clone(), read.spec);
         Ok(read.metadata.name)
     }
 
-    fn read_cluster(&mut self, item: &Item, folder: &Path) -> Result<String, Vec<Fault>> {
+    fn read_cluster(&mut self, item: &Item, folder: &Path) -> Result<String, Vec<Diagnostic>> {
         let mut value = item.value.clone();
         crate::model::json::as_map(&mut value).retain(|_, field| !field.is_null());
         let mut read = read_strictly::<ClusterSpec>(item, value)?;
@@ -188,7 +192,7 @@ impl Draft {
             _ => None,
         };
         if let Some(message) = refusal {
-            return Err(vec![item.fault(&["spec".into()], message)]);
+            return Err(vec![item.diagnostic(&["spec".into()], message)]);
         }
         read.spec.kubeconfig = read.spec.kubeconfig.map(|path| folder.join(path));
         self.clusters

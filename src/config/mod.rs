@@ -6,14 +6,14 @@ mod watch;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-pub(crate) use load::{Sources, load, written};
+pub(crate) use load::{ConfigSources, load, written};
 pub(crate) use spec::{ClusterSpec, RepoConfigSpec};
 pub(crate) use watch::Watcher;
 
 use crate::{
-    document::{Branch, Document, is_same_repo},
-    model::{ClusterName, Digest, Fault, HOME, Labels, RepoList, RepoUrl},
-    source::{Auth, Globs, Repositories, read_webhook_secret},
+    document::{Branch, Document, Globs, is_same_repo},
+    model::{ClusterName, Diagnostic, Digest, HOME, Labels, RepoList, RepoUrl},
+    source::{Auth, Repositories, read_webhook_secret},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,12 +79,12 @@ impl RepoConfig {
     }
 
     /// A document that goes to `home` by default would otherwise do nothing, and not say why.
-    pub fn forbids(&self, document: &Document, home: &Labels) -> Option<Fault> {
+    pub fn forbids(&self, document: &Document, home: &Labels) -> Option<Diagnostic> {
         let message = format!(
             "the RepoConfig's allowedClusters does not allow {HOME}; change that, or choose others with spec.clusters"
         );
         (document.clusters().is_none() && !document.hydrates() && !self.spec.allowed_clusters.matches(home))
-            .then(|| document.item.fault(&[], message))
+            .then(|| document.item.diagnostic(&[], message))
     }
 
     pub fn credential_files(&self) -> Vec<PathBuf> {

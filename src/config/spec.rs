@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    document::{Check, Dialect, Faults},
+    document::{Check, Diagnostics, Dialect, Globs},
     model::{Period, PruneMode, RepoList, RepoUrl, Scheme, Selector, names},
-    source::{Auth, Globs},
+    source::Auth,
 };
 
 /// A repository to watch, and what its documents may do.
@@ -151,41 +151,45 @@ impl RepoConfigSpec {
 }
 
 impl Check for RepoConfigSpec {
-    fn check(&self, faults: &mut Faults) {
-        faults.require("", self.repo.is_some(), "the field `repo` is required");
-        faults.note("globs", Globs::new(&self.globs).map(drop));
-        faults.note("readRepos", RepoList::new(&self.read_repos).map(drop));
-        faults.note("writeRepos", RepoList::new(&self.write_repos).map(drop));
-        let may_pause = faults.dialect() == Some(Dialect::Hydros) && self.takeover_for.is_none();
-        faults.require(
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.require("", self.repo.is_some(), "the field `repo` is required");
+        diagnostics.note("globs", Globs::new(&self.globs).map(drop));
+        diagnostics.note("readRepos", RepoList::new(&self.read_repos).map(drop));
+        diagnostics.note("writeRepos", RepoList::new(&self.write_repos).map(drop));
+        let may_pause = diagnostics.dialect() == Some(Dialect::Hydros) && self.takeover_for.is_none();
+        diagnostics.require(
             "pause",
             self.pause.is_none() || may_pause,
             "it is hydros's name for `takeoverFor`; use only that",
         );
         if let Some(account) = &self.service_account {
             let parts = account.split_once('/').ok_or_else(|| "write it as NAMESPACE/NAME".to_owned());
-            faults.note(
+            diagnostics.note(
                 "serviceAccount",
                 parts.and_then(|(namespace, name)| names::dns_label(namespace).and(names::dns_subdomain(name))),
             );
         }
-        faults.note("allowedClusters", self.allowed_clusters.check());
+        diagnostics.note("allowedClusters", self.allowed_clusters.check());
         for (index, selector) in self.selectors.iter().enumerate() {
-            faults.note(&format!("selectors/{index}"), selector.check());
+            diagnostics.note(&format!("selectors/{index}"), selector.check());
         }
         if let Some(auth) = &self.auth {
-            faults.require("auth", self.git_hub_app_config.is_none(), "give either `auth` or `gitHubAppConfig`");
+            diagnostics.require("auth", self.git_hub_app_config.is_none(), "give either `auth` or `gitHubAppConfig`");
             let has_one = auth.password_file.is_some() != auth.ssh_key_file.is_some();
-            faults.require("auth", has_one, "give either `passwordFile` or `sshKeyFile`");
+            diagnostics.require("auth", has_one, "give either `passwordFile` or `sshKeyFile`");
         }
         if let Some(app) = &self.git_hub_app_config {
             let key = app.private_key.to_string_lossy();
             let is_file = !key.contains("://") && !key.contains("PRIVATE KEY");
             let advice =
                 "it must be a file's path; keys and secret manager URIs are not supported, so mount the key as a file";
-            faults.require("gitHubAppConfig/privateKey", is_file, advice);
+            diagnostics.require("gitHubAppConfig/privateKey", is_file, advice);
             let over_ssh = self.repo.as_ref().is_some_and(|repo| repo.scheme() == Scheme::Ssh);
-            faults.require("repo", !over_ssh, "a GitHub App fetches over HTTPS; use the repository's https:// URL");
+            diagnostics.require(
+                "repo",
+                !over_ssh,
+                "a GitHub App fetches over HTTPS; use the repository's https:// URL",
+            );
         }
     }
 }
@@ -215,5 +219,5 @@ impl ClusterSpec {
 }
 
 impl Check for ClusterSpec {
-    fn check(&self, _: &mut Faults) {}
+    fn check(&self, _: &mut Diagnostics) {}
 }

@@ -1,4 +1,4 @@
-//! `towline run`: one actor for each RepoConfig, kept in line with the config until a signal ends it.
+//! `towline run`: one reconciler for each RepoConfig, kept in line with the config until a signal ends it.
 
 mod signals;
 
@@ -19,20 +19,21 @@ pub(crate) use signals::{Signal, Signals};
 
 use crate::{
     cluster::Fleet,
-    config::{self, Config, RepoConfig, Sources, Watcher},
+    config::{self, Config, ConfigSources, RepoConfig, Watcher},
     metrics::{self, Meter},
     model::{Digest, summarise},
-    reconcile::{self, Assignment, Following, Mode, vital},
-    web::{Followed, Roster},
+    reconcile::{self, Following, Mode, ReconcilerContext},
+    sys::task,
+    web::{Followed, FollowedRepos},
 };
 
 pub(crate) struct Daemon {
-    sources: Sources,
+    sources: ConfigSources,
     interval: Duration,
     work_dir: PathBuf,
     config: Config,
     pub fleet: Fleet,
-    pub roster: watch::Sender<Roster>,
+    pub followed_repos: watch::Sender<FollowedRepos>,
     workers: BTreeMap<String, Worker>,
     /// What each credential file held when last looked at.
     credentials: BTreeMap<PathBuf, Option<Digest>>,
@@ -51,15 +52,15 @@ struct Worker {
 }
 
 impl Daemon {
-    pub fn new(sources: Sources, config: Config, interval: Duration, work_dir: PathBuf) -> Self {
-        let (fleet, roster, workers, credentials, complaint) = Default::default();
+    pub fn new(sources: ConfigSources, config: Config, interval: Duration, work_dir: PathBuf) -> Self {
+        let (fleet, followed_repos, workers, credentials, complaint) = Default::default();
         Self {
             sources,
             interval,
             work_dir,
             config,
             fleet,
-            roster,
+            followed_repos,
             workers,
             credentials,
             complaint,
@@ -97,7 +98,7 @@ impl Daemon {
     }
 
     fn reload(&mut self, is_hangup: bool) {
-        match config::load(&self.sources).map_err(|faults| summarise(&faults)) {
+        match config::load(&self.sources).map_err(|diagnostics| summarise(&diagnostics)) {
             Ok(config) => {
                 if config.clusters != self.config.clusters || self.workers.is_empty() {
                     self.fleet.configure(&config.clusters);
@@ -129,7 +130,7 @@ impl Daemon {
                 worker.trigger.notify_one();
             }
         }
-        self.staff();
+        self.sync_workers();
     }
 
     fn changed_credentials(&mut self) -> Vec<PathBuf> {
@@ -141,7 +142,7 @@ impl Daemon {
     }
 
     /// A worker whose RepoConfig changed is replaced, once its requests in flight have ended.
-    fn staff(&mut self) {
+    fn sync_workers(&mut self) {
         for worker in
             self.workers.values().filter(|worker| self.config.repos.get(&worker.config.name) != Some(&worker.config))
         {
@@ -155,7 +156,7 @@ impl Daemon {
             let (trigger, stop, previous) =
                 (Arc::new(Notify::new()), CancellationToken::new(), self.workers.remove(name));
             let following = Following::default();
-            let assignment = Assignment {
+            let context = ReconcilerContext {
                 config: config.clone(),
                 mode: Mode::Forever(self.interval),
                 meter: Meter::of(name),
@@ -167,10 +168,10 @@ impl Daemon {
                 following: following.clone(),
                 stop: stop.clone(),
             };
-            let task = tokio::spawn(vital(async move {
+            let task = task::spawn(async move {
                 futures::future::join_all(previous.map(|previous| previous.task)).await;
-                reconcile::run(assignment).await;
-            }));
+                reconcile::run(context).await;
+            });
             self.workers.insert(name.clone(), Worker { config: config.clone(), trigger, following, stop, task });
         }
         let present = self.workers.iter().filter(|(_, worker)| !worker.stop.is_cancelled());
@@ -179,6 +180,6 @@ impl Daemon {
             trigger: worker.trigger.clone(),
             following: worker.following.clone(),
         };
-        self.roster.send_replace(present.map(|(name, worker)| (name.clone(), followed(worker))).collect());
+        self.followed_repos.send_replace(present.map(|(name, worker)| (name.clone(), followed(worker))).collect());
     }
 }

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dialect, Document, Faults, ManifestSync, Spec};
-use crate::model::{Fault, GitRef, RepoUrl};
+use super::{Check, Diagnostics, Dialect, Document, ManifestSync, Spec};
+use crate::model::{Diagnostic, GitRef, RepoUrl};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -80,20 +80,24 @@ impl Document {
     }
 
     /// `None` unless it hydrates. `main` is the RepoConfig's own repository.
-    pub fn route(&self, main: Option<&RepoUrl>) -> Result<Option<Route>, Fault> {
+    pub fn route(&self, main: Option<&RepoUrl>) -> Result<Option<Route>, Diagnostic> {
         let Spec::ManifestSync(spec @ ManifestSync { dest_repo: Some(dest), .. }) = &self.spec else { return Ok(None) };
-        let fault = |field: &'static str| move |why: String| self.fault(field, format!("spec.{field}: {why}"));
-        let dest = dest.resolve(main).and_then(|url| Branch::of(&url)).map_err(fault("destRepo"))?;
-        let fork = spec.fork_repo.as_ref().map(|fork| fork.resolve(main)).transpose().map_err(fault("forkRepo"))?;
+        let diagnostic =
+            |field: &'static str| move |why: String| self.diagnostic(field, format!("spec.{field}: {why}"));
+        let dest = dest.resolve(main).and_then(|url| Branch::of(&url)).map_err(diagnostic("destRepo"))?;
+        let fork =
+            spec.fork_repo.as_ref().map(|fork| fork.resolve(main)).transpose().map_err(diagnostic("forkRepo"))?;
         let fork = match fork.unwrap_or_else(|| dest.url.with_reference(GitRef::Head)) {
             url if *url.reference() == GitRef::Head => {
                 url.with_reference(GitRef::Named(format!("towline/{}", self.id.name)))
             }
             url => url,
         };
-        let fork = Branch::of(&fork).map_err(fault("forkRepo"))?;
+        let fork = Branch::of(&fork).map_err(diagnostic("forkRepo"))?;
         if fork.is(&dest.url) {
-            return Err(fault("forkRepo")("it is the destination branch, and is overwritten; name another".into()));
+            return Err(diagnostic("forkRepo")(
+                "it is the destination branch, and is overwritten; name another".into(),
+            ));
         }
         let default = if Dialect::of(&self.item.value) == Some(Dialect::Hydros) { Merge::Auto } else { Merge::Manual };
         let path = tidy(spec.dest_path.as_deref().unwrap_or_default());
@@ -112,9 +116,13 @@ fn check_path(path: &str) -> Result<(), String> {
     }
 }
 
-pub(super) fn check(spec: &ManifestSync, faults: &mut Faults) {
+pub(super) fn check(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
     let Some(dest) = &spec.dest_repo else {
-        faults.require("", faults.dialect() != Some(Dialect::Hydros), "under hydros.dev, `destRepo` is required");
+        diagnostics.require(
+            "",
+            diagnostics.dialect() != Some(Dialect::Hydros),
+            "under hydros.dev, `destRepo` is required",
+        );
         let given = [
             ("forkRepo", spec.fork_repo.is_some()),
             ("destPath", spec.dest_path.is_some()),
@@ -122,14 +130,14 @@ pub(super) fn check(spec: &ManifestSync, faults: &mut Faults) {
             ("merge", spec.merge.is_some()),
         ];
         let message = "it needs `destRepo`, without which the objects would be applied; add that, or remove this";
-        return given.into_iter().for_each(|(field, is_given)| faults.require(field, !is_given, message));
+        return given.into_iter().for_each(|(field, is_given)| diagnostics.require(field, !is_given, message));
     };
-    faults.within("destRepo", |faults| dest.check(faults));
-    faults.require("destRepo", dest.names_ref(), "it needs a `branch`, which pull requests are merged into");
-    faults.within("forkRepo", |faults| spec.fork_repo.iter().for_each(|fork| fork.check(faults)));
-    faults.note("destPath", check_path(spec.dest_path.as_deref().unwrap_or_default()));
+    diagnostics.within("destRepo", |diagnostics| dest.check(diagnostics));
+    diagnostics.require("destRepo", dest.names_ref(), "it needs a `branch`, which pull requests are merged into");
+    diagnostics.within("forkRepo", |diagnostics| spec.fork_repo.iter().for_each(|fork| fork.check(diagnostics)));
+    diagnostics.note("destPath", check_path(spec.dest_path.as_deref().unwrap_or_default()));
     let message = "with `destRepo` nothing is applied; move it to the ManifestSync that applies the result";
-    faults.require("clusters", spec.clusters.is_none(), message);
+    diagnostics.require("clusters", spec.clusters.is_none(), message);
 }
 
 /// Why these two cannot both be hydrated, as a field of `later` and a message.

@@ -6,7 +6,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Faults};
+use super::{Check, Dependency, Diagnostics};
 use crate::model::{Period, RepoUrl};
 
 /// Makes sure that a container image exists for the current commit. It needs the RepoConfig's `allowImageBuilds`.
@@ -177,21 +177,29 @@ impl TryFrom<String> for SourceUri {
 }
 
 impl Check for Image {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         let (name, version) = split_version(&self.image);
-        faults.note("image", check_name(name));
-        faults.require("image", version.is_empty(), "leave out the tag; it is pushed under the commit and `latest`");
+        diagnostics.note("image", check_name(name));
+        diagnostics.require(
+            "image",
+            version.is_empty(),
+            "leave out the tag; it is pushed under the commit and `latest`",
+        );
         let Builder { buildah, gcb } = &self.builder;
-        faults.require("builder", buildah.is_none() || gcb.is_none(), "give either `buildah` or `gcb`");
+        diagnostics.require("builder", buildah.is_none() || gcb.is_none(), "give either `buildah` or `gcb`");
         let builder = if gcb.is_some() { "gcb" } else { "buildah" };
-        faults.note(&format!("builder/{builder}/dockerfile"), stays_inside(self.dockerfile()));
+        diagnostics.note(&format!("builder/{builder}/dockerfile"), stays_inside(self.dockerfile()));
         for (index, source) in self.source.iter().enumerate() {
             for (place, mapping) in source.mappings.iter().enumerate() {
-                faults.within(&format!("source/{index}/mappings/{place}"), |faults| {
-                    faults.require("src", steps(&mapping.src).next().is_some(), "it names no file; `**` is all files");
-                    faults.note("src", stays_inside(&mapping.src).and(mapping.glob().map(drop)));
-                    faults.note("strip", stays_inside(&mapping.strip));
-                    faults.note("dest", stays_inside(&mapping.dest));
+                diagnostics.within(&format!("source/{index}/mappings/{place}"), |diagnostics| {
+                    diagnostics.require(
+                        "src",
+                        steps(&mapping.src).next().is_some(),
+                        "it names no file; `**` is all files",
+                    );
+                    diagnostics.note("src", stays_inside(&mapping.src).and(mapping.glob().map(drop)));
+                    diagnostics.note("strip", stays_inside(&mapping.strip));
+                    diagnostics.note("dest", stays_inside(&mapping.dest));
                 });
             }
         }
@@ -210,10 +218,10 @@ impl Check for Image {
 mod tests {
     use super::*;
 
-    fn faults(spec: &str) -> String {
+    fn diagnostics(spec: &str) -> String {
         let text = format!("apiVersion: hydros.dev/v1alpha1\nkind: Image\nmetadata: {{name: a}}\nspec: {spec}\n");
-        let read = crate::document::sightings("a.yaml", text.as_bytes()).remove(0).read;
-        read.err().map(|faults| crate::model::summarise(&faults)).unwrap_or_default()
+        let read = crate::document::parse_documents("a.yaml", text.as_bytes()).remove(0).read;
+        read.err().map(|diagnostics| crate::model::summarise(&diagnostics)).unwrap_or_default()
     }
 
     #[test]
@@ -229,7 +237,7 @@ mod tests {
     #[test]
     fn what_could_become_a_flag_or_leave_the_context_is_refused() {
         let mapped = |mapping| format!("{{image: a/b, source: [{{uri: 'docker://c:1', mappings: [{mapping}]}}]}}");
-        assert_eq!(faults(&mapped("{src: /a/**, strip: a, dest: b}")), "");
+        assert_eq!(diagnostics(&mapped("{src: /a/**, strip: a, dest: b}")), "");
         for (spec, says) in [
             ("{image: --rm}".into(), "a.yaml:4:15: spec.image: it must be an image's name"),
             ("{image: 'localhost:5000/a:1'}".into(), "leave out the tag"),
@@ -240,7 +248,7 @@ mod tests {
             (mapped("{src: a, dest: b/../..}"), "mappings[0].dest: it cannot hold `..`"),
             (mapped("{src: '[a'}"), "is not a glob"),
         ] {
-            assert!(faults(&spec).contains(says), "{spec}: {}", faults(&spec));
+            assert!(diagnostics(&spec).contains(says), "{spec}: {}", diagnostics(&spec));
         }
     }
 }

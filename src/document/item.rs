@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
-    model::{Fault, Position, json::text},
+    model::{Diagnostic, Position, json::text},
     yaml::{self, Spans, Step},
 };
 
@@ -25,15 +25,15 @@ impl Item {
     }
 
     /// A fault in the value at `field`, or in the nearest one around it.
-    pub fn fault(&self, field: &[Step], message: impl Into<String>) -> Fault {
-        Fault::at(&*self.path, self.spans.value(self.start, field), message)
+    pub fn diagnostic(&self, field: &[Step], message: impl Into<String>) -> Diagnostic {
+        Diagnostic::at(&*self.path, self.spans.value(self.start, field), message)
     }
 
-    pub fn key_fault(&self, field: &[Step], message: impl Into<String>) -> Fault {
-        Fault::at(&*self.path, self.spans.key(self.start, field), message)
+    pub fn key_diagnostic(&self, field: &[Step], message: impl Into<String>) -> Diagnostic {
+        Diagnostic::at(&*self.path, self.spans.key(self.start, field), message)
     }
 
-    fn open(mut self, found: &mut Vec<Result<Item, Fault>>) {
+    fn open(mut self, found: &mut Vec<Result<Item, Diagnostic>>) {
         let (kind, api_version) = (text(&self.value["kind"]).to_owned(), self.value["apiVersion"].clone());
         // An ordinary kind may end in "List" too.
         let Some(kind) = kind.strip_suffix("List").filter(|kind| kind.is_empty() || self.value.get("items").is_some())
@@ -43,7 +43,7 @@ impl Item {
         let inside = match self.value.get_mut("items").map(Value::take) {
             Some(Value::Array(inside)) => inside,
             Some(Value::Null) => Vec::new(),
-            _ => return found.push(Err(self.fault(&["items".into()], "a List needs a list named `items`"))),
+            _ => return found.push(Err(self.diagnostic(&["items".into()], "a List needs a list named `items`"))),
         };
         let field = ["items".into()];
         let starts = self.spans.items(self.start, &field).chain(std::iter::repeat(self.start));
@@ -60,14 +60,14 @@ impl Item {
     }
 }
 
-pub(crate) fn items(path: &str, bytes: &[u8]) -> Vec<Result<Item, Fault>> {
+pub(crate) fn items(path: &str, bytes: &[u8]) -> Vec<Result<Item, Diagnostic>> {
     let (path, mut found) = (Arc::<str>::from(path), Vec::new());
     for document in yaml::read(bytes) {
         match document {
             Ok(yaml::Document { value, spans }) => {
                 Item { path: path.clone(), value, spans: spans.into(), start: 0 }.open(&mut found);
             }
-            Err(error) => found.push(Err(Fault::at(&*path, error.position, error.message))),
+            Err(error) => found.push(Err(Diagnostic::at(&*path, error.position, error.message))),
         }
     }
     found

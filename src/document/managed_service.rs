@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Dependency, Faults};
+use super::{Check, Dependency, Diagnostics};
 use crate::model::{Destination, Labels, Selector, names};
 
 /// Keeps one Service, with the document's name and namespace, on many clusters.
@@ -102,24 +102,24 @@ fn is_placeholder(word: &str) -> bool {
     *word == *Destination::any().name
 }
 
-fn check_choice(faults: &mut Faults, field: &str, value: Option<&str>, known: &[&str]) {
+fn check_choice(diagnostics: &mut Diagnostics, field: &str, value: Option<&str>, known: &[&str]) {
     if let Some(word) = value.filter(|word| !word.is_empty() && !is_placeholder(word) && !known.contains(word)) {
-        faults.note(field, Err(format!("unknown value `{word}`; {}", names::suggest(word, known))));
+        diagnostics.note(field, Err(format!("unknown value `{word}`; {}", names::suggest(word, known))));
     }
 }
 
 impl Check for ManagedService {
-    fn check(&self, faults: &mut Faults) {
-        faults.note("clusters", self.clusters.as_ref().map_or(Ok(()), Selector::check));
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.note("clusters", self.clusters.as_ref().map_or(Ok(()), Selector::check));
         let TemplateMetadata { labels, annotations } = &self.template.metadata;
-        faults.labels("template/metadata/labels", labels);
-        faults.annotations("template/metadata/annotations", annotations);
-        faults.within("template/spec", |faults| self.template.spec.check(faults));
+        diagnostics.labels("template/metadata/labels", labels);
+        diagnostics.annotations("template/metadata/annotations", annotations);
+        diagnostics.within("template/spec", |diagnostics| self.template.spec.check(diagnostics));
     }
 }
 
 impl Check for ServiceSpec {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         let choices: [(_, _, &[_]); 5] = [
             ("type", &self.r#type, &["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]),
             ("externalTrafficPolicy", &self.external_traffic_policy, &["Cluster", "Local"]),
@@ -127,45 +127,45 @@ impl Check for ServiceSpec {
             ("ipFamilyPolicy", &self.ip_family_policy, &["SingleStack", "PreferDualStack", "RequireDualStack"]),
             ("sessionAffinity", &self.session_affinity, &["None", "ClientIP"]),
         ];
-        choices.into_iter().for_each(|(field, value, known)| check_choice(faults, field, value.as_deref(), known));
-        self.selector.iter().for_each(|selector| faults.labels("selector", selector));
+        choices.into_iter().for_each(|(field, value, known)| check_choice(diagnostics, field, value.as_deref(), known));
+        self.selector.iter().for_each(|selector| diagnostics.labels("selector", selector));
 
         let ports = self.ports.as_deref().unwrap_or_default();
         let addresses = self.cluster_ip.iter().chain(self.cluster_ips.iter().flatten());
         let needs_none = addresses.chain(&self.r#type).any(|v| v == "None" || v == "ExternalName" || is_placeholder(v));
-        faults.require("ports", needs_none || !ports.is_empty(), "give at least one, or set `clusterIP: None`");
+        diagnostics.require("ports", needs_none || !ports.is_empty(), "give at least one, or set `clusterIP: None`");
         for (index, port) in ports.iter().enumerate() {
-            faults.within(&format!("ports/{index}"), |faults| {
-                port.check(faults);
+            diagnostics.within(&format!("ports/{index}"), |diagnostics| {
+                port.check(diagnostics);
                 let name = port.name.as_deref().unwrap_or_default();
-                faults.require("", ports.len() == 1 || !name.is_empty(), "each of several ports needs a `name`");
+                diagnostics.require("", ports.len() == 1 || !name.is_empty(), "each of several ports needs a `name`");
                 let is_repeated = !name.is_empty() && ports[..index].iter().any(|other| other.name == port.name);
-                faults.require("name", !is_repeated, "an earlier port has this name; rename one");
+                diagnostics.require("name", !is_repeated, "an earlier port has this name; rename one");
             });
         }
     }
 }
 
 impl Check for Port {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         const RANGE: &str = "it must be from 1 to 65535";
-        faults.require("port", (1..=65535).contains(&self.port), RANGE);
-        faults.require("nodePort", self.node_port.is_none_or(|port| port <= 65535), RANGE);
+        diagnostics.require("port", (1..=65535).contains(&self.port), RANGE);
+        diagnostics.require("nodePort", self.node_port.is_none_or(|port| port <= 65535), RANGE);
         let name = self.name.as_deref().filter(|name| !name.is_empty());
-        faults.note("name", name.map_or(Ok(()), names::dns_label));
-        check_choice(faults, "protocol", self.protocol.as_deref(), &["TCP", "UDP", "SCTP"]);
+        diagnostics.note("name", name.map_or(Ok(()), names::dns_label));
+        check_choice(diagnostics, "protocol", self.protocol.as_deref(), &["TCP", "UDP", "SCTP"]);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::document::sightings;
+    use crate::document::parse_documents;
 
-    fn faults(service: &str) -> Vec<String> {
+    fn diagnostics(service: &str) -> Vec<String> {
         let head = "apiVersion: towline.dev/v1alpha1\nkind: ManagedService\nmetadata: {name: a}\n";
         let text = format!("{head}spec:\n  template:\n    spec: {service}\n");
-        let faults = sightings("a.yaml", text.as_bytes()).remove(0).read.err();
-        faults.iter().flatten().map(ToString::to_string).collect()
+        let diagnostics = parse_documents("a.yaml", text.as_bytes()).remove(0).read.err();
+        diagnostics.iter().flatten().map(ToString::to_string).collect()
     }
 
     #[test]
@@ -182,10 +182,10 @@ mod tests {
             ("{ports: [{port: 80}], type: Nodeport}", "did you mean `NodePort`?"),
             ("{ports: [{port: 80}], selector: {a: b c}}", "`b c` must be at most 63"),
         ] {
-            let faults = faults(service);
+            let diagnostics = diagnostics(service);
             assert!(
-                matches!(&faults[..], [one] if one.starts_with("a.yaml:6:") && one.contains(expected)),
-                "{faults:?}"
+                matches!(&diagnostics[..], [one] if one.starts_with("a.yaml:6:") && one.contains(expected)),
+                "{diagnostics:?}"
             );
         }
     }
@@ -197,7 +197,7 @@ mod tests {
             "{type: ExternalName, externalName: example.com}",
             "{type: '${towline.cluster.labels.type}', selector: {a: '${towline.cluster.name}'}, ports: [{port: 1}]}",
         ] {
-            assert_eq!(faults(service), [""; 0]);
+            assert_eq!(diagnostics(service), [""; 0]);
         }
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Dialect, Faults, Merge, PinRule, hydration, pinning};
+use super::{Check, Dependency, Diagnostics, Dialect, Merge, PinRule, hydration, pinning};
 use crate::model::{Chart, GitRef, Labels, RepoUrl, Selector, names};
 
 /// Keeps the objects that a folder or file yields.
@@ -78,17 +78,17 @@ impl Helm {
 }
 
 impl Check for Helm {
-    fn check(&self, faults: &mut Faults) {
-        faults.note("releaseName", self.release_name.as_deref().map_or(Ok(()), names::release_name));
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.note("releaseName", self.release_name.as_deref().map_or(Ok(()), names::release_name));
         match (&self.repo, &self.chart, &self.version) {
             (Some(repo), Some(chart), Some(version)) => match Chart::new(repo, chart, version) {
                 // What a variable stands for until its cluster is known. The pull checks the real version.
                 Err(("version", _)) if version.trim_start_matches('v') == "x" => {}
-                Err((field, why)) => faults.note(field, Err(why)),
+                Err((field, why)) => diagnostics.note(field, Err(why)),
                 Ok(_) => {}
             },
             (None, None, None) => {}
-            _ => faults.require("", false, "a published chart needs all of `repo`, `chart` and `version`"),
+            _ => diagnostics.require("", false, "a published chart needs all of `repo`, `chart` and `version`"),
         }
     }
 }
@@ -111,36 +111,41 @@ impl ManifestSync {
 }
 
 impl Check for ManifestSync {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         if self.helm.as_ref().is_some_and(|helm| helm.repo.is_some()) {
             let message = "`helm.repo` names the chart already; remove one of them";
-            faults.require("sourcePath", self.source_path.is_empty(), message);
-            faults.require("sourceRepo", self.source_repo.is_none(), message);
+            diagnostics.require("sourcePath", self.source_path.is_empty(), message);
+            diagnostics.require("sourceRepo", self.source_repo.is_none(), message);
         } else {
             let message = "it is missing or empty; give a folder or a file, or . for the repository's root";
-            let means_root = faults.dialect() == Some(Dialect::Hydros);
-            faults.require("sourcePath", means_root || !self.source_path.is_empty(), message);
+            let means_root = diagnostics.dialect() == Some(Dialect::Hydros);
+            diagnostics.require("sourcePath", means_root || !self.source_path.is_empty(), message);
         }
-        faults.require(
+        diagnostics.require(
             "helm",
             self.helm.is_none() || !self.picks_kustomizations(),
             "a selector picks only kustomizations; remove one of them",
         );
-        faults.within("helm", |faults| self.helm.iter().for_each(|helm| helm.check(faults)));
-        faults.note("defaultNamespace", self.default_namespace.as_deref().map_or(Ok(()), names::dns_label));
-        faults.note("selector", self.selector.as_ref().map_or(Ok(()), Selector::check));
+        diagnostics.within("helm", |diagnostics| self.helm.iter().for_each(|helm| helm.check(diagnostics)));
+        diagnostics.note("defaultNamespace", self.default_namespace.as_deref().map_or(Ok(()), names::dns_label));
+        diagnostics.note("selector", self.selector.as_ref().map_or(Ok(()), Selector::check));
         let picks_one_way = self.selector.is_none() || self.match_annotations.is_none();
-        faults.require("matchAnnotations", picks_one_way, "`selector` picks kustomizations too; remove one of them");
+        diagnostics.require(
+            "matchAnnotations",
+            picks_one_way,
+            "`selector` picks kustomizations too; remove one of them",
+        );
         for (index, rule) in self.image_tags_to_pin.iter().enumerate() {
-            faults.within(&format!("imageTagsToPin/{index}"), |faults| rule.check(faults));
+            diagnostics.within(&format!("imageTagsToPin/{index}"), |diagnostics| rule.check(diagnostics));
         }
-        faults.note(
+        diagnostics.note(
             "imageRegistries",
             self.image_registries.iter().flatten().try_for_each(|host| pinning::check_registry(host)),
         );
-        faults.note("clusters", self.clusters.as_ref().map_or(Ok(()), Selector::check));
-        faults.within("sourceRepo", |faults| self.source_repo.iter().for_each(|repo| repo.check(faults)));
-        hydration::check(self, faults);
+        diagnostics.note("clusters", self.clusters.as_ref().map_or(Ok(()), Selector::check));
+        diagnostics
+            .within("sourceRepo", |diagnostics| self.source_repo.iter().for_each(|repo| repo.check(diagnostics)));
+        hydration::check(self, diagnostics);
     }
 
     fn refusal(word: &str) -> Option<&'static str> {
@@ -154,11 +159,15 @@ impl Check for ManifestSync {
 }
 
 impl Check for RepoRef {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         let named = matches!((&self.url, &self.org, &self.repo), (Some(_), None, None) | (None, Some(_), Some(_)));
-        faults.require("", named, "give either `url`, or both `org` and `repo`");
+        diagnostics.require("", named, "give either `url`, or both `org` and `repo`");
         let has_ref = self.url.as_ref().is_some_and(|url| *url.reference() != GitRef::Head);
-        faults.require("branch", !has_ref || self.branch.is_none(), "`url` names a ref already; remove one of them");
+        diagnostics.require(
+            "branch",
+            !has_ref || self.branch.is_none(),
+            "`url` names a ref already; remove one of them",
+        );
     }
 }
 

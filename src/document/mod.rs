@@ -1,5 +1,8 @@
 //! Every kind as a type, and reading them strictly.
 
+mod discovery;
+mod document_set;
+mod globs;
 mod hydration;
 mod image;
 mod item;
@@ -17,6 +20,9 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use discovery::Discovery;
+pub(crate) use document_set::{DocumentSet, DocumentStatus, no_documents};
+pub(crate) use globs::Globs;
 pub(crate) use hydration::{Branch, Merge, Route, clash, is_same_repo, is_within, paths_overlap, tidy};
 pub(crate) use image::{FileMapping, Image, SourceUri};
 pub(crate) use item::{Item, items};
@@ -24,12 +30,12 @@ pub(crate) use managed_service::ManagedService;
 pub(crate) use manifest_sync::{Helm, ManifestSync};
 pub(crate) use node_pool::NodePool;
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
-pub(crate) use read::{Dialect, Sighting, may_hold_documents, resembles, sightings};
+pub(crate) use read::{Dialect, ParsedDocument, may_hold_documents, parse_documents, resembles};
 pub(crate) use replica_set::ReplicaSet;
-pub(crate) use strict::{Check, Faults, read_strictly};
+pub(crate) use strict::{Check, Diagnostics, read_strictly};
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};
 
-use crate::model::{Destination, Digest, DocumentId, DocumentKind, Fault, Labels, Selector, names};
+use crate::model::{Destination, Diagnostic, Digest, DocumentId, DocumentKind, Labels, Selector, names};
 
 pub(crate) const API_VERSION: &str = "towline.dev/v1alpha1";
 
@@ -82,7 +88,7 @@ impl Document {
     }
 
     /// With the variables in its spec replaced.
-    pub fn for_cluster(self: &Arc<Self>, destination: &Destination) -> Result<Arc<Self>, Vec<Fault>> {
+    pub fn for_cluster(self: &Arc<Self>, destination: &Destination) -> Result<Arc<Self>, Vec<Diagnostic>> {
         match read::expanded(&self.item, destination)? {
             Some(item) => read::read(self.id.kind, item).map(Arc::new),
             None => Ok(self.clone()),
@@ -90,8 +96,8 @@ impl Document {
     }
 
     /// A fault in a field of `spec`.
-    pub fn fault(&self, field: &str, message: impl Into<String>) -> Fault {
-        self.item.fault(&["spec".into(), field.into()], message)
+    pub fn diagnostic(&self, field: &str, message: impl Into<String>) -> Diagnostic {
+        self.item.diagnostic(&["spec".into(), field.into()], message)
     }
 }
 
@@ -118,13 +124,13 @@ pub(crate) struct Metadata {
 }
 
 impl<S: Check> Check for Envelope<S> {
-    fn check(&self, faults: &mut Faults) {
-        faults.note("metadata/name", names::document_name(&self.metadata.name));
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.note("metadata/name", names::document_name(&self.metadata.name));
         let is_used = DocumentKind::named(&self.kind).is_some_and(DocumentKind::is_namespaced);
         let namespace = self.metadata.namespace.as_deref().filter(|_| is_used);
-        faults.note("metadata/namespace", namespace.map_or(Ok(()), names::dns_label));
-        faults.labels("metadata/labels", &self.metadata.labels);
-        faults.within("spec", |faults| self.spec.check(faults));
+        diagnostics.note("metadata/namespace", namespace.map_or(Ok(()), names::dns_label));
+        diagnostics.labels("metadata/labels", &self.metadata.labels);
+        diagnostics.within("spec", |diagnostics| self.spec.check(diagnostics));
     }
 }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Faults};
+use super::{Check, Dependency, Diagnostics};
 use crate::model::{Labels, names};
 
 /// The API server's limit for all the annotations of one object.
@@ -77,23 +77,27 @@ fn foreign_key(key: &str) -> Result<(), String> {
 }
 
 impl Check for NodePool {
-    fn check(&self, faults: &mut Faults) {
-        faults.note("nodeLabel", names::label_key(&self.node_label));
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.note("nodeLabel", names::label_key(&self.node_label));
         for (key, value) in &self.labels {
-            faults.note("labels", foreign_key(key).and(names::label_value(value)));
+            diagnostics.note("labels", foreign_key(key).and(names::label_value(value)));
         }
         let message = format!("`{}` is what makes a node a member; set it on the nodes instead", self.node_label);
-        faults.require("labels", !self.labels.contains_key(&self.node_label), &message);
-        self.annotations.keys().for_each(|key| faults.note("annotations", foreign_key(key)));
+        diagnostics.require("labels", !self.labels.contains_key(&self.node_label), &message);
+        self.annotations.keys().for_each(|key| diagnostics.note("annotations", foreign_key(key)));
         let bytes: usize = self.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
-        faults.require("annotations", bytes <= MOST_ANNOTATION_BYTES, "a node holds at most 256 KiB; shorten them");
+        diagnostics.require(
+            "annotations",
+            bytes <= MOST_ANNOTATION_BYTES,
+            "a node holds at most 256 KiB; shorten them",
+        );
         for (index, taint) in self.taints.iter().enumerate() {
-            faults.within(&format!("taints/{index}"), |faults| {
-                faults.note("key", names::label_key(&taint.key));
-                faults.note("value", names::label_value(&taint.value));
+            diagnostics.within(&format!("taints/{index}"), |diagnostics| {
+                diagnostics.note("key", names::label_key(&taint.key));
+                diagnostics.note("value", names::label_value(&taint.value));
                 let is_twin = |other: &Taint| other.key == taint.key && other.effect == taint.effect;
                 let message = "an earlier taint has the same key and effect; remove one of them";
-                faults.require("", !self.taints[..index].iter().any(is_twin), message);
+                diagnostics.require("", !self.taints[..index].iter().any(is_twin), message);
             });
         }
     }
@@ -101,7 +105,7 @@ impl Check for NodePool {
 
 #[cfg(test)]
 mod tests {
-    use crate::document::sightings;
+    use crate::document::parse_documents;
 
     #[test]
     fn a_pool_that_no_node_could_take_is_refused_with_its_place() {
@@ -118,8 +122,8 @@ mod tests {
         ] {
             let text =
                 format!("apiVersion: towline.dev/v1alpha1\nkind: NodePool\nmetadata: {{name: a}}\nspec:\n  {spec}\n");
-            let fault = sightings("a.yaml", text.as_bytes()).remove(0).read.unwrap_err()[0].to_string();
-            assert!(fault.starts_with("a.yaml:5:") && fault.contains(expected), "{spec}: {fault}");
+            let diagnostic = parse_documents("a.yaml", text.as_bytes()).remove(0).read.unwrap_err()[0].to_string();
+            assert!(diagnostic.starts_with("a.yaml:5:") && diagnostic.contains(expected), "{spec}: {diagnostic}");
         }
     }
 }

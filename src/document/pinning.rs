@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dialect, Faults};
+use super::{Check, Diagnostics, Dialect};
 
 /// Images to pin to a digest.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -88,10 +88,10 @@ impl PinRule {
 }
 
 impl Check for PinRule {
-    fn check(&self, faults: &mut Faults) {
-        faults.require("tags", !self.tags.is_empty(), "list at least one tag, such as latest");
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.require("tags", !self.tags.is_empty(), "list at least one tag, such as latest");
         let is_tag = |tag: &String| !tag.is_empty() && !tag.contains([':', '/', '@', '*']);
-        faults.require("tags", self.tags.iter().all(is_tag), "give whole tags, with no image name and no pattern");
+        diagnostics.require("tags", self.tags.iter().all(is_tag), "give whole tags, with no image name and no pattern");
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{
-        Destination, Digest, DocumentId, DocumentKind, Escapes, Fault, Labels, has_variables,
+        Destination, Diagnostic, Digest, DocumentId, DocumentKind, Escapes, Labels, has_variables,
         json::text,
         marks::{PRUNE_ANNOTATION, PruneRule, refuse_unknown},
         names::suggest,
@@ -39,11 +39,11 @@ impl Dialect {
         }
     }
 
-    pub fn check_version(item: &Item) -> Result<(), Fault> {
+    pub fn check_version(item: &Item) -> Result<(), Diagnostic> {
         match text(&item.value["apiVersion"]) {
             API_VERSION | "hydros.dev/v1alpha1" => Ok(()),
             other => {
-                Err(item.fault(&["apiVersion".into()], format!("unknown apiVersion `{other}`; use {API_VERSION}")))
+                Err(item.diagnostic(&["apiVersion".into()], format!("unknown apiVersion `{other}`; use {API_VERSION}")))
             }
         }
     }
@@ -51,12 +51,12 @@ impl Dialect {
 
 /// Something in a file that is, or was meant to be, a document.
 #[derive(Clone, Debug)]
-pub(crate) struct Sighting {
+pub(crate) struct ParsedDocument {
     /// `None` if its kind or name cannot be made out.
     pub id: Option<DocumentId>,
     /// `None` if they cannot be read, so that no selector can pass it over.
     pub labels: Option<Labels>,
-    pub read: Result<Arc<Document>, Vec<Fault>>,
+    pub read: Result<Arc<Document>, Vec<Diagnostic>>,
 }
 
 /// Spares nearly every file from being parsed.
@@ -75,11 +75,11 @@ fn declares_our_group(bytes: &[u8]) -> bool {
     })
 }
 
-pub(crate) fn sightings(path: &str, bytes: &[u8]) -> Vec<Sighting> {
+pub(crate) fn parse_documents(path: &str, bytes: &[u8]) -> Vec<ParsedDocument> {
     let is_ours = std::cell::LazyCell::new(|| declares_our_group(bytes));
-    let sight = |item: Result<Item, Fault>| match item {
+    let sight = |item: Result<Item, Diagnostic>| match item {
         Ok(item) => sight(item),
-        Err(fault) => is_ours.then(|| Sighting { id: None, labels: None, read: Err(vec![fault]) }),
+        Err(diagnostic) => is_ours.then(|| ParsedDocument { id: None, labels: None, read: Err(vec![diagnostic]) }),
     };
     items(path, bytes).into_iter().filter_map(sight).collect()
 }
@@ -91,7 +91,7 @@ pub(crate) fn resembles(value: &Value, id: &DocumentId) -> bool {
     value["metadata"]["name"] == id.name && (same_kind || has_no_type)
 }
 
-fn sight(item: Item) -> Option<Sighting> {
+fn sight(item: Item) -> Option<ParsedDocument> {
     let (dialect, kind_name) = (Dialect::of(&item.value)?, text(&item.value["kind"]));
     let kind = known_kind(kind_name);
     let in_hydros = ["ManifestSync", "Image"].iter().any(|name| name.eq_ignore_ascii_case(kind_name));
@@ -107,9 +107,11 @@ fn sight(item: Item) -> Option<Sighting> {
     let id = kind.clone().ok().filter(placed).zip(name).map(|(kind, name)| DocumentId::new(kind, namespace, name));
     let labels =
         serde_json::from_value::<Option<Labels>>(metadata["labels"].clone()).ok().map(Option::unwrap_or_default);
-    let kind = Dialect::check_version(&item).and(kind.map_err(|message| item.fault(&["kind".into()], message)));
-    let read = kind.map_err(|fault| vec![fault]).and_then(|kind| read_as_written(kind, Arc::new(item)).map(Arc::new));
-    Some(Sighting { id, labels, read })
+    let kind = Dialect::check_version(&item).and(kind.map_err(|message| item.diagnostic(&["kind".into()], message)));
+    let read = kind
+        .map_err(|diagnostic| vec![diagnostic])
+        .and_then(|kind| read_as_written(kind, Arc::new(item)).map(Arc::new));
+    Some(ParsedDocument { id, labels, read })
 }
 
 pub(super) fn known_kind(name: &str) -> Result<DocumentKind, String> {
@@ -117,7 +119,7 @@ pub(super) fn known_kind(name: &str) -> Result<DocumentKind, String> {
 }
 
 /// `None` if its spec has no variables.
-pub(super) fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>, Vec<Fault>> {
+pub(super) fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>, Vec<Diagnostic>> {
     if !has_variables(&item.value["spec"].to_string()) {
         return Ok(None);
     }
@@ -133,19 +135,19 @@ pub(super) fn expanded(item: &Item, destination: &Destination) -> Result<Option<
             let field: Vec<_> = ["spec".into(), key.clone()].into_iter().chain(steps).collect();
             let steps: Vec<_> =
                 field.iter().map(|step| step.parse().map_or(step.as_str().into(), yaml::Step::Index)).collect();
-            vec![item.fault(&steps, format!("{}: {message}", field.join(".")))]
+            vec![item.diagnostic(&steps, format!("{}: {message}", field.join(".")))]
         })?;
     }
     Ok(Some(expanded.into()))
 }
 
 /// A document with variables is checked as it would be on some cluster, and read again for each real one.
-fn read_as_written(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Fault>> {
+fn read_as_written(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
     let Some(sample) = expanded(&item, &Destination::any())? else { return read(kind, item) };
     Ok(Document { digest: Digest::of([item.value.to_string()]), item, ..read(kind, sample)? })
 }
 
-pub(super) fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Fault>> {
+pub(super) fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
     match kind {
         DocumentKind::ManifestSync => {
             read_as(kind, item, |spec: ManifestSync| (spec.paused, spec.depends_on.clone(), Spec::ManifestSync(spec)))
@@ -172,12 +174,12 @@ fn read_as<S: Check + DeserializeOwned>(
     kind: DocumentKind,
     item: Arc<Item>,
     open: impl FnOnce(S) -> (bool, Vec<Dependency>, Spec),
-) -> Result<Document, Vec<Fault>> {
+) -> Result<Document, Vec<Diagnostic>> {
     let envelope = read_strictly::<S>(&item, item.value.clone())?;
     let metadata = &item.value["metadata"];
     let rule = refuse_unknown(&metadata["annotations"], &[PRUNE_ANNOTATION]).and_then(|()| PruneRule::read(metadata));
     let rule = rule.map_err(|bad| {
-        vec![item.fault(&["metadata".into(), "annotations".into(), bad.key.as_str().into()], bad.message)]
+        vec![item.diagnostic(&["metadata".into(), "annotations".into(), bad.key.as_str().into()], bad.message)]
     })?;
     let (paused, depends_on, spec) = open(envelope.spec);
     Ok(Document {
@@ -197,15 +199,15 @@ mod tests {
 
     const HEAD: &str = "apiVersion: towline.dev/v1alpha1\nkind: ManifestSync\nmetadata: {name: web}\n";
 
-    fn faults(text: &str) -> Vec<String> {
-        let faults = sightings("a.yaml", text.as_bytes()).into_iter().filter_map(|sighting| sighting.read.err());
-        faults.flatten().map(|fault| fault.to_string()).collect()
+    fn diagnostics(text: &str) -> Vec<String> {
+        let diagnostics = parse_documents("a.yaml", text.as_bytes()).into_iter().filter_map(|parsed| parsed.read.err());
+        diagnostics.flatten().map(|diagnostic| diagnostic.to_string()).collect()
     }
 
     #[test]
-    fn every_fault_is_reported_with_its_place_and_a_way_out() {
+    fn every_diagnostic_is_reported_with_its_place_and_a_way_out() {
         assert_eq!(
-            faults(&format!("{HEAD}spec:\n  sourcepath: a\n  paused: maybe\n  defaultNamespace: 7\n")),
+            diagnostics(&format!("{HEAD}spec:\n  sourcepath: a\n  paused: maybe\n  defaultNamespace: 7\n")),
             [
                 "a.yaml:5:3: spec: unknown field `sourcepath`; did you mean `sourcePath`?",
                 "a.yaml:6:11: spec.paused: it must be true or false",
@@ -217,25 +219,25 @@ mod tests {
     #[test]
     fn a_hydros_field_that_is_not_supported_is_refused_by_name() {
         let text = format!("{HEAD}spec:\n  sourcePath: a\n  functions: []\n").replace("towline.dev", "hydros.dev");
-        assert!(faults(&text)[0].starts_with("a.yaml:6:3: spec: `functions` is not supported; "));
+        assert!(diagnostics(&text)[0].starts_with("a.yaml:6:3: spec: `functions` is not supported; "));
     }
 
     #[test]
     fn text_pasted_from_a_web_page_gets_its_cause_named() {
         let text = format!("{HEAD}spec: {{sourcePath: a}}\n");
-        assert!(faults(&text.replacen(' ', "\u{a0}", 1))[0].starts_with("a.yaml:1:12: a no-break space"));
-        assert!(faults(&format!("```yaml\n{text}```\n"))[0].starts_with("a.yaml:1:1: a markdown code fence"));
+        assert!(diagnostics(&text.replacen(' ', "\u{a0}", 1))[0].starts_with("a.yaml:1:12: a no-break space"));
+        assert!(diagnostics(&format!("```yaml\n{text}```\n"))[0].starts_with("a.yaml:1:1: a markdown code fence"));
     }
 
     #[test]
     fn a_null_is_an_absent_field() {
-        assert_eq!(faults(&format!("{HEAD}spec:\n  sourcePath: a\n  excludeDirs:\n")), [""; 0]);
-        assert!(faults(&format!("{HEAD}spec:\n  sourcePath:\n"))[0].contains("sourcePath: it is missing"));
+        assert_eq!(diagnostics(&format!("{HEAD}spec:\n  sourcePath: a\n  excludeDirs:\n")), [""; 0]);
+        assert!(diagnostics(&format!("{HEAD}spec:\n  sourcePath:\n"))[0].contains("sourcePath: it is missing"));
     }
 
     #[test]
     fn a_file_that_does_not_parse_counts_only_if_it_declares_our_group() {
-        assert_eq!(faults("metadata:\n  annotations: {towline.dev/wave: {{ .wave }\n"), [""; 0]);
-        assert_eq!(faults(&format!("{HEAD}spec: {{\n")).len(), 1);
+        assert_eq!(diagnostics("metadata:\n  annotations: {towline.dev/wave: {{ .wave }\n"), [""; 0]);
+        assert_eq!(diagnostics(&format!("{HEAD}spec: {{\n")).len(), 1);
     }
 }

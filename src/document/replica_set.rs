@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Check, Dependency, Faults};
+use super::{Check, Dependency, Diagnostics};
 use crate::model::{
     Labels, MemberKind, Selector,
     marks::{OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, refuse_unknown},
@@ -75,13 +75,13 @@ impl ReplicaSet {
 }
 
 impl Check for ReplicaSet {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         let is_in_range = self.replicas.is_none_or(|count| (0..=MOST_REPLICAS).contains(&count));
-        faults.require("replicas", is_in_range, &format!("it must be from 0 to {MOST_REPLICAS}"));
+        diagnostics.require("replicas", is_in_range, &format!("it must be from 0 to {MOST_REPLICAS}"));
         let step = self.rolling_update.as_ref().and_then(|update| update.max_unavailable);
-        faults.require("rollingUpdate/maxUnavailable", step.is_none_or(|step| step >= 1), "it must be at least 1");
-        faults.note("selector", self.selector.check().and_then(|()| self.check_selection()));
-        faults.within("template", |faults| self.template.check(faults));
+        diagnostics.require("rollingUpdate/maxUnavailable", step.is_none_or(|step| step >= 1), "it must be at least 1");
+        diagnostics.note("selector", self.selector.check().and_then(|()| self.check_selection()));
+        diagnostics.within("template", |diagnostics| self.template.check(diagnostics));
     }
 
     fn refusal(word: &str) -> Option<&'static str> {
@@ -103,47 +103,47 @@ impl ReplicaSet {
 }
 
 impl Check for Template {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         let (kind, version) = (self.kind.name(), self.kind.api_version());
         let is_paired = self.api_version.as_deref().unwrap_or("v1") == version;
-        faults.require("apiVersion", is_paired, &format!("a {kind} needs `apiVersion: {version}`"));
-        faults.within("metadata", |faults| self.metadata.check(faults));
+        diagnostics.require("apiVersion", is_paired, &format!("a {kind} needs `apiVersion: {version}`"));
+        diagnostics.within("metadata", |diagnostics| self.metadata.check(diagnostics));
     }
 }
 
 impl Check for TemplateMetadata {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         for (field, prefix) in [("name", &self.name), ("generateName", &self.generate_name)] {
             let stem = prefix.as_deref().map(|prefix| prefix.trim_end_matches('-'));
-            faults.note(field, stem.map_or(Ok(()), names::document_name));
+            diagnostics.note(field, stem.map_or(Ok(()), names::document_name));
         }
-        faults.labels("labels", &self.labels);
+        diagnostics.labels("labels", &self.labels);
         let reserved = format!("`{OWNER_LABEL}` is for towline to set; remove it");
-        faults.require("labels", !self.labels.contains_key(OWNER_LABEL), &reserved);
-        self.annotations.keys().for_each(|key| faults.note("annotations", names::label_key(key)));
+        diagnostics.require("labels", !self.labels.contains_key(OWNER_LABEL), &reserved);
+        self.annotations.keys().for_each(|key| diagnostics.note("annotations", names::label_key(key)));
         let metadata = serde_json::json!({"annotations": self.annotations});
         let rule =
             refuse_unknown(&metadata["annotations"], &[PRUNE_ANNOTATION]).and_then(|()| PruneRule::read(&metadata));
-        faults.note("annotations", rule.map(drop).map_err(|bad| bad.message));
+        diagnostics.note("annotations", rule.map(drop).map_err(|bad| bad.message));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::document::sightings;
+    use crate::document::parse_documents;
 
     const GOOD: &str = "apiVersion: towline.dev/v1alpha1\nkind: ReplicaSet\nmetadata: {name: a}\nspec:\n  \
         replicas: 10000\n  rollingUpdate: {maxUnavailable: 1}\n  selector: {matchLabels: {app: a}}\n  template:\n    \
         kind: Pod\n    metadata: {labels: {app: a}}\n    spec: {}\n";
 
-    fn faults(text: &str) -> Vec<String> {
-        let faults = sightings("a.yaml", text.as_bytes()).into_iter().filter_map(|sighting| sighting.read.err());
-        faults.flatten().map(|fault| fault.to_string()).collect()
+    fn diagnostics(text: &str) -> Vec<String> {
+        let diagnostics = parse_documents("a.yaml", text.as_bytes()).into_iter().filter_map(|parsed| parsed.read.err());
+        diagnostics.flatten().map(|diagnostic| diagnostic.to_string()).collect()
     }
 
     #[test]
     fn each_mistake_is_reported_on_its_line() {
-        assert_eq!(faults(GOOD), [""; 0]);
+        assert_eq!(diagnostics(GOOD), [""; 0]);
         for (right, wrong, line, says) in [
             ("10000", "10001", 5, "from 0 to 10000"),
             ("10000", "-1", 5, "from 0 to 10000"),
@@ -157,8 +157,9 @@ mod tests {
             ("{labels: {", "{labels: {towline.dev/owner: x, ", 10, "remove it"),
             ("{labels: {", "{annotations: {towline.dev/prun: never}, labels: {", 10, "towline.dev/prune"),
         ] {
-            let found = faults(&GOOD.replace(right, wrong));
-            let is_right = |fault: &String| fault.starts_with(&format!("a.yaml:{line}:")) && fault.contains(says);
+            let found = diagnostics(&GOOD.replace(right, wrong));
+            let is_right =
+                |diagnostic: &String| diagnostic.starts_with(&format!("a.yaml:{line}:")) && diagnostic.contains(says);
             assert!(found.len() == 1 && is_right(&found[0]), "{wrong}: {found:?}");
         }
     }

@@ -6,7 +6,7 @@ use serde_path_to_error::Segment;
 
 use super::{Dialect, Item};
 use crate::{
-    model::{Fault, Labels, marks::Rules, names},
+    model::{Diagnostic, Labels, marks::Rules, names},
     yaml::Step,
 };
 
@@ -15,7 +15,7 @@ const MOST_FAULTS: usize = 20;
 
 /// The rules that a type's shape does not express.
 pub(crate) trait Check {
-    fn check(&self, faults: &mut Faults);
+    fn check(&self, diagnostics: &mut Diagnostics);
 
     /// Why a field or value that another tool has is refused here, and what to use instead.
     fn refusal(_word: &str) -> Option<&'static str> {
@@ -23,17 +23,17 @@ pub(crate) trait Check {
     }
 }
 
-pub(crate) struct Faults<'a> {
+pub(crate) struct Diagnostics<'a> {
     item: &'a Item,
     at: Vec<Step>,
-    found: Vec<Fault>,
+    found: Vec<Diagnostic>,
 }
 
 fn steps(field: &str) -> impl Iterator<Item = Step> {
     field.split('/').filter(|step| !step.is_empty()).map(|step| step.parse().map_or(step.into(), Step::Index))
 }
 
-impl Faults<'_> {
+impl Diagnostics<'_> {
     pub fn dialect(&self) -> Option<Dialect> {
         Dialect::of(&self.item.value)
     }
@@ -41,7 +41,7 @@ impl Faults<'_> {
     /// `field` is a path such as `taints/0/key`.
     pub fn note(&mut self, field: &str, checked: Result<(), String>) {
         let field: Vec<_> = self.at.iter().cloned().chain(steps(field)).collect();
-        self.found.extend(checked.err().map(|message| self.item.fault(&field, about(&field, &message))));
+        self.found.extend(checked.err().map(|message| self.item.diagnostic(&field, about(&field, &message))));
     }
 
     pub fn require(&mut self, field: &str, holds: bool, message: &str) {
@@ -80,7 +80,7 @@ fn about(field: &[Step], message: &str) -> String {
 pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
     item: &Item,
     mut value: Value,
-) -> Result<super::Envelope<S>, Vec<Fault>> {
+) -> Result<super::Envelope<S>, Vec<Diagnostic>> {
     let (mut found, mut removed) = (Vec::new(), Vec::<Vec<Step>>::new());
     crate::model::json::as_map(&mut value).entry("spec").or_insert(Value::Object(Default::default()));
     while found.len() < MOST_FAULTS {
@@ -102,8 +102,8 @@ pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
         }
         let message = reword(&message, S::refusal);
         found.push(match is_unknown {
-            true => item.key_fault(&field, about(&field[..field.len().saturating_sub(1)], &message)),
-            false => item.fault(&field, about(&field, &message)),
+            true => item.key_diagnostic(&field, about(&field[..field.len().saturating_sub(1)], &message)),
+            false => item.diagnostic(&field, about(&field, &message)),
         });
         if taken.is_none() {
             break;
@@ -114,10 +114,10 @@ pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
     Err(found)
 }
 
-fn checked<T: Check>(item: &Item, read: T) -> Result<T, Vec<Fault>> {
-    let mut faults = Faults { item, at: Vec::new(), found: Vec::new() };
-    read.check(&mut faults);
-    if faults.found.is_empty() { Ok(read) } else { Err(faults.found) }
+fn checked<T: Check>(item: &Item, read: T) -> Result<T, Vec<Diagnostic>> {
+    let mut diagnostics = Diagnostics { item, at: Vec::new(), found: Vec::new() };
+    read.check(&mut diagnostics);
+    if diagnostics.found.is_empty() { Ok(read) } else { Err(diagnostics.found) }
 }
 
 fn path_of(path: &serde_path_to_error::Path) -> Vec<Step> {

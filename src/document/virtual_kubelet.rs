@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Faults};
+use super::{Check, Dependency, Diagnostics};
 use crate::model::{Labels, names};
 
 /// Runs Liqo's virtual kubelet, which shows a remote cluster as a node of the home cluster.
@@ -116,59 +116,70 @@ impl VirtualKubelet {
 }
 
 impl Check for VirtualKubelet {
-    fn check(&self, faults: &mut Faults) {
+    fn check(&self, diagnostics: &mut Diagnostics) {
         let is_image = !self.image.is_empty() && !self.image.contains(char::is_whitespace);
-        faults.require("image", is_image, "it must name an image, such as ghcr.io/liqotech/virtual-kubelet:v0.8.3");
-        faults.within("homeCluster", |faults| self.home_cluster.check(faults));
-        faults.within("remoteCluster", |faults| self.remote_cluster.check(faults));
+        diagnostics.require(
+            "image",
+            is_image,
+            "it must name an image, such as ghcr.io/liqotech/virtual-kubelet:v0.8.3",
+        );
+        diagnostics.within("homeCluster", |diagnostics| self.home_cluster.check(diagnostics));
+        diagnostics.within("remoteCluster", |diagnostics| self.remote_cluster.check(diagnostics));
         for (index, class) in self.storage_classes.iter().enumerate() {
-            faults.require(
+            diagnostics.require(
                 &format!("storageClasses/{index}/name"),
                 !class.name.is_empty(),
                 "it is empty; name a class",
             );
             let is_second = class.default && self.storage_classes[..index].iter().any(|other| other.default);
-            faults.require(&format!("storageClasses/{index}/default"), !is_second, "only one class can be the default");
+            diagnostics.require(
+                &format!("storageClasses/{index}/default"),
+                !is_second,
+                "only one class can be the default",
+            );
         }
-        faults.labels("nodeExtraLabels", &self.node_extra_labels);
-        self.node_extra_annotations.keys().for_each(|key| faults.note("nodeExtraAnnotations", names::label_key(key)));
+        diagnostics.labels("nodeExtraLabels", &self.node_extra_labels);
+        self.node_extra_annotations
+            .keys()
+            .for_each(|key| diagnostics.note("nodeExtraAnnotations", names::label_key(key)));
         for (key, _) in self.node_extra_annotations.iter().filter(|(_, value)| value.contains([',', '='])) {
             let message =
                 format!("the value of `{key}` has a `,` or `=`, which the kubelet's flag cannot carry; remove it");
-            faults.note("nodeExtraAnnotations", Err(message));
+            diagnostics.note("nodeExtraAnnotations", Err(message));
         }
-        faults.labels("extraLabels", &self.extra_labels);
-        faults.annotations("extraAnnotations", &self.extra_annotations);
+        diagnostics.labels("extraLabels", &self.extra_labels);
+        diagnostics.annotations("extraAnnotations", &self.extra_annotations);
         for (field, quantities) in [("requests", &self.resources.requests), ("limits", &self.resources.limits)] {
             for (name, _) in quantities.iter().filter(|(_, quantity)| quantity.mantissa().is_none()) {
                 let message = format!("`{name}` must be a quantity of zero or more, such as 250m or 1Gi");
-                faults.note(&format!("resources/{field}"), Err(message));
+                diagnostics.note(&format!("resources/{field}"), Err(message));
             }
         }
     }
 }
 
 impl Check for Identity {
-    fn check(&self, faults: &mut Faults) {
-        faults.require("id", !self.id.is_empty(), "it is empty; give the cluster's id, as Liqo shows it");
-        faults.note("id", names::label_value(&self.id));
-        faults.note("name", names::dns_label(&self.name));
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.require("id", !self.id.is_empty(), "it is empty; give the cluster's id, as Liqo shows it");
+        diagnostics.note("id", names::label_value(&self.id));
+        diagnostics.note("name", names::dns_label(&self.name));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::document::sightings;
+    use crate::document::parse_documents;
 
     const VALID: &str = "apiVersion: towline.dev/v1alpha1\nkind: VirtualKubelet\nmetadata: {name: a}\nspec:\n  \
                          image: vk\n  homeCluster: {id: 1a, name: rome}\n  remoteCluster: {id: 3c, name: milan}\n";
 
     #[track_caller]
     fn assert_refused(text: &str, line: u32, expected: &str) {
-        let faults = sightings("a.yaml", text.as_bytes()).remove(0).read.unwrap_err();
-        let is_right =
-            |fault: &crate::model::Fault| fault.position.unwrap().line == line && fault.message.contains(expected);
-        assert!(matches!(&faults[..], [one] if is_right(one)), "{faults:?}");
+        let diagnostics = parse_documents("a.yaml", text.as_bytes()).remove(0).read.unwrap_err();
+        let is_right = |diagnostic: &crate::model::Diagnostic| {
+            diagnostic.position.unwrap().line == line && diagnostic.message.contains(expected)
+        };
+        assert!(matches!(&diagnostics[..], [one] if is_right(one)), "{diagnostics:?}");
     }
 
     #[test]

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::Error;
-use crate::{model::RepoUrl, net};
+use crate::{model::RepoUrl, sys::net};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 8 << 20;

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::api::{Answer, Api};
 use super::{Error, Key};
 use crate::model::{RepoUrl, Scheme};
-use crate::net;
+use crate::sys::net;
 
 /// A token is renewed this long before it expires, so that it outlasts a slow fetch.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(10 * 60);

@@ -16,7 +16,7 @@ pub(crate) struct Key<'a> {
 
 impl<'a> Key<'a> {
     pub fn read(path: &'a Path) -> Result<Self, Error> {
-        let pem = crate::text::read(path)
+        let pem = crate::sys::credential_file::read(path)
             .map(String::into_bytes)
             .map_err(|cause| Error::KeyUnreadable { path: path.into(), cause })?;
         Ok(Self { path, pem })

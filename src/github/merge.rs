@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::pulls::{Proposal, Pull, State};
 use super::session::Session;
 use super::{Error, Permissions};
-use crate::net;
+use crate::sys::net;
 
 /// GitHub works out in the background whether a pull request can merge. These are the pauses between asking.
 const PAUSES_MS: [u64; 4] = [100, 400, 1000, 2000];

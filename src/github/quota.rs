@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     model::{RepoUrl, lock},
-    net,
+    sys::net,
 };
 
 /// GitHub's own window. Whatever a server says, no figure is kept longer.

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     document::Item,
-    model::{Fault, json::text},
+    model::{Diagnostic, json::text},
     yaml::Step,
 };
 
@@ -44,8 +44,8 @@ pub(crate) struct Packed {
 
 impl Packed {
     /// `items` must have passed the config's own checks.
-    pub fn of(items: &[Item], exists: impl Fn(&Path) -> bool) -> Result<Self, Vec<Fault>> {
-        let (mut packed, mut faults) = (Self::default(), Vec::new());
+    pub fn of(items: &[Item], exists: impl Fn(&Path) -> bool) -> Result<Self, Vec<Diagnostic>> {
+        let (mut packed, mut diagnostics) = (Self::default(), Vec::new());
         for item in items {
             let mut document = item.value.clone();
             for field in FIELDS {
@@ -53,13 +53,15 @@ impl Packed {
                 match entry(item, field, Path::new(text(path)), &exists).and_then(|entry| packed.add(entry)) {
                     Ok(key) => *path = format!("{MOUNT}/{key}").into(),
                     Err(message) => {
-                        faults.push(item.fault(&field.split('/').skip(1).map(Step::from).collect::<Vec<_>>(), message));
+                        diagnostics.push(
+                            item.diagnostic(&field.split('/').skip(1).map(Step::from).collect::<Vec<_>>(), message),
+                        );
                     }
                 }
             }
             packed.documents.push(document);
         }
-        if faults.is_empty() { Ok(packed) } else { Err(faults) }
+        if diagnostics.is_empty() { Ok(packed) } else { Err(diagnostics) }
     }
 
     fn add(&mut self, (key, origin): (String, Origin)) -> Result<String, String> {
@@ -126,7 +128,7 @@ mod tests {
         let text: String =
             specs.iter().map(|(name, spec)| format!("---\nmetadata: {{name: {name}}}\nspec: {spec}\n")).collect();
         let items: Vec<_> = items("etc/c.yaml", text.as_bytes()).into_iter().map(Result::unwrap).collect();
-        Packed::of(&items, |path| !path.ends_with("hunter2")).map_err(|faults| faults[0].to_string())
+        Packed::of(&items, |path| !path.ends_with("hunter2")).map_err(|diagnostics| diagnostics[0].to_string())
     }
 
     #[test]
@@ -171,10 +173,12 @@ mod tests {
             ("/etc/towline/secrets", "a Secret's key"),
             ("/etc/towline/secrets/a.kubeconfig", "another credential"),
         ] {
-            let fault = pack(&[("a", "{kubeconfig: k}"), ("b", &format!("{{kubeconfig: {path}}}"))]).unwrap_err();
+            let diagnostic = pack(&[("a", "{kubeconfig: k}"), ("b", &format!("{{kubeconfig: {path}}}"))]).unwrap_err();
             assert!(
-                fault.starts_with("etc/c.yaml:6:20") && fault.contains(why) && !fault.contains("hunter2"),
-                "{fault}"
+                diagnostic.starts_with("etc/c.yaml:6:20")
+                    && diagnostic.contains(why)
+                    && !diagnostic.contains("hunter2"),
+                "{diagnostic}"
             );
         }
     }

@@ -4,16 +4,16 @@
 //! standby takes over once it has watched the Lease stand still for `DURATION`. No two machines' clocks are compared,
 //! and the leader has stopped writing `DURATION - TRUST` before another starts.
 
-mod campaign;
-mod desk;
+mod client;
+mod elector;
 mod identity;
+mod leadership;
 mod rules;
-mod tenure;
 
 use std::time::Duration;
 
-pub(crate) use campaign::Candidate;
-pub(crate) use tenure::Tenure;
+pub(crate) use elector::LeaderElector;
+pub(crate) use leadership::Leadership;
 
 const RENEW: Duration = Duration::from_secs(2);
 const TRUST: Duration = Duration::from_secs(10);

@@ -44,13 +44,13 @@ impl Lease {
 
 /// What a standby has seen of another holder.
 #[derive(Default)]
-pub(super) struct Vigil {
+pub(super) struct HolderWatch {
     last: Option<(Lease, Instant)>,
     /// The Lease was renewed while it watched.
     pub saw_life: bool,
 }
 
-impl Vigil {
+impl HolderWatch {
     /// The Lease that is in the way and for how long, or `None` if `me` may take it now.
     pub fn look(&mut self, seen: Option<&Lease>, me: &str, now: (Instant, Timestamp)) -> Option<(&Lease, Duration)> {
         let sign = |lease: &Lease| (lease.holder.clone(), lease.renewed);
@@ -73,11 +73,11 @@ mod tests {
     use super::*;
 
     /// Each sighting is a second and a Lease. Gives the seconds left to wait after the last.
-    fn wait(sightings: &[(u64, Option<Lease>)]) -> Option<u64> {
-        let (start, mut vigil, mut left) = (Instant::now(), Vigil::default(), None);
-        for (second, lease) in sightings {
+    fn wait(parse_documents: &[(u64, Option<Lease>)]) -> Option<u64> {
+        let (start, mut holder_watch, mut left) = (Instant::now(), HolderWatch::default(), None);
+        for (second, lease) in parse_documents {
             let now = (start + Duration::from_secs(*second), Timestamp::from_second(*second as i64).unwrap());
-            left = vigil.look(lease.as_ref(), "me", now).map(|(_, left)| left.as_secs());
+            left = holder_watch.look(lease.as_ref(), "me", now).map(|(_, left)| left.as_secs());
         }
         left
     }

@@ -42,17 +42,17 @@ pub(super) struct View {
     pub is_ready: bool,
     pub interval: Duration,
     pub fetched_at: Option<Timestamp>,
-    pub documents: BTreeMap<RecordName, Standing>,
+    pub documents: BTreeMap<RecordName, DocumentMetrics>,
 }
 
-pub(super) struct Standing {
+pub(super) struct DocumentMetrics {
     pub kind: DocumentKind,
     pub state: State,
     pub held: usize,
 }
 
 /// A time of leading. The gauges end with it.
-pub(crate) struct Term(Arc<Meter>);
+pub(crate) struct LeaderMetrics(Arc<Meter>);
 
 impl Meter {
     /// A RepoConfig that is edited keeps its meter.
@@ -76,9 +76,9 @@ impl Meter {
         lock(&METERS).iter().filter_map(|(name, meter)| Some((name.clone(), meter.upgrade()?))).collect()
     }
 
-    pub fn lead(self: &Arc<Self>) -> Term {
+    pub fn lead(self: &Arc<Self>) -> LeaderMetrics {
         *lock(&self.view) = Some(View::default());
-        Term(self.clone())
+        LeaderMetrics(self.clone())
     }
 
     /// `oldest` is the last good fetch of the repository that has gone longest without one.
@@ -98,7 +98,7 @@ impl Timings {
     }
 }
 
-impl Term {
+impl LeaderMetrics {
     /// With no status, the record is gone.
     pub fn note(&self, record: &RecordName, status: Option<&Status>) {
         let Some(view) = &mut *lock(&self.0.view) else { return };
@@ -107,13 +107,14 @@ impl Term {
             (Some(_), None) => drop(view.documents.remove(record)),
             (Some(id), Some(status)) => {
                 let held = status.held.as_ref().map_or(0, |held| held.count);
-                view.documents.insert(record.clone(), Standing { kind: id.kind, state: State::of(status), held });
+                view.documents
+                    .insert(record.clone(), DocumentMetrics { kind: id.kind, state: State::of(status), held });
             }
         }
     }
 }
 
-impl Drop for Term {
+impl Drop for LeaderMetrics {
     fn drop(&mut self) {
         *lock(&self.0.view) = None;
     }

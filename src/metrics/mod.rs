@@ -9,7 +9,7 @@ use crate::model::lock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use expose::routes;
-pub(crate) use meter::{Meter, Term};
+pub(crate) use meter::{LeaderMetrics, Meter};
 
 static IS_CONFIG_LOADED: AtomicBool = AtomicBool::new(true);
 

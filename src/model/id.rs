@@ -58,8 +58,8 @@ impl Kind {
         if self.group().is_empty() { version.into() } else { format!("{}/{version}", self.group()) }
     }
 
-    /// Its objects exist only in the planner, each for all that a document's steward keeps.
-    pub fn is_stand_in(&self) -> bool {
+    /// Its objects exist only in the planner, each for all that a document's controller keeps.
+    pub fn is_placeholder(&self) -> bool {
         self.group() == GROUP && DocumentKind::named(self.name()).is_some()
     }
 
@@ -68,7 +68,7 @@ impl Kind {
         let is_built_in = |name| BUILT_IN_GROUPS.split_whitespace().any(|known| known == name);
         self.group().contains('.')
             && !self.group().strip_suffix(".k8s.io").is_some_and(is_built_in)
-            && !self.is_stand_in()
+            && !self.is_placeholder()
     }
 
     /// Its objects run to an end, so creating one again does its work again.
@@ -170,7 +170,7 @@ impl DocumentKind {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 
-    pub fn stand_in(self) -> Kind {
+    pub fn placeholder(self) -> Kind {
         Kind::new(GROUP, self.name())
     }
 
@@ -196,8 +196,8 @@ impl DocumentId {
         Self { kind, namespace: namespace.into(), name: name.into() }
     }
 
-    pub fn stand_in(&self) -> ObjectId {
-        ObjectId::new(self.kind.stand_in(), &self.namespace, &self.name)
+    pub fn placeholder(&self) -> ObjectId {
+        ObjectId::new(self.kind.placeholder(), &self.namespace, &self.name)
     }
 
     pub fn record(&self, repo_config: &str) -> RecordName {

@@ -49,7 +49,7 @@ pub(crate) struct Live {
     pub unbound_class: Option<Box<str>>,
     pub replicas: Option<i64>,
     pub owns_replicas: bool,
-    /// For a stand-in, the objects that it stands for.
+    /// For a placeholder, the objects that it stands for.
     pub members: Option<Arc<Membership>>,
 }
 
@@ -142,7 +142,7 @@ impl Live {
         (id, live)
     }
 
-    pub fn stand_in(owner: Owner, version: u64, health: Health, members: Membership) -> Self {
+    pub fn placeholder(owner: Owner, version: u64, health: Health, members: Membership) -> Self {
         Self {
             uid: owner.label.clone(),
             resource_version: version.to_string().into(),

@@ -1,13 +1,13 @@
 //! Plain values that every other module shares.
 
+mod api_resources;
 mod backoff;
-mod catalog;
 mod chart;
 mod destination;
+mod diagnostic;
 mod difference;
 mod digest;
 mod duration;
-mod fault;
 mod fence;
 pub(crate) mod foreign_marks;
 #[cfg(test)]
@@ -15,8 +15,8 @@ pub(crate) mod fuzz;
 pub(crate) mod health;
 mod hook;
 mod id;
+mod inventory;
 pub(crate) mod json;
-mod ledger;
 mod live;
 mod lock;
 pub(crate) mod marks;
@@ -30,19 +30,19 @@ mod secrets;
 mod selector;
 mod version;
 
+pub(crate) use api_resources::{ApiResources, Capabilities, Resource};
 pub(crate) use backoff::Backoff;
-pub(crate) use catalog::{Capabilities, Catalog, Resource};
 pub(crate) use chart::{Chart, is_exact};
 pub(crate) use destination::{Destination, Escapes, has_variables};
+pub(crate) use diagnostic::{Diagnostic, Position, explain, summarise};
 pub(crate) use difference::{Action, Difference};
 pub(crate) use digest::Digest;
 pub(crate) use duration::{Period, parse_duration};
-pub(crate) use fault::{Fault, Position, explain, summarise};
 pub(crate) use fence::{Fence, Moment};
 pub(crate) use health::Health;
 pub(crate) use hook::{Hook, Occasion, Phase};
 pub(crate) use id::{ClusterName, DocumentId, DocumentKind, HOME, Kind, ObjectId, RecordName};
-pub(crate) use ledger::{Hold, HoldReason, JobResult, JobRun, Ledger, Release};
+pub(crate) use inventory::{Hold, HoldReason, Inventory, JobResult, JobRun, Release};
 pub(crate) use live::{Cause, Change, Failure, Live, Membership, Owner, managers};
 pub(crate) use lock::lock;
 pub(crate) use marks::PruneMode;

@@ -92,6 +92,14 @@ pub(crate) fn clipped(text: &str, most: usize) -> String {
     format!("{}...", &text[..text.floor_char_boundary(most.saturating_sub(3))])
 }
 
+/// A commit's id as people write it.
+pub(crate) fn short_revision(revision: &str) -> String {
+    match revision.split_at_checked(40) {
+        Some((commit, rest)) if commit.is_ascii() => format!("{}{rest}", &commit[..7]),
+        _ => revision.into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

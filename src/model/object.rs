@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
 use super::{
-    Catalog, Destination, Digest, Escapes, Fault, Kind, ObjectId, Position, Secrets, Version, has_variables,
+    ApiResources, Destination, Diagnostic, Digest, Escapes, Kind, ObjectId, Position, Secrets, Version, has_variables,
     is_encrypted,
     marks::{ApplyRule, PruneRule, Rules},
     names::dns_label,
@@ -259,24 +259,24 @@ impl Object {
         has_variables(&self.json)
     }
 
-    pub fn for_cluster(self: &Arc<Self>, destination: &Destination) -> Result<Arc<Self>, Fault> {
+    pub fn for_cluster(self: &Arc<Self>, destination: &Destination) -> Result<Arc<Self>, Diagnostic> {
         if !self.has_variables() {
             return Ok(self.clone());
         }
         let (Origin { path, position }, mut value) = (&self.origin, self.value());
-        let fault = |field: Vec<String>, message: String| {
+        let diagnostic = |field: Vec<String>, message: String| {
             let message = self.secrets.scrub(&message);
             let message = format!("{}/{}: {}: {message}", self.kind.name(), self.name, field.join("."));
-            Fault { path: path.to_string(), position: *position, message }
+            Diagnostic { path: path.to_string(), position: *position, message }
         };
-        destination.expand(&mut value, Escapes::Resolve).map_err(|(field, message)| fault(field, message))?;
-        let expanded = Self::new(&value, self.origin.clone()).map_err(|bad| fault(bad.field, bad.message))?;
+        destination.expand(&mut value, Escapes::Resolve).map_err(|(field, message)| diagnostic(field, message))?;
+        let expanded = Self::new(&value, self.origin.clone()).map_err(|bad| diagnostic(bad.field, bad.message))?;
         Ok(Arc::new(Self { rules: self.rules.clone(), secrets: self.secrets.clone(), ..expanded }.digested()))
     }
 
     /// A kind that the cluster does not serve counts as namespaced until it does.
-    pub fn id(&self, catalog: &Catalog, default_namespace: &Arc<str>) -> ObjectId {
-        let namespace = match catalog.preferred(&self.kind) {
+    pub fn id(&self, api_resources: &ApiResources, default_namespace: &Arc<str>) -> ObjectId {
+        let namespace = match api_resources.preferred(&self.kind) {
             Some(resource) if !resource.namespaced => Arc::default(),
             _ => self.namespace.as_ref().unwrap_or(default_namespace).clone(),
         };

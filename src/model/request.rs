@@ -8,7 +8,7 @@ use super::{Failure, Live, Object, ObjectId, Owner, RecordName, Resource};
 pub(crate) enum Request {
     Apply(Box<Apply>),
     Remove(Remove),
-    /// Read the catalog again.
+    /// Read the list of API resources again.
     Discover,
     Probe(Probe),
     /// Look once for towline's marks on the objects of these kinds.

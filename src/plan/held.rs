@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    judge::Case,
+    classify::PruneCase,
     prune::{Contents, Verdict},
     removal_waits::Wait,
 };
@@ -31,13 +31,13 @@ impl Held {
     pub const LISTED: usize = 100;
 
     /// `blind_spot` is what cannot be read, if anything.
-    pub(super) fn of(cases: &[&Case], blind_spot: Option<&str>) -> Option<Arc<Self>> {
+    pub(super) fn of(cases: &[&PruneCase], blind_spot: Option<&str>) -> Option<Arc<Self>> {
         let mut held: Vec<_> = cases.iter().filter(|case| matches!(case.decision.verdict, Verdict::Hold(_))).collect();
         if held.is_empty() {
             return None;
         }
         let mut keys = Vec::new();
-        for Case { candidate, uid, members, .. } in &held {
+        for PruneCase { candidate, uid, members, .. } in &held {
             keys.push(format!("{} {} {uid} {}", candidate.id.kind, candidate.id, candidate.weight));
             keys.extend(members.iter().flat_map(|members| &members.first).map(ObjectId::to_string));
         }
@@ -61,7 +61,7 @@ impl Held {
 }
 
 /// Empty unless the case is held.
-pub(super) fn why_held(case: &Case, blind_spot: Option<&str>) -> String {
+pub(super) fn why_held(case: &PruneCase, blind_spot: Option<&str>) -> String {
     let Verdict::Hold(reason) = case.decision.verdict else { return String::new() };
     let loss = match case.candidate.id.kind.as_str() {
         Kind::SECRET => "deleting a Secret with a generated value loses data",

@@ -1,8 +1,8 @@
-//! What a keeper is told.
+//! What a planner is told.
 
 use crate::model::{PruneMode, RecordName, Removal, Wanted};
 
-/// What stays the same for a keeper's life.
+/// What stays the same for a planner's life.
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub repo_config: String,
@@ -47,11 +47,11 @@ pub(crate) enum Intent {
     Wants(Wanted),
     /// The last render stays in force. With none, the document is frozen.
     Broken(String),
-    Departed(Departure),
+    Departed(RemovalReason),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Departure {
+pub(crate) enum RemovalReason {
     Removed,
     /// Still in git, but no longer recognised, selected or aimed at this cluster.
     Deselected,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Catalog, HoldReason, Kind, ObjectId, PruneMode, Removal, marks::PruneRule};
+use crate::model::{ApiResources, HoldReason, Kind, ObjectId, PruneMode, Removal, marks::PruneRule};
 
 /// One change may delete this many objects, however few there are.
 const ALWAYS_DELETABLE: usize = 20;
@@ -18,7 +18,7 @@ pub(super) struct Candidate {
     pub holds_data: bool,
     /// What may replace it has failed.
     pub is_blocked: bool,
-    /// It is a stand-in whose members another document may be about to take over.
+    /// It is a placeholder whose members another document may be about to take over.
     pub may_be_renamed: bool,
     /// A hold that is already on its record, or a reason for one that its document gives.
     pub suspicion: Option<HoldReason>,
@@ -38,7 +38,7 @@ pub(super) struct Situation<'a> {
     pub total: usize,
     /// The objects that stay: wanted, frozen, paused or someone else's.
     pub staying: &'a Usage<'a>,
-    pub catalog: &'a Catalog,
+    pub api_resources: &'a ApiResources,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,9 +84,9 @@ impl<'a> FromIterator<&'a ObjectId> for Usage<'a> {
 
 impl<'a> Usage<'a> {
     /// One of the objects that deleting `id` would take with it.
-    pub fn inside(&self, id: &ObjectId, catalog: &Catalog) -> Option<&'a ObjectId> {
+    pub fn inside(&self, id: &ObjectId, api_resources: &ApiResources) -> Option<&'a ObjectId> {
         let defines = |kind: &Kind| {
-            catalog.preferred(kind).is_some_and(|r| id.name.split_once('.') == Some((&r.plural, kind.group())))
+            api_resources.preferred(kind).is_some_and(|r| id.name.split_once('.') == Some((&r.plural, kind.group())))
         };
         match id.kind.as_str() {
             Kind::NAMESPACE => self.namespaces.get(&*id.name).copied(),
@@ -122,11 +122,11 @@ pub(super) fn decide(candidates: &[Candidate], situation: &Situation) -> Vec<Dec
         if decision.verdict != Verdict::Remove(Removal::Delete) {
             continue;
         }
-        if candidate.approved.is_none() && kept.inside(&candidate.id, situation.catalog).is_some() {
+        if candidate.approved.is_none() && kept.inside(&candidate.id, situation.api_resources).is_some() {
             decision.verdict = Verdict::Hold(HoldReason::Protected);
             // It must last: once orphaned, the contents are out of sight.
             decision.lasting = Some(HoldReason::Protected);
-        } else if let Some(inner) = held.inside(&candidate.id, situation.catalog) {
+        } else if let Some(inner) = held.inside(&candidate.id, situation.api_resources) {
             decision.verdict = Verdict::Hold(HoldReason::InUse);
             decision.lasting = Some(HoldReason::Protected);
             decision.contents = Some(Contents::Held(inner.clone()));
@@ -148,8 +148,8 @@ fn is_mass_deletion(candidates: &[Candidate], situation: &Situation) -> bool {
 }
 
 fn decide_one(candidate: &Candidate, mass: bool, situation: &Situation) -> Decision {
-    let Situation { mode, unreadable, staying, catalog, .. } = *situation;
-    let staying = staying.inside(&candidate.id, catalog);
+    let Situation { mode, unreadable, staying, api_resources, .. } = *situation;
+    let staying = staying.inside(&candidate.id, api_resources);
     let in_use = staying.is_some();
     let mut lasting = None;
     if !candidate.replacing && !candidate.is_kept(mode) {
@@ -202,8 +202,8 @@ mod tests {
     }
 
     fn verdicts(candidates: &[Candidate], total: usize, staying: &[ObjectId]) -> Vec<Verdict> {
-        let (staying, catalog) = (&staying.iter().collect(), &Catalog::default());
-        let situation = Situation { mode: PruneMode::Guarded, unreadable: false, total, staying, catalog };
+        let (staying, api_resources) = (&staying.iter().collect(), &ApiResources::default());
+        let situation = Situation { mode: PruneMode::Guarded, unreadable: false, total, staying, api_resources };
         decide(candidates, &situation).iter().map(|decision| decision.verdict).collect()
     }
 

@@ -10,9 +10,9 @@ use std::{
 };
 
 use super::{
-    Keeper,
-    slot::Slot,
-    target::{Entry, Standing, Target},
+    Planner,
+    document_state::{ApplyState, DocumentState, WantedObject},
+    object_state::ObjectState,
 };
 use crate::model::{Digest, Failure, Object, Occasion, Probe, RecordName, Release, Request};
 
@@ -20,7 +20,7 @@ const PROBE_RETRY: Duration = Duration::from_secs(2);
 
 /// A release that has install-only or upgrade-only hooks.
 #[derive(Debug)]
-pub(super) struct Tracked {
+pub(super) struct ReleaseState {
     /// Of all its objects, with no secret value.
     version: String,
     check: Check,
@@ -39,7 +39,7 @@ fn occasion(object: &Object) -> Occasion {
     object.rules.hook.map_or(Occasion::Always, |hook| hook.occasion)
 }
 
-impl Target {
+impl DocumentState {
     pub(super) fn track_releases(&mut self) {
         let mut old = std::mem::take(&mut self.releases);
         let mut tracked = BTreeMap::new();
@@ -48,32 +48,32 @@ impl Target {
                 let mut digests: Vec<_> = self.entries_of(name).map(|entry| entry.object.public_digest()).collect();
                 digests.sort();
                 let check = old.remove(name).map_or(Check::Due, |old| old.check);
-                Tracked { version: Digest::of(digests).to_string(), check }
+                ReleaseState { version: Digest::of(digests).to_string(), check }
             });
         }
-        self.ledger.releases.retain(|name, _| tracked.contains_key(name));
+        self.inventory.releases.retain(|name, _| tracked.contains_key(name));
         self.releases = tracked;
     }
 
-    fn entries_of<'a>(&'a self, release: &'a str) -> impl Iterator<Item = &'a Entry> {
+    fn entries_of<'a>(&'a self, release: &'a str) -> impl Iterator<Item = &'a WantedObject> {
         self.entries.iter().filter(move |entry| *entry.object.rules.release == *release)
     }
 
     /// What shows that a release exists. A Namespace or CRD often comes before it, or outlasts it.
-    fn members<'a>(&'a self, release: &'a str) -> impl Iterator<Item = &'a Entry> {
+    fn members<'a>(&'a self, release: &'a str) -> impl Iterator<Item = &'a WantedObject> {
         self.entries_of(release).filter(|entry| entry.object.rules.hook.is_none() && !entry.id.kind.contains_objects())
     }
 
     pub(super) fn awaits_releases(&self) -> bool {
         let is_installing =
-            |ledger: &crate::model::Ledger, name| ledger.releases.get(name) == Some(&Release::Installing);
+            |inventory: &crate::model::Inventory, name| inventory.releases.get(name) == Some(&Release::Installing);
         self.releases.iter().any(|(name, tracked)| {
-            tracked.check != Check::Made || (is_installing(&self.ledger, name) && !is_installing(&self.stored, name))
+            tracked.check != Check::Made || (is_installing(&self.inventory, name) && !is_installing(&self.stored, name))
         })
     }
 
     pub(super) fn is_dormant(&self, object: &Object) -> bool {
-        match (occasion(object), self.ledger.releases.get(&object.rules.release)) {
+        match (occasion(object), self.inventory.releases.get(&object.rules.release)) {
             (Occasion::Always, _) | (_, None) => false,
             (Occasion::Install, Some(release)) => *release != Release::Installing,
             (Occasion::Upgrade, Some(release)) => *release != Release::Upgraded,
@@ -81,11 +81,12 @@ impl Target {
     }
 
     /// A dormant hook needs a write only to get its marks: when it comes from another document, or gains protection.
-    pub(super) fn rests(&self, record: &RecordName, object: &Object, slot: &Slot) -> bool {
+    pub(super) fn rests(&self, record: &RecordName, object: &Object, object_state: &ObjectState) -> bool {
         self.is_dormant(object)
-            && slot.flight.is_none()
-            && slot.live.as_ref().is_none_or(|live| {
-                slot.has_applied(record, object) || (self.has_marked(live) && live.is_protected_as(&object.rules))
+            && object_state.flight.is_none()
+            && object_state.live.as_ref().is_none_or(|live| {
+                object_state.has_applied(record, object)
+                    || (self.has_marked(live) && live.is_protected_as(&object.rules))
             })
     }
 
@@ -98,8 +99,10 @@ impl Target {
     }
 
     fn progress(&self, name: &str, version: &str) -> Option<Release> {
-        let is_over = |entry: &Entry| occasion(&entry.object) != Occasion::Install || entry.standing == Standing::Done;
-        match self.ledger.releases.get(name)? {
+        let is_over = |entry: &WantedObject| {
+            occasion(&entry.object) != Occasion::Install || entry.apply_state == ApplyState::Done
+        };
+        match self.inventory.releases.get(name)? {
             Release::Installing if self.is_applied() && self.entries_of(name).all(is_over) => {
                 Some(Release::Installed(version.into()))
             }
@@ -109,69 +112,75 @@ impl Target {
     }
 }
 
-impl Keeper {
+impl Planner {
     /// Whether each release has been looked for, or could not be.
     pub(super) fn has_checked_releases(&self) -> bool {
-        let active = self.targets.values().filter(|target| !target.controls.paused);
+        let active = self.documents.values().filter(|document| !document.controls.paused);
         active
-            .flat_map(|target| target.releases.values())
+            .flat_map(|document| document.releases.values())
             .all(|tracked| !matches!(tracked.check, Check::Due | Check::Asked))
     }
 
     /// Only of the documents whose kinds are listed, as `is_listed` tells.
-    pub(super) fn review_releases(&mut self, is_listed: impl Fn(&Target) -> bool, requests: &mut Vec<Request>) {
+    pub(super) fn review_releases(&mut self, is_listed: impl Fn(&DocumentState) -> bool, requests: &mut Vec<Request>) {
         if !self.has_releases {
             return;
         }
-        let active = self.targets.iter().filter(|(_, target)| !target.controls.paused && is_listed(target));
-        let all = active.flat_map(|(record, target)| target.releases.keys().map(|name| (record.clone(), name.clone())));
+        let active = self.documents.iter().filter(|(_, document)| !document.controls.paused && is_listed(document));
+        let all =
+            active.flat_map(|(record, document)| document.releases.keys().map(|name| (record.clone(), name.clone())));
         for (record, name) in all.collect::<Vec<_>>() {
-            match self.targets[&record].releases[&name].check {
+            match self.documents[&record].releases[&name].check {
                 Check::Due => requests.extend(self.check_release(&record, &name)),
                 Check::Failed(_, at) if at <= self.now => requests.extend(self.check_release(&record, &name)),
                 _ => {}
             }
-            let (target, tracked) = (&self.targets[&record], &self.targets[&record].releases[&name]);
-            if let Some(release) = target.progress(&name, &tracked.version).filter(|_| tracked.check == Check::Made) {
+            let (document, tracked) = (&self.documents[&record], &self.documents[&record].releases[&name]);
+            if let Some(release) = document.progress(&name, &tracked.version).filter(|_| tracked.check == Check::Made) {
                 self.set_release(&record, &name, release);
             }
         }
     }
 
     fn check_release(&mut self, record: &RecordName, name: &Arc<str>) -> Option<Request> {
-        let target = &self.targets[record];
-        let recorded = target.ledger.releases.get(name).cloned();
-        let seen = target.members(name).map(|entry| &self.slots[&entry.id]).find(|slot| slot.live.is_some());
+        let document = &self.documents[record];
+        let recorded = document.inventory.releases.get(name).cloned();
+        let seen = document
+            .members(name)
+            .map(|entry| &self.objects[&entry.id])
+            .find(|object_state| object_state.live.is_some());
         let known = match (seen, recorded) {
             (_, Some(Release::Installing)) => Some(Release::Installing),
             (Some(_), Some(recorded)) => Some(recorded),
             // A release that moves between documents is not upgraded by that.
-            (Some(slot), None) => {
-                let moved = self.owner_of(slot).and_then(|owner| self.targets[owner].stored.releases.get(name));
+            (Some(object_state), None) => {
+                let moved =
+                    self.owner_of(object_state).and_then(|owner| self.documents[owner].stored.releases.get(name));
                 Some(moved.cloned().unwrap_or(Release::Upgraded))
             }
-            (None, recorded) => recorded.filter(|_| target.members(name).next().is_none()),
+            (None, recorded) => recorded.filter(|_| document.members(name).next().is_none()),
         };
         if let Some(release) = known {
             self.set_release(record, name, release);
             return None;
         }
         // Only towline's own objects are watched, and the release may be Helm's.
-        let served = |entry: &Entry| Some((self.catalog.preferred(&entry.id.kind)?.clone(), entry.id.clone()));
-        let objects = target.members(name).filter_map(served).collect();
-        self.targets.get_mut(record)?.releases.get_mut(name)?.check = Check::Asked;
+        let served =
+            |entry: &WantedObject| Some((self.api_resources.preferred(&entry.id.kind)?.clone(), entry.id.clone()));
+        let objects = document.members(name).filter_map(served).collect();
+        self.documents.get_mut(record)?.releases.get_mut(name)?.check = Check::Asked;
         Some(Request::Probe(Probe { record: record.clone(), release: name.clone(), objects }))
     }
 
     /// The answer to `Request::Probe`.
     pub fn probed(&mut self, probe: &Probe, exists: Result<bool, Failure>, now: Instant) {
         let Probe { record, release: name, .. } = probe;
-        let Some(target) = self.targets.get_mut(record) else { return };
-        let Some(tracked) = target.releases.get_mut(name).filter(|tracked| tracked.check == Check::Asked) else {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        let Some(tracked) = document.releases.get_mut(name).filter(|tracked| tracked.check == Check::Asked) else {
             return;
         };
         let release = match exists {
-            Ok(true) => target.ledger.releases.get(name).cloned().unwrap_or(Release::Upgraded),
+            Ok(true) => document.inventory.releases.get(name).cloned().unwrap_or(Release::Upgraded),
             Ok(false) => Release::Installing,
             Err(Failure { message, .. }) => {
                 let message = format!("cannot tell whether the release exists, which its hooks depend on: {message}");
@@ -180,18 +189,18 @@ impl Keeper {
                 return;
             }
         };
-        if release == Release::Installing && target.ledger.releases.contains_key(name) {
+        if release == Release::Installing && document.inventory.releases.contains_key(name) {
             // It is installed anew, so what ran the last time no longer counts.
-            let ran: Vec<_> = target.entries_of(name).map(|entry| entry.id.to_string()).collect();
-            target.ledger.jobs.retain(|job, _| !ran.contains(job));
+            let ran: Vec<_> = document.entries_of(name).map(|entry| entry.id.to_string()).collect();
+            document.inventory.jobs.retain(|job, _| !ran.contains(job));
         }
         self.set_release(record, name, release);
     }
 
     fn set_release(&mut self, record: &RecordName, name: &Arc<str>, release: Release) {
-        let Some(target) = self.targets.get_mut(record) else { return };
-        target.ledger.releases.insert(name.clone(), release);
-        target.releases.entry(name.clone()).and_modify(|tracked| tracked.check = Check::Made);
+        let Some(document) = self.documents.get_mut(record) else { return };
+        document.inventory.releases.insert(name.clone(), release);
+        document.releases.entry(name.clone()).and_modify(|tracked| tracked.check = Check::Made);
         self.refresh_document(record);
     }
 }

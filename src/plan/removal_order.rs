@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Keeper,
-    judge::Case,
+    Planner,
+    classify::PruneCase,
+    document_state::Removing,
+    plan_prune::{CasesByRecord, Remains},
     prune::Verdict,
     removal_waits::Wait,
-    sweep::{CasesByRecord, Remains},
-    target::Removing,
 };
 use crate::model::{
     Kind, ObjectId, RecordName, Removal,
@@ -48,7 +48,7 @@ impl Turn {
     }
 }
 
-impl Case {
+impl PruneCase {
     fn turn(&self) -> Turn {
         Turn::of(&self.candidate.id.kind, self.wave)
     }
@@ -76,7 +76,7 @@ fn until_gone(id: &ObjectId) -> String {
     )
 }
 
-impl Keeper {
+impl Planner {
     pub(super) fn queue_removals(&mut self, by_record: &CasesByRecord, remains: &BTreeMap<RecordName, Remains>) {
         let deleting: BTreeSet<_> = by_record
             .iter()
@@ -101,7 +101,7 @@ impl Keeper {
             }
             let removing = if going.is_empty() {
                 Removing::Nothing
-            } else if self.targets[record].controls.paused {
+            } else if self.documents[record].controls.paused {
                 Removing::Behind
             } else if let Some(other) = dependants.get(record) {
                 Removing::Waiting(format!("its deletions wait for those of {other}"))
@@ -112,8 +112,8 @@ impl Keeper {
                 let awaited = finalizing.iter().find(|(other, _)| is_awaited(other)).map(|(_, why)| why.as_str());
                 self.queue_turn(record, &going, remains.get(record), awaited)
             };
-            if let Some(target) = self.targets.get_mut(record).filter(|target| target.removing != removing) {
-                target.removing = removing;
+            if let Some(document) = self.documents.get_mut(record).filter(|document| document.removing != removing) {
+                document.removing = removing;
                 self.touched.insert(record.clone());
             }
         }
@@ -139,7 +139,7 @@ impl Keeper {
         let mut found = BTreeSet::new();
         let mut frontier = vec![record];
         while let Some(next) = frontier.pop() {
-            for dependency in self.targets.get(next).into_iter().flat_map(|target| &target.controls.depends_on) {
+            for dependency in self.documents.get(next).into_iter().flat_map(|document| &document.controls.depends_on) {
                 if found.insert(dependency) {
                     frontier.push(dependency);
                 }
@@ -167,7 +167,7 @@ impl Keeper {
                 found.push((record.clone(), until_gone(id)));
                 continue;
             }
-            if dependants.contains_key(record) || self.targets[record].controls.paused {
+            if dependants.contains_key(record) || self.documents[record].controls.paused {
                 continue;
             }
             let custom = cases.iter().filter(|case| case.is_deleted() && case.turn().group == Group::Custom);
@@ -185,7 +185,7 @@ impl Keeper {
     fn queue_turn(
         &mut self,
         record: &RecordName,
-        going: &[&Case],
+        going: &[&PruneCase],
         remains: Option<&Remains>,
         custom_resource: Option<&str>,
     ) -> Removing {
@@ -193,7 +193,7 @@ impl Keeper {
         let has_approved = going.iter().any(|case| case.candidate.approved.is_some());
         let counting = || going.iter().filter(|case| !has_approved || case.is_free_to_go());
         let Some(turn) = counting().map(|case| case.turn()).max() else { return Removing::Nothing };
-        let (ready, waiting): (Vec<&Case>, Vec<&Case>) =
+        let (ready, waiting): (Vec<&PruneCase>, Vec<&PruneCase>) =
             counting().filter(|case| case.turn() == turn).partition(|case| case.is_free_to_go());
         if ready.is_empty() {
             return match waiting.iter().filter_map(|case| case.wait.clone()).max() {
@@ -213,13 +213,16 @@ impl Keeper {
             return Removing::Waiting(why.into());
         }
         let mut removing = Removing::Working;
-        for Case { candidate, decision, uid, .. } in ready {
+        for PruneCase { candidate, decision, uid, .. } in ready {
             let Verdict::Remove(removal) = decision.verdict else { continue };
-            let slot = &self.slots[&candidate.id];
-            if let Some(trouble) = slot.trouble.as_ref().filter(|trouble| trouble.is_reported()) {
-                removing = Removing::Failed(format!("cannot remove {}: {}", candidate.id, trouble.failure.message));
+            let object_state = &self.objects[&candidate.id];
+            if let Some(retry_state) = object_state.retry_state.as_ref().filter(|retry_state| retry_state.is_reported())
+            {
+                removing = Removing::Failed(format!("cannot remove {}: {}", candidate.id, retry_state.failure.message));
             }
-            if slot.flight.is_none() && slot.trouble.as_ref().is_none_or(|trouble| trouble.retry_at <= self.now) {
+            if object_state.flight.is_none()
+                && object_state.retry_state.as_ref().is_none_or(|retry_state| retry_state.retry_at <= self.now)
+            {
                 self.removals.insert(candidate.id.clone(), (record.clone(), uid.clone(), removal));
             }
         }
@@ -227,13 +230,13 @@ impl Keeper {
     }
 
     fn permit_recreate(&mut self, id: &ObjectId) {
-        let Some(slot) = self.slots.get_mut(id) else { return };
-        slot.may_recreate = true;
-        if let Some(trouble) = &mut slot.trouble {
-            trouble.retry_at = self.now;
-            trouble.attempts = 0;
+        let Some(object_state) = self.objects.get_mut(id) else { return };
+        object_state.may_recreate = true;
+        if let Some(retry_state) = &mut object_state.retry_state {
+            retry_state.retry_at = self.now;
+            retry_state.attempts = 0;
         }
         self.refresh(id);
-        self.sweep_due = true;
+        self.prune_due = true;
     }
 }

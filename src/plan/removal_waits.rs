@@ -7,9 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
-    Gate, Keeper, Phase,
+    Gate, Phase, Planner,
+    document_state::{ApplyState, DocumentState, RenderState, WantedObject},
     prune::{Candidate, Usage},
-    target::{Entry, Standing, State, Target},
 };
 use crate::model::{Health, Kind, Object, ObjectId, RecordName, references};
 
@@ -29,11 +29,12 @@ pub(super) enum Wait {
 /// The documents that are not applied in full, and how they stand.
 type Behind<'a> = BTreeMap<&'a RecordName, Wait>;
 
-impl Keeper {
+impl Planner {
     /// One for each candidate, in order.
     pub(super) fn removal_waits(&self, found: &[(RecordName, Candidate)]) -> Vec<Option<Wait>> {
-        let behind: Behind = self.targets.keys().filter_map(|record| Some((record, self.wait_for(record)?))).collect();
-        let mut new_by_name: HashMap<&str, Vec<(&RecordName, &Entry)>> = HashMap::new();
+        let behind: Behind =
+            self.documents.keys().filter_map(|record| Some((record, self.wait_for(record)?))).collect();
+        let mut new_by_name: HashMap<&str, Vec<(&RecordName, &WantedObject)>> = HashMap::new();
         for record in behind.keys() {
             for entry in self.new_entries(record) {
                 new_by_name.entry(&entry.id.name).or_default().push((record, entry));
@@ -47,12 +48,12 @@ impl Keeper {
 
         let mut waits = Vec::new();
         for (record, Candidate { id, replacing, .. }) in found {
-            let target = &self.targets[record];
-            if *replacing || target.controls.paused {
+            let document = &self.documents[record];
+            if *replacing || document.controls.paused {
                 waits.push(None);
                 continue;
             }
-            let mut awaited: Vec<_> = target.ledger.awaits.iter().chain([record]).collect();
+            let mut awaited: Vec<_> = document.inventory.awaits.iter().chain([record]).collect();
             for (other, entry) in new_by_name.get(&*id.name).into_iter().flatten() {
                 if self.looks_like(&entry.id, id) {
                     awaited.push(other);
@@ -67,7 +68,7 @@ impl Keeper {
 
     /// Whether `new`, which has the same name, may be `old` in another namespace or with a mistyped kind.
     fn looks_like(&self, new: &ObjectId, old: &ObjectId) -> bool {
-        new.kind.name() == old.kind.name() || self.catalog.preferred(&new.kind).is_none()
+        new.kind.name() == old.kind.name() || self.api_resources.preferred(&new.kind).is_none()
     }
 
     /// A Namespace or CRD would take the objects that are waiting with it.
@@ -80,7 +81,7 @@ impl Keeper {
         }
         let usage: Usage = waiting.keys().copied().collect();
         for ((_, candidate), wait) in found.iter().zip(waits) {
-            if let Some(inner) = usage.inside(&candidate.id, &self.catalog) {
+            if let Some(inner) = usage.inside(&candidate.id, &self.api_resources) {
                 *wait = wait.take().max(Some(waiting[inner].clone()));
             }
         }
@@ -88,18 +89,18 @@ impl Keeper {
 
     /// `None` if the document is applied, or has nothing to apply.
     fn wait_for(&self, record: &RecordName) -> Option<Wait> {
-        let target = &self.targets[record];
-        if target.wanted.is_none()
-            || (target.is_applied() && target.gate == Gate::Open && target.steward_phase.is_none())
+        let document = &self.documents[record];
+        if document.wanted.is_none()
+            || (document.is_applied() && document.gate == Gate::Open && document.controller_phase.is_none())
         {
             return None;
         }
-        if target.is_working() {
+        if document.is_working() {
             return Some(Wait::Working);
         }
         let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
-        let phase = match self.apply_phase(record, target) {
-            Phase::Applied(_) => target.steward_phase.clone().or(target.gate.phase())?,
+        let phase = match self.apply_phase(record, document) {
+            Phase::Applied(_) => document.controller_phase.clone().or(document.gate.phase())?,
             phase => phase,
         };
         Some(match phase {
@@ -110,37 +111,40 @@ impl Keeper {
     }
 
     /// What a document wants and has never written, so that it may be the replacement of another's object.
-    fn new_entries<'a>(&'a self, record: &'a RecordName) -> impl Iterator<Item = &'a Entry> {
-        let unapplied = self.targets[record].unapplied();
-        unapplied.filter(move |entry| self.owner_of(&self.slots[&entry.id]) != Some(record))
+    fn new_entries<'a>(&'a self, record: &'a RecordName) -> impl Iterator<Item = &'a WantedObject> {
+        let unapplied = self.documents[record].unapplied();
+        unapplied.filter(move |entry| self.owner_of(&self.objects[&entry.id]) != Some(record))
     }
 
-    /// Brings each ledger's `awaits` up to date.
+    /// Brings each inventory's `awaits` up to date.
     pub(super) fn note_awaited_documents(&mut self, found: &[(RecordName, Candidate)]) {
         let losing: BTreeSet<_> = found.iter().filter(|(_, c)| !c.replacing).map(|(record, _)| record).collect();
         let mut unfinished = BTreeSet::new();
         let mut gaining = Vec::new();
         if !losing.is_empty() {
-            for (record, target) in &self.targets {
-                if target.is_frozen() || target.steward_phase.is_some() || self.new_entries(record).next().is_some() {
+            for (record, document) in &self.documents {
+                if document.is_frozen()
+                    || document.controller_phase.is_some()
+                    || self.new_entries(record).next().is_some()
+                {
                     unfinished.insert(record.clone());
-                    if !target.is_frozen() && target.ledger.decided != target.ids_digest {
+                    if !document.is_frozen() && document.inventory.decided != document.ids_digest {
                         gaining.push(record.clone());
                     }
                 }
             }
         }
-        for (record, target) in &mut self.targets {
-            if target.is_frozen() {
+        for (record, document) in &mut self.documents {
+            if document.is_frozen() {
                 continue;
             }
             let mut awaits = BTreeSet::new();
             if losing.contains(record) {
-                awaits.extend(target.ledger.awaits.intersection(&unfinished).cloned());
+                awaits.extend(document.inventory.awaits.intersection(&unfinished).cloned());
                 awaits.extend(gaining.iter().filter(|other| *other != record).cloned());
             }
-            if awaits != target.ledger.awaits {
-                target.ledger.awaits = awaits;
+            if awaits != document.inventory.awaits {
+                document.inventory.awaits = awaits;
                 self.touched.insert(record.clone());
             }
         }
@@ -154,20 +158,20 @@ impl Keeper {
                 users.insert(key, wait.clone());
             }
         };
-        for (record, target) in &self.targets {
+        for (record, document) in &self.documents {
             if let Some(wait) = behind.get(record) {
-                let unapplied = target.unapplied().filter_map(|entry| self.slots[&entry.id].live.as_ref());
+                let unapplied = document.unapplied().filter_map(|entry| self.objects[&entry.id].live.as_ref());
                 for key in unapplied.filter(|live| live.has_pods).flat_map(|live| &live.uses) {
                     note(*key, wait);
                 }
             }
-            if target.ledger.rollouts.is_empty() {
+            if document.inventory.rollouts.is_empty() {
                 continue;
             }
-            for entry in &target.entries {
-                let Some(old_pods) = target.ledger.rollouts.get(&entry.id.to_string()) else { continue };
-                let wait = match (behind.get(record), &self.slots[&entry.id].live) {
-                    (Some(wait), _) if entry.standing < Standing::Unhealthy => wait.clone(),
+            for entry in &document.entries {
+                let Some(old_pods) = document.inventory.rollouts.get(&entry.id.to_string()) else { continue };
+                let wait = match (behind.get(record), &self.objects[&entry.id].live) {
+                    (Some(wait), _) if entry.apply_state < ApplyState::Unhealthy => wait.clone(),
                     (_, Some(live)) if matches!(live.health, Health::Failed(_)) => {
                         Wait::Stuck(format!("the old pods of {} use them, and its rollout has failed", entry.id))
                     }
@@ -183,30 +187,31 @@ impl Keeper {
 
     /// Before a workload is changed, notes what only its old pods will use.
     pub(super) fn note_rollout(&mut self, record: &RecordName, id: &ObjectId, new: &Object) {
-        let Some(live) = self.slots[id].live.as_ref().filter(|live| live.has_pods && !live.uses.is_empty()) else {
+        let Some(live) = self.objects[id].live.as_ref().filter(|live| live.has_pods && !live.uses.is_empty()) else {
             return;
         };
         let still_used = references(&new.value(), &id.namespace);
         let dropped: Vec<_> = live.uses.iter().filter(|key| !still_used.contains(key)).collect();
         // A workload that moves here in the middle of a rollout brings its old pods along.
         let name = id.to_string();
-        let earlier = self.owner_of(&self.slots[id]).and_then(|owner| self.targets[owner].ledger.rollouts.get(&name));
+        let earlier =
+            self.owner_of(&self.objects[id]).and_then(|owner| self.documents[owner].inventory.rollouts.get(&name));
         let mut old_pods = earlier.cloned().unwrap_or_default();
         old_pods.uses.extend(dropped);
-        if let Some(target) = self.targets.get_mut(record)
+        if let Some(document) = self.documents.get_mut(record)
             && !old_pods.uses.is_empty()
         {
-            target.ledger.rollouts.insert(name, old_pods);
+            document.inventory.rollouts.insert(name, old_pods);
         }
     }
 }
 
-impl Target {
+impl DocumentState {
     /// Forgets the rollouts of workloads that it no longer has.
     pub(super) fn forget_lost_rollouts(&mut self) {
-        if !self.ledger.rollouts.is_empty() && self.state == State::Current && self.is_applied() {
+        if !self.inventory.rollouts.is_empty() && self.state == RenderState::Current && self.is_applied() {
             let wanted: BTreeSet<_> = self.entries.iter().map(|entry| entry.id.to_string()).collect();
-            self.ledger.rollouts.retain(|name, _| wanted.contains(name));
+            self.inventory.rollouts.retain(|name, _| wanted.contains(name));
         }
     }
 }

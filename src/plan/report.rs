@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    Gate, Held, Keeper,
+    Gate, Held, Planner,
     claim::Obstacle,
-    kinds::Sight,
-    target::{Entry, Removing, Standing, State, Target},
+    document_state::{ApplyState, DocumentState, Removing, RenderState, WantedObject},
+    kinds::CacheState,
 };
 use crate::model::{Cause, Health, JobResult, ObjectId, RecordName, marks::ApplyRule};
 
@@ -76,7 +76,7 @@ pub(crate) enum Notice {
 }
 
 /// How many of a document's objects have come how far.
-pub(crate) struct Headway {
+pub(crate) struct ObjectCounts {
     pub applied: usize,
     pub healthy: usize,
     pub total: usize,
@@ -90,121 +90,125 @@ fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
     text
 }
 
-impl Keeper {
+impl Planner {
     /// It walks over every object.
-    pub fn headway(&self) -> impl Iterator<Item = Headway> {
-        self.targets.values().map(|target| {
+    pub fn object_counts(&self) -> impl Iterator<Item = ObjectCounts> {
+        self.documents.values().map(|document| {
             let [healthy, unhealthy] =
-                [Standing::Done, Standing::Unhealthy].map(|standing| target.places(standing).count());
-            Headway { applied: healthy + unhealthy, healthy, total: target.entries.len() }
+                [ApplyState::Done, ApplyState::Unhealthy].map(|apply_state| document.places(apply_state).count());
+            ObjectCounts { applied: healthy + unhealthy, healthy, total: document.entries.len() }
         })
     }
 
     pub fn report(&self, record: &RecordName) -> Option<Report> {
-        let target = self.targets.get(record)?;
-        let applying = self.apply_phase(record, target);
-        let working = applying == Phase::Working || target.is_working();
-        let phase = match (&target.state, applying, &target.removing) {
-            (State::Rendering, ..) => Phase::Working,
-            (State::Deferred, ..) => target.gate.phase().unwrap_or(Phase::Working),
-            (State::Broken(message), ..) => Phase::Invalid(message.clone()),
+        let document = self.documents.get(record)?;
+        let applying = self.apply_phase(record, document);
+        let working = applying == Phase::Working || document.is_working();
+        let phase = match (&document.state, applying, &document.removing) {
+            (RenderState::Rendering, ..) => Phase::Working,
+            (RenderState::Deferred, ..) => document.gate.phase().unwrap_or(Phase::Working),
+            (RenderState::Broken(message), ..) => Phase::Invalid(message.clone()),
             (_, Phase::Applied(_), Removing::Failed(message)) => Phase::Failed(message.clone()),
             (_, Phase::Applied(_), Removing::Waiting(message)) => Phase::Waiting(message.clone()),
             (_, Phase::Applied(_), Removing::Blocked(message)) => Phase::Blocked(message.clone()),
-            (State::Departed(_), _, Removing::AfterRollout(message)) => Phase::Waiting(message.clone()),
+            (RenderState::Departed(_), _, Removing::AfterRollout(message)) => Phase::Waiting(message.clone()),
             (_, Phase::Applied(Health::Ready), Removing::AfterRollout(message)) => {
                 Phase::Applied(Health::Progressing(message.as_str().into()))
             }
-            (_, Phase::Applied(_), Removing::Behind) if target.controls.paused => Phase::Paused,
-            (State::Current, Phase::Applied(_), Removing::Behind) => target.gate.phase().unwrap_or(Phase::Working),
+            (_, Phase::Applied(_), Removing::Behind) if document.controls.paused => Phase::Paused,
+            (RenderState::Current, Phase::Applied(_), Removing::Behind) => {
+                document.gate.phase().unwrap_or(Phase::Working)
+            }
             (_, Phase::Applied(_), Removing::Working | Removing::Behind) => Phase::Working,
-            (State::Departed(_), Phase::Applied(_), _) if !self.has_decided() => Phase::Working,
-            (State::Departed(_), Phase::Applied(_), _) => match target.ledger.kinds.len() + target.ledger.jobs.len() {
-                0 => Phase::Gone,
-                _ => Phase::Departed,
-            },
+            (RenderState::Departed(_), Phase::Applied(_), _) if !self.has_decided() => Phase::Working,
+            (RenderState::Departed(_), Phase::Applied(_), _) => {
+                match document.inventory.kinds.len() + document.inventory.jobs.len() {
+                    0 => Phase::Gone,
+                    _ => Phase::Departed,
+                }
+            }
             (_, phase, _) => phase,
         };
-        let is_recalling = target.recall_failure.is_none() && self.versions_to_recall(record).is_some();
+        let is_recalling = document.recall_failure.is_none() && self.versions_to_recall(record).is_some();
         Some(Report {
-            busy: phase == Phase::Working || is_recalling || (working && !target.controls.paused),
-            is_outdated: target.is_outdated() || target.removing == Removing::Working,
-            may_recover: !matches!(phase, Phase::Failed(_)) || self.may_recover(record, target),
-            note: self.note(record, target),
-            objects: target.weight(&self.slots),
-            held: target.held.clone(),
+            busy: phase == Phase::Working || is_recalling || (working && !document.controls.paused),
+            is_outdated: document.is_outdated() || document.removing == Removing::Working,
+            may_recover: !matches!(phase, Phase::Failed(_)) || self.may_recover(record, document),
+            note: self.note(record, document),
+            objects: document.weight(&self.objects),
+            held: document.held.clone(),
             phase,
         })
     }
 
-    fn may_recover(&self, record: &RecordName, target: &Target) -> bool {
+    fn may_recover(&self, record: &RecordName, document: &DocumentState) -> bool {
         let may_pass = |place: usize| {
-            let Entry { id, object, .. } = &target.entries[place];
-            let slot = &self.slots[id];
-            match slot.trouble_with(record, object).or(slot.repair_trouble.as_deref()) {
-                Some(trouble) => !matches!(trouble.failure.cause, Cause::Refused | Cause::Immutable),
+            let WantedObject { id, object, .. } = &document.entries[place];
+            let object_state = &self.objects[id];
+            match object_state.retry_state_with(record, object).or(object_state.repair_retry_state.as_deref()) {
+                Some(retry_state) => !matches!(retry_state.failure.cause, Cause::Refused | Cause::Immutable),
                 // An operator may be about to install the CRD.
-                None => self.catalog.preferred(&id.kind).is_none(),
+                None => self.api_resources.preferred(&id.kind).is_none(),
             }
         };
-        let mut failed = target.places(Standing::Refused).chain(target.places(Standing::Failed));
-        target.probe_failure().is_some() || (target.has_failures() && failed.all(may_pass))
+        let mut failed = document.places(ApplyState::Refused).chain(document.places(ApplyState::Failed));
+        document.probe_failure().is_some() || (document.has_failures() && failed.all(may_pass))
     }
 
-    fn note(&self, record: &RecordName, target: &Target) -> Option<Note> {
-        if let Some(why) = &target.recall_failure {
+    fn note(&self, record: &RecordName, document: &DocumentState) -> Option<Note> {
+        if let Some(why) = &document.recall_failure {
             return Some(Note::NotRepaired(why.clone()));
         }
-        if target.state == State::Current && target.entries.is_empty() {
+        if document.state == RenderState::Current && document.entries.is_empty() {
             return Some(Note::NoObjects);
         }
-        let id = self.suspended.iter().find(|id| self.slots[*id].is_claimed_by(record))?;
-        Some(Note::Suspended(id.clone(), self.slots[id].live.as_ref()?.suspended_by?))
+        let id = self.suspended.iter().find(|id| self.objects[*id].is_claimed_by(record))?;
+        Some(Note::Suspended(id.clone(), self.objects[id].live.as_ref()?.suspended_by?))
     }
 
     /// Whether the newest version is applied and healthy, which is what dependants wait for. Deletions do not count:
     /// they wait for the dependants' own.
     pub fn readiness(&self, record: &RecordName) -> Option<Phase> {
-        let target = self.targets.get(record)?;
-        Some(match &target.state {
-            State::Rendering => Phase::Working,
-            State::Deferred => target.gate.phase().unwrap_or(Phase::Working),
-            State::Broken(message) => Phase::Invalid(message.clone()),
-            State::Departed(_) => Phase::Departed,
-            State::Current => self.apply_phase(record, target),
+        let document = self.documents.get(record)?;
+        Some(match &document.state {
+            RenderState::Rendering => Phase::Working,
+            RenderState::Deferred => document.gate.phase().unwrap_or(Phase::Working),
+            RenderState::Broken(message) => Phase::Invalid(message.clone()),
+            RenderState::Departed(_) => Phase::Departed,
+            RenderState::Current => self.apply_phase(record, document),
         })
     }
 
-    pub(super) fn apply_phase(&self, record: &RecordName, target: &Target) -> Phase {
-        let blind = |kind| if let Sight::Blind(message) = self.sight(kind) { Some(message) } else { None };
-        if let Some(message) = target.ledger.kinds.iter().find_map(blind) {
+    pub(super) fn apply_phase(&self, record: &RecordName, document: &DocumentState) -> Phase {
+        let blind = |kind| if let CacheState::Blind(message) = self.cache_state(kind) { Some(message) } else { None };
+        if let Some(message) = document.inventory.kinds.iter().find_map(blind) {
             return Phase::Unreachable(message);
         }
-        if target.controls.paused && !target.is_applied() {
+        if document.controls.paused && !document.is_applied() {
             return Phase::Paused;
         }
-        if let Some((message, _)) = target.probe_failure() {
+        if let Some((message, _)) = document.probe_failure() {
             return Phase::Failed(message.into());
         }
-        let failed = || target.places(Standing::Refused).chain(target.places(Standing::Failed));
+        let failed = || document.places(ApplyState::Refused).chain(document.places(ApplyState::Failed));
         if failed().next().is_some() {
             return Phase::Failed(quoted(failed().map(|place| self.problem(record, place)), failed().count()));
         }
-        if target.is_working() {
+        if document.is_working() {
             return Phase::Working;
         }
-        if let Some(place) = target.first(&[Standing::Parked]) {
+        if let Some(place) = document.first(&[ApplyState::Parked]) {
             return match self.clearance(record, place) {
                 Err(Obstacle::Wait(_)) => Phase::Waiting(self.problem(record, place)),
                 _ => Phase::Working,
             };
         }
-        let Some(due) = target.first(&[Standing::Due]) else {
-            let is_sure = target.controls.paused || !target.awaits_releases();
-            return if is_sure { Phase::Applied(self.health(record, target)) } else { Phase::Working };
+        let Some(due) = document.first(&[ApplyState::Due]) else {
+            let is_sure = document.controls.paused || !document.awaits_releases();
+            return if is_sure { Phase::Applied(self.health(record, document)) } else { Phase::Working };
         };
-        let wave = target.entries[due].stage.wave;
-        match (target.gate.phase(), target.blocker(due).map(|_| self.health(record, target))) {
+        let wave = document.entries[due].stage.wave;
+        match (document.gate.phase(), document.blocker(due).map(|_| self.health(record, document))) {
             (Some(phase), _) => phase,
             (_, Some(Health::Progressing(why))) => Phase::Waiting(format!("{wave} waits for {why}")),
             (_, Some(Health::Failed(why))) => Phase::Blocked(format!("{wave} waits for {why}")),
@@ -213,23 +217,23 @@ impl Keeper {
     }
 
     fn problem(&self, record: &RecordName, place: usize) -> String {
-        let Entry { id, object, standing, .. } = &self.targets[record].entries[place];
-        let slot = &self.slots[id];
-        let trouble = slot.trouble_with(record, object).or(slot.repair_trouble.as_deref());
-        let why = match (standing, trouble) {
-            (Standing::Failed, Some(trouble)) => {
-                let advice = match (trouble.failure.cause, object.rules.apply) {
+        let WantedObject { id, object, apply_state, .. } = &self.documents[record].entries[place];
+        let object_state = &self.objects[id];
+        let retry_state = object_state.retry_state_with(record, object).or(object_state.repair_retry_state.as_deref());
+        let why = match (apply_state, retry_state) {
+            (ApplyState::Failed, Some(retry_state)) => {
+                let advice = match (retry_state.failure.cause, object.rules.apply) {
                     (Cause::Immutable, ApplyRule::Recreate) => "; it must be deleted and created again, which is held",
                     (Cause::Immutable, _) => {
                         "; to delete and create it again, add the annotation towline.dev/apply: recreate"
                     }
                     _ => "",
                 };
-                format!("{}{advice}", trouble.failure.message)
+                format!("{}{advice}", retry_state.failure.message)
             }
-            (Standing::Failed, None) => format!(
+            (ApplyState::Failed, None) => format!(
                 "{} keeps changing it back, so repairs are slowed; remove the field from git, or list it in towline.dev/ignore",
-                slot.fight.as_ref().and_then(|fight| fight.opponent.as_deref()).unwrap_or("another controller")
+                object_state.fight.as_ref().and_then(|fight| fight.opponent.as_deref()).unwrap_or("another controller")
             ),
             _ => match self.clearance(record, place) {
                 Err(Obstacle::Refuse(why) | Obstacle::Wait(why)) => why,
@@ -240,11 +244,11 @@ impl Keeper {
     }
 
     /// The worst health among the applied objects, with the first object that has it.
-    fn health(&self, record: &RecordName, target: &Target) -> Health {
+    fn health(&self, record: &RecordName, document: &DocumentState) -> Health {
         let health = |place: usize| {
-            let Entry { id, object, .. } = &target.entries[place];
-            let slot = &self.slots[id];
-            let health = match (self.spent(target, id, object, slot), &slot.live) {
+            let WantedObject { id, object, .. } = &document.entries[place];
+            let object_state = &self.objects[id];
+            let health = match (self.spent(document, id, object, object_state), &object_state.live) {
                 (Some(result), _) => {
                     let what = match result {
                         JobResult::Failed => "it failed, and its TTL removed it",
@@ -266,7 +270,7 @@ impl Keeper {
             };
             (id, health)
         };
-        let mut unhealthy = target.places(Standing::Unhealthy).map(health).peekable();
+        let mut unhealthy = document.places(ApplyState::Unhealthy).map(health).peekable();
         let Some(first) = unhealthy.peek().cloned() else { return Health::Ready };
         match unhealthy.find(|(_, health)| matches!(health, Health::Failed(_))).unwrap_or(first) {
             (id, Health::Failed(why)) => Health::Failed(format!("{id}: {why}").into()),

@@ -1,14 +1,14 @@
 //! Trying again before a backoff has ended.
 
-use super::{Keeper, target::State};
+use super::{Planner, document_state::RenderState};
 use crate::model::{Failure, Health, JobResult, RecordName};
 
-impl Keeper {
+impl Planner {
     /// Retries whatever is backing off.
     pub fn retry_now(&mut self) {
         self.hurry(|_| true);
         self.discovery.hurry();
-        self.stir();
+        self.invalidate();
     }
 
     /// Beyond `retry_now`, runs a document's failed Jobs and Pods again.
@@ -23,11 +23,13 @@ impl Keeper {
     pub(super) fn hurry(&mut self, chosen: impl Fn(&Failure) -> bool) {
         let waiting: Vec<_> = self.timers.iter().map(|(_, id)| id.clone()).collect();
         for id in waiting {
-            let Some(slot) = self.slots.get_mut(&id) else { continue };
-            for trouble in [&mut slot.trouble, &mut slot.repair_trouble].into_iter().flatten() {
-                if chosen(&trouble.failure) {
-                    trouble.retry_at = self.now;
-                    trouble.attempts = 0;
+            let Some(object_state) = self.objects.get_mut(&id) else { continue };
+            for retry_state in
+                [&mut object_state.retry_state, &mut object_state.repair_retry_state].into_iter().flatten()
+            {
+                if chosen(&retry_state.failure) {
+                    retry_state.retry_at = self.now;
+                    retry_state.attempts = 0;
                 }
             }
             self.refresh(&id);
@@ -37,8 +39,10 @@ impl Keeper {
     /// A retry that was asked for before a restart waits until the document's objects are known.
     pub(super) fn start_document_retries(&mut self) {
         for record in std::mem::take(&mut self.documents_to_retry) {
-            let Some(target) = self.targets.get(&record) else { continue };
-            if target.state == State::Rendering || (target.state == State::Current && target.admitting) {
+            let Some(document) = self.documents.get(&record) else { continue };
+            if document.state == RenderState::Rendering
+                || (document.state == RenderState::Current && document.admitting)
+            {
                 self.documents_to_retry.insert(record);
             } else {
                 self.rerun_failed(&record);
@@ -47,26 +51,26 @@ impl Keeper {
     }
 
     fn rerun_failed(&mut self, record: &RecordName) {
-        let target = &self.targets[record];
+        let document = &self.documents[record];
         let mut failed = Vec::new();
-        for entry in target.entries.iter().filter(|entry| entry.id.kind.runs_once()) {
-            let slot = &self.slots[&entry.id];
-            let has_failed = match (self.spent(target, &entry.id, &entry.object, slot), &slot.live) {
+        for entry in document.entries.iter().filter(|entry| entry.id.kind.runs_once()) {
+            let object_state = &self.objects[&entry.id];
+            let has_failed = match (self.spent(document, &entry.id, &entry.object, object_state), &object_state.live) {
                 (Some(result), _) => result != JobResult::Complete,
-                (None, Some(live)) => target.has_marked(live) && matches!(live.health, Health::Failed(_)),
+                (None, Some(live)) => document.has_marked(live) && matches!(live.health, Health::Failed(_)),
                 (None, None) => false,
             };
-            if has_failed && slot.flight.is_none() && !target.is_dormant(&entry.object) {
+            if has_failed && object_state.flight.is_none() && !document.is_dormant(&entry.object) {
                 failed.push(entry.id.clone());
             }
         }
         for id in failed {
-            if let Some(target) = self.targets.get_mut(record) {
-                target.ledger.jobs.remove(&id.to_string());
+            if let Some(document) = self.documents.get_mut(record) {
+                document.inventory.jobs.remove(&id.to_string());
             }
-            if let Some(slot) = self.slots.get_mut(&id) {
-                slot.baseline = None;
-                slot.rerun = slot.live.as_ref().map(|live| live.uid.clone());
+            if let Some(object_state) = self.objects.get_mut(&id) {
+                object_state.baseline = None;
+                object_state.rerun = object_state.live.as_ref().map(|live| live.uid.clone());
             }
             self.refresh(&id);
         }

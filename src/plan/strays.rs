@@ -1,11 +1,11 @@
-//! Objects that have this RepoConfig's marks and that no ledger knows, because a record or a home cluster was lost.
+//! Objects that have this RepoConfig's marks and that no inventory knows, because a record or a home cluster was lost.
 //!
-//! Each is entered in its record's ledger with a hold. Those of watched kinds are found at every prune decision, and
+//! Each is entered in its record's inventory with a hold. Those of watched kinds are found at every prune decision, and
 //! the others by one survey of all kinds.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::Keeper;
+use super::Planner;
 use crate::model::{HoldReason, ObjectId, Owner, RecordName, Request};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -21,18 +21,18 @@ pub(super) enum Survey {
     },
 }
 
-impl Keeper {
+impl Planner {
     /// The answer to `Request::Survey`.
     pub fn surveyed(&mut self, found: Vec<(ObjectId, Owner)>, is_complete: bool) {
         self.survey = Survey::Answered(found, is_complete);
-        self.stir();
+        self.invalidate();
     }
 
     pub fn is_surveying(&self) -> bool {
         !matches!(self.survey, Survey::Over { .. })
     }
 
-    /// Whether every object with this RepoConfig's marks is known to be in a ledger.
+    /// Whether every object with this RepoConfig's marks is known to be in an inventory.
     pub fn has_found_all(&self) -> bool {
         self.survey == Survey::Over { is_complete: true }
     }
@@ -47,15 +47,15 @@ impl Keeper {
             return None;
         }
         self.survey = Survey::Running;
-        let served = self.catalog.kinds.values().filter_map(|versions| versions.first());
+        let served = self.api_resources.kinds.values().filter_map(|versions| versions.first());
         Some(Request::Survey(served.filter(|resource| !self.has_listed(&resource.kind)).cloned().collect()))
     }
 
     /// `false` if it found any, since the facts of a prune decision have then changed.
     pub(super) fn admit_strays(&mut self) -> bool {
         let mut strays = Vec::new();
-        for (id, slot) in self.loose_slots().filter(|(_, slot)| slot.is_marked()) {
-            strays.extend(slot.live.iter().flat_map(|live| &live.owner).map(|owner| (id, owner)));
+        for (id, object_state) in self.prune_candidate_states().filter(|(_, object_state)| object_state.is_marked()) {
+            strays.extend(object_state.live.iter().flat_map(|live| &live.owner).map(|owner| (id, owner)));
         }
         if let Survey::Answered(found, _) = &self.survey {
             strays.extend(found.iter().map(|(id, owner)| (id, owner)));
@@ -64,18 +64,18 @@ impl Keeper {
         let strays: Vec<_> = strays.into_iter().map(|(id, owner)| (id.clone(), owner.clone())).collect();
         for (id, Owner { label, record }) in &strays {
             tracing::debug!(%record, object = %id, "found an object that no record knows");
-            let Some(target) = self.targets.get_mut(record) else {
+            let Some(document) = self.documents.get_mut(record) else {
                 self.unknown_records.insert(record.clone());
                 continue;
             };
-            if target.ledger.kinds.insert(id.kind.clone()) {
+            if document.inventory.kinds.insert(id.kind.clone()) {
                 // Its other objects of that kind are as unknown as this one.
                 let alike = strays.iter().filter(|(other, owner)| other.kind == id.kind && owner.record == *record);
-                target.ledger.hold(HoldReason::Unrecorded, alike.map(|(id, _)| id.key()).collect());
+                document.inventory.hold(HoldReason::Unrecorded, alike.map(|(id, _)| id.key()).collect());
             }
             self.accept_former_owner(record, label);
             self.touched.insert(record.clone());
-            self.stir();
+            self.invalidate();
         }
         if strays.is_empty() {
             match self.survey {
@@ -88,12 +88,13 @@ impl Keeper {
     }
 
     fn is_stray(&self, id: &ObjectId, Owner { label, record }: &Owner) -> bool {
-        if record.repo_config() != self.setup.repo_config || self.slots.get(id).is_some_and(|s| !s.claims.is_empty()) {
+        if record.repo_config() != self.setup.repo_config || self.objects.get(id).is_some_and(|s| !s.claims.is_empty())
+        {
             return false;
         }
         if self.labels.get(label) == Some(record) {
-            let target = &self.targets[record];
-            return !target.is_frozen() && !target.ledger.kinds.contains(&id.kind);
+            let document = &self.documents[record];
+            return !document.is_frozen() && !document.inventory.kinds.contains(&id.kind);
         }
         let is_from_this_home = *label == record.owner_label(&self.setup.home_uid);
         let may_be_from_lost_home = self.setup.is_new_home && self.is_surveying() && !self.rivals.contains(label);
@@ -102,7 +103,8 @@ impl Keeper {
 
     /// A document that is new here takes over the objects that it had under an earlier home cluster.
     pub(super) fn find_former_owners(&mut self, record: &RecordName) {
-        let owners = self.loose_slots().filter_map(|(_, slot)| slot.live.as_ref()?.owner.as_ref());
+        let owners =
+            self.prune_candidate_states().filter_map(|(_, object_state)| object_state.live.as_ref()?.owner.as_ref());
         let labels: BTreeSet<_> = owners.filter(|owner| owner.record == *record).map(|o| o.label.clone()).collect();
         for label in labels {
             self.accept_former_owner(record, &label);
@@ -110,26 +112,26 @@ impl Keeper {
     }
 
     fn accept_former_owner(&mut self, record: &RecordName, label: &Arc<str>) {
-        if let Some(target) = self.targets.get_mut(record)
+        if let Some(document) = self.documents.get_mut(record)
             && !self.labels.contains_key(label)
             && !self.rivals.contains(label)
         {
-            target.ledger.former_owners.insert(label.clone());
+            document.inventory.former_owners.insert(label.clone());
             self.labels.insert(label.clone(), record.clone());
             self.touched.insert(record.clone());
-            self.sweep_due = true;
+            self.prune_due = true;
         }
     }
 
     /// An object that this process applied has been given this label, so whoever writes that is running.
     pub(super) fn note_rival(&mut self, label: &Arc<str>) {
         if let Some(record) = self.labels.get(label).cloned() {
-            if !self.targets.get_mut(&record).is_some_and(|target| target.ledger.former_owners.remove(label)) {
+            if !self.documents.get_mut(&record).is_some_and(|document| document.inventory.former_owners.remove(label)) {
                 return;
             }
             self.labels.remove(label);
             self.touched.insert(record);
-            self.stir();
+            self.invalidate();
         }
         self.rivals.insert(label.clone());
     }

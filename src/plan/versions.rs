@@ -1,22 +1,22 @@
 //! Keeping what was applied repaired across a restart, while a newer version waits.
 //!
-//! A ledger lists the versions that are on the cluster. After a restart the keeper has no manifest to repair with, so
+//! An inventory lists the versions that are on the cluster. After a restart the planner has no manifest to repair with, so
 //! a document that turns out to wait asks for those versions to be rendered again. A document that can wait stores
 //! each wave of a version before beginning it, so that a crash never leads to "repairing" an object to an older one.
 
 use std::collections::BTreeSet;
 
 use super::{
-    Keeper, Phase,
-    slot::{Baseline, Slot},
-    target::{State, Target, lay_out},
+    Phase, Planner,
+    document_state::{DocumentState, RenderState, lay_out},
+    object_state::{Baseline, ObjectState},
 };
 use crate::model::{AppliedVersion, Cause, ObjectId, RecordName, Version, Wanted, marks::Wave};
 
 /// Objects of still older versions are left as they are until their turn comes.
 const MOST_VERSIONS: usize = 4;
 
-impl Target {
+impl DocumentState {
     fn version(&self) -> Option<&Version> {
         self.wanted.as_ref().map(|wanted| &*wanted.version)
     }
@@ -28,11 +28,11 @@ impl Target {
     }
 
     pub(super) fn begin_wave(&mut self, wave: Wave) {
-        if self.lists(&self.ledger.versions, wave) {
+        if self.lists(&self.inventory.versions, wave) {
             return;
         }
         let Some(version) = self.version().cloned() else { return };
-        let versions = &mut self.ledger.versions;
+        let versions = &mut self.inventory.versions;
         if versions.first().is_some_and(|newest| newest.version.is_same_as(&version)) {
             versions.remove(0);
         }
@@ -43,93 +43,103 @@ impl Target {
     pub(super) fn finish_version(&mut self) {
         let Some(wanted) = self.version() else { return };
         // The commit that first gave this version is kept, so that other commits cause no write.
-        let known = self.ledger.versions.first().map(|newest| &newest.version).filter(|known| known.is_same_as(wanted));
-        self.ledger.versions = vec![AppliedVersion { version: known.unwrap_or(wanted).clone(), through: None }];
+        let known =
+            self.inventory.versions.first().map(|newest| &newest.version).filter(|known| known.is_same_as(wanted));
+        self.inventory.versions = vec![AppliedVersion { version: known.unwrap_or(wanted).clone(), through: None }];
         self.versions_to_recall.clear();
         self.recall_failure = None;
         self.is_changing = false;
     }
 
     pub(super) fn can_wait(&self) -> bool {
-        let wave = |entry: Option<&super::target::Entry>| entry.map(|entry| entry.stage.wave);
+        let wave = |entry: Option<&super::document_state::WantedObject>| entry.map(|entry| entry.stage.wave);
         !self.controls.depends_on.is_empty() || wave(self.entries.first()) != wave(self.entries.last())
     }
 
     /// Whether this wave must not begin yet, since a restart would take its objects for those of an older version.
     pub(super) fn must_store_wave(&self, wave: Wave) -> bool {
-        self.can_wait() && self.ledger.versions.len() > 1 && !self.lists(&self.stored.versions, wave)
+        self.can_wait() && self.inventory.versions.len() > 1 && !self.lists(&self.stored.versions, wave)
     }
 
     /// Whether the cluster is known to have another version than the wanted one.
     pub(super) fn is_outdated(&self) -> bool {
-        let oldest = self.ledger.versions.last().zip(self.version());
+        let oldest = self.inventory.versions.last().zip(self.version());
         self.is_changing || oldest.is_some_and(|(oldest, wanted)| oldest.version.digest != wanted.digest)
     }
 }
 
-impl Keeper {
-    /// Whether a write waits for the ledger's `versions` to be stored.
+impl Planner {
+    /// Whether a write waits for the inventory's `versions` to be stored.
     pub fn awaits_stored_versions(&self, record: &RecordName) -> bool {
-        self.targets.get(record).is_some_and(|target| {
-            target.can_wait() && target.ledger.versions.len() > 1 && target.ledger.versions != target.stored.versions
+        self.documents.get(record).is_some_and(|document| {
+            document.can_wait()
+                && document.inventory.versions.len() > 1
+                && document.inventory.versions != document.stored.versions
         })
     }
 
     /// The versions that must be rendered again and given to `recall`, newest first.
     pub fn versions_to_recall(&self, record: &RecordName) -> Option<&[AppliedVersion]> {
-        let target = self.targets.get(record)?;
-        let is_ready = !target.versions_to_recall.is_empty()
-            && matches!(target.state, State::Current | State::Deferred)
-            && !target.controls.paused
-            && !target.admitting
-            && !target.is_working()
-            && !target.awaits_releases()
-            && target.ledger.kinds.iter().all(|kind| self.has_listed(kind) || self.catalog.preferred(kind).is_none())
+        let document = self.documents.get(record)?;
+        let is_ready = !document.versions_to_recall.is_empty()
+            && matches!(document.state, RenderState::Current | RenderState::Deferred)
+            && !document.controls.paused
+            && !document.admitting
+            && !document.is_working()
+            && !document.awaits_releases()
+            && document
+                .inventory
+                .kinds
+                .iter()
+                .all(|kind| self.has_listed(kind) || self.api_resources.preferred(kind).is_none())
             && matches!(self.readiness(record)?, Phase::Waiting(_) | Phase::Blocked(_) | Phase::Failed(_));
-        is_ready.then_some(&target.versions_to_recall)
+        is_ready.then_some(&document.versions_to_recall)
     }
 
     /// `renders` are of the first of `versions_to_recall`. `failure` is why the next one could not be rendered.
     pub fn recall(&mut self, record: &RecordName, renders: &[Wanted], failure: Option<String>) {
-        let Some(target) = self.targets.get_mut(record) else { return };
+        let Some(document) = self.documents.get_mut(record) else { return };
         // After a failure the versions stay, for another try.
         let versions = match failure {
-            Some(_) => target.versions_to_recall.clone(),
-            None => std::mem::take(&mut target.versions_to_recall),
+            Some(_) => document.versions_to_recall.clone(),
+            None => std::mem::take(&mut document.versions_to_recall),
         };
-        target.recall_failure = failure;
+        document.recall_failure = failure;
         self.touched.insert(record.clone());
         let mut placed = BTreeSet::new();
         for (version, render) in versions.iter().zip(renders) {
-            for entry in lay_out(render, &self.catalog) {
-                let slot = self.slots.get(&entry.id);
-                let trouble = slot.and_then(|slot| slot.trouble_with(record, &entry.object));
+            for entry in lay_out(render, &self.api_resources) {
+                let object_state = self.objects.get(&entry.id);
+                let retry_state =
+                    object_state.and_then(|object_state| object_state.retry_state_with(record, &entry.object));
                 // The server has just refused this very manifest, so an older one is what it has.
-                if trouble.is_some() || !version.has_begun(entry.stage.wave) || !placed.insert(entry.id.clone()) {
+                if retry_state.is_some() || !version.has_begun(entry.stage.wave) || !placed.insert(entry.id.clone()) {
                     continue;
                 }
-                if self.may_recall(record, &entry.id, slot.map(|slot| &**slot)) {
+                if self.may_recall(record, &entry.id, object_state.map(|object_state| &**object_state)) {
                     let baseline = Baseline { record: record.clone(), object: entry.object, state: None };
-                    self.slots.entry(entry.id.clone()).or_default().baseline = Some(baseline);
+                    self.objects.entry(entry.id.clone()).or_default().baseline = Some(baseline);
                     self.refresh(&entry.id);
                 }
             }
         }
-        self.sweep_due = true;
+        self.prune_due = true;
     }
 
-    fn may_recall(&self, record: &RecordName, id: &ObjectId, slot: Option<&Slot>) -> bool {
-        let target = &self.targets[record];
-        if !self.has_listed(&id.kind) || !target.stored.kinds.contains(&id.kind) {
+    fn may_recall(&self, record: &RecordName, id: &ObjectId, object_state: Option<&ObjectState>) -> bool {
+        let document = &self.documents[record];
+        if !self.has_listed(&id.kind) || !document.stored.kinds.contains(&id.kind) {
             return false;
         }
-        let Some(slot) = slot else { return target.is_frozen() };
-        let may_have_landed =
-            slot.trouble.as_ref().is_some_and(|t| matches!(t.failure.cause, Cause::Unknown | Cause::Transient));
-        let is_ours = match &slot.live {
-            Some(live) => target.has_marked(live),
-            None => slot.is_claimed_by(record),
+        let Some(object_state) = object_state else { return document.is_frozen() };
+        let may_have_landed = object_state
+            .retry_state
+            .as_ref()
+            .is_some_and(|t| matches!(t.failure.cause, Cause::Unknown | Cause::Transient));
+        let is_ours = match &object_state.live {
+            Some(live) => document.has_marked(live),
+            None => object_state.is_claimed_by(record),
         };
-        is_ours && slot.baseline.is_none() && slot.flight.is_none() && !may_have_landed
+        is_ours && object_state.baseline.is_none() && object_state.flight.is_none() && !may_have_landed
     }
 }

@@ -1,4 +1,4 @@
-//! Turning what keepers foresee into differences, by dry runs.
+//! Turning what planners foresee into differences, by dry runs.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -7,30 +7,28 @@ use serde_json::Value;
 
 use super::mask;
 use crate::{
-    applier::Rendition,
-    build::Build,
-    cluster::{self, Api, Rehearsal},
+    cluster::{self, Api, DryRun},
+    kinds::{self, ControllerStatus, RenderResult, image::build::Build},
     model::{
         Action, Apply, Cause, ClusterName, Difference, Kind, RecordName, Role,
         json::remove,
         marks::{HOOK_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
     },
-    plan::Foreseen,
-    render::Workshop,
-    steward::{self, Bulletin},
+    plan::PlannedAction,
+    render::RenderEnv,
 };
 
 const AT_ONCE: usize = 16;
 
 /// One thing that a document would do on a cluster.
-pub(crate) struct Prospect {
+pub(crate) struct PlannedChange {
     pub record: RecordName,
     pub cluster: ClusterName,
     pub api: Api,
-    pub workshop: Arc<Workshop>,
-    pub foreseen: Foreseen,
-    /// For a stand-in: what its steward was shown and says, and whether that version is new to it.
-    pub steward: Option<(Arc<Rendition>, Bulletin, bool)>,
+    pub env: Arc<RenderEnv>,
+    pub planned: PlannedAction,
+    /// For a placeholder: what its controller was shown and says, and whether that version is new to it.
+    pub controller: Option<(Arc<RenderResult>, ControllerStatus, bool)>,
 }
 
 #[derive(Default)]
@@ -40,10 +38,10 @@ pub(crate) struct Preview {
     pub errors: Vec<String>,
 }
 
-pub(crate) async fn compare(prospects: Vec<Prospect>, preview: &mut Preview) {
+pub(crate) async fn compare(changes: Vec<PlannedChange>, preview: &mut Preview) {
     // First, since an object that only a changed CRD allows is no error.
-    let defines = |prospect: &Prospect| match &prospect.foreseen {
-        Foreseen::Apply(apply, _) => {
+    let defines = |change: &PlannedChange| match &change.planned {
+        PlannedAction::Apply(apply, _) => {
             if let Role::Definition(kind) = &apply.object.role {
                 Some(kind.clone())
             } else {
@@ -52,18 +50,17 @@ pub(crate) async fn compare(prospects: Vec<Prospect>, preview: &mut Preview) {
         }
         _ => None,
     };
-    let (definitions, others): (Vec<_>, Vec<_>) =
-        prospects.into_iter().partition(|prospect| defines(prospect).is_some());
+    let (definitions, others): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| defines(change).is_some());
     let mut redefined = BTreeSet::new();
     for batch in [definitions, others] {
         let results: Vec<_> = futures::stream::iter(&batch)
-            .map(|prospect| differences(prospect, &redefined))
+            .map(|change| differences(change, &redefined))
             .buffered(AT_ONCE)
             .collect()
             .await;
-        for (prospect, result) in batch.iter().zip(results) {
-            let (record, cluster) = (&prospect.record, &prospect.cluster);
-            preview.paused.extend(matches!(prospect.foreseen, Foreseen::Paused).then(|| record.clone()));
+        for (change, result) in batch.iter().zip(results) {
+            let (record, cluster) = (&change.record, &change.cluster);
+            preview.paused.extend(matches!(change.planned, PlannedAction::Paused).then(|| record.clone()));
             let found = result.unwrap_or_else(|error| {
                 preview.errors.push(if &**cluster == crate::model::HOME {
                     error
@@ -72,7 +69,7 @@ pub(crate) async fn compare(prospects: Vec<Prospect>, preview: &mut Preview) {
                 });
                 Vec::new()
             });
-            redefined.extend(defines(prospect).filter(|_| !found.is_empty()).map(|kind| (cluster.clone(), kind)));
+            redefined.extend(defines(change).filter(|_| !found.is_empty()).map(|kind| (cluster.clone(), kind)));
             preview
                 .differences
                 .extend(found.into_iter().map(|difference| (record.clone(), cluster.clone(), difference)));
@@ -81,20 +78,20 @@ pub(crate) async fn compare(prospects: Vec<Prospect>, preview: &mut Preview) {
 }
 
 async fn differences(
-    prospect: &Prospect,
+    change: &PlannedChange,
     redefined: &BTreeSet<(ClusterName, Kind)>,
 ) -> Result<Vec<Difference>, String> {
-    match (&prospect.foreseen, &prospect.steward) {
-        (Foreseen::Apply(..), Some((rendition, ..))) if rendition.hydrated().is_some() => {
-            steward::foresee_hydration(&prospect.workshop, rendition).await
+    match (&change.planned, &change.controller) {
+        (PlannedAction::Apply(..), Some((render_result, ..))) if render_result.hydrated().is_some() => {
+            kinds::plan_hydration(&change.env, render_result).await
         }
-        (Foreseen::Apply(apply, _), Some((rendition, bulletin, is_new))) => {
-            if let Some(build) = Build::of(rendition) {
-                return steward::foresee_build(&build, &rendition.document).await;
+        (PlannedAction::Apply(apply, _), Some((render_result, status, is_new))) => {
+            if let Some(build) = Build::of(render_result) {
+                return kinds::plan_build(&build, &render_result.document).await;
             }
-            let mut found = steward::foresee(&prospect.api, &prospect.record, &rendition.document, bulletin).await?;
+            let mut found = kinds::plan(&change.api, &change.record, &render_result.document, status).await?;
             let action = if apply.live.is_none() { Action::Create } else { Action::Change };
-            if *is_new && rendition.wanted.objects.len() == 1 && (found.is_empty() || action == Action::Create) {
+            if *is_new && render_result.wanted.objects.len() == 1 && (found.is_empty() || action == Action::Create) {
                 found.retain(|difference| difference.id != apply.id);
                 let note = (action == Action::Change).then(|| "its spec changes, and no member does yet".into());
                 let after = if action == Action::Create { apply.object.value() } else { Value::Null };
@@ -102,20 +99,20 @@ async fn differences(
             }
             Ok(found)
         }
-        (Foreseen::Apply(apply, is_defined), None) => {
-            let is_redefined = *is_defined && redefined.contains(&(prospect.cluster.clone(), apply.id.kind.clone()));
-            let rehearsal = cluster::rehearse(&prospect.api, apply).await.map_err(|refusal| refusal.to_string());
-            let difference = rehearsal.and_then(|rehearsal| describe(apply, rehearsal, is_redefined));
+        (PlannedAction::Apply(apply, is_defined), None) => {
+            let is_redefined = *is_defined && redefined.contains(&(change.cluster.clone(), apply.id.kind.clone()));
+            let dry_run = cluster::dry_run(&change.api, apply).await.map_err(|refusal| refusal.to_string());
+            let difference = dry_run.and_then(|dry_run| describe(apply, dry_run, is_redefined));
             difference.map(Vec::from_iter).map_err(|why| format!("{}: {}: {why}", apply.object.origin, apply.id))
         }
-        (Foreseen::Unserved(id, object), _) => {
+        (PlannedAction::Unserved(id, object), _) => {
             let (_, after) = mask::both(object, Value::Null, object.value());
             let note = Some("not checked, since its CRD is new".into());
             Ok(vec![Difference { after, ..Difference::new(id.clone(), Action::Create, note) }])
         }
-        (Foreseen::Certain(difference), _) => Ok(vec![difference.clone()]),
-        (Foreseen::Paused, _) => Ok(Vec::new()),
-        (Foreseen::Error(error), _) => Err(error.clone()),
+        (PlannedAction::Certain(difference), _) => Ok(vec![difference.clone()]),
+        (PlannedAction::Paused, _) => Ok(Vec::new()),
+        (PlannedAction::Error(error), _) => Err(error.clone()),
     }
 }
 
@@ -136,7 +133,7 @@ fn unmark(object: &mut Value) -> Option<Value> {
 
 fn describe(
     apply: &Apply,
-    Rehearsal { mut action, mut before, mut after, refusal }: Rehearsal,
+    DryRun { mut action, mut before, mut after, refusal }: DryRun,
     is_redefined: bool,
 ) -> Result<Option<Difference>, String> {
     let (owner, _) = (unmark(&mut before), unmark(&mut after));

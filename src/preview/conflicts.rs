@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{Inspection, scope::Scopes};
 use crate::{
     document::Document,
-    model::{Fault, Object, ObjectId},
+    model::{Diagnostic, Object, ObjectId},
 };
 
 /// One document's wish for one object.
@@ -18,37 +18,37 @@ struct Claim<'a> {
 
 /// Takes every RepoConfig's inspection by its name, since they share clusters. Each fault comes with the name of the
 /// RepoConfig that its file is in.
-pub(crate) fn conflicts(inspections: &[(&str, &Inspection)]) -> Vec<(String, Fault)> {
+pub(crate) fn conflicts(inspections: &[(&str, &Inspection)]) -> Vec<(String, Diagnostic)> {
     let mut scopes = Scopes::default();
-    for (.., rendition) in inspections.iter().flat_map(|(_, inspection)| &inspection.renditions) {
-        for object in rendition.wanted.objects.iter() {
+    for (.., render_result) in inspections.iter().flat_map(|(_, inspection)| &inspection.render_results) {
+        for object in render_result.wanted.objects.iter() {
             scopes.learn(object);
         }
     }
     let mut first_claims = HashMap::new();
     let mut reported = HashSet::new();
-    let mut faults = Vec::new();
+    let mut diagnostics = Vec::new();
     for &(repo_config, inspection) in inspections {
-        for (document_id, cluster, rendition) in &inspection.renditions {
-            // A hydrating document applies nothing, and wants only its stand-in.
-            for object in rendition.wanted.objects.iter().filter(|object| !object.kind.is_stand_in()) {
-                let id = scopes.id(object, &rendition.wanted.default_namespace);
-                let claim = Claim { repo_config, document: &rendition.document, object };
+        for (document_id, cluster, render_result) in &inspection.render_results {
+            // A hydrating document applies nothing, and wants only its placeholder.
+            for object in render_result.wanted.objects.iter().filter(|object| !object.kind.is_placeholder()) {
+                let id = scopes.id(object, &render_result.wanted.default_namespace);
+                let claim = Claim { repo_config, document: &render_result.document, object };
                 let Some(&first) = first_claims.get(&(cluster, id.clone())) else {
                     first_claims.insert((cluster, id), claim);
                     continue;
                 };
                 // One mistake is one fault, however many clusters the two documents share.
                 if reported.insert((repo_config, document_id, id.clone())) {
-                    faults.push((repo_config.to_owned(), fault(&id, cluster, first, claim)));
+                    diagnostics.push((repo_config.to_owned(), diagnostic(&id, cluster, first, claim)));
                 }
             }
         }
     }
-    faults
+    diagnostics
 }
 
-fn fault(id: &ObjectId, cluster: &str, first: Claim, second: Claim) -> Fault {
+fn diagnostic(id: &ObjectId, cluster: &str, first: Claim, second: Claim) -> Diagnostic {
     let name = |claim: Claim| format!("{} ({})", claim.document.id, claim.document.item.path);
     let mut rival = name(first);
     if first.repo_config != second.repo_config {
@@ -64,5 +64,5 @@ fn fault(id: &ObjectId, cluster: &str, first: Claim, second: Claim) -> Fault {
         )
     };
     let origin = &second.object.origin;
-    Fault { path: origin.path.to_string(), position: origin.position, message }
+    Diagnostic { path: origin.path.to_string(), position: origin.position, message }
 }

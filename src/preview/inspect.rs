@@ -6,12 +6,12 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::warnings;
 use crate::{
-    applier::{Rendition, Shelf, Task, source_repo},
     config::{Config, Location, RepoConfig},
-    document::Document,
-    model::{ClusterName, Destination, DocumentId, Fault, HOME},
-    render::{Purpose, Workshop},
-    source::{Discovery, Lineup, Snapshot, no_documents, read_folder},
+    document::{Discovery, Document, DocumentSet, no_documents},
+    kinds::{RenderCache, RenderRequest, RenderResult, source_repo},
+    model::{ClusterName, Destination, Diagnostic, DocumentId, HOME},
+    render::{Purpose, RenderEnv},
+    source::{Snapshot, read_folder},
 };
 
 const AT_ONCE: usize = 4;
@@ -19,40 +19,43 @@ const AT_ONCE: usize = 4;
 #[derive(Default)]
 pub(crate) struct Inspection {
     pub documents: usize,
-    pub renditions: Vec<(DocumentId, ClusterName, Arc<Rendition>)>,
-    pub faults: Vec<Fault>,
+    pub render_results: Vec<(DocumentId, ClusterName, Arc<RenderResult>)>,
+    pub diagnostics: Vec<Diagnostic>,
     /// What is no fault, but is unlikely to be meant.
     pub warnings: Vec<String>,
 }
 
 /// `Err` if the repository itself cannot be had.
 pub(crate) async fn inspect(config: &Config, repo: &Arc<RepoConfig>, work_dir: &Path) -> Result<Inspection, String> {
-    let workshop = Arc::new(Workshop::new(repo.clone(), work_dir, Purpose::Inspect));
+    let env = Arc::new(RenderEnv::new(repo.clone(), work_dir, Purpose::Inspect));
     let own = match &repo.location {
-        Location::Git(url) => workshop.repositories.fetch(url).await,
+        Location::Git(url) => env.repositories.fetch(url).await,
         Location::Folder(path) => read_folder(path.clone()).await,
     };
     let (own, mut discovery) = (own.map_err(|error| error.to_string())?, Discovery::default());
-    let files = discovery.update(&own, &repo.globs).map_err(|fault| fault.to_string())?;
-    let mut lineup = Lineup::of(&own, files, &repo.spec.selectors, &BTreeMap::new());
-    lineup.check_routes(repo.spec.repo.as_ref(), |_| false);
-    let mut inspection =
-        Inspection { documents: lineup.documents.len(), faults: lineup.faults.clone(), ..Default::default() };
-    if lineup.is_empty() && lineup.faults.is_empty() {
-        inspection.warnings.push(no_documents(lineup.unselected));
+    let files = discovery.update(&own, &repo.globs).map_err(|diagnostic| diagnostic.to_string())?;
+    let mut document_set = DocumentSet::of(&own, files, &repo.spec.selectors, &BTreeMap::new());
+    document_set.check_routes(repo.spec.repo.as_ref(), |_| false);
+    let mut inspection = Inspection {
+        documents: document_set.documents.len(),
+        diagnostics: document_set.diagnostics.clone(),
+        ..Default::default()
+    };
+    if document_set.is_empty() && document_set.diagnostics.is_empty() {
+        inspection.warnings.push(no_documents(document_set.unselected));
     }
-    for document in lineup.valid() {
+    for document in document_set.valid() {
         inspection.warnings.extend(warnings::matches_no_cluster(config, repo, document).map(|it| it.to_string()));
     }
     inspection
-        .faults
-        .extend(lineup.valid().filter_map(|document| repo.forbids(document, &config.clusters[HOME].labels)));
+        .diagnostics
+        .extend(document_set.valid().filter_map(|document| repo.forbids(document, &config.clusters[HOME].labels)));
 
-    let tasks = lineup.valid().flat_map(|document| {
-        let (shelf, workshop, own) = (Arc::<Shelf>::default(), &workshop, &own);
-        destinations(config, repo, document).into_iter().map(move |to| task(workshop, own, document, to, &shelf))
+    let tasks = document_set.valid().flat_map(|document| {
+        let (cache, env, own) = (Arc::<RenderCache>::default(), &env, &own);
+        destinations(config, repo, document).into_iter().map(move |to| task(env, own, document, to, &cache))
     });
-    let render = |task: Task| {
+    let render = |task: RenderRequest| {
         let own = own.clone();
         tokio::task::spawn_blocking(move || {
             let (id, destination) = (task.document.id.clone(), task.destination.clone());
@@ -66,14 +69,14 @@ pub(crate) async fn inspect(config: &Config, repo: &Arc<RepoConfig>, work_dir: &
     for (id, destination, result, warning) in rendered {
         inspection.warnings.extend(warning.map(|it| it.to_string()));
         match result {
-            Ok(rendition) => {
-                inspection.renditions.extend(destination.labels.map(|_| (id, destination.name, rendition)))
+            Ok(render_result) => {
+                inspection.render_results.extend(destination.labels.map(|_| (id, destination.name, render_result)))
             }
-            Err(faults) => inspection.faults.extend(faults),
+            Err(diagnostics) => inspection.diagnostics.extend(diagnostics),
         }
     }
-    inspection.faults.sort();
-    inspection.faults.dedup();
+    inspection.diagnostics.sort();
+    inspection.diagnostics.dedup();
     Ok(inspection)
 }
 
@@ -88,15 +91,15 @@ fn destinations(config: &Config, repo: &RepoConfig, document: &Document) -> Vec<
 }
 
 fn task(
-    workshop: &Arc<Workshop>,
+    env: &Arc<RenderEnv>,
     own: &Snapshot,
     document: &Arc<Document>,
     destination: Destination,
-    shelf: &Arc<Shelf>,
-) -> Task {
-    let (workshop, own, document, shelf) = (workshop.clone(), own.clone(), document.clone(), shelf.clone());
-    Task {
-        workshop,
+    cache: &Arc<RenderCache>,
+) -> RenderRequest {
+    let (env, own, document, cache) = (env.clone(), own.clone(), document.clone(), cache.clone());
+    RenderRequest {
+        env,
         api: None,
         document,
         destination,
@@ -104,14 +107,15 @@ fn task(
         source: None,
         remotes: Default::default(),
         previous: None,
-        shelf,
+        cache,
     }
 }
 
-fn render(mut task: Task) -> Result<Arc<Rendition>, Vec<Fault>> {
-    if let Some(url) = source_repo(&task.document, &task.destination, &task.workshop.config)? {
-        let fetched = task.workshop.fetch_now(&(&url).into());
-        task.source = fetched.map_err(|message| vec![task.document.fault("sourceRepo", message)])?.snapshot().cloned();
+fn render(mut task: RenderRequest) -> Result<Arc<RenderResult>, Vec<Diagnostic>> {
+    if let Some(url) = source_repo(&task.document, &task.destination, &task.env.config)? {
+        let fetched = task.env.fetch_now(&(&url).into());
+        task.source =
+            fetched.map_err(|message| vec![task.document.diagnostic("sourceRepo", message)])?.snapshot().cloned();
     }
     task.fetch_and_render()
 }

@@ -1,16 +1,16 @@
 //! What `validate` and `render` say of a document that is valid and does nothing.
 
 use crate::{
-    applier::{Rendition, source_repo},
     config::{Config, RepoConfig},
     document::{Document, Spec},
-    model::{Destination, Fault, HOME},
+    kinds::{RenderResult, source_repo},
+    model::{Destination, Diagnostic, HOME},
     render::unread_formats,
     source::Snapshot,
 };
 
 /// With no Cluster in the config, the document may be meant for clusters that only the daemon's config has.
-pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &Document) -> Option<Fault> {
+pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &Document) -> Option<Diagnostic> {
     let selector = document.clusters()?;
     // Every cluster has one label, its name, without being given any.
     let has_clusters = config.clusters.len() > 1 || config.clusters[HOME].labels.len() > 1;
@@ -22,19 +22,23 @@ pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &
     } else {
         "check spec.clusters against the Clusters' labels"
     };
-    Some(document.fault("clusters", format!("{} matches no cluster; {advice}", document.id)))
+    Some(document.diagnostic("clusters", format!("{} matches no cluster; {advice}", document.id)))
 }
 
 /// Blocks. `own` is the commit that holds the document.
-pub(super) fn yields_no_object(rendition: &Rendition, destination: &Destination, own: &Snapshot) -> Option<Fault> {
-    let document = &rendition.document;
+pub(super) fn yields_no_object(
+    render_result: &RenderResult,
+    destination: &Destination,
+    own: &Snapshot,
+) -> Option<Diagnostic> {
+    let document = &render_result.document;
     let Spec::ManifestSync(spec) = &document.spec else { return None };
-    let objects = rendition.hydrated().map_or(&*rendition.wanted.objects, |hydrated| &*hydrated.objects);
+    let objects = render_result.hydrated().map_or(&*render_result.wanted.objects, |hydrated| &*hydrated.objects);
     if !objects.is_empty() {
         return None;
     }
     // The render has just read this source. Should it fail now, the warning still stands, with the general advice.
-    let formats = source(rendition, destination, own).and_then(|source| unread_formats(&source, spec).ok());
+    let formats = source(render_result, destination, own).and_then(|source| unread_formats(&source, spec).ok());
     let advice = match formats {
         Some(formats) if !formats.is_empty() => format!(
             "towline does not read {} files, so commit the YAML that they produce",
@@ -48,12 +52,12 @@ pub(super) fn yields_no_object(rendition: &Rendition, destination: &Destination,
         (Some(_), Some(_)) => format!(" on the cluster {}", destination.name),
         _ => String::new(),
     };
-    Some(document.fault("sourcePath", format!("{} yields no object{place}; {advice}", document.id)))
+    Some(document.diagnostic("sourcePath", format!("{} yields no object{place}; {advice}", document.id)))
 }
 
-fn source(rendition: &Rendition, destination: &Destination, own: &Snapshot) -> Option<Snapshot> {
-    match source_repo(&rendition.document, destination, &rendition.workshop.config).ok()? {
-        Some(url) => rendition.workshop.fetch_now(&(&url).into()).ok()?.snapshot().cloned(),
+fn source(render_result: &RenderResult, destination: &Destination, own: &Snapshot) -> Option<Snapshot> {
+    match source_repo(&render_result.document, destination, &render_result.env.config).ok()? {
+        Some(url) => render_result.env.fetch_now(&(&url).into()).ok()?.snapshot().cloned(),
         None => Some(own.clone()),
     }
 }

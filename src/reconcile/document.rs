@@ -10,45 +10,42 @@ use std::{
 };
 
 use super::{
+    counts::ChangeCounts,
     earlier::Recall,
     mailbox::{Mailbox, Message},
-    tally::Tally,
 };
 use crate::{
-    applier::{Rendition, Shelf, Task, source_repo},
     cluster::Members,
     config::RepoConfig,
-    document::Document,
-    model::{Backoff, ClusterName, Destination, DocumentId, Fault, RecordName, RepoUrl, summarise},
-    plan::{Departure, Intent, Notice, Report},
+    document::{Document, DocumentStatus},
+    kinds::{RenderCache, RenderOutcome, RenderRequest, RenderResult, source_repo},
+    model::{Backoff, ClusterName, Destination, DocumentId, RecordName, RepoUrl, summarise},
+    plan::{Intent, Notice, RemovalReason, Report},
     render::{Pinned, SourceId},
-    source::Listing,
 };
 
 /// A render may fail for a reason outside the commit, such as a damaged mirror.
 const RETRY: Backoff = Backoff::millis(5_000, 300_000);
-/// Renders at once, over all RepoConfigs.
-static RENDERERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
 
-pub(super) struct Tracked {
+pub(super) struct DocumentEntry {
     pub id: DocumentId,
     pub path: String,
     /// `None` until a commit has been read.
-    pub listing: Option<Listing>,
+    pub listing: Option<DocumentStatus>,
     /// The last valid version that this process saw, which runs on while a newer one is invalid.
     pub in_force: Option<Arc<Document>>,
-    pub shelf: Arc<Shelf>,
+    pub cache: Arc<RenderCache>,
     pub renders: BTreeMap<ClusterName, Render>,
     /// Since it last came to rest.
-    pub recent: Tally,
-    pub total: Tally,
+    pub recent: ChangeCounts,
+    pub total: ChangeCounts,
     pub busy_since: Option<Instant>,
-    pub outlook: Outlook,
+    pub activity: Activity,
     /// The reports that its record was last brought in line with, and whether anything had been applied by then.
     pub reported: (BTreeMap<ClusterName, Report>, bool),
     /// Whether this process has said how it stands.
     pub is_announced: bool,
-    /// Whether this process has repaired any of its objects, or its steward has written anything.
+    /// Whether this process has repaired any of its objects, or its controller has written anything.
     pub has_written: bool,
     /// The last `towline retry` that this process acted on.
     pub retried: Option<String>,
@@ -56,7 +53,7 @@ pub(super) struct Tracked {
 
 /// What waiting for a document can bring, the most hopeful last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Outlook {
+pub(super) enum Activity {
     /// Nothing, without a new commit or a command.
     Settled,
     /// It may yet become Ready.
@@ -72,7 +69,7 @@ pub(super) struct Render {
     pub source: Result<Option<RepoUrl>, String>,
     /// The remote bases and files that it reads, or that its last try asked for.
     pub remotes: BTreeSet<SourceId>,
-    pub last: Option<Arc<Rendition>>,
+    pub last: Option<Arc<RenderResult>>,
     pub recall: Recall,
     error: Option<String>,
     /// Changes with the inputs. The result above is for the newest of them if `is_current`.
@@ -85,26 +82,19 @@ pub(super) struct Render {
     pub again_at: Option<Instant>,
 }
 
-pub(super) struct RenderOutcome {
-    epoch: u64,
-    /// `None` if it asked for a source that it was not given.
-    result: Option<Result<Arc<Rendition>, Vec<Fault>>>,
-    asked: BTreeSet<SourceId>,
-}
-
-impl Tracked {
+impl DocumentEntry {
     pub fn new(id: DocumentId, path: String) -> Self {
         Self {
             id,
             path,
             listing: None,
             in_force: None,
-            shelf: Arc::default(),
+            cache: Arc::default(),
             renders: BTreeMap::new(),
-            recent: Tally::default(),
-            total: Tally::default(),
+            recent: ChangeCounts::default(),
+            total: ChangeCounts::default(),
             busy_since: None,
-            outlook: Outlook::Busy,
+            activity: Activity::Busy,
             reported: Default::default(),
             is_announced: false,
             has_written: false,
@@ -113,11 +103,11 @@ impl Tracked {
     }
 
     /// Takes in a new commit. `is_unchanged` says whether that left a cluster's inputs alone.
-    pub fn list(&mut self, path: String, listing: Listing, is_unchanged: impl Fn(&ClusterName) -> bool) {
+    pub fn list(&mut self, path: String, listing: DocumentStatus, is_unchanged: impl Fn(&ClusterName) -> bool) {
         match &listing {
-            Listing::Valid(document) => self.in_force = Some(document.clone()),
-            Listing::Invalid(_) => {}
-            Listing::Deselected | Listing::Removed => self.in_force = None,
+            DocumentStatus::Valid(document) => self.in_force = Some(document.clone()),
+            DocumentStatus::Invalid(_) => {}
+            DocumentStatus::Deselected | DocumentStatus::Removed => self.in_force = None,
         }
         (self.path, self.listing) = (path, Some(listing));
         let digest = self.in_force.as_ref().map(|document| document.digest);
@@ -130,13 +120,13 @@ impl Tracked {
     }
 
     /// Works out which clusters it goes to, and what it reads for each.
-    pub fn aim(&mut self, config: &RepoConfig, members: &Members) {
+    pub fn select_clusters(&mut self, config: &RepoConfig, members: &Members) {
         self.renders.values_mut().for_each(|render| render.destination = None);
         let Some(document) = &self.in_force else { return };
         for (name, member) in members.iter().filter(|(name, member)| config.sends(document, name, &member.labels)) {
             let destination = Destination { name: name.clone(), labels: Some(member.labels.clone()) };
             let render = self.renders.entry(name.clone()).or_insert_with(Render::new);
-            render.source = source_repo(document, &destination, config).map_err(|faults| summarise(&faults));
+            render.source = source_repo(document, &destination, config).map_err(|diagnostics| summarise(&diagnostics));
             render.destination = Some(destination);
         }
     }
@@ -160,10 +150,10 @@ impl Tracked {
     }
 
     /// For a summary. Members, nodes, pull requests and repairs count as one change, if there is no other.
-    pub fn total(&self) -> Tally {
+    pub fn total(&self) -> ChangeCounts {
         let mut total = self.total.clone();
         if self.has_written && total.is_empty() {
-            total.add(&Notice::Applied(self.id.stand_in()));
+            total.add(&Notice::Applied(self.id.placeholder()));
         }
         total
     }
@@ -183,23 +173,23 @@ impl Tracked {
         (!lasts.is_empty()).then(|| lasts.into_iter().flat_map(|last| last.pinned()).collect())
     }
 
-    pub fn departure(&self) -> Option<Departure> {
+    pub fn removal_reason(&self) -> Option<RemovalReason> {
         match self.listing {
-            Some(Listing::Removed) => Some(Departure::Removed),
-            Some(Listing::Deselected) => Some(Departure::Deselected),
+            Some(DocumentStatus::Removed) => Some(RemovalReason::Removed),
+            Some(DocumentStatus::Deselected) => Some(RemovalReason::Deselected),
             _ => None,
         }
     }
 
-    pub fn faults(&self) -> Option<String> {
-        if let Some(Listing::Invalid(faults)) = &self.listing { Some(summarise(faults)) } else { None }
+    pub fn diagnostics(&self) -> Option<String> {
+        if let Some(DocumentStatus::Invalid(diagnostics)) = &self.listing { Some(summarise(diagnostics)) } else { None }
     }
 
     /// For a cluster that it does not target. `fetch_error` is why no commit has been read, if so.
     pub fn absent_intent(&self, fetch_error: Option<&String>) -> Intent {
-        match (self.departure(), &self.in_force, self.faults().or(fetch_error.cloned())) {
-            (Some(departure), ..) => Intent::Departed(departure),
-            (None, Some(_), _) => Intent::Departed(Departure::Deselected),
+        match (self.removal_reason(), &self.in_force, self.diagnostics().or(fetch_error.cloned())) {
+            (Some(removal_reason), ..) => Intent::Departed(removal_reason),
+            (None, Some(_), _) => Intent::Departed(RemovalReason::Deselected),
             (None, None, Some(message)) => Intent::Broken(message),
             (None, None, None) => Intent::Rendering,
         }
@@ -257,7 +247,7 @@ impl Render {
         self.error.is_some() && self.last.is_none()
     }
 
-    pub fn current(&self) -> Option<Arc<Rendition>> {
+    pub fn current(&self) -> Option<Arc<RenderResult>> {
         self.last.clone().filter(|_| self.is_current && !self.is_running)
     }
 
@@ -289,41 +279,31 @@ impl Render {
         (self.error, self.is_current, self.again_at) = (Some(message), true, None);
     }
 
-    pub fn start(&mut self, mailbox: &Mailbox, record: RecordName, cluster: ClusterName, task: Task) {
+    pub fn start(&mut self, mailbox: &Mailbox, record: RecordName, cluster: ClusterName, task: RenderRequest) {
         (self.is_running, self.again_at) = (true, None);
         let epoch = self.epoch;
         mailbox.spawn(async move {
-            let _permit = RENDERERS.acquire().await;
-            let document = task.document.clone();
-            let render = move || {
-                let result = task.render();
-                let is_complete = task.remotes.lacking().is_empty();
-                RenderOutcome { epoch, result: is_complete.then_some(result), asked: task.remotes.asked() }
-            };
-            let outcome = tokio::task::spawn_blocking(render).await.unwrap_or_else(|_| {
-                let fault = document.item.fault(&[], "towline failed while rendering this; please report it");
-                RenderOutcome { epoch, result: Some(Err(vec![fault])), asked: BTreeSet::new() }
-            });
-            Message::Rendered { record, cluster, outcome }
+            let outcome = task.run().await;
+            Message::Rendered { record, cluster, epoch, outcome }
         });
     }
 
     /// Whether it now reads other sources than before.
-    pub fn finish(&mut self, RenderOutcome { epoch, result, asked }: RenderOutcome, now: Instant) -> bool {
+    pub fn finish(&mut self, epoch: u64, RenderOutcome { result, asked }: RenderOutcome, now: Instant) -> bool {
         let before = self.remotes.clone();
         self.is_running = false;
         let has_read_old = !std::mem::take(&mut self.changed_meanwhile).is_disjoint(&asked);
         self.is_current = epoch == self.epoch && result.is_some() && !has_read_old;
         match result {
-            Some(Ok(rendition)) => {
-                self.remotes = rendition.inputs().remotes();
-                self.last = Some(rendition);
+            Some(Ok(render_result)) => {
+                self.remotes = render_result.inputs().remotes();
+                self.last = Some(render_result);
                 self.error = None;
                 self.failures = 0;
             }
-            Some(Err(faults)) => {
+            Some(Err(diagnostics)) => {
                 self.remotes = asked;
-                self.error = Some(summarise(&faults));
+                self.error = Some(summarise(&diagnostics));
                 self.failures = self.failures.saturating_add(1);
                 self.again_at = self.is_current.then(|| now + RETRY.jittered(self.failures));
             }

@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{actor::Actor, mailbox::Message, status::short};
+use super::{mailbox::Message, reconciler::Reconciler};
+use crate::model::names::short_revision;
 use crate::{
-    applier::{Rendition, Task, source_repo},
     cluster::Api,
     config::Location,
-    document::sightings,
+    document::parse_documents,
+    kinds::{RenderRequest, RenderResult, source_repo},
     model::{AppliedVersion, ClusterName, Destination, DocumentId, GitRef, RecordName, RepoUrl, Version, summarise},
-    render::Workshop,
+    render::RenderEnv,
     source::Snapshot,
 };
 
@@ -36,27 +37,27 @@ pub(super) struct Recalled {
     record: RecordName,
     cluster: ClusterName,
     /// Newest first.
-    renditions: Vec<Arc<Rendition>>,
+    render_results: Vec<Arc<RenderResult>>,
     /// Why the next version could not be rendered.
     failure: Option<String>,
 }
 
 /// All that rendering a document at another commit needs.
 struct EarlierRender {
-    workshop: Arc<Workshop>,
+    env: Arc<RenderEnv>,
     api: Api,
     id: DocumentId,
     destination: Destination,
     own: Snapshot,
-    newest: Option<Arc<Rendition>>,
+    newest: Option<Arc<RenderResult>>,
 }
 
-impl Actor {
+impl Reconciler {
     pub fn recall_versions(&mut self, records: &BTreeSet<RecordName>) {
         let Some(commit) = &self.commit else { return };
         for (cluster, site) in &self.sites {
             for record in records {
-                let Some(versions) = site.keeper.versions_to_recall(record).map(<[_]>::to_vec) else { continue };
+                let Some(versions) = site.planner.versions_to_recall(record).map(<[_]>::to_vec) else { continue };
                 let Some(document) = self.documents.get_mut(record) else { continue };
                 let Some(render) = document.renders.get_mut(cluster) else { continue };
                 let Some(destination) = render.destination.clone() else { continue };
@@ -65,7 +66,7 @@ impl Actor {
                 }
                 render.recall = Recall::Running;
                 let earlier = EarlierRender {
-                    workshop: self.workshop.clone(),
+                    env: self.env.clone(),
                     api: site.connection.api.clone(),
                     id: document.id.clone(),
                     destination,
@@ -77,11 +78,11 @@ impl Actor {
         }
     }
 
-    pub fn recalled(&mut self, Recalled { record, cluster, renditions, failure }: Recalled) {
+    pub fn recalled(&mut self, Recalled { record, cluster, render_results, failure }: Recalled) {
         let Some(render) = self.documents.get_mut(&record).and_then(|it| it.renders.get_mut(&cluster)) else { return };
         render.recall = if failure.is_some() { Recall::Failed } else { Recall::Idle };
         if let Some(site) = self.sites.get_mut(&cluster) {
-            site.recall(&record, renditions, failure);
+            site.recall(&record, render_results, failure);
         }
         self.dirty.insert(record);
     }
@@ -90,21 +91,21 @@ impl Actor {
 impl EarlierRender {
     async fn render_all(self, record: RecordName, versions: Vec<AppliedVersion>) -> Message {
         let cluster = self.destination.name.clone();
-        let mut recalled = Recalled { record, cluster, renditions: Vec::new(), failure: None };
+        let mut recalled = Recalled { record, cluster, render_results: Vec::new(), failure: None };
         let failure = Some("towline failed while rendering its version in force; please report it".into());
         let crashed = Recalled {
             record: recalled.record.clone(),
             cluster: recalled.cluster.clone(),
-            renditions: Vec::new(),
+            render_results: Vec::new(),
             failure,
         };
         let work = move || {
             for AppliedVersion { version, .. } in &versions {
                 match self.render(version) {
-                    Ok(rendition) => recalled.renditions.push(rendition),
+                    Ok(render_result) => recalled.render_results.push(render_result),
                     Err(why) => {
                         recalled.failure =
-                            Some(format!("its version of {} cannot be had: {why}", short(&version.commit)));
+                            Some(format!("its version of {} cannot be had: {why}", short_revision(&version.commit)));
                         break;
                     }
                 }
@@ -114,7 +115,7 @@ impl EarlierRender {
         Message::Recalled(Box::new(tokio::task::spawn_blocking(work).await.unwrap_or(crashed)))
     }
 
-    fn render(&self, version: &Version) -> Result<Arc<Rendition>, String> {
+    fn render(&self, version: &Version) -> Result<Arc<RenderResult>, String> {
         if let Some(newest) = self.newest.as_ref().filter(|newest| newest.wanted.version.is_same_as(version)) {
             return Ok(newest.clone());
         }
@@ -126,8 +127,8 @@ impl EarlierRender {
         }
     }
 
-    fn render_from_git(&self, version: &Version) -> Result<Arc<Rendition>, String> {
-        let config = &self.workshop.config;
+    fn render_from_git(&self, version: &Version) -> Result<Arc<RenderResult>, String> {
+        let config = &self.env.config;
         let own = match &config.location {
             _ if self.own.revision() == version.commit => self.own.clone(),
             Location::Git(url) => self.fetch_commit(url, &version.commit)?,
@@ -136,15 +137,16 @@ impl EarlierRender {
         let path = &version.path;
         let found = own.find(path).map_err(|error| format!("{path}: {error}"))?.ok_or(format!("{path} is missing"))?;
         let bytes = own.read(found.entry).map_err(|error| format!("{path}: {error}"))?;
-        let sighting = sightings(path, &bytes).into_iter().find(|sighting| sighting.id.as_ref() == Some(&self.id));
+        let parsed = parse_documents(path, &bytes).into_iter().find(|parsed| parsed.id.as_ref() == Some(&self.id));
         let document =
-            sighting.ok_or(format!("{path} lacks the document"))?.read.map_err(|faults| summarise(&faults))?;
-        let source = match source_repo(&document, &self.destination, config).map_err(|faults| summarise(&faults))? {
-            Some(url) => Some(self.fetch_commit(&url, &version.source_commit)?),
-            None => None,
-        };
-        let mut task = Task {
-            workshop: self.workshop.clone(),
+            parsed.ok_or(format!("{path} lacks the document"))?.read.map_err(|diagnostics| summarise(&diagnostics))?;
+        let source =
+            match source_repo(&document, &self.destination, config).map_err(|diagnostics| summarise(&diagnostics))? {
+                Some(url) => Some(self.fetch_commit(&url, &version.source_commit)?),
+                None => None,
+            };
+        let mut task = RenderRequest {
+            env: self.env.clone(),
             api: Some(self.api.clone()),
             document,
             destination: self.destination.clone(),
@@ -152,17 +154,17 @@ impl EarlierRender {
             source,
             remotes: Default::default(),
             previous: None,
-            shelf: Arc::default(),
+            cache: Arc::default(),
         };
-        let rendition = task.fetch_and_render().map_err(|faults| summarise(&faults))?;
-        if rendition.wanted.version.digest != version.digest {
+        let render_result = task.fetch_and_render().map_err(|diagnostics| summarise(&diagnostics))?;
+        if render_result.wanted.version.digest != version.digest {
             return Err("that commit now gives other objects".into());
         }
-        Ok(rendition)
+        Ok(render_result)
     }
 
     fn fetch_commit(&self, url: &RepoUrl, commit: &str) -> Result<Snapshot, String> {
         let url: RepoUrl = format!("{}?sha={commit}", url.with_reference(GitRef::Head)).parse()?;
-        self.workshop.block_on(self.workshop.repositories.fetch(&url)).map_err(|error| error.to_string())
+        self.env.block_on(self.env.repositories.fetch(&url)).map_err(|error| error.to_string())
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Assignment, Mode,
+    Mode, ReconcilerContext,
     mailbox::{Mailbox, Message},
     sources::{Fetch, FetchResult, Sources},
 };
@@ -22,7 +22,7 @@ use crate::{
     source::Repositories,
 };
 
-/// The repositories that an actor reads, for webhooks to match. `None` while there is no actor.
+/// The repositories that a reconciler reads, for webhooks to match. `None` while there is no reconciler.
 pub(crate) type Following = tokio::sync::watch::Sender<Option<BTreeSet<RepoUrl>>>;
 
 pub(super) struct Fetcher {
@@ -54,8 +54,8 @@ impl Drop for Fetcher {
 
 impl Fetcher {
     /// With the sources, of which the main one is being fetched already.
-    pub fn start(assignment: &Assignment, repositories: Arc<Repositories>, mailbox: Mailbox) -> (Self, Sources) {
-        let Assignment { config, mode, work_dir, following, meter, .. } = assignment;
+    pub fn start(context: &ReconcilerContext, repositories: Arc<Repositories>, mailbox: Mailbox) -> (Self, Sources) {
+        let ReconcilerContext { config, mode, work_dir, following, meter, .. } = context;
         let interval = if let Mode::Forever(default) = mode { Some(config.interval(*default)) } else { None };
         if let (Location::Folder(folder), Some(_)) = (&config.location, interval) {
             watch_folder(folder, work_dir, &mailbox);

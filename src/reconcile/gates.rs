@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Mode, actor::Actor};
+use super::{Mode, reconciler::Reconciler};
 use crate::{
     model::{ClusterName, Health, RecordName},
     plan::{Gate, Phase},
 };
 
-impl Actor {
+impl Reconciler {
     /// After a change to the documents.
     pub fn index_dependants(&mut self) {
         self.dependants.clear();
@@ -31,7 +31,7 @@ impl Actor {
             for cluster in self
                 .sites
                 .keys()
-                .filter(|cluster| !depends_on.is_empty() || self.sites[*cluster].keeper.is_gated(record))
+                .filter(|cluster| !depends_on.is_empty() || self.sites[*cluster].planner.is_gated(record))
             {
                 let each = depends_on.iter().map(|id| self.gate(&id.record(record.repo_config()), cluster));
                 gates.push((record.clone(), cluster.clone(), each.max().unwrap_or_default()));
@@ -40,20 +40,20 @@ impl Actor {
         let mut cleared = Vec::new();
         for (record, cluster, gate) in gates {
             if gate == Gate::Open && self.pins_behind_gate(&record) {
-                if self.sites[&cluster].keeper.is_gated(&record) {
+                if self.sites[&cluster].planner.is_gated(&record) {
                     // What the registry said before the push no longer holds.
-                    self.workshop.forget_images();
+                    self.env.forget_images();
                     let render =
                         self.documents.get_mut(&record).and_then(|document| document.renders.get_mut(&cluster));
                     render.into_iter().for_each(|render| render.outdate());
                 }
                 cleared.push((record.clone(), cluster.clone()));
             }
-            let has_flipped = self.sites[&cluster].keeper.is_gated(&record) == (gate == Gate::Open);
+            let has_flipped = self.sites[&cluster].planner.is_gated(&record) == (gate == Gate::Open);
             if has_flipped && self.documents[&record].renders.get(&cluster).is_some_and(|r| r.has_never_succeeded()) {
                 self.dirty.insert(record.clone());
             }
-            self.sites.entry(cluster).and_modify(|site| site.keeper.set_gate(&record, gate));
+            self.sites.entry(cluster).and_modify(|site| site.planner.set_gate(&record, gate));
         }
         for (record, cluster) in cleared {
             let render = self.documents[&record].renders.get(&cluster).filter(|render| render.destination.is_some());
@@ -67,7 +67,7 @@ impl Actor {
     /// how the others stand at this commit. `diff` builds nothing, and so waits for nothing.
     pub fn pins_behind_gate(&self, record: &RecordName) -> bool {
         let document = self.documents.get(record).and_then(|document| document.in_force.as_ref());
-        self.assignment.mode != Mode::Preview
+        self.context.mode != Mode::Preview
             && document.is_some_and(|document| document.pins_images() && !document.depends_on.is_empty())
     }
 
@@ -83,14 +83,15 @@ impl Actor {
             self.documents.get(&dependency).is_some_and(|it| it.hydrates())
                 && self.gate(&dependency, cluster) != Gate::Open
         };
-        self.assignment.mode != Mode::Preview
+        self.context.mode != Mode::Preview
             && document.renders.get(cluster).is_some_and(|render| render.has_never_succeeded())
             && dependencies.map(|id| id.record(record.repo_config())).any(is_pending)
     }
 
     /// What one dependency says to a dependant on `cluster`.
     fn gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
-        let Some(dependency) = self.documents.get(record).filter(|d| d.faults().is_none() && d.departure().is_none())
+        let Some(dependency) =
+            self.documents.get(record).filter(|d| d.diagnostics().is_none() && d.removal_reason().is_none())
         else {
             let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
             return Gate::Stuck(format!("it waits for {name}, which is invalid or gone"));

@@ -1,4 +1,4 @@
-//! How work leaves the actor, and how its results come back.
+//! How work leaves the reconciler, and how its results come back.
 
 use std::panic::AssertUnwindSafe;
 
@@ -7,9 +7,7 @@ use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
-use super::{
-    document::RenderOutcome, earlier::Recalled, fetcher::Fetched, reading::Read, records::Written, site::News,
-};
+use super::{earlier::Recalled, fetcher::Fetched, reading::Read, records::Written, site::ClusterEvent};
 use crate::{
     model::{Change, ClusterName, RecordName},
     record::Record,
@@ -22,14 +20,15 @@ pub(super) enum Message {
     Rendered {
         record: RecordName,
         cluster: ClusterName,
-        outcome: RenderOutcome,
+        epoch: u64,
+        outcome: crate::kinds::RenderOutcome,
     },
     Recalled(Box<Recalled>),
     /// `serial` tells a cluster's site from an earlier one.
-    Site {
+    ClusterSync {
         cluster: ClusterName,
         serial: u64,
-        news: News,
+        news: ClusterEvent,
     },
     Records(Box<Change<Record>>),
     Written(Box<Written>),
@@ -37,14 +36,14 @@ pub(super) enum Message {
 }
 
 /// A task that died would leave its work unanswered for ever, while a restart loses nothing.
-pub(crate) async fn vital<T>(work: impl Future<Output = T>) -> T {
+pub(crate) async fn exit_on_panic<T>(work: impl Future<Output = T>) -> T {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| std::process::exit(101))
 }
 
 #[derive(Clone)]
 pub(super) struct Mailbox {
     sender: mpsc::UnboundedSender<Message>,
-    /// Ends every task with the actor.
+    /// Ends every task with the reconciler.
     pub closed: CancellationToken,
 }
 
@@ -55,7 +54,7 @@ impl Mailbox {
     }
 
     pub fn send(&self, message: Message) {
-        // It fails only once the actor has ended.
+        // It fails only once the reconciler has ended.
         self.sender.send(message).ok();
     }
 
@@ -67,7 +66,7 @@ impl Mailbox {
     /// For a task that sends its own messages, until the handle is dropped.
     pub fn start(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
         AbortOnDropHandle::new(tokio::spawn(
-            vital(self.closed.clone().run_until_cancelled_owned(work)).in_current_span(),
+            exit_on_panic(self.closed.clone().run_until_cancelled_owned(work)).in_current_span(),
         ))
     }
 }

@@ -1,45 +1,44 @@
 //! Keeping one RepoConfig, for `run` and `sync` alike.
 //!
-//! One actor owns all of a RepoConfig's state and never waits for I/O. Fetches, renders, watches and requests run as
-//! tasks, and come back as messages. After each batch of those it takes one step: it tells each cluster's keeper what
-//! the documents want (`steer`), starts what the keepers ask for (`site`), and brings the records in line (`report`).
+//! One reconciler owns all of a RepoConfig's state and never waits for I/O. Fetches, renders, watches and requests run as
+//! tasks, and come back as messages. After each batch of those it takes one step: it tells each cluster's planner what
+//! the documents want (`update_desired`), starts what the planners ask for (`site`), and brings the records in line (`report`).
 
-mod actor;
+mod changes;
+mod commit_status;
+mod controllers;
+mod counts;
 mod document;
 mod drive;
 mod earlier;
 mod fetcher;
 mod gates;
-mod herald;
 mod mailbox;
 mod progress;
-mod prospects;
 mod reading;
+mod reconciler;
 mod records;
 mod report;
 mod requests;
 mod site;
 mod sources;
 mod status;
-mod steer;
-mod stewards;
 mod stored;
 mod strays;
 mod summary;
-mod tally;
+mod update_desired;
+mod watches;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use counts::ChangeCounts;
 pub(crate) use drive::run;
 pub(crate) use fetcher::Following;
-pub(crate) use mailbox::vital;
 pub(crate) use progress::Progress;
-pub(crate) use status::short;
 pub(crate) use summary::Summary;
-pub(crate) use tally::Tally;
 
 use crate::{cluster::Members, config::RepoConfig, metrics::Meter};
 
@@ -55,7 +54,7 @@ pub(crate) enum Mode {
 }
 
 #[derive(Clone)]
-pub(crate) struct Assignment {
+pub(crate) struct ReconcilerContext {
     pub config: Arc<RepoConfig>,
     pub mode: Mode,
     pub meter: Arc<Meter>,

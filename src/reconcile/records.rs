@@ -11,8 +11,8 @@ use super::{
     status::outline,
 };
 use crate::{
-    cluster::Refusal,
-    metrics::Term,
+    cluster::ApiError,
+    metrics::LeaderMetrics,
     model::{Backoff, RecordName},
     record::{Event, Record, RecordSpec, Severity, Status, Store, Subject},
 };
@@ -27,7 +27,7 @@ const PATIENCE: u32 = 4;
 const PACE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-struct Entry {
+struct RecordState {
     stored: Option<Record>,
     /// `None` if the record is to be deleted.
     wanted: Option<Status>,
@@ -42,21 +42,21 @@ struct Entry {
 pub(super) struct Written {
     pub name: RecordName,
     /// `None` after a delete.
-    result: Result<Option<Record>, Refusal>,
+    result: Result<Option<Record>, ApiError>,
 }
 
 pub(super) struct Records {
     store: Store,
     mailbox: Mailbox,
-    term: Term,
-    entries: BTreeMap<RecordName, Entry>,
+    term: LeaderMetrics,
+    entries: BTreeMap<RecordName, RecordState>,
     unwritten: BTreeSet<RecordName>,
     writing: usize,
     events: VecDeque<(RecordName, Option<Subject>, Event)>,
     publishing: usize,
 }
 
-impl Entry {
+impl RecordState {
     fn is_written(&self) -> bool {
         !self.is_writing && self.wanted.as_ref() == self.stored.as_ref().map(|record| &record.status)
     }
@@ -76,7 +76,7 @@ impl Entry {
 }
 
 impl Records {
-    pub fn new(store: Store, mailbox: Mailbox, term: Term) -> Self {
+    pub fn new(store: Store, mailbox: Mailbox, term: LeaderMetrics) -> Self {
         let (entries, unwritten, events) = Default::default();
         Self { store, mailbox, term, entries, unwritten, writing: 0, events, publishing: 0 }
     }
@@ -104,8 +104,9 @@ impl Records {
     /// Takes over a record that an earlier process left.
     pub fn adopt(&mut self, record: Record) {
         self.term.note(&record.name, Some(&record.status));
-        let entry = Entry { wanted: Some(record.status.clone()), version: record.version, ..Entry::default() };
-        self.entries.insert(record.name.clone(), Entry { stored: Some(record), ..entry });
+        let entry =
+            RecordState { wanted: Some(record.status.clone()), version: record.version, ..RecordState::default() };
+        self.entries.insert(record.name.clone(), RecordState { stored: Some(record), ..entry });
     }
 
     /// The watch and the answers to writes race, and the older must not win.
@@ -162,7 +163,7 @@ impl Records {
 
     pub fn wake_at(&self) -> Option<Instant> {
         let waiting = self.unwritten.iter().map(|name| &self.entries[name]).filter(|entry| !entry.is_writing);
-        waiting.filter_map(Entry::writable_at).min().filter(|_| self.writing < MOST_WRITES)
+        waiting.filter_map(RecordState::writable_at).min().filter(|_| self.writing < MOST_WRITES)
     }
 
     /// Logs the event now, and publishes it once its record exists.
@@ -208,8 +209,8 @@ impl Records {
             let store = self.store.clone();
             self.publishing += 1;
             self.mailbox.spawn(async move {
-                if let Err(refusal) = store.publish(&subject, &event).await {
-                    tracing::debug!("cannot publish an Event: {refusal}");
+                if let Err(api_error) = store.publish(&subject, &event).await {
+                    tracing::debug!("cannot publish an Event: {api_error}");
                 }
                 Message::Published
             });
@@ -230,9 +231,10 @@ impl Records {
                 entry.version = record.as_ref().map_or(entry.version, |record| record.version);
                 (entry.stored, entry.failures, entry.error) = (record, 0, None);
             }
-            Err(refusal) => {
+            Err(api_error) => {
                 entry.failures = entry.failures.saturating_add(1);
-                let error = (entry.failures >= PATIENCE).then(|| format!("cannot write the record {name}: {refusal}"));
+                let error =
+                    (entry.failures >= PATIENCE).then(|| format!("cannot write the record {name}: {api_error}"));
                 error.iter().filter(|_| entry.error.is_none()).for_each(|error| tracing::warn!("{error}"));
                 entry.error = error;
             }

@@ -1,20 +1,16 @@
-//! Bringing the records in line with what the keepers say. Status, Events and logs all start here.
+//! Bringing the records in line with what the planners say. Status, Events and logs all start here.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{
-    actor::Actor,
-    document::Outlook,
-    records::log,
-    status::{self, short},
-};
+use super::{document::Activity, reconciler::Reconciler, records::log, status};
+use crate::model::names::short_revision;
 use crate::{
-    cluster::Link,
-    model::{ClusterName, HOME, Ledger, RecordName, summarise},
+    cluster::ConnectionState,
+    document::no_documents,
+    model::{ClusterName, HOME, Inventory, RecordName, summarise},
     plan::{Notice, Phase, Report},
     record::{Event, READY, SYNCED, Status, Truth},
     render::SourceId,
-    source::no_documents,
 };
 
 /// Work that ends sooner than this costs one write of the record, not two.
@@ -22,23 +18,23 @@ const BRIEF: Duration = Duration::from_secs(1);
 
 /// Whether a restart would act differently. A count, or the version that is being applied, is worth no write of its own.
 fn is_vital(old: &Status, new: &Status) -> bool {
-    let vital = |status: &Status| {
-        let without_minor = |ledger: &Ledger| Ledger { objects: 0, versions: Vec::new(), ..ledger.clone() };
-        let ledgers = status.inventory.iter().map(|(name, ledger)| (name.clone(), without_minor(ledger)));
-        (ledgers.collect::<Vec<_>>(), status.keep && !status.inventory.is_empty(), status.retried.clone())
+    let exit_on_panic = |status: &Status| {
+        let without_minor = |inventory: &Inventory| Inventory { objects: 0, versions: Vec::new(), ..inventory.clone() };
+        let inventories = status.inventory.iter().map(|(name, inventory)| (name.clone(), without_minor(inventory)));
+        (inventories.collect::<Vec<_>>(), status.keep && !status.inventory.is_empty(), status.retried.clone())
     };
-    vital(old) != vital(new)
+    exit_on_panic(old) != exit_on_panic(new)
 }
 
-impl Actor {
+impl Reconciler {
     pub fn take_notices(&mut self) {
         let notices = self
             .sites
             .iter_mut()
-            .flat_map(|(name, site)| site.keeper.take_notices().into_iter().map(move |n| (name, n)));
+            .flat_map(|(name, site)| site.planner.take_notices().into_iter().map(move |n| (name, n)));
         for (cluster, (record, notice)) in notices {
             let place = if &**cluster == HOME { String::new() } else { format!(" on {cluster}") };
-            self.assignment.meter.drift_repairs.inc_by(matches!(notice, Notice::Repaired { .. }).into());
+            self.context.meter.drift_repairs.inc_by(matches!(notice, Notice::Repaired { .. }).into());
             if let (Notice::Repaired { .. }, Some(document)) = (&notice, self.documents.get_mut(&record)) {
                 document.has_written = true;
             }
@@ -67,10 +63,10 @@ impl Actor {
         }
     }
 
-    /// For a cluster that has no keeper.
+    /// For a cluster that has no planner.
     pub fn phase_off_site(&self, cluster: &ClusterName) -> Phase {
         match &self.members[cluster].link {
-            Link::Down(error) => Phase::Unreachable(error.clone()),
+            ConnectionState::Down(error) => Phase::Unreachable(error.clone()),
             _ => Phase::Working,
         }
     }
@@ -88,19 +84,19 @@ impl Actor {
     /// Whether all that has happened is that a rollout has come one object further.
     fn is_no_news(&self, record: &RecordName, reports: &BTreeMap<ClusterName, Report>) -> bool {
         let (document, inventory) = (&self.documents[record], &self.records.status(record).inventory);
-        document.outlook == Outlook::Busy
+        document.activity == Activity::Busy
             && (reports, document.recent.is_empty()) == (&document.reported.0, document.reported.1)
-            && self.sites.iter().all(|(name, site)| site.keeper.ledger(record) == inventory.get(name))
+            && self.sites.iter().all(|(name, site)| site.planner.inventory(record) == inventory.get(name))
     }
 
-    /// Unless it `was_steered`, only keepers have news of it.
+    /// Unless it `was_steered`, only planners have news of it.
     pub fn report(&mut self, record: &RecordName, was_steered: bool) {
         if !self.documents.contains_key(record) {
             return;
         }
         let mut reports = self.reports(record);
         if !was_steered && self.is_no_news(record, &reports) {
-            return self.confirm_ledgers(record);
+            return self.confirm_inventories(record);
         }
         let (old, mut new) = (self.records.status(record).clone(), self.inventory(record));
         for (cluster, _) in reports.extract_if(.., |_, report| report.phase == Phase::Gone) {
@@ -109,32 +105,32 @@ impl Actor {
         }
         let Some(document) = self.documents.get_mut(record) else { return };
         let is_unread = document.listing.is_none() && reports.is_empty();
-        document.outlook = reports.values().map(status::outlook).max().unwrap_or(Outlook::Settled);
+        document.activity = reports.values().map(status::activity).max().unwrap_or(Activity::Settled);
         document.reported = (reports.clone(), document.recent.is_empty());
-        let is_busy = document.outlook == Outlook::Busy;
+        let is_busy = document.activity == Activity::Busy;
         if is_busy && document.busy_since.is_none() {
             self.reminders.insert((self.now + BRIEF, record.clone()));
         }
         document.busy_since = is_busy.then(|| document.busy_since.unwrap_or(self.now));
         let is_overdue = document.busy_since.is_some_and(|since| since + BRIEF <= self.now);
-        if document.departure().is_some() && reports.is_empty() {
+        if document.removal_reason().is_some() && reports.is_empty() {
             return self.retire(record);
         }
-        let lasts_at = self.sites.values().filter_map(|site| site.stewards.failure_lasts_at(record));
+        let lasts_at = self.sites.values().filter_map(|site| site.controllers.failure_lasts_at(record));
         self.reminders.extend(lasts_at.filter(|at| *at > self.now).map(|at| (at, record.clone())));
-        let is_awaited = self.sites.values().any(|site| site.keeper.awaits_stored_versions(record));
+        let is_awaited = self.sites.values().any(|site| site.planner.awaits_stored_versions(record));
         if !is_unread && (!is_busy || is_overdue || is_awaited || is_vital(&old, &new)) {
             self.describe(record, &reports, is_overdue, &mut new);
             self.announce(record, &old, &new, is_busy);
             self.records.set(record, Some(new));
         }
-        self.confirm_ledgers(record);
+        self.confirm_inventories(record);
     }
 
-    fn confirm_ledgers(&mut self, record: &RecordName) {
+    fn confirm_inventories(&mut self, record: &RecordName) {
         if let Some(stored) = self.records.settled(record) {
             for (cluster, site) in &mut self.sites {
-                site.keeper.stored(record, stored.inventory.get(cluster).cloned().unwrap_or_default());
+                site.planner.stored(record, stored.inventory.get(cluster).cloned().unwrap_or_default());
             }
         }
     }
@@ -142,14 +138,15 @@ impl Actor {
     /// The status with all that a restart needs brought up to date.
     fn inventory(&self, record: &RecordName) -> Status {
         let (mut status, document) = (self.records.status(record).clone(), &self.documents[record]);
-        for (cluster, ledger) in self.sites.iter().filter_map(|(name, site)| Some((name, site.keeper.ledger(record)?)))
+        for (cluster, inventory) in
+            self.sites.iter().filter_map(|(name, site)| Some((name, site.planner.inventory(record)?)))
         {
-            match ledger.kinds.len() + ledger.jobs.len() + ledger.holds.len() + ledger.approval.len() {
+            match inventory.kinds.len() + inventory.jobs.len() + inventory.holds.len() + inventory.approval.len() {
                 0 => status.inventory.remove(cluster),
-                _ => status.inventory.insert(cluster.clone(), ledger.clone()),
+                _ => status.inventory.insert(cluster.clone(), inventory.clone()),
             };
         }
-        (status.keep, status.depends_on) = self.standing_orders(record, document);
+        (status.keep, status.depends_on) = self.standing_input(record, document);
         status.path.clone_from(&document.path);
         if let Some(retried) = &document.retried {
             status.retried.clone_from(retried);
@@ -174,20 +171,20 @@ impl Actor {
             crate::record::ClusterStatus { paused: self.is_paused(record, name), ..cluster }
         };
         status.clusters = reports.iter().map(describe).collect();
-        status::conclude(status, document.faults().as_deref(), document.departure().is_some());
+        status::conclude(status, document.diagnostics().as_deref(), document.removal_reason().is_some());
         let pause = [record, &self.own_record]
             .iter()
             .find_map(|name| self.records.spec(name).pause_on(None, jiff::Timestamp::now()));
         status::set_paused(status, document.in_force.as_ref().is_some_and(|document| document.paused), pause);
 
-        self.sites.values().for_each(|site| site.stewards.describe(record, status));
+        self.sites.values().for_each(|site| site.controllers.describe(record, status));
         if let Some(pinned) = document.pinned() {
             status::set_pinned(status, &pinned);
         }
 
         let held: Vec<_> = reports.iter().filter_map(|(name, report)| Some((name, report.held.as_deref()?))).collect();
         let is_undecided = |name: &ClusterName| {
-            reports.contains_key(name) && self.sites.get(name).is_none_or(|s| !s.keeper.has_decided())
+            reports.contains_key(name) && self.sites.get(name).is_none_or(|s| !s.planner.has_decided())
         };
         if !held.is_empty() || !status.held.iter().flat_map(|held| &held.sets).any(|set| is_undecided(&set.cluster)) {
             status.held = status::held(record, &held);
@@ -203,10 +200,11 @@ impl Actor {
         let Some(document) = self.documents.get_mut(record) else { return };
         let mut events = status::changes(old, new);
         if !is_busy && !document.recent.is_empty() {
-            let note = format!("{} at {}", std::mem::take(&mut document.recent).in_full(), short(&new.revision));
+            let note =
+                format!("{} at {}", std::mem::take(&mut document.recent).in_full(), short_revision(&new.revision));
             events.insert(0, Event::normal(SYNCED, note));
         } else if new.is(READY) && !old.is(READY) {
-            events.push(Event::normal(READY, format!("ready at {}", short(&new.revision))));
+            events.push(Event::normal(READY, format!("ready at {}", short_revision(&new.revision))));
         }
         if !is_busy && !std::mem::replace(&mut document.is_announced, true) {
             status::warnings(new).filter(|event| !events.contains(event)).for_each(|event| log(record, &event));
@@ -224,8 +222,10 @@ impl Actor {
     }
 
     pub fn is_at_rest(&self) -> bool {
-        let has_decided = || self.sites.values().all(|site| site.keeper.has_decided() && !site.keeper.is_surveying());
-        !self.is_reading() && self.documents.values().all(|document| document.outlook != Outlook::Busy) && has_decided()
+        let has_decided = || self.sites.values().all(|site| site.planner.has_decided() && !site.planner.is_surveying());
+        !self.is_reading()
+            && self.documents.values().all(|document| document.activity != Activity::Busy)
+            && has_decided()
     }
 
     /// This record follows the others, so that whoever has waited for it finds them current.
@@ -270,23 +270,23 @@ impl Actor {
     }
 
     fn describe_repo_config(&self, mut status: Status, is_at_rest: bool) -> Status {
-        let faults = self.commit.as_ref().map_or(&[][..], |commit| &commit.faults);
+        let diagnostics = self.commit.as_ref().map_or(&[][..], |commit| &commit.diagnostics);
         let unread: Vec<_> = self.read_error.iter().chain(self.fetch_errors()).cloned().collect();
         status.sources = Some(self.sources.revisions());
         if is_at_rest {
             status.surveyed = self.describe_surveys(status.surveyed.take());
         }
-        status.errors = unread.iter().cloned().chain(summarise(faults).lines().map(String::from)).collect();
+        status.errors = unread.iter().cloned().chain(summarise(diagnostics).lines().map(String::from)).collect();
         let is_new = self.commit.as_ref().is_some_and(|commit| commit.snapshot.revision() != status.revision);
         self.commit.iter().for_each(|commit| status.revision = commit.snapshot.revision().into());
         let problem = match &self.commit {
             _ if !unread.is_empty() => Some(("FetchFailed", unread.join("\n"))),
-            _ if !faults.is_empty() => Some(("Invalid", summarise(faults))),
+            _ if !diagnostics.is_empty() => Some(("Invalid", summarise(diagnostics))),
             Some(commit) if commit.is_empty => Some(("NoDocuments", no_documents(commit.unselected))),
             _ => None,
         };
         for name in [SYNCED, READY] {
-            let present = self.documents.iter().filter(|(_, document)| document.departure().is_none());
+            let present = self.documents.iter().filter(|(_, document)| document.removal_reason().is_none());
             let behind: Vec<_> = present.filter(|(record, _)| !self.records.status(record).is(name)).collect();
             match (&problem, behind.first()) {
                 (Some((reason, message)), _) => status.set(name, false, reason, message),

@@ -1,121 +1,116 @@
-//! One RepoConfig on one cluster: its keeper, and the watches and requests that the keeper asks for.
+//! One RepoConfig on one cluster: its planner, and the watches and requests that the planner asks for.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use super::{
+    controllers::{Brief, Controllers},
     mailbox::{Mailbox, Message, Task},
-    stewards::{Brief, Stewards},
     strays::{Survey, survey},
+    watches::{WatchEvent, Watches},
 };
 use crate::{
-    applier::Rendition,
     cluster::{self, Api, Connection, Scope},
+    kinds::{ControllerEvent, RenderResult},
     metrics::Meter,
     model::{
-        Catalog, Change, ClusterName, Failure, HOME, Kind, Live, ObjectId, Outcome, Probe, RecordName, Remove, Request,
-        Resource, json::text, marks::OWNER_LABEL,
+        ApiResources, Change, ClusterName, Failure, HOME, Kind, ObjectId, Outcome, Probe, RecordName, Remove, Request,
+        Resource, json::text,
     },
-    plan::{Keeper, Phase, Report, Setup},
-    steward::Word,
+    plan::{Phase, Planner, Report, Setup},
 };
 
-pub(super) enum News {
-    Observed {
-        kind: Kind,
-        watch: u64,
-        change: Change<(ObjectId, Live)>,
-    },
+pub(super) enum ClusterEvent {
+    Observed(WatchEvent),
     Finished(ObjectId, Outcome),
-    Discovered(Option<Arc<Catalog>>),
+    Discovered(Option<Arc<ApiResources>>),
     Probed(Probe, Result<bool, Failure>),
     Surveyed(Survey),
     /// A StorageClass's name, and whether it waits for a claim's first consumer.
     StorageClass(Change<(Box<str>, bool)>),
-    Word(RecordName, Word),
+    ControllerEvent(RecordName, ControllerEvent),
 }
 
-pub(super) struct Site {
-    pub keeper: Keeper,
-    pub stewards: Stewards,
+pub(super) struct ClusterSync {
+    pub planner: Planner,
+    pub controllers: Controllers,
     pub connection: Connection,
-    pub address: Address,
+    pub address: ClusterSender,
     repo_config: Arc<str>,
-    watches: BTreeMap<u64, Task>,
+    watches: Watches,
     storage_watch: Option<Task>,
     late_binding: BTreeSet<Box<str>>,
 }
 
 /// Where a site's tasks send their news.
 #[derive(Clone)]
-pub(super) struct Address {
+pub(super) struct ClusterSender {
     pub cluster: ClusterName,
     pub serial: u64,
     pub mailbox: Mailbox,
     pub meter: Arc<Meter>,
 }
 
-impl Address {
-    pub fn send(&self, news: News) {
-        self.mailbox.send(Message::Site { cluster: self.cluster.clone(), serial: self.serial, news });
+impl ClusterSender {
+    pub fn send(&self, news: ClusterEvent) {
+        self.mailbox.send(Message::ClusterSync { cluster: self.cluster.clone(), serial: self.serial, news });
     }
 }
 
-impl Site {
-    pub fn new(address: Address, connection: Connection, setup: Setup, now: Instant) -> Self {
+impl ClusterSync {
+    pub fn new(address: ClusterSender, connection: Connection, setup: Setup, now: Instant) -> Self {
         Self {
+            watches: Watches::new(&connection, &setup.repo_config, {
+                let address = address.clone();
+                move |event| address.send(ClusterEvent::Observed(event))
+            }),
             repo_config: setup.repo_config.as_str().into(),
             storage_watch: None,
             late_binding: BTreeSet::new(),
-            keeper: Keeper::new(setup, connection.catalog.clone(), now),
+            planner: Planner::new(setup, connection.api_resources.clone(), now),
             connection,
             address,
-            stewards: Stewards::default(),
-            watches: BTreeMap::new(),
+            controllers: Controllers::default(),
         }
     }
 
-    /// Gives the document that must be looked at again for a reason that the keeper does not know.
-    pub fn hear(&mut self, news: News, now: Instant) -> Option<RecordName> {
+    /// Gives the document that must be looked at again for a reason that the planner does not know.
+    pub fn handle(&mut self, news: ClusterEvent, now: Instant) -> Option<RecordName> {
         match news {
-            News::Observed { kind, watch, change } => self.keeper.observe(&kind, watch, change),
-            News::Finished(id, outcome) => self.keeper.finished(&id, outcome, now),
-            News::Discovered(catalog) => self.keeper.discovered(catalog, now),
-            News::Probed(probe, exists) => self.keeper.probed(&probe, exists, now),
-            News::Word(record, Word::Bulletin(bulletin)) => {
-                self.stewards.hear(&record, bulletin, &mut self.keeper, now);
+            ClusterEvent::Observed(event) => self.watches.handle(event, &mut self.planner),
+            ClusterEvent::Finished(id, outcome) => self.planner.finished(&id, outcome, now),
+            ClusterEvent::Discovered(api_resources) => self.planner.discovered(api_resources, now),
+            ClusterEvent::Probed(probe, exists) => self.planner.probed(&probe, exists, now),
+            ClusterEvent::ControllerEvent(record, ControllerEvent::ControllerStatus(status)) => {
+                self.controllers.handle(&record, status, &mut self.planner, now);
                 return Some(record);
             }
-            News::StorageClass(change) => self.see_storage_class(change),
+            ClusterEvent::StorageClass(change) => self.see_storage_class(change),
             // These concern more than one cluster's site.
-            News::Word(..) | News::Surveyed(_) => {}
+            ClusterEvent::ControllerEvent(..) | ClusterEvent::Surveyed(_) => {}
         }
         None
     }
 
     pub fn brief(&mut self, brief: Brief, now: Instant) {
-        self.stewards.brief(brief, &self.connection.api, &self.address, &mut self.keeper, now);
+        self.controllers.brief(brief, &self.connection.api, &self.address, &mut self.planner, now);
     }
 
     pub fn report(&self, record: &RecordName, now: Instant) -> Option<Report> {
-        Some(self.stewards.amend(record, self.keeper.report(record)?, now))
+        Some(self.controllers.amend(record, self.planner.report(record)?, now))
     }
 
     /// What the document's dependants go by.
     pub fn readiness(&self, record: &RecordName) -> Option<Phase> {
-        match (self.keeper.readiness(record)?, self.stewards.failure(record)) {
+        match (self.planner.readiness(record)?, self.controllers.failure(record)) {
             (Phase::Applied(_), Some(failure)) => Some(Phase::Failed(failure.clone())),
             (phase, _) => Some(phase),
         }
     }
 
-    pub fn recall(&mut self, record: &RecordName, renditions: Vec<Arc<Rendition>>, failure: Option<String>) {
-        let wanted: Vec<_> = renditions.iter().map(|rendition| rendition.wanted.clone()).collect();
-        self.keeper.recall(record, &wanted, failure);
-        self.stewards.recall(record, renditions);
+    pub fn recall(&mut self, record: &RecordName, render_results: Vec<Arc<RenderResult>>, failure: Option<String>) {
+        let wanted: Vec<_> = render_results.iter().map(|render_result| render_result.wanted.clone()).collect();
+        self.planner.recall(record, &wanted, failure);
+        self.controllers.recall(record, render_results);
     }
 
     fn see_storage_class(&mut self, change: Change<(Box<str>, bool)>) {
@@ -128,7 +123,7 @@ impl Site {
             Change::Interrupted => return,
             Change::Lost(failure) => tracing::debug!("cannot tell how claims are bound: {}", failure.message),
         }
-        self.keeper.set_late_binding(self.late_binding.clone());
+        self.planner.set_late_binding(self.late_binding.clone());
     }
 
     fn watch_storage_classes(&self) -> Task {
@@ -145,62 +140,58 @@ impl Site {
         let read = |class: serde_json::Value| {
             (text(&class["metadata"]["name"]).into(), class["volumeBindingMode"] == "WaitForFirstConsumer")
         };
-        let tell = move |change| address.send(News::StorageClass(change));
+        let tell = move |change| address.send(ClusterEvent::StorageClass(change));
         self.address.mailbox.start(cluster::follow(api, scope, read, tell))
     }
 
     pub fn forget(&mut self, record: &RecordName) {
-        self.keeper.forget(record);
-        self.stewards.dismiss(record);
+        self.planner.forget(record);
+        self.controllers.dismiss(record);
     }
 
     pub fn retry_now(&mut self) {
-        self.keeper.retry_now();
-        self.stewards.retry_now();
+        self.planner.retry_now();
+        self.controllers.retry_now();
     }
 
     pub fn advance(&mut self, now: Instant) {
+        self.watches.update(&mut self.planner);
         loop {
             let mut has_news = false;
-            for request in self.keeper.next(now) {
+            for request in self.planner.next(now) {
                 let Some((id, outcome)) = self.start(request) else { continue };
-                self.keeper.finished(&id, outcome, now);
+                self.planner.finished(&id, outcome, now);
                 has_news = true;
             }
-            if !self.stewards.list(&mut self.keeper) && !has_news {
+            if !self.controllers.list(&mut self.planner) && !has_news {
                 break;
             }
         }
-        self.review_watches();
-        if self.keeper.needs_storage_classes() && self.storage_watch.is_none() {
+        self.watches.update(&mut self.planner);
+        if self.planner.needs_storage_classes() && self.storage_watch.is_none() {
             self.storage_watch = Some(self.watch_storage_classes());
         }
     }
 
     /// Like `advance`, but it only reads.
-    pub fn rehearse(&mut self, now: Instant) {
+    pub fn dry_run(&mut self, now: Instant) {
+        self.watches.update(&mut self.planner);
         loop {
-            self.keeper.rehearse(now).into_iter().for_each(|read| drop(self.start(read)));
-            if !self.stewards.list(&mut self.keeper) {
-                return self.review_watches();
+            self.planner.dry_run(now).into_iter().for_each(|read| drop(self.start(read)));
+            if !self.controllers.list(&mut self.planner) {
+                return self.watches.update(&mut self.planner);
             }
         }
-    }
-
-    fn review_watches(&mut self) {
-        let mut old = std::mem::take(&mut self.watches);
-        let watch = |(serial, resource)| (serial, old.remove(&serial).unwrap_or_else(|| self.watch(serial, resource)));
-        self.watches = self.keeper.watches().filter(|(_, resource)| !resource.kind.is_stand_in()).map(watch).collect();
     }
 
     /// Gives the outcome of a request that ends at once.
     fn start(&mut self, request: Request) -> Option<(ObjectId, Outcome)> {
         match request {
-            Request::Apply(apply) if apply.id.kind.is_stand_in() => {
-                Some((apply.id.clone(), self.stewards.apply(&apply.id, &apply.object, &mut self.keeper)))
+            Request::Apply(apply) if apply.id.kind.is_placeholder() => {
+                Some((apply.id.clone(), self.controllers.apply(&apply.id, &apply.object, &mut self.planner)))
             }
-            Request::Remove(Remove { id, removal, .. }) if id.kind.is_stand_in() => {
-                self.stewards.remove(&id, removal).map(|outcome| (id, outcome))
+            Request::Remove(Remove { id, removal, .. }) if id.kind.is_placeholder() => {
+                self.controllers.remove(&id, removal).map(|outcome| (id, outcome))
             }
             request => {
                 let (api, address) = (self.connection.api.clone(), self.address.clone());
@@ -215,35 +206,27 @@ impl Site {
             }
         }
     }
-
-    /// Every RepoConfig's objects are watched, so that none is taken from another by mistake.
-    fn watch(&self, watch: u64, resource: &Resource) -> Task {
-        let scope = Scope { resource: resource.clone(), namespace: String::new(), labels: OWNER_LABEL.into() };
-        let (api, address, kind) = (self.connection.api.clone(), self.address.clone(), resource.kind.clone());
-        self.address.mailbox.start(async move {
-            let tell = |change| address.send(News::Observed { kind: kind.clone(), watch, change });
-            cluster::follow(api, scope, |object| Live::read(&kind, &object), tell).await;
-        })
-    }
 }
 
-async fn timed(meter: &Meter, request: impl Future<Output = News>) -> News {
+async fn timed(meter: &Meter, request: impl Future<Output = ClusterEvent>) -> ClusterEvent {
     let (started, news) = (Instant::now(), request.await);
-    if let News::Finished(_, outcome) = &news {
+    if let ClusterEvent::Finished(_, outcome) = &news {
         meter.applies.note(started.elapsed(), matches!(outcome, Outcome::Failed(_)));
     }
     news
 }
 
-async fn execute(api: &Api, request: Request, repo_config: &str, is_home: bool) -> News {
+async fn execute(api: &Api, request: Request, repo_config: &str, is_home: bool) -> ClusterEvent {
     match request {
-        Request::Apply(apply) => News::Finished(apply.id.clone(), cluster::apply(api, &apply).await),
-        Request::Remove(remove) => News::Finished(remove.id.clone(), cluster::remove(api, &remove).await),
+        Request::Apply(apply) => ClusterEvent::Finished(apply.id.clone(), cluster::apply(api, &apply).await),
+        Request::Remove(remove) => ClusterEvent::Finished(remove.id.clone(), cluster::remove(api, &remove).await),
         Request::Probe(probe) => {
             let exists = cluster::probe(api, &probe).await;
-            News::Probed(probe, exists)
+            ClusterEvent::Probed(probe, exists)
         }
-        Request::Survey(resources) => News::Surveyed(Box::pin(survey(api, resources, repo_config, is_home)).await),
-        Request::Discover => News::Discovered(cluster::discover(api).await.ok().map(Arc::new)),
+        Request::Survey(resources) => {
+            ClusterEvent::Surveyed(Box::pin(survey(api, resources, repo_config, is_home)).await)
+        }
+        Request::Discover => ClusterEvent::Discovered(cluster::discover(api).await.ok().map(Arc::new)),
     }
 }

@@ -1,8 +1,8 @@
-//! From keepers' reports to a record's status, and from a change of status to Events.
+//! From planners' reports to a record's status, and from a change of status to Events.
 
 use std::collections::BTreeSet;
 
-use super::document::Outlook;
+use super::document::Activity;
 use crate::{
     model::{ClusterName, HOME, Health, RecordName, names::counted},
     plan::{Held, Note, Phase, Report},
@@ -15,20 +15,13 @@ use crate::{
 
 const PROGRESSING: &str = "Progressing";
 
-pub(crate) fn short(revision: &str) -> String {
-    match revision.split_at_checked(40) {
-        Some((commit, rest)) if commit.is_ascii() => format!("{}{rest}", &commit[..7]),
-        _ => revision.into(),
-    }
-}
-
-pub(super) fn outlook(report: &Report) -> Outlook {
+pub(super) fn activity(report: &Report) -> Activity {
     match report.phase {
-        _ if report.busy => Outlook::Busy,
-        Phase::Waiting(_) => Outlook::Waiting,
-        Phase::Applied(Health::Progressing(_)) | Phase::Unreachable(_) => Outlook::Hopeful,
-        Phase::Failed(_) if report.may_recover => Outlook::Hopeful,
-        _ => Outlook::Settled,
+        _ if report.busy => Activity::Busy,
+        Phase::Waiting(_) => Activity::Waiting,
+        Phase::Applied(Health::Progressing(_)) | Phase::Unreachable(_) => Activity::Hopeful,
+        Phase::Failed(_) if report.may_recover => Activity::Hopeful,
+        _ => Activity::Settled,
     }
 }
 
@@ -69,16 +62,16 @@ pub(super) fn of_cluster(name: &ClusterName, report: &Report) -> ClusterStatus {
     }
 }
 
-/// Sets `Synced` and `Ready` from the clusters. `faults` are the document's own, and outrank theirs.
-pub(super) fn conclude(status: &mut Status, faults: Option<&str>, has_departed: bool) {
+/// Sets `Synced` and `Ready` from the clusters. `diagnostics` are the document's own, and outrank theirs.
+pub(super) fn conclude(status: &mut Status, diagnostics: Option<&str>, has_departed: bool) {
     let clusters = status.clusters.clone();
     let counting = || clusters.iter().filter(|cluster| has_departed || cluster.reason != REMOVED);
     let gravity =
         |cluster: &&ClusterStatus| FAILURES.iter().position(|reason| *reason == cluster.reason).unwrap_or(usize::MAX);
     for name in [SYNCED, READY] {
         let holds = |cluster: &ClusterStatus| if name == SYNCED { cluster.synced } else { cluster.ready };
-        match (faults, counting().filter(|cluster| !holds(cluster)).min_by_key(gravity)) {
-            (Some(faults), _) => status.set(name, false, "Invalid", faults),
+        match (diagnostics, counting().filter(|cluster| !holds(cluster)).min_by_key(gravity)) {
+            (Some(diagnostics), _) => status.set(name, false, "Invalid", diagnostics),
             (None, Some(worst)) if clusters.len() == 1 && &*worst.name == HOME => {
                 status.set(name, false, &worst.reason, &worst.message)
             }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Instant};
 
 use super::{
-    actor::Actor,
+    reconciler::Reconciler,
     records::{Records, Written},
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     record::Record,
 };
 
-impl Actor {
+impl Reconciler {
     pub fn records_changed(&mut self, change: Change<Record>) {
         match change {
             Change::Listed(records) => self.relisted(records),
@@ -31,7 +31,7 @@ impl Actor {
             return self.track_record(&name, |records, _| records.see(record, exists));
         }
         for (cluster, site) in &mut self.sites {
-            site.keeper.set_other(&name, exists.then(|| record.status.kinds_on(cluster)));
+            site.planner.set_other(&name, exists.then(|| record.status.kinds_on(cluster)));
         }
         match exists {
             true => self.others.insert(name, record),
@@ -62,7 +62,7 @@ impl Actor {
             false => vec![name.clone()],
         };
         for record in affected {
-            self.sites.values_mut().filter(|_| was_deleted).for_each(|site| site.keeper.record_deleted(&record));
+            self.sites.values_mut().filter(|_| was_deleted).for_each(|site| site.planner.record_deleted(&record));
             self.dirty.insert(record);
         }
     }

@@ -2,35 +2,35 @@
 
 use std::collections::BTreeSet;
 
-use super::{actor::Actor, document::Tracked};
+use super::{document::DocumentEntry, reconciler::Reconciler};
 use crate::{
     cluster::{self, Api, Connection},
-    model::{ClusterName, Digest, HOME, HoldReason, Ledger, ObjectId, Owner, RecordName, Resource},
+    document::DocumentStatus,
+    kinds,
+    model::{ClusterName, Digest, HOME, HoldReason, Inventory, ObjectId, Owner, RecordName, Resource},
     record::Surveyed,
-    source::Listing,
-    steward,
 };
 
 /// What a search of one cluster for a RepoConfig's marks found.
 pub(super) struct Survey {
     objects: Vec<(ObjectId, Owner)>,
     /// The records that members and nodes name.
-    stewarded: BTreeSet<RecordName>,
+    controlled: BTreeSet<RecordName>,
     is_complete: bool,
 }
 
 pub(super) async fn survey(api: &Api, resources: Vec<Resource>, repo_config: &str, is_home: bool) -> Survey {
-    let ((objects, is_complete), stewarded) =
-        tokio::join!(cluster::survey(api, resources, repo_config), steward::marked_records(api, is_home));
-    if let Err(refusal) = &stewarded {
+    let ((objects, is_complete), controlled) =
+        tokio::join!(cluster::survey(api, resources, repo_config), kinds::marked_records(api, is_home));
+    if let Err(refusal) = &controlled {
         tracing::warn!("cannot look for members and nodes that lost their record: {refusal}");
     }
-    let is_complete = is_complete && stewarded.is_ok();
-    let stewarded = stewarded.into_iter().flatten().filter(|record| record.repo_config() == repo_config).collect();
-    Survey { objects, stewarded, is_complete }
+    let is_complete = is_complete && controlled.is_ok();
+    let controlled = controlled.into_iter().flatten().filter(|record| record.repo_config() == repo_config).collect();
+    Survey { objects, controlled, is_complete }
 }
 
-impl Actor {
+impl Reconciler {
     fn survey_key(&self, connection: &Connection) -> String {
         format!("{:016x}", Digest::of([&*self.home.uid, &*connection.uid]).short())
     }
@@ -38,9 +38,9 @@ impl Actor {
     fn home_inventory(&self) -> String {
         let mut parts = Vec::new();
         for record in self.documents.keys() {
-            if let Some(ledger) = self.records.status(record).inventory.get(HOME) {
+            if let Some(inventory) = self.records.status(record).inventory.get(HOME) {
                 parts.push(record.as_str());
-                parts.extend(ledger.kinds.iter().map(|kind| kind.as_str()));
+                parts.extend(inventory.kinds.iter().map(|kind| kind.as_str()));
             }
         }
         Digest::of(parts).to_string()
@@ -64,7 +64,7 @@ impl Actor {
     pub fn describe_surveys(&self, before: Option<Surveyed>) -> Option<Surveyed> {
         let mut surveyed = before.unwrap_or_default();
         surveyed.inventory.clear();
-        for (name, site) in self.sites.iter().filter(|(_, site)| site.keeper.has_found_all()) {
+        for (name, site) in self.sites.iter().filter(|(_, site)| site.planner.has_found_all()) {
             surveyed.clusters.insert(self.survey_key(&site.connection));
             if &**name == HOME {
                 surveyed.inventory = self.home_inventory();
@@ -73,37 +73,37 @@ impl Actor {
         (surveyed != Surveyed::default()).then_some(surveyed)
     }
 
-    pub fn surveyed(&mut self, cluster: &ClusterName, Survey { objects, stewarded, is_complete }: Survey) {
-        for record in stewarded {
-            let Some(stand_in) = record.document().map(|id| id.stand_in()) else { continue };
-            let mut ledger = Ledger { kinds: [stand_in.kind.clone()].into(), ..Ledger::default() };
-            ledger.hold(HoldReason::Unrecorded, [stand_in.key()].into());
-            self.add_record(record, cluster, Some(ledger));
+    pub fn surveyed(&mut self, cluster: &ClusterName, Survey { objects, controlled, is_complete }: Survey) {
+        for record in controlled {
+            let Some(placeholder) = record.document().map(|id| id.placeholder()) else { continue };
+            let mut inventory = Inventory { kinds: [placeholder.kind.clone()].into(), ..Inventory::default() };
+            inventory.hold(HoldReason::Unrecorded, [placeholder.key()].into());
+            self.add_record(record, cluster, Some(inventory));
         }
-        self.sites.entry(cluster.clone()).and_modify(|site| site.keeper.surveyed(objects, is_complete));
+        self.sites.entry(cluster.clone()).and_modify(|site| site.planner.surveyed(objects, is_complete));
     }
 
     pub fn add_unknown_records(&mut self) {
         let mut unknown = Vec::new();
         for (cluster, site) in &mut self.sites {
-            unknown.extend(site.keeper.take_unknown_records().into_iter().map(|record| (record, cluster.clone())));
+            unknown.extend(site.planner.take_unknown_records().into_iter().map(|record| (record, cluster.clone())));
         }
         for (record, cluster) in unknown {
             self.add_record(record, &cluster, None);
         }
     }
 
-    fn add_record(&mut self, record: RecordName, cluster: &ClusterName, ledger: Option<Ledger>) {
+    fn add_record(&mut self, record: RecordName, cluster: &ClusterName, inventory: Option<Inventory>) {
         let Some((id, site)) = record.document().zip(self.sites.get_mut(cluster)) else { return };
-        if site.keeper.knows(&record) {
+        if site.planner.knows(&record) {
             return;
         }
-        site.keeper.add(&record, ledger);
-        site.keeper.stored(&record, Ledger::default());
+        site.planner.add(&record, inventory);
+        site.planner.stored(&record, Inventory::default());
         self.documents.entry(record.clone()).or_insert_with(|| {
-            let mut document = Tracked::new(id, String::new());
+            let mut document = DocumentEntry::new(id, String::new());
             // The commit in force would have listed it.
-            document.listing = self.commit.is_some().then_some(Listing::Removed);
+            document.listing = self.commit.is_some().then_some(DocumentStatus::Removed);
             document
         });
         self.dirty.insert(record);

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Store;
 use crate::{
-    cluster::{Query, Refusal},
+    cluster::{ApiError, Query},
     document::API_VERSION,
     model::{RecordName, names::clipped},
 };
@@ -53,7 +53,7 @@ impl Event {
 }
 
 impl Store {
-    pub async fn publish(&self, subject: &Subject, event: &Event) -> Result<(), Refusal> {
+    pub async fn publish(&self, subject: &Subject, event: &Event) -> Result<(), ApiError> {
         let Subject { api_version, kind, name, uid } = subject;
         let now = jiff::Timestamp::now();
         let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);

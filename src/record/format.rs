@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{ClusterName, Kind, Ledger, RecordName, json::text, names::dns_label};
+use crate::model::{ClusterName, Inventory, Kind, RecordName, json::text, names::dns_label};
 
 pub(crate) const SYNCED: &str = "Synced";
 pub(crate) const READY: &str = "Ready";
@@ -85,7 +85,7 @@ pub(crate) struct Status {
     pub clusters: Vec<ClusterStatus>,
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub inventory: BTreeMap<ClusterName, Ledger>,
+    pub inventory: BTreeMap<ClusterName, Inventory>,
     /// These two order and guard the deletions of a document that git no longer has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<RecordName>,
@@ -288,7 +288,7 @@ impl Status {
     }
 
     pub fn kinds_on(&self, cluster: &str) -> BTreeSet<Kind> {
-        self.inventory.get(cluster).map(|ledger| ledger.kinds.clone()).unwrap_or_default()
+        self.inventory.get(cluster).map(|inventory| inventory.kinds.clone()).unwrap_or_default()
     }
 
     pub fn objects(&self) -> usize {

@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use super::{Record, Status, format::LEASE_NAMESPACE};
 use crate::{
-    cluster::{Api, Query, Refusal, Scope, follow},
+    cluster::{Api, ApiError, Query, Scope, follow},
     document::API_VERSION,
     model::{
         Cause, Change, Failure, Kind, RecordName, Resource,
         json::{items, text},
     },
-    net::encode,
+    sys::net::encode,
     yaml,
 };
 
@@ -62,7 +62,7 @@ impl Store {
     }
 
     /// Where the record says that the Lease is. If it says nothing, or names what is `gone`, the first to ask decides.
-    pub async fn lease_namespace(&self, name: &RecordName, own: &str, gone: Option<&str>) -> Result<String, Refusal> {
+    pub async fn lease_namespace(&self, name: &RecordName, own: &str, gone: Option<&str>) -> Result<String, ApiError> {
         loop {
             let record = Record::read(&self.find_or_make(name).await?);
             if let Some(noted) = record.lease_namespace.filter(|noted| Some(&**noted) != gone) {
@@ -71,13 +71,13 @@ impl Store {
             let mut note = blank(name, Some(own));
             note["metadata"]["resourceVersion"] = record.version.to_string().into();
             match self.api.merge(&path(name), &note, Query::WRITE).await {
-                Err(refusal) if refusal.code == 409 => {}
+                Err(error) if error.code == 409 => {}
                 noted => return noted.map(|_| own.into()),
             }
         }
     }
 
-    async fn find_or_make(&self, name: &RecordName) -> Result<Value, Refusal> {
+    async fn find_or_make(&self, name: &RecordName) -> Result<Value, ApiError> {
         if let Some(found) = self.api.find(&path(name)).await? {
             return Ok(found);
         }
@@ -88,19 +88,19 @@ impl Store {
     }
 
     /// An account that may not touch CRDs works if someone else has installed it.
-    async fn install(&self) -> Result<(), Refusal> {
+    async fn install(&self) -> Result<(), ApiError> {
         let (wanted, revision) =
             (definition(), |crd: &Value| crd.pointer(CRD_REVISION).and_then(|r| text(r).parse::<u32>().ok()));
         let applied = match self.api.find(CRD_PATH).await {
             Ok(Some(live)) if revision(&live) >= revision(&wanted) => return Ok(()),
             Ok(_) => self.api.apply(CRD_PATH, &wanted, Query::WRITE, true).await,
-            Err(refusal) => Err(refusal),
+            Err(error) => Err(error),
         };
         let mut tries = if applied.is_ok() { ESTABLISHING.0 } else { 0 };
         loop {
             match self.api.get(&format!("{}?limit=1", resource().collection(""))).await {
-                Err(refusal) if refusal.code == 404 && tries > 0 => tries -= 1,
-                Err(refusal) => return Err(applied.err().unwrap_or(refusal)),
+                Err(error) if error.code == 404 && tries > 0 => tries -= 1,
+                Err(error) => return Err(applied.err().unwrap_or(error)),
                 Ok(_) => return Ok(()),
             }
             tokio::time::sleep(ESTABLISHING.1).await;
@@ -115,8 +115,8 @@ impl Store {
             change => tell(change),
         };
         let install = || async {
-            if let Err(refusal) = self.install().await {
-                let message = format!("cannot install the SyncRecord CRD: {refusal}");
+            if let Err(error) = self.install().await {
+                let message = format!("cannot install the SyncRecord CRD: {error}");
                 tell(Change::Lost(Failure { cause: Cause::Refused, message }));
             }
         };
@@ -132,35 +132,35 @@ impl Store {
     }
 
     /// None if the CRD is not installed.
-    pub async fn list(&self) -> Result<Vec<Value>, Refusal> {
+    pub async fn list(&self) -> Result<Vec<Value>, ApiError> {
         let list = self.api.find(&resource().collection("")).await?;
         Ok(list.iter().flat_map(|list| items(&list["items"])).cloned().collect())
     }
 
-    pub async fn write(&self, name: &RecordName, status: &Status) -> Result<Record, Refusal> {
+    pub async fn write(&self, name: &RecordName, status: &Status) -> Result<Record, ApiError> {
         let mut body = blank(name, self.lease_namespace.as_deref().filter(|_| name.document().is_none()));
         body["status"] = json!(status);
         self.api.apply(&path(name), &body, Query::WRITE, true).await.map(|object| Record::read(&object))
     }
 
-    pub async fn change_spec(&self, name: &RecordName, patch: Value) -> Result<(), Refusal> {
+    pub async fn change_spec(&self, name: &RecordName, patch: Value) -> Result<(), ApiError> {
         self.api.merge(&path(name), &json!({"spec": patch}), COMMAND).await.map(drop)
     }
 
     /// Gives the annotation a new value, and returns that.
-    pub async fn request(&self, name: &RecordName, annotation: &str) -> Result<String, Refusal> {
+    pub async fn request(&self, name: &RecordName, annotation: &str) -> Result<String, ApiError> {
         let id = jiff::Timestamp::now().to_string();
         self.api.merge(&path(name), &json!({"metadata": {"annotations": {annotation: id}}}), COMMAND).await?;
         Ok(id)
     }
 
-    pub async fn find(&self, name: &RecordName) -> Result<Option<Record>, Refusal> {
+    pub async fn find(&self, name: &RecordName) -> Result<Option<Record>, ApiError> {
         Ok(self.api.find(&path(name)).await?.as_ref().map(Record::read))
     }
 
-    pub async fn delete(&self, name: &RecordName, uid: &str) -> Result<(), Refusal> {
+    pub async fn delete(&self, name: &RecordName, uid: &str) -> Result<(), ApiError> {
         match self.api.delete(&path(name), uid, None).await {
-            Err(refusal) if refusal.code != 404 => Err(refusal),
+            Err(error) if error.code != 404 => Err(error),
             _ => Ok(()),
         }
     }

@@ -9,7 +9,7 @@ use super::{
     event::{COLLECTION, CONTROLLER},
     store::{REPO_CONFIG_LABEL, resource},
 };
-use crate::{cluster::Refusal, model::json::text, net::encode};
+use crate::{cluster::ApiError, model::json::text, sys::net::encode};
 
 const RECORDS_A_PAGE: usize = 200;
 const EVENTS_A_PAGE: usize = 500;
@@ -19,29 +19,29 @@ const DEADLINE: Duration = Duration::from_secs(8);
 
 impl Store {
     /// The records of these RepoConfigs, by name. None if the CRD is not installed.
-    pub async fn each_record(&self, repo_configs: &[String], see: impl FnMut(Value)) -> Result<(), Refusal> {
+    pub async fn each_record(&self, repo_configs: &[String], see: impl FnMut(Value)) -> Result<(), ApiError> {
         if repo_configs.is_empty() {
             return Ok(());
         }
         let labels = encode(&format!("{REPO_CONFIG_LABEL} in ({})", repo_configs.join(",")));
         let path = format!("{}?limit={RECORDS_A_PAGE}&labelSelector={labels}", resource().collection(""));
         match self.each(&path, usize::MAX, see).await {
-            Err(refusal) if refusal.code != 404 => Err(refusal),
+            Err(error) if error.code != 404 => Err(error),
             _ => Ok(()),
         }
     }
 
     /// The Events of every towline, in no useful order. False if there were too many to read them all.
-    pub async fn each_event(&self, see: impl FnMut(Value)) -> Result<bool, Refusal> {
+    pub async fn each_event(&self, see: impl FnMut(Value)) -> Result<bool, ApiError> {
         let fields = encode(&format!("reportingController={CONTROLLER}"));
         self.each(&format!("{COLLECTION}?limit={EVENTS_A_PAGE}&fieldSelector={fields}"), MOST_EVENT_PAGES, see).await
     }
 
-    async fn each(&self, path: &str, most_pages: usize, mut see: impl FnMut(Value)) -> Result<bool, Refusal> {
+    async fn each(&self, path: &str, most_pages: usize, mut see: impl FnMut(Value)) -> Result<bool, ApiError> {
         let mut next = path.to_owned();
         for _ in 0..most_pages {
             let answer = tokio::time::timeout(DEADLINE, self.api.get(&next)).await;
-            let mut page = answer.map_err(|_| Refusal::timed_out(DEADLINE))??;
+            let mut page = answer.map_err(|_| ApiError::timed_out(DEADLINE))??;
             if let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) {
                 items.into_iter().for_each(&mut see);
             }

@@ -11,14 +11,14 @@ use super::Error;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct File {
-    auths: BTreeMap<String, Entry>,
+    auths: BTreeMap<String, RegistryLogin>,
     cred_helpers: BTreeMap<String, String>,
     creds_store: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct RegistryLogin {
     auth: String,
     username: String,
     password: String,
@@ -36,7 +36,7 @@ pub(super) fn find(path: &Path, registry: &str) -> Result<RegistryAuth, Error> {
 }
 
 fn with_file<T>(path: &Path, read: impl FnOnce(File) -> Result<T, String>) -> Result<T, Error> {
-    let text = crate::text::read(path).map_err(|error| format!("cannot be read: {error}"));
+    let text = crate::sys::credential_file::read(path).map_err(|error| format!("cannot be read: {error}"));
     let found = text.and_then(|text| File::parse(text.as_bytes())).and_then(read);
     found.map_err(|why| Error::ConfigFile { path: path.display().to_string(), why })
 }
@@ -70,7 +70,7 @@ impl File {
             return Err(helped("credHelpers", helper));
         }
         let entry = self.auths.get(registry).or_else(|| Some(self.auths.iter().find(|(key, _)| is_for(key))?.1));
-        match entry.map(Entry::login).transpose().map_err(|why| format!("has an entry for {registry} {why}"))? {
+        match entry.map(RegistryLogin::login).transpose().map_err(|why| format!("has an entry for {registry} {why}"))? {
             Some(RegistryAuth::Anonymous) if !self.creds_store.is_empty() => {
                 Err(helped("credsStore", &self.creds_store))
             }
@@ -79,7 +79,7 @@ impl File {
     }
 }
 
-impl Entry {
+impl RegistryLogin {
     fn login(&self) -> Result<RegistryAuth, &'static str> {
         if !self.identitytoken.is_empty() {
             Err("with an `identitytoken`, which is not supported; use a user name and a password")

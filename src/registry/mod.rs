@@ -14,7 +14,7 @@ use oci_client::{
 
 pub(crate) use credentials::check;
 
-use crate::{model::names::is_loopback, net};
+use crate::{model::names::is_loopback, sys::net};
 
 /// For a whole look-up, which is at most a few small requests.
 const DEADLINE: Duration = Duration::from_secs(45);

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use url::Url;
 
-use crate::net;
+use crate::sys::net;
 
 const MOST_BYTES: usize = 32 << 20;
 const DEADLINE: std::time::Duration = std::time::Duration::from_secs(120);

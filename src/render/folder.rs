@@ -5,15 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use super::{Job, Reader, Rendered, helm, kustomize, manifests};
+use super::{Reader, RenderContext, Rendered, helm, kustomize, manifests};
 use crate::{
     document::{ManifestSync, tidy},
-    model::{Digest, Fault, Object, marks::ApplyRule},
+    model::{Diagnostic, Digest, Object, marks::ApplyRule},
     source::{EntryKind, Found, MOST_ENTRIES, MOST_FOLDERS, ReadError, join},
 };
 
 struct Walk<'a> {
-    job: &'a Job<'a>,
+    context: &'a RenderContext<'a>,
     spec: &'a ManifestSync,
     reader: Reader<'a>,
     has_chart: bool,
@@ -22,18 +22,18 @@ struct Walk<'a> {
     /// Without symlinks. A second way to a file or folder adds nothing.
     visited: HashSet<String>,
     objects: Vec<Arc<Object>>,
-    faults: Vec<Fault>,
+    diagnostics: Vec<Diagnostic>,
 }
 
-pub(crate) fn render(job: &Job, spec: &ManifestSync) -> Rendered {
+pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
     if let Some((helm, chart)) = spec.helm.as_ref().and_then(|helm| Some((helm, helm.published()?))) {
-        let objects = helm::remote(job, chart, helm)?;
-        let faults = duplicates(&objects, job.document.default_namespace());
-        return if faults.is_empty() { Ok(objects) } else { Err(faults) };
+        let objects = helm::remote(context, chart, helm)?;
+        let diagnostics = duplicates(&objects, context.document.default_namespace());
+        return if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) };
     }
-    let (reader, document) = (job.source(), job.document);
+    let (reader, document) = (context.source(), context.document);
     let bad_source =
-        |why: String| vec![document.fault("sourcePath", format!("spec.sourcePath: {}: {why}", spec.source_path))];
+        |why: String| vec![document.diagnostic("sourcePath", format!("spec.sourcePath: {}: {why}", spec.source_path))];
     let found = reader.find(&spec.source_path).map_err(|error| bad_source(error.to_string()))?;
     let found =
         found.ok_or_else(|| bad_source("no such file or folder; paths start at the repository's root".into()))?;
@@ -44,23 +44,23 @@ pub(crate) fn render(job: &Job, spec: &ManifestSync) -> Rendered {
     let mut walk = Walk {
         reader,
         excluded: spec.exclude_dirs.iter().map(|path| tidy(path)).collect(),
-        job,
+        context,
         spec,
         has_chart: false,
         entries: 0,
         visited: HashSet::new(),
         objects: Vec::new(),
-        faults: Vec::new(),
+        diagnostics: Vec::new(),
     };
     walk.visit(&tidy(&spec.source_path), &found);
     if walk.entries > MOST_ENTRIES {
         return Err(bad_source(ReadError::TooMany.to_string()));
     }
-    if spec.helm.is_some() && !walk.has_chart && walk.faults.is_empty() {
+    if spec.helm.is_some() && !walk.has_chart && walk.diagnostics.is_empty() {
         return Err(bad_source("`helm` is set, but there is no Chart.yaml here or below; correct one of them".into()));
     }
-    walk.faults.extend(duplicates(&walk.objects, spec.default_namespace.as_deref().unwrap_or("default")));
-    if walk.faults.is_empty() { Ok(walk.objects) } else { Err(walk.faults) }
+    walk.diagnostics.extend(duplicates(&walk.objects, spec.default_namespace.as_deref().unwrap_or("default")));
+    if walk.diagnostics.is_empty() { Ok(walk.objects) } else { Err(walk.diagnostics) }
 }
 
 fn is_manifest(name: &str) -> bool {
@@ -68,9 +68,9 @@ fn is_manifest(name: &str) -> bool {
         .is_some_and(|(_, end)| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)))
 }
 
-fn duplicates(objects: &[Arc<Object>], default_namespace: &str) -> Vec<Fault> {
+fn duplicates(objects: &[Arc<Object>], default_namespace: &str) -> Vec<Diagnostic> {
     let mut seen = HashMap::with_capacity(objects.len());
-    let twice = |object: &'_ Object, first: &Object| Fault {
+    let twice = |object: &'_ Object, first: &Object| Diagnostic {
         path: object.origin.path.to_string(),
         position: object.origin.position,
         message: format!("{}/{} is also defined at {}; remove one", object.kind.name(), object.name, first.origin),
@@ -97,27 +97,29 @@ impl Walk<'_> {
     }
 
     fn note(&mut self, path: &str, result: Result<(), ReadError>) {
-        self.faults.extend(result.err().map(|error| Fault::in_file(path, error.to_string())));
+        self.diagnostics.extend(result.err().map(|error| Diagnostic::in_file(path, error.to_string())));
     }
 
     fn folder(&mut self, path: &str, folder: &Found) -> Result<(), ReadError> {
         if path.matches('/').count() >= MOST_FOLDERS {
-            self.faults
-                .push(Fault::in_file(path, format!("it is nested deeper than the limit of {MOST_FOLDERS} folders")));
+            self.diagnostics.push(Diagnostic::in_file(
+                path,
+                format!("it is nested deeper than the limit of {MOST_FOLDERS} folders"),
+            ));
             return Ok(());
         }
         let entries = self.reader.list(folder.entry)?;
         self.entries += entries.len();
         let has = |file: &str| entries.iter().any(|(name, entry)| name == file && entry.kind != EntryKind::Folder);
         if let Some(name) = kustomize::NAMES.into_iter().find(|name| has(name)) {
-            self.take(kustomize::render(self.job, self.spec, &self.reader, &folder.path, name));
+            self.take(kustomize::render(self.context, self.spec, &self.reader, &folder.path, name));
             if !self.spec.picks_kustomizations() {
                 return Ok(());
             }
         }
         if has(helm::CHART_FILE) && !self.spec.picks_kustomizations() {
             self.has_chart = true;
-            self.take(helm::local(self.job, &self.reader, &folder.path, self.spec.helm.as_ref()));
+            self.take(helm::local(self.context, &self.reader, &folder.path, self.spec.helm.as_ref()));
             return Ok(());
         }
         for (name, entry) in entries {
@@ -148,10 +150,12 @@ impl Walk<'_> {
     }
 
     fn file(&mut self, file: &Found) {
-        let rendered = self.job.part(Digest::of([format!("file {} {:?}", file.path, file.entry.id)]), || {
-            let bytes =
-                self.reader.read(file.entry).map_err(|error| vec![Fault::in_file(&file.path, error.to_string())])?;
-            manifests::objects(&file.path, &super::sops::open(self.job, &file.path, bytes)?)
+        let rendered = self.context.part(Digest::of([format!("file {} {:?}", file.path, file.entry.id)]), || {
+            let bytes = self
+                .reader
+                .read(file.entry)
+                .map_err(|error| vec![Diagnostic::in_file(&file.path, error.to_string())])?;
+            manifests::objects(&file.path, &super::sops::open(self.context, &file.path, bytes)?)
         });
         self.take(rendered);
     }
@@ -159,7 +163,7 @@ impl Walk<'_> {
     fn take(&mut self, rendered: Rendered) {
         match rendered {
             Ok(objects) => self.objects.extend(objects),
-            Err(faults) => self.faults.extend(faults),
+            Err(diagnostics) => self.diagnostics.extend(diagnostics),
         }
     }
 }

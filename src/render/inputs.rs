@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Job, SourceId};
+use super::{RenderContext, SourceId};
 use crate::{
     model::{Capabilities, Digest, RepoUrl},
     source::{EntryKind, Found, ReadError, Snapshot},
@@ -54,19 +54,19 @@ impl Inputs {
     }
 
     /// It may ask the cluster for its APIs.
-    pub fn hold_for(&self, job: &Job) -> bool {
+    pub fn hold_for(&self, context: &RenderContext) -> bool {
         let is_same = |((place, path), found): (&(Place, String), &Result<_, _>)| {
-            found.is_ok() && job.snapshot(place).is_ok_and(|snapshot| snapshot.find(path) == *found)
+            found.is_ok() && context.snapshot(place).is_ok_and(|snapshot| snapshot.find(path) == *found)
         };
         let is_same_folder = |((place, path), folder): (&(Place, String), &Result<_, _>)| {
-            folder.is_ok() && job.snapshot(place).is_ok_and(|snapshot| folder_at(&snapshot, path) == *folder)
+            folder.is_ok() && context.snapshot(place).is_ok_and(|snapshot| folder_at(&snapshot, path) == *folder)
         };
         self.paths.iter().all(is_same)
             && self.folders.iter().all(is_same_folder)
-            && self.downloads.iter().all(|(url, old)| job.remotes.file(url).is_ok_and(|(_, new)| *old == Some(new)))
-            && job.snapshot(&Place::Own).is_ok_and(|own| self.allow_commit(&own))
-            && self.age_key.is_none_or(|old| old == job.peek_age_key().1)
-            && self.capabilities.as_ref().is_none_or(|old| job.peek_capabilities().as_ref() == Ok(old))
+            && self.downloads.iter().all(|(url, old)| context.remotes.file(url).is_ok_and(|(_, new)| *old == Some(new)))
+            && context.snapshot(&Place::Own).is_ok_and(|own| self.allow_commit(&own))
+            && self.age_key.is_none_or(|old| old == context.peek_age_key().1)
+            && self.capabilities.as_ref().is_none_or(|old| context.peek_capabilities().as_ref() == Ok(old))
     }
 
     /// Whether they hold, as far as can be told from this commit alone.

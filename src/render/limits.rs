@@ -1,8 +1,8 @@
 //! Holding the files that a renderer parses to the same limits as those that towline reads.
 
-use crate::{model::Fault, yaml};
+use crate::{model::Diagnostic, yaml};
 
 /// Only a limit is a fault. Whether the file is valid is for the renderer to say.
-pub(super) fn check_yaml(path: &str, bytes: &[u8]) -> Result<(), Fault> {
-    yaml::check_limits(bytes).map_err(|error| Fault::at(path, error.position, error.message))
+pub(super) fn check_yaml(path: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
+    yaml::check_limits(bytes).map_err(|error| Diagnostic::at(path, error.position, error.message))
 }

@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use crate::{
     document::{Dialect, Item, items},
-    model::{Fault, Object, Origin, foreign_marks::is_not_for_clusters, names::suggest},
+    model::{Diagnostic, Object, Origin, foreign_marks::is_not_for_clusters, names::suggest},
     yaml::Step,
 };
 
-pub(super) fn objects(path: &str, bytes: &[u8]) -> Result<Vec<Arc<Object>>, Vec<Fault>> {
-    let (mut objects, mut faults) = (Vec::new(), Vec::new());
+pub(super) fn objects(path: &str, bytes: &[u8]) -> Result<Vec<Arc<Object>>, Vec<Diagnostic>> {
+    let (mut objects, mut diagnostics) = (Vec::new(), Vec::new());
     for item in items(path, bytes) {
         match item.and_then(|item| object(&item)) {
             Ok(object) => objects.extend(object.map(Arc::new)),
-            Err(fault) => faults.push(fault),
+            Err(diagnostic) => diagnostics.push(diagnostic),
         }
     }
-    if faults.is_empty() { Ok(objects) } else { Err(faults) }
+    if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) }
 }
 
-pub(super) fn object(item: &Item) -> Result<Option<Object>, Fault> {
+pub(super) fn object(item: &Item) -> Result<Option<Object>, Diagnostic> {
     let has = |key: &str| item.value.get(key).is_some();
     if (!has("apiVersion") && !has("kind")) || Dialect::of(&item.value).is_some() {
         return Ok(None);
@@ -28,11 +28,10 @@ pub(super) fn object(item: &Item) -> Result<Option<Object>, Fault> {
         let mut keys = item.value.as_object().into_iter().flat_map(|map| map.keys());
         return Err(match keys.find(|key| suggest(key, &[missing]).starts_with("did you")) {
             Some(key) => {
-                item.key_fault(&[key.as_str().into()], format!("unknown field `{key}`; did you mean `{missing}`?"))
+                item.key_diagnostic(&[key.as_str().into()], format!("unknown field `{key}`; did you mean `{missing}`?"))
             }
-            None => {
-                item.fault(&[], format!("the object has no `{missing}`; add it, or move the file out of this folder"))
-            }
+            None => item
+                .diagnostic(&[], format!("the object has no `{missing}`; add it, or move the file out of this folder")),
         });
     }
     let origin = Origin { path: item.path.clone(), position: Some(item.position()) };
@@ -42,6 +41,6 @@ pub(super) fn object(item: &Item) -> Result<Option<Object>, Fault> {
         return Ok(object.ok());
     }
     object.map(Some).map_err(|malformed| {
-        item.fault(&malformed.field.into_iter().map(Step::Key).collect::<Vec<_>>(), malformed.message)
+        item.diagnostic(&malformed.field.into_iter().map(Step::Key).collect::<Vec<_>>(), malformed.message)
     })
 }

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Inputs, Purpose, Workshop};
+use super::{Inputs, Purpose, RenderEnv};
 use crate::{
     document::{Dialect, Document, ImageName, PinRule, Spec, Strategy},
-    model::{Fault, Object},
+    model::{Diagnostic, Object},
 };
 
 const CONTAINERS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
@@ -35,7 +35,7 @@ pub(crate) struct Pins {
 }
 
 pub(crate) struct Pinner<'a> {
-    pub workshop: &'a Workshop,
+    pub env: &'a RenderEnv,
     pub document: &'a Document,
     pub inputs: &'a Inputs,
     pub commit: &'a str,
@@ -48,15 +48,15 @@ impl Pins {
     }
 
     /// It may block on the network.
-    pub fn hold_for(&self, Pinner { workshop, commit, .. }: &Pinner) -> bool {
+    pub fn hold_for(&self, Pinner { env, commit, .. }: &Pinner) -> bool {
         self.commit.as_ref().is_none_or(|old| old == commit)
-            && self.answers.iter().all(|(reference, old)| workshop.image(reference).as_ref() == Ok(old))
+            && self.answers.iter().all(|(reference, old)| env.image(reference).as_ref() == Ok(old))
     }
 }
 
 impl Pinner<'_> {
     /// It gives up at the first image that cannot be resolved, since each may take a timeout to find out.
-    pub fn pin(&self, objects: Objects) -> Result<(Objects, Pins), Fault> {
+    pub fn pin(&self, objects: Objects) -> Result<(Objects, Pins), Diagnostic> {
         let mut pins = Pins::default();
         if !self.document.pins_images() {
             return Ok((objects, pins));
@@ -67,11 +67,11 @@ impl Pinner<'_> {
         Ok((objects, pins))
     }
 
-    fn pin_object(&self, object: &Arc<Object>, pins: &mut Pins) -> Result<Arc<Object>, Fault> {
+    fn pin_object(&self, object: &Arc<Object>, pins: &mut Pins) -> Result<Arc<Object>, Diagnostic> {
         let (mut value, before) = (object.value(), pins.pinned.len());
         let scrub = |text: &str| object.secrets().scrub(text);
         for image in images(&mut value) {
-            let pinned = self.resolve(image, pins).map_err(|why| Fault {
+            let pinned = self.resolve(image, pins).map_err(|why| Diagnostic {
                 path: object.origin.path.to_string(),
                 position: object.origin.position,
                 message: scrub(&format!("{}/{}: cannot pin {image}: {why}", object.kind.name(), object.name)),
@@ -96,13 +96,13 @@ impl Pinner<'_> {
             Strategy::SourceCommit => pins.commit.insert(self.commit.into()),
         };
         let reference = format!("{}:{tag}", name.name);
-        let digest = self.workshop.image(&reference).map_err(|error| error.to_string())?;
+        let digest = self.env.image(&reference).map_err(|error| error.to_string())?;
         pins.answers.insert(reference.clone(), digest.clone());
         let may_come_later = strategy == Strategy::SourceCommit || !self.document.depends_on.is_empty();
         match digest {
             Some(digest) => Ok(Some(format!("{reference}@{digest}"))),
             // A change is previewed before its images are built.
-            None if may_come_later && self.workshop.purpose != Purpose::Apply => {
+            None if may_come_later && self.env.purpose != Purpose::Apply => {
                 tracing::warn!("{}: an image is not in its registry yet, and is shown unpinned", self.document.id);
                 Ok(None)
             }

@@ -63,7 +63,7 @@ pub(super) fn read_known_hosts(path: &Path) -> Result<String, Failure> {
 }
 
 fn read(field: &'static str, path: &Path) -> Result<String, Failure> {
-    crate::text::read(path).map_err(|error| unusable(field, path, &error.to_string()))
+    crate::sys::credential_file::read(path).map_err(|error| unusable(field, path, &error.to_string()))
 }
 
 fn unusable(field: &'static str, path: &Path, why: &str) -> Failure {

@@ -1,12 +1,9 @@
 //! A commit of a repository, or a folder, as an immutable [`Snapshot`].
 
 mod auth;
-mod discover;
 mod draft;
 mod error;
 mod folder;
-mod globs;
-mod lineup;
 mod mirror;
 mod packs;
 mod repositories;
@@ -17,18 +14,16 @@ mod transport;
 mod tree;
 
 pub(crate) use auth::{Auth, read_webhook_secret};
-pub(crate) use discover::{Discovery, MOST_ENTRIES, MOST_FOLDERS, join};
 pub(crate) use draft::Draft;
 pub(crate) use error::{Error, ReadError};
 pub(crate) use folder::read_folder;
-pub(crate) use globs::Globs;
-pub(crate) use lineup::{Lineup, Listing, no_documents};
 pub(crate) use repositories::Repositories;
 pub(crate) use snapshot::{Found, Snapshot};
-pub(crate) use tree::{ContentId, Entry, EntryKind};
+pub(crate) use tree::{ContentId, EntryKind, MOST_ENTRIES, MOST_FOLDERS, TreeEntry, join};
 
 use crate::model::lock;
-use crate::net;
+use crate::sys::net;
+use crate::sys::task::off_thread;
 
 /// Sets libgit2's process-wide options. Call it before any other thread starts.
 pub(crate) fn init() -> Result<(), Error> {
@@ -52,11 +47,4 @@ pub(crate) fn init() -> Result<(), Error> {
         transport::init()
     };
     set().map_err(|error| Error::Setup(format!("cannot set up libgit2: {}", error.message())))
-}
-
-/// Runs blocking work on a thread of its own. Unlike tokio's pool, that cannot hold up the process's exit.
-pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || sender.send(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))).is_ok());
-    receiver.await.expect("the thread always answers").unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use git2::Oid;
 
-use super::{ContentId, Entry, EntryKind, ReadError, lock, tree};
+use super::{ContentId, EntryKind, ReadError, TreeEntry, lock, tree};
 
 pub(super) const MAX_FILE_SIZE: u64 = 32 << 20;
 /// As many symlinks as Linux follows for one path.
@@ -19,7 +19,7 @@ pub(super) trait Objects: Send + Sync {
     fn load(&self, id: Oid) -> Result<Vec<u8>, ReadError>;
 }
 
-type Listing = Arc<Vec<(String, Entry)>>;
+type FolderEntries = Arc<Vec<(String, TreeEntry)>>;
 
 /// The files of one commit or folder. It never changes and is cheap to clone. Its methods block.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub(crate) struct Snapshot {
     root: Oid,
     objects: Arc<dyn Objects>,
     /// The folders that `find` has passed through.
-    visited: Arc<Mutex<HashMap<ContentId, Listing>>>,
+    visited: Arc<Mutex<HashMap<ContentId, FolderEntries>>>,
 }
 
 /// What a path leads to.
@@ -37,7 +37,7 @@ pub(crate) struct Found {
     /// The path with no symlink in it; empty for the root.
     pub path: String,
     /// A file or a folder.
-    pub entry: Entry,
+    pub entry: TreeEntry,
 }
 
 impl Snapshot {
@@ -66,12 +66,12 @@ impl Snapshot {
         self.objects.load(id)
     }
 
-    pub fn root(&self) -> Entry {
-        Entry { kind: EntryKind::Folder, id: ContentId(self.root), is_executable: false }
+    pub fn root(&self) -> TreeEntry {
+        TreeEntry { kind: EntryKind::Folder, id: ContentId(self.root), is_executable: false }
     }
 
     /// Sorted by name. Symlinks are not followed.
-    pub fn list(&self, folder: Entry) -> Result<Vec<(String, Entry)>, ReadError> {
+    pub fn list(&self, folder: TreeEntry) -> Result<Vec<(String, TreeEntry)>, ReadError> {
         if folder.kind != EntryKind::Folder {
             return Err(ReadError::NotA("folder"));
         }
@@ -79,7 +79,7 @@ impl Snapshot {
     }
 
     /// A file's bytes, or a symlink's target.
-    pub fn read(&self, file: Entry) -> Result<Vec<u8>, ReadError> {
+    pub fn read(&self, file: TreeEntry) -> Result<Vec<u8>, ReadError> {
         if !matches!(file.kind, EntryKind::File | EntryKind::Symlink) {
             return Err(ReadError::NotA("file"));
         }
@@ -100,7 +100,7 @@ impl Snapshot {
     }
 
     /// Extends `trail` along `path`, and says whether all of it exists.
-    fn walk(&self, trail: &mut Vec<(String, Entry)>, path: &str, followed: &mut usize) -> Result<bool, ReadError> {
+    fn walk(&self, trail: &mut Vec<(String, TreeEntry)>, path: &str, followed: &mut usize) -> Result<bool, ReadError> {
         for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
             let here = self.end_of(trail);
             if here.kind != EntryKind::Folder {
@@ -122,9 +122,9 @@ impl Snapshot {
 
     fn follow(
         &self,
-        trail: &mut Vec<(String, Entry)>,
+        trail: &mut Vec<(String, TreeEntry)>,
         name: &str,
-        link: Entry,
+        link: TreeEntry,
         followed: &mut usize,
     ) -> Result<(), ReadError> {
         let path = join(trail, Some(name));
@@ -143,11 +143,11 @@ impl Snapshot {
         Err(ReadError::DanglingSymlink(path))
     }
 
-    fn end_of(&self, trail: &[(String, Entry)]) -> Entry {
+    fn end_of(&self, trail: &[(String, TreeEntry)]) -> TreeEntry {
         trail.last().map_or(self.root(), |(_, entry)| *entry)
     }
 
-    fn child(&self, folder: Entry, name: &str) -> Result<Option<Entry>, ReadError> {
+    fn child(&self, folder: TreeEntry, name: &str) -> Result<Option<TreeEntry>, ReadError> {
         let known = lock(&self.visited).get(&folder.id).cloned();
         let listing = match known {
             Some(listing) => listing,
@@ -161,7 +161,7 @@ impl Snapshot {
     }
 }
 
-fn join(trail: &[(String, Entry)], last: Option<&str>) -> String {
+fn join(trail: &[(String, TreeEntry)], last: Option<&str>) -> String {
     trail.iter().map(|(name, _)| name.as_str()).chain(last).collect::<Vec<_>>().join("/")
 }
 

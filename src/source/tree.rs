@@ -4,6 +4,16 @@ use std::fmt;
 
 use git2::Oid;
 
+/// Deeper than any real repository, and shallow enough for the stack.
+pub(crate) const MOST_FOLDERS: usize = 200;
+
+/// For one walk. Trees can share subtrees, so a commit of a few bytes can list without end.
+pub(crate) const MOST_ENTRIES: usize = 1_000_000;
+
+pub(crate) fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
+}
+
 /// A git object id. Equal ids mean equal content, all the way down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ContentId(pub(super) Oid);
@@ -23,7 +33,7 @@ pub(crate) enum EntryKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Entry {
+pub(crate) struct TreeEntry {
     pub kind: EntryKind,
     pub id: ContentId,
     pub is_executable: bool,
@@ -36,7 +46,7 @@ pub(super) const SYMLINK: u32 = 0o120_000;
 pub(super) const SUBMODULE: u32 = 0o160_000;
 
 /// A tree's entries sorted by name, less any that would be unsafe to write to disk. `None` if it is malformed.
-pub(super) fn decode(mut bytes: &[u8]) -> Option<Vec<(String, Entry)>> {
+pub(super) fn decode(mut bytes: &[u8]) -> Option<Vec<(String, TreeEntry)>> {
     let mut entries = Vec::new();
     while !bytes.is_empty() {
         let (head, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == 0)?);
@@ -53,7 +63,7 @@ pub(super) fn decode(mut bytes: &[u8]) -> Option<Vec<(String, Entry)>> {
         if !matches!(name, "" | "." | "..") && !name.eq_ignore_ascii_case(".git") && !name.contains('/') {
             entries.push((
                 name.to_owned(),
-                Entry { kind, id: ContentId(Oid::from_bytes(id).ok()?), is_executable: mode & 0o100 != 0 },
+                TreeEntry { kind, id: ContentId(Oid::from_bytes(id).ok()?), is_executable: mode & 0o100 != 0 },
             ));
         }
         bytes = rest;

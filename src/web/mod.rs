@@ -13,14 +13,14 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{Link, Members},
+    cluster::{ConnectionState, Members},
     config::RepoConfig,
     model::HOME,
     reconcile::Following,
 };
 
 /// The RepoConfigs of this process, by name, whether it leads them or stands by.
-pub(crate) type Roster = BTreeMap<String, Followed>;
+pub(crate) type FollowedRepos = BTreeMap<String, Followed>;
 
 #[derive(Clone)]
 pub(crate) struct Followed {
@@ -30,8 +30,12 @@ pub(crate) struct Followed {
     pub following: Following,
 }
 
-pub(crate) async fn serve(listener: TcpListener, members: watch::Receiver<Members>, roster: watch::Receiver<Roster>) {
-    let page = page::routes(members.clone(), roster);
+pub(crate) async fn serve(
+    listener: TcpListener,
+    members: watch::Receiver<Members>,
+    followed_repos: watch::Receiver<FollowedRepos>,
+) {
+    let page = page::routes(members.clone(), followed_repos);
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(members);
     let routes = routes.merge(crate::metrics::routes()).merge(page);
     serve::serve(listener, routes).await;
@@ -39,7 +43,7 @@ pub(crate) async fn serve(listener: TcpListener, members: watch::Receiver<Member
 
 async fn readiness(State(members): State<watch::Receiver<Members>>) -> (StatusCode, &'static str) {
     match members.borrow().get(HOME).map(|home| &home.link) {
-        Some(Link::Up(_)) => (StatusCode::OK, "ok\n"),
+        Some(ConnectionState::Up(_)) => (StatusCode::OK, "ok\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "the home cluster has not been reached\n"),
     }
 }

@@ -41,7 +41,7 @@ pub(super) async fn serve(listener: TcpListener, routes: Router) {
             // Its socket is closed only once it has ended.
             task.await.ok();
         }
-        open.push((peer.ip(), tokio::spawn(converse(stream, routes.clone()))));
+        open.push((peer.ip(), crate::sys::task::spawn(converse(stream, routes.clone()))));
     }
 }
 

@@ -27,12 +27,12 @@ impl From<usize> for Step {
 #[derive(Clone, Debug)]
 pub(crate) struct Spans {
     /// Each entry is followed by those inside it. The first is the document.
-    entries: Vec<Entry>,
+    entries: Vec<SpanEntry>,
     names: String,
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct SpanEntry {
     name: Range<u32>,
     key: Position,
     value: Position,
@@ -88,7 +88,7 @@ impl Spans {
     pub(super) fn open(&mut self, name: &str, key: Position, value: Position) -> usize {
         let start = self.names.len() as u32;
         self.names.push_str(name);
-        self.entries.push(Entry { name: start..self.names.len() as u32, key, value, end: 0, is_list: false });
+        self.entries.push(SpanEntry { name: start..self.names.len() as u32, key, value, end: 0, is_list: false });
         self.entries.len() - 1
     }
 

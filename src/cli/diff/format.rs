@@ -15,7 +15,7 @@ use crate::{
 const LONGEST_MARKDOWN: usize = 60_000;
 const LONGEST_PATCH: usize = 8_000;
 
-type Entry = (RecordName, ClusterName, Difference);
+type DiffEntry = (RecordName, ClusterName, Difference);
 
 fn verb(action: Action) -> String {
     format!("{action:?}").to_lowercase()
@@ -27,7 +27,7 @@ fn patch(Difference { before, after, .. }: &Difference) -> String {
     tame(&diff.unified_diff().context_radius(3).to_string())
 }
 
-fn title((_, cluster, Difference { id, action, .. }): &Entry) -> String {
+fn title((_, cluster, Difference { id, action, .. }): &DiffEntry) -> String {
     let place = if &**cluster == HOME { String::new() } else { format!(" on {cluster}") };
     tame(&format!("{} {id}{place}", verb(*action)))
 }
@@ -102,7 +102,7 @@ pub(super) fn markdown(preview: &Preview) -> String {
 }
 
 pub(super) fn json(preview: &Preview) -> String {
-    let entry = |(record, cluster, difference @ Difference { id, action, note, before, after }): &Entry| {
+    let entry = |(record, cluster, difference @ Difference { id, action, note, before, after }): &DiffEntry| {
         json!({
             "record": record, "cluster": cluster, "action": action, "note": note,
             "group": id.kind.group(), "kind": id.kind.name(), "namespace": id.namespace, "name": id.name,

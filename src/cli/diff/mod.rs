@@ -59,7 +59,7 @@ impl Diff {
         let (summaries, _fleet) = once(&self.source, global, Mode::Preview, DEADLINE).await?;
         for summary in summaries {
             preview.errors.extend(summary.error.into_iter().chain(summary.status.errors));
-            compare(summary.prospects, &mut preview).await;
+            compare(summary.changes, &mut preview).await;
         }
         preview.differences.sort_by(|a, b| (&a.0, &a.1, a.2.action, &a.2.id).cmp(&(&b.0, &b.1, b.2.action, &b.2.id)));
         preview.errors.sort();

@@ -1,14 +1,14 @@
 //! Applying one object. Usually that is one request; the rest is for what a forced apply alone gets wrong.
 
-mod rehearse;
+mod dry_run;
 mod update;
 
 use serde_json::{Value, json};
 
-pub(crate) use rehearse::{Rehearsal, rehearse};
+pub(crate) use dry_run::{DryRun, dry_run};
 
 use super::{
-    Api, Query, Refusal,
+    Api, ApiError, Query,
     body::{self, content, path_of},
     fields,
     owners::Owners,
@@ -39,12 +39,12 @@ pub(crate) async fn apply(api: &Api, request: &Apply) -> Outcome {
     }
 }
 
-fn being_deleted() -> Refusal {
-    Refusal::new(0, Cause::Transient, "it is being deleted, and is created again once it is gone".into())
+fn being_deleted() -> ApiError {
+    ApiError::new(0, Cause::Transient, "it is being deleted, and is created again once it is gone".into())
 }
 
 /// For a manifest that is valid by itself, and clashes with a field that git does not have.
-fn naming_editors(mut refusal: Refusal, live: &Value) -> Refusal {
+fn naming_editors(mut refusal: ApiError, live: &Value) -> ApiError {
     let editors = fields::editors(live).join(", ");
     if !editors.is_empty() {
         refusal.message += &format!("; it clashes with a field set by {editors}: remove that with kubectl edit");
@@ -75,7 +75,7 @@ impl<'a> Applier<'a> {
         Self { api, request, path, body, had_nulls, before: None, has_applied_unread: false, was_there }
     }
 
-    async fn run(&mut self) -> Result<Value, Refusal> {
+    async fn run(&mut self) -> Result<Value, ApiError> {
         if self.can_skip_reading() {
             match self.unread().await {
                 Ok(after) if self.is_complete(&after) => return self.finish_adoption(after).await,
@@ -125,7 +125,7 @@ impl<'a> Applier<'a> {
     }
 
     /// An autoscaler, a controller or another tool may have got there first. That must be a conflict, and not be overwritten.
-    async fn unread(&self) -> Result<Value, Refusal> {
+    async fn unread(&self) -> Result<Value, ApiError> {
         let (mut body, is_scaled) = (self.body.clone(), self.request.object.role == Role::Scaled);
         if let Some(live) = self.request.live.as_ref().filter(|_| is_scaled) {
             body["metadata"]["resourceVersion"] = json!(live.resource_version);
@@ -134,7 +134,7 @@ impl<'a> Applier<'a> {
         self.send(body, force).await
     }
 
-    async fn send(&self, mut body: Value, force: bool) -> Result<Value, Refusal> {
+    async fn send(&self, mut body: Value, force: bool) -> Result<Value, ApiError> {
         body::mark(&mut body, self.request);
         self.pin_job(&mut body);
         self.api.apply(&self.path, &body, Query::WRITE, force).await
@@ -165,7 +165,7 @@ impl<'a> Applier<'a> {
         self.request.object.is_rerun() && !ran.is_null() && ran != wanted
     }
 
-    async fn rerun(&mut self, live: &Value) -> Result<Value, Refusal> {
+    async fn rerun(&mut self, live: &Value) -> Result<Value, ApiError> {
         self.check_creatable(live).await?;
         self.api.delete(&self.path, text(&live["metadata"]["uid"]), None).await?;
         self.before = Some(Value::Null);
@@ -175,12 +175,12 @@ impl<'a> Applier<'a> {
         self.create().await
     }
 
-    async fn read_first(&mut self) -> Result<Value, Refusal> {
+    async fn read_first(&mut self) -> Result<Value, ApiError> {
         let found = self.api.find(&self.path).await?;
         self.was_there = found.is_some();
         let Some(mut live) = found else {
             if self.is_known_job() || self.is_known_hook() {
-                return Err(Refusal::new(0, Cause::Transient, "it was removed just now".into()));
+                return Err(ApiError::new(0, Cause::Transient, "it was removed just now".into()));
             }
             self.before = Some(Value::Null);
             return self.create().await;
@@ -214,7 +214,7 @@ impl<'a> Applier<'a> {
         self.change(&live, &draft, Query::WRITE).await
     }
 
-    async fn is_autoscaled(&self) -> Result<bool, Refusal> {
+    async fn is_autoscaled(&self) -> Result<bool, ApiError> {
         let id = &self.request.id;
         if self.request.autoscaled || id.namespace.is_empty() {
             return Ok(self.request.autoscaled);
@@ -228,7 +228,7 @@ impl<'a> Applier<'a> {
     }
 
     /// For an object that is never updated. Its protection is, or adding that later would protect nothing.
-    async fn mark_only(&self, mut live: Value) -> Result<Value, Refusal> {
+    async fn mark_only(&self, mut live: Value) -> Result<Value, ApiError> {
         let Apply { id, owner, object, .. } = self.request;
         let known = Live::read(&id.kind, &live).1;
         if known.owner.as_ref() == Some(owner) && known.is_protected_as(&object.rules) {
@@ -254,16 +254,16 @@ impl<'a> Applier<'a> {
         let marked = self.api.merge(&self.path, &patch, Query::WRITE).await?;
         match Live::read(&id.kind, &marked).1.owner {
             Some(_) => Ok(marked),
-            None => Err(Refusal::new(0, Cause::Refused, format!("the cluster drops the label {OWNER_LABEL}"))),
+            None => Err(ApiError::new(0, Cause::Refused, format!("the cluster drops the label {OWNER_LABEL}"))),
         }
     }
 
-    async fn set_managers(&self, live: &Value, entries: Vec<Value>) -> Result<Value, Refusal> {
+    async fn set_managers(&self, live: &Value, entries: Vec<Value>) -> Result<Value, ApiError> {
         let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries});
         self.api.merge(&self.path, &json!({"metadata": metadata}), REPAIR).await
     }
 
-    async fn finish_adoption(&self, after: Value) -> Result<Value, Refusal> {
+    async fn finish_adoption(&self, after: Value) -> Result<Value, ApiError> {
         let Some(entries) = fields::without_predecessors(&after) else { return Ok(after) };
         let mut adopted = self.set_managers(&after, entries).await;
         for _ in 0..MOST_ROUNDS {
@@ -284,7 +284,7 @@ impl<'a> Applier<'a> {
     }
 
     /// `Ok` if another try may now succeed.
-    async fn clear_the_way(&mut self, refusal: Refusal) -> Result<(), Refusal> {
+    async fn clear_the_way(&mut self, refusal: ApiError) -> Result<(), ApiError> {
         match refusal.code {
             409 => Ok(()),
             404 if refusal.lacks_namespace && self.request.creates_namespace => {
@@ -298,7 +298,7 @@ impl<'a> Applier<'a> {
     }
 
     /// The manifest may be bad, may clash with what others or defaults set, or may change what cannot be changed.
-    async fn overcome_invalid(&mut self, refusal: Refusal) -> Result<(), Refusal> {
+    async fn overcome_invalid(&mut self, refusal: ApiError) -> Result<(), ApiError> {
         let Some(live) = self.api.find(&self.path).await? else {
             // What the server objected to may have been the old object, which has gone since.
             return if self.was_there { Ok(()) } else { Err(refusal) };
@@ -322,7 +322,7 @@ impl<'a> Applier<'a> {
     }
 
     /// If so, nothing immutable has changed: the manifest only clashes with what someone added.
-    async fn could_replace(&self, mut body: Value, live: &Value) -> Result<bool, Refusal> {
+    async fn could_replace(&self, mut body: Value, live: &Value) -> Result<bool, ApiError> {
         body::mark(&mut body, self.request);
         body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         match self.api.replace(&self.path, &body, Query::DRY_RUN).await {
@@ -332,7 +332,7 @@ impl<'a> Applier<'a> {
     }
 
     /// Nothing is mended or deleted for a manifest that the server would not create either.
-    async fn check_creatable(&self, live: &Value) -> Result<(), Refusal> {
+    async fn check_creatable(&self, live: &Value) -> Result<(), ApiError> {
         let mut body = self.body.clone();
         body::mark(&mut body, self.request);
         if self.request.id.kind.as_str() == "Service" {
@@ -340,17 +340,21 @@ impl<'a> Applier<'a> {
             self.check_addresses(&body).await?;
         }
         let collection = self.request.resource.collection(&self.request.id.namespace);
-        match self.api.rehearse_create(&collection, &body).await {
+        match self.api.dry_run_create(&collection, &body).await {
             Err(refusal) if refusal.code == 409 => Ok(()),
             other => other.map(drop),
         }
     }
 
     /// A server that keeps IPAddress objects does not look at them in a dry run.
-    async fn check_addresses(&self, service: &Value) -> Result<(), Refusal> {
+    async fn check_addresses(&self, service: &Value) -> Result<(), ApiError> {
         for address in body::addresses(service) {
             if self.api.find(&format!("/apis/networking.k8s.io/v1/ipaddresses/{address}")).await?.is_some() {
-                return Err(Refusal::new(422, Cause::Refused, format!("another Service has the cluster IP {address}")));
+                return Err(ApiError::new(
+                    422,
+                    Cause::Refused,
+                    format!("another Service has the cluster IP {address}"),
+                ));
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Applier, REPAIR};
 use crate::{
     cluster::{
-        Query, Refusal, body, fields, lists,
+        ApiError, Query, body, fields, lists,
         merge::{self, Merge},
         placeholders::{self, Keep},
     },
@@ -42,7 +42,7 @@ impl Applier<'_> {
     }
 
     /// Whether `spec.replicas` is declared, now or before, and is an autoscaler's to set.
-    pub(super) async fn yields_replicas(&self, live: &Value) -> Result<bool, Refusal> {
+    pub(super) async fn yields_replicas(&self, live: &Value) -> Result<bool, ApiError> {
         let is_declared = self.request.object.role == Role::Scaled
             || fields::without_replicas(live).is_some()
             || self.adopted_manifest(live)["spec"]["replicas"].is_number();
@@ -76,7 +76,7 @@ impl Applier<'_> {
 
     /// Releases that did not name the object in its marks sent nulls as they were, and the server kept some of them,
     /// or made them empty strings. Such an object keeps those until it changes anyway. Gives the body that does so.
-    pub(super) async fn body_as_before(&self, live: &Value, yields_replicas: bool) -> Result<Option<Value>, Refusal> {
+    pub(super) async fn body_as_before(&self, live: &Value, yields_replicas: bool) -> Result<Option<Value>, ApiError> {
         let is_named = live["metadata"]["annotations"].get(OBJECT_ANNOTATION).is_some();
         if !self.had_nulls || is_named || self.request.live.is_none() {
             return Ok(None);
@@ -108,7 +108,7 @@ impl Applier<'_> {
     }
 
     /// Gives the object as it is afterwards, or as it would be.
-    pub(super) async fn change(&self, live: &Value, draft: &Draft, query: Query) -> Result<Value, Refusal> {
+    pub(super) async fn change(&self, live: &Value, draft: &Draft, query: Query) -> Result<Value, ApiError> {
         if !draft.merge.keepers.is_empty() {
             let updated = self.update(&draft.merge.object, draft, query).await;
             let updated = updated.map_err(|refusal| naming_keepers(refusal, &draft.merge))?;
@@ -138,7 +138,7 @@ impl Applier<'_> {
     }
 
     /// Applies a second time if the first lost an empty map or list.
-    async fn apply_fully(&self, body: &Value, query: Query) -> Result<Value, Refusal> {
+    async fn apply_fully(&self, body: &Value, query: Query) -> Result<Value, ApiError> {
         let after = self.api.apply(&self.path, body, query, true).await?;
         if query.dry_run || !placeholders::lost_any(&self.request.id.kind, body, &after) {
             return Ok(after);
@@ -147,7 +147,7 @@ impl Applier<'_> {
     }
 
     /// Where `object` clashes with what others or defaults set, the part around the clash is replaced too.
-    async fn update(&self, object: &Value, draft: &Draft, query: Query) -> Result<Value, Refusal> {
+    async fn update(&self, object: &Value, draft: &Draft, query: Query) -> Result<Value, ApiError> {
         let query = Query { dry_run: query.dry_run, ..REPAIR };
         let refusal = match self.api.replace_strictly(&self.path, object, query).await {
             Err(refusal) if refusal.is_invalid() => refusal,
@@ -163,7 +163,7 @@ impl Applier<'_> {
     }
 
     /// An update leaves what it changed to another manager. This makes the declared fields towline's again.
-    async fn claim(&self, mut updated: Value, draft: &Draft, query: Query) -> Result<Value, Refusal> {
+    async fn claim(&self, mut updated: Value, draft: &Draft, query: Query) -> Result<Value, ApiError> {
         if query.dry_run {
             return Ok(updated);
         }
@@ -175,7 +175,7 @@ impl Applier<'_> {
         self.claim_fields(&updated, &draft.body).await
     }
 
-    async fn claim_fields(&self, live: &Value, body: &Value) -> Result<Value, Refusal> {
+    async fn claim_fields(&self, live: &Value, body: &Value) -> Result<Value, ApiError> {
         let body = at_version_of(body, live);
         match self.apply_fully(&body, Query::WRITE).await {
             Err(refusal) if refusal.is_untyped() => match lists::without_repeats(&body) {
@@ -187,7 +187,7 @@ impl Applier<'_> {
     }
 
     /// No apply can hold a key twice. A dry run with each key once tells which fields such an apply would own.
-    async fn claim_repeated(&self, live: &Value, single: &Value) -> Result<Value, Refusal> {
+    async fn claim_repeated(&self, live: &Value, single: &Value) -> Result<Value, ApiError> {
         let rehearsed = self.api.apply(&self.path, single, Query::DRY_RUN, true).await?;
         match fields::as_rehearsed(live, &rehearsed) {
             Some(entries) => self.set_managers(live, entries).await,
@@ -196,7 +196,7 @@ impl Applier<'_> {
     }
 
     /// Creates an object that is known to be missing.
-    pub(super) async fn create(&self) -> Result<Value, Refusal> {
+    pub(super) async fn create(&self) -> Result<Value, ApiError> {
         let refusal = match self.send(self.body.clone(), false).await {
             Err(refusal) if refusal.is_untyped() => refusal,
             created => return created,
@@ -219,7 +219,7 @@ fn at_version_of(body: &Value, live: &Value) -> Value {
     body
 }
 
-fn update_may_succeed(refusal: &Refusal, body: &Value, live: &Value) -> bool {
+fn update_may_succeed(refusal: &ApiError, body: &Value, live: &Value) -> bool {
     refusal.is_invalid()
         || (refusal.is_untyped() && lists::without_repeats(body).is_some())
         || fails_on_old_version(refusal, live)
@@ -227,12 +227,12 @@ fn update_may_succeed(refusal: &Refusal, body: &Value, live: &Value) -> bool {
 
 /// An apply converts the object to the version of each entry in `managedFields`. That fails if the version is gone, or
 /// lacks one of the object's fields.
-fn fails_on_old_version(refusal: &Refusal, live: &Value) -> bool {
+fn fails_on_old_version(refusal: &ApiError, live: &Value) -> bool {
     let has_old_entry = managers(live).iter().any(|entry| entry["apiVersion"] != live["apiVersion"]);
     refusal.code == 500 && refusal.cause != Cause::Transient && !refusal.is_untyped() && has_old_entry
 }
 
-fn naming_keepers(mut refusal: Refusal, merge: &Merge) -> Refusal {
+fn naming_keepers(mut refusal: ApiError, merge: &Merge) -> ApiError {
     if refusal.cause == Cause::Refused {
         let names = Vec::from_iter(merge.keepers.iter().map(String::as_str)).join(", ");
         refusal.message +=

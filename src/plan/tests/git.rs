@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     model::{Kind, Object, ObjectId, Origin, RecordName, Version, Wanted},
-    plan::{Departure, Intent},
+    plan::{Intent, RemovalReason},
 };
 
 pub(super) const KINDS: [&str; 3] = ["ConfigMap", "Secret", "PersistentVolumeClaim"];
@@ -52,7 +52,7 @@ impl Git {
     }
 
     pub fn intent(&self, record: &RecordName) -> Intent {
-        let Some(document) = self.documents.get(record) else { return Intent::Departed(Departure::Removed) };
+        let Some(document) = self.documents.get(record) else { return Intent::Departed(RemovalReason::Removed) };
         match document.shape {
             Shape::Sound => {
                 let objects: Arc<[_]> = document.objects.values().cloned().collect();
@@ -60,7 +60,7 @@ impl Git {
                 Intent::Wants(Wanted { objects, default_namespace: "default".into(), skipped: Arc::default(), version })
             }
             Shape::Broken => Intent::Broken("broken".into()),
-            Shape::Deselected => Intent::Departed(Departure::Deselected),
+            Shape::Deselected => Intent::Departed(RemovalReason::Deselected),
         }
     }
 

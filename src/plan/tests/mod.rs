@@ -1,4 +1,4 @@
-//! Drives a keeper through random histories of commits, drift, failures and restarts.
+//! Drives a planner through random histories of commits, drift, failures and restarts.
 
 mod cluster;
 mod git;
@@ -18,7 +18,7 @@ proptest! {
 
     /// `World` checks each request as it is made: nothing wanted is deleted, and nothing is written unrecorded.
     #[test]
-    fn nothing_wanted_is_deleted_nothing_is_stranded_and_a_converged_keeper_asks_for_nothing(seed: u64) {
+    fn nothing_wanted_is_deleted_nothing_is_stranded_and_a_converged_planner_asks_for_nothing(seed: u64) {
         let mut world = World::new(seed);
         for _ in 0..300 {
             world.act();

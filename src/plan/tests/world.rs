@@ -1,4 +1,4 @@
-//! A keeper between a repository and a cluster, with every step taken at a random time.
+//! A planner between a repository and a cluster, with every step taken at a random time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     model::{
-        Catalog, Cause, Change, Failure, Kind, Ledger, ObjectId, Outcome, PruneMode, RecordName, Removal, Remove,
-        Request, Resource,
+        ApiResources, Cause, Change, Failure, Inventory, Kind, ObjectId, Outcome, PruneMode, RecordName, Removal,
+        Remove, Request, Resource,
     },
-    plan::{Approval, Commit, Controls, Intent, Keeper, Phase, Setup},
+    plan::{Approval, Commit, Controls, Intent, Phase, Planner, Setup},
 };
 
 pub(super) struct World {
@@ -25,11 +25,11 @@ pub(super) struct World {
     now: Instant,
     git: Git,
     pub cluster: Cluster,
-    keeper: Keeper,
+    planner: Planner,
     /// What a restart finds.
-    records: BTreeMap<RecordName, Ledger>,
-    /// Ledgers on their way to their records.
-    writes: BTreeMap<RecordName, Ledger>,
+    records: BTreeMap<RecordName, Inventory>,
+    /// Inventories on their way to their records.
+    writes: BTreeMap<RecordName, Inventory>,
     controls: BTreeMap<RecordName, Controls>,
     rendering: BTreeSet<RecordName>,
     requests: Vec<Request>,
@@ -37,7 +37,7 @@ pub(super) struct World {
     approved: BTreeSet<ObjectId>,
 }
 
-fn catalog() -> Arc<Catalog> {
+fn api_resources() -> Arc<ApiResources> {
     let resource = |kind: &str| Resource {
         kind: kind.into(),
         version: "v1".into(),
@@ -45,10 +45,11 @@ fn catalog() -> Arc<Catalog> {
         namespaced: true,
         has_status: false,
     };
-    Catalog { kinds: KINDS.map(|kind| (Kind::from(kind), vec![resource(kind)])).into(), ..Catalog::default() }.into()
+    ApiResources { kinds: KINDS.map(|kind| (Kind::from(kind), vec![resource(kind)])).into(), ..ApiResources::default() }
+        .into()
 }
 
-fn keeper(now: Instant) -> Keeper {
+fn planner(now: Instant) -> Planner {
     let setup = Setup {
         repo_config: "test".into(),
         home_uid: "home".into(),
@@ -57,7 +58,7 @@ fn keeper(now: Instant) -> Keeper {
         must_survey: true,
         is_new_home: false,
     };
-    Keeper::new(setup, catalog(), now)
+    Planner::new(setup, api_resources(), now)
 }
 
 impl World {
@@ -67,7 +68,7 @@ impl World {
         let mut world = Self {
             rng,
             now,
-            keeper: keeper(now),
+            planner: planner(now),
             git,
             cluster,
             records,
@@ -107,15 +108,15 @@ impl World {
     }
 
     fn read_commit(&mut self) {
-        self.keeper.set_commit(Commit { has_no_documents: self.git.documents.is_empty(), ..Commit::default() });
-        let known = self.keeper.targets.keys().chain(self.records.keys());
+        self.planner.set_commit(Commit { has_no_documents: self.git.documents.is_empty(), ..Commit::default() });
+        let known = self.planner.documents.keys().chain(self.records.keys());
         self.rendering = known.chain(self.git.documents.keys()).cloned().collect();
         for record in &self.rendering {
-            if !self.keeper.knows(record) {
-                self.keeper.add(record, self.records.get(record).cloned());
-                self.keeper.set_controls(record, self.controls.get(record).cloned().unwrap_or_default());
+            if !self.planner.knows(record) {
+                self.planner.add(record, self.records.get(record).cloned());
+                self.planner.set_controls(record, self.controls.get(record).cloned().unwrap_or_default());
             }
-            self.keeper.set_intent(record, Intent::Rendering);
+            self.planner.set_intent(record, Intent::Rendering);
         }
     }
 
@@ -126,7 +127,7 @@ impl World {
         }
         self.records.extend(std::mem::take(&mut self.writes).into_iter().filter(|_| self.rng.bool()));
         self.cluster.watches.clear();
-        self.keeper = keeper(self.now);
+        self.planner = planner(self.now);
         self.read_commit();
     }
 
@@ -152,18 +153,18 @@ impl World {
         let Some((serial, (kind, queue))) = self.rng.choice(self.cluster.watches.iter_mut()) else { return };
         let lost = Change::Lost(Failure { cause: Cause::Transient, message: "lost".into() });
         *queue = None;
-        self.keeper.observe(kind, *serial, if self.rng.bool() { lost } else { Change::Interrupted });
+        self.planner.observe(kind, *serial, if self.rng.bool() { lost } else { Change::Interrupted });
     }
 
     fn control(&mut self, record: &RecordName, change: impl FnOnce(&mut Controls)) {
         let controls = self.controls.entry(record.clone()).or_default();
         change(controls);
-        self.keeper.set_controls(record, controls.clone());
+        self.planner.set_controls(record, controls.clone());
     }
 
     fn approve(&mut self) {
-        for record in self.keeper.targets.keys().cloned().collect::<Vec<_>>() {
-            let Some(held) = self.keeper.report(&record).and_then(|report| report.held) else { continue };
+        for record in self.planner.documents.keys().cloned().collect::<Vec<_>>() {
+            let Some(held) = self.planner.report(&record).and_then(|report| report.held) else { continue };
             assert_eq!(held.count, held.objects.len());
             self.approved.extend(held.objects.iter().map(|object| object.id.clone()));
             let approval =
@@ -186,20 +187,20 @@ impl World {
             0 => {
                 let Some(record) = self.rng.choice(&self.rendering).cloned() else { return };
                 self.rendering.remove(&record);
-                self.keeper.set_intent(&record, self.git.intent(&record));
+                self.planner.set_intent(&record, self.git.intent(&record));
             }
             1 => {
                 let Some(record) = self.rng.choice(self.writes.keys()).cloned() else { return };
-                let ledger = self.writes.remove(&record).unwrap();
-                self.records.insert(record.clone(), ledger.clone());
-                self.keeper.stored(&record, ledger);
+                let inventory = self.writes.remove(&record).unwrap();
+                self.records.insert(record.clone(), inventory.clone());
+                self.planner.stored(&record, inventory);
             }
             2 | 3 => {
                 let Some(&serial) = self.rng.choice(self.cluster.watches.keys()) else { return };
                 self.cluster
                     .next_event(serial)
                     .into_iter()
-                    .for_each(|(kind, change)| self.keeper.observe(&kind, serial, change));
+                    .for_each(|(kind, change)| self.planner.observe(&kind, serial, change));
             }
             _ if self.requests.is_empty() => return,
             _ => self.answer(may_fail),
@@ -217,26 +218,26 @@ impl World {
                 let surveyed =
                     self.cluster.objects.iter().filter(|(id, _)| resources.iter().any(|r| r.kind == id.kind));
                 let found = surveyed.filter_map(|(id, stored)| Some((id.clone(), stored.owner.clone()?)));
-                return self.keeper.surveyed(found.collect(), true);
+                return self.planner.surveyed(found.collect(), true);
             }
-            Request::Discover => return self.keeper.discovered(Some(catalog()), self.now),
+            Request::Discover => return self.planner.discovered(Some(api_resources()), self.now),
         };
         let cause =
             [Cause::Refused, Cause::Transient, Cause::Unknown].get(self.rng.usize(..25)).copied().filter(|_| may_fail);
         let lands = cause.is_none_or(|cause| cause == Cause::Unknown && self.rng.bool());
         let outcome = lands.then(|| self.execute(&request)).flatten().map(|(_, outcome)| outcome);
         let failure = cause.map(|cause| Outcome::Failed(Failure { cause, message: "injected".into() }));
-        self.keeper.finished(&id, failure.or(outcome).unwrap(), self.now);
+        self.planner.finished(&id, failure.or(outcome).unwrap(), self.now);
     }
 
-    /// Does what the actor does in a step.
+    /// Does what the reconciler does in a step.
     fn plan(&mut self) {
-        for request in self.keeper.next(self.now) {
+        for request in self.planner.next(self.now) {
             match &request {
                 Request::Apply(apply) => {
-                    let ledgers = [self.records.get(&apply.owner.record), self.writes.get(&apply.owner.record)];
-                    let is_recorded =
-                        ledgers[0].is_some() && ledgers.iter().flatten().all(|l| l.kinds.contains(&apply.id.kind));
+                    let inventories = [self.records.get(&apply.owner.record), self.writes.get(&apply.owner.record)];
+                    let is_recorded = inventories[0].is_some()
+                        && inventories.iter().flatten().all(|l| l.kinds.contains(&apply.id.kind));
                     assert!(is_recorded, "{} is written before its kind is recorded", apply.id);
                     assert!(!self.is_paused(&apply.owner.record), "{} is written during a pause", apply.id);
                 }
@@ -245,28 +246,28 @@ impl World {
             }
             self.requests.push(request);
         }
-        for record in self.keeper.take_unknown_records() {
-            self.keeper.add(&record, None);
-            self.keeper.set_controls(&record, self.controls.get(&record).cloned().unwrap_or_default());
+        for record in self.planner.take_unknown_records() {
+            self.planner.add(&record, None);
+            self.planner.set_controls(&record, self.controls.get(&record).cloned().unwrap_or_default());
             self.rendering.insert(record);
         }
         let wanted: BTreeMap<_, _> =
-            self.keeper.watches().map(|(serial, resource)| (serial, resource.kind.clone())).collect();
+            self.planner.watches().map(|(serial, resource)| (serial, resource.kind.clone())).collect();
         self.cluster.watches.retain(|serial, _| wanted.contains_key(serial));
         wanted.into_iter().for_each(|(serial, kind)| _ = self.cluster.watches.entry(serial).or_insert((kind, None)));
-        for record in self.keeper.targets.keys().cloned().collect::<Vec<_>>() {
-            let ledger = self.keeper.ledger(&record).unwrap().clone();
+        for record in self.planner.documents.keys().cloned().collect::<Vec<_>>() {
+            let inventory = self.planner.inventory(&record).unwrap().clone();
             if self.writes.contains_key(&record) {
                 continue;
             }
-            if self.keeper.report(&record).unwrap().phase == Phase::Gone {
-                self.keeper.forget(&record);
+            if self.planner.report(&record).unwrap().phase == Phase::Gone {
+                self.planner.forget(&record);
                 self.records.remove(&record);
                 self.controls.remove(&record);
-            } else if self.records.get(&record) == Some(&ledger) {
-                self.keeper.stored(&record, ledger);
+            } else if self.records.get(&record) == Some(&inventory) {
+                self.planner.stored(&record, inventory);
             } else {
-                self.writes.insert(record, ledger);
+                self.writes.insert(record, inventory);
             }
         }
     }
@@ -344,10 +345,10 @@ impl World {
     }
 
     pub fn assert_at_rest(&mut self) {
-        assert!(self.keeper.next(self.now + Duration::from_secs(3600)).is_empty());
-        assert_eq!(self.keeper.wake_at(), None);
+        assert!(self.planner.next(self.now + Duration::from_secs(3600)).is_empty());
+        assert_eq!(self.planner.wake_at(), None);
         for record in self.git.documents.keys() {
-            let report = self.keeper.report(record).unwrap();
+            let report = self.planner.report(record).unwrap();
             assert_eq!(
                 (report.phase, report.busy, report.held),
                 (Phase::Applied(crate::model::Health::Ready), false, None)

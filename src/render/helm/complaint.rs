@@ -2,26 +2,27 @@
 
 use super::{Staged, values::Values};
 use crate::{
-    model::{Fault, Secrets},
+    model::{Diagnostic, Secrets},
     source::join,
-    tool, yaml,
+    sys::tool,
+    yaml,
 };
 
 /// Go's YAML and JSON readers go on to quote the text that they could not read.
 const QUOTING: [&str; 5] =
     ["invalid map key", "unknown anchor", "cannot unmarshal", "cannot decode", "unsupported map key"];
 
-pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Staged) -> Fault {
+pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Staged) -> Diagnostic {
     let text = words(error);
     if let Some(layer) = values.0.iter().find(|layer| text.contains(&layer.file)) {
         return match yaml::read(&layer.bytes).into_iter().find_map(Result::err) {
-            Some(error) => Fault::at(&layer.path, error.position, error.message),
-            None => Fault::in_file(&layer.path, "helm cannot read it as values; it must be a YAML map"),
+            Some(error) => Diagnostic::at(&layer.path, error.position, error.message),
+            None => Diagnostic::in_file(&layer.path, "helm cannot read it as values; it must be a YAML map"),
         };
     }
     let mut secrets = Secrets::default();
     values.secret_looking().iter().for_each(|value| secrets.add(value.as_bytes()));
-    (chart.fault)(placed(&secrets.scrub(&text), chart.name, chart.path))
+    (chart.diagnostic)(placed(&secrets.scrub(&text), chart.name, chart.path))
 }
 
 /// The error alone. The warnings before it print whole tables of values, and the advice after it is about flags.

@@ -10,19 +10,19 @@ use super::{CHART_FILE, complaint, helm, limits::ChartLimits, pull, scratch, sta
 use crate::{
     document::{Item, items},
     model::{
-        Chart, Fault, is_exact,
+        Chart, Diagnostic, is_exact,
         json::{items as list, text},
     },
-    render::{Job, Reader},
+    render::{Reader, RenderContext},
     source::{EntryKind, join},
-    tool::Scratch,
+    sys::tool::Scratch,
 };
 
 /// `file://` dependencies of dependencies.
 const MOST_DEPTH: usize = 8;
 
 struct Folder<'a> {
-    job: &'a Job<'a>,
+    context: &'a RenderContext<'a>,
     reader: &'a Reader<'a>,
     path: &'a str,
     /// The charts that led here.
@@ -30,7 +30,7 @@ struct Folder<'a> {
     locked: Value,
 }
 
-fn read(reader: &Reader, folder: &str, file: &str) -> Result<Option<Item>, Fault> {
+fn read(reader: &Reader, folder: &str, file: &str) -> Result<Option<Item>, Diagnostic> {
     let path = join(folder, file);
     stage::read(reader, &path)?.and_then(|bytes| items(&path, &bytes).into_iter().next()).transpose()
 }
@@ -42,15 +42,15 @@ fn version(dependency: &Value) -> String {
 
 /// Gives the chart's name.
 pub(in crate::render) fn assemble(
-    job: &Job,
+    context: &RenderContext,
     reader: &Reader,
     path: &str,
     scratch: &Scratch,
     trail: &[&str],
-) -> Result<String, Fault> {
+) -> Result<String, Diagnostic> {
     let chart = read(reader, path, CHART_FILE)?.filter(|chart| !text(&chart.value["name"]).is_empty());
     let chart =
-        chart.ok_or_else(|| Fault::in_file(join(path, CHART_FILE), "a chart needs this file, with a `name`"))?;
+        chart.ok_or_else(|| Diagnostic::in_file(join(path, CHART_FILE), "a chart needs this file, with a `name`"))?;
     stage::copy(reader, path, scratch)?;
     let name = text(&chart.value["name"]).to_owned();
     let (needs, lock) = match read(reader, path, "requirements.yaml")? {
@@ -58,27 +58,28 @@ pub(in crate::render) fn assemble(
         None => (chart, "Chart.lock"),
     };
     let locked = read(reader, path, lock)?.map(|lock| lock.value["dependencies"].clone()).unwrap_or_default();
-    Folder { job, reader, path, trail, locked }.fetch_missing(&needs, scratch)?;
+    Folder { context, reader, path, trail, locked }.fetch_missing(&needs, scratch)?;
     Ok(name)
 }
 
 impl Folder<'_> {
-    fn fetch_missing(&self, needs: &Item, scratch: &Scratch) -> Result<(), Fault> {
+    fn fetch_missing(&self, needs: &Item, scratch: &Scratch) -> Result<(), Diagnostic> {
         let (all, vendored) = (list(&needs.value["dependencies"]), self.vendored()?);
         let mut fetched = BTreeSet::new();
         for (index, dependency) in all.iter().enumerate() {
             let (name, repo) = (text(&dependency["name"]), text(&dependency["repository"]));
-            let fault =
-                |why: String| needs.fault(&["dependencies".into(), index.into()], format!("dependency {name}: {why}"));
+            let diagnostic = |why: String| {
+                needs.diagnostic(&["dependencies".into(), index.into()], format!("dependency {name}: {why}"))
+            };
             let archive = match repo.strip_prefix("file://") {
                 _ if vendored.contains(name) || repo.is_empty() => continue,
-                Some(path) => self.package(path, &version(dependency), &fault)?,
+                Some(path) => self.package(path, &version(dependency), &diagnostic)?,
                 None => {
-                    let version = self.pinned(dependency, &all[..index]).map_err(fault)?;
-                    let chart = Chart::new(repo, name, &version).map_err(|(_, why)| fault(why))?;
-                    let archive = pull::archive(self.job, &chart).map_err(fault)?;
+                    let version = self.pinned(dependency, &all[..index]).map_err(diagnostic)?;
+                    let chart = Chart::new(repo, name, &version).map_err(|(_, why)| diagnostic(why))?;
+                    let archive = pull::archive(self.context, &chart).map_err(diagnostic)?;
                     let checked = ChartLimits::default().archive(&format!("{name}-{version}"), &archive);
-                    checked.map_err(|inner| fault(inner.to_string()))?;
+                    checked.map_err(|inner| diagnostic(inner.to_string()))?;
                     archive
                 }
             };
@@ -86,19 +87,19 @@ impl Folder<'_> {
             let (plain, key) = (name.replace('/', ""), (name, repo, version(dependency)));
             if fetched.insert(key) {
                 let file = join(self.path, &format!("charts/{plain}-0.0.{index}.tgz"));
-                scratch.write(&file, &archive).map_err(|error| fault(format!("cannot store it: {error}")))?;
+                scratch.write(&file, &archive).map_err(|error| diagnostic(format!("cannot store it: {error}")))?;
             }
         }
         Ok(())
     }
 
     /// The names of the charts that `charts/` holds.
-    fn vendored(&self) -> Result<BTreeSet<String>, Fault> {
+    fn vendored(&self) -> Result<BTreeSet<String>, Diagnostic> {
         let path = join(self.path, "charts");
-        let fault = |error: crate::source::ReadError| Fault::in_file(&path, error.to_string());
-        let Some(folder) = self.reader.find(&path).map_err(fault)? else { return Ok(BTreeSet::new()) };
+        let diagnostic = |error: crate::source::ReadError| Diagnostic::in_file(&path, error.to_string());
+        let Some(folder) = self.reader.find(&path).map_err(diagnostic)? else { return Ok(BTreeSet::new()) };
         let mut names = BTreeSet::new();
-        for (file, entry) in self.reader.list(folder.entry).map_err(fault)? {
+        for (file, entry) in self.reader.list(folder.entry).map_err(diagnostic)? {
             if let Some(stem) = file.strip_suffix(".tgz") {
                 let named = stem.match_indices('-').find(|(at, _)| is_exact(&stem[at + 1..]));
                 names.insert(named.map_or(stem, |(at, _)| &stem[..at]).to_owned());
@@ -126,27 +127,32 @@ impl Folder<'_> {
     }
 
     /// As an archive, so that its own `.helmignore` holds and its parent's does not.
-    fn package(&self, relative: &str, asked: &str, fault: &dyn Fn(String) -> Fault) -> Result<Vec<u8>, Fault> {
+    fn package(
+        &self,
+        relative: &str,
+        asked: &str,
+        diagnostic: &dyn Fn(String) -> Diagnostic,
+    ) -> Result<Vec<u8>, Diagnostic> {
         if relative.starts_with('/') {
-            return Err(fault("write the path from this chart's folder, such as file://../common".into()));
+            return Err(diagnostic("write the path from this chart's folder, such as file://../common".into()));
         }
-        let found = self.reader.find(&join(self.path, relative)).map_err(|error| fault(error.to_string()))?;
-        let path = found.ok_or_else(|| fault(format!("there is no folder {relative}")))?.path;
+        let found = self.reader.find(&join(self.path, relative)).map_err(|error| diagnostic(error.to_string()))?;
+        let path = found.ok_or_else(|| diagnostic(format!("there is no folder {relative}")))?.path;
         let trail = [self.trail, &[self.path]].concat();
         if trail.contains(&path.as_str()) || trail.len() > MOST_DEPTH {
-            return Err(fault(format!("the dependencies form a loop, or go deeper than {MOST_DEPTH} charts")));
+            return Err(diagnostic(format!("the dependencies form a loop, or go deeper than {MOST_DEPTH} charts")));
         }
         // `helm template` would pass over its alias and its condition without a word.
         let has = read(self.reader, &path, CHART_FILE)?.map(|chart| version(&chart.value)).unwrap_or_default();
         if satisfies(&has, asked) == Some(false) {
-            return Err(fault(format!("{path} has version {has}, not `{asked}`; correct one of them")));
+            return Err(diagnostic(format!("{path} has version {has}, not `{asked}`; correct one of them")));
         }
-        let scratch = scratch().map_err(fault)?;
-        assemble(self.job, self.reader, &path, &scratch, &trail)?;
+        let scratch = scratch().map_err(diagnostic)?;
+        assemble(self.context, self.reader, &path, &scratch, &trail)?;
         let args = ["package", pull::DESTINATION, "--", &format!("./{path}")];
         let packaged = helm(&scratch).and_then(|run| run.args(args).output());
-        packaged.map_err(|error| Fault::in_file(join(&path, CHART_FILE), complaint::words(&error)))?;
-        pull::written(&scratch).map_err(fault)
+        packaged.map_err(|error| Diagnostic::in_file(join(&path, CHART_FILE), complaint::words(&error)))?;
+        pull::written(&scratch).map_err(diagnostic)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Holding the files of a chart that Helm parses to towline's limits on YAML.
 
 use super::pull::{MOST_UNPACKED, unpack};
-use crate::{model::Fault, render::limits::check_yaml, source::join};
+use crate::{model::Diagnostic, render::limits::check_yaml, source::join};
 
 /// Archives of subcharts, one inside another.
 const MOST_DEPTH: usize = 16;
@@ -50,7 +50,7 @@ pub(super) struct ChartLimits {
 
 impl ChartLimits {
     /// `path` is from the chart's root, and `shown` is what a fault calls the file.
-    pub fn file(&mut self, path: &str, shown: &str, bytes: &[u8]) -> Result<(), Fault> {
+    pub fn file(&mut self, path: &str, shown: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
         match use_of(path) {
             Use::Yaml => check_yaml(shown, bytes),
             // A template with no action is its own output, which Helm parses.
@@ -60,10 +60,10 @@ impl ChartLimits {
         }
     }
 
-    pub fn archive(&mut self, shown: &str, bytes: &[u8]) -> Result<(), Fault> {
+    pub fn archive(&mut self, shown: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
         let too_large = || {
             let limit = format!("100 MiB unpacked, or {MOST_DEPTH} levels of archives");
-            Fault::in_file(shown, format!("the chart is over the limit of {limit}; remove files or subcharts"))
+            Diagnostic::in_file(shown, format!("the chart is over the limit of {limit}; remove files or subcharts"))
         };
         let files = match unpack(bytes) {
             Ok(files) => files,
@@ -82,7 +82,7 @@ impl ChartLimits {
     }
 
     /// The files of an archive, by their paths from the chart's root.
-    pub fn files(&mut self, shown: &str, files: &[(String, Vec<u8>)]) -> Result<(), Fault> {
+    pub fn files(&mut self, shown: &str, files: &[(String, Vec<u8>)]) -> Result<(), Diagnostic> {
         for (path, bytes) in files {
             self.file(path.trim_start_matches("./"), &join(shown, path), bytes)?;
         }

@@ -15,12 +15,12 @@ pub(super) use dependencies::assemble;
 pub(super) use pull::pull;
 pub(super) use twice::twice;
 
-use super::{Job, Reader, Rendered};
+use super::{Reader, RenderContext, Rendered};
 use crate::{
     document::Helm,
-    model::{Digest, Fault, Object, names},
+    model::{Diagnostic, Digest, Object, names},
     source::join,
-    tool::{self, Run, Scratch},
+    sys::tool::{self, Run, Scratch},
 };
 use values::Values;
 
@@ -32,12 +32,12 @@ struct Staged<'a> {
     /// Below the scratch folder's tree.
     path: &'a str,
     name: &'a str,
-    fault: &'a dyn Fn(String) -> Fault,
+    diagnostic: &'a dyn Fn(String) -> Diagnostic,
 }
 
-fn key(job: &Job, what: &str) -> Digest {
-    let spec = job.document.item.value["spec"]["helm"].to_string();
-    Digest::of(["helm", what, &spec, job.document.default_namespace()])
+fn key(context: &RenderContext, what: &str) -> Digest {
+    let spec = context.document.item.value["spec"]["helm"].to_string();
+    Digest::of(["helm", what, &spec, context.document.default_namespace()])
 }
 
 fn scratch() -> Result<Scratch, String> {
@@ -49,38 +49,41 @@ fn helm(scratch: &Scratch) -> Result<Run<'_>, tool::Error> {
 }
 
 /// The chart in a folder of the repository.
-pub(super) fn local(job: &Job, reader: &Reader, path: &str, spec: Option<&Helm>) -> Rendered {
-    job.part(key(job, &format!("{:?} {path}", reader.place)), || {
-        let fault = |message: String| Fault::in_file(join(path, CHART_FILE), message);
-        let scratch = scratch().map_err(|why| vec![fault(why)])?;
-        let name = dependencies::assemble(job, reader, path, &scratch, &[]).map_err(|fault| vec![fault])?;
-        template(job, spec, &Staged { scratch: &scratch, path, name: &name, fault: &fault })
+pub(super) fn local(context: &RenderContext, reader: &Reader, path: &str, spec: Option<&Helm>) -> Rendered {
+    context.part(key(context, &format!("{:?} {path}", reader.place)), || {
+        let diagnostic = |message: String| Diagnostic::in_file(join(path, CHART_FILE), message);
+        let scratch = scratch().map_err(|why| vec![diagnostic(why)])?;
+        let name =
+            dependencies::assemble(context, reader, path, &scratch, &[]).map_err(|diagnostic| vec![diagnostic])?;
+        template(context, spec, &Staged { scratch: &scratch, path, name: &name, diagnostic: &diagnostic })
     })
 }
 
 /// The chart that `helm: {repo, chart, version}` names.
-pub(super) fn remote(job: &Job, [repo, name, version]: [&str; 3], spec: &Helm) -> Rendered {
-    job.part(key(job, "remote"), || {
-        let fault = |message: String| job.document.fault("helm", message);
+pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], spec: &Helm) -> Rendered {
+    context.part(key(context, "remote"), || {
+        let diagnostic = |message: String| context.document.diagnostic("helm", message);
         let path = &format!("{name}-{version}");
         let stage = || {
-            let (files, scratch) = (pull(job, repo, name, version)?, scratch()?);
+            let (files, scratch) = (pull(context, repo, name, version)?, scratch()?);
             let written = files.iter().try_for_each(|(file, bytes)| scratch.write(&join(path, file), bytes));
             written.map(|()| scratch).map_err(|error| format!("cannot unpack {name} {version}: {error}"))
         };
-        let scratch = stage().map_err(|why| vec![fault(why)])?;
-        template(job, Some(spec), &Staged { scratch: &scratch, path, name, fault: &fault })
+        let scratch = stage().map_err(|why| vec![diagnostic(why)])?;
+        template(context, Some(spec), &Staged { scratch: &scratch, path, name, diagnostic: &diagnostic })
     })
 }
 
-fn template(job: &Job, spec: Option<&Helm>, chart: &Staged) -> Rendered {
-    let fault = |message: String| vec![(chart.fault)(message)];
-    let (release, namespace) =
-        (spec.and_then(|spec| spec.release_name.as_deref()).unwrap_or(chart.name), job.document.default_namespace());
-    names::release_name(release).map_err(|why| fault(format!("{why}; set spec.helm.releaseName")))?;
-    let values = Values::stage(job, spec, chart.scratch)?;
+fn template(context: &RenderContext, spec: Option<&Helm>, chart: &Staged) -> Rendered {
+    let diagnostic = |message: String| vec![(chart.diagnostic)(message)];
+    let (release, namespace) = (
+        spec.and_then(|spec| spec.release_name.as_deref()).unwrap_or(chart.name),
+        context.document.default_namespace(),
+    );
+    names::release_name(release).map_err(|why| diagnostic(format!("{why}; set spec.helm.releaseName")))?;
+    let values = Values::stage(context, spec, chart.scratch)?;
     let mut args = vec!["template".into(), "--include-crds".into(), format!("--namespace={namespace}")];
-    if let Some(cluster) = job.capabilities().map_err(fault)? {
+    if let Some(cluster) = context.capabilities().map_err(diagnostic)? {
         args.push(format!("--kube-version={}", cluster.version));
         args.extend(cluster.apis.iter().map(|api| format!("--api-versions={api}")));
     }

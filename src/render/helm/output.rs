@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    model::Fault,
+    model::Diagnostic,
     render::{Rendered, manifests},
     source::join,
 };
@@ -14,22 +14,22 @@ const HEADING: &str = "\n---\n# Source: ";
 pub(super) fn objects(output: &[u8], folder: &str) -> Rendered {
     // A split takes a line break with it, which may be the end of a block scalar.
     let text = format!("\n{}", String::from_utf8_lossy(output)).replace(HEADING, &format!("\n{HEADING}"));
-    let (mut objects, mut faults) = (Vec::new(), Vec::new());
+    let (mut objects, mut diagnostics) = (Vec::new(), Vec::new());
     for piece in text.split(HEADING).skip(1) {
         let (source, body) = piece.split_once('\n').unwrap_or((piece, ""));
         let path = join(folder, source.split_once('/').map_or(source, |(_chart, rest)| rest));
         match manifests::objects(&path, body.as_bytes()) {
             Ok(found) => objects.extend(found),
-            Err(found) => faults.extend(found.into_iter().map(unplaced)),
+            Err(found) => diagnostics.extend(found.into_iter().map(unplaced)),
         }
     }
     objects.iter_mut().for_each(|object| Arc::make_mut(object).origin.position = None);
-    if faults.is_empty() { Ok(objects) } else { Err(faults) }
+    if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) }
 }
 
-fn unplaced(Fault { path, position, message }: Fault) -> Fault {
+fn unplaced(Diagnostic { path, position, message }: Diagnostic) -> Diagnostic {
     match position {
-        Some(position) => Fault::in_file(path, format!("line {} of what it renders: {message}", position.line)),
-        None => Fault::in_file(path, message),
+        Some(position) => Diagnostic::in_file(path, format!("line {} of what it renders: {message}", position.line)),
+        None => Diagnostic::in_file(path, message),
     }
 }

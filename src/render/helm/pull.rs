@@ -10,8 +10,8 @@ use std::{
 use super::{complaint, helm, limits::ChartLimits, scratch};
 use crate::{
     model::{Chart, Digest},
-    render::Job,
-    tool::Scratch,
+    render::RenderContext,
+    sys::tool::Scratch,
 };
 
 pub(super) const DESTINATION: &str = "--destination=../home";
@@ -22,14 +22,14 @@ const MOST_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// A published chart's files, by their paths from its root. The arguments are checked here.
 pub(in crate::render) fn pull(
-    job: &Job,
+    context: &RenderContext,
     repo: &str,
     chart: &str,
     version: &str,
 ) -> Result<Vec<(String, Vec<u8>)>, String> {
-    let archive = archive(job, &Chart::new(repo, chart, version).map_err(|(_, why)| why)?)?;
+    let archive = archive(context, &Chart::new(repo, chart, version).map_err(|(_, why)| why)?)?;
     let files = unpack(&archive).map_err(|error| format!("cannot unpack {chart} {version}: {error}"))?;
-    ChartLimits::default().files(&format!("{chart}-{version}"), &files).map_err(|fault| fault.to_string())?;
+    ChartLimits::default().files(&format!("{chart}-{version}"), &files).map_err(|diagnostic| diagnostic.to_string())?;
     Ok(files)
 }
 
@@ -53,8 +53,8 @@ pub(super) fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
 }
 
 /// The chart as a `.tgz`. A published version is taken never to change.
-pub(super) fn archive(job: &Job, chart: &Chart) -> Result<Vec<u8>, String> {
-    let folder = job.workshop.cache.join("charts");
+pub(super) fn archive(context: &RenderContext, chart: &Chart) -> Result<Vec<u8>, String> {
+    let folder = context.env.cache.join("charts");
     let file = folder.join(Digest::of([&chart.repo, &chart.name, &chart.version]).to_string());
     if let Some(archive) = recall(&file) {
         return Ok(archive);

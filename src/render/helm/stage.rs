@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use super::limits::ChartLimits;
 use crate::{
-    model::{Fault, json},
+    model::{Diagnostic, json},
     render::Reader,
-    source::{Entry, EntryKind, Found, MOST_FOLDERS, ReadError, join},
-    tool::Scratch,
+    source::{EntryKind, Found, MOST_FOLDERS, ReadError, TreeEntry, join},
+    sys::tool::Scratch,
 };
 
 /// Symlinks can multiply a small tree, and the scratch folder is in memory.
@@ -31,13 +31,13 @@ struct Copy<'a> {
 }
 
 /// `None` if there is no such file.
-pub(super) fn read(reader: &Reader, path: &str) -> Result<Option<Vec<u8>>, Fault> {
+pub(super) fn read(reader: &Reader, path: &str) -> Result<Option<Vec<u8>>, Diagnostic> {
     let bytes = reader.find(path).and_then(|found| found.map(|found| reader.read(found.entry)).transpose());
-    bytes.map_err(|error| Fault::in_file(path, error.to_string()))
+    bytes.map_err(|error| Diagnostic::in_file(path, error.to_string()))
 }
 
 /// It gets the same path in the scratch folder.
-pub(super) fn copy(reader: &Reader, root: &str, scratch: &Scratch) -> Result<(), Fault> {
+pub(super) fn copy(reader: &Reader, root: &str, scratch: &Scratch) -> Result<(), Diagnostic> {
     let mut ignored = GitignoreBuilder::new("");
     for line in String::from_utf8_lossy(&read(reader, &join(root, ".helmignore"))?.unwrap_or_default()).lines() {
         // A line that is no pattern excuses nothing.
@@ -45,16 +45,16 @@ pub(super) fn copy(reader: &Reader, root: &str, scratch: &Scratch) -> Result<(),
     }
     let ignored = ignored.build().unwrap_or_else(|_| Gitignore::empty());
     let folder = reader.find(root).and_then(|found| found.ok_or(ReadError::NotA("folder")));
-    let folder = folder.map_err(|error| Fault::in_file(root, error.to_string()))?;
+    let folder = folder.map_err(|error| Diagnostic::in_file(root, error.to_string()))?;
     let limits = ChartLimits::default();
     Copy { reader, scratch, root, ignored, open: Vec::new(), entries: 0, bytes: 0, limits }.folder("", &folder)
 }
 
 impl Copy<'_> {
     /// `path` is from the chart's root.
-    fn folder(&mut self, path: &str, folder: &Found) -> Result<(), Fault> {
+    fn folder(&mut self, path: &str, folder: &Found) -> Result<(), Diagnostic> {
         let listing =
-            self.reader.list(folder.entry).map_err(|error| Fault::in_file(&folder.path, error.to_string()))?;
+            self.reader.list(folder.entry).map_err(|error| Diagnostic::in_file(&folder.path, error.to_string()))?;
         self.open.push(folder.path.clone());
         let copied = listing.into_iter().try_for_each(|(name, entry)| {
             let (path, is_folder) = (join(path, &name), entry.kind != EntryKind::File);
@@ -70,36 +70,39 @@ impl Copy<'_> {
         self.entries > MOST_ENTRIES || self.bytes > MOST_BYTES || self.open.len() > MOST_FOLDERS
     }
 
-    fn entry(&mut self, path: &str, real: String, entry: Entry) -> Result<(), Fault> {
+    fn entry(&mut self, path: &str, real: String, entry: TreeEntry) -> Result<(), Diagnostic> {
         self.entries += 1;
         if self.is_too_large() {
             let limit = format!("20,000 files, 100 MiB or {MOST_FOLDERS} levels");
-            return Err(Fault::in_file(real, format!("the chart is over the limit of {limit}; move other files out")));
+            return Err(Diagnostic::in_file(
+                real,
+                format!("the chart is over the limit of {limit}; move other files out"),
+            ));
         }
-        let fault = |error: ReadError| Fault::in_file(&real, error.to_string());
+        let diagnostic = |error: ReadError| Diagnostic::in_file(&real, error.to_string());
         let found = match entry.kind {
             EntryKind::File | EntryKind::Folder => Some(Found { path: real.clone(), entry }),
-            EntryKind::Symlink | EntryKind::Submodule => self.reader.find(&real).map_err(fault)?,
+            EntryKind::Symlink | EntryKind::Submodule => self.reader.find(&real).map_err(diagnostic)?,
         };
-        let found = found.ok_or_else(|| fault(ReadError::NotA("file")))?;
+        let found = found.ok_or_else(|| diagnostic(ReadError::NotA("file")))?;
         if found.entry.kind != EntryKind::Folder {
-            let bytes = self.reader.read(found.entry).map_err(fault)?;
+            let bytes = self.reader.read(found.entry).map_err(diagnostic)?;
             self.bytes += bytes.len();
             if path.rsplit('/').next() == Some(SCHEMA)
                 && json::parse(&bytes).is_ok_and(|schema| names_a_file(&schema, false))
             {
-                return Err(Fault::in_file(
+                return Err(Diagnostic::in_file(
                     &real,
                     "a reference in it names a local file; put that part into the schema",
                 ));
             }
             let written = self.scratch.write(&join(self.root, path), &bytes);
-            written.map_err(|error| Fault::in_file(&real, format!("cannot copy it for helm: {error}")))?;
+            written.map_err(|error| Diagnostic::in_file(&real, format!("cannot copy it for helm: {error}")))?;
             return self.limits.file(path, &real, &bytes);
         }
         let is_around = |open: &String| format!("{open}/").starts_with(&format!("{}/", found.path));
         if found.path.is_empty() || (entry.kind == EntryKind::Symlink && self.open.iter().any(is_around)) {
-            return Err(fault(ReadError::SymlinkLoop(real.clone())));
+            return Err(diagnostic(ReadError::SymlinkLoop(real.clone())));
         }
         self.folder(path, &found)
     }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use serde_json::Value;
 
 use crate::{
-    model::{Fault, Kind, Object, marks::ApplyRule},
+    model::{Diagnostic, Kind, Object, marks::ApplyRule},
     render::Rendered,
 };
 
@@ -25,20 +25,21 @@ pub(in crate::render) fn twice(render: impl Fn() -> Rendered) -> Rendered {
         Some(again) => settle(object, again),
         None => settle_name(&object, renamed.next().ok_or_else(|| unsteady(&object))?),
     };
-    let mut objects: Vec<_> = first.into_iter().map(compare).collect::<Result<_, _>>().map_err(|fault| vec![fault])?;
+    let mut objects: Vec<_> =
+        first.into_iter().map(compare).collect::<Result<_, _>>().map_err(|diagnostic| vec![diagnostic])?;
     objects.extend(skipped);
     renamed.next().map_or(Ok(objects), |extra| Err(vec![unsteady(extra)]))
 }
 
-fn unsteady(object: &Object) -> Fault {
+fn unsteady(object: &Object) -> Diagnostic {
     let message = format!(
         "the {} is another object at each render, and would be replaced each time; give it a fixed name and shape",
         object.kind.name()
     );
-    Fault::in_file(&*object.origin.path, message)
+    Diagnostic::in_file(&*object.origin.path, message)
 }
 
-fn settle(object: Arc<Object>, again: &Object) -> Result<Arc<Object>, Fault> {
+fn settle(object: Arc<Object>, again: &Object) -> Result<Arc<Object>, Diagnostic> {
     if object.digest == again.digest {
         return Ok(object);
     }
@@ -52,7 +53,7 @@ fn settle(object: Arc<Object>, again: &Object) -> Result<Arc<Object>, Fault> {
 
 /// Charts end a Job's name with something random to get around its being immutable. Nothing refers to a Job by name,
 /// so it loses that ending and is recreated when it changes.
-fn settle_name(object: &Object, again: &Object) -> Result<Arc<Object>, Fault> {
+fn settle_name(object: &Object, again: &Object) -> Result<Arc<Object>, Diagnostic> {
     let words = object.name.split('-').zip(again.name.split('-'));
     let stem = words.take_while(|(a, b)| a == b).map(|(word, _)| word).collect::<Vec<_>>().join("-");
     if stem.is_empty() || object.kind != again.kind || object.kind.as_str() != Kind::JOB {
@@ -113,9 +114,9 @@ mod tests {
 
     #[test]
     fn a_job_loses_a_random_ending_and_any_other_random_name_is_an_error() {
-        let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: db-migrate-x?}}";
-        assert_eq!(&*rendered(job, 1).unwrap()[0].name, "db-migrate");
-        let faults = rendered("{apiVersion: v1, kind: Secret, metadata: {name: a-x?}}", 1).unwrap_err();
-        assert!(faults[0].message.contains("fixed name"));
+        let context = "{apiVersion: batch/v1, kind: Job, metadata: {name: db-migrate-x?}}";
+        assert_eq!(&*rendered(context, 1).unwrap()[0].name, "db-migrate");
+        let diagnostics = rendered("{apiVersion: v1, kind: Secret, metadata: {name: a-x?}}", 1).unwrap_err();
+        assert!(diagnostics[0].message.contains("fixed name"));
     }
 }

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use crate::{
     document::Helm,
-    model::Fault,
-    render::{Job, limits::check_yaml, sops},
-    tool::Scratch,
+    model::Diagnostic,
+    render::{RenderContext, limits::check_yaml, sops},
+    sys::tool::Scratch,
     yaml::{self, Step},
 };
 
@@ -22,14 +22,15 @@ pub(super) struct Layer {
 }
 
 impl Values {
-    pub fn stage(job: &Job, spec: Option<&Helm>, scratch: &Scratch) -> Result<Self, Vec<Fault>> {
+    pub fn stage(context: &RenderContext, spec: Option<&Helm>, scratch: &Scratch) -> Result<Self, Vec<Diagnostic>> {
         let Some(spec) = spec else { return Ok(Self(Vec::new())) };
-        let files = spec.values_files.iter().enumerate().map(|(index, path)| read(job, index, path));
-        let inline = (job.document.item.path.to_string(), Value::from(spec.values.clone()).to_string().into_bytes());
-        let stage = |(index, read): (usize, Result<(String, _), Vec<Fault>>)| {
+        let files = spec.values_files.iter().enumerate().map(|(index, path)| read(context, index, path));
+        let inline =
+            (context.document.item.path.to_string(), Value::from(spec.values.clone()).to_string().into_bytes());
+        let stage = |(index, read): (usize, Result<(String, _), Vec<Diagnostic>>)| {
             let ((path, bytes), name) = (read?, format!("values-{index}.yaml"));
             std::fs::write(scratch.home().join(&name), &bytes)
-                .map_err(|error| vec![Fault::in_file(&path, format!("cannot copy it for helm: {error}"))])?;
+                .map_err(|error| vec![Diagnostic::in_file(&path, format!("cannot copy it for helm: {error}"))])?;
             Ok(Layer { file: format!("../home/{name}"), path, bytes })
         };
         files.chain([Ok(inline)]).enumerate().map(stage).collect::<Result<_, _>>().map(Self)
@@ -61,15 +62,16 @@ fn gather(value: &Value, is_secret: bool, found: &mut Vec<String>) {
     }
 }
 
-fn read(job: &Job, index: usize, path: &str) -> Result<(String, Vec<u8>), Vec<Fault>> {
+fn read(context: &RenderContext, index: usize, path: &str) -> Result<(String, Vec<u8>), Vec<Diagnostic>> {
     let field: [Step; 4] = ["spec".into(), "helm".into(), "valuesFiles".into(), index.into()];
-    let fault = |why: String| vec![job.document.item.fault(&field, format!("spec.helm.valuesFiles: {path}: {why}"))];
-    let reader = job.own();
-    let found = reader.find(path).map_err(|error| fault(error.to_string()))?;
-    let found = found.ok_or_else(|| fault("no such file; paths start at the repository's root".into()))?;
-    let bytes = reader.read(found.entry).map_err(|error| fault(error.to_string()))?;
-    sops::refuse_encrypted(job, &found.path, &bytes)?;
-    let plain = sops::open(job, &found.path, bytes)?;
-    check_yaml(&found.path, &plain).map_err(|fault| vec![fault])?;
+    let diagnostic =
+        |why: String| vec![context.document.item.diagnostic(&field, format!("spec.helm.valuesFiles: {path}: {why}"))];
+    let reader = context.own();
+    let found = reader.find(path).map_err(|error| diagnostic(error.to_string()))?;
+    let found = found.ok_or_else(|| diagnostic("no such file; paths start at the repository's root".into()))?;
+    let bytes = reader.read(found.entry).map_err(|error| diagnostic(error.to_string()))?;
+    sops::refuse_encrypted(context, &found.path, &bytes)?;
+    let plain = sops::open(context, &found.path, bytes)?;
+    check_yaml(&found.path, &plain).map_err(|diagnostic| vec![diagnostic])?;
     Ok((found.path, plain))
 }

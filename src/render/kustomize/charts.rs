@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::{
     references::{at, is_key, select},
-    stage::{ASIDE, Folder, Refusal, Stage, unreadable},
+    stage::{ASIDE, Folder, ReferenceError, Stage, unreadable},
 };
 use crate::{
     document::Item,
-    model::{Fault, json::as_map, names},
+    model::{Diagnostic, json::as_map, names},
     render::helm,
     source::join,
-    tool::Scratch,
+    sys::tool::Scratch,
 };
 
 type Files = Vec<(String, Vec<u8>)>;
@@ -27,15 +27,15 @@ fn setting<'a>(value: &'a Value, field: &str) -> Option<&'a str> {
 
 impl Stage<'_> {
     /// Rewrites `value`, which is that of a kustomization.
-    pub fn charts(&mut self, folder: &Folder, item: &Item, value: &mut Value) -> Result<(), Fault> {
+    pub fn charts(&mut self, folder: &Folder, item: &Item, value: &mut Value) -> Result<(), Diagnostic> {
         if let Some((route, _)) = select(value, "helmChartInflationGenerator").first() {
             return Err(
-                item.key_fault(route, "this form is deprecated, and towline does not read it; use `helmCharts`")
+                item.key_diagnostic(route, "this form is deprecated, and towline does not read it; use `helmCharts`")
             );
         }
         let home = setting(&item.value, "helmGlobals.chartHome");
         for (route, _) in select(&item.value, "helmCharts.*") {
-            self.chart(folder, home, at(value, &route)).map_err(|why| why.into_fault(item, &route))?;
+            self.chart(folder, home, at(value, &route)).map_err(|why| why.into_diagnostic(item, &route))?;
             as_map(value).retain(|key, _| !is_key(key, "helmGlobals"));
             value["helmGlobals"] = json!({"chartHome": ASIDE});
         }
@@ -43,13 +43,13 @@ impl Stage<'_> {
     }
 
     /// Rewrites `value`, which is the config of a HelmChartInflationGenerator.
-    pub fn chart_config(&mut self, folder: &Folder, item: &Item, value: &mut Value) -> Result<(), Fault> {
-        self.chart(folder, setting(&item.value, "chartHome"), value).map_err(|why| why.into_fault(item, &[]))?;
+    pub fn chart_config(&mut self, folder: &Folder, item: &Item, value: &mut Value) -> Result<(), Diagnostic> {
+        self.chart(folder, setting(&item.value, "chartHome"), value).map_err(|why| why.into_diagnostic(item, &[]))?;
         value["chartHome"] = ASIDE.into();
         Ok(())
     }
 
-    fn chart(&mut self, folder: &Folder, home: Option<&str>, chart: &mut Value) -> Result<(), Refusal> {
+    fn chart(&mut self, folder: &Folder, home: Option<&str>, chart: &mut Value) -> Result<(), ReferenceError> {
         // kustomize hands it to Helm where a flag could stand.
         let releases = select(chart, "releaseName").into_iter().filter_map(|(_, name)| name.as_str());
         releases.filter(|name| !name.is_empty()).try_for_each(names::release_name)?;
@@ -60,7 +60,7 @@ impl Stage<'_> {
         files.into_iter().try_for_each(|(path, bytes)| self.put(folder, &join(&spot, &path), bytes).map(drop))?;
         as_map(chart).retain(|key, _| !REPLACED.iter().any(|field| is_key(key, field)));
         chart["name"] = spot.rsplit('/').next().into();
-        if let Some(cluster) = self.job.capabilities()? {
+        if let Some(cluster) = self.context.capabilities()? {
             for (field, default) in [("kubeVersion", json!(cluster.version)), ("apiVersions", json!(cluster.apis))] {
                 if select(chart, field).is_empty() {
                     chart[field] = default;
@@ -72,7 +72,7 @@ impl Stage<'_> {
     }
 
     /// As in kustomize, a copy in the repository comes before a published chart. Also gives its name in messages.
-    fn chart_files(&self, folder: &Folder, home: &str, chart: &Value) -> Result<(String, Files), Refusal> {
+    fn chart_files(&self, folder: &Folder, home: &str, chart: &Value) -> Result<(String, Files), ReferenceError> {
         let name = setting(chart, "name").ok_or("a chart needs a `name`")?;
         let (repo, version) = (setting(chart, "repo"), setting(chart, "version"));
         let path = folder.resolve(&match repo.and(version) {
@@ -81,7 +81,7 @@ impl Stage<'_> {
         })?;
         let files = match (folder.reader.folder(&path).map_err(unreadable(&path))?, repo, version) {
             (Some(real), ..) => self.local_chart(folder, &real)?,
-            (None, Some(repo), Some(version)) => helm::pull(self.job, repo, name, version)?,
+            (None, Some(repo), Some(version)) => helm::pull(self.context, repo, name, version)?,
             (None, Some(_), None) => return Err("a published chart needs an exact `version`".into()),
             (None, None, _) => return Err(format!("there is no chart at {path}; add it, or give `repo`").into()),
         };
@@ -89,10 +89,10 @@ impl Stage<'_> {
     }
 
     /// With its dependencies.
-    fn local_chart(&self, folder: &Folder, path: &str) -> Result<Files, Refusal> {
+    fn local_chart(&self, folder: &Folder, path: &str) -> Result<Files, ReferenceError> {
         let failed = |error| format!("cannot copy the chart {path}: {error}");
         let (scratch, mut files) = (Scratch::new().map_err(failed)?, Files::new());
-        helm::assemble(self.job, &folder.reader, path, &scratch, &[]).map_err(Refusal::Elsewhere)?;
+        helm::assemble(self.context, &folder.reader, path, &scratch, &[]).map_err(ReferenceError::Elsewhere)?;
         read_all(&scratch.tree().join(path), "", &mut files).map_err(failed)?;
         Ok(files)
     }

@@ -8,42 +8,42 @@ mod stage;
 
 use std::sync::Arc;
 
-use super::{Job, Reader, Rendered, helm, manifests};
+use super::{Reader, RenderContext, Rendered, helm, manifests};
 use crate::{
     document::{ManifestSync, items},
-    model::{Digest, Fault, Origin, json::text, names::Labels},
+    model::{Diagnostic, Digest, Origin, json::text, names::Labels},
     source::join,
-    tool::{self, Run, Scratch},
+    sys::tool::{self, Run, Scratch},
 };
 use secrets::SecretWords;
-use stage::{Folder, Refusal, Stage};
+use stage::{Folder, ReferenceError, Stage};
 
 pub(crate) const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
-fn faults(path: &str) -> impl Fn(Refusal) -> Vec<Fault> {
+fn diagnostics(path: &str) -> impl Fn(ReferenceError) -> Vec<Diagnostic> {
     move |refusal| match refusal {
-        Refusal::Here(message) => vec![Fault::in_file(path, message)],
-        Refusal::Elsewhere(fault) => vec![fault],
+        ReferenceError::Here(message) => vec![Diagnostic::in_file(path, message)],
+        ReferenceError::Elsewhere(diagnostic) => vec![diagnostic],
     }
 }
 
 /// The objects of the kustomization `name` in a folder, unless the document picks only others.
 pub(super) fn render<'a>(
-    job: &'a Job<'a>,
+    context: &'a RenderContext<'a>,
     spec: &ManifestSync,
     reader: &Reader<'a>,
     path: &str,
     name: &str,
 ) -> Rendered {
     let (folder, file) = (Folder { reader: reader.clone(), path: path.into(), depth: 0 }, join(path, name));
-    if spec.picks_kustomizations() && !is_picked(spec, &folder).map_err(faults(&file))? {
+    if spec.picks_kustomizations() && !is_picked(spec, &folder).map_err(diagnostics(&file))? {
         return Ok(Vec::new());
     }
-    job.part(Digest::of([format!("kustomization {:?} {file}", reader.place)]), || {
-        let mut stage = Stage::new(job);
-        stage.kustomization(&folder).map_err(faults(&file))?;
-        job.note_renamed_images(&folder.kustomization().map_err(faults(&file))?.1.value);
-        let once = || objects(&file, &build(&stage, &folder, &[]).map_err(faults(&file))?);
+    context.part(Digest::of([format!("kustomization {:?} {file}", reader.place)]), || {
+        let mut stage = Stage::new(context);
+        stage.kustomization(&folder).map_err(diagnostics(&file))?;
+        context.note_renamed_images(&folder.kustomization().map_err(diagnostics(&file))?.1.value);
+        let once = || objects(&file, &build(&stage, &folder, &[]).map_err(diagnostics(&file))?);
         if !stage.has_charts {
             return once();
         }
@@ -54,18 +54,19 @@ pub(super) fn render<'a>(
     })
 }
 
-fn is_picked(spec: &ManifestSync, folder: &Folder) -> Result<bool, Refusal> {
+fn is_picked(spec: &ManifestSync, folder: &Folder) -> Result<bool, ReferenceError> {
     let (_, item) = folder.kustomization()?;
     let strings = |field| {
         let mut found = Labels::new();
         for (route, map) in references::select(&item.value, field).into_iter().filter(|(_, map)| !map.is_null()) {
             // Passing over a kustomization that was meant would delete its objects.
             let unreadable =
-                |_| item.fault(&route, format!("`{field}` must be a map of strings; put values in quotes"));
-            found
-                .extend(serde_json::from_value::<Labels>(map.clone()).map_err(unreadable).map_err(Refusal::Elsewhere)?);
+                |_| item.diagnostic(&route, format!("`{field}` must be a map of strings; put values in quotes"));
+            found.extend(
+                serde_json::from_value::<Labels>(map.clone()).map_err(unreadable).map_err(ReferenceError::Elsewhere)?,
+            );
         }
-        Ok::<_, Refusal>(found)
+        Ok::<_, ReferenceError>(found)
     };
     if let Some(selector) = &spec.selector {
         return Ok(selector.matches(&strings("metadata.labels")?));
@@ -75,9 +76,9 @@ fn is_picked(spec: &ManifestSync, folder: &Folder) -> Result<bool, Refusal> {
 }
 
 /// What a folder under `generators`, `transformers` or `validators` yields: in its own order, and with nothing left out.
-fn build_configs<'a>(job: &'a Job<'a>, folder: &Folder<'a>) -> Result<Vec<u8>, Refusal> {
+fn build_configs<'a>(context: &'a RenderContext<'a>, folder: &Folder<'a>) -> Result<Vec<u8>, ReferenceError> {
     const LEAVE_OUT: &str = "config.kubernetes.io/local-config";
-    let mut stage = Stage::new(job);
+    let mut stage = Stage::new(context);
     stage.kustomization(folder)?;
     for bytes in stage.files.values_mut() {
         if let Ok(text) = str::from_utf8(bytes) {
@@ -87,7 +88,7 @@ fn build_configs<'a>(job: &'a Job<'a>, folder: &Folder<'a>) -> Result<Vec<u8>, R
     build(&stage, folder, &["--reorder=none"])
 }
 
-fn build(stage: &Stage, folder: &Folder, flags: &[&str]) -> Result<Vec<u8>, Refusal> {
+fn build(stage: &Stage, folder: &Folder, flags: &[&str]) -> Result<Vec<u8>, ReferenceError> {
     let unwritable = |error| format!("cannot write kustomize's files to a temporary folder: {error}");
     let scratch = Scratch::new().map_err(unwritable)?;
     stage.files.iter().try_for_each(|(path, bytes)| scratch.write(path, bytes)).map_err(unwritable)?;
@@ -107,7 +108,7 @@ fn build(stage: &Stage, folder: &Folder, flags: &[&str]) -> Result<Vec<u8>, Refu
 }
 
 /// kustomize's own words, with the repository's paths and no Secret's value.
-fn explain(stage: &Stage, complaint: &str) -> Refusal {
+fn explain(stage: &Stage, complaint: &str) -> ReferenceError {
     let lines: Vec<_> = complaint.lines().filter(|line| !line.starts_with("# Warning:")).collect();
     let mut aliases: Vec<_> = stage.aliases.iter().filter(|(path, _)| path.contains(stage::ASIDE)).collect();
     aliases.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
@@ -118,8 +119,8 @@ fn explain(stage: &Stage, complaint: &str) -> Refusal {
             secrets.add(bytes);
         } else if String::from_utf8_lossy(bytes).contains("kind: Secret") && !path.contains("/templates/") {
             // There is no telling which words of a broken file are values, so only towline's own account is safe.
-            if let Some(Err(fault)) = items(&unstage(path.clone()), bytes).into_iter().find(Result::is_err) {
-                return Refusal::Elsewhere(fault);
+            if let Some(Err(diagnostic)) = items(&unstage(path.clone()), bytes).into_iter().find(Result::is_err) {
+                return ReferenceError::Elsewhere(diagnostic);
             }
         }
         secrets.search(bytes);
@@ -130,7 +131,7 @@ fn explain(stage: &Stage, complaint: &str) -> Refusal {
 
 /// Lines of the output mean nothing to a reader, so all is put down to the kustomization's file.
 fn objects(file: &str, output: &[u8]) -> Rendered {
-    let (mut objects, mut faults) = (Vec::new(), Vec::new());
+    let (mut objects, mut diagnostics) = (Vec::new(), Vec::new());
     for item in items(file, output) {
         let name = item.as_ref().map_or("kustomize's output".into(), |item| {
             format!("{}/{}", text(&item.value["kind"]), text(&item.value["metadata"]["name"]))
@@ -141,8 +142,8 @@ fn objects(file: &str, output: &[u8]) -> Rendered {
                 objects.push(Arc::new(object));
             }
             Ok(None) => {}
-            Err(fault) => faults.push(Fault::in_file(file, format!("{name}: {}", fault.message))),
+            Err(diagnostic) => diagnostics.push(Diagnostic::in_file(file, format!("{name}: {}", diagnostic.message))),
         }
     }
-    if faults.is_empty() { Ok(objects) } else { Err(faults) }
+    if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) }
 }

@@ -15,10 +15,10 @@ use super::{
 use crate::{
     document::{Item, items},
     model::{
-        Digest, Fault,
+        Diagnostic, Digest,
         json::{for_yaml_parser, text},
     },
-    render::{Job, Place, Reader, limits::check_yaml, sops},
+    render::{Place, Reader, RenderContext, limits::check_yaml, sops},
     source::{EntryKind, Found, ReadError, join},
     yaml::{self, Step},
 };
@@ -38,14 +38,14 @@ pub(super) struct Folder<'a> {
 }
 
 /// Why a reference cannot be followed.
-pub(super) enum Refusal {
+pub(super) enum ReferenceError {
     /// It is the referring field's fault.
     Here(String),
-    Elsewhere(Fault),
+    Elsewhere(Diagnostic),
 }
 
 pub(super) struct Stage<'a> {
-    pub job: &'a Job<'a>,
+    pub context: &'a RenderContext<'a>,
     /// By their paths in the scratch folder.
     pub files: BTreeMap<String, Vec<u8>>,
     /// Those that a Secret is generated from.
@@ -57,26 +57,26 @@ pub(super) struct Stage<'a> {
     bytes: usize,
 }
 
-impl<T: Into<String>> From<T> for Refusal {
+impl<T: Into<String>> From<T> for ReferenceError {
     fn from(message: T) -> Self {
         Self::Here(message.into())
     }
 }
 
-impl Refusal {
-    pub fn first(faults: Vec<Fault>) -> Self {
-        faults.into_iter().next().map_or("it cannot be read".into(), Self::Elsewhere)
+impl ReferenceError {
+    pub fn first(diagnostics: Vec<Diagnostic>) -> Self {
+        diagnostics.into_iter().next().map_or("it cannot be read".into(), Self::Elsewhere)
     }
 
-    pub fn into_fault(self, item: &Item, route: &[Step]) -> Fault {
+    pub fn into_diagnostic(self, item: &Item, route: &[Step]) -> Diagnostic {
         match self {
-            Self::Here(message) => item.fault(route, message),
-            Self::Elsewhere(fault) => fault,
+            Self::Here(message) => item.diagnostic(route, message),
+            Self::Elsewhere(diagnostic) => diagnostic,
         }
     }
 }
 
-pub(super) fn unreadable(path: &str) -> impl Fn(ReadError) -> Refusal {
+pub(super) fn unreadable(path: &str) -> impl Fn(ReadError) -> ReferenceError {
     move |error| format!("{path}: {error}").into()
 }
 
@@ -101,7 +101,7 @@ impl Folder<'_> {
         }
     }
 
-    pub fn resolve(&self, reference: &str) -> Result<String, Refusal> {
+    pub fn resolve(&self, reference: &str) -> Result<String, ReferenceError> {
         let path = resolve(&self.path, reference).ok_or(ReadError::Outside).map_err(unreadable(reference))?;
         if path.contains(ASIDE) || self.path.contains(ASIDE) {
             return Err(format!("towline uses the name {ASIDE} itself; rename that folder").into());
@@ -110,7 +110,7 @@ impl Folder<'_> {
     }
 
     /// Its kustomization, which must exist.
-    pub fn kustomization(&self) -> Result<(&'static str, Item), Refusal> {
+    pub fn kustomization(&self) -> Result<(&'static str, Item), ReferenceError> {
         let mut present = Vec::new();
         for name in NAMES {
             let path = join(&self.path, name);
@@ -126,11 +126,11 @@ impl Folder<'_> {
         let path = self.name(&join(&self.path, name));
         let bytes = self.reader.read(found.entry).map_err(unreadable(&path))?;
         let item = match items(&path, &bytes).into_iter().next() {
-            Some(Ok(item)) if !item.value.is_object() => Err(item.fault(&[], "a kustomization must be a map")),
+            Some(Ok(item)) if !item.value.is_object() => Err(item.diagnostic(&[], "a kustomization must be a map")),
             Some(item) => item,
-            None => Err(Fault::in_file(path, "it is empty; write `resources: []` if that is meant")),
+            None => Err(Diagnostic::in_file(path, "it is empty; write `resources: []` if that is meant")),
         };
-        Ok((name, item.map_err(Refusal::Elsewhere)?))
+        Ok((name, item.map_err(ReferenceError::Elsewhere)?))
     }
 }
 
@@ -148,13 +148,13 @@ struct File {
 }
 
 impl File {
-    fn check_limits(&self) -> Result<(), Refusal> {
-        check_yaml(&self.name, &self.bytes).map_err(Refusal::Elsewhere)
+    fn check_limits(&self) -> Result<(), ReferenceError> {
+        check_yaml(&self.name, &self.bytes).map_err(ReferenceError::Elsewhere)
     }
 }
 
 /// To the kustomization a patch is one string, so the limits on that file have not looked inside it.
-fn inline_patch(patch: &str) -> Result<String, Refusal> {
+fn inline_patch(patch: &str) -> Result<String, ReferenceError> {
     match yaml::check_limits(patch.as_bytes()) {
         Ok(()) => Ok(patch.into()),
         Err(error) => Err(format!("line {} of this patch: {}", error.position.line, error.message).into()),
@@ -166,13 +166,13 @@ fn is_inline(text: &str) -> bool {
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(job: &'a Job<'a>) -> Self {
+    pub fn new(context: &'a RenderContext<'a>) -> Self {
         let (files, visited) = Default::default();
-        Self { job, files, secret_files: Vec::new(), aliases: Vec::new(), has_charts: false, visited, bytes: 0 }
+        Self { context, files, secret_files: Vec::new(), aliases: Vec::new(), has_charts: false, visited, bytes: 0 }
     }
 
     /// Gathers a folder's kustomization and all that it refers to.
-    pub fn kustomization(&mut self, folder: &Folder<'a>) -> Result<(), Refusal> {
+    pub fn kustomization(&mut self, folder: &Folder<'a>) -> Result<(), ReferenceError> {
         if folder.depth > MOST_DEPTH {
             return Err(format!("kustomizations nest deeper than the limit of {MOST_DEPTH}; look for a loop").into());
         }
@@ -181,13 +181,13 @@ impl<'a> Stage<'a> {
         }
         self.aliases.push((folder.staged(), folder.name(&folder.path)));
         let (name, item) = folder.kustomization()?;
-        let mut value = self.follow_all(folder, &item, KUSTOMIZATION).map_err(Refusal::Elsewhere)?;
-        self.charts(folder, &item, &mut value).map_err(Refusal::Elsewhere)?;
+        let mut value = self.follow_all(folder, &item, KUSTOMIZATION).map_err(ReferenceError::Elsewhere)?;
+        self.charts(folder, &item, &mut value).map_err(ReferenceError::Elsewhere)?;
         self.put(folder, name, for_yaml_parser(&value).into()).map(drop)
     }
 
     /// Stages a file, and gives the reference to it.
-    pub fn put(&mut self, folder: &Folder, spot: &str, bytes: Vec<u8>) -> Result<String, Refusal> {
+    pub fn put(&mut self, folder: &Folder, spot: &str, bytes: Vec<u8>) -> Result<String, ReferenceError> {
         self.bytes += bytes.len();
         if self.bytes > MOST_BYTES {
             return Err("the kustomization's files are over the limit of 128 MiB; split it".into());
@@ -197,13 +197,13 @@ impl<'a> Stage<'a> {
     }
 
     /// The item's value, with its references rewritten.
-    fn follow_all(&mut self, folder: &Folder<'a>, item: &Item, fields: Fields) -> Result<Value, Fault> {
+    fn follow_all(&mut self, folder: &Folder<'a>, item: &Item, fields: Fields) -> Result<Value, Diagnostic> {
         let mut value = item.value.clone();
         for &(field, usage) in fields {
             let is_secret = field.starts_with("secretGenerator") || item.value["kind"] == "SecretGenerator";
             for (route, reference) in select(&item.value, field) {
                 let Some(reference) = reference.as_str().filter(|text| !text.is_empty()) else { continue };
-                let staged = self.follow(folder, reference, usage).map_err(|why| why.into_fault(item, &route))?;
+                let staged = self.follow(folder, reference, usage).map_err(|why| why.into_diagnostic(item, &route))?;
                 if let Some((_, spot)) = staged.split_once("./").filter(|_| is_secret) {
                     self.secret_files.push(folder.staged_at(spot));
                 }
@@ -213,13 +213,13 @@ impl<'a> Stage<'a> {
         Ok(value)
     }
 
-    fn follow(&mut self, folder: &Folder<'a>, reference: &str, usage: Use) -> Result<String, Refusal> {
+    fn follow(&mut self, folder: &Folder<'a>, reference: &str, usage: Use) -> Result<String, ReferenceError> {
         match usage {
             Use::Inline => inline_patch(reference),
             Use::Patch if is_inline(reference) => inline_patch(reference),
             Use::File | Use::Patch | Use::Data => {
                 let file = self.file(folder, reference)?;
-                sops::refuse_encrypted(self.job, &file.name, &file.bytes).map_err(Refusal::first)?;
+                sops::refuse_encrypted(self.context, &file.name, &file.bytes).map_err(ReferenceError::first)?;
                 if usage != Use::Data {
                     file.check_limits()?;
                 }
@@ -239,23 +239,23 @@ impl<'a> Stage<'a> {
             },
             Use::Plugin if is_inline(reference) => {
                 let configs = self.configs(folder, "the inline config", reference.as_bytes());
-                Ok(configs.map_err(|fault| fault.to_string())?.unwrap_or_else(|| reference.into()))
+                Ok(configs.map_err(|diagnostic| diagnostic.to_string())?.unwrap_or_else(|| reference.into()))
             }
             Use::Plugin => self.plugins(folder, reference),
         }
     }
 
-    fn plugins(&mut self, folder: &Folder<'a>, reference: &str) -> Result<String, Refusal> {
+    fn plugins(&mut self, folder: &Folder<'a>, reference: &str) -> Result<String, ReferenceError> {
         let file = match self.target(folder, reference)? {
             Target::File(file) => file,
             // Its patches may change what the configs refer to, so only its output can be checked.
             Target::Folder(base) => File {
                 name: base.name(&base.path),
                 spot: format!("{ASIDE}/{}.yaml", Digest::of([reference])),
-                bytes: super::build_configs(self.job, &base)?,
+                bytes: super::build_configs(self.context, &base)?,
             },
         };
-        let rewritten = self.configs(folder, &file.name, &file.bytes).map_err(Refusal::Elsewhere)?;
+        let rewritten = self.configs(folder, &file.name, &file.bytes).map_err(ReferenceError::Elsewhere)?;
         let Some(configs) = rewritten else { return self.put(folder, &file.spot, file.bytes) };
         // Another kustomization may use the same file, and rewrite it otherwise.
         let spot = self.aside(folder, &format!("configs {reference}"), &file.name);
@@ -263,17 +263,19 @@ impl<'a> Stage<'a> {
     }
 
     /// Follows plugins' configs, whose paths start at the kustomization that uses them. `None` if they name nothing.
-    fn configs(&mut self, folder: &Folder<'a>, name: &str, bytes: &[u8]) -> Result<Option<String>, Fault> {
+    fn configs(&mut self, folder: &Folder<'a>, name: &str, bytes: &[u8]) -> Result<Option<String>, Diagnostic> {
         let (mut configs, mut has_changed) = (Vec::new(), false);
         for item in items(name, bytes) {
             let item = item?;
             let kind = text(&item.value["kind"]);
             if item.value["apiVersion"] != "builtin" {
                 let advice = "towline runs no code from a repository, so use one with `apiVersion: builtin`";
-                return Err(item.fault(&["apiVersion".into()], format!("`{kind}` is not a builtin plugin; {advice}")));
+                return Err(
+                    item.diagnostic(&["apiVersion".into()], format!("`{kind}` is not a builtin plugin; {advice}"))
+                );
             }
             if kind.is_empty() || text(&item.value["metadata"]["name"]).is_empty() {
-                return Err(item.fault(&[], "a plugin's config needs `kind` and `metadata.name`"));
+                return Err(item.diagnostic(&[], "a plugin's config needs `kind` and `metadata.name`"));
             }
             let mut value = self.follow_all(folder, &item, references::of_builtin(kind))?;
             if kind == "HelmChartInflationGenerator" {
@@ -285,11 +287,11 @@ impl<'a> Stage<'a> {
         Ok(has_changed.then(|| format!("---\n{}\n", configs.join("\n---\n"))))
     }
 
-    fn target(&mut self, folder: &Folder<'a>, reference: &str) -> Result<Target<'a>, Refusal> {
+    fn target(&mut self, folder: &Folder<'a>, reference: &str) -> Result<Target<'a>, ReferenceError> {
         let is_manifest = [".yaml", ".yml", ".json"].iter().any(|end| reference.ends_with(end));
         match remote::base(reference) {
             Some(base) if !is_manifest => {
-                let fetched = base.and_then(|base| Ok((self.job.remote(&base.url)?, base.path)));
+                let fetched = base.and_then(|base| Ok((self.context.remote(&base.url)?, base.path)));
                 match fetched {
                     Ok((reader, path)) => {
                         let root = Folder { reader, path: String::new(), depth: folder.depth };
@@ -315,14 +317,14 @@ impl<'a> Stage<'a> {
         first.value["kind"].is_string().then_some(Target::File(file))
     }
 
-    fn subfolder(folder: &Folder<'a>, reference: &str) -> Result<Option<Target<'a>>, Refusal> {
+    fn subfolder(folder: &Folder<'a>, reference: &str) -> Result<Option<Target<'a>>, ReferenceError> {
         let path = folder.reader.folder(&folder.resolve(reference)?).map_err(unreadable(reference))?;
         Ok(path.map(|path| Target::Folder(Folder { reader: folder.reader.clone(), path, depth: folder.depth + 1 })))
     }
 
-    fn file(&mut self, folder: &Folder, reference: &str) -> Result<File, Refusal> {
+    fn file(&mut self, folder: &Folder, reference: &str) -> Result<File, ReferenceError> {
         let (name, path, bytes) = if remote::is_http(reference) {
-            let bytes = self.job.download(reference)?.to_vec();
+            let bytes = self.context.download(reference)?.to_vec();
             (reference.split('?').next().unwrap_or(reference).into(), None, bytes)
         } else {
             let path = folder.resolve(reference)?;
@@ -337,8 +339,8 @@ impl<'a> Stage<'a> {
         let spot = inside
             .filter(|spot| !NAMES.iter().any(|name| spot.ends_with(name)))
             .unwrap_or_else(|| self.aside(folder, reference, &name));
-        let opened = sops::open(self.job, &name, bytes);
-        Ok(File { bytes: opened.map_err(Refusal::first)?, name, spot })
+        let opened = sops::open(self.context, &name, bytes);
+        Ok(File { bytes: opened.map_err(ReferenceError::first)?, name, spot })
     }
 
     /// A spot in the folder for what `key` stands for, and messages call `name`.

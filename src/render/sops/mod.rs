@@ -4,10 +4,10 @@ mod file;
 
 use std::io::ErrorKind;
 
-use super::{Job, Purpose, limits::check_yaml};
+use super::{Purpose, RenderContext, limits::check_yaml};
 use crate::{
-    model::Fault,
-    tool::{self, Run, Scratch},
+    model::Diagnostic,
+    sys::tool::{self, Run, Scratch},
 };
 use file::{File, Format};
 
@@ -15,41 +15,45 @@ const NO_KEY_FOR_HYDRATION: &str = "hydration never decrypts, so it can only pas
     name are plain; commit the object itself, encrypted with `--encrypted-regex '^(data|stringData)$'`";
 
 /// For a file that is not a resource. `open` has left it encrypted only if the document hydrates.
-pub(crate) fn refuse_encrypted(job: &Job, path: &str, bytes: &[u8]) -> Result<(), Vec<Fault>> {
-    match job.document.hydrates() && File::detect(path, bytes).is_some() {
-        true => Err(vec![Fault::in_file(path, format!("it is encrypted with SOPS, and {NO_KEY_FOR_HYDRATION}"))]),
+pub(crate) fn refuse_encrypted(context: &RenderContext, path: &str, bytes: &[u8]) -> Result<(), Vec<Diagnostic>> {
+    match context.document.hydrates() && File::detect(path, bytes).is_some() {
+        true => Err(vec![Diagnostic::in_file(path, format!("it is encrypted with SOPS, and {NO_KEY_FOR_HYDRATION}"))]),
         false => Ok(()),
     }
 }
 
-/// A SOPS file's plain text, and any other file as it is. Call it within `Job::part`, which marks the objects that hold
+/// A SOPS file's plain text, and any other file as it is. Call it within `RenderContext::part`, which marks the objects that hold
 /// a decrypted value.
-pub(crate) fn open(job: &Job, path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Vec<Fault>> {
+pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Vec<Diagnostic>> {
     // This comes first, since a SOPS file that is over a limit cannot be recognised as one.
     if file::text_with_ciphertext(&bytes).is_some() {
-        check_yaml(path, &bytes).map_err(|fault| vec![fault])?;
+        check_yaml(path, &bytes).map_err(|diagnostic| vec![diagnostic])?;
     }
     let Some(file) = File::detect(path, &bytes) else { return Ok(bytes) };
-    let fault = |why: String| vec![Fault::in_file(path, format!("it is encrypted with SOPS, and {why}"))];
-    if job.document.hydrates() {
-        return if file.holds_named_objects() { Ok(bytes.clone()) } else { Err(fault(NO_KEY_FOR_HYDRATION.into())) };
+    let diagnostic = |why: String| vec![Diagnostic::in_file(path, format!("it is encrypted with SOPS, and {why}"))];
+    if context.document.hydrates() {
+        return if file.holds_named_objects() {
+            Ok(bytes.clone())
+        } else {
+            Err(diagnostic(NO_KEY_FOR_HYDRATION.into()))
+        };
     }
-    let key = match (job.age_key(), job.workshop.purpose) {
+    let key = match (context.age_key(), context.env.purpose) {
         (None, Purpose::Inspect) => return Ok(sealed(path, &file)),
         (Some(Err(error)), Purpose::Inspect) if error.kind() == ErrorKind::NotFound => return Ok(sealed(path, &file)),
-        (None, _) => return Err(fault("there is no key; set sopsAgeKeyFile in the RepoConfig".into())),
+        (None, _) => return Err(diagnostic("there is no key; set sopsAgeKeyFile in the RepoConfig".into())),
         (Some(key), _) => {
-            key.map_err(|error| fault(format!("the RepoConfig's sopsAgeKeyFile cannot be read: {error}")))?
+            key.map_err(|error| diagnostic(format!("the RepoConfig's sopsAgeKeyFile cannot be read: {error}")))?
         }
     };
-    let plain = decrypt(&file, &key).map_err(fault)?;
-    job.secrets.borrow_mut().absorb(&file.secrets(&plain));
+    let plain = decrypt(&file, &key).map_err(diagnostic)?;
+    context.secrets.borrow_mut().absorb(&file.secrets(&plain));
     Ok(plain)
 }
 
-/// Masks the values that the part in hand has decrypted. `Job::part` does this to its faults.
-pub(crate) fn scrub(job: &Job, message: &str) -> String {
-    job.secrets.borrow().scrub(message)
+/// Masks the values that the part in hand has decrypted. `RenderContext::part` does this to its faults.
+pub(crate) fn scrub(context: &RenderContext, message: &str) -> String {
+    context.secrets.borrow().scrub(message)
 }
 
 fn sealed(path: &str, file: &File) -> Vec<u8> {

@@ -17,8 +17,8 @@ use url::Url;
 use super::wire::{self, Abilities, Advertisement, Packet};
 use super::{Failure, Packs, Refs, Want};
 use crate::model::RepoUrl;
-use crate::net;
-use crate::source::{Draft, off_thread};
+use crate::sys::net;
+use crate::{source::Draft, sys::task::off_thread};
 
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
 const MAX_LIST_SIZE: usize = 256 << 20;

@@ -8,7 +8,7 @@ use git2::{ErrorCode, ObjectType, Oid, PackBuilder, Repository};
 
 use super::{Failure, Packs, Refs};
 use crate::model::RepoUrl;
-use crate::source::off_thread;
+use crate::sys::task::off_thread;
 
 #[derive(Clone)]
 pub(in crate::source) struct Local {

@@ -47,7 +47,7 @@ impl SshLogin {
 fn default_known_hosts() -> String {
     let files = std::env::home_dir().map(|home| home.join(".ssh/known_hosts")).into_iter();
     let files = files.chain(["/etc/ssh/ssh_known_hosts".into()]);
-    files.filter_map(|file| crate::text::read(&file).ok()).collect::<Vec<_>>().join("\n")
+    files.filter_map(|file| crate::sys::credential_file::read(&file).ok()).collect::<Vec<_>>().join("\n")
 }
 
 type Reply<T> = oneshot::Sender<Result<T, Failure>>;
@@ -75,7 +75,7 @@ impl Ssh {
     pub(super) async fn list(&mut self, names: Vec<String>) -> Result<Refs, Failure> {
         let (url, login, mirror) = (self.url.clone(), self.login.clone(), self.mirror.clone());
         let ((reply, listed), (sender, downloads)) = (oneshot::channel(), mpsc::channel());
-        std::thread::spawn(move || {
+        crate::sys::task::spawn_thread(move || {
             let mut reply = Some(reply);
             let served = Connection::new(&url, &login).serve(&mirror, &names, &mut reply, &downloads);
             if let (Err(failure), Some(reply)) = (served, reply) {
@@ -105,7 +105,7 @@ fn scratch_repository(folder: &Path) -> io::Result<Repository> {
 }
 
 /// Makes a scratch repository store into the job's packs, and claim the commit that they hold.
-fn aim(repository: &Repository, job: &Download) -> io::Result<()> {
+fn select_clusters(repository: &Repository, job: &Download) -> io::Result<()> {
     let objects = repository.path().join("objects");
     fs::remove_dir_all(&objects)?;
     std::os::unix::fs::symlink(job.packs.folder().join("objects"), objects)?;
@@ -163,7 +163,7 @@ impl<'a> Connection<'a> {
     }
 
     fn download(&self, repository: &Repository, remote: &mut git2::Remote<'_>, job: &Download) -> Result<(), Failure> {
-        aim(repository, job).map_err(Failure::store)?;
+        select_clusters(repository, job).map_err(Failure::store)?;
         let mut fetch = |refspecs: &[&str], depth| {
             let mut callbacks = self.callbacks();
             callbacks.sideband_progress(|_| !job.reply.is_closed()).transfer_progress(|progress| {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::row::title;
 use crate::{
-    cluster::Refusal,
+    cluster::ApiError,
     model::{RecordName, json::text},
 };
 
@@ -17,13 +17,13 @@ const MOST: usize = 200;
 #[derive(Default, Serialize)]
 pub(super) struct Activity {
     /// The oldest first.
-    events: BTreeSet<Entry>,
+    events: BTreeSet<ActivityEntry>,
     /// Why some or all are missing.
     gap: Option<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Entry {
+struct ActivityEntry {
     time: Timestamp,
     id: String,
     /// Empty for an Event about a node.
@@ -49,17 +49,25 @@ impl Activity {
         // towline gives each of its Events a time.
         let Ok(time) = field("eventTime").parse() else { return };
         let (id, warning) = (text(&event["metadata"]["name"]).into(), event["type"] == "Warning");
-        self.events.insert(Entry { time, id, record, title, warning, reason: field("reason"), note: field("note") });
+        self.events.insert(ActivityEntry {
+            time,
+            id,
+            record,
+            title,
+            warning,
+            reason: field("reason"),
+            note: field("note"),
+        });
         if self.events.len() > MOST {
             self.events.pop_first();
         }
     }
 
-    pub fn finish(self, is_whole: Result<bool, Refusal>) -> Self {
+    pub fn finish(self, is_whole: Result<bool, ApiError>) -> Self {
         let gap = match is_whole {
             Ok(true) => None,
             Ok(false) => Some("There are too many Events to read them all, so some are missing here.".into()),
-            Err(refusal) => Some(format!("Events cannot be listed, so this is stale: {refusal}")),
+            Err(error) => Some(format!("Events cannot be listed, so this is stale: {error}")),
         };
         Self { gap, ..self }
     }

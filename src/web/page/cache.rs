@@ -33,7 +33,7 @@ impl<T: Clone + Send + Sync + 'static> Cache<T> {
     pub fn get(&self, read: impl Future<Output = T> + Send + 'static) -> Reading<T> {
         let start = || {
             let reading = read.boxed().shared();
-            tokio::spawn(self.clone().expire(reading.clone()));
+            crate::sys::task::spawn(self.clone().expire(reading.clone()));
             reading
         };
         lock(&self.slot).get_or_insert_with(start).clone()

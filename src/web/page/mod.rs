@@ -20,9 +20,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use self::{activity::Activity, cache::Cache, overview::Overview};
-use super::Roster;
+use super::FollowedRepos;
 use crate::{
-    cluster::{Link, Members, Refusal},
+    cluster::{ApiError, ConnectionState, Members},
     model::{Digest, HOME},
     record::{Record, Store},
 };
@@ -51,7 +51,7 @@ const HEADERS: [(HeaderName, &str); 4] = [
 #[derive(Clone)]
 struct Reader {
     members: watch::Receiver<Members>,
-    roster: watch::Receiver<Roster>,
+    followed_repos: watch::Receiver<FollowedRepos>,
     records: Cache<Result<Answer, String>>,
     overview: Cache<Result<Answer, String>>,
 }
@@ -63,8 +63,8 @@ struct Answer {
     tag: String,
 }
 
-pub(super) fn routes(members: watch::Receiver<Members>, roster: watch::Receiver<Roster>) -> Router {
-    let reader = Reader { members, roster, records: Cache::new(KEPT), overview: Cache::new(KEPT) };
+pub(super) fn routes(members: watch::Receiver<Members>, followed_repos: watch::Receiver<FollowedRepos>) -> Router {
+    let reader = Reader { members, followed_repos, records: Cache::new(KEPT), overview: Cache::new(KEPT) };
     let data = Router::new().route("/api/v1/records", get(records)).route("/page/overview.json", get(overview));
     let asset = |all: Router, (path, kind, text)| all.route(path, get(([(header::CONTENT_TYPE, kind)], text)));
     ASSETS.into_iter().fold(data.with_state(reader), asset).route_layer(map_response(guard))
@@ -95,8 +95,8 @@ fn respond(answer: Result<Answer, String>, asked: &HeaderMap) -> Response {
     }
 }
 
-fn unlisted(refusal: Refusal) -> String {
-    format!("cannot list the records: {refusal}")
+fn unlisted(api_error: ApiError) -> String {
+    format!("cannot list the records: {api_error}")
 }
 
 impl Answer {
@@ -108,14 +108,14 @@ impl Answer {
 impl Reader {
     fn store(&self) -> Result<Store, String> {
         match self.members.borrow().get(HOME).map(|home| &home.link) {
-            Some(Link::Up(connection)) => Ok(Store::new(connection.api.clone())),
-            Some(Link::Down(error)) => Err(format!("cannot reach the home cluster: {error}")),
+            Some(ConnectionState::Up(connection)) => Ok(Store::new(connection.api.clone())),
+            Some(ConnectionState::Down(error)) => Err(format!("cannot reach the home cluster: {error}")),
             _ => Err("the home cluster has not been reached yet".into()),
         }
     }
 
     async fn read_records(self) -> Result<Answer, String> {
-        let names: Vec<_> = self.roster.borrow().keys().cloned().collect();
+        let names: Vec<_> = self.followed_repos.borrow().keys().cloned().collect();
         // As text, a record takes a tenth of the memory.
         let (mut list, mut comma) = (String::from(r#"{"apiVersion":"v1","kind":"List","items":["#), "");
         let add = |record: Value| list.extend([std::mem::replace(&mut comma, ","), &record.to_string()]);
@@ -124,9 +124,10 @@ impl Reader {
     }
 
     async fn read_overview(self) -> Result<Answer, String> {
-        let (store, roster) = (self.store()?, self.roster.borrow().clone());
-        let names: Vec<_> = roster.keys().cloned().collect();
-        let mut overview = Overview::of(roster.values().map(|it| (&*it.config.name, it.config.location.to_string())));
+        let (store, followed_repos) = (self.store()?, self.followed_repos.borrow().clone());
+        let names: Vec<_> = followed_repos.keys().cloned().collect();
+        let mut overview =
+            Overview::of(followed_repos.values().map(|it| (&*it.config.name, it.config.location.to_string())));
         store.each_record(&names, |record| overview.add(Record::read(&record))).await.map_err(unlisted)?;
         let mut activity = Activity::default();
         let outcome = store.each_event(|event| activity.add(&event, &names, overview.has_node_pools())).await;

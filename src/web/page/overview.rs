@@ -134,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cause_is_told_once_and_a_documents_own_fault_hides_no_clusters() {
+    fn a_cause_is_told_once_and_a_documents_own_diagnostic_hides_no_clusters() {
         let clusters = json!([
             {"name": "edge", "reason": "Unreachable", "message": "refused"},
             {"name": "home", "reason": "Ready", "ready": true},

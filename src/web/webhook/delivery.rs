@@ -14,19 +14,19 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::Refusal;
+use super::Rejection;
 
 const LARGEST: usize = 25_000_000;
 const SILENCE: Duration = Duration::from_secs(5);
 /// GitHub Enterprise waits this long for an answer, and github.com less.
 const DEADLINE: Duration = Duration::from_secs(30);
 
-const TOO_LARGE: Refusal = (StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 25 MB");
-const TOO_SLOW: Refusal = (StatusCode::REQUEST_TIMEOUT, "the body paused for 5 s, or took over 30 s");
-const BROKEN: Refusal = (StatusCode::BAD_REQUEST, "the body cannot be read");
-const UNSIGNED: Refusal =
+const TOO_LARGE: Rejection = (StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 25 MB");
+const TOO_SLOW: Rejection = (StatusCode::REQUEST_TIMEOUT, "the body paused for 5 s, or took over 30 s");
+const BROKEN: Rejection = (StatusCode::BAD_REQUEST, "the body cannot be read");
+const UNSIGNED: Rejection =
     (StatusCode::UNAUTHORIZED, "X-Hub-Signature-256 is missing or malformed; give the webhook a secret");
-const FORGED: Refusal = (StatusCode::UNAUTHORIZED, "the signature matches no RepoConfig's webhookSecretFile");
+const FORGED: Rejection = (StatusCode::UNAUTHORIZED, "the signature matches no RepoConfig's webhookSecretFile");
 
 type Signature = [u8; 32];
 
@@ -38,7 +38,7 @@ pub(super) struct Delivery<'a, T> {
 }
 
 /// Refuses what can be refused before the body is read.
-pub(super) fn admit(headers: &HeaderMap) -> Result<Signature, Refusal> {
+pub(super) fn admit(headers: &HeaderMap) -> Result<Signature, Rejection> {
     let text = |name| headers.get(name)?.to_str().ok();
     if text(CONTENT_LENGTH.as_str()).and_then(|length| length.parse::<u64>().ok()) > Some(LARGEST as u64) {
         return Err(TOO_LARGE);
@@ -53,7 +53,7 @@ pub(super) async fn read<'a, T>(
     signature: &Signature,
     secrets: Vec<(T, SecretString)>,
     room: &'a Semaphore,
-) -> Result<Delivery<'a, T>, Refusal> {
+) -> Result<Delivery<'a, T>, Rejection> {
     let mut checks = checks(secrets);
     let (mut kept, mut length) = (room.try_acquire_many(0).ok().map(|permit| (Vec::new(), permit)), 0);
     let deadline = Instant::now() + DEADLINE;

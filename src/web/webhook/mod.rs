@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use self::{delivery::Delivery, push::Push};
-use super::{Followed, Roster};
+use super::{Followed, FollowedRepos};
 use crate::model::lock;
 use crate::source::read_webhook_secret;
 
@@ -32,10 +32,10 @@ const GAP: Duration = Duration::from_secs(1);
 /// Bytes of all the bodies that are held at once.
 const ROOM: usize = 8 << 20;
 
-type Refusal = (StatusCode, &'static str);
+type Rejection = (StatusCode, &'static str);
 
 struct Hooks {
-    roster: watch::Receiver<Roster>,
+    followed_repos: watch::Receiver<FollowedRepos>,
     room: Semaphore,
     /// The RepoConfigs that were triggered within the gap, and whether a push has come since.
     resting: Mutex<BTreeMap<String, bool>>,
@@ -43,8 +43,9 @@ struct Hooks {
     complaints: Mutex<BTreeMap<String, String>>,
 }
 
-pub(crate) async fn serve(listener: TcpListener, roster: watch::Receiver<Roster>) {
-    let hooks = Hooks { roster, room: Semaphore::new(ROOM), resting: Mutex::default(), complaints: Mutex::default() };
+pub(crate) async fn serve(listener: TcpListener, followed_repos: watch::Receiver<FollowedRepos>) {
+    let hooks =
+        Hooks { followed_repos, room: Semaphore::new(ROOM), resting: Mutex::default(), complaints: Mutex::default() };
     super::serve::serve(listener, Router::new().route("/webhook", post(answer)).with_state(Arc::new(hooks))).await;
 }
 
@@ -57,7 +58,7 @@ async fn answer(State(hooks): State<Arc<Hooks>>, request: Request) -> impl IntoR
 }
 
 impl Hooks {
-    async fn take(self: &Arc<Self>, request: Request) -> Result<(StatusCode, String), Refusal> {
+    async fn take(self: &Arc<Self>, request: Request) -> Result<(StatusCode, String), Rejection> {
         let (head, body) = request.into_parts();
         let signature = delivery::admit(&head.headers)?;
         let Delivery { signers, body } = delivery::read(body, &signature, self.secrets(), &self.room).await?;
@@ -80,7 +81,7 @@ impl Hooks {
 
     /// Read for each request, so that a rotation holds at once.
     fn secrets(&self) -> Vec<(Followed, SecretString)> {
-        let roster = self.roster.borrow().clone();
+        let followed_repos = self.followed_repos.borrow().clone();
         let read = |(name, followed): (String, Followed)| match read_webhook_secret(
             followed.config.spec.webhook_secret_file.as_deref()?,
         ) {
@@ -95,7 +96,7 @@ impl Hooks {
                 None
             }
         };
-        roster.into_iter().filter_map(read).collect()
+        followed_repos.into_iter().filter_map(read).collect()
     }
 
     /// The first push triggers at once. All that follow within the gap share one trigger at its end.
@@ -104,10 +105,10 @@ impl Hooks {
             return;
         }
         let (hooks, name) = (self.clone(), name.to_owned());
-        tokio::spawn(async move {
+        crate::sys::task::spawn(async move {
             loop {
                 tracing::debug!("a push triggers the RepoConfig {name}");
-                hooks.roster.borrow().get(&name).inspect(|followed| followed.trigger.notify_one());
+                hooks.followed_repos.borrow().get(&name).inspect(|followed| followed.trigger.notify_one());
                 tokio::time::sleep(GAP).await;
                 let mut resting = lock(&hooks.resting);
                 if resting.remove(&name) != Some(true) {

@@ -1,0 +1,80 @@
+//! Tests that what a release stored still means the same. The files in `tests/stored` are never edited.
+
+use serde_json::json;
+
+use crate::{
+    config::{self, ClusterSpec, ConfigSources},
+    kinds::node_pool::planner::{Attributes, DesiredAttributes, Pool, taint_id},
+    model::{
+        Digest, HOME, HoldReason, Kind, Live, Object, ObjectId, Origin, RecordName,
+        json::{items, text},
+    },
+    record::Record,
+    sys::fixtures::{fixture, path},
+};
+
+fn record(name: &str) -> Record {
+    items(&fixture("records.json")).iter().map(Record::read).find(|record| record.name.as_str() == name).unwrap()
+}
+
+fn home_uid() -> String {
+    text(&fixture("home.json")["metadata"]["uid"]).into()
+}
+
+#[test]
+fn every_record_opens_whole() {
+    for stored in items(&fixture("records.json")) {
+        let record = Record::read(stored);
+        assert_eq!(json!(record.status), stored["status"]);
+        assert!(record.name.document().is_some() || record.lease_namespace.as_deref() == Some("default"));
+    }
+    let (web, data) = (record("prod.manifestsync.web"), record("prod.manifestsync.data"));
+    assert!(web.status.keep && web.spec.pause.is_some_and(|pause| pause.until.is_some()));
+    assert_eq!(web.status.depends_on, [RecordName::from("prod.nodepool.milan")]);
+    assert!(data.spec.pause.is_none() && data.spec.cluster_pauses.contains_key(HOME));
+    assert_eq!(data.spec.approval.unwrap().sets, data.status.held.unwrap().sets);
+}
+
+#[test]
+fn a_hold_still_names_its_object() {
+    let holds = json!({"holds": [{"reason": "MassDeletion", "provisional": true, "objects": "Yzlw5R6Pfy4="}]});
+    let inventory: crate::model::Inventory = serde_json::from_value(holds).unwrap();
+    let hold = inventory.hold_on(ObjectId::new(Kind::new("apps", "Deployment"), "web", "api").key()).unwrap();
+    assert_eq!((hold.reason, hold.provisional), (HoldReason::MassDeletion, true));
+}
+
+/// Otherwise an upgrade would hold the next deletions.
+#[test]
+fn the_same_config_is_the_same_source() {
+    let (config, home) = (Some(path("config.yaml").into()), ClusterSpec::default());
+    let config =
+        config::load(&ConfigSources { config, repo: None, name: String::new(), dirs: Vec::new(), home }).unwrap();
+    let source = config.repos["prod"].source(&config.repos["prod"].location);
+    let source = Digest::of([source.as_ref(), home_uid().as_bytes()]).to_string();
+    assert_eq!(record("prod.manifestsync.web").status.inventory[HOME].source, source);
+}
+
+#[test]
+fn an_object_is_still_its_records_and_a_job_does_not_run_again() {
+    let (web, job) = (record("prod.manifestsync.web"), fixture("job.json"));
+    let (id, live) = Live::read(&Kind::JOB.into(), &job);
+    let owner = live.owner.unwrap();
+    assert_eq!((&owner.record, owner.label), (&web.name, web.name.owner_label(&home_uid())));
+    let manifest = Object::new(&fixture("job.yaml"), Origin { path: "job.yaml".into(), position: None }).unwrap();
+    let digest = manifest.public_digest().to_string();
+    assert_eq!(web.status.inventory[HOME].jobs[&id.to_string()].manifest, digest);
+    assert_eq!(job["metadata"]["annotations"]["towline.dev/hook-digest"], digest);
+}
+
+#[test]
+fn a_node_is_left_alone_and_still_gets_its_old_label_back() {
+    let (pool, node) = (Pool { name: "milan".into(), record: "prod.nodepool.milan".into() }, fixture("node.json"));
+    let wish =
+        |attributes| DesiredAttributes { node_label: "apps.openyurt.io/nodepool".into(), attributes: Some(attributes) };
+    let (labels, taints) = ([("site".into(), "milan".into())], [(taint_id("edge", "NoSchedule"), String::new())]);
+    let same = Attributes { labels: labels.into(), taints: taints.into(), ..Attributes::default() };
+    assert_eq!(pool.patch_for(&wish(same), &node), None);
+    let (_, patch) = pool.patch_for(&wish(Attributes::default()), &node).unwrap();
+    assert_eq!(patch["metadata"]["labels"], json!({"site": "rome"}));
+    assert!(items(&patch["spec"]["taints"]).iter().all(|taint| taint["key"] != "edge"));
+}

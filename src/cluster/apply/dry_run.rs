@@ -1,0 +1,120 @@
+//! What an apply would change, by the server's own dry run.
+
+use serde_json::Value;
+
+use super::{Applier, MOST_ROUNDS, body, naming_editors};
+use crate::{
+    cluster::{Api, ApiError, Query, lists},
+    model::{Action, Apply, json::remove, marks::ApplyRule},
+};
+
+/// An object's content before and after, unmasked.
+pub(crate) struct DryRun {
+    pub action: Action,
+    pub before: Value,
+    pub after: Value,
+    /// Why the server would not take it as things are. `after` is then a guess.
+    pub refusal: Option<ApiError>,
+}
+
+pub(crate) async fn dry_run(api: &Api, request: &Apply) -> Result<DryRun, ApiError> {
+    let mut dry_run = dry_run_once(api, request).await;
+    // A dry run of an update conflicts with any write since the read.
+    for _ in 1..MOST_ROUNDS {
+        let refusal = dry_run.as_ref().map_or_else(Some, |dry_run| dry_run.refusal.as_ref());
+        if refusal.is_none_or(|refusal| refusal.code != 409) {
+            break;
+        }
+        dry_run = dry_run_once(api, request).await;
+    }
+    dry_run
+}
+
+async fn dry_run_once(api: &Api, request: &Apply) -> Result<DryRun, ApiError> {
+    let applier = Applier::new(api, request);
+    let live = api.find(&applier.path).await?;
+    let scrub = |mut refusal: ApiError| {
+        refusal.scrub(Some(&request.object), live.as_ref().unwrap_or(&Value::Null));
+        refusal
+    };
+    let dry_run = match &live {
+        Some(live) => applier.dry_run_change(live).await.map_err(scrub)?,
+        None => applier.dry_run_creation().await,
+    };
+    let refusal = dry_run.refusal.map(scrub);
+    Ok(DryRun {
+        before: body::content(live.unwrap_or_default()),
+        after: body::content(dry_run.after),
+        refusal,
+        action: dry_run.action,
+    })
+}
+
+/// Close to what the server makes of an apply, for when it will not say.
+fn overlaid(mut live: Value, body: &Value) -> Value {
+    match (live.as_object_mut(), body.as_object()) {
+        (Some(map), Some(declared)) => {
+            for (key, value) in declared {
+                let under = map.remove(key).unwrap_or_default();
+                map.insert(key.clone(), overlaid(under, value));
+            }
+            live
+        }
+        _ => body.clone(),
+    }
+}
+
+impl Applier<'_> {
+    /// It is shown as it is written, without the server's defaults.
+    async fn dry_run_creation(&self) -> DryRun {
+        let mut after = self.body.clone();
+        body::mark(&mut after, self.request);
+        let mut refusal = self.api.apply(&self.path, &after, Query::DRY_RUN, true).await.err();
+        if refusal.as_ref().is_some_and(ApiError::is_untyped) && lists::without_repeats(&after).is_some() {
+            let collection = self.request.resource.collection(&self.request.id.namespace);
+            refusal = self.api.dry_run_create(&collection, &after).await.err();
+        }
+        let refusal = refusal.filter(|refusal| !(refusal.lacks_namespace && self.request.creates_namespace));
+        DryRun { action: Action::Create, before: Value::Null, after, refusal }
+    }
+
+    async fn dry_run_change(&self, live: &Value) -> Result<DryRun, ApiError> {
+        let Apply { object, .. } = self.request;
+        let ending = |action, after, refusal| Ok(DryRun { action, before: Value::Null, after, refusal });
+        let mut body = if object.rules.apply == ApplyRule::Once { live.clone() } else { self.body.clone() };
+        body::keep_live(&mut body, live, &object.rules);
+        body::mark(&mut body, self.request);
+        if object.rules.apply == ApplyRule::Once {
+            return ending(Action::Change, body, None);
+        }
+        if self.is_changed_hook(live) {
+            return ending(
+                Action::Recreate,
+                overlaid(live.clone(), &self.body),
+                self.check_creatable(live).await.err(),
+            );
+        }
+        let yields_replicas = self.yields_replicas(live).await?;
+        if self.body_as_before(live, yields_replicas).await?.is_some() {
+            let mut after = live.clone();
+            body::mark(&mut after, self.request);
+            return ending(Action::Change, after, None);
+        }
+        let mut draft = self.draft(self.body.clone(), live, yields_replicas);
+        // A write since the read is no reason for a dry run to fail.
+        remove(&mut draft.body, "/metadata", "resourceVersion");
+        let refusal = match self.change(live, &draft, Query::DRY_RUN).await {
+            Ok(after) => return ending(Action::Change, after, None),
+            Err(refusal) => refusal,
+        };
+        let guess = overlaid(live.clone(), &body);
+        if !refusal.is_invalid() || self.check_creatable(live).await.is_err() {
+            return ending(Action::Change, guess, Some(refusal));
+        }
+        match (self.could_replace(body, live).await?, object.rules.apply) {
+            (true, _) => ending(Action::Change, guess, Some(naming_editors(refusal, live))),
+            (false, rule) if rule == ApplyRule::Recreate || object.is_rerun() => ending(Action::Recreate, guess, None),
+            (false, _) => ending(Action::Change, guess, Some(refusal.into_immutable())),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Hydration: from rendered objects to files, and from files to a pull request.
+//!
+//! Only `publisher` does I/O, and nothing else in towline asks for credentials that can write.
+
+mod decide;
+mod folder;
+mod guards;
+mod lastsync;
+mod layout;
+mod publisher;
+mod text;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use lastsync::LastSync;
+pub(crate) use publisher::{HydrationRequest, Problem, PublishState, Publisher};
+
+use crate::{
+    document::Spec,
+    model::{Diagnostic, Digest, Object},
+    render::{Inputs, Pinned, RenderContext},
+};
+
+/// What a document wants in its `destPath`, apart from `.lastsync.yaml`.
+#[derive(Debug)]
+pub(crate) struct Hydrated {
+    /// By path within `destPath`.
+    pub files: BTreeMap<String, Vec<u8>>,
+    pub objects: Vec<Arc<Object>>,
+    pub digest: Digest,
+    provenance: LastSync,
+}
+
+/// `None` unless the job's document hydrates. `inputs` are those of the render that gave `objects`. It blocks.
+pub(crate) fn hydrate(
+    context: RenderContext,
+    inputs: &Inputs,
+    objects: &[Arc<Object>],
+    pinned: &[Pinned],
+) -> Result<Option<Hydrated>, Vec<Diagnostic>> {
+    let Spec::ManifestSync(spec) = &context.document.spec else { return Ok(None) };
+    if !context.document.hydrates() {
+        return Ok(None);
+    }
+    let context = &context.having_read(inputs);
+    let source = guards::check(context, spec).map_err(|diagnostic| vec![diagnostic])?;
+    let files = layout::files(context, spec, objects)?;
+    let source_commit = context.source_revision().to_owned();
+    let source_url = source.map(|url| format!("{}/tree/{source_commit}", url.canonical()));
+    let pinned = pinned.iter().map(|pin| (pin.image.clone(), pin.new_image.clone())).collect();
+    Ok(Some(Hydrated {
+        digest: Digest::of(files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes])),
+        objects: objects.into(),
+        files,
+        provenance: LastSync { source_commit, source_url, pinned, paused_until: None },
+    }))
+}

@@ -1,0 +1,60 @@
+//! All that is remembered of a Pod or a virtual machine.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::model::MemberKind;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Member {
+    pub kind: MemberKind,
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    /// The resourceVersion, which grows with every write to the kind.
+    pub version: u64,
+    /// In seconds.
+    pub created: i64,
+    pub ownership: Ownership,
+    /// Whether the selector matches it.
+    pub matches: bool,
+    pub stage: MemberPhase,
+    /// A hash of the template that it was made from.
+    pub template: Option<u64>,
+    /// Released instead of deleted when the document is removed.
+    pub keep: bool,
+    /// Others' owner references, which a patch of the list must repeat.
+    pub co_owners: Box<[Value]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ownership {
+    /// With a hash of the record's UID, unless one of the two owner references is missing.
+    Ours(Option<u64>),
+    Free,
+    /// It is a removed ReplicaSet's, which this one may be under a new name.
+    Inheritable,
+    Foreign,
+}
+
+/// Scaling down takes the earlier ones first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum MemberPhase {
+    Pending,
+    Unready,
+    Ready,
+    Succeeded,
+    Failed,
+    Terminating,
+}
+
+impl Member {
+    pub fn is_ours(&self) -> bool {
+        matches!(self.ownership, Ownership::Ours(_))
+    }
+
+    /// Whether it counts towards `replicas`.
+    pub(super) fn is_active(&self) -> bool {
+        self.matches && self.stage <= MemberPhase::Ready
+    }
+}

@@ -1,0 +1,4 @@
+//! A VirtualKubelet, which runs a virtual node.
+
+pub(crate) mod controller;
+pub(crate) mod objects;

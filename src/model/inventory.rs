@@ -1,0 +1,146 @@
+//! What a restart needs to know of one document on one cluster. This is a stored format.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use super::{
+    AppliedVersion, Kind, RecordName,
+    object::{decode_base64, encode_base64},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Inventory {
+    /// A kind is listed before its first object is created, and until its last is gone.
+    pub kinds: BTreeSet<Kind>,
+    /// A hash of the RepoConfig's URL, ref, globs and selectors when deletions were last decided.
+    pub source: String,
+    /// How many objects the document had before the change in progress.
+    pub objects: usize,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Hold>,
+    /// Jobs with a TTL that have run, by `namespace/name`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub jobs: BTreeMap<String, JobRun>,
+    /// Releases that have install-only or upgrade-only hooks, by `Rules::release`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub releases: BTreeMap<Arc<str>, Release>,
+    /// The last approval that was used up or found void.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub approval: String,
+    /// The owner label that its objects get. It differs in a record that was restored into another home cluster.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub owner: String,
+    /// The labels that this record had in earlier home clusters, while objects still bear them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_owners: BTreeSet<Arc<str>>,
+    /// A hash of the ids that the document wanted when deletions were last decided. With other ids, the document is
+    /// part of the change in progress.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub decided: String,
+    /// The same hash, while nothing is left to remove. An unwanted object that turns up meanwhile did not leave git.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub settled: String,
+    /// The documents that gained objects when this one lost some, and have yet to apply them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaits: BTreeSet<RecordName>,
+    /// Its Secrets that hold generated values.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
+    pub generated: BTreeSet<u64>,
+    /// Its workloads that are rolling out, by `Kind/namespace/name`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rollouts: BTreeMap<String, OldPods>,
+    /// Newest first, back to the last that was applied in full.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub versions: Vec<AppliedVersion>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct OldPods {
+    /// The ConfigMaps and Secrets that they use, and the new pods do not.
+    #[serde(serialize_with = "pack", deserialize_with = "unpack")]
+    pub uses: BTreeSet<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum HoldReason {
+    /// Wanted objects live in this Namespace, or are of this CRD's kind.
+    InUse,
+    Unreadable,
+    Deselected,
+    SourceChanged,
+    /// The object was found with this record's mark, but the record did not know of it.
+    Unrecorded,
+    /// It turned up with this record's marks although git removed nothing, as a restored backup does.
+    Reappeared,
+    /// It was marked from another home cluster, which may be lost or may still be running.
+    OtherHome,
+    Emptied,
+    MassDeletion,
+    /// Another tool's mark asks for a confirmation.
+    Confirm,
+    UnknownMark,
+    /// What may replace it cannot be applied.
+    Blocked,
+    Protected,
+}
+
+/// Deletions that wait for an approval, whatever later commits say.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Hold {
+    pub reason: HoldReason,
+    /// The change that caused it may not be on all records yet, so after a crash these still count towards its size.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
+    /// `ObjectId::key`s, 8 bytes each, in base64: 100,000 fit in a record.
+    #[serde(serialize_with = "pack", deserialize_with = "unpack")]
+    pub objects: BTreeSet<u64>,
+}
+
+fn pack<S: Serializer>(keys: &BTreeSet<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+    encode_base64(keys.iter().flat_map(|key| key.to_be_bytes()).collect::<Vec<_>>()).serialize(serializer)
+}
+
+fn unpack<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<u64>, D::Error> {
+    match decode_base64(&String::deserialize(deserializer)?).as_deref().map(<[u8]>::as_chunks) {
+        Some((keys, [])) => Ok(keys.iter().copied().map(u64::from_be_bytes).collect()),
+        _ => Err(D::Error::custom("the list of held objects is damaged")),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct JobRun {
+    pub manifest: String,
+    pub result: JobResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum JobResult {
+    Unknown,
+    Complete,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Release {
+    Installing,
+    /// And not changed since it had this version.
+    Installed(String),
+    Upgraded,
+}
+
+impl Inventory {
+    pub fn hold(&mut self, reason: HoldReason, objects: BTreeSet<u64>) {
+        if !objects.is_empty() {
+            self.holds.push(Hold { reason, provisional: false, objects });
+        }
+    }
+
+    pub fn hold_on(&self, key: u64) -> Option<&Hold> {
+        self.holds.iter().find(|hold| hold.objects.contains(&key))
+    }
+}

@@ -1,0 +1,146 @@
+//! Which status to post next.
+//!
+//! A commit's state only ever rises, in the order of [`CommitState`]. So however a document flaps, a commit gets at
+//! most four statuses.
+
+use std::collections::VecDeque;
+
+use crate::{github::CommitState, model::names::short_revision};
+
+/// Commits that wait while GitHub is away. The oldest stays, since only it can have been left pending.
+const LONGEST: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CommitStatus {
+    pub commit: String,
+    pub state: CommitState,
+    pub description: String,
+}
+
+impl CommitStatus {
+    pub fn pending(commit: &str) -> Self {
+        Self { commit: commit.into(), state: CommitState::Pending, description: "Being applied".into() }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum StatusRequest {
+    Ask(String),
+    Post(CommitStatus),
+}
+
+struct CommitEntry {
+    wanted: CommitStatus,
+    /// An earlier process may have posted.
+    must_ask: bool,
+    posted: Option<CommitState>,
+}
+
+/// Oldest first. The last is the commit in force.
+pub(super) struct Backlog(VecDeque<CommitEntry>);
+
+impl Backlog {
+    /// `inherited` is the commit at which the last process left off.
+    pub fn new(inherited: Option<&str>) -> Self {
+        let entry = |commit| CommitEntry { wanted: CommitStatus::pending(commit), must_ask: true, posted: None };
+        Self(inherited.map(entry).into_iter().collect())
+    }
+
+    /// Whether it is news.
+    pub fn handle(&mut self, verdict: CommitStatus) -> bool {
+        match self.0.back_mut().map(|last| &mut last.wanted) {
+            Some(last) if last.commit == verdict.commit => {
+                let is_news = verdict.state > last.state;
+                if is_news {
+                    *last = verdict;
+                }
+                return is_news;
+            }
+            Some(last) if last.state == CommitState::Pending => {
+                last.state = CommitState::Error;
+                last.description = format!("Superseded by {} before it was ready", short_revision(&verdict.commit));
+            }
+            _ => {}
+        }
+        self.0.retain(|entry| entry.request().is_some());
+        if self.0.len() >= LONGEST {
+            self.0.remove(1);
+        }
+        self.0.push_back(CommitEntry { wanted: verdict, must_ask: false, posted: None });
+        true
+    }
+
+    pub fn next(&self) -> Option<StatusRequest> {
+        self.0.iter().find_map(CommitEntry::request)
+    }
+
+    /// What GitHub has, now that the [`Self::next`] errand is done.
+    pub fn done(&mut self, posted: Option<CommitState>) {
+        if let Some(entry) = self.0.iter_mut().find(|entry| entry.request().is_some()) {
+            (entry.must_ask, entry.posted) = (false, posted);
+        }
+    }
+}
+
+impl CommitEntry {
+    fn request(&self) -> Option<StatusRequest> {
+        match self.posted {
+            _ if self.must_ask => Some(StatusRequest::Ask(self.wanted.commit.clone())),
+            None if self.wanted.state == CommitState::Error => None,
+            None => Some(StatusRequest::Post(CommitStatus::pending(&self.wanted.commit))),
+            Some(posted) => (self.wanted.state > posted).then(|| StatusRequest::Post(self.wanted.clone())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{CommitState::*, *};
+
+    /// What is posted after each of these verdicts, when GitHub has `had` for the inherited commit `a`.
+    fn posts(had: Option<CommitState>, verdicts: &[(&str, CommitState)]) -> String {
+        let (mut backlog, mut posts) = (Backlog::new(Some("a")), Vec::new());
+        for &(commit, state) in verdicts {
+            backlog.handle(CommitStatus { state, ..CommitStatus::pending(commit) });
+            while let Some(request) = backlog.next() {
+                let StatusRequest::Post(CommitStatus { commit, state, .. }) = request else {
+                    backlog.done(had);
+                    continue;
+                };
+                posts.push(format!("{commit}:{state:?}"));
+                backlog.done(Some(state));
+            }
+        }
+        posts.join(" ")
+    }
+
+    #[test]
+    fn flapping_posts_nothing_more() {
+        let flaps = [("b", Failure), ("b", Pending), ("b", Success)].repeat(1000);
+        assert_eq!(posts(None, &flaps), "b:Pending b:Failure b:Success");
+    }
+
+    #[test]
+    fn a_restart_repeats_nothing_and_finishes_what_was_pending() {
+        let again = [("a", Pending), ("a", Success)];
+        assert_eq!(posts(Some(Success), &again), "");
+        assert_eq!(posts(Some(Pending), &again), "a:Success");
+        assert_eq!(posts(None, &again), "a:Pending a:Success");
+        assert_eq!(posts(Some(Pending), &[("b", Pending)]), "a:Error b:Pending");
+        assert_eq!(posts(Some(Failure), &[("b", Pending)]), "b:Pending");
+    }
+
+    #[test]
+    fn an_outage_leaves_a_short_backlog_that_still_closes_the_pending_commit() {
+        let mut backlog = Backlog::new(None);
+        backlog.handle(CommitStatus::pending("first"));
+        backlog.done(Some(Pending));
+        assert!(
+            (0..100).all(|n| backlog.handle(CommitStatus { state: Success, ..CommitStatus::pending(&n.to_string()) }))
+        );
+        assert_eq!((backlog.0.len(), &*backlog.0[LONGEST - 1].wanted.commit), (LONGEST, "99"));
+        assert!(
+            matches!(backlog.next(), Some(StatusRequest::Post(CommitStatus { commit, state: Error, .. })) if commit == "first")
+        );
+    }
+}

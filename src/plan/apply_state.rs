@@ -1,0 +1,238 @@
+//! Working out where one object stands, after anything about it has changed.
+
+use super::{
+    Planner,
+    document_state::{ApplyState, DocumentState, WantedObject},
+    object_state::ObjectState,
+};
+use crate::model::{Health, JobResult, JobRun, Kind, Live, Object, ObjectId, RecordName, Role};
+
+fn job_result(health: &Health) -> JobResult {
+    match health {
+        Health::Ready => JobResult::Complete,
+        Health::Failed(_) => JobResult::Failed,
+        Health::Progressing(_) => JobResult::Unknown,
+    }
+}
+
+impl Planner {
+    pub(super) fn refresh_document(&mut self, record: &RecordName) {
+        let ids: Vec<_> = self.documents[record].entries.iter().map(|entry| entry.id.clone()).collect();
+        ids.iter().for_each(|id| self.refresh(id));
+    }
+
+    /// Brings the queues, the timers and each claimant's entry in line with the object's object's state.
+    pub(super) fn refresh(&mut self, id: &ObjectId) {
+        self.drop_what_no_longer_holds(id);
+        self.note_job_run(id);
+        self.repairs.remove(id);
+        self.retries.remove(id);
+        self.prune_candidates.remove(id);
+        self.suspended.remove(id);
+        let Some(object_state) = self.objects.get(id) else { return };
+        if object_state.is_empty() {
+            if object_state.is_of_interest {
+                self.interests.push((id.clone(), false));
+            }
+            self.objects.remove(id);
+            return;
+        }
+        if self.is_prune_candidate(object_state) {
+            self.prune_candidates.insert(id.clone());
+        }
+        if !object_state.claims.is_empty() {
+            self.has_unbound_claims |= object_state.live.as_ref().is_some_and(|live| live.unbound_class.is_some());
+            if object_state.is_suspended() {
+                self.suspended.insert(id.clone());
+            }
+        }
+        if self.needs_repair(id, object_state) {
+            self.repairs.insert(id.clone());
+        }
+        if object_state.flight.is_none()
+            && object_state.retry_state.as_ref().is_some_and(|retry_state| retry_state.retry_at <= self.now)
+        {
+            match object_state.claims.is_empty() {
+                true => self.prune_due = true,
+                false => drop(self.retries.insert(id.clone())),
+            }
+        }
+        let retries = [&object_state.retry_state, &object_state.repair_retry_state]
+            .into_iter()
+            .flatten()
+            .map(|retry_state| retry_state.retry_at);
+        let times = retries.chain(object_state.fight.iter().flat_map(|fight| [fight.resume_at, fight.ends_at()]));
+        self.timers.extend(times.filter(|at| *at > self.now).map(|at| (at, id.clone())));
+        for (record, place) in &object_state.claims {
+            let document = &self.documents[record];
+            let apply_state = self.apply_state(record, document, &document.entries[*place], object_state);
+            let Some(document) = self.documents.get_mut(record) else { continue };
+            let was_applied = document.is_applied();
+            document.set(*place, apply_state);
+            self.touched.insert(record.clone());
+            // Deletes follow a document's applies, and a moved object frees its old document.
+            if !was_applied && document.is_applied() {
+                document.finish_version();
+                self.prune_due |= object_state.fight.is_none();
+            }
+            let has_old_pods =
+                apply_state != ApplyState::Done && object_state.live.as_ref().is_some_and(|live| live.has_pods);
+            if !document.inventory.rollouts.is_empty() && apply_state >= ApplyState::Unhealthy && !has_old_pods {
+                self.prune_due |= document.inventory.rollouts.remove(&id.to_string()).is_some();
+            }
+            self.prune_due |= self.has_waiting_removals && !document.is_working();
+        }
+    }
+
+    /// Whether the object is still repaired to what was last applied. One that has left that document is, for as long
+    /// as the change that takes it away has not had its turn.
+    fn keeps_baseline(&self, id: &ObjectId, object_state: &ObjectState) -> bool {
+        let Some(baseline) = &object_state.baseline else { return false };
+        let Some(document) = self.documents.get(&baseline.record) else { return false };
+        if object_state.live.as_ref().is_some_and(|live| live.owner.is_some() && !document.has_marked(live)) {
+            return false;
+        }
+        if object_state.is_claimed_by(&baseline.record) || document.is_frozen() {
+            return true;
+        }
+        let is_repeatable = !id.kind.runs_once() && !id.kind.is_placeholder() && baseline.object.rules.hook.is_none();
+        let is_moving = !object_state.claims.is_empty();
+        is_repeatable && !self.skipped.contains_key(id) && (is_moving || document.awaits_turn())
+    }
+
+    fn drop_what_no_longer_holds(&mut self, id: &ObjectId) {
+        let Some(object_state) = self.objects.get(id) else { return };
+        let loses_baseline = object_state.baseline.is_some() && !self.keeps_baseline(id, object_state);
+        if loses_baseline && let Some(owner) = object_state.live.as_ref().and_then(|live| live.owner.clone()) {
+            self.note_rival(&owner.label);
+        }
+        let Some(object_state) = self.objects.get_mut(id) else { return };
+        if loses_baseline {
+            object_state.baseline = None;
+            object_state.fight = None;
+        }
+        if !object_state.has_drifted() {
+            object_state.repair_retry_state = None;
+        }
+        object_state.fight.take_if(|fight| fight.ends_at() <= self.now);
+        let wanted = |(record, place): &(RecordName, usize)| {
+            let (document, object) = (&self.documents[record], &self.documents[record].entries[*place].object);
+            object_state.retry_state_with(record, object).is_some() && !document.rests(record, object, object_state)
+        };
+        let of_removal =
+            object_state.claims.is_empty() && object_state.retry_state.as_ref().is_some_and(|t| t.subject.is_none());
+        if !of_removal && !object_state.claims.iter().any(wanted) {
+            (object_state.retry_state, object_state.may_recreate) = (None, false);
+        }
+    }
+
+    fn needs_repair(&self, id: &ObjectId, object_state: &ObjectState) -> bool {
+        let Some(baseline) = object_state.baseline.as_ref().filter(|_| object_state.has_drifted()) else {
+            return false;
+        };
+        let document = &self.documents[&baseline.record];
+        object_state.flight.is_none()
+            && !object_state.is_terminating()
+            && !object_state.is_suspended()
+            && !document.controls.paused
+            && !document.is_dormant(&baseline.object)
+            && object_state.repair_retry_state.as_ref().is_none_or(|retry_state| retry_state.retry_at <= self.now)
+            && object_state.fight.as_ref().is_none_or(|fight| fight.resume_at <= self.now)
+            && self.spent(document, id, &baseline.object, object_state).is_none()
+    }
+
+    fn apply_state(
+        &self,
+        record: &RecordName,
+        document: &DocumentState,
+        entry: &WantedObject,
+        object_state: &ObjectState,
+    ) -> ApplyState {
+        let is_left_alone = object_state.flight.is_none()
+            && object_state.live.as_ref().is_some_and(|live| live.suspended_by.is_some() && document.has_marked(live));
+        if is_left_alone || document.rests(record, &entry.object, object_state) {
+            return ApplyState::Done;
+        }
+        if let Some(result) = self.spent(document, &entry.id, &entry.object, object_state) {
+            return if result == JobResult::Complete { ApplyState::Done } else { ApplyState::Unhealthy };
+        }
+        let applied = object_state.has_applied(record, &entry.object);
+        let retry_state = if applied {
+            object_state.repair_retry_state.as_deref()
+        } else {
+            object_state.retry_state_with(record, &entry.object)
+        };
+        let fighting = applied && object_state.fight.as_ref().is_some_and(|fight| fight.is_reported());
+        match retry_state {
+            Some(retry_state) if retry_state.is_reported() => return ApplyState::Failed,
+            Some(_) => return ApplyState::Busy,
+            None if fighting => return ApplyState::Failed,
+            None => {}
+        }
+        match &object_state.live {
+            _ if object_state.flight.is_some() => ApplyState::Busy,
+            _ if !applied => ApplyState::Due,
+            Some(live) if live.terminating => ApplyState::Unhealthy,
+            _ if object_state.has_drifted() => ApplyState::Busy,
+            Some(live) if live.health == Health::Ready => ApplyState::Done,
+            Some(Live { unbound_class: Some(class), .. }) => match &self.late_binding {
+                None => ApplyState::Busy,
+                // It is bound only once a pod uses it, and that pod may be in a later wave.
+                Some(classes) if classes.contains(class) => ApplyState::Done,
+                Some(_) => ApplyState::Unhealthy,
+            },
+            _ => ApplyState::Unhealthy,
+        }
+    }
+
+    /// How this version of a Job ended, if its TTL has removed it.
+    pub(super) fn spent(
+        &self,
+        document: &DocumentState,
+        id: &ObjectId,
+        object: &Object,
+        object_state: &ObjectState,
+    ) -> Option<JobResult> {
+        if object.role != Role::ExpiringJob || !self.has_listed(&id.kind) {
+            return None;
+        }
+        let run = document
+            .inventory
+            .jobs
+            .get(&id.to_string())
+            .filter(|run| run.manifest == object.public_digest().to_string())?;
+        let expiring = |live: &Live| live.terminating && run.result != JobResult::Unknown;
+        object_state.live.as_ref().is_none_or(expiring).then_some(run.result)
+    }
+
+    fn note_job_run(&mut self, id: &ObjectId) {
+        let Some(object_state) = self.objects.get(id).filter(|_| id.kind.as_str() == Kind::JOB) else { return };
+        if let (Some(baseline), Some(live)) = (&object_state.baseline, &object_state.live)
+            && baseline.object.role == Role::ExpiringJob
+            && !live.terminating
+            && let Some(document) = self.documents.get_mut(&baseline.record)
+        {
+            let run =
+                JobRun { manifest: baseline.object.public_digest().to_string(), result: job_result(&live.health) };
+            document.inventory.jobs.insert(id.to_string(), run);
+        }
+    }
+
+    /// A TTL removes only finished Jobs. One that went unfinished was deleted by someone, which is drift.
+    pub(super) fn note_job_end(&mut self, id: &ObjectId, health: &Health) {
+        let gone =
+            self.objects.get(id).filter(|object_state| id.kind.as_str() == Kind::JOB && object_state.live.is_none());
+        for (record, _) in gone.into_iter().flat_map(|object_state| &object_state.claims) {
+            let Some(jobs) = self.documents.get_mut(record).map(|document| &mut document.inventory.jobs) else {
+                continue;
+            };
+            match (job_result(health), jobs.get_mut(&id.to_string())) {
+                (JobResult::Unknown, Some(run)) if run.result == JobResult::Unknown => {
+                    drop(jobs.remove(&id.to_string()))
+                }
+                (JobResult::Unknown, _) | (_, None) => {}
+                (result, Some(run)) => run.result = result,
+            }
+        }
+    }
+}

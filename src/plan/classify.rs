@@ -1,0 +1,171 @@
+//! Gathering the facts for the prune rules, and what they make of each object.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    Planner, RemovalReason,
+    document_state::{DocumentState, RenderState},
+    object_state::ObjectState,
+    prune::{Candidate, Decision, Situation, Usage, decide},
+    removal_waits::Wait,
+};
+use crate::model::{
+    Cause, DocumentKind, HoldReason, Live, Membership, ObjectId, RecordName,
+    marks::{PruneRule, Wave},
+};
+
+/// A candidate, whose it is, and what was decided.
+pub(super) struct PruneCase {
+    pub record: RecordName,
+    pub candidate: Candidate,
+    pub decision: Decision,
+    /// What its removal waits for, unless it is approved.
+    pub wait: Option<Wait>,
+    pub uid: Arc<str>,
+    pub wave: Wave,
+    pub members: Option<Arc<Membership>>,
+}
+
+impl Planner {
+    /// Each with the document that it belongs to.
+    pub(super) fn candidates(&self) -> Vec<(RecordName, Candidate)> {
+        let mut found: Vec<_> =
+            self.prune_candidate_states().filter_map(|(id, object_state)| self.candidate(id, object_state)).collect();
+        if found.is_empty() {
+            return found;
+        }
+        // One object can be served under two kinds, and be wanted under the other.
+        let wanted = self.objects.values().filter(|object_state| !object_state.claims.is_empty());
+        let wanted: BTreeSet<_> = wanted.filter_map(|object_state| Some(&object_state.live.as_ref()?.uid)).collect();
+        found.retain(|(_, candidate)| {
+            candidate.replacing || self.objects[&candidate.id].live.as_ref().is_some_and(|l| !wanted.contains(&l.uid))
+        });
+        found
+    }
+
+    pub(super) fn classify(&self, mut found: Vec<(RecordName, Candidate)>, unreadable: bool) -> Vec<PruneCase> {
+        if found.is_empty() {
+            return Vec::new();
+        }
+        let waits = self.removal_waits(&found);
+        for ((_, candidate), wait) in found.iter_mut().zip(&waits) {
+            candidate.is_blocked = matches!(wait, Some(Wait::Stuck(_)));
+            candidate.may_be_renamed = candidate.id.kind.is_placeholder() && wait.is_some();
+        }
+        let candidates: Vec<_> = found.iter().map(|(_, candidate)| candidate.clone()).collect();
+        let staying = self.staying(&found);
+        let situation = Situation {
+            mode: self.setup.prune,
+            unreadable,
+            total: self.count_before_change(),
+            staying: &staying,
+            api_resources: &self.api_resources,
+        };
+        let decisions = decide(&candidates, &situation);
+
+        let mut cases = Vec::new();
+        for (((record, candidate), decision), wait) in found.into_iter().zip(decisions).zip(waits) {
+            let live = self.objects[&candidate.id].live.as_ref();
+            cases.push(PruneCase {
+                members: live.and_then(|live| live.members.clone()),
+                uid: live.map(|live| live.uid.clone()).unwrap_or_default(),
+                wave: live.map(|live| live.wave).unwrap_or_default(),
+                record,
+                candidate,
+                decision,
+                wait,
+            });
+        }
+        cases
+    }
+
+    fn staying(&self, found: &[(RecordName, Candidate)]) -> Usage<'_> {
+        let active = found.iter().filter(|(record, c)| !c.replacing && !self.documents[record].controls.paused);
+        let leaving: BTreeSet<_> = active.map(|(_, candidate)| &candidate.id).collect();
+        let stays = |id: &ObjectId, object_state: &ObjectState| {
+            !object_state.claims.is_empty() || (object_state.is_marked() && !leaving.contains(id))
+        };
+        self.objects.iter().filter(|(id, object_state)| stays(id, object_state)).map(|(id, _)| id).collect()
+    }
+
+    /// The inventories' counts leave out what this change has added, and may be old; the live count is neither.
+    fn count_before_change(&self) -> usize {
+        let ours = self
+            .objects
+            .values()
+            .filter(|object_state| object_state.is_marked() && self.owner_of(object_state).is_some());
+        let live: usize = ours.map(|object_state| object_state.weight()).sum();
+        live.min(self.documents.values().map(|document| document.inventory.objects).sum())
+    }
+
+    fn candidate(&self, id: &ObjectId, object_state: &ObjectState) -> Option<(RecordName, Candidate)> {
+        let mut candidate = Candidate {
+            id: id.clone(),
+            weight: object_state.weight(),
+            rule: PruneRule::Guarded,
+            holds_data: id.kind.is_protected(),
+            is_blocked: false,
+            may_be_renamed: false,
+            suspicion: None,
+            provisional: false,
+            approved: object_state.approved,
+            replacing: !object_state.claims.is_empty(),
+        };
+        if candidate.replacing {
+            let retry_state = object_state.retry_state.as_ref()?;
+            let (record, place) =
+                object_state.claims.iter().find(|(r, _)| retry_state.subject.as_ref().is_some_and(|s| s.0 == *r))?;
+            let entry = &self.documents[record].entries[*place];
+            if retry_state.failure.cause != Cause::Immutable
+                || object_state.may_recreate
+                || !entry.needs_approval_to_recreate()
+            {
+                return None;
+            }
+            candidate.rule = entry.object.rules.prune;
+            candidate.holds_data = true;
+            return Some((record.clone(), candidate));
+        }
+        let record = self.owner_of(object_state)?;
+        let live = object_state.live.as_ref()?;
+        let document = &self.documents[record];
+        if live.terminating || document.is_frozen() || !document.inventory.kinds.contains(&id.kind) {
+            return None;
+        }
+        let key = id.key();
+        let hold = document.inventory.hold_on(key);
+        candidate.rule = self.prune_rule(document, id, live);
+        candidate.holds_data |= document.inventory.generated.contains(&key);
+        candidate.provisional = hold.is_some_and(|hold| hold.provisional);
+        candidate.suspicion = match hold {
+            // Its members have gone, or have moved to its new name, so there is nothing to lose.
+            _ if candidate.weight == 0 && id.kind == DocumentKind::ReplicaSet.placeholder() => None,
+            _ if !document.has_marked(live) => Some(HoldReason::OtherHome),
+            Some(hold) => Some(hold.reason),
+            None => self.suspicion(document),
+        };
+        Some((record.clone(), candidate))
+    }
+
+    fn prune_rule(&self, document: &DocumentState, id: &ObjectId, live: &Live) -> PruneRule {
+        if document.controls.keep || self.skipped.contains_key(id) {
+            PruneRule::Never
+        } else if matches!(document.state, RenderState::Departed(_)) {
+            live.prune_with_document
+        } else {
+            live.prune
+        }
+    }
+
+    /// Why whatever leaves this document now may not have been meant to.
+    fn suspicion(&self, document: &DocumentState) -> Option<HoldReason> {
+        match document.state {
+            _ if !document.inventory.settled.is_empty() => Some(HoldReason::Reappeared),
+            _ if document.inventory.source != self.setup.source => Some(HoldReason::SourceChanged),
+            RenderState::Departed(RemovalReason::Deselected) => Some(HoldReason::Deselected),
+            RenderState::Current if document.entries.is_empty() => Some(HoldReason::Emptied),
+            _ if self.commit.as_ref().is_some_and(|commit| commit.has_no_documents) => Some(HoldReason::Emptied),
+            _ => None,
+        }
+    }
+}

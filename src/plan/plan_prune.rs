@@ -1,0 +1,286 @@
+//! One prune decision over all that a RepoConfig has on a cluster: when it can be made, and acting on it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    Freshness, Held, Notice, Planner,
+    classify::PruneCase,
+    document_state::{ApplyState, DocumentState, RenderState},
+    kinds::CacheState,
+    prune::{Contents, Verdict},
+    removal_order::Turn,
+    removal_waits::Wait,
+};
+use crate::model::{Hold, HoldReason, Kind, ObjectId, RecordName};
+
+/// It has every document, also those with no case.
+pub(super) type CasesByRecord<'a> = BTreeMap<RecordName, Vec<&'a PruneCase>>;
+
+/// What one document still has in the cluster, beside what it wants.
+#[derive(Default)]
+pub(super) struct Remains {
+    kinds: BTreeSet<Kind>,
+    /// The deleted objects that are not gone yet.
+    pub terminating: Vec<(Turn, ObjectId)>,
+    /// By `ObjectId::key`.
+    secrets: BTreeSet<u64>,
+}
+
+impl Planner {
+    /// `Err` while the facts are still coming in; else why some cannot be known, if so.
+    pub(super) fn blind_spot(&self) -> Result<Option<String>, ()> {
+        let commit = self.commit.as_ref().filter(|_| !self.is_rendering()).ok_or(())?;
+        let broken = self.documents.iter().find_map(|(record, document)| match document.state {
+            RenderState::Broken(_) => Some(format!("the document of {record} cannot be rendered")),
+            RenderState::Deferred => Some(format!("the document of {record} waits for what it depends on")),
+            _ => None,
+        });
+        let mut cause = commit.unreadable.clone().or(broken);
+        for kind in self.recorded_kinds() {
+            match self.cache_state(kind) {
+                CacheState::Clear => {}
+                CacheState::Soon => return Err(()),
+                CacheState::Blind(message) => cause = cause.or(Some(message)),
+            }
+        }
+        Ok(cause)
+    }
+
+    pub(super) fn plan_prune(&mut self) {
+        self.removals.clear();
+        self.undecided = true;
+        self.awaits_sources = false;
+        let Ok(mut blind_spot) = self.blind_spot() else { return };
+        if !self.admit_strays() {
+            return;
+        }
+        let candidates = self.candidates();
+        // Two documents that want one object may be the two ends of a move, of which only one has been fetched.
+        let is_contested = || self.prune_candidate_states().any(|(_, object_state)| object_state.claims.len() > 1);
+        match self.freshness() {
+            Freshness::Confirmed => {}
+            _ if candidates.iter().all(|(_, candidate)| candidate.replacing) && !is_contested() => {}
+            Freshness::Unconfirmed => {
+                self.awaits_sources = true;
+                return;
+            }
+            Freshness::Failing(source) => blind_spot = Some(format!("{source} cannot be fetched")),
+        }
+        let may_delete_container = candidates.iter().any(|(_, candidate)| candidate.id.kind.contains_objects());
+        if std::mem::replace(&mut self.surveying, may_delete_container) != may_delete_container {
+            return self.invalidate();
+        }
+        self.undecided = false;
+        self.note_awaited_documents(&candidates);
+        let cases = self.classify(candidates, blind_spot.is_some());
+        let mut by_record: CasesByRecord = self.documents.keys().map(|record| (record.clone(), Vec::new())).collect();
+        for case in &cases {
+            let PruneCase { record, candidate, decision, wait, .. } = case;
+            tracing::debug!(%record, object = %candidate.id, verdict = ?decision.verdict, ?wait, "decided on a removal");
+            by_record.entry(record.clone()).or_default().push(case);
+        }
+        for (record, cases) in &by_record {
+            self.record_holds(record, cases, blind_spot.as_deref());
+            self.consider_approval(record, cases);
+        }
+        self.blind_spot = blind_spot;
+        if self.prune_due {
+            return;
+        }
+        let remains = self.remains();
+        self.queue_removals(&by_record, &remains);
+        self.close_inventories(&cases, &remains, self.blind_spot.is_some());
+        self.forget_former_owners();
+    }
+
+    pub(super) fn freshness(&self) -> &Freshness {
+        self.commit.as_ref().map_or(&Freshness::Unconfirmed, |commit| &commit.freshness)
+    }
+
+    /// The holds and the source go into the inventory together: a restart never finds the new source without its holds.
+    fn record_holds(&mut self, record: &RecordName, cases: &[&PruneCase], blind_spot: Option<&str>) {
+        let sees_all = self.documents[record]
+            .inventory
+            .kinds
+            .iter()
+            .all(|kind| matches!(self.cache_state(kind), CacheState::Clear));
+        let Some(document) = self.documents.get_mut(record) else { return };
+        let mut holds: BTreeMap<_, BTreeSet<u64>> = BTreeMap::new();
+        for PruneCase { candidate, decision, .. } in cases {
+            let Some(reason) = decision.lasting else { continue };
+            let provisional =
+                reason == HoldReason::MassDeletion && (candidate.provisional || candidate.suspicion.is_none());
+            holds.entry((reason, provisional)).or_default().insert(candidate.id.key());
+        }
+        let complete = sees_all && !document.is_frozen();
+        for hold in document.inventory.holds.iter().filter(|_| !complete) {
+            holds.entry((hold.reason, hold.provisional)).or_default().extend(&hold.objects);
+        }
+        let holds =
+            holds.into_iter().map(|((reason, provisional), objects)| Hold { reason, provisional, objects }).collect();
+        let source = if complete && !matches!(document.state, RenderState::Broken(_) | RenderState::Deferred) {
+            &self.setup.source
+        } else {
+            &document.inventory.source
+        };
+        let (source, held) = (source.clone(), Held::of(cases, blind_spot));
+        if (&holds, &source, &held) != (&document.inventory.holds, &document.inventory.source, &document.held) {
+            (document.inventory.holds, document.inventory.source, document.held) = (holds, source, held);
+            self.touched.insert(record.clone());
+        }
+    }
+
+    fn consider_approval(&mut self, record: &RecordName, cases: &[&PruneCase]) {
+        let Some(document) = self.documents.get_mut(record).filter(|document| !document.controls.paused) else {
+            return;
+        };
+        let is_new = |id: &String| *id != document.inventory.approval && Some(id) != document.approving.as_ref();
+        if let Some(approval) = document.controls.approval.clone().filter(|approval| is_new(&approval.id)) {
+            let differs = document.held.as_ref().is_none_or(|held| held.digest != approval.digest);
+            let may_yet_be_blocked = cases.iter().any(|case| case.wait == Some(Wait::Working));
+            if differs && (may_yet_be_blocked || may_yet_hold_a_recreate(document)) {
+                return;
+            }
+            self.touched.insert(record.clone());
+            if differs {
+                document.inventory.approval = approval.id;
+                return self.notices.push((record.clone(), Notice::ApprovalVoid));
+            }
+            document.approving = Some(approval.id);
+            for case in cases.iter().filter(|case| matches!(case.decision.verdict, Verdict::Hold(_))) {
+                self.objects.entry(case.candidate.id.clone()).or_default().approved = Some(approval.removal);
+            }
+            return self.prune_due = true;
+        }
+        let approved = || cases.iter().filter(|case| case.candidate.approved.is_some());
+        // An approved Namespace whose contents are held on another record waits for that approval too.
+        let pending = |case: &&PruneCase| {
+            matches!(case.decision.verdict, Verdict::Remove(_))
+                || matches!(case.decision.contents, Some(Contents::Held(_)))
+        };
+        if !approved().any(pending)
+            && let Some(id) = document.approving.take()
+        {
+            document.inventory.approval = id;
+            self.touched.insert(record.clone());
+            approved().for_each(|case| self.objects.entry(case.candidate.id.clone()).or_default().approved = None);
+        }
+    }
+
+    fn remains(&self) -> BTreeMap<RecordName, Remains> {
+        let mut all: BTreeMap<RecordName, Remains> = BTreeMap::new();
+        for (id, object_state) in self.prune_candidate_states() {
+            let writer = object_state.flight.as_ref().map(|flight| &flight.record);
+            let repairer = object_state.baseline.as_ref().map(|baseline| &baseline.record);
+            // What a document still wants is covered by its wanted kinds.
+            for record in [self.owner_of(object_state), writer, repairer].into_iter().flatten() {
+                if object_state.is_claimed_by(record) {
+                    continue;
+                }
+                let remains = all.entry(record.clone()).or_default();
+                match &object_state.live {
+                    Some(live) if live.terminating && object_state.flight.is_none() => {
+                        remains.terminating.push((Turn::of(&id.kind, live.wave), id.clone()));
+                    }
+                    _ => drop(remains.kinds.insert(id.kind.clone())),
+                }
+                if id.kind.as_str() == Kind::SECRET {
+                    remains.secrets.insert(id.key());
+                }
+            }
+        }
+        all
+    }
+
+    /// Drops from each inventory what is over, and once the whole change is, takes the new counts as the base for the next.
+    fn close_inventories(&mut self, cases: &[PruneCase], remains: &BTreeMap<RecordName, Remains>, unreadable: bool) {
+        let is_stored = self.documents.values().all(|DocumentState { stored, inventory, .. }| {
+            stored.holds == inventory.holds && stored.jobs == inventory.jobs && stored.awaits == inventory.awaits
+        });
+        let is_final = is_stored && !unreadable;
+        let is_removing = cases.iter().any(|case| matches!(case.decision.verdict, Verdict::Remove(_)));
+        let is_over = is_final
+            && cases
+                .iter()
+                .all(|case| matches!(case.decision.verdict, Verdict::Hold(why) if why != HoldReason::Blocked));
+        let clear: BTreeSet<_> = self
+            .recorded_kinds()
+            .into_iter()
+            .filter(|k| matches!(self.cache_state(k), CacheState::Clear))
+            .cloned()
+            .collect();
+        let nothing = Remains::default();
+        for (record, document) in self.documents.iter_mut().filter(|(_, document)| !document.is_frozen()) {
+            let before = document.inventory.clone();
+            let remains = remains.get(record).unwrap_or(&nothing);
+            let is_present = document.wanted.is_some();
+            // A record outlasts its objects' finalizers only where others wait for them. A custom resource's operator
+            // may leave git with a later commit.
+            let is_awaited = |kind: &Kind| {
+                remains.terminating.iter().any(|(_, id)| id.kind == *kind)
+                    && (is_removing || (is_present && kind.is_custom()))
+            };
+            let wanted_kinds: BTreeSet<_> = document.kinds().cloned().collect();
+            document.inventory.kinds.retain(|kind| {
+                (wanted_kinds.contains(kind) && self.api_resources.preferred(kind).is_some())
+                    || is_awaited(kind)
+                    || !clear.contains(kind)
+                    || document.doubt_until.is_some()
+                    || remains.kinds.contains(kind)
+            });
+            let sees_all = before.kinds.is_subset(&clear);
+            if is_present && sees_all && remains.kinds.is_empty() && document.doubt_until.is_none() {
+                document.inventory.settled.clone_from(&document.ids_digest);
+            }
+            if sees_all && !document.inventory.generated.is_empty() {
+                let wanted: BTreeSet<_> = document.generated_secrets().collect();
+                document.inventory.generated.retain(|key| wanted.contains(key) || remains.secrets.contains(key));
+            }
+            document.forget_lost_rollouts();
+            if is_final {
+                document.inventory.decided.clone_from(&document.ids_digest);
+            }
+            if is_final && !document.inventory.jobs.is_empty() {
+                let wanted: BTreeSet<_> = document.entries.iter().map(|entry| entry.id.to_string()).collect();
+                document.inventory.jobs.retain(|job, _| wanted.contains(job));
+            }
+            if is_over {
+                document.inventory.objects = document.weight(&self.objects);
+                for hold in &mut document.inventory.holds {
+                    hold.provisional = false;
+                }
+            }
+            if document.inventory != before {
+                document.stored.kinds.retain(|kind| document.inventory.kinds.contains(kind));
+                self.is_invalidated |= document.inventory.kinds != before.kinds;
+                self.touched.insert(record.clone());
+            }
+        }
+    }
+
+    /// Once no object has an earlier home cluster's label, one that gets it again is another towline's.
+    fn forget_former_owners(&mut self) {
+        if self.labels.len() == self.documents.len() || self.is_surveying() || self.blind_spot.is_some() {
+            return;
+        }
+        let owners =
+            self.prune_candidate_states().filter_map(|(_, object_state)| object_state.live.as_ref()?.owner.as_ref());
+        let in_use: BTreeSet<Arc<str>> = owners.map(|owner| owner.label.clone()).collect();
+        for (record, document) in &mut self.documents {
+            for label in document.inventory.former_owners.extract_if(.., |label| !in_use.contains(label)) {
+                self.labels.remove(&label);
+                self.touched.insert(record.clone());
+            }
+        }
+    }
+}
+
+/// After a restart, such a hold shows only once the server has refused the change again.
+fn may_yet_hold_a_recreate(document: &DocumentState) -> bool {
+    let mut untried =
+        [ApplyState::Due, ApplyState::Busy, ApplyState::Parked].into_iter().flat_map(|s| document.places(s));
+    untried.any(|place| document.entries[place].needs_approval_to_recreate())
+}

@@ -1,0 +1,460 @@
+//! A planner's state, and how news changes it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{
+    Commit, Controls, Gate, Intent, Notice, Phase, Setup,
+    document_state::{DocumentState, RenderState},
+    flights::Flights,
+    kinds::{Discovery, Watch},
+    object_state::ObjectState,
+    strays::Survey,
+};
+use crate::model::{ApiResources, Health, Inventory, Kind, Live, ObjectId, Owner, RecordName, Removal, Role, Wanted};
+
+pub(crate) struct Planner {
+    pub(super) setup: Setup,
+    pub(super) now: Instant,
+    pub(super) api_resources: Arc<ApiResources>,
+    pub(super) commit: Option<Commit>,
+    pub(super) documents: BTreeMap<RecordName, DocumentState>,
+    /// The record behind each of our owner labels.
+    pub(super) labels: HashMap<Arc<str>, RecordName>,
+    /// The labels of other towlines that have taken objects from this process.
+    pub(super) rivals: BTreeSet<Arc<str>>,
+    /// Other RepoConfigs' records, and their kinds on this cluster.
+    pub(super) others: BTreeMap<RecordName, BTreeSet<Kind>>,
+    /// Boxed, since a tree's nodes are rarely full.
+    pub(super) objects: BTreeMap<ObjectId, Box<ObjectState>>,
+    /// The objects that a prune decision must look at, so that it does not cost as much as all of them.
+    pub(super) prune_candidates: BTreeSet<ObjectId>,
+    pub(super) watches: BTreeMap<Kind, Watch>,
+    pub(super) watches_started: u64,
+    pub(super) discovery: Discovery,
+    pub(super) survey: Survey,
+    pub(super) unknown_records: BTreeSet<RecordName>,
+    /// The objects that git has with a mark to leave them alone, and the documents that have them.
+    pub(super) skipped: BTreeMap<ObjectId, BTreeSet<RecordName>>,
+    /// The wanted objects that have such a mark in the cluster.
+    pub(super) suspended: BTreeSet<ObjectId>,
+    /// The StorageClasses that bind a claim only once a pod uses it. `None` until they have been listed.
+    pub(super) late_binding: Option<BTreeSet<Box<str>>>,
+    pub(super) has_unbound_claims: bool,
+
+    pub(super) repairs: BTreeSet<ObjectId>,
+    pub(super) retries: BTreeSet<ObjectId>,
+    /// What the last prune decision lets go now, with the UID that it saw.
+    pub(super) removals: BTreeMap<ObjectId, (RecordName, Arc<str>, Removal)>,
+    pub(super) timers: BTreeSet<(Instant, ObjectId)>,
+    pub(super) documents_to_retry: BTreeSet<RecordName>,
+    pub(super) flights: Flights,
+    pub(super) removals_in_flight: usize,
+    /// The document that was served last, so that they take turns.
+    pub(super) turn: Option<RecordName>,
+
+    /// Something changed that kinds or parked entries depend on.
+    pub(super) is_invalidated: bool,
+    /// Something changed that the prune decision depends on.
+    pub(super) prune_due: bool,
+    /// The last attempt at a prune decision lacked facts.
+    pub(super) undecided: bool,
+    /// The fact that it lacked was whether the sources are fresh.
+    pub(super) awaits_sources: bool,
+    /// What could not be read at the last prune decision.
+    pub(super) blind_spot: Option<String>,
+    /// Some removal waits for an apply or a rollout, so progress with those calls for a new decision.
+    pub(super) has_waiting_removals: bool,
+    /// A deleted object is gone, and may have been in the way of an apply.
+    pub(super) has_made_room: bool,
+    /// A Namespace or CRD may go, so other RepoConfigs' kinds are watched too.
+    pub(super) surveying: bool,
+    /// Whether any document may have releases, or a write in doubt. They spare each step a walk over all documents.
+    pub(super) has_releases: bool,
+    pub(super) has_doubts: bool,
+    /// One of our CRDs was established or removed.
+    has_new_kinds: bool,
+    pub(super) touched: BTreeSet<RecordName>,
+    /// The objects that were first wanted, or are no longer known, since `take_interests`.
+    pub(super) interests: Vec<(ObjectId, bool)>,
+    pub(super) notices: Vec<(RecordName, Notice)>,
+}
+
+impl Planner {
+    pub fn new(setup: Setup, api_resources: Arc<ApiResources>, now: Instant) -> Self {
+        Self {
+            survey: if setup.must_survey { Survey::Due } else { Survey::Over { is_complete: true } },
+            setup,
+            now,
+            api_resources,
+            commit: None,
+            documents: BTreeMap::new(),
+            labels: HashMap::new(),
+            rivals: BTreeSet::new(),
+            others: BTreeMap::new(),
+            objects: BTreeMap::new(),
+            prune_candidates: BTreeSet::new(),
+            watches: BTreeMap::new(),
+            watches_started: 0,
+            discovery: Discovery::default(),
+            unknown_records: BTreeSet::new(),
+            skipped: BTreeMap::new(),
+            suspended: BTreeSet::new(),
+            late_binding: None,
+            has_unbound_claims: false,
+            repairs: BTreeSet::new(),
+            retries: BTreeSet::new(),
+            removals: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            documents_to_retry: BTreeSet::new(),
+            flights: Flights::default(),
+            removals_in_flight: 0,
+            turn: None,
+            is_invalidated: true,
+            prune_due: true,
+            undecided: true,
+            awaits_sources: false,
+            blind_spot: None,
+            has_waiting_removals: false,
+            has_made_room: false,
+            surveying: false,
+            has_releases: false,
+            has_doubts: false,
+            has_new_kinds: false,
+            touched: BTreeSet::new(),
+            interests: Vec::new(),
+            notices: Vec::new(),
+        }
+    }
+
+    /// Voids the prune decision, so that no delete starts on old facts.
+    pub(super) fn invalidate(&mut self) {
+        self.is_invalidated = true;
+        self.prune_due = true;
+        self.removals.clear();
+    }
+
+    /// Every document must get its intent for this commit before the next call of `next`.
+    pub fn set_commit(&mut self, commit: Commit) {
+        if self.commit.as_ref() != Some(&commit) {
+            self.commit = Some(commit);
+            self.invalidate();
+        }
+    }
+
+    pub fn knows(&self, record: &RecordName) -> bool {
+        self.documents.contains_key(record)
+    }
+
+    /// Starts keeping a document, from its stored inventory if it has one.
+    pub fn add(&mut self, record: &RecordName, stored: Option<Inventory>) {
+        let label = record.owner_label(&self.setup.home_uid);
+        let inventory =
+            stored.unwrap_or_else(|| Inventory { source: self.setup.source.clone(), ..Inventory::default() });
+        for label in inventory.former_owners.iter().chain([&label]) {
+            self.labels.insert(label.clone(), record.clone());
+        }
+        self.documents.insert(record.clone(), DocumentState::new(label, inventory));
+        self.touched.insert(record.clone());
+        self.invalidate();
+    }
+
+    /// Only for a document whose report says that it is gone.
+    pub fn forget(&mut self, record: &RecordName) {
+        if let Some(document) = self.documents.remove(record) {
+            for label in document.inventory.former_owners.iter().chain([&document.label]) {
+                self.labels.remove(label);
+            }
+            self.invalidate();
+        }
+    }
+
+    pub fn set_intent(&mut self, record: &RecordName, intent: Intent) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        let (state, wanted) = match intent {
+            Intent::Rendering => (RenderState::Rendering, document.wanted.clone()),
+            Intent::Deferred => (RenderState::Deferred, document.wanted.clone()),
+            Intent::Broken(message) => (RenderState::Broken(message), document.wanted.clone()),
+            Intent::Wants(wanted) => (RenderState::Current, Some(wanted)),
+            Intent::Departed(removal_reason) => (RenderState::Departed(removal_reason), None),
+        };
+        let same = match (&document.wanted, &wanted) {
+            (Some(old), Some(new)) => Wanted::same_as(old, new),
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        if same && document.state == state {
+            return;
+        }
+        if matches!(state, RenderState::Departed(_)) {
+            document.inventory.settled.clear();
+        }
+        document.state = state;
+        document.wanted = wanted;
+        if !same {
+            self.reindex(record);
+        }
+        self.touched.insert(record.clone());
+        self.invalidate();
+    }
+
+    /// Replaces a document's claims with those of what it wants now.
+    pub(super) fn reindex(&mut self, record: &RecordName) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        let old = document.lay_out(&self.api_resources);
+        document.admitting = true;
+        document.track_releases();
+        let generated: Vec<_> = document.generated_secrets().collect();
+        document.inventory.generated.extend(generated);
+        self.skipped.retain(|_, records| {
+            records.remove(record);
+            !records.is_empty()
+        });
+        if let Some(wanted) = &document.wanted {
+            for object in wanted.skipped.iter() {
+                self.skipped
+                    .entry(object.id(&self.api_resources, &wanted.default_namespace))
+                    .or_default()
+                    .insert(record.clone());
+            }
+        }
+        self.has_releases |= !document.releases.is_empty();
+        for entry in &old {
+            if let Some(object_state) = self.objects.get_mut(&entry.id) {
+                object_state.claims.retain(|(claimant, _)| claimant != record);
+            }
+        }
+        for (place, entry) in document.entries.iter().enumerate() {
+            let object_state = self.objects.entry(entry.id.clone()).or_default();
+            if !std::mem::replace(&mut object_state.is_of_interest, true) {
+                self.interests.push((entry.id.clone(), true));
+            }
+            object_state.claims.reserve_exact(1);
+            object_state.claims.push((record.clone(), place));
+            object_state.approved = None;
+            if object_state.has_applied(record, &entry.object)
+                && let Some(baseline) = &mut object_state.baseline
+            {
+                // Lets go of the older render's copy.
+                baseline.object = entry.object.clone();
+            }
+        }
+        self.inherit_job_runs(record);
+        self.refresh_document(record);
+        for entry in &old {
+            self.refresh(&entry.id);
+        }
+        if let Some(document) = self.documents.get_mut(record).filter(|document| document.is_applied()) {
+            document.finish_version();
+        }
+    }
+
+    /// A Job that has run does not run again just because it moved to another document.
+    fn inherit_job_runs(&mut self, record: &RecordName) {
+        let jobs = self.documents[record].entries.iter().filter(|entry| entry.object.role == Role::ExpiringJob);
+        let run = |key: String| Some((self.documents.values().find_map(|t| t.inventory.jobs.get(&key))?.clone(), key));
+        let runs: Vec<_> = jobs.filter_map(|entry| run(entry.id.to_string())).collect();
+        let Some(document) = self.documents.get_mut(record) else { return };
+        for (run, key) in runs {
+            document.inventory.jobs.entry(key).or_insert(run);
+        }
+    }
+
+    pub fn set_controls(&mut self, record: &RecordName, controls: Controls) {
+        let Some(document) = self.documents.get_mut(record).filter(|document| document.controls != controls) else {
+            return;
+        };
+        let was_paused = std::mem::replace(&mut document.controls, controls).paused;
+        if was_paused != document.controls.paused {
+            self.refresh_document(record);
+        }
+        self.touched.insert(record.clone());
+        self.invalidate();
+    }
+
+    pub fn is_gated(&self, record: &RecordName) -> bool {
+        self.documents.get(record).is_some_and(|document| document.gate != Gate::Open)
+    }
+
+    pub fn set_gate(&mut self, record: &RecordName, gate: Gate) {
+        if let Some(document) = self.documents.get_mut(record).filter(|document| document.gate != gate) {
+            document.gate = gate;
+            self.touched.insert(record.clone());
+            self.prune_due = true;
+        }
+    }
+
+    /// Another RepoConfig's record, with its kinds on this cluster, or `None` once it is deleted.
+    pub fn set_other(&mut self, record: &RecordName, kinds: Option<BTreeSet<Kind>>) {
+        if self.others.get(record) != kinds.as_ref() {
+            match kinds {
+                Some(kinds) => self.others.insert(record.clone(), kinds),
+                None => self.others.remove(record),
+            };
+            self.invalidate();
+        }
+    }
+
+    /// The record now holds this inventory.
+    pub fn stored(&mut self, record: &RecordName, mut inventory: Inventory) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        inventory.kinds.retain(|kind| document.inventory.kinds.contains(kind));
+        if document.stored != inventory {
+            document.stored = inventory;
+            self.is_invalidated = true;
+            self.prune_due |= self.removals.is_empty();
+        }
+    }
+
+    pub(super) fn see(&mut self, id: &ObjectId, live: Live, exists: bool) {
+        let object_state = self.objects.entry(id.clone()).or_default();
+        // The watch repeats what the answer to each write has told.
+        if exists && object_state.knows(&live) {
+            return;
+        }
+        let facts = |object_state: &ObjectState| {
+            object_state
+                .live
+                .as_ref()
+                .map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.prune_with_document, l.terminating))
+        };
+        let (before, was_ready) =
+            (facts(object_state), object_state.live.as_ref().is_some_and(|live| live.health == Health::Ready));
+        let final_health = (!exists).then(|| live.health.clone());
+        let weight = object_state.weight();
+        object_state.see(live, exists);
+        self.has_made_room |=
+            !exists && object_state.claims.is_empty() && before.as_ref().is_some_and(|facts| facts.1.is_some());
+        self.prune_due |= object_state.weight() != weight;
+        if object_state.claims.is_empty() && facts(object_state) != before {
+            // While a decision is being carried out, its end brings the next one.
+            self.removals.remove(id);
+            self.prune_due |= self.removals.is_empty() && self.removals_in_flight == 0;
+        }
+        if id.kind.as_str() == Kind::CRD
+            && object_state.live.as_ref().is_some_and(|l| l.health == Health::Ready) != was_ready
+        {
+            self.has_new_kinds = true;
+            self.expect_new_kinds();
+        }
+        if let Some(health) = final_health {
+            self.note_job_end(id, &health);
+        }
+        self.refresh(id);
+    }
+
+    /// Whether the cluster's StorageClasses must be watched.
+    pub fn needs_storage_classes(&self) -> bool {
+        self.has_unbound_claims
+    }
+
+    /// The StorageClasses whose `volumeBindingMode` is `WaitForFirstConsumer`.
+    pub fn set_late_binding(&mut self, classes: BTreeSet<Box<str>>) {
+        self.late_binding = Some(classes);
+        for id in self.ids_of(&Kind::CLAIM.into()).cloned().collect::<Vec<_>>() {
+            self.refresh(&id);
+        }
+    }
+
+    /// When to call `next` if nothing happens first.
+    pub fn wake_at(&self) -> Option<Instant> {
+        let doubts =
+            self.documents.values().take_while(|_| self.has_doubts).filter_map(|document| document.doubt_until);
+        let probes = self
+            .documents
+            .values()
+            .take_while(|_| self.has_releases)
+            .filter(|document| !document.admitting)
+            .filter_map(|document| Some(document.probe_failure()?.1));
+        let others = [self.timers.first().map(|(at, _)| *at), self.discovery.wake_at(), self.flights.wake_at(self.now)];
+        doubts.chain(probes).chain(others.into_iter().flatten()).min()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.flights.len()
+    }
+
+    /// Whether deletions have been decided on the newest facts.
+    pub fn has_decided(&self) -> bool {
+        !self.undecided && !self.prune_due
+    }
+
+    /// Whether every source must be fetched again before deletions can be decided.
+    pub fn awaits_sources(&self) -> bool {
+        self.awaits_sources
+    }
+
+    /// The documents whose report or inventory may have changed since the last call.
+    pub fn take_touched(&mut self) -> BTreeSet<RecordName> {
+        std::mem::take(&mut self.touched)
+    }
+
+    pub fn take_has_new_kinds(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_kinds)
+    }
+
+    pub fn add_notice(&mut self, record: &RecordName, notice: Notice) {
+        self.notices.push((record.clone(), notice));
+        self.touched.insert(record.clone());
+    }
+
+    /// How a document's controller stands with its new version. `None` once it has carried that out.
+    pub fn set_controller_phase(&mut self, record: &RecordName, phase: Option<Phase>) {
+        if let Some(document) = self.documents.get_mut(record).filter(|document| document.controller_phase != phase) {
+            document.controller_phase = phase;
+            self.prune_due = true;
+        }
+    }
+
+    /// Of other RepoConfigs' objects the planner needs only those that it wants too. Each id comes with whether it is
+    /// now among those. What is known of the new ones must be observed before the next call of `next`.
+    pub fn take_interests(&mut self) -> Vec<(ObjectId, bool)> {
+        std::mem::take(&mut self.interests)
+    }
+
+    /// While a Namespace or CRD may be deleted, it needs every RepoConfig's objects. The watches get new serials then.
+    pub fn needs_all_objects(&self) -> bool {
+        self.surveying
+    }
+
+    pub fn take_notices(&mut self) -> Vec<(RecordName, Notice)> {
+        std::mem::take(&mut self.notices)
+    }
+
+    pub fn inventory(&self, record: &RecordName) -> Option<&Inventory> {
+        self.documents.get(record).map(|document| &document.inventory)
+    }
+
+    pub fn owner(&self, record: &RecordName) -> Option<Owner> {
+        self.documents.get(record).map(|document| Owner { label: document.label.clone(), record: record.clone() })
+    }
+
+    /// Unless exactly one document wants it, nothing is wrong with it, and no other has written or is writing it.
+    pub(super) fn is_prune_candidate(&self, object_state: &ObjectState) -> bool {
+        let [(record, _)] = object_state.claims.as_slice() else { return true };
+        let owner = object_state.live.as_ref().and_then(|live| live.owner.as_ref());
+        object_state.retry_state.is_some()
+            || object_state.baseline.as_ref().is_some_and(|baseline| baseline.record != *record)
+            || object_state.flight.as_ref().is_some_and(|flight| flight.record != *record)
+            || owner.is_some_and(|owner| owner.label != self.documents[record].label)
+    }
+
+    pub(super) fn prune_candidate_states(&self) -> impl Iterator<Item = (&ObjectId, &ObjectState)> {
+        #[cfg(test)]
+        assert!(
+            self.objects
+                .iter()
+                .filter(|(_, object_state)| self.is_prune_candidate(object_state))
+                .map(|(id, _)| id)
+                .eq(&self.prune_candidates)
+        );
+        self.prune_candidates.iter().filter_map(|id| Some((id, &**self.objects.get(id)?)))
+    }
+
+    /// Which of this RepoConfig's documents wrote the object.
+    pub(super) fn owner_of(&self, object_state: &ObjectState) -> Option<&RecordName> {
+        self.labels.get(&object_state.live.as_ref()?.owner.as_ref()?.label)
+    }
+}

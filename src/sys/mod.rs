@@ -1,0 +1,8 @@
+//! What any program needs from its system: an HTTP client, credential files, running programs and spawning tasks.
+
+pub(crate) mod credential_file;
+#[cfg(test)]
+pub(crate) mod fixtures;
+pub(crate) mod net;
+pub(crate) mod task;
+pub(crate) mod tool;
