@@ -47,7 +47,7 @@ impl Approve {
 
     /// `Err` if an approval would do nothing.
     fn check<'a>(&self, Record { name, status, .. }: &'a Record) -> Result<&'a HeldStatus, String> {
-        match &status.held {
+        match status.held.as_ref().or(status.waiting_deletions.as_ref()) {
             None => Err(format!("nothing is held on {name}")),
             Some(held) if held.command.is_empty() && !self.keep => Err(format!(
                 "an approval would delete nothing of {name}. {}With --keep, it is left running and no longer managed.",
@@ -79,6 +79,7 @@ impl Approve {
             text +=
                 &format!("Not approved: {}.\n{}", counted(staying, "object"), held_objects(held, usize::MAX, stays));
         }
+        text += "A running towline acts on it at once; otherwise the next `towline sync` does.\n";
         print(&tame(&text))
     }
 }

@@ -209,7 +209,8 @@ impl FormerFile {
                 // One of ours with a known kind was listed under its own identity, so it is another document.
                 Some(Dialect::Towline) if has_known_kind => false,
                 Some(_) => value["metadata"]["name"] == id.name,
-                None => resembles(value, id),
+                // It may have been renamed in the same commit. Kubernetes has a ReplicaSet of its own.
+                None => resembles(value, id) || (value["kind"] == id.kind.name() && value["apiVersion"] != "apps/v1"),
             }
         };
         match () {

@@ -42,9 +42,13 @@ pub(crate) struct Inventory {
     /// part of the change in progress.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub decided: String,
-    /// The same hash, while nothing is left to remove. An unwanted object that turns up meanwhile did not leave git.
+    /// The same hash, while all that is left to remove is held. An unwanted object that turns up meanwhile did not
+    /// leave git.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub settled: String,
+    /// The objects that were held when it settled, and that `holds` does not list.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
+    pub held_when_settled: BTreeSet<u64>,
     /// The documents that gained objects when this one lost some, and have yet to apply them.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub awaits: BTreeSet<RecordName>,
@@ -80,6 +84,8 @@ pub(crate) enum HoldReason {
     /// It was marked from another home cluster, which may be lost or may still be running.
     OtherHome,
     Emptied,
+    /// Its document was removed in a change that left another with no object or no cluster.
+    EmptySuccessor,
     MassDeletion,
     /// Another tool's mark asks for a confirmation.
     Confirm,
@@ -138,6 +144,11 @@ impl Inventory {
         if !objects.is_empty() {
             self.holds.push(Hold { reason, provisional: false, objects });
         }
+    }
+
+    pub fn unsettle(&mut self) {
+        self.settled.clear();
+        self.held_when_settled.clear();
     }
 
     pub fn hold_on(&self, key: u64) -> Option<&Hold> {

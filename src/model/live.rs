@@ -39,6 +39,7 @@ pub(crate) struct Live {
     pub editors: Box<[(Box<str>, u64)]>,
     pub health: Health,
     pub terminating: bool,
+    pub has_finalizers: bool,
     pub wave: Wave,
     pub prune: PruneRule,
     pub prune_with_document: PruneRule,
@@ -127,6 +128,7 @@ impl Live {
             editors: others.iter().filter_map(|entry| Some((entry["manager"].as_str()?.into(), hash(entry)))).collect(),
             health: Health::of(kind, object),
             terminating: !metadata["deletionTimestamp"].is_null(),
+            has_finalizers: metadata["finalizers"].is_array(),
             // Only a hand edit gets a bad value this far. Its wave then only orders a delete, and its
             // prune rule was most likely meant to protect it.
             wave: Wave::read(metadata).unwrap_or_default(),
@@ -154,6 +156,7 @@ impl Live {
             editors: [].into(),
             health,
             terminating: false,
+            has_finalizers: false,
             wave: Wave::default(),
             prune: PruneRule::default(),
             prune_with_document: PruneRule::default(),

@@ -10,7 +10,7 @@ use super::{
     removal_waits::Wait,
 };
 use crate::model::{
-    Cause, DocumentKind, HoldReason, Live, Membership, ObjectId, RecordName,
+    Cause, HoldReason, Live, Membership, ObjectId, RecordName,
     marks::{PruneRule, Wave},
 };
 
@@ -76,6 +76,7 @@ impl Planner {
                 wait,
             });
         }
+        self.hold_what_held_objects_need(&mut cases);
         cases
     }
 
@@ -138,11 +139,10 @@ impl Planner {
         candidate.holds_data |= document.inventory.generated.contains(&key);
         candidate.provisional = hold.is_some_and(|hold| hold.provisional);
         candidate.suspicion = match hold {
-            // Its members have gone, or have moved to its new name, so there is nothing to lose.
-            _ if candidate.weight == 0 && id.kind == DocumentKind::ReplicaSet.placeholder() => None,
+            _ if candidate.is_empty_replica_set() => None,
             _ if !document.has_marked(live) => Some(HoldReason::OtherHome),
             Some(hold) => Some(hold.reason),
-            None => self.suspicion(document),
+            None => self.suspicion(document, key),
         };
         Some((record.clone(), candidate))
     }
@@ -158,13 +158,18 @@ impl Planner {
     }
 
     /// Why whatever leaves this document now may not have been meant to.
-    fn suspicion(&self, document: &DocumentState) -> Option<HoldReason> {
+    fn suspicion(&self, document: &DocumentState, key: u64) -> Option<HoldReason> {
         match document.state {
-            _ if !document.inventory.settled.is_empty() => Some(HoldReason::Reappeared),
+            _ if !document.inventory.settled.is_empty() && !document.inventory.held_when_settled.contains(&key) => {
+                Some(HoldReason::Reappeared)
+            }
             _ if document.inventory.source != self.setup.source => Some(HoldReason::SourceChanged),
             RenderState::Departed(RemovalReason::Deselected) => Some(HoldReason::Deselected),
             RenderState::Current if document.entries.is_empty() => Some(HoldReason::Emptied),
             _ if self.commit.as_ref().is_some_and(|commit| commit.has_no_documents) => Some(HoldReason::Emptied),
+            RenderState::Departed(_) if self.commit.as_ref().is_some_and(|commit| commit.has_newly_empty_document) => {
+                Some(HoldReason::EmptySuccessor)
+            }
             _ => None,
         }
     }

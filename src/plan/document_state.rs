@@ -87,6 +87,11 @@ pub(super) struct DocumentState {
     /// Until then, a write that got no answer may still create an object, so no kind is dropped.
     pub doubt_until: Option<Instant>,
     pub held: Option<Arc<Held>>,
+    /// The deletions that wait for health. They are no hold, but may be in the way of what they wait for, so they can
+    /// be approved too.
+    pub waiting: Option<Arc<Held>>,
+    /// It has left git, and a document that is waiting has yet to take some of its objects over.
+    pub awaits_successor: bool,
     pub removing: Removing,
     /// The approval being carried out.
     pub approving: Option<String>,
@@ -155,6 +160,8 @@ impl DocumentState {
             admitting: true,
             doubt_until: None,
             held: None,
+            waiting: None,
+            awaits_successor: false,
             removing: Removing::Nothing,
             approving: None,
         }
@@ -169,7 +176,7 @@ impl DocumentState {
             self.ids_digest = format!("{sum:016x}");
         }
         if self.inventory.settled != self.ids_digest {
-            self.inventory.settled.clear();
+            self.inventory.unsettle();
         }
         self.index = (0..entries.len()).map(|place| (ApplyState::Due, place)).collect();
         self.versions = entries.iter().map(|entry| (entry.id.kind.clone(), entry.object.version.clone())).collect();

@@ -30,9 +30,9 @@ pub(crate) struct HeldObject {
 impl Held {
     pub const LISTED: usize = 100;
 
-    /// `blind_spot` is what cannot be read, if anything.
+    /// Of cases that are held or waiting. `blind_spot` is what cannot be read, if anything.
     pub(super) fn of(cases: &[&PruneCase], blind_spot: Option<&str>) -> Option<Arc<Self>> {
-        let mut held: Vec<_> = cases.iter().filter(|case| matches!(case.decision.verdict, Verdict::Hold(_))).collect();
+        let mut held = cases.to_vec();
         if held.is_empty() {
             return None;
         }
@@ -60,9 +60,10 @@ impl Held {
     }
 }
 
-/// Empty unless the case is held.
 pub(super) fn why_held(case: &PruneCase, blind_spot: Option<&str>) -> String {
-    let Verdict::Hold(reason) = case.decision.verdict else { return String::new() };
+    let Verdict::Hold(reason) = case.decision.verdict else {
+        return "they left git, and what replaces them is not applied and healthy yet".into();
+    };
     let loss = match case.candidate.id.kind.as_str() {
         Kind::SECRET => "deleting a Secret with a generated value loses data",
         _ => "deleting a Namespace, CRD or volume loses data",
@@ -82,7 +83,7 @@ pub(super) fn why_held(case: &PruneCase, blind_spot: Option<&str>) -> String {
             blind_spot.unwrap_or_default()
         ),
         HoldReason::Blocked => match &case.wait {
-            Some(Wait::Stuck(why)) => format!("{why}, so this lasts until that ends; if they are in its way, approve"),
+            Some(Wait::Stuck(why)) => format!("{why}, so this lasts until that ends, unless you approve"),
             _ => "what may replace them is not applied".into(),
         },
         HoldReason::Deselected => "the document was not deleted, only no longer recognised or selected here".into(),
@@ -95,6 +96,9 @@ pub(super) fn why_held(case: &PruneCase, blind_spot: Option<&str>) -> String {
                                   that towline is gone"
             .into(),
         HoldReason::Emptied => "the document yields nothing, or the repository has no documents left".into(),
+        HoldReason::EmptySuccessor => "their document was removed while another, which may be its new name, came to \
+                                       yield nothing or to match no cluster"
+            .into(),
         HoldReason::MassDeletion => "one change would delete more than 20 objects and more than half of all".into(),
         HoldReason::Confirm => "their Argo CD sync option asks for a confirmation".into(),
         HoldReason::UnknownMark => {

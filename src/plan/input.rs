@@ -22,6 +22,8 @@ pub(crate) struct Commit {
     /// Why some of it is unknown. A missing object may have moved there.
     pub unreadable: Option<String>,
     pub has_no_documents: bool,
+    /// A document has come to yield nothing, or to match no cluster. It may be a removed one's new name, mistyped.
+    pub has_newly_empty_document: bool,
     pub freshness: Freshness,
 }
 

@@ -44,6 +44,8 @@ pub(super) struct Baseline {
     pub object: Arc<Object>,
     /// `None` for what an earlier process wrote, which may have been edited since.
     pub state: Option<u64>,
+    /// What an earlier process may have written instead, newest first.
+    pub older: Vec<Arc<Object>>,
 }
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Freshness, Held, Notice, Planner,
+    Freshness, Gate, Held, Notice, Planner,
     classify::PruneCase,
     document_state::{ApplyState, DocumentState, RenderState},
     kinds::CacheState,
@@ -23,6 +23,10 @@ pub(super) type CasesByRecord<'a> = BTreeMap<RecordName, Vec<&'a PruneCase>>;
 #[derive(Default)]
 pub(super) struct Remains {
     kinds: BTreeSet<Kind>,
+    /// Of the objects that are not being deleted.
+    count: usize,
+    /// Another document wants one of them, and its version has not had its turn.
+    awaits_successor: bool,
     /// The deleted objects that are not gone yet.
     pub terminating: Vec<(Turn, ObjectId)>,
     /// By `ObjectId::key`.
@@ -60,9 +64,16 @@ impl Planner {
         let candidates = self.candidates();
         // Two documents that want one object may be the two ends of a move, of which only one has been fetched.
         let is_contested = || self.prune_candidate_states().any(|(_, object_state)| object_state.claims.len() > 1);
+        // A document that fails may replace what another source is about to be seen to lose.
+        let is_failing = |it: &DocumentState| it.inventory.decided != it.ids_digest && it.has_failures();
+        let needs_fresh_sources = || {
+            candidates.iter().any(|(_, candidate)| !candidate.replacing)
+                || is_contested()
+                || self.documents.values().any(is_failing)
+        };
         match self.freshness() {
             Freshness::Confirmed => {}
-            _ if candidates.iter().all(|(_, candidate)| candidate.replacing) && !is_contested() => {}
+            _ if !needs_fresh_sources() => {}
             Freshness::Unconfirmed => {
                 self.awaits_sources = true;
                 return;
@@ -82,17 +93,23 @@ impl Planner {
             tracing::debug!(%record, object = %candidate.id, verdict = ?decision.verdict, ?wait, "decided on a removal");
             by_record.entry(record.clone()).or_default().push(case);
         }
+        let remains = self.remains();
+        let dependants = self.dependants(&by_record, &remains);
+        let is_working = cases.iter().any(|case| case.wait == Some(Wait::Working));
         for (record, cases) in &by_record {
-            self.record_holds(record, cases, blind_spot.as_deref());
-            self.consider_approval(record, cases);
+            let is_behind_dependant = dependants.any.contains_key(record) && !dependants.active.contains_key(record);
+            let (held, others): (Vec<&PruneCase>, Vec<_>) = cases.iter().partition(|case| case.is_held());
+            let waiting: Vec<_> =
+                others.into_iter().filter(|case| case.waits_for_health(is_behind_dependant)).collect();
+            self.record_holds(record, cases, Held::of(&held, blind_spot.as_deref()), Held::of(&waiting, None));
+            self.consider_approval(record, cases, if held.is_empty() { &waiting } else { &held }, is_working);
         }
         self.blind_spot = blind_spot;
         if self.prune_due {
             return;
         }
-        let remains = self.remains();
-        self.queue_removals(&by_record, &remains);
-        self.close_inventories(&cases, &remains, self.blind_spot.is_some());
+        self.queue_removals(&by_record, &remains, &dependants);
+        self.close_inventories(&by_record, &remains, self.blind_spot.is_some());
         self.forget_former_owners();
     }
 
@@ -101,7 +118,13 @@ impl Planner {
     }
 
     /// The holds and the source go into the inventory together: a restart never finds the new source without its holds.
-    fn record_holds(&mut self, record: &RecordName, cases: &[&PruneCase], blind_spot: Option<&str>) {
+    fn record_holds(
+        &mut self,
+        record: &RecordName,
+        cases: &[&PruneCase],
+        held: Option<Arc<Held>>,
+        waiting: Option<Arc<Held>>,
+    ) {
         let sees_all = self.documents[record]
             .inventory
             .kinds
@@ -126,22 +149,33 @@ impl Planner {
         } else {
             &document.inventory.source
         };
-        let (source, held) = (source.clone(), Held::of(cases, blind_spot));
-        if (&holds, &source, &held) != (&document.inventory.holds, &document.inventory.source, &document.held) {
-            (document.inventory.holds, document.inventory.source, document.held) = (holds, source, held);
+        let source = source.clone();
+        let is_stored_alike = holds == document.inventory.holds && source == document.inventory.source;
+        if !is_stored_alike || held != document.held || waiting != document.waiting {
+            document.inventory.holds = holds;
+            document.inventory.source = source;
+            document.held = held;
+            document.waiting = waiting;
             self.touched.insert(record.clone());
         }
     }
 
-    fn consider_approval(&mut self, record: &RecordName, cases: &[&PruneCase]) {
+    /// `offered` are the cases that an approval can be about. With `is_working`, more may be held in a moment.
+    fn consider_approval(
+        &mut self,
+        record: &RecordName,
+        cases: &[&PruneCase],
+        offered: &[&PruneCase],
+        is_working: bool,
+    ) {
         let Some(document) = self.documents.get_mut(record).filter(|document| !document.controls.paused) else {
             return;
         };
         let is_new = |id: &String| *id != document.inventory.approval && Some(id) != document.approving.as_ref();
         if let Some(approval) = document.controls.approval.clone().filter(|approval| is_new(&approval.id)) {
-            let differs = document.held.as_ref().is_none_or(|held| held.digest != approval.digest);
-            let may_yet_be_blocked = cases.iter().any(|case| case.wait == Some(Wait::Working));
-            if differs && (may_yet_be_blocked || may_yet_hold_a_recreate(document)) {
+            let shown = document.held.as_ref().or(document.waiting.as_ref());
+            let differs = shown.is_none_or(|held| held.digest != approval.digest);
+            if differs && (is_working || may_yet_hold_a_recreate(document)) {
                 return;
             }
             self.touched.insert(record.clone());
@@ -150,7 +184,7 @@ impl Planner {
                 return self.notices.push((record.clone(), Notice::ApprovalVoid));
             }
             document.approving = Some(approval.id);
-            for case in cases.iter().filter(|case| matches!(case.decision.verdict, Verdict::Hold(_))) {
+            for case in offered {
                 self.objects.entry(case.candidate.id.clone()).or_default().approved = Some(approval.removal);
             }
             return self.prune_due = true;
@@ -176,7 +210,7 @@ impl Planner {
             let writer = object_state.flight.as_ref().map(|flight| &flight.record);
             let repairer = object_state.baseline.as_ref().map(|baseline| &baseline.record);
             // What a document still wants is covered by its wanted kinds.
-            for record in [self.owner_of(object_state), writer, repairer].into_iter().flatten() {
+            for record in BTreeSet::from_iter([self.owner_of(object_state), writer, repairer].into_iter().flatten()) {
                 if object_state.is_claimed_by(record) {
                     continue;
                 }
@@ -185,8 +219,16 @@ impl Planner {
                     Some(live) if live.terminating && object_state.flight.is_none() => {
                         remains.terminating.push((Turn::of(&id.kind, live.wave), id.clone()));
                     }
-                    _ => drop(remains.kinds.insert(id.kind.clone())),
+                    _ => {
+                        remains.kinds.insert(id.kind.clone());
+                        remains.count += 1;
+                    }
                 }
+                let is_waiting = |successor: &DocumentState| {
+                    !successor.admitting && !successor.is_working() && successor.gate != Gate::Soon
+                };
+                remains.awaits_successor |=
+                    object_state.claims.iter().any(|(other, _)| is_waiting(&self.documents[other]));
                 if id.kind.as_str() == Kind::SECRET {
                     remains.secrets.insert(id.key());
                 }
@@ -196,7 +238,14 @@ impl Planner {
     }
 
     /// Drops from each inventory what is over, and once the whole change is, takes the new counts as the base for the next.
-    fn close_inventories(&mut self, cases: &[PruneCase], remains: &BTreeMap<RecordName, Remains>, unreadable: bool) {
+    fn close_inventories(
+        &mut self,
+        by_record: &CasesByRecord,
+        remains: &BTreeMap<RecordName, Remains>,
+        unreadable: bool,
+    ) {
+        let cases: Vec<_> = by_record.values().flatten().collect();
+        let is_confirmed = *self.freshness() == Freshness::Confirmed;
         let is_stored = self.documents.values().all(|DocumentState { stored, inventory, .. }| {
             stored.holds == inventory.holds && stored.jobs == inventory.jobs && stored.awaits == inventory.awaits
         });
@@ -232,15 +281,23 @@ impl Planner {
                     || remains.kinds.contains(kind)
             });
             let sees_all = before.kinds.is_subset(&clear);
-            if is_present && sees_all && remains.kinds.is_empty() && document.doubt_until.is_none() {
+            let held = || by_record[record].iter().filter(|case| case.is_held() && !case.candidate.replacing);
+            if is_present && sees_all && remains.count == held().count() && document.doubt_until.is_none() {
                 document.inventory.settled.clone_from(&document.ids_digest);
+                let unlisted = held().filter(|case| case.decision.lasting.is_none());
+                document.inventory.held_when_settled = unlisted.map(|case| case.candidate.id.key()).collect();
+            }
+            let awaits_successor = !is_present && remains.awaits_successor;
+            if std::mem::replace(&mut document.awaits_successor, awaits_successor) != awaits_successor {
+                self.touched.insert(record.clone());
             }
             if sees_all && !document.inventory.generated.is_empty() {
                 let wanted: BTreeSet<_> = document.generated_secrets().collect();
                 document.inventory.generated.retain(|key| wanted.contains(key) || remains.secrets.contains(key));
             }
             document.forget_lost_rollouts();
-            if is_final {
+            // Until the sources are confirmed, the other half of this document's change may be unseen.
+            if is_final && (is_confirmed || document.is_applied()) {
                 document.inventory.decided.clone_from(&document.ids_digest);
             }
             if is_final && !document.inventory.jobs.is_empty() {

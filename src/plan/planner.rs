@@ -189,7 +189,7 @@ impl Planner {
             return;
         }
         if matches!(state, RenderState::Departed(_)) {
-            document.inventory.settled.clear();
+            document.inventory.unsettle();
         }
         document.state = state;
         document.wanted = wanted;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{ApiResources, HoldReason, Kind, ObjectId, PruneMode, Removal, marks::PruneRule};
+use crate::model::{ApiResources, DocumentKind, HoldReason, Kind, ObjectId, PruneMode, Removal, marks::PruneRule};
 
 /// One change may delete this many objects, however few there are.
 const ALWAYS_DELETABLE: usize = 20;
@@ -97,6 +97,11 @@ impl<'a> Usage<'a> {
 }
 
 impl Candidate {
+    /// Its members have gone, or have moved to its new name, so there is nothing to lose.
+    pub fn is_empty_replica_set(&self) -> bool {
+        self.weight == 0 && self.id.kind == DocumentKind::ReplicaSet.placeholder()
+    }
+
     fn is_kept(&self, mode: PruneMode) -> bool {
         !self.replacing && (self.rule == PruneRule::Never || mode == PruneMode::Never)
     }

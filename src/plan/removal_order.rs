@@ -11,7 +11,7 @@ use super::{
     removal_waits::Wait,
 };
 use crate::model::{
-    Kind, ObjectId, RecordName, Removal,
+    HoldReason, Kind, ObjectId, RecordName, Removal,
     marks::{Stage, Tier, Wave},
 };
 
@@ -48,7 +48,24 @@ impl Turn {
     }
 }
 
+/// For each document that has one, a document that depends on it and whose own deletions are not over.
+pub(super) struct Dependants {
+    pub any: BTreeMap<RecordName, RecordName>,
+    /// Without those whose deletions wait for health, which may be waiting for this very document.
+    pub active: BTreeMap<RecordName, RecordName>,
+}
+
 impl PruneCase {
+    pub fn is_held(&self) -> bool {
+        matches!(self.decision.verdict, Verdict::Hold(_))
+    }
+
+    /// With `is_behind_dependant`, its document waits for another's deletions, which wait for health.
+    pub fn waits_for_health(&self, is_behind_dependant: bool) -> bool {
+        let is_waiting = matches!(self.wait, Some(Wait::Waiting(_) | Wait::Rollout(_)));
+        self.is_deleted() && self.candidate.approved.is_none() && (is_waiting || is_behind_dependant)
+    }
+
     fn turn(&self) -> Turn {
         Turn::of(&self.candidate.id.kind, self.wave)
     }
@@ -77,17 +94,13 @@ fn until_gone(id: &ObjectId) -> String {
 }
 
 impl Planner {
-    pub(super) fn queue_removals(&mut self, by_record: &CasesByRecord, remains: &BTreeMap<RecordName, Remains>) {
-        let deleting: BTreeSet<_> = by_record
-            .iter()
-            .filter(|(record, cases)| {
-                cases.iter().any(|case| case.is_deleted())
-                    || remains.get(record).is_some_and(|remains| !remains.terminating.is_empty())
-            })
-            .map(|(record, _)| record)
-            .collect();
-        let dependants = self.deleting_dependants(&deleting);
-        let finalizing = self.custom_resources_going(by_record, remains, &dependants);
+    pub(super) fn queue_removals(
+        &mut self,
+        by_record: &CasesByRecord,
+        remains: &BTreeMap<RecordName, Remains>,
+        dependants: &Dependants,
+    ) {
+        let finalizing = self.custom_resources_going(by_record, remains, &dependants.any);
         self.has_waiting_removals = by_record.values().flatten().any(|case| case.wait.is_some());
 
         for (record, cases) in by_record {
@@ -99,11 +112,13 @@ impl Planner {
                     going.push(*case);
                 }
             }
+            let is_approved = going.iter().all(|case| case.candidate.approved.is_some());
+            let dependant = if is_approved { dependants.active.get(record) } else { dependants.any.get(record) };
             let removing = if going.is_empty() {
                 Removing::Nothing
             } else if self.documents[record].controls.paused {
                 Removing::Behind
-            } else if let Some(other) = dependants.get(record) {
+            } else if let Some(other) = dependant {
                 Removing::Waiting(format!("its deletions wait for those of {other}"))
             } else {
                 // The operator of another document's custom resource may be among this one's workloads.
@@ -119,7 +134,62 @@ impl Planner {
         }
     }
 
-    /// For each document that has one, a document that depends on it and whose own deletions are not over.
+    pub(super) fn dependants(&self, by_record: &CasesByRecord, remains: &BTreeMap<RecordName, Remains>) -> Dependants {
+        let mut deleting = BTreeSet::new();
+        let mut active = BTreeSet::new();
+        for (record, cases) in by_record {
+            let is_finalizing = remains.get(record).is_some_and(|remains| !remains.terminating.is_empty());
+            if is_finalizing || cases.iter().any(|case| case.is_deleted()) {
+                deleting.insert(record);
+            }
+            if is_finalizing || cases.iter().any(|case| case.is_deleted() && !case.waits_for_health(false)) {
+                active.insert(record);
+            }
+        }
+        let any = self.deleting_dependants(&deleting);
+        if active == deleting {
+            return Dependants { active: any.clone(), any };
+        }
+        // One that waits for a dependant of its own is not active either.
+        let waiting = deleting.difference(&active).copied().collect();
+        let behind_waiting = self.deleting_dependants(&waiting);
+        active.retain(|record| {
+            !behind_waiting.contains_key(*record)
+                || by_record[*record].iter().any(|case| case.candidate.approved.is_some())
+        });
+        Dependants { any, active: self.deleting_dependants(&active) }
+    }
+
+    /// A held workload keeps its configuration, and a held custom resource what may be its operator.
+    pub(super) fn hold_what_held_objects_need(&self, cases: &mut [PruneCase]) {
+        let mut users = BTreeMap::new();
+        let mut custom_resource = None;
+        for case in cases.iter().filter(|case| case.is_held() && !case.candidate.replacing) {
+            let id = &case.candidate.id;
+            let Some(live) = &self.objects[id].live else { continue };
+            if live.has_pods {
+                users.extend(live.uses.iter().map(|key| (*key, id.clone())));
+            }
+            if id.kind.is_custom() && live.has_finalizers {
+                custom_resource.get_or_insert(id.clone());
+            }
+        }
+        if users.is_empty() && custom_resource.is_none() {
+            return;
+        }
+        let stopping: BTreeSet<_> = cases.iter().filter(|it| it.stops_pods()).map(|it| it.record.clone()).collect();
+        for case in cases.iter_mut().filter(|case| case.is_deleted() && case.candidate.approved.is_none()) {
+            let mut needing = users.get(&case.candidate.id.key());
+            if stopping.contains(&case.record) && case.turn().group < Group::Custom {
+                needing = needing.or(custom_resource.as_ref());
+            }
+            if let Some(id) = needing {
+                case.decision.verdict = Verdict::Hold(HoldReason::Blocked);
+                case.wait = Some(Wait::Stuck(format!("{id} is held and may need them")));
+            }
+        }
+    }
+
     fn deleting_dependants(&self, deleting: &BTreeSet<&RecordName>) -> BTreeMap<RecordName, RecordName> {
         let dependencies: BTreeMap<_, _> = deleting.iter().map(|record| (*record, self.dependencies(record))).collect();
         let mut dependants = BTreeMap::new();

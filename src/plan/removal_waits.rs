@@ -34,7 +34,7 @@ impl Planner {
     pub(super) fn removal_waits(&self, found: &[(RecordName, Candidate)]) -> Vec<Option<Wait>> {
         let behind: Behind =
             self.documents.keys().filter_map(|record| Some((record, self.wait_for(record)?))).collect();
-        let mut new_by_name: HashMap<&str, Vec<(&RecordName, &WantedObject)>> = HashMap::new();
+        let mut new_by_name: BTreeMap<&str, Vec<(&RecordName, &WantedObject)>> = BTreeMap::new();
         for record in behind.keys() {
             for entry in self.new_entries(record) {
                 new_by_name.entry(&entry.id.name).or_default().push((record, entry));
@@ -47,15 +47,24 @@ impl Planner {
         }
 
         let mut waits = Vec::new();
-        for (record, Candidate { id, replacing, .. }) in found {
+        for (record, candidate @ Candidate { id, replacing, .. }) in found {
             let document = &self.documents[record];
-            if *replacing || document.controls.paused {
+            if *replacing || document.controls.paused || candidate.is_empty_replica_set() {
                 waits.push(None);
                 continue;
             }
             let mut awaited: Vec<_> = document.inventory.awaits.iter().chain([record]).collect();
             for (other, entry) in new_by_name.get(&*id.name).into_iter().flatten() {
                 if self.looks_like(&entry.id, id) {
+                    awaited.push(other);
+                }
+            }
+            // Such as `web-v2` for `web`, and the other way round. `.` is the character after `-`.
+            let (first, end) = (format!("{}-", id.name), format!("{}.", id.name));
+            let longer = new_by_name.range(first.as_str()..end.as_str()).map(|(_, entries)| entries);
+            let shorter = id.name.match_indices('-').filter_map(|(at, _)| new_by_name.get(&id.name[..at]));
+            for (other, entry) in longer.chain(shorter).flatten() {
+                if entry.id.kind == id.kind && entry.id.namespace == id.namespace {
                     awaited.push(other);
                 }
             }
@@ -150,7 +159,7 @@ impl Planner {
         }
     }
 
-    /// By `ObjectId::key`, the ConfigMaps and Secrets that pods use although their workload's new version may not.
+    /// By `ObjectId::key`, the ConfigMaps and Secrets that the pods of wanted workloads use.
     fn users(&self, behind: &Behind) -> HashMap<u64, Wait> {
         let mut users = HashMap::new();
         let mut note = |key: u64, wait: &Wait| {
@@ -159,10 +168,15 @@ impl Planner {
             }
         };
         for (record, document) in &self.documents {
-            if let Some(wait) = behind.get(record) {
-                let unapplied = document.unapplied().filter_map(|entry| self.objects[&entry.id].live.as_ref());
-                for key in unapplied.filter(|live| live.has_pods).flat_map(|live| &live.uses) {
-                    note(*key, wait);
+            for entry in &document.entries {
+                let live = self.objects[&entry.id].live.as_ref();
+                let Some(live) = live.filter(|live| live.has_pods && !live.uses.is_empty()) else { continue };
+                let wait = match behind.get(record) {
+                    Some(wait) if entry.apply_state < ApplyState::Unhealthy => wait.clone(),
+                    _ => Wait::Stuck(format!("{} still uses them", entry.id)),
+                };
+                for key in &live.uses {
+                    note(*key, &wait);
                 }
             }
             if document.inventory.rollouts.is_empty() {

@@ -47,6 +47,8 @@ pub(crate) struct Report {
     pub note: Option<Note>,
     pub objects: usize,
     pub held: Option<Arc<Held>>,
+    /// Deletions that are not held, and that an approval would hurry.
+    pub waiting: Option<Arc<Held>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +63,7 @@ pub(crate) enum Note {
 impl Report {
     pub fn of(phase: Phase) -> Self {
         let busy = phase == Phase::Working;
-        Self { phase, busy, is_outdated: false, may_recover: true, note: None, objects: 0, held: None }
+        Self { phase, busy, is_outdated: false, may_recover: true, note: None, objects: 0, held: None, waiting: None }
     }
 }
 
@@ -137,6 +139,7 @@ impl Planner {
             note: self.note(record, document),
             objects: document.weight(&self.objects),
             held: document.held.clone(),
+            waiting: document.waiting.clone(),
             phase,
         })
     }

@@ -135,9 +135,7 @@ impl Planner {
 
     fn attempt(&mut self, record: &RecordName, place: usize) -> Option<Request> {
         let document = self.documents.get_mut(record)?;
-        if document.can_wait() {
-            document.begin_wave(document.entries[place].stage.wave);
-        }
+        document.begin_wave(document.entries[place].stage.wave);
         let cleared = self.clearance(record, place).cloned();
         let document = self.documents.get_mut(record)?;
         self.touched.insert(record.clone());
@@ -150,10 +148,7 @@ impl Planner {
                 return self.launch(&id, record, resource, object, Purpose::Apply);
             }
             Err(Obstacle::Soon | Obstacle::Wait(_)) => document.set(place, ApplyState::Parked),
-            Err(Obstacle::Refuse(_)) => {
-                document.begin_wave(document.entries[place].stage.wave);
-                document.set(place, ApplyState::Refused);
-            }
+            Err(Obstacle::Refuse(_)) => document.set(place, ApplyState::Refused),
         }
         self.prune_due |= self.has_waiting_removals && !document.is_working();
         None
@@ -322,8 +317,12 @@ impl Planner {
                 object_state.baseline.is_some() || before.as_ref().is_none_or(|before| before.state != live.state);
             changed.unwrap_or(differs).then(|| Notice::Applied(id.clone()))
         };
-        object_state.baseline =
-            Some(Baseline { record: record.clone(), object: object.clone(), state: Some(live.state) });
+        object_state.baseline = Some(Baseline {
+            record: record.clone(),
+            object: object.clone(),
+            state: Some(live.state),
+            older: Vec::new(),
+        });
         object_state.repair_retry_state = None;
         object_state.see(live, true);
         if !object_state.has_drifted() {
@@ -354,6 +353,15 @@ impl Planner {
     fn failed(&mut self, id: &ObjectId, flight: &Flight, failure: Failure) {
         let Some(object_state) = self.objects.get_mut(id) else { return };
         let cause = failure.cause;
+        if cause == Cause::Refused
+            && matches!(flight.purpose, Purpose::Repair(_))
+            && object_state.live.is_none()
+            && let Some(baseline) = object_state.baseline.as_mut().filter(|baseline| !baseline.older.is_empty())
+        {
+            // The server may never have accepted this version, so the one before it is tried.
+            baseline.object = baseline.older.remove(0);
+            return;
+        }
         let (last, subject) = match &flight.purpose {
             Purpose::Apply(object) => (&mut object_state.retry_state, Some((flight.record.clone(), object.digest))),
             Purpose::Repair(_) => (&mut object_state.repair_retry_state, None),
@@ -366,12 +374,6 @@ impl Planner {
         }
         if let Some(document) = self.documents.get_mut(&flight.record).filter(|_| cause == Cause::Unknown) {
             (document.doubt_until, self.has_doubts) = (Some(self.now + DOUBT), true);
-        }
-        if let Purpose::Apply(object) = &flight.purpose
-            && let Some(document) = self.documents.get_mut(&flight.record)
-        {
-            // This version may stay half applied, which a restart must know.
-            document.begin_wave(object.rules.wave);
         }
         self.prune_due |= cause == Cause::Immutable;
         self.is_invalidated |= id.kind.as_str() == Kind::CRD;

@@ -94,7 +94,7 @@ impl Planner {
         }
         if self.labels.get(label) == Some(record) {
             let document = &self.documents[record];
-            return !document.is_frozen() && !document.inventory.kinds.contains(&id.kind);
+            return !document.inventory.kinds.contains(&id.kind);
         }
         let is_from_this_home = *label == record.owner_label(&self.setup.home_uid);
         let may_be_from_lost_home = self.setup.is_new_home && self.is_surveying() && !self.rivals.contains(label);

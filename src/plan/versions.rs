@@ -81,18 +81,21 @@ impl Planner {
     /// The versions that must be rendered again and given to `recall`, newest first.
     pub fn versions_to_recall(&self, record: &RecordName) -> Option<&[AppliedVersion]> {
         let document = self.documents.get(record)?;
+        let is_waiting = || match document.state {
+            RenderState::Departed(_) => document.awaits_successor,
+            RenderState::Current | RenderState::Deferred => {
+                matches!(self.readiness(record), Some(Phase::Waiting(_) | Phase::Blocked(_) | Phase::Failed(_)))
+            }
+            RenderState::Rendering | RenderState::Broken(_) => false,
+        };
+        let is_known = |kind| self.has_listed(kind) || self.api_resources.preferred(kind).is_none();
         let is_ready = !document.versions_to_recall.is_empty()
-            && matches!(document.state, RenderState::Current | RenderState::Deferred)
             && !document.controls.paused
             && !document.admitting
             && !document.is_working()
             && !document.awaits_releases()
-            && document
-                .inventory
-                .kinds
-                .iter()
-                .all(|kind| self.has_listed(kind) || self.api_resources.preferred(kind).is_none())
-            && matches!(self.readiness(record)?, Phase::Waiting(_) | Phase::Blocked(_) | Phase::Failed(_));
+            && document.inventory.kinds.iter().all(is_known)
+            && is_waiting();
         is_ready.then_some(&document.versions_to_recall)
     }
 
@@ -113,11 +116,17 @@ impl Planner {
                 let retry_state =
                     object_state.and_then(|object_state| object_state.retry_state_with(record, &entry.object));
                 // The server has just refused this very manifest, so an older one is what it has.
-                if retry_state.is_some() || !version.has_begun(entry.stage.wave) || !placed.insert(entry.id.clone()) {
+                if retry_state.is_some() || !version.has_begun(entry.stage.wave) {
                     continue;
                 }
-                if self.may_recall(record, &entry.id, object_state.map(|object_state| &**object_state)) {
-                    let baseline = Baseline { record: record.clone(), object: entry.object, state: None };
+                if !placed.insert(entry.id.clone()) {
+                    let baseline = self.objects.get_mut(&entry.id).and_then(|it| it.baseline.as_mut());
+                    if let Some(baseline) = baseline.filter(|baseline| baseline.state.is_none()) {
+                        baseline.older.push(entry.object);
+                    }
+                } else if self.may_recall(record, &entry.id, object_state.map(|object_state| &**object_state)) {
+                    let baseline =
+                        Baseline { record: record.clone(), object: entry.object, state: None, older: Vec::new() };
                     self.objects.entry(entry.id.clone()).or_default().baseline = Some(baseline);
                     self.refresh(&entry.id);
                 }
@@ -138,7 +147,11 @@ impl Planner {
             .is_some_and(|t| matches!(t.failure.cause, Cause::Unknown | Cause::Transient));
         let is_ours = match &object_state.live {
             Some(live) => document.has_marked(live),
-            None => object_state.is_claimed_by(record),
+            // A document that takes it over may have written it since, unless that has applied nothing yet.
+            None => object_state
+                .claims
+                .iter()
+                .any(|(claimant, _)| claimant == record || self.documents[claimant].inventory.versions.is_empty()),
         };
         is_ours && object_state.baseline.is_none() && object_state.flight.is_none() && !may_have_landed
     }

@@ -81,6 +81,9 @@ pub(crate) struct Status {
     pub errors: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<HeldStatus>,
+    /// Deletions that wait for health, and that an approval would hurry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_deletions: Option<HeldStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<ClusterStatus>,
     pub conditions: Vec<Condition>,

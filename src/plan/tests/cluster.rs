@@ -47,6 +47,7 @@ impl Stored {
             editors: [].into(),
             health: Health::Ready,
             terminating: false,
+            has_finalizers: false,
             wave: self.wave,
             prune: PruneRule::Guarded,
             prune_with_document: PruneRule::Guarded,
