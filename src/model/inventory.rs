@@ -140,6 +140,47 @@ pub(crate) enum Release {
 }
 
 impl Inventory {
+    /// Whether a restart would act alike on both. A count, or the version that is being applied, does not matter.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
+        let Self {
+            kinds,
+            source,
+            objects: _,
+            holds,
+            jobs,
+            releases,
+            approval,
+            owner,
+            former_owners,
+            decided,
+            settled,
+            held_when_settled,
+            awaits,
+            generated,
+            rollouts,
+            versions: _,
+        } = self;
+        *kinds == other.kinds
+            && *source == other.source
+            && *holds == other.holds
+            && *jobs == other.jobs
+            && *releases == other.releases
+            && *approval == other.approval
+            && *owner == other.owner
+            && *former_owners == other.former_owners
+            && *decided == other.decided
+            && *settled == other.settled
+            && *held_when_settled == other.held_when_settled
+            && *awaits == other.awaits
+            && *generated == other.generated
+            && *rollouts == other.rollouts
+    }
+
+    /// Whether it need not be stored at all.
+    pub fn is_empty(&self) -> bool {
+        self.kinds.is_empty() && self.jobs.is_empty() && self.holds.is_empty() && self.approval.is_empty()
+    }
+
     pub fn hold(&mut self, reason: HoldReason, objects: BTreeSet<u64>) {
         if !objects.is_empty() {
             self.holds.push(Hold { reason, provisional: false, objects });

@@ -1,35 +1,24 @@
 //! Turning what planners foresee into differences, by dry runs.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use futures::StreamExt;
 use serde_json::Value;
 
 use super::mask;
 use crate::{
-    cluster::{self, Api, DryRun},
-    kinds::{self, ControllerStatus, RenderResult, image::build::Build},
+    cluster::{self, DryRun},
+    kinds::{self, image::build::Build},
     model::{
         Action, Apply, Cause, ClusterName, Difference, Kind, RecordName, Role,
         json::remove,
         marks::{HOOK_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
     },
     plan::PlannedAction,
-    render::RenderEnv,
+    reconcile::PlannedChange,
 };
 
 const AT_ONCE: usize = 16;
-
-/// One thing that a document would do on a cluster.
-pub(crate) struct PlannedChange {
-    pub record: RecordName,
-    pub cluster: ClusterName,
-    pub api: Api,
-    pub env: Arc<RenderEnv>,
-    pub planned: PlannedAction,
-    /// For a placeholder: what its controller was shown and says, and whether that version is new to it.
-    pub controller: Option<(Arc<RenderResult>, ControllerStatus, bool)>,
-}
 
 #[derive(Default)]
 pub(crate) struct Preview {

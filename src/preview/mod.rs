@@ -7,6 +7,6 @@ mod mask;
 mod scope;
 mod warnings;
 
-pub(crate) use compare::{PlannedChange, Preview, compare};
+pub(crate) use compare::{Preview, compare};
 pub(crate) use conflicts::conflicts;
 pub(crate) use inspect::{Inspection, inspect};

@@ -3,7 +3,7 @@
 use crate::{
     config::{Config, RepoConfig},
     document::{Document, Spec},
-    kinds::{RenderResult, source_repo},
+    kinds::RenderResult,
     model::{Destination, Diagnostic, HOME},
     render::unread_formats,
     source::Snapshot,
@@ -25,11 +25,11 @@ pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &
     Some(document.diagnostic("clusters", format!("{} matches no cluster; {advice}", document.id)))
 }
 
-/// Blocks. `own` is the commit that holds the document.
+/// `source` is the commit that `spec.sourcePath` is in.
 pub(super) fn yields_no_object(
     render_result: &RenderResult,
     destination: &Destination,
-    own: &Snapshot,
+    source: Option<&Snapshot>,
 ) -> Option<Diagnostic> {
     let document = &render_result.document;
     let Spec::ManifestSync(spec) = &document.spec else { return None };
@@ -38,7 +38,7 @@ pub(super) fn yields_no_object(
         return None;
     }
     // The render has just read this source. Should it fail now, the warning still stands, with the general advice.
-    let formats = source(render_result, destination, own).and_then(|source| unread_formats(&source, spec).ok());
+    let formats = source.and_then(|source| unread_formats(source, spec).ok());
     let advice = match formats {
         Some(formats) if !formats.is_empty() => format!(
             "towline does not read {} files, so commit the YAML that they produce",
@@ -53,11 +53,4 @@ pub(super) fn yields_no_object(
         _ => String::new(),
     };
     Some(document.diagnostic("sourcePath", format!("{} yields no object{place}; {advice}", document.id)))
-}
-
-fn source(render_result: &RenderResult, destination: &Destination, own: &Snapshot) -> Option<Snapshot> {
-    match source_repo(&render_result.document, destination, &render_result.env.config).ok()? {
-        Some(url) => render_result.env.fetch_now(&(&url).into()).ok()?.snapshot().cloned(),
-        None => Some(own.clone()),
-    }
 }

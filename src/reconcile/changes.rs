@@ -1,56 +1,75 @@
 //! Where `diff` leaves the way of `sync`: with everything decided, and nothing done.
 
-use super::reconciler::Reconciler;
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{clusters::Clusters, pipeline::Pipeline};
 use crate::{
-    model::summarise,
+    cluster::Api,
+    kinds::{ControllerStatus, RenderResult},
+    model::{ClusterName, RecordName, summarise},
     plan::{Phase, PlannedAction},
-    preview::PlannedChange,
+    render::RenderEnv,
 };
 
-impl Reconciler {
-    pub fn can_plan(&self) -> bool {
-        let mut unreached = self
-            .documents
-            .values()
-            .flat_map(|document| document.targets())
-            .filter(|name| !self.sites.contains_key(*name));
-        !self.is_reading()
-            && unreached.all(|name| self.phase_off_site(name) != Phase::Working)
-            && self.sites.values().all(|site| site.planner.can_plan() && site.controllers.have_answered())
-    }
+/// One thing that a document would do on a cluster.
+pub(crate) struct PlannedChange {
+    pub record: RecordName,
+    pub cluster: ClusterName,
+    pub api: Api,
+    pub env: Arc<RenderEnv>,
+    pub planned: PlannedAction,
+    /// For a placeholder: what its controller was shown and says, and whether that version is new to it.
+    pub controller: Option<(Arc<RenderResult>, ControllerStatus, bool)>,
+}
 
-    /// And what keeps them from being complete.
-    pub fn changes(&self) -> (Vec<PlannedChange>, Vec<String>) {
-        if !self.can_plan() {
-            return (Vec::new(), vec!["it was stopped before everything was read".into()]);
-        }
-        let mut errors: Vec<_> = self.source_error().cloned().into_iter().collect();
-        errors.extend(
-            self.commit
-                .iter()
-                .filter(|commit| !commit.diagnostics.is_empty())
-                .map(|commit| summarise(&commit.diagnostics)),
-        );
-        for name in self.documents.values().flat_map(|document| document.targets()) {
-            if let Phase::Unreachable(why) = self.phase_off_site(name) {
-                errors.push(format!("cluster {name}: {why}"));
-            }
-        }
-        let changes = self.sites.iter().flat_map(|(cluster, site)| {
-            site.planner.plan().into_iter().map(move |(record, planned)| {
-                let is_placeholder =
-                    matches!(&planned, PlannedAction::Apply(apply, _) if apply.id.kind.is_placeholder());
-                let controller = site.controllers.activity(&record).filter(|_| is_placeholder);
-                PlannedChange {
-                    record,
-                    cluster: cluster.clone(),
-                    api: site.connection.api.clone(),
-                    env: self.env.clone(),
-                    planned,
-                    controller,
-                }
-            })
-        });
-        (changes.collect(), errors)
+/// The clusters that some document goes to, and that have no planner.
+fn unconnected_targets<'a>(pipeline: &'a Pipeline, clusters: &Clusters) -> BTreeSet<&'a ClusterName> {
+    let targets = pipeline.documents().iter().flat_map(|(_, document)| document.targets());
+    targets.filter(|name| clusters.get(name).is_none()).collect()
+}
+
+pub(super) fn can_plan(pipeline: &Pipeline, clusters: &Clusters) -> bool {
+    let is_connecting = |name: &&ClusterName| clusters.unconnected_phase(name) == Phase::Working;
+    !pipeline.is_reading()
+        && clusters.iter().all(|(_, sync)| sync.planner().can_plan() && sync.controllers().have_answered())
+        && !unconnected_targets(pipeline, clusters).iter().any(is_connecting)
+}
+
+/// What keeps the planned changes from being complete.
+pub(super) fn errors(pipeline: &Pipeline, clusters: &Clusters) -> Vec<String> {
+    let mut errors = Vec::from_iter(pipeline.source_error().cloned());
+    if let Some(commit) = pipeline.documents().commit()
+        && !commit.diagnostics.is_empty()
+    {
+        errors.push(summarise(&commit.diagnostics));
     }
+    for name in unconnected_targets(pipeline, clusters) {
+        if let Phase::Unreachable(why) = clusters.unconnected_phase(name) {
+            errors.push(format!("cluster {name}: {why}"));
+        }
+    }
+    errors
+}
+
+pub(super) fn planned_changes(pipeline: &Pipeline, clusters: &Clusters) -> Vec<PlannedChange> {
+    let mut changes = Vec::new();
+    for (cluster, sync) in clusters.iter() {
+        for (record, planned) in sync.planner().plan() {
+            let controller = match &planned {
+                PlannedAction::Apply(apply, _) if apply.id.kind.is_placeholder() => {
+                    sync.controllers().activity(&record)
+                }
+                _ => None,
+            };
+            changes.push(PlannedChange {
+                record,
+                cluster: cluster.clone(),
+                api: sync.connection().api.clone(),
+                env: pipeline.documents().env().clone(),
+                planned,
+                controller,
+            });
+        }
+    }
+    changes
 }

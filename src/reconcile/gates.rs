@@ -1,113 +1,106 @@
-//! `dependsOn`: whether each document's dependencies let a new version through.
+//! Whether a document's new version may be applied yet, or must wait for other documents. Nothing here changes state.
 
 use std::collections::BTreeSet;
 
-use super::{Mode, reconciler::Reconciler};
+use super::{
+    clusters::{APPLIED_SPEC, Clusters},
+    documents::DocumentEntry,
+    pipeline::Pipeline,
+    status_writer::Records,
+};
 use crate::{
-    model::{ClusterName, Health, RecordName},
+    model::{ClusterName, DocumentKind, Health, RecordName},
     plan::{Gate, Phase},
 };
 
-impl Reconciler {
-    /// After a change to the documents.
-    pub fn index_dependants(&mut self) {
-        self.dependants.clear();
-        for (record, document) in &self.documents {
-            for id in document.in_force.iter().flat_map(|document| &document.depends_on) {
-                self.dependants.entry(id.record(record.repo_config())).or_default().push(record.clone());
-            }
+pub(super) struct Gates<'a> {
+    pub pipeline: &'a Pipeline,
+    pub clusters: &'a Clusters,
+    pub records: &'a Records,
+}
+
+impl Gates<'_> {
+    /// The documents whose gates a change to this one may move, itself included.
+    pub fn affected_by(&self, record: &RecordName) -> Vec<RecordName> {
+        let documents = self.pipeline.documents();
+        let mut affected = documents.dependants(record).to_vec();
+        affected.push(record.clone());
+        let changed = documents.get(record).filter(|document| document.removal_reason().is_some());
+        if let Some(changed) = changed.filter(|document| document.id().kind == DocumentKind::ReplicaSet) {
+            let successors = documents.iter().filter(|(_, document)| may_be_renamed(document, changed));
+            affected.extend(successors.map(|(record, _)| record.clone()));
         }
+        affected
     }
 
-    /// Those of the documents that may have changed, and of what depends on them.
-    pub fn steer_gates<'a>(&mut self, changed: impl Iterator<Item = &'a RecordName>) {
-        let mut concerned = BTreeSet::new();
-        for record in changed {
-            concerned.extend([record].into_iter().chain(self.dependants.get(record).into_iter().flatten()));
+    pub fn gate(&self, record: &RecordName, document: &DocumentEntry, cluster: &ClusterName) -> Gate {
+        let mut gate = self.rename_gate(record, document, cluster);
+        for id in document.depends_on() {
+            gate = gate.max(self.dependency_gate(&id.record(record.repo_config()), cluster));
         }
-        let mut gates = Vec::new();
-        for (record, document) in concerned.into_iter().filter_map(|record| self.documents.get_key_value(record)) {
-            let depends_on = document.in_force.as_ref().map_or(&[][..], |document| &document.depends_on);
-            for cluster in self
-                .sites
-                .keys()
-                .filter(|cluster| !depends_on.is_empty() || self.sites[*cluster].planner.is_gated(record))
-            {
-                let each = depends_on.iter().map(|id| self.gate(&id.record(record.repo_config()), cluster));
-                gates.push((record.clone(), cluster.clone(), each.max().unwrap_or_default()));
-            }
-        }
-        let mut cleared = Vec::new();
-        for (record, cluster, gate) in gates {
-            if gate == Gate::Open && self.pins_behind_gate(&record) {
-                if self.sites[&cluster].planner.is_gated(&record) {
-                    // What the registry said before the push no longer holds.
-                    self.env.forget_images();
-                    let render =
-                        self.documents.get_mut(&record).and_then(|document| document.renders.get_mut(&cluster));
-                    render.into_iter().for_each(|render| render.outdate());
-                }
-                cleared.push((record.clone(), cluster.clone()));
-            }
-            let has_flipped = self.sites[&cluster].planner.is_gated(&record) == (gate == Gate::Open);
-            if has_flipped && self.documents[&record].renders.get(&cluster).is_some_and(|r| r.has_never_succeeded()) {
-                self.dirty.insert(record.clone());
-            }
-            self.sites.entry(cluster).and_modify(|site| site.planner.set_gate(&record, gate));
-        }
-        for (record, cluster) in cleared {
-            let render = self.documents[&record].renders.get(&cluster).filter(|render| render.destination.is_some());
-            if render.is_some_and(|render| render.is_due(self.now) || render.current().is_none()) {
-                self.steer_on(&record, &cluster, true);
-            }
-        }
+        gate
     }
 
-    /// What it depends on may be building its images. Its render is then started by `steer_gates`, which alone knows
-    /// how the others stand at this commit. `diff` builds nothing, and so waits for nothing.
-    pub fn pins_behind_gate(&self, record: &RecordName) -> bool {
-        let document = self.documents.get(record).and_then(|document| document.in_force.as_ref());
-        self.context.mode != Mode::Preview
-            && document.is_some_and(|document| document.pins_images() && !document.depends_on.is_empty())
+    /// The removed documents that this one may be under a new name, and whose members it may take over.
+    pub fn predecessors(&self, document: &DocumentEntry, cluster: &ClusterName) -> BTreeSet<RecordName> {
+        let mut predecessors = BTreeSet::new();
+        for (record, removed) in self.pipeline.documents().removed() {
+            if may_be_renamed(document, removed) && self.records.pause(record, Some(cluster)).is_none() {
+                predecessors.insert(record.clone());
+            }
+        }
+        predecessors
     }
 
-    fn is_catching_up(&self) -> bool {
-        self.has_unread_commit() || self.sources.is_any_awaited()
+    /// A new ReplicaSet makes no members while it may yet inherit some, or there would be twice as many.
+    fn rename_gate(&self, record: &RecordName, document: &DocumentEntry, cluster: &ClusterName) -> Gate {
+        let is_new = document.id().kind == DocumentKind::ReplicaSet
+            && document.goes_to(cluster)
+            && !self.records.status(record).details.contains_key(APPLIED_SPEC);
+        let Some(sync) = self.clusters.get(cluster) else { return Gate::Open };
+        if !is_new {
+            return Gate::Open;
+        }
+        for (name, removed) in self.pipeline.documents().removed() {
+            let is_paused = self.records.pause(name, Some(cluster)).is_some();
+            if is_paused && may_be_renamed(document, removed) && sync.planner().knows(name) {
+                return Gate::Stuck(format!(
+                    "it waits for {}, which is paused and may have its members; run: towline resume {name}",
+                    removed.id()
+                ));
+            }
+        }
+        // The survey may find members whose record was lost.
+        if sync.planner().is_surveying() { Gate::Soon } else { Gate::Open }
     }
 
-    /// Whether its render may fail only because what it reads has yet to be hydrated and merged.
-    pub fn awaits_first_hydration(&self, record: &RecordName, cluster: &ClusterName) -> bool {
-        let document = &self.documents[record];
-        let dependencies = document.in_force.iter().flat_map(|document| &document.depends_on);
+    /// Whether the document's render may fail only because what it reads has yet to be hydrated and merged.
+    pub fn awaits_first_hydration(&self, record: &RecordName, document: &DocumentEntry, cluster: &ClusterName) -> bool {
         let is_pending = |dependency: RecordName| {
-            self.documents.get(&dependency).is_some_and(|it| it.hydrates())
-                && self.gate(&dependency, cluster) != Gate::Open
+            self.pipeline.documents().get(&dependency).is_some_and(DocumentEntry::hydrates)
+                && self.dependency_gate(&dependency, cluster) != Gate::Open
         };
-        self.context.mode != Mode::Preview
-            && document.renders.get(cluster).is_some_and(|render| render.has_never_succeeded())
-            && dependencies.map(|id| id.record(record.repo_config())).any(is_pending)
+        document.has_never_rendered(cluster)
+            && document.depends_on().iter().map(|id| id.record(record.repo_config())).any(is_pending)
     }
 
     /// What one dependency says to a dependant on `cluster`.
-    fn gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
-        let Some(dependency) =
-            self.documents.get(record).filter(|d| d.diagnostics().is_none() && d.removal_reason().is_none())
+    fn dependency_gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
+        let dependency = self.pipeline.documents().get(record);
+        let Some(dependency) = dependency.filter(|it| it.diagnostics().is_none() && it.removal_reason().is_none())
         else {
             let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
             return Gate::Stuck(format!("it waits for {name}, which is invalid or gone"));
         };
-        let (id, targets) = (&dependency.id, dependency.targets().collect::<BTreeSet<_>>());
-        let watched = targets.iter().filter(|target| **target == cluster || !targets.contains(cluster));
-        let gate = |target: &&ClusterName| {
-            let place = if *target == cluster { String::new() } else { format!(" on {target}") };
-            match self
-                .sites
-                .get(*target)
-                .and_then(|site| site.readiness(record))
-                .unwrap_or_else(|| self.phase_off_site(target))
-            {
-                // What it has merged may be in a commit that has not been read yet.
-                Phase::Applied(Health::Ready) if dependency.hydrates() && self.is_catching_up() => Gate::Soon,
+        let id = dependency.id();
+        let mut gate = Gate::Open;
+        // A dependency that does not go to this cluster must be Ready on all that it does go to.
+        for target in dependency.targets().filter(|target| *target == cluster || !dependency.goes_to(cluster)) {
+            let place = if target == cluster { String::new() } else { format!(" on {target}") };
+            let readiness = self.clusters.get(target).and_then(|sync| sync.readiness(record));
+            gate = gate.max(match readiness.unwrap_or_else(|| self.clusters.unconnected_phase(target)) {
+                // What the dependency has merged may be in a commit that has not been read yet.
+                Phase::Applied(Health::Ready) if dependency.hydrates() && self.pipeline.is_catching_up() => Gate::Soon,
                 Phase::Applied(Health::Ready) => Gate::Open,
                 Phase::Working => Gate::Soon,
                 Phase::Waiting(_) | Phase::Applied(Health::Progressing(_)) => {
@@ -115,8 +108,17 @@ impl Reconciler {
                 }
                 Phase::Paused => Gate::Stuck(format!("it waits for {id}, which is paused{place}")),
                 _ => Gate::Stuck(format!("it waits for {id}, which is failing{place}")),
-            }
-        };
-        watched.map(gate).max().unwrap_or_default()
+            });
+        }
+        gate
     }
+}
+
+/// Whether `document` is a ReplicaSet in git that may be `removed` under a new name.
+fn may_be_renamed(document: &DocumentEntry, removed: &DocumentEntry) -> bool {
+    let (new, old) = (document.id(), removed.id());
+    document.removal_reason().is_none()
+        && new.kind == DocumentKind::ReplicaSet
+        && new.kind == old.kind
+        && new.namespace == old.namespace
 }

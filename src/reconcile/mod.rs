@@ -1,71 +1,37 @@
-//! Keeping one RepoConfig, for `run` and `sync` alike.
+//! Keeping one RepoConfig's clusters in line with git, for `run`, `sync` and `diff`.
 //!
-//! One reconciler owns all of a RepoConfig's state and never waits for I/O. Fetches, renders, watches and requests run as
-//! tasks, and come back as messages. After each batch of those it takes one step: it tells each cluster's planner what
-//! the documents want (`update_desired`), starts what the planners ask for (`site`), and brings the records in line (`report`).
+//! One `Reconciler` owns all of a RepoConfig's state, in three parts, and never waits for I/O:
+//!
+//! - The `Pipeline` fetches the `Sources`, and reads and renders the `Documents`. `validate` and `render` run it alone.
+//! - `Clusters` has a planner for each cluster, and starts the watches and requests that the planner asks for.
+//! - The `StatusWriter` turns what the planners report into records, Events and commit statuses.
+//!
+//! Each part starts its own tasks, and gets their results as events of its own type.
 
 mod changes;
-mod commit_status;
-mod controllers;
-mod counts;
-mod document;
-mod drive;
-mod earlier;
-mod fetcher;
+mod clusters;
+mod context;
+mod desired;
+mod documents;
 mod gates;
-mod mailbox;
+mod inspect;
+mod pipeline;
 mod progress;
-mod reading;
+mod queue;
 mod reconciler;
-mod records;
-mod report;
-mod requests;
-mod site;
+mod run;
+mod setup;
 mod sources;
-mod status;
-mod stored;
-mod strays;
+mod status_writer;
 mod summary;
-mod update_desired;
+mod tasks;
+#[cfg(test)]
+mod tests;
 mod watches;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
-
-use tokio::sync::{Notify, watch};
-use tokio_util::sync::CancellationToken;
-
-pub(crate) use counts::ChangeCounts;
-pub(crate) use drive::run;
-pub(crate) use fetcher::Following;
-pub(crate) use progress::Progress;
+pub(crate) use changes::PlannedChange;
+pub(crate) use context::{Following, Mode, Progress, ReconcilerContext};
+pub(crate) use inspect::{FinishedRender, RenderedCommit, render_commit};
+pub(crate) use run::run;
+pub(crate) use status_writer::ChangeCounts;
 pub(crate) use summary::Summary;
-
-use crate::{cluster::Members, config::RepoConfig, metrics::Meter};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
-    /// Until stopped, fetching at this interval unless the RepoConfig has its own.
-    Forever(Duration),
-    /// Until everything is applied.
-    UntilSynced,
-    UntilReady,
-    /// Until it is known what a sync would do. Nothing is written.
-    Preview,
-}
-
-#[derive(Clone)]
-pub(crate) struct ReconcilerContext {
-    pub config: Arc<RepoConfig>,
-    pub mode: Mode,
-    pub meter: Arc<Meter>,
-    pub progress: Option<watch::Sender<Progress>>,
-    pub work_dir: PathBuf,
-    pub members: watch::Receiver<Members>,
-    /// Fetch now, and retry whatever is backing off.
-    pub trigger: Arc<Notify>,
-    /// Asks the daemon to read its config again.
-    pub reload: Arc<Notify>,
-    pub following: Following,
-    /// Finish the requests in flight, and return.
-    pub stop: CancellationToken,
-}

@@ -1,57 +1,70 @@
-//! How far a `sync` has come, for whoever watches it.
+//! Counting how far a `sync` has come, for its progress bar.
 
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::{Mode, document::Activity, reconciler::Reconciler};
+use super::{
+    clusters::Clusters,
+    context::{Mode, Progress},
+    pipeline::Pipeline,
+    status_writer::{Activity, StatusWriter},
+};
 use crate::record::READY;
 
 /// Counting walks over every object, so it is not done at every step.
 const PACE: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Progress {
-    pub done: usize,
-    /// Objects, as far as they are rendered.
-    pub total: usize,
-    /// What the rest is waiting for. Empty once nothing is.
-    pub note: String,
+pub(super) struct ProgressCounter {
+    sender: watch::Sender<Progress>,
+    mode: Mode,
     counted_at: Option<Instant>,
+    is_stale: bool,
 }
 
-impl Progress {
-    pub fn channel() -> (watch::Sender<Self>, watch::Receiver<Self>) {
-        watch::channel(Self { note: "connecting".into(), ..Self::default() })
+impl ProgressCounter {
+    pub fn new(sender: watch::Sender<Progress>, mode: Mode) -> Self {
+        Self { sender, mode, counted_at: None, is_stale: false }
     }
-}
 
-impl Reconciler {
-    pub fn report_progress(&mut self) {
-        let Some(watcher) = &self.context.progress else { return };
-        let counted_at = watcher.borrow().counted_at;
-        if let Some(next) = counted_at.map(|at| at + PACE).filter(|next| self.now < *next) {
-            return self.wake_by(next);
+    pub fn wake_at(&self) -> Option<Instant> {
+        if self.is_stale { self.counted_at.map(|at| at + PACE) } else { None }
+    }
+
+    pub fn update(&mut self, pipeline: &Pipeline, clusters: &Clusters, status: &StatusWriter, now: Instant) {
+        self.is_stale = self.counted_at.is_some_and(|at| now < at + PACE);
+        if self.is_stale {
+            return;
         }
-        let mut progress = Progress { note: self.holdup(), counted_at: Some(self.now), ..Progress::default() };
-        for count in self.sites.values().flat_map(|site| site.planner.object_counts()) {
-            progress.done += if self.context.mode == Mode::UntilReady { count.healthy } else { count.applied };
+        self.counted_at = Some(now);
+        let mut progress = Progress { note: self.note(pipeline, status), ..Progress::default() };
+        for count in clusters.iter().flat_map(|(_, sync)| sync.planner().object_counts()) {
+            progress.done += if self.mode == Mode::UntilReady { count.healthy } else { count.applied };
             progress.total += count.total;
         }
-        watcher.send_replace(progress);
+        self.sender.send_replace(progress);
     }
 
-    fn holdup(&self) -> String {
-        let patience = if self.context.mode == Mode::UntilReady { Activity::Hopeful } else { Activity::Waiting };
-        let open = self.documents.iter().filter(|(_, document)| document.activity >= patience);
-        match open.min_by_key(|(_, document)| std::cmp::Reverse(document.activity)) {
-            _ if self.is_reading() => "fetching".into(),
-            None => String::new(),
-            Some((_, document)) if document.activity == Activity::Busy => document.id.to_string(),
-            Some((record, document)) => {
-                let why = self.records.status(record).condition(READY).and_then(|ready| ready.message.lines().next());
-                format!("{}: {}", document.id, why.unwrap_or_default())
-            }
+    /// What the sync is waiting for.
+    fn note(&self, pipeline: &Pipeline, status: &StatusWriter) -> String {
+        if pipeline.is_reading() {
+            return "fetching".into();
         }
+        let busiest = pipeline.documents().iter().min_by_key(|(record, _)| std::cmp::Reverse(status.activity(record)));
+        let Some((record, document)) = busiest else { return String::new() };
+        let activity = status.activity(record);
+        if activity == Activity::Busy {
+            return document.id().to_string();
+        }
+        if activity < awaited_activity(self.mode) {
+            return String::new();
+        }
+        let ready = status.records().status(record).condition(READY);
+        format!("{}: {}", document.id(), ready.and_then(|ready| ready.message.lines().next()).unwrap_or_default())
     }
+}
+
+/// A `sync` goes on while any document has this activity, or a greater one.
+pub(super) fn awaited_activity(mode: Mode) -> Activity {
+    if mode == Mode::UntilReady { Activity::MayRecover } else { Activity::Waiting }
 }

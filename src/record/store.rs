@@ -9,7 +9,7 @@ use crate::{
     cluster::{Api, ApiError, Query, Scope, follow},
     document::API_VERSION,
     model::{
-        Cause, Change, Failure, Kind, RecordName, Resource,
+        Cause, Change, Failure, Fence, Kind, RecordName, Resource,
         json::{items, text},
     },
     sys::net::encode,
@@ -54,6 +54,10 @@ fn definition() -> Value {
 impl Store {
     pub fn new(api: Api) -> Self {
         Self { api, lease_namespace: None }
+    }
+
+    pub fn fence(&self) -> &Fence {
+        self.api.fence()
     }
 
     /// For the leader, whose RepoConfig's record says where its Lease is even after someone has deleted the record.

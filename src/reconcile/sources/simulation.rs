@@ -9,7 +9,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use proptest::prelude::*;
 
-use super::{Fetch, FetchResult, Sources};
+use super::state::{Fetch, FetchResult, Sources};
 use crate::{
     model::{Digest, RepoUrl},
     plan::Freshness,

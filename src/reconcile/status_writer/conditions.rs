@@ -1,31 +1,25 @@
-//! From planners' reports to a record's status, and from a change of status to Events.
+//! The conditions and fields of a record's status, as pure functions of the planners' reports.
 
 use std::collections::BTreeSet;
 
-use super::document::Activity;
 use crate::{
-    model::{ClusterName, HOME, Health, RecordName, names::counted},
+    model::{ClusterName, HOME, Health, RecordName},
     plan::{Held, Note, Phase, Report},
-    record::{
-        ClusterStatus, Event, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SYNCED, Status,
-        Truth,
-    },
+    record::{ClusterStatus, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SYNCED, Status},
     render::Pinned,
 };
 
 const PROGRESSING: &str = "Progressing";
+const NO_OBJECTS: &str = "NoObjects";
+const NO_CLUSTERS: &str = "NoClusters";
 
-pub(super) fn activity(report: &Report) -> Activity {
-    match report.phase {
-        _ if report.busy => Activity::Busy,
-        Phase::Waiting(_) => Activity::Waiting,
-        Phase::Applied(Health::Progressing(_)) | Phase::Unreachable(_) => Activity::Hopeful,
-        Phase::Failed(_) if report.may_recover => Activity::Hopeful,
-        _ => Activity::Settled,
-    }
+/// Whether the document went to no cluster, or yielded no object.
+pub(super) fn says_empty(status: &Status) -> bool {
+    status.condition(READY).is_some_and(|ready| ready.reason == NO_CLUSTERS)
+        || status.clusters.iter().any(|cluster| cluster.reason == NO_OBJECTS)
 }
 
-pub(super) fn of_cluster(name: &ClusterName, report: &Report) -> ClusterStatus {
+pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Report) -> ClusterStatus {
     let (reason, message) = match &report.phase {
         Phase::Working => (PROGRESSING, "it is being applied"),
         Phase::Waiting(why) => ("Waiting", &**why),
@@ -39,17 +33,21 @@ pub(super) fn of_cluster(name: &ClusterName, report: &Report) -> ClusterStatus {
         Phase::Applied(Health::Failed(why)) => ("Unhealthy", &**why),
         Phase::Departed | Phase::Gone => (REMOVED, "git no longer wants it here, and some of its objects remain"),
     };
-    let (synced, ready) = (matches!(report.phase, Phase::Applied(_)), reason == READY);
+    let synced = matches!(report.phase, Phase::Applied(_));
+    let ready = reason == READY;
     let mut reason = reason;
     let mut message = message.to_owned();
     match &report.note {
         Some(Note::NoObjects) if ready => {
-            reason = "NoObjects";
+            reason = NO_OBJECTS;
             message = "it yields no object; check sourcePath, and that its files are YAML or JSON".into();
         }
         Some(Note::Suspended(id, key)) if ready => message = format!("{id} is left alone, since it is marked {key}"),
         Some(Note::NotRepaired(why)) => message += &format!("\ndrift is not repaired meanwhile, since {why}"),
         _ => {}
+    }
+    if report.waiting.is_some() && !ready {
+        message += &format!("\nif the objects that left git are in the way, run: towline approve {record}");
     }
     ClusterStatus {
         name: name.clone(),
@@ -66,11 +64,11 @@ pub(super) fn of_cluster(name: &ClusterName, report: &Report) -> ClusterStatus {
 pub(super) fn conclude(status: &mut Status, diagnostics: Option<&str>, has_departed: bool) {
     let clusters = status.clusters.clone();
     let counting = || clusters.iter().filter(|cluster| has_departed || cluster.reason != REMOVED);
-    let gravity =
+    let rank =
         |cluster: &&ClusterStatus| FAILURES.iter().position(|reason| *reason == cluster.reason).unwrap_or(usize::MAX);
     for name in [SYNCED, READY] {
         let holds = |cluster: &ClusterStatus| if name == SYNCED { cluster.synced } else { cluster.ready };
-        match (diagnostics, counting().filter(|cluster| !holds(cluster)).min_by_key(gravity)) {
+        match (diagnostics, counting().filter(|cluster| !holds(cluster)).min_by_key(rank)) {
             (Some(diagnostics), _) => status.set(name, false, "Invalid", diagnostics),
             (None, Some(worst)) if clusters.len() == 1 && &*worst.name == HOME => {
                 status.set(name, false, &worst.reason, &worst.message)
@@ -79,7 +77,7 @@ pub(super) fn conclude(status: &mut Status, diagnostics: Option<&str>, has_depar
                 status.set(name, false, &worst.reason, &format!("cluster {}: {}", worst.name, worst.message))
             }
             (None, None) if clusters.is_empty() => {
-                status.set(name, true, "NoClusters", "no cluster matches spec.clusters")
+                status.set(name, true, NO_CLUSTERS, "no cluster matches spec.clusters")
             }
             (None, None) => match counting().find(|cluster| cluster.ready && !cluster.message.is_empty()) {
                 Some(noted) if name == READY => status.set(name, true, &noted.reason, &noted.message),
@@ -105,12 +103,11 @@ pub(super) fn set_paused(status: &mut Status, by_document: bool, by_command: Opt
 pub(super) fn set_pinned(status: &mut Status, pinned: &BTreeSet<&Pinned>) {
     const FIELD: &str = "pinnedImages";
     const LISTED: usize = 100;
-    match pinned.is_empty() {
-        true => status.details.remove(FIELD),
-        false => {
-            status.details.insert(FIELD.into(), pinned.iter().take(LISTED).map(|pin| serde_json::json!(pin)).collect())
-        }
-    };
+    if pinned.is_empty() {
+        status.details.remove(FIELD);
+    } else {
+        status.details.insert(FIELD.into(), pinned.iter().take(LISTED).map(|pin| serde_json::json!(pin)).collect());
+    }
 }
 
 pub(super) fn held(record: &RecordName, all: &[(&ClusterName, &Held)]) -> Option<HeldStatus> {
@@ -149,34 +146,11 @@ pub(super) fn held(record: &RecordName, all: &[(&ClusterName, &Held)]) -> Option
 /// A status without what may change many times a second.
 pub(super) fn outline(status: &Status) -> Status {
     let mut outline = Status { details: Default::default(), ..status.clone() };
-    outline.conditions.iter_mut().for_each(|condition| condition.message.clear());
-    outline.clusters.iter_mut().for_each(|cluster| cluster.message.clear());
-    outline
-}
-
-/// What is wrong, if anything.
-pub(super) fn warnings(status: &Status) -> impl Iterator<Item = Event> {
-    let ready = status.condition(READY).filter(|ready| ready.status == Truth::False);
-    let failure = ready
-        .and_then(|ready| Some(Event::warning(FAILURES.iter().find(|r| **r == ready.reason)?, ready.message.clone())));
-    failure.into_iter().chain(status.held.iter().map(|held| {
-        let some = held.objects.iter().take(3).map(String::as_str).chain((held.count > 3).then_some("..."));
-        let some = some.collect::<Vec<_>>().join(", ");
-        let (count, HeldStatus { reason, command, .. }) = (counted(held.count, "object"), held);
-        let way_out = if command.is_empty() { String::new() } else { format!(" To go ahead, run: {command}") };
-        Event::warning("DeletionHeld", format!("not deleting {count} ({some}): {reason}.{way_out}"))
-    }))
-}
-
-pub(super) fn changes(old: &Status, new: &Status) -> Vec<Event> {
-    let known: Vec<_> = warnings(old).collect();
-    let mut events: Vec<_> = warnings(new).filter(|event| !known.contains(event)).collect();
-    match (old.is(PAUSED), new.condition(PAUSED)) {
-        (false, Some(paused)) if new.is(PAUSED) => {
-            events.push(Event::normal("SuccessfulPaused", paused.message.clone()))
-        }
-        (true, Some(_)) if !new.is(PAUSED) => events.push(Event::normal("SuccessfulResumed", "resumed".into())),
-        _ => {}
+    for condition in &mut outline.conditions {
+        condition.message.clear();
     }
-    events
+    for cluster in &mut outline.clusters {
+        cluster.message.clear();
+    }
+    outline
 }

@@ -4,30 +4,29 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use jiff::Timestamp;
 
-use super::{
-    Mode, ReconcilerContext,
-    mailbox::{Mailbox, Message},
-    sources::{Fetch, FetchResult, Sources},
-};
+use super::state::{Fetch, FetchResult, Sources};
 use crate::{
-    config::{Location, Watcher},
+    config::Watcher,
     metrics::Meter,
     model::RepoUrl,
+    reconcile::{context::Following, tasks::Tasks},
     render::{Content, SourceId},
     source::Repositories,
+    sys::task::off_thread,
 };
 
-/// The repositories that a reconciler reads, for webhooks to match. `None` while there is no reconciler.
-pub(crate) type Following = tokio::sync::watch::Sender<Option<BTreeSet<RepoUrl>>>;
+pub(in crate::reconcile) enum FetcherEvent {
+    Fetched(Box<Fetched>),
+    FolderChanged,
+}
 
-pub(super) struct Fetcher {
+pub(in crate::reconcile) struct Fetcher {
     repositories: Arc<Repositories>,
-    interval: Option<Duration>,
     /// When each source's last good fetch began. `None` for one that has only failed.
     fetched_at: BTreeMap<SourceId, Option<Timestamp>>,
     /// When each commit came that is not applied yet. A source's first has no such time.
@@ -35,11 +34,11 @@ pub(super) struct Fetcher {
     /// The repositories whose mirrors were last kept.
     in_use: Option<BTreeSet<RepoUrl>>,
     following: Following,
-    mailbox: Mailbox,
+    tasks: Tasks<FetcherEvent>,
     meter: Arc<Meter>,
 }
 
-pub(super) struct Fetched {
+pub(in crate::reconcile) struct Fetched {
     pub outcome: FetchResult,
     began_at: Timestamp,
     /// Only of a commit that is new.
@@ -53,28 +52,21 @@ impl Drop for Fetcher {
 }
 
 impl Fetcher {
-    /// With the sources, of which the main one is being fetched already.
-    pub fn start(context: &ReconcilerContext, repositories: Arc<Repositories>, mailbox: Mailbox) -> (Self, Sources) {
-        let ReconcilerContext { config, mode, work_dir, following, meter, .. } = context;
-        let interval = if let Mode::Forever(default) = mode { Some(config.interval(*default)) } else { None };
-        if let (Location::Folder(folder), Some(_)) = (&config.location, interval) {
-            watch_folder(folder, work_dir, &mailbox);
-        }
-        let fetcher = Self {
+    pub fn new(
+        repositories: Arc<Repositories>,
+        following: Following,
+        meter: Arc<Meter>,
+        tasks: Tasks<FetcherEvent>,
+    ) -> Self {
+        Self {
             repositories,
-            interval,
             fetched_at: BTreeMap::new(),
             changed_at: BTreeMap::new(),
             in_use: None,
-            following: following.clone(),
-            mailbox,
-            meter: meter.clone(),
-        };
-        let now = Instant::now();
-        let mut sources = Sources::new(SourceId::Repository(config.location.clone()), interval, now);
-        fetcher.publish(&sources);
-        fetcher.start_due(&mut sources, now);
-        (fetcher, sources)
+            following,
+            tasks,
+            meter,
+        }
     }
 
     /// After a change to what is followed.
@@ -82,18 +74,44 @@ impl Fetcher {
         self.following.send_replace(Some(sources.urls().cloned().collect()));
     }
 
-    /// Removes the mirrors of all repositories that are not followed.
-    pub fn tidy(&mut self, sources: &Sources) {
+    /// Only a daemon does this, since only it sees sources come and go.
+    pub fn remove_unused_mirrors(&mut self, sources: &Sources) {
+        if sources.interval().is_none() {
+            return;
+        }
         let in_use: BTreeSet<_> = sources.urls().cloned().collect();
-        if self.interval.is_some() && self.in_use.replace(in_use.clone()).is_none_or(|old| !old.is_subset(&in_use)) {
+        let before = self.in_use.replace(in_use.clone());
+        if before.is_none_or(|before| !before.is_subset(&in_use)) {
             let repositories = self.repositories.clone();
-            self.mailbox.start(async move { repositories.forget_unused(&Vec::from_iter(in_use)).await }).detach();
+            self.tasks.start(async move { repositories.forget_unused(&Vec::from_iter(in_use)).await }).detach();
         }
     }
 
     pub fn start_due(&self, sources: &mut Sources, now: Instant) {
         for due in sources.start_due(now) {
-            self.mailbox.spawn(fetch(self.repositories.clone(), self.meter.clone(), due));
+            self.tasks.spawn(fetch(self.repositories.clone(), self.meter.clone(), due));
+        }
+    }
+
+    pub fn watch_folder(&self, folder: &Path, work_dir: &Path) {
+        let root = folder.to_owned();
+        let work_dir = std::path::absolute(work_dir).unwrap_or(work_dir.into());
+        let is_relevant = move |path: &Path| {
+            let is_in_git_dir = path.strip_prefix(&root).unwrap_or(path).iter().any(|name| name == ".git");
+            !is_in_git_dir && (!path.starts_with(&work_dir) || root.starts_with(&work_dir))
+        };
+        match Watcher::new(is_relevant).and_then(|mut watcher| watcher.watch_tree(folder).map(|()| watcher)) {
+            Ok(watcher) => {
+                let tasks = self.tasks.clone();
+                let forward = async move {
+                    loop {
+                        watcher.changed().await;
+                        tasks.send(FetcherEvent::FolderChanged);
+                    }
+                };
+                self.tasks.start(forward).detach();
+            }
+            Err(error) => tracing::warn!("cannot watch {} ({error}); it is read at each interval", folder.display()),
         }
     }
 
@@ -110,7 +128,7 @@ impl Fetcher {
         }
         self.fetched_at.retain(|id, _| sources.is_followed(id));
         let oldest = self.fetched_at.values().min().copied().flatten();
-        self.meter.note_freshness(oldest, self.interval.unwrap_or_default());
+        self.meter.note_freshness(oldest, sources.interval().unwrap_or_default());
     }
 
     /// Every document is Synced at the commits that were last fetched.
@@ -121,7 +139,7 @@ impl Fetcher {
     }
 }
 
-async fn fetch(repositories: Arc<Repositories>, meter: Arc<Meter>, fetch: Fetch) -> Message {
+async fn fetch(repositories: Arc<Repositories>, meter: Arc<Meter>, fetch: Fetch) -> FetcherEvent {
     let began_at = Timestamp::now();
     let started = Instant::now();
     let result = fetch.id.fetch(&repositories).await;
@@ -131,7 +149,7 @@ async fn fetch(repositories: Arc<Repositories>, meter: Arc<Meter>, fetch: Fetch)
         && fetch.known.as_ref().is_some_and(|known| known != new.revision())
     {
         let new = new.clone();
-        committed_at = tokio::task::spawn_blocking(move || new.committed_at()).await.ok().flatten();
+        committed_at = off_thread(move || new.committed_at()).await;
     }
     let cached = match fetch.id.git_url() {
         Some(url) if fetch.wants_cache && result.is_err() => {
@@ -139,26 +157,6 @@ async fn fetch(repositories: Arc<Repositories>, meter: Arc<Meter>, fetch: Fetch)
         }
         _ => None,
     };
-    Message::Fetched(Box::new(Fetched { outcome: FetchResult { fetch, result, cached }, began_at, committed_at }))
-}
-
-fn watch_folder(folder: &Path, work_dir: &Path, mailbox: &Mailbox) {
-    let (root, work_dir) = (folder.to_owned(), std::path::absolute(work_dir).unwrap_or(work_dir.into()));
-    let relevant = move |path: &Path| {
-        let is_gits = path.strip_prefix(&root).unwrap_or(path).iter().any(|name| name == ".git");
-        !is_gits && (!path.starts_with(&work_dir) || root.starts_with(&work_dir))
-    };
-    match Watcher::new(relevant).and_then(|mut watcher| watcher.watch_tree(folder).map(|()| watcher)) {
-        Ok(watcher) => {
-            let sender = mailbox.clone();
-            let tell = async move {
-                loop {
-                    watcher.changed().await;
-                    sender.send(Message::FolderChanged);
-                }
-            };
-            mailbox.start(tell).detach();
-        }
-        Err(error) => tracing::warn!("cannot watch {} ({error}); it is read at each interval", folder.display()),
-    }
+    let outcome = FetchResult { fetch, result, cached };
+    FetcherEvent::Fetched(Box::new(Fetched { outcome, began_at, committed_at }))
 }

@@ -37,10 +37,13 @@ impl ChangeCounts {
             return;
         }
         count.total += 1;
-        match count.first.contains(id) {
-            true => {}
-            false if count.first.len() < MOST_NAMED => count.first.push(id.clone()),
-            false => count.unnamed += 1,
+        if count.first.contains(id) {
+            return;
+        }
+        if count.first.len() < MOST_NAMED {
+            count.first.push(id.clone());
+        } else {
+            count.unnamed += 1;
         }
     }
 

@@ -1,0 +1,237 @@
+//! One RepoConfig on one cluster: its planner, and the watches and requests that the planner asks for.
+
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
+
+use super::{
+    controllers::{ControllerUpdate, Controllers},
+    event::{ClusterEvent, ClusterOutput},
+    requests::Executor,
+    storage_classes,
+    survey::Survey,
+};
+use crate::{
+    cluster::Connection,
+    kinds::{ControllerEvent, RenderResult},
+    metrics::Meter,
+    model::{HoldReason, Inventory, ObjectId, Outcome, RecordName, Remove, Request},
+    plan::{Phase, Planner, Report, Setup},
+    reconcile::{
+        tasks::{TaskHandle, Tasks},
+        watches::Watches,
+    },
+};
+
+pub(in crate::reconcile) struct ClusterSync {
+    planner: Planner,
+    controllers: Controllers,
+    connection: Connection,
+    executor: Executor,
+    tasks: Tasks<ClusterEvent>,
+    watches: Watches,
+    storage_watch: Option<TaskHandle>,
+    late_binding: BTreeSet<Box<str>>,
+    /// The records that a survey found the marks of, and that the planner has just been given.
+    unrecorded: Vec<RecordName>,
+    was_surveying: bool,
+}
+
+impl ClusterSync {
+    pub(super) fn new(
+        connection: Connection,
+        is_home: bool,
+        setup: Setup,
+        meter: Arc<Meter>,
+        tasks: Tasks<ClusterEvent>,
+        now: Instant,
+    ) -> Self {
+        let observed = tasks.map(ClusterEvent::Observed);
+        let repo_config = setup.repo_config.as_str().into();
+        Self {
+            watches: Watches::new(&connection, &setup.repo_config, move |event| observed.send(event)),
+            executor: Executor { api: connection.api.clone(), repo_config, is_home, meter },
+            controllers: Controllers::new(connection.api.clone(), tasks.clone()),
+            storage_watch: None,
+            late_binding: BTreeSet::new(),
+            unrecorded: Vec::new(),
+            was_surveying: setup.must_survey,
+            planner: Planner::new(setup, connection.api_resources.clone(), now),
+            connection,
+            tasks,
+        }
+    }
+
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    pub fn planner_mut(&mut self) -> &mut Planner {
+        &mut self.planner
+    }
+
+    pub fn controllers(&self) -> &Controllers {
+        &self.controllers
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub(super) fn handle(&mut self, event: ClusterEvent, now: Instant) -> Option<ClusterOutput> {
+        match event {
+            ClusterEvent::Observed(event) => self.watches.handle(event, &mut self.planner),
+            ClusterEvent::Finished(id, outcome) => self.planner.finished(&id, outcome, now),
+            ClusterEvent::Discovered(api_resources) => self.planner.discovered(api_resources, now),
+            ClusterEvent::Probed(probe, exists) => self.planner.probed(&probe, exists, now),
+            ClusterEvent::Surveyed(survey) => self.finish_survey(survey),
+            ClusterEvent::StorageClass(change) => {
+                if storage_classes::update(&mut self.late_binding, change) {
+                    self.planner.set_late_binding(self.late_binding.clone());
+                }
+            }
+            ClusterEvent::Controller(record, event) => return Some(self.handle_controller(record, event, now)),
+        }
+        None
+    }
+
+    fn handle_controller(&mut self, record: RecordName, event: ControllerEvent, now: Instant) -> ClusterOutput {
+        match event {
+            ControllerEvent::ControllerStatus(status) => {
+                self.controllers.handle(&record, status, &mut self.planner, now);
+                ClusterOutput::ControllerChanged(record)
+            }
+            ControllerEvent::Event(subject, event) => ClusterOutput::Event(record, subject, event),
+            ControllerEvent::Wrote => ClusterOutput::Wrote(record),
+            ControllerEvent::Merged(repository) => ClusterOutput::Merged(repository),
+        }
+    }
+
+    fn finish_survey(&mut self, Survey { objects, controlled, is_complete }: Survey) {
+        for record in controlled {
+            let Some(id) = record.document() else { continue };
+            let placeholder = id.placeholder();
+            let mut inventory = Inventory { kinds: [placeholder.kind.clone()].into(), ..Inventory::default() };
+            inventory.hold(HoldReason::Unrecorded, [placeholder.key()].into());
+            self.add_unrecorded(record, Some(inventory));
+        }
+        self.planner.surveyed(objects, is_complete);
+    }
+
+    fn add_unrecorded(&mut self, record: RecordName, inventory: Option<Inventory>) {
+        if record.document().is_none() || self.planner.knows(&record) {
+            return;
+        }
+        self.planner.add(&record, inventory);
+        self.planner.stored(&record, Inventory::default());
+        self.unrecorded.push(record);
+    }
+
+    /// The records that objects here name, and that were not known. Each needs a document entry.
+    pub(super) fn take_unrecorded(&mut self) -> Vec<RecordName> {
+        for record in self.planner.take_unknown_records() {
+            self.add_unrecorded(record, None);
+        }
+        std::mem::take(&mut self.unrecorded)
+    }
+
+    /// `true` once, when the planner's survey has ended.
+    pub(super) fn take_has_ended_survey(&mut self) -> bool {
+        let was_surveying = std::mem::replace(&mut self.was_surveying, self.planner.is_surveying());
+        was_surveying && !self.was_surveying
+    }
+
+    pub fn update_controller(&mut self, update: ControllerUpdate, now: Instant) {
+        self.controllers.update(update, &mut self.planner, now);
+    }
+
+    pub fn report(&self, record: &RecordName, now: Instant) -> Option<Report> {
+        Some(self.controllers.amend(record, self.planner.report(record)?, now))
+    }
+
+    /// What the document's dependants go by.
+    pub fn readiness(&self, record: &RecordName) -> Option<Phase> {
+        match (self.planner.readiness(record)?, self.controllers.failure(record)) {
+            (Phase::Applied(_), Some(failure)) => Some(Phase::Failed(failure.clone())),
+            (phase, _) => Some(phase),
+        }
+    }
+
+    pub fn recall(&mut self, record: &RecordName, render_results: Vec<Arc<RenderResult>>, failure: Option<String>) {
+        let wanted: Vec<_> = render_results.iter().map(|render_result| render_result.wanted.clone()).collect();
+        self.planner.recall(record, &wanted, failure);
+        self.controllers.recall(record, render_results);
+    }
+
+    pub fn forget(&mut self, record: &RecordName) {
+        self.planner.forget(record);
+        self.controllers.forget(record);
+    }
+
+    pub(super) fn retry_all(&mut self) {
+        self.planner.retry_now();
+        self.controllers.retry_now();
+    }
+
+    pub(super) fn retry(&mut self, record: &RecordName) {
+        self.planner.retry_document(record);
+        self.controllers.retry_now();
+    }
+
+    /// Has every controller end its writes, and tells whether nothing is being written any more.
+    pub(super) fn stop(&mut self) -> bool {
+        self.controllers.stop() && self.planner.in_flight() == 0
+    }
+
+    /// Starts every request that the planner asks for.
+    pub(super) fn advance(&mut self, now: Instant) {
+        self.watches.update(&mut self.planner);
+        loop {
+            let mut has_finished_any = false;
+            for request in self.planner.next(now) {
+                if let Some((id, outcome)) = self.start(request) {
+                    self.planner.finished(&id, outcome, now);
+                    has_finished_any = true;
+                }
+            }
+            let has_listed = self.controllers.list(&mut self.planner);
+            if !has_listed && !has_finished_any {
+                break;
+            }
+        }
+        self.watches.update(&mut self.planner);
+        if self.planner.needs_storage_classes() && self.storage_watch.is_none() {
+            let classes = self.tasks.map(ClusterEvent::StorageClass);
+            let watch = storage_classes::watch(self.connection.api.clone(), move |change| classes.send(change));
+            self.storage_watch = Some(self.tasks.start(watch));
+        }
+    }
+
+    /// Like `advance`, but it only reads.
+    pub(super) fn dry_run(&mut self, now: Instant) {
+        self.watches.update(&mut self.planner);
+        loop {
+            for read in self.planner.dry_run(now) {
+                self.start(read);
+            }
+            if !self.controllers.list(&mut self.planner) {
+                break;
+            }
+        }
+        self.watches.update(&mut self.planner);
+    }
+
+    /// Gives the outcome of a request that ends at once.
+    fn start(&mut self, request: Request) -> Option<(ObjectId, Outcome)> {
+        match request {
+            Request::Apply(apply) if apply.id.kind.is_placeholder() => {
+                Some((apply.id.clone(), self.controllers.apply(&apply.id, &apply.object, &mut self.planner)))
+            }
+            Request::Remove(Remove { id, removal, .. }) if id.kind.is_placeholder() => {
+                self.controllers.remove(&id, removal).map(|outcome| (id, outcome))
+            }
+            request => {
+                self.tasks.spawn(self.executor.clone().run(request));
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Telling each planner what the documents want, and what may hold them back.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use super::{
+    clusters::{Clusters, ControllerUpdate},
+    documents::DocumentEntry,
+    gates::Gates,
+    pipeline::Pipeline,
+    queue::WorkQueue,
+    status_writer::Records,
+};
+use crate::{
+    model::{ClusterName, RecordName, Removal},
+    plan::{Approval, Controls, Gate, Intent},
+    record,
+};
+
+/// Two readings of when one pause ends differ by less than this.
+const SLACK: Duration = Duration::from_millis(100);
+
+/// Borrows, for one step, the parts that the planners' input comes from and goes to.
+pub(super) struct DesiredState<'a> {
+    pub pipeline: &'a mut Pipeline,
+    pub clusters: &'a mut Clusters,
+    pub records: &'a Records,
+    pub queue: &'a mut WorkQueue,
+    /// `diff` builds and merges nothing, and so waits for neither.
+    pub is_preview: bool,
+    pub now: Instant,
+}
+
+impl DesiredState<'_> {
+    fn gates(&self) -> Gates<'_> {
+        Gates { pipeline: self.pipeline, clusters: self.clusters, records: self.records }
+    }
+
+    pub fn update_commit(&mut self) {
+        let Some(commit) = self.pipeline.planner_commit() else { return };
+        for (_, sync) in self.clusters.iter_mut() {
+            sync.planner_mut().set_commit(commit.clone());
+        }
+    }
+
+    pub fn update_document(&mut self, record: &RecordName) {
+        self.queue_end_of_pause(record);
+        self.queue_end_of_pause(self.records.own());
+        let is_deferred = self.pins_behind_gate(record);
+        let clusters: Vec<_> = self.clusters.iter().map(|(name, _)| name.clone()).collect();
+        for cluster in clusters {
+            self.update_on_cluster(record, &cluster, is_deferred);
+        }
+    }
+
+    fn queue_end_of_pause(&mut self, record: &RecordName) {
+        let Some(until) = self.records.spec(record).next_resume(record::now()) else { return };
+        let Ok(left) = Duration::try_from(jiff::Timestamp::now().duration_until(until)) else { return };
+        let Some(at) = self.now.checked_add(left) else { return };
+        // An earlier entry leads back here. A later one may be that of a pause which this one replaced.
+        if !self.queue.has_by(record, at + SLACK) {
+            self.queue.add_at(record, at);
+        }
+    }
+
+    /// Whether the document's dependencies may be building its images. Its render is then started by `update_gates`,
+    /// which alone knows how they stand at this commit.
+    fn pins_behind_gate(&self, record: &RecordName) -> bool {
+        let document = self.pipeline.documents().get(record);
+        !self.is_preview && document.is_some_and(|it| it.pins_images() && !it.depends_on().is_empty())
+    }
+
+    /// With `is_deferred`, no render is started.
+    fn update_on_cluster(&mut self, record: &RecordName, cluster: &ClusterName, is_deferred: bool) {
+        let (Some(document), Some(sync)) = (self.pipeline.documents().get(record), self.clusters.get(cluster)) else {
+            return;
+        };
+        let inventory = self.records.status(record).inventory.get(cluster);
+        if !document.goes_to(cluster) && inventory.is_none() && !sync.planner().knows(record) {
+            return;
+        }
+        let api = Some(&sync.connection().api);
+        let rendered = self.pipeline.render((record, cluster), api, is_deferred, self.queue, self.now);
+        let Some(document) = self.pipeline.documents().get(record) else { return };
+        let mut intent = rendered.unwrap_or_else(|| document.absent_intent(self.pipeline.source_error()));
+        if matches!(intent, Intent::Broken(_))
+            && !self.is_preview
+            && self.gates().awaits_first_hydration(record, document, cluster)
+        {
+            intent = Intent::Deferred;
+        }
+        let predecessors = self.gates().predecessors(document, cluster);
+        let controls = controls(record, document, cluster, self.records);
+        let is_paused = controls.paused;
+        let stored = self.records.stored(record);
+
+        let Some(sync) = self.clusters.get_mut(cluster) else { return };
+        let planner = sync.planner_mut();
+        if !planner.knows(record) {
+            planner.add(record, inventory.cloned());
+            let stored = stored.and_then(|stored| stored.status.inventory.get(cluster));
+            planner.stored(record, stored.cloned().unwrap_or_default());
+        }
+        planner.set_controls(record, controls);
+        planner.set_intent(record, intent.clone());
+        let Some(owner) = planner.owner(record) else { return };
+        let update = ControllerUpdate {
+            id: document.id(),
+            owner,
+            intent: &intent,
+            render_result: document.last_render(cluster),
+            predecessors,
+            is_paused,
+            record_uid: stored.map(|record| record.uid.clone()),
+            stored: self.records.status(record),
+            env: self.pipeline.documents().env(),
+        };
+        sync.update_controller(update, self.now);
+    }
+
+    /// Those of the documents that may have changed, and of what waits for them.
+    pub fn update_gates<'a>(&mut self, changed: impl Iterator<Item = &'a RecordName>) {
+        let gates = self.gates();
+        let affected: BTreeSet<_> = changed.flat_map(|record| gates.affected_by(record)).collect();
+        let mut updates = Vec::new();
+        for record in affected {
+            let Some(document) = self.pipeline.documents().get(&record) else { continue };
+            for (cluster, sync) in self.clusters.iter() {
+                let gate = gates.gate(&record, document, cluster);
+                let was_gated = sync.planner().is_gated(&record);
+                if was_gated || gate != Gate::Open || !document.depends_on().is_empty() {
+                    updates.push((record.clone(), cluster.clone(), gate, was_gated));
+                }
+            }
+        }
+
+        let mut may_pin = Vec::new();
+        for (record, cluster, gate, was_gated) in updates {
+            let is_gated = gate != Gate::Open;
+            if !is_gated && self.pins_behind_gate(&record) {
+                if was_gated {
+                    self.pipeline.documents_mut().note_new_images(&record, &cluster);
+                }
+                may_pin.push((record.clone(), cluster.clone()));
+            }
+            // Whether a render that has never succeeded counts as broken depends on the gate.
+            let document = self.pipeline.documents().get(&record);
+            if is_gated != was_gated && document.is_some_and(|document| document.has_never_rendered(&cluster)) {
+                self.queue.add(&record);
+            }
+            if let Some(sync) = self.clusters.get_mut(&cluster) {
+                sync.planner_mut().set_gate(&record, gate);
+            }
+        }
+        for (record, cluster) in may_pin {
+            if self.pipeline.documents().get(&record).is_some_and(|it| it.needs_render(&cluster, self.now)) {
+                self.update_on_cluster(&record, &cluster, false);
+            }
+        }
+    }
+
+    /// Has the versions rendered again that a planner needs for repairs, and that an earlier process applied.
+    pub fn recall_versions(&mut self, records: &BTreeSet<RecordName>) {
+        for (cluster, sync) in self.clusters.iter() {
+            for record in records {
+                if let Some(versions) = sync.planner().versions_to_recall(record) {
+                    self.pipeline.documents_mut().recall(record, cluster, &sync.connection().api, versions);
+                }
+            }
+        }
+    }
+}
+
+fn controls(record: &RecordName, document: &DocumentEntry, cluster: &ClusterName, records: &Records) -> Controls {
+    let mut controls = Controls {
+        paused: document.is_paused() || records.pause(record, Some(cluster)).is_some(),
+        ..Controls::default()
+    };
+    if let Some(in_force) = document.in_force() {
+        controls.keep = in_force.keep;
+        controls.depends_on = in_force.depends_on.iter().map(|id| id.record(record.repo_config())).collect();
+    } else {
+        // Git has lost the document, and the record has what it last said.
+        controls.keep = records.status(record).keep;
+        controls.depends_on.clone_from(&records.status(record).depends_on);
+    }
+    if let Some(approval) = &records.spec(record).approval
+        && let Some(set) = approval.sets.iter().find(|set| set.cluster == *cluster)
+    {
+        let removal = if approval.keep { Removal::Orphan } else { Removal::Delete };
+        controls.approval = Some(Approval { id: approval.id.clone(), digest: set.digest.clone(), removal });
+    }
+    controls
+}

@@ -1,0 +1,226 @@
+//! One document: what the newest commit says of it, and its render for each cluster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{recall::RecallState, render_state::RenderState};
+use crate::{
+    config::RepoConfig,
+    document::{Document, DocumentStatus},
+    kinds::{RenderCache, RenderResult, source_repo},
+    model::{ClusterName, Destination, Diagnostic, DocumentId, RepoUrl, summarise},
+    plan::{Intent, RemovalReason},
+    render::{Pinned, SourceId},
+};
+
+pub(in crate::reconcile) struct DocumentEntry {
+    id: DocumentId,
+    path: String,
+    /// `None` until a commit has been read.
+    status: Option<DocumentStatus>,
+    /// The last valid version that this process saw, which runs on while a newer one is invalid.
+    in_force: Option<Arc<Document>>,
+    pub(super) cache: Arc<RenderCache>,
+    pub(super) renders: BTreeMap<ClusterName, RenderState>,
+    /// Apart from `renders`, since a document that has left git has none after a restart.
+    pub(super) recalls: BTreeMap<ClusterName, RecallState>,
+}
+
+impl DocumentEntry {
+    pub(super) fn new(id: DocumentId, path: String) -> Self {
+        Self {
+            id,
+            path,
+            status: None,
+            in_force: None,
+            cache: Arc::default(),
+            renders: BTreeMap::new(),
+            recalls: BTreeMap::new(),
+        }
+    }
+
+    /// Takes in a new commit. `has_same_files` says whether that left alone the files of a cluster's render.
+    pub(super) fn update(
+        &mut self,
+        path: String,
+        status: DocumentStatus,
+        has_same_files: impl Fn(&ClusterName) -> bool,
+    ) {
+        match &status {
+            DocumentStatus::Valid(document) => self.in_force = Some(document.clone()),
+            DocumentStatus::Invalid(_) => {}
+            DocumentStatus::Deselected | DocumentStatus::Removed => self.in_force = None,
+        }
+        self.path = path;
+        self.status = Some(status);
+        for (cluster, render) in &mut self.renders {
+            render.note_commit(self.in_force.as_deref(), has_same_files(cluster));
+        }
+    }
+
+    pub(super) fn set_destinations(&mut self, destinations: Vec<Destination>, config: &RepoConfig) {
+        for render in self.renders.values_mut() {
+            render.deselect();
+        }
+        let Some(document) = &self.in_force else { return };
+        for destination in destinations {
+            let source_repo = source_repo(document, &destination, config);
+            let render = self.renders.entry(destination.name.clone()).or_insert_with(RenderState::new);
+            render.select(destination, source_repo);
+        }
+    }
+
+    /// Makes due whatever depends on more than git. `true` if anything does.
+    pub(super) fn next_round(&mut self, now: Instant) -> bool {
+        // A failure to pin is tried again too, since the image may have been pushed.
+        let pins_images = self.pins_images();
+        let mut is_due = self.allow_recall_retry();
+        for render in self.renders.values_mut() {
+            let is_volatile = render.last().is_some_and(|last| last.inputs().are_volatile());
+            if pins_images || (is_volatile && render.again_at().is_none()) {
+                render.repeat_at(now);
+            }
+            is_due |= pins_images || is_volatile;
+        }
+        is_due
+    }
+
+    /// Whether a recall had failed.
+    pub(super) fn allow_recall_retry(&mut self) -> bool {
+        let count = self.recalls.len();
+        self.recalls.retain(|_, state| *state != RecallState::Failed);
+        self.recalls.len() < count
+    }
+
+    pub fn id(&self) -> &DocumentId {
+        &self.id
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn in_force(&self) -> Option<&Arc<Document>> {
+        self.in_force.as_ref()
+    }
+
+    /// `false` while only its record is known.
+    pub fn is_read(&self) -> bool {
+        self.status.is_some()
+    }
+
+    pub fn depends_on(&self) -> &[DocumentId] {
+        self.in_force.as_ref().map_or(&[], |document| &document.depends_on)
+    }
+
+    /// By `spec.paused`.
+    pub fn is_paused(&self) -> bool {
+        self.in_force.as_ref().is_some_and(|document| document.paused)
+    }
+
+    pub fn hydrates(&self) -> bool {
+        self.in_force.as_ref().is_some_and(|document| document.hydrates())
+    }
+
+    pub fn pins_images(&self) -> bool {
+        self.in_force.as_ref().is_some_and(|document| document.pins_images())
+    }
+
+    pub(super) fn selected_renders(&self) -> impl Iterator<Item = (&ClusterName, &RenderState)> {
+        self.renders.iter().filter(|(_, render)| render.destination().is_some())
+    }
+
+    /// The clusters that the document goes to.
+    pub fn targets(&self) -> impl Iterator<Item = &ClusterName> {
+        self.selected_renders().map(|(name, _)| name)
+    }
+
+    pub fn goes_to(&self, cluster: &str) -> bool {
+        self.renders.get(cluster).is_some_and(|render| render.destination().is_some())
+    }
+
+    /// Its `sourceRepo` for each cluster.
+    pub fn source_repos(&self) -> impl Iterator<Item = &RepoUrl> {
+        self.selected_renders().filter_map(|(_, render)| render.source_repo())
+    }
+
+    /// All that the document reads beside the RepoConfig's own repository.
+    pub(super) fn sources(&self) -> impl Iterator<Item = SourceId> {
+        self.selected_renders().flat_map(|(_, render)| render.sources())
+    }
+
+    /// The last render for the cluster that succeeded.
+    pub fn last_render(&self, cluster: &str) -> Option<&Arc<RenderResult>> {
+        self.renders.get(cluster)?.last()
+    }
+
+    pub fn has_never_rendered(&self, cluster: &str) -> bool {
+        self.renders.get(cluster).is_some_and(RenderState::has_never_succeeded)
+    }
+
+    /// Whether the document goes to the cluster, and has no result for it that is good and up to date.
+    pub fn needs_render(&self, cluster: &str, now: Instant) -> bool {
+        self.goes_to(cluster) && (self.renders[cluster].is_due(now) || self.renders[cluster].current().is_none())
+    }
+
+    /// For each cluster: the destination, the `sourceRepo`, and the result if the render is finished.
+    pub fn results(
+        &self,
+    ) -> impl Iterator<Item = (&Destination, Option<&RepoUrl>, Option<Result<Arc<RenderResult>, Vec<Diagnostic>>>)>
+    {
+        self.renders.values().filter_map(|render| {
+            Some((render.destination()?, render.source_repo(), render.result(self.in_force.as_ref()?)))
+        })
+    }
+
+    /// Whether the document is in force, and goes to no cluster or yields no object for one.
+    pub(super) fn is_empty(&self) -> bool {
+        let yields_nothing = |render: &RenderState| render.last().is_some_and(|last| last.wanted.objects.is_empty());
+        self.in_force.is_some()
+            && (self.targets().next().is_none() || self.selected_renders().any(|(_, render)| yields_nothing(render)))
+    }
+
+    /// The pinned images of all its clusters. `None` until some render has succeeded.
+    pub fn pinned(&self) -> Option<BTreeSet<&Pinned>> {
+        let mut pinned = None;
+        for (_, render) in self.selected_renders() {
+            if let Some(last) = render.last() {
+                pinned.get_or_insert_with(BTreeSet::new).extend(last.pinned());
+            }
+        }
+        pinned
+    }
+
+    pub fn removal_reason(&self) -> Option<RemovalReason> {
+        match self.status {
+            Some(DocumentStatus::Removed) => Some(RemovalReason::Removed),
+            Some(DocumentStatus::Deselected) => Some(RemovalReason::Deselected),
+            _ => None,
+        }
+    }
+
+    /// Why the newest commit's version is invalid.
+    pub fn diagnostics(&self) -> Option<String> {
+        match &self.status {
+            Some(DocumentStatus::Invalid(diagnostics)) => Some(summarise(diagnostics)),
+            _ => None,
+        }
+    }
+
+    /// For a cluster that the document does not go to. `source_error` is why no commit has been read, if so.
+    pub fn absent_intent(&self, source_error: Option<&String>) -> Intent {
+        if let Some(reason) = self.removal_reason() {
+            return Intent::Departed(reason);
+        }
+        if self.in_force.is_some() {
+            return Intent::Departed(RemovalReason::Deselected);
+        }
+        match self.diagnostics().or_else(|| source_error.cloned()) {
+            Some(message) => Intent::Broken(message),
+            None => Intent::Rendering,
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! A RepoConfig's documents: reading them from a commit, and rendering each for its clusters.
+
+mod entry;
+mod reader;
+mod recall;
+mod render_state;
+mod state;
+
+pub(super) use entry::DocumentEntry;
+pub(super) use recall::Recalled;
+pub(super) use state::{ClusterLabels, DocumentEvent, Documents};

@@ -1,0 +1,121 @@
+//! Rendering again the versions that an earlier process applied, so that they are repaired while a newer one waits.
+
+use std::sync::Arc;
+
+use crate::{
+    cluster::Api,
+    config::Location,
+    document::parse_documents,
+    kinds::{RenderRequest, RenderResult, source_repo},
+    model::{
+        AppliedVersion, ClusterName, Destination, DocumentId, GitRef, RecordName, RepoUrl, Version,
+        names::short_revision, summarise,
+    },
+    render::RenderEnv,
+    source::Snapshot,
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum RecallState {
+    Running,
+    /// It is tried again after the next fetch.
+    Failed,
+}
+
+pub(in crate::reconcile) struct Recalled {
+    pub record: RecordName,
+    pub cluster: ClusterName,
+    /// Newest first.
+    pub render_results: Vec<Arc<RenderResult>>,
+    /// Why the next version could not be rendered.
+    pub failure: Option<String>,
+}
+
+/// All that rendering a document at another commit needs.
+pub(super) struct RecallRequest {
+    pub env: Arc<RenderEnv>,
+    pub api: Api,
+    pub id: DocumentId,
+    pub destination: Destination,
+    pub own: Snapshot,
+    pub newest: Option<Arc<RenderResult>>,
+}
+
+impl RecallRequest {
+    pub async fn run(self, record: RecordName, versions: Vec<AppliedVersion>) -> Recalled {
+        let cluster = self.destination.name.clone();
+        let rendered = tokio::task::spawn_blocking(move || self.render_all(&versions)).await;
+        let (render_results, failure) = rendered.unwrap_or_else(|_| {
+            (Vec::new(), Some("towline failed while rendering its version in force; please report it".into()))
+        });
+        Recalled { record, cluster, render_results, failure }
+    }
+
+    /// Stops at the first version that cannot be rendered, and says why.
+    fn render_all(&self, versions: &[AppliedVersion]) -> (Vec<Arc<RenderResult>>, Option<String>) {
+        let mut render_results = Vec::new();
+        for AppliedVersion { version, .. } in versions {
+            match self.render(version) {
+                Ok(render_result) => render_results.push(render_result),
+                Err(why) => {
+                    let failure = format!("its version of {} cannot be had: {why}", short_revision(&version.commit));
+                    return (render_results, Some(failure));
+                }
+            }
+        }
+        (render_results, None)
+    }
+
+    fn render(&self, version: &Version) -> Result<Arc<RenderResult>, String> {
+        if let Some(newest) = self.newest.as_ref().filter(|newest| newest.wanted.version.is_same_as(version)) {
+            return Ok(newest.clone());
+        }
+        let rendered = self.render_from_git(version);
+        // With the old commit gone, the newest render is still right for all that holds no secret value.
+        match self.newest.as_ref().filter(|newest| newest.wanted.version.digest == version.digest) {
+            Some(newest) if rendered.is_err() => Ok(newest.clone()),
+            _ => rendered,
+        }
+    }
+
+    fn render_from_git(&self, version: &Version) -> Result<Arc<RenderResult>, String> {
+        let config = &self.env.config;
+        let own = match &config.location {
+            _ if self.own.revision() == version.commit => self.own.clone(),
+            Location::Git(url) => self.fetch_commit(url, &version.commit)?,
+            Location::Folder(_) => return Err("a folder has no earlier versions".into()),
+        };
+        let path = &version.path;
+        let found = own.find(path).map_err(|error| format!("{path}: {error}"))?.ok_or(format!("{path} is missing"))?;
+        let bytes = own.read(found.entry).map_err(|error| format!("{path}: {error}"))?;
+        let parsed = parse_documents(path, &bytes).into_iter().find(|parsed| parsed.id.as_ref() == Some(&self.id));
+        let document =
+            parsed.ok_or(format!("{path} lacks the document"))?.read.map_err(|diagnostics| summarise(&diagnostics))?;
+        let source =
+            match source_repo(&document, &self.destination, config).map_err(|diagnostics| summarise(&diagnostics))? {
+                Some(url) => Some(self.fetch_commit(&url, &version.source_commit)?),
+                None => None,
+            };
+        let mut task = RenderRequest {
+            env: self.env.clone(),
+            api: Some(self.api.clone()),
+            document,
+            destination: self.destination.clone(),
+            own,
+            source,
+            remotes: Default::default(),
+            previous: None,
+            cache: Arc::default(),
+        };
+        let render_result = task.fetch_and_render().map_err(|diagnostics| summarise(&diagnostics))?;
+        if render_result.wanted.version.digest != version.digest {
+            return Err("that commit now gives other objects".into());
+        }
+        Ok(render_result)
+    }
+
+    fn fetch_commit(&self, url: &RepoUrl, commit: &str) -> Result<Snapshot, String> {
+        let url: RepoUrl = format!("{}?sha={commit}", url.with_reference(GitRef::Head)).parse()?;
+        self.env.block_on(self.env.repositories.fetch(&url)).map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,447 @@
+//! All documents of the commit in force, and those that have left it and still have a record.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{
+    entry::DocumentEntry,
+    reader::{Commit, ReadRequest, ReadResult},
+    recall::{RecallRequest, RecallState, Recalled},
+    render_state::RenderError,
+};
+use crate::{
+    cluster::Api,
+    document::{Discovery, Document, DocumentStatus},
+    kinds::{RenderOutcome, RenderRequest},
+    model::{AppliedVersion, ClusterName, Destination, HOME, Labels, RecordName, has_variables, names::short_revision},
+    plan::{Intent, RemovalReason},
+    reconcile::{queue::WorkQueue, sources::Sources, tasks::Tasks},
+    render::{Purpose, Remotes, RenderEnv, SourceId},
+    source::Snapshot,
+};
+
+pub(in crate::reconcile) type ClusterLabels = BTreeMap<ClusterName, Labels>;
+
+pub(in crate::reconcile) enum DocumentEvent {
+    Read(Box<ReadResult>),
+    Rendered { record: RecordName, cluster: ClusterName, generation: u64, outcome: RenderOutcome },
+    Recalled(Recalled),
+}
+
+pub(in crate::reconcile) struct Documents {
+    env: Arc<RenderEnv>,
+    tasks: Tasks<DocumentEvent>,
+    clusters: ClusterLabels,
+    /// `None` while a commit is being read.
+    discovery: Option<Discovery>,
+    must_read: bool,
+    read_error: Option<String>,
+    commit: Option<Commit>,
+    entries: BTreeMap<RecordName, DocumentEntry>,
+    dependants: BTreeMap<RecordName, Vec<RecordName>>,
+    /// The entries whose documents were removed from git.
+    removed: BTreeSet<RecordName>,
+    /// The documents that went to no cluster, or yielded no object, when all was last at rest.
+    known_empty: BTreeSet<RecordName>,
+    has_new_sources: bool,
+}
+
+impl Documents {
+    pub fn new(env: Arc<RenderEnv>, tasks: Tasks<DocumentEvent>) -> Self {
+        Self {
+            env,
+            tasks,
+            clusters: ClusterLabels::new(),
+            discovery: Some(Discovery::default()),
+            must_read: false,
+            read_error: None,
+            commit: None,
+            entries: BTreeMap::new(),
+            dependants: BTreeMap::new(),
+            removed: BTreeSet::new(),
+            known_empty: BTreeSet::new(),
+            has_new_sources: false,
+        }
+    }
+
+    pub fn env(&self) -> &Arc<RenderEnv> {
+        &self.env
+    }
+
+    pub fn commit(&self) -> Option<&Commit> {
+        self.commit.as_ref()
+    }
+
+    /// Why the newest commit could not be read at all.
+    pub fn read_error(&self) -> Option<&String> {
+        self.read_error.as_ref()
+    }
+
+    /// A commit has been fetched whose documents are not known yet.
+    pub fn has_unread_commit(&self) -> bool {
+        self.must_read || self.discovery.is_none()
+    }
+
+    pub fn get(&self, record: &RecordName) -> Option<&DocumentEntry> {
+        self.entries.get(record)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&RecordName, &DocumentEntry)> {
+        self.entries.iter()
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &RecordName> {
+        self.entries.keys()
+    }
+
+    /// Whether every document's newest inputs have been rendered for each of its clusters, well or not.
+    pub fn are_rendered(&self) -> bool {
+        self.entries.values().flat_map(DocumentEntry::selected_renders).all(|(_, render)| render.is_finished())
+    }
+
+    pub fn dependants(&self, record: &RecordName) -> &[RecordName] {
+        self.dependants.get(record).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn removed(&self) -> impl Iterator<Item = (&RecordName, &DocumentEntry)> {
+        self.removed.iter().map(|record| (record, &self.entries[record]))
+    }
+
+    /// Whether a document was removed while another came to be empty, as after a rename with a typo.
+    pub fn has_empty_successor(&self) -> bool {
+        !self.removed.is_empty()
+            && self.entries.iter().any(|(record, entry)| entry.is_empty() && !self.known_empty.contains(record))
+    }
+
+    /// Call it at rest, when the deletions that an empty document holds are in the inventories.
+    pub fn accept_empty_documents(&mut self) {
+        let empty = self.entries.iter().filter(|(_, entry)| entry.is_empty());
+        self.known_empty = empty.map(|(record, _)| record.clone()).collect();
+    }
+
+    /// For a record that an earlier process left.
+    pub fn add_recorded(&mut self, record: &RecordName, path: &str, was_empty: bool) {
+        let Some(id) = record.document() else { return };
+        self.entries.insert(record.clone(), DocumentEntry::new(id, path.into()));
+        if was_empty {
+            self.known_empty.insert(record.clone());
+        }
+    }
+
+    /// For a record that only the marks on some objects name.
+    pub fn add_unrecorded(&mut self, record: &RecordName) {
+        let Some(id) = record.document() else { return };
+        if self.entries.contains_key(record) {
+            return;
+        }
+        let mut entry = DocumentEntry::new(id, String::new());
+        // The commit in force would have listed the document.
+        if self.commit.is_some() {
+            entry.update(String::new(), DocumentStatus::Removed, |_| false);
+            self.removed.insert(record.clone());
+        }
+        self.entries.insert(record.clone(), entry);
+    }
+
+    /// The document has left git, and nothing of it remains.
+    pub fn forget(&mut self, record: &RecordName) {
+        self.entries.remove(record);
+        self.removed.remove(record);
+    }
+
+    pub fn set_clusters(&mut self, clusters: ClusterLabels, queue: &mut WorkQueue) {
+        for (name, labels) in &clusters {
+            if self.clusters.get(name) == Some(labels) {
+                continue;
+            }
+            // The home cluster's labels decide which documents the RepoConfig may have at all.
+            if &**name == HOME && self.commit.is_some() {
+                self.must_read = true;
+            }
+            for render in self.entries.values_mut().filter_map(|entry| entry.renders.get_mut(name)) {
+                render.invalidate();
+            }
+        }
+        self.clusters = clusters;
+        if self.commit.is_some() {
+            self.select_clusters();
+        }
+        queue.add_all();
+    }
+
+    /// After a change to the documents or the clusters.
+    fn select_clusters(&mut self) {
+        for entry in self.entries.values_mut() {
+            let destinations = entry.in_force().map(|document| destinations(&self.env, &self.clusters, document));
+            entry.set_destinations(destinations.unwrap_or_default(), &self.env.config);
+        }
+        self.has_new_sources = true;
+    }
+
+    fn reindex(&mut self) {
+        self.dependants.clear();
+        self.removed.clear();
+        for (record, entry) in &self.entries {
+            for id in entry.depends_on() {
+                self.dependants.entry(id.record(record.repo_config())).or_default().push(record.clone());
+            }
+            if entry.removal_reason() == Some(RemovalReason::Removed) {
+                self.removed.insert(record.clone());
+            }
+        }
+    }
+
+    /// All that the documents read beside the RepoConfig's own repository, if that may have changed.
+    pub fn take_new_sources(&mut self) -> Option<BTreeSet<SourceId>> {
+        if !std::mem::take(&mut self.has_new_sources) {
+            return None;
+        }
+        Some(self.entries.values().flat_map(DocumentEntry::sources).collect())
+    }
+
+    /// After each fetch of the RepoConfig's own repository.
+    pub fn note_fetched(&mut self, snapshot: &Snapshot) {
+        match &mut self.commit {
+            // The mirror may have been cloned afresh.
+            Some(commit) if commit.snapshot.revision() == snapshot.revision() && self.discovery.is_some() => {
+                commit.snapshot = snapshot.clone();
+                self.read_error = None;
+            }
+            _ => self.must_read = true,
+        }
+    }
+
+    /// Does nothing unless a commit is unread.
+    pub fn start_reading(&mut self, snapshot: &Snapshot) {
+        if !self.must_read {
+            return;
+        }
+        let Some(discovery) = self.discovery.take() else { return };
+        let mut request = ReadRequest {
+            config: self.env.config.clone(),
+            discovery,
+            snapshot: snapshot.clone(),
+            paths: BTreeMap::new(),
+            renders: Vec::new(),
+        };
+        for (record, entry) in &self.entries {
+            request.paths.insert(entry.id().clone(), entry.path().into());
+            for (cluster, render) in &entry.renders {
+                if let Some(render_result) = render.current() {
+                    request.renders.push((record.clone(), cluster.clone(), render_result.clone()));
+                }
+            }
+        }
+        self.must_read = false;
+        self.env.forget_capabilities();
+        self.tasks.spawn(async move { DocumentEvent::Read(Box::new(request.run().await)) });
+    }
+
+    fn finish_reading(&mut self, ReadResult { discovery, snapshot, document_set, unchanged }: ReadResult) {
+        self.discovery = Some(discovery);
+        self.read_error = document_set.as_ref().err().map(ToString::to_string);
+        let Ok(document_set) = document_set else { return };
+        let config = &self.env.config;
+        let is_new = self.commit.as_ref().is_none_or(|commit| commit.snapshot.revision() != snapshot.revision());
+        if is_new && self.env.purpose != Purpose::Inspect {
+            tracing::info!("read {} of {}", short_revision(snapshot.revision()), config.location);
+        }
+        let has_no_documents = document_set.is_empty();
+        let mut diagnostics = document_set.diagnostics;
+        for (id, (path, mut status)) in document_set.documents {
+            if let DocumentStatus::Valid(document) = &status
+                && let Some(diagnostic) = config.forbids(document, &self.clusters[HOME])
+            {
+                diagnostics.push(diagnostic.clone());
+                status = DocumentStatus::Invalid(vec![diagnostic]);
+            }
+            let record = id.record(&config.name);
+            let entry = self.entries.entry(record.clone()).or_insert_with(|| DocumentEntry::new(id, String::new()));
+            entry.update(path, status, |cluster| unchanged.contains(&(record.clone(), cluster.clone())));
+        }
+        self.select_clusters();
+        self.reindex();
+        self.commit = Some(Commit { snapshot, diagnostics, has_no_documents, unselected: document_set.unselected });
+    }
+
+    /// Gives the versions that were recalled, for their planner.
+    pub fn handle(&mut self, event: DocumentEvent, queue: &mut WorkQueue, now: Instant) -> Option<Recalled> {
+        match event {
+            DocumentEvent::Read(result) => {
+                self.finish_reading(*result);
+                queue.add_all();
+                None
+            }
+            DocumentEvent::Rendered { record, cluster, generation, outcome } => {
+                let render = self.entries.get_mut(&record)?.renders.get_mut(&cluster)?;
+                self.has_new_sources |= render.finish(generation, outcome, now);
+                queue.add(&record);
+                None
+            }
+            DocumentEvent::Recalled(recalled) => {
+                let recalls = &mut self.entries.get_mut(&recalled.record)?.recalls;
+                if recalled.failure.is_some() {
+                    recalls.insert(recalled.cluster.clone(), RecallState::Failed);
+                } else {
+                    recalls.remove(&recalled.cluster);
+                }
+                queue.add(&recalled.record);
+                Some(recalled)
+            }
+        }
+    }
+
+    /// Starts the render if it is due, its sources are there and it is not `deferred`. Gives what the document wants
+    /// meanwhile, or `None` if it does not go to that cluster.
+    pub fn render(
+        &mut self,
+        (record, cluster): (&RecordName, &ClusterName),
+        api: Option<&Api>,
+        is_deferred: bool,
+        sources: &mut Sources,
+        queue: &mut WorkQueue,
+        now: Instant,
+    ) -> Option<Intent> {
+        let commit = self.commit.as_ref()?;
+        let entry = self.entries.get_mut(record)?;
+        let document = entry.in_force()?.clone();
+        let render = entry.renders.get_mut(cluster)?;
+        let destination = render.destination()?.clone();
+        if !render.is_due(now) {
+            if let Some(at) = render.again_at().filter(|at| *at > now) {
+                queue.add_at(record, at);
+            }
+            return Some(render.intent());
+        }
+        if let Some(diagnostics) = render.source_repo_error() {
+            render.fail(RenderError::Invalid(diagnostics.clone()));
+            return Some(render.intent());
+        }
+        if render.sources().any(|id| sources.is_awaited(&id)) {
+            return Some(render.intent());
+        }
+        let mut source = None;
+        if let Some(id) = render.source_repo().map(SourceId::from) {
+            source = sources.snapshot(&id).cloned();
+            if source.is_none() {
+                render.fail(RenderError::SourceRepo(sources.error(&id).cloned().unwrap_or_default()));
+                return Some(render.intent());
+            }
+        }
+        if is_deferred {
+            return Some(render.deferred_intent());
+        }
+        let request = RenderRequest {
+            env: self.env.clone(),
+            api: api.cloned(),
+            document,
+            destination,
+            own: commit.snapshot.clone(),
+            source,
+            remotes: Remotes::new(sources.readable()),
+            previous: render.last().cloned(),
+            cache: entry.cache.clone(),
+        };
+        let generation = render.start();
+        let (record, cluster) = (record.clone(), cluster.clone());
+        self.tasks.spawn(async move {
+            let outcome = request.run().await;
+            DocumentEvent::Rendered { record, cluster, generation, outcome }
+        });
+        Some(render.intent())
+    }
+
+    /// Starts to render the versions that an earlier process applied, unless that is under way or has failed.
+    pub fn recall(&mut self, record: &RecordName, cluster: &ClusterName, api: &Api, versions: &[AppliedVersion]) {
+        let (Some(commit), Some(entry)) = (&self.commit, self.entries.get_mut(record)) else { return };
+        if entry.recalls.contains_key(cluster) {
+            return;
+        }
+        entry.recalls.insert(cluster.clone(), RecallState::Running);
+        let request = RecallRequest {
+            env: self.env.clone(),
+            api: api.clone(),
+            id: entry.id().clone(),
+            destination: Destination { name: cluster.clone(), labels: self.clusters.get(cluster).cloned() },
+            own: commit.snapshot.clone(),
+            newest: entry.last_render(cluster).cloned(),
+        };
+        let recalling = request.run(record.clone(), versions.to_vec());
+        self.tasks.spawn(async move { DocumentEvent::Recalled(recalling.await) });
+    }
+
+    pub fn note_change_of(&mut self, id: &SourceId, queue: &mut WorkQueue) {
+        for render in self.entries.values_mut().flat_map(|entry| entry.renders.values_mut()) {
+            render.note_change_of(id);
+        }
+        queue.add_all();
+    }
+
+    /// What is outside git is looked at again as often as git is.
+    pub fn next_round(&mut self, queue: &mut WorkQueue, now: Instant) {
+        self.env.next_round();
+        for (record, entry) in &mut self.entries {
+            if entry.next_round(now) {
+                queue.add(record);
+            }
+        }
+    }
+
+    /// A chart may yield other objects once a cluster has other APIs.
+    pub fn note_new_kinds(&mut self, queue: &mut WorkQueue) {
+        self.env.forget_capabilities();
+        for (record, entry) in &mut self.entries {
+            for render in entry.renders.values_mut().filter(|render| render.may_have_asked_cluster()) {
+                render.invalidate();
+                queue.add(record);
+            }
+        }
+    }
+
+    /// A dependency has pushed images, so what the registries said before no longer holds.
+    pub fn note_new_images(&mut self, record: &RecordName, cluster: &ClusterName) {
+        self.env.forget_images();
+        if let Some(render) = self.entries.get_mut(record).and_then(|entry| entry.renders.get_mut(cluster)) {
+            render.invalidate();
+        }
+    }
+
+    /// Ends every render's backoff.
+    pub fn retry_all(&mut self, queue: &mut WorkQueue, now: Instant) {
+        for (record, entry) in &mut self.entries {
+            for render in entry.renders.values_mut().filter(|render| render.again_at().is_some()) {
+                render.repeat_at(now);
+                queue.add(record);
+            }
+        }
+    }
+
+    /// For `towline retry`.
+    pub fn retry(&mut self, record: &RecordName) {
+        let Some(entry) = self.entries.get_mut(record) else { return };
+        entry.allow_recall_retry();
+        for render in entry.renders.values_mut().filter(|render| render.again_at().is_some()) {
+            render.invalidate();
+        }
+    }
+}
+
+/// `validate` also checks a document that no configured cluster matches, unless its spec depends on the cluster.
+fn destinations(env: &RenderEnv, clusters: &ClusterLabels, document: &Document) -> Vec<Destination> {
+    let mut destinations = Vec::new();
+    for (name, labels) in clusters {
+        if env.config.sends(document, name, labels) {
+            destinations.push(Destination { name: name.clone(), labels: Some(labels.clone()) });
+        }
+    }
+    if destinations.is_empty()
+        && env.purpose == Purpose::Inspect
+        && !has_variables(&document.item.value["spec"].to_string())
+    {
+        destinations.push(Destination::any());
+    }
+    destinations
+}

@@ -1,0 +1,103 @@
+//! Running the pipeline once with no cluster, for `validate` and `render`.
+
+use std::{path::Path, sync::Arc, time::Instant};
+
+use super::{
+    context::Following,
+    documents::ClusterLabels,
+    pipeline::Pipeline,
+    queue::WorkQueue,
+    tasks::{self, now},
+};
+use crate::{
+    config::RepoConfig,
+    document::Document,
+    kinds::RenderResult,
+    metrics::Meter,
+    model::{Destination, Diagnostic},
+    render::{Purpose, RenderEnv},
+    source::Snapshot,
+};
+
+pub(crate) struct RenderedCommit {
+    /// Valid or not.
+    pub document_count: usize,
+    /// How many documents the selectors passed over.
+    pub unselected: usize,
+    /// The faults that reading found.
+    pub diagnostics: Vec<Diagnostic>,
+    /// The valid documents, by id.
+    pub documents: Vec<(Arc<Document>, Vec<FinishedRender>)>,
+}
+
+pub(crate) struct FinishedRender {
+    pub destination: Destination,
+    /// The commit that `spec.sourcePath` is in. `None` if it could not be fetched.
+    pub source: Option<Snapshot>,
+    pub result: Result<Arc<RenderResult>, Vec<Diagnostic>>,
+}
+
+/// `Err` if the repository itself cannot be fetched or read.
+pub(crate) async fn render_commit(
+    config: &Arc<RepoConfig>,
+    clusters: ClusterLabels,
+    work_dir: &Path,
+) -> Result<RenderedCommit, String> {
+    let (tasks, mut inbox) = tasks::channel();
+    let env = Arc::new(RenderEnv::new(config.clone(), work_dir, Purpose::Inspect));
+    let mut pipeline = Pipeline::new(env, None, Following::default(), Meter::of(&config.name), &tasks, now());
+    let mut queue = WorkQueue::default();
+    pipeline.documents_mut().set_clusters(clusters, &mut queue);
+    loop {
+        step(&mut pipeline, &mut queue, now());
+        if !pipeline.is_reading() {
+            if let Some(error) = pipeline.source_error() {
+                return Err(error.clone());
+            }
+            if pipeline.documents().are_rendered()
+                && let Some(rendered) = collect(&pipeline)
+            {
+                return Ok(rendered);
+            }
+        }
+        let event = inbox.events.recv().await.expect("`tasks` keeps the channel open");
+        pipeline.handle(event, &mut queue, now());
+    }
+}
+
+/// Starts every fetch, read and render that is due.
+pub(super) fn step(pipeline: &mut Pipeline, queue: &mut WorkQueue, now: Instant) {
+    pipeline.follow_sources(now);
+    for record in queue.take(pipeline.documents().records(), now) {
+        let Some(document) = pipeline.documents().get(&record) else { continue };
+        for cluster in document.targets().cloned().collect::<Vec<_>>() {
+            pipeline.render((&record, &cluster), None, false, queue, now);
+        }
+    }
+    pipeline.start_work(now);
+}
+
+/// `None` while any render is unfinished.
+fn collect(pipeline: &Pipeline) -> Option<RenderedCommit> {
+    let commit = pipeline.documents().commit()?;
+    let mut documents = Vec::new();
+    for (_, entry) in pipeline.documents().iter() {
+        let Some(document) = entry.in_force() else { continue };
+        let mut renders = Vec::new();
+        for (destination, source_repo, result) in entry.results() {
+            let source = match source_repo {
+                Some(url) => pipeline.sources().snapshot(&url.into()),
+                None => Some(&commit.snapshot),
+            };
+            renders.push(FinishedRender { destination: destination.clone(), source: source.cloned(), result: result? });
+        }
+        documents.push((document.clone(), renders));
+    }
+    documents.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
+    Some(RenderedCommit {
+        document_count: pipeline.documents().iter().count(),
+        unselected: commit.unselected,
+        diagnostics: commit.diagnostics.clone(),
+        documents,
+    })
+}

@@ -1,0 +1,54 @@
+//! The documents that must be looked at again, now or later.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use crate::model::RecordName;
+
+#[derive(Default)]
+pub(super) struct WorkQueue {
+    due: BTreeSet<RecordName>,
+    has_all: bool,
+    later: BTreeSet<(Instant, RecordName)>,
+}
+
+impl WorkQueue {
+    pub fn add(&mut self, record: &RecordName) {
+        self.due.insert(record.clone());
+    }
+
+    pub fn add_all(&mut self) {
+        self.has_all = true;
+    }
+
+    pub fn add_at(&mut self, record: &RecordName, at: Instant) {
+        self.later.insert((at, record.clone()));
+    }
+
+    /// Whether `add_at` has been called for this record with a time that is no later than `at`.
+    pub fn has_by(&self, record: &RecordName, at: Instant) -> bool {
+        self.later.iter().take_while(|(time, _)| *time <= at).any(|(_, other)| other == record)
+    }
+
+    /// `all` is every document's record. A RepoConfig's own record stands for all of them.
+    pub fn take<'a>(&mut self, all: impl Iterator<Item = &'a RecordName>, now: Instant) -> BTreeSet<RecordName> {
+        while self.wake_at().is_some_and(|at| at <= now) {
+            self.due.extend(self.later.pop_first().map(|(_, record)| record));
+        }
+        let mut due = std::mem::take(&mut self.due);
+        let count = due.len();
+        due.retain(|record| record.document().is_some());
+        if std::mem::take(&mut self.has_all) || due.len() < count {
+            due.extend(all.cloned());
+        }
+        due
+    }
+
+    /// Whether nothing is due now.
+    pub fn is_empty(&self) -> bool {
+        self.due.is_empty() && !self.has_all
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.later.first().map(|(at, _)| *at)
+    }
+}

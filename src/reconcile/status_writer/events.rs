@@ -1,0 +1,125 @@
+//! Kubernetes Events: which a change of status gives, and the queue of those that are yet to be published.
+
+use std::collections::VecDeque;
+
+use super::records::Records;
+use crate::{
+    model::{ClusterName, HOME, RecordName, names::counted},
+    plan::Notice,
+    record::{Event, FAILURES, HeldStatus, PAUSED, READY, Severity, Status, Subject, Truth},
+};
+
+const MOST_PUBLISHING: usize = 2;
+/// Beyond this, Events are only logged.
+const MOST_QUEUED: usize = 1024;
+/// How many held objects an Event names.
+const MOST_NAMED: usize = 3;
+
+#[derive(Default)]
+pub(super) struct EventQueue {
+    queued: VecDeque<(RecordName, Option<Subject>, Event)>,
+    publishing: usize,
+}
+
+impl EventQueue {
+    /// Logs the event now, and has it published once its record exists. With no subject, it is about the record.
+    pub fn add(&mut self, record: &RecordName, subject: Option<Subject>, event: Event) {
+        log(record, &event);
+        if self.queued.len() < MOST_QUEUED {
+            self.queued.push_back((record.clone(), subject, event));
+        }
+    }
+
+    /// The next Event to publish. It must be answered through `finish`.
+    pub fn start_next(&mut self, records: &Records) -> Option<(Subject, Event)> {
+        while self.publishing < MOST_PUBLISHING {
+            let can_decide = |name| records.stored(name).is_some() || records.is_written(name);
+            let place = self.queued.iter().position(|(name, ..)| can_decide(name))?;
+            let (name, subject, event) = self.queued.remove(place)?;
+            // An Event about a record that is gone is dropped.
+            let about_record = || records.stored(&name).map(|record| Subject::record(&name, &record.uid));
+            if let Some(subject) = subject.or_else(about_record) {
+                self.publishing += 1;
+                return Some((subject, event));
+            }
+        }
+        None
+    }
+
+    pub fn finish(&mut self) {
+        self.publishing -= 1;
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queued.is_empty() && self.publishing == 0
+    }
+}
+
+pub(super) fn log(record: &RecordName, Event { severity, reason, note }: &Event) {
+    match severity {
+        Severity::Normal => tracing::info!(%record, reason = %reason, "{note}"),
+        Severity::Warning => tracing::warn!(%record, reason = %reason, "{note}"),
+    }
+}
+
+/// `None` for a notice that is only counted.
+pub(super) fn of_notice(cluster: &ClusterName, notice: &Notice) -> Option<Event> {
+    let place = if &**cluster == HOME { String::new() } else { format!(" on {cluster}") };
+    match notice {
+        Notice::Repaired { id, recreated: true, .. } => {
+            Some(Event::normal("DriftRepaired", format!("{id}{place} was deleted; created it again")))
+        }
+        Notice::Repaired { id, editor, .. } => {
+            let by = editor.as_ref().map_or(String::new(), |editor| format!(" by {editor}"));
+            Some(Event::normal("DriftRepaired", format!("undid an edit of {id}{place}{by}")))
+        }
+        Notice::ApprovalVoid => {
+            Some(Event::warning("ApprovalVoid", format!("the held deletions{place} changed after they were approved")))
+        }
+        Notice::Applied(_) | Notice::Deleted(_) | Notice::Orphaned(_) => None,
+    }
+}
+
+/// What is wrong, if anything.
+pub(super) fn warnings(status: &Status) -> Vec<Event> {
+    let mut warnings = Vec::new();
+    if let Some(ready) = status.condition(READY).filter(|ready| ready.status == Truth::False)
+        && let Some(reason) = FAILURES.iter().find(|reason| **reason == ready.reason)
+    {
+        warnings.push(Event::warning(reason, ready.message.clone()));
+    }
+    if let Some(HeldStatus { objects, count, reason, command, .. }) = &status.held {
+        let mut named: Vec<_> = objects.iter().take(MOST_NAMED).map(String::as_str).collect();
+        if *count > MOST_NAMED {
+            named.push("...");
+        }
+        let way_out = if command.is_empty() { String::new() } else { format!(" To go ahead, run: {command}") };
+        let note = format!("not deleting {} ({}): {reason}.{way_out}", counted(*count, "object"), named.join(", "));
+        warnings.push(Event::warning("DeletionHeld", note));
+    }
+    warnings
+}
+
+/// The Events that the step from one status to the next gives.
+pub(super) fn of_change(old: &Status, new: &Status) -> Vec<Event> {
+    let known = warnings(old);
+    let mut events = warnings(new);
+    events.retain(|event| !known.contains(event));
+    if let Some(paused) = new.condition(PAUSED) {
+        if new.is(PAUSED) && !old.is(PAUSED) {
+            events.push(Event::normal("SuccessfulPaused", paused.message.clone()));
+        } else if old.is(PAUSED) && !new.is(PAUSED) {
+            events.push(Event::normal("SuccessfulResumed", "resumed".into()));
+        }
+    }
+    events
+}
+
+/// A new process logs once what is still wrong, although that gives no new Event.
+pub(super) fn log_standing_warnings(record: &RecordName, status: &Status, new_events: &[Event]) {
+    for warning in warnings(status) {
+        if !new_events.contains(&warning) {
+            log(record, &warning);
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! From what the planners report to records, Events, logs and commit statuses.
+
+mod commit_status;
+mod conditions;
+mod counts;
+mod document_status;
+mod events;
+mod progress;
+mod records;
+mod repo_config_status;
+mod writer;
+
+pub(crate) use counts::ChangeCounts;
+pub(super) use progress::Activity;
+pub(super) use records::Records;
+pub(super) use writer::{StatusEvent, StatusWriter};

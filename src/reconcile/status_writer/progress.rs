@@ -1,0 +1,64 @@
+//! What this process has seen one document do.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use super::counts::ChangeCounts;
+use crate::{
+    model::{ClusterName, DocumentId, Health},
+    plan::{Notice, Phase, Report},
+};
+
+/// What waiting for a document can bring. The later a variant, the sooner something will happen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::reconcile) enum Activity {
+    /// Nothing, without a new commit or a command.
+    Settled,
+    /// The document may yet become Ready.
+    MayRecover,
+    /// The document is applied further once a wave or a dependency is healthy.
+    Waiting,
+    #[default]
+    Busy,
+}
+
+impl Activity {
+    pub(super) fn of(report: &Report) -> Self {
+        match report.phase {
+            _ if report.busy => Self::Busy,
+            Phase::Waiting(_) => Self::Waiting,
+            Phase::Applied(Health::Progressing(_)) | Phase::Unreachable(_) => Self::MayRecover,
+            Phase::Failed(_) if report.may_recover => Self::MayRecover,
+            _ => Self::Settled,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct DocumentProgress {
+    pub activity: Activity,
+    pub busy_since: Option<Instant>,
+    /// The changes since the document last came to rest.
+    pub recent: ChangeCounts,
+    pub total: ChangeCounts,
+    /// The reports that the record was last brought in line with.
+    pub reports: BTreeMap<ClusterName, Report>,
+    /// Whether `recent` had anything in it then.
+    pub had_changes: bool,
+    /// Whether this process has logged how the document stands.
+    pub is_logged: bool,
+    /// Whether this process has repaired any of its objects, or its controller has written anything.
+    pub has_written: bool,
+    /// The last `towline retry` that this process acted on.
+    pub retried: Option<String>,
+}
+
+impl DocumentProgress {
+    /// For a summary. Members, nodes, pull requests and repairs count as one change, if there is no other.
+    pub fn changes(&self, id: &DocumentId) -> ChangeCounts {
+        let mut total = self.total.clone();
+        if self.has_written && total.is_empty() {
+            total.add(&Notice::Applied(id.placeholder()));
+        }
+        total
+    }
+}

@@ -1,0 +1,332 @@
+//! A RepoConfig's records: as they are stored, as they should be, and which writes are due. It does no I/O.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use super::conditions::outline;
+use crate::{
+    metrics::LeaderMetrics,
+    model::{Backoff, Digest, HOME, RecordName},
+    record::{Pause, Record, RecordSpec, Status},
+};
+
+const MOST_WRITES: usize = 8;
+const RETRY: Backoff = Backoff::millis(50, 10_000);
+/// So many failed writes in a row are reported.
+const REPORTED_FAILURES: u32 = 4;
+/// Between writes that change only a message or a count.
+const PACE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct RecordState {
+    stored: Option<Record>,
+    /// `None` if the record is to be deleted.
+    wanted: Option<Status>,
+    /// The newest version seen, also of a record that is gone.
+    version: u64,
+    is_writing: bool,
+    written_at: Option<Instant>,
+    failures: u32,
+    error: Option<String>,
+}
+
+pub(super) struct Write {
+    pub name: RecordName,
+    /// Of the stored record. Empty if there is none.
+    pub uid: String,
+    /// `None` to delete the record.
+    pub status: Option<Status>,
+}
+
+pub(in crate::reconcile) struct Records {
+    /// The RepoConfig's own record.
+    own: RecordName,
+    metrics: LeaderMetrics,
+    entries: BTreeMap<RecordName, RecordState>,
+    unwritten: BTreeSet<RecordName>,
+    writing: usize,
+}
+
+impl RecordState {
+    fn is_written(&self) -> bool {
+        !self.is_writing && self.wanted.as_ref() == self.stored.as_ref().map(|record| &record.status)
+    }
+
+    /// `None` if the write need not wait.
+    fn writable_at(&self) -> Option<Instant> {
+        let written_at = self.written_at?;
+        if self.failures > 0 {
+            return Some(written_at + RETRY.after(self.failures));
+        }
+        let is_minor = self.wanted.as_ref().map(outline) == self.stored.as_ref().map(|record| outline(&record.status));
+        is_minor.then(|| written_at + PACE)
+    }
+}
+
+impl Records {
+    pub(super) fn new(own: RecordName, metrics: LeaderMetrics) -> Self {
+        Self { own, metrics, entries: BTreeMap::new(), unwritten: BTreeSet::new(), writing: 0 }
+    }
+
+    /// The name of the RepoConfig's own record.
+    pub fn own(&self) -> &RecordName {
+        &self.own
+    }
+
+    /// The newest status, written or not.
+    pub fn status(&self, name: &RecordName) -> &Status {
+        static NONE: LazyLock<Status> = LazyLock::new(Status::default);
+        self.entries.get(name).and_then(|entry| entry.wanted.as_ref()).unwrap_or(&NONE)
+    }
+
+    /// The newest status of each document.
+    pub fn documents(&self) -> impl Iterator<Item = (&RecordName, &Status)> {
+        let documents = self.entries.iter().filter(|(name, _)| name.document().is_some());
+        documents.filter_map(|(name, entry)| Some((name, entry.wanted.as_ref()?)))
+    }
+
+    /// Changes when a record that has objects in the home cluster is lost, or loses a kind.
+    pub fn home_inventory_digest(&self) -> String {
+        let mut parts = Vec::new();
+        for (name, status) in self.documents() {
+            if let Some(inventory) = status.inventory.get(HOME) {
+                parts.push(name.as_str());
+                parts.extend(inventory.kinds.iter().map(|kind| kind.as_str()));
+            }
+        }
+        Digest::of(parts).to_string()
+    }
+
+    pub fn stored(&self, name: &RecordName) -> Option<&Record> {
+        self.entries.get(name)?.stored.as_ref()
+    }
+
+    pub fn spec(&self, name: &RecordName) -> &RecordSpec {
+        static NONE: LazyLock<RecordSpec> = LazyLock::new(RecordSpec::default);
+        self.stored(name).map_or(&NONE, |record| &record.spec)
+    }
+
+    /// The `towline pause` that holds for this record or for the whole RepoConfig. With no cluster, only a pause on
+    /// all clusters counts.
+    pub fn pause(&self, name: &RecordName, cluster: Option<&str>) -> Option<&Pause> {
+        let now = jiff::Timestamp::now();
+        self.spec(name).pause_on(cluster, now).or_else(|| self.spec(&self.own).pause_on(cluster, now))
+    }
+
+    /// The stored status, unless a write may be changing it right now.
+    pub(super) fn settled(&self, name: &RecordName) -> Option<&Status> {
+        let entry = self.entries.get(name).filter(|entry| !entry.is_writing)?;
+        Some(&entry.stored.as_ref()?.status)
+    }
+
+    /// Takes over a record that an earlier process left.
+    pub(super) fn adopt(&mut self, record: Record) {
+        self.metrics.note(&record.name, Some(&record.status));
+        let entry = self.entries.entry(record.name.clone()).or_default();
+        entry.wanted = Some(record.status.clone());
+        entry.version = record.version;
+        entry.stored = Some(record);
+    }
+
+    /// The watch and the answers to writes race, and the older must not win.
+    pub(super) fn observe(&mut self, record: Record, exists: bool) {
+        let name = record.name.clone();
+        let Some(entry) = self.entries.get_mut(&name) else { return };
+        if record.version > entry.version {
+            entry.version = record.version;
+            entry.stored = exists.then_some(record);
+            self.review(&name);
+        }
+    }
+
+    /// After a list, whose versions may have gone backwards with a restored cluster.
+    pub(super) fn reset(&mut self, name: &RecordName, record: Option<Record>) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            entry.version = record.as_ref().map_or(0, |record| record.version);
+            entry.stored = record;
+            self.review(name);
+        }
+    }
+
+    pub(super) fn names(&self) -> Vec<RecordName> {
+        self.entries.keys().cloned().collect()
+    }
+
+    /// `None` has the record deleted.
+    pub(super) fn set(&mut self, name: &RecordName, status: Option<Status>) {
+        self.metrics.note(name, status.as_ref());
+        self.entries.entry(name.clone()).or_default().wanted = status;
+        self.review(name);
+    }
+
+    /// After any change to an entry.
+    fn review(&mut self, name: &RecordName) {
+        let Some(entry) = self.entries.get_mut(name) else { return };
+        if !entry.is_written() {
+            self.unwritten.insert(name.clone());
+            return;
+        }
+        self.unwritten.remove(name);
+        entry.failures = 0;
+        entry.error = None;
+        if entry.wanted.is_none() {
+            self.entries.remove(name);
+        }
+    }
+
+    pub(super) fn is_written(&self, name: &RecordName) -> bool {
+        !self.unwritten.contains(name)
+    }
+
+    pub(super) fn are_documents_written(&self) -> bool {
+        self.unwritten.iter().all(|name| *name == self.own)
+    }
+
+    pub(super) fn are_all_written(&self) -> bool {
+        self.unwritten.is_empty()
+    }
+
+    /// Why some record cannot be written, once that has lasted.
+    pub fn error(&self) -> Option<&String> {
+        self.unwritten.iter().find_map(|name| self.entries[name].error.as_ref())
+    }
+
+    pub(super) fn wake_at(&self) -> Option<Instant> {
+        if self.writing >= MOST_WRITES {
+            return None;
+        }
+        let waiting = self.unwritten.iter().map(|name| &self.entries[name]).filter(|entry| !entry.is_writing);
+        waiting.filter_map(RecordState::writable_at).min()
+    }
+
+    /// Each must be answered through `finish`. Unless `is_paced`, a minor change is written at once too.
+    pub(super) fn start_writes(&mut self, is_paced: bool, now: Instant) -> Vec<Write> {
+        let mut writes = Vec::new();
+        for name in &self.unwritten {
+            if self.writing >= MOST_WRITES {
+                break;
+            }
+            let Some(entry) = self.entries.get_mut(name) else { continue };
+            let may_wait = is_paced || entry.failures > 0;
+            if entry.is_writing || (may_wait && entry.writable_at().is_some_and(|at| at > now)) {
+                continue;
+            }
+            entry.is_writing = true;
+            self.writing += 1;
+            let uid = entry.stored.as_ref().map(|record| record.uid.clone()).unwrap_or_default();
+            writes.push(Write { name: name.clone(), uid, status: entry.wanted.clone() });
+        }
+        writes
+    }
+
+    /// The result is `Ok(None)` after a delete.
+    pub(super) fn finish(&mut self, name: &RecordName, result: Result<Option<Record>, String>, now: Instant) {
+        self.writing -= 1;
+        let Some(entry) = self.entries.get_mut(name) else { return };
+        entry.is_writing = false;
+        entry.written_at = Some(now);
+        match result {
+            // The watch has already shown a later change.
+            Ok(Some(record)) if record.version < entry.version => {}
+            Ok(record) => {
+                entry.version = record.as_ref().map_or(entry.version, |record| record.version);
+                entry.stored = record;
+                entry.failures = 0;
+                entry.error = None;
+            }
+            Err(why) => {
+                entry.failures = entry.failures.saturating_add(1);
+                if entry.failures >= REPORTED_FAILURES {
+                    let error = format!("cannot write the record {name}: {why}");
+                    if entry.error.is_none() {
+                        tracing::warn!("{error}");
+                    }
+                    entry.error = Some(error);
+                }
+            }
+        }
+        self.review(name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{metrics::Meter, record::READY};
+
+    fn name() -> RecordName {
+        RecordName::of_repo_config("paced")
+    }
+
+    fn status(is_ready: bool, message: &str) -> Status {
+        let mut status = Status::default();
+        status.set(READY, is_ready, "Reason", message);
+        status
+    }
+
+    fn record(version: u64, status: Status) -> Record {
+        let metadata = json!({"name": name(), "uid": "uid", "resourceVersion": version.to_string()});
+        Record { status, ..Record::read(&json!({"metadata": metadata})) }
+    }
+
+    /// With one record, which was written at `now` in version 1.
+    fn written(now: Instant) -> Records {
+        let mut records = Records::new(name(), Meter::of("paced").lead());
+        records.set(&name(), Some(status(false, "first")));
+        let write = records.start_writes(true, now).remove(0);
+        records.finish(&name(), Ok(Some(record(1, write.status.unwrap()))), now);
+        assert!(records.are_all_written());
+        records
+    }
+
+    fn reworded(records: &Records, message: &str) -> Option<Status> {
+        let mut status = records.status(&name()).clone();
+        status.conditions[0].message = message.into();
+        Some(status)
+    }
+
+    #[test]
+    fn a_new_message_waits_a_second_and_a_new_condition_does_not() {
+        let start = Instant::now();
+        let mut records = written(start);
+        records.set(&name(), reworded(&records, "second"));
+        assert!(records.start_writes(true, start).is_empty());
+        assert_eq!(records.wake_at(), Some(start + PACE));
+        records.set(&name(), Some(status(true, "")));
+        assert_eq!(records.start_writes(true, start).len(), 1);
+    }
+
+    #[test]
+    fn a_failing_write_backs_off_and_is_reported_once_it_has_lasted() {
+        let mut now = Instant::now();
+        let mut records = written(now);
+        records.set(&name(), Some(status(true, "")));
+        let mut waits = Vec::new();
+        while records.error().is_none() {
+            assert_eq!(records.start_writes(false, now).len(), 1);
+            records.finish(&name(), Err("no".into()), now);
+            assert!(records.start_writes(false, now).is_empty());
+            let next = records.wake_at().unwrap();
+            waits.push((next - now).as_millis());
+            now = next;
+        }
+        assert_eq!(waits, [50, 100, 200, 400]);
+    }
+
+    #[test]
+    fn the_answer_to_a_write_does_not_undo_a_later_deletion() {
+        let now = Instant::now();
+        let mut records = written(now);
+        records.set(&name(), Some(status(true, "")));
+        let status = records.start_writes(true, now).remove(0).status.unwrap();
+        records.observe(record(3, status.clone()), false);
+        records.finish(&name(), Ok(Some(record(2, status))), now);
+        assert!(records.stored(&name()).is_none());
+        assert_eq!(records.start_writes(true, now).len(), 1);
+    }
+}

@@ -1,0 +1,446 @@
+//! Deciding when a record is written and which Events that gives, and starting those writes.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    commit_status::commit_status,
+    conditions::says_empty,
+    counts::ChangeCounts,
+    document_status::{DocumentView, matters_to_restart},
+    events::{self, EventQueue},
+    progress::{Activity, DocumentProgress},
+    records::{Records, Write},
+    repo_config_status::{self, FETCH_FAILED},
+};
+use crate::{
+    metrics::Meter,
+    model::{Change, ClusterName, DocumentId, RecordName, names::short_revision},
+    notify::CommitStatusReporter,
+    plan::{Notice, Phase},
+    reconcile::{
+        clusters::Clusters,
+        context::{Mode, ReconcilerContext},
+        documents::Documents,
+        pipeline::Pipeline,
+        queue::WorkQueue,
+        tasks::Tasks,
+    },
+    record::{Event, READY, Record, SYNCED, Status, Store, Subject},
+};
+
+/// Work that ends sooner than this costs one write of the record, not two.
+const BRIEF: Duration = Duration::from_secs(1);
+
+pub(in crate::reconcile) enum StatusEvent {
+    /// From the watch of all records, those of other RepoConfigs included.
+    Observed(Box<Change<Record>>),
+    /// The result is `Ok(None)` after a delete.
+    Written(RecordName, Box<Result<Option<Record>, String>>),
+    Published,
+}
+
+pub(in crate::reconcile) struct StatusWriter {
+    mode: Mode,
+    meter: Arc<Meter>,
+    store: Store,
+    tasks: Tasks<StatusEvent>,
+    records: Records,
+    events: EventQueue,
+    progress: BTreeMap<RecordName, DocumentProgress>,
+    /// The documents that went during a `sync`, for its summary.
+    gone: Vec<(RecordName, ChangeCounts)>,
+    /// Since when the RepoConfig's own record has lagged behind the documents.
+    lagging_since: Option<Instant>,
+    /// Whether this process has logged how the RepoConfig stands.
+    is_logged: bool,
+    commit_reporter: Option<CommitStatusReporter>,
+}
+
+impl StatusWriter {
+    /// `records` are the RepoConfig's own, as an earlier process left them.
+    pub fn new(context: &ReconcilerContext, store: Store, records: Vec<Record>, tasks: Tasks<StatusEvent>) -> Self {
+        let mut adopted = Records::new(RecordName::of_repo_config(&context.config.name), context.meter.lead());
+        for record in records {
+            adopted.adopt(record);
+        }
+        let mut commit_reporter = None;
+        if context.mode != Mode::Preview {
+            let revision = &adopted.status(adopted.own()).revision;
+            commit_reporter = CommitStatusReporter::start(&context.config, revision, store.fence().clone());
+        }
+        Self {
+            mode: context.mode,
+            meter: context.meter.clone(),
+            store,
+            tasks,
+            records: adopted,
+            events: EventQueue::default(),
+            progress: BTreeMap::new(),
+            gone: Vec::new(),
+            lagging_since: None,
+            is_logged: false,
+            commit_reporter,
+        }
+    }
+
+    pub fn records(&self) -> &Records {
+        &self.records
+    }
+
+    /// Gives each record's document an entry, whether or not git still has it.
+    pub fn add_recorded_documents(&self, documents: &mut Documents) {
+        for (record, status) in self.records.documents() {
+            documents.add_recorded(record, &status.path, says_empty(status));
+        }
+    }
+
+    pub fn activity(&self, record: &RecordName) -> Activity {
+        self.progress.get(record).map_or(Activity::Busy, |progress| progress.activity)
+    }
+
+    /// Whether no document has this activity, or a greater one.
+    pub fn are_all_below(&self, activity: Activity, documents: &Documents) -> bool {
+        documents.records().all(|record| self.activity(record) < activity)
+    }
+
+    /// Whether nothing more will be applied or deleted until something else happens.
+    pub fn is_at_rest(&self, pipeline: &Pipeline, clusters: &Clusters) -> bool {
+        !pipeline.is_reading() && self.are_all_below(Activity::Busy, pipeline.documents()) && clusters.have_decided()
+    }
+
+    /// Whether every record is written, and every Event published.
+    pub fn is_idle(&self) -> bool {
+        self.records.are_all_written() && self.events.is_idle()
+    }
+
+    /// For a summary: each document's status and changes. One that is gone has no status.
+    pub fn summarise(&self, documents: &Documents) -> Vec<(RecordName, Option<Status>, ChangeCounts)> {
+        let mut all = Vec::new();
+        for (record, document) in documents.iter() {
+            let changes = self.progress.get(record).map(|progress| progress.changes(document.id()));
+            all.push((record.clone(), Some(self.records.status(record).clone()), changes.unwrap_or_default()));
+        }
+        for (record, changes) in &self.gone {
+            all.push((record.clone(), None, changes.clone()));
+        }
+        all
+    }
+
+    /// `is_stopping` if only the writes that are already due are left to do.
+    pub fn wake_at(&self, is_stopping: bool) -> Option<Instant> {
+        let own_record = if is_stopping { None } else { self.lagging_since.map(|since| since + BRIEF) };
+        own_record.into_iter().chain(self.records.wake_at()).min()
+    }
+
+    pub fn handle(&mut self, event: StatusEvent, clusters: &mut Clusters, queue: &mut WorkQueue, now: Instant) {
+        match event {
+            StatusEvent::Observed(change) => match *change {
+                Change::Listed(records) => self.observe_list(records, clusters, queue),
+                Change::Seen(record) => self.observe(record, true, clusters, queue),
+                Change::Gone(record) => self.observe(record, false, clusters, queue),
+                Change::Interrupted | Change::Lost(_) => {}
+            },
+            StatusEvent::Written(name, result) => {
+                self.change_record(&name, clusters, queue, |records| records.finish(&name, *result, now));
+            }
+            StatusEvent::Published => self.events.finish(),
+        }
+    }
+
+    fn is_ours(&self, name: &RecordName) -> bool {
+        name.repo_config() == self.records.own().repo_config()
+    }
+
+    fn observe(&mut self, record: Record, exists: bool, clusters: &mut Clusters, queue: &mut WorkQueue) {
+        let name = record.name.clone();
+        if self.is_ours(&name) {
+            self.change_record(&name, clusters, queue, |records| records.observe(record, exists));
+        } else {
+            clusters.set_other_record(&name, exists.then_some(record));
+        }
+    }
+
+    fn observe_list(&mut self, records: Vec<Record>, clusters: &mut Clusters, queue: &mut WorkQueue) {
+        let (ours, others): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| self.is_ours(&record.name));
+        clusters.replace_other_records(others);
+        let mut ours: BTreeMap<_, _> = ours.into_iter().map(|record| (record.name.clone(), record)).collect();
+        for name in self.records.names() {
+            self.change_record(&name, clusters, queue, |records| records.reset(&name, ours.remove(&name)));
+        }
+    }
+
+    /// Passes on whatever `change` does to one of our records, which people may pause, approve or delete.
+    fn change_record(
+        &mut self,
+        name: &RecordName,
+        clusters: &mut Clusters,
+        queue: &mut WorkQueue,
+        change: impl FnOnce(&mut Records),
+    ) {
+        let identity = |records: &Records| records.stored(name).map(|record| (record.uid.clone(), record.spec.clone()));
+        let before = identity(&self.records);
+        change(&mut self.records);
+        let after = identity(&self.records);
+        let is_own = name == self.records.own();
+        if is_own && before == after {
+            return;
+        }
+        queue.add(name);
+        let was_deleted = before.is_some_and(|(old_uid, _)| after.is_none_or(|(uid, _)| uid != old_uid));
+        if was_deleted {
+            let affected = if is_own { self.records.names() } else { vec![name.clone()] };
+            for (_, sync) in clusters.iter_mut() {
+                for record in &affected {
+                    sync.planner_mut().record_deleted(record);
+                }
+            }
+        }
+    }
+
+    /// `true` once for each `towline refresh`.
+    pub fn take_refresh(&mut self) -> bool {
+        let own = self.records.own().clone();
+        let asked = &self.records.spec(&own).refresh;
+        if asked.is_empty() || *asked == self.records.status(&own).refreshed {
+            return false;
+        }
+        let status = Status { refreshed: asked.clone(), ..self.records.status(&own).clone() };
+        self.records.set(&own, Some(status));
+        true
+    }
+
+    /// Whether a `towline retry` of this document is yet to be acted on.
+    pub fn is_retry_asked(&self, record: &RecordName) -> bool {
+        let asked = &self.records.spec(record).retry;
+        let retried = self.progress.get(record).and_then(|progress| progress.retried.as_ref());
+        !asked.is_empty() && asked != retried.unwrap_or(&self.records.status(record).retried)
+    }
+
+    pub fn note_retried(&mut self, record: &RecordName) {
+        self.progress.entry(record.clone()).or_default().retried = Some(self.records.spec(record).retry.clone());
+    }
+
+    /// The document's controller has changed something.
+    pub fn note_write(&mut self, record: &RecordName) {
+        if let Some(progress) = self.progress.get_mut(record) {
+            progress.has_written = true;
+        }
+    }
+
+    /// With no subject, the Event is about the record.
+    pub fn add_event(&mut self, record: &RecordName, subject: Option<Subject>, event: Event) {
+        self.events.add(record, subject, event);
+    }
+
+    pub fn add_notice(&mut self, cluster: &ClusterName, record: &RecordName, notice: &Notice) {
+        let progress = self.progress.entry(record.clone()).or_default();
+        progress.recent.add(notice);
+        progress.total.add(notice);
+        if matches!(notice, Notice::Repaired { .. }) {
+            progress.has_written = true;
+            self.meter.drift_repairs.inc();
+        }
+        if let Some(event) = events::of_notice(cluster, notice) {
+            self.events.add(record, None, event);
+        }
+    }
+
+    /// Brings a document's record in line with its reports. Unless it `was_queued`, only planners have news of it.
+    /// Gives `false` if the document has left git and nothing of it remains.
+    pub fn update_document(
+        &mut self,
+        record: &RecordName,
+        was_queued: bool,
+        pipeline: &Pipeline,
+        clusters: &mut Clusters,
+        queue: &mut WorkQueue,
+        now: Instant,
+    ) -> bool {
+        let Some(document) = pipeline.documents().get(record) else { return true };
+        let progress = self.progress.entry(record.clone()).or_default();
+        let view = DocumentView { record, document, pipeline, clusters, records: &self.records };
+        let mut reports = view.reports(now);
+        let has_changes = !progress.recent.is_empty();
+        // Most often, all that has happened is that a rollout has come one object further.
+        let is_as_before = progress.reports == reports && progress.had_changes == has_changes;
+        let is_rolling_on = !was_queued && progress.activity == Activity::Busy && is_as_before;
+        if is_rolling_on && !view.has_new_inventory() && !view.is_write_awaited() {
+            self.confirm_inventories(record, clusters);
+            return true;
+        }
+
+        let mut status = view.with_inventories(progress);
+        for (cluster, _) in reports.extract_if(.., |_, report| report.phase == Phase::Gone) {
+            status.inventory.remove(&cluster);
+            if let Some(sync) = clusters.get_mut(&cluster) {
+                sync.forget(record);
+            }
+        }
+        if document.removal_reason().is_some() && reports.is_empty() {
+            self.remove_document(record, document.id());
+            return false;
+        }
+        let is_unread = !document.is_read() && reports.is_empty();
+        progress.activity = reports.values().map(Activity::of).max().unwrap_or(Activity::Settled);
+        progress.reports = reports;
+        progress.had_changes = has_changes;
+        let is_busy = progress.activity == Activity::Busy;
+        if !is_busy {
+            progress.busy_since = None;
+        } else if progress.busy_since.is_none() {
+            progress.busy_since = Some(now);
+            queue.add_at(record, now + BRIEF);
+        }
+        for (_, sync) in clusters.iter() {
+            if let Some(at) = sync.controllers().failure_lasts_at(record).filter(|at| *at > now) {
+                queue.add_at(record, at);
+            }
+        }
+
+        let view = DocumentView { record, document, pipeline, clusters, records: &self.records };
+        let old = self.records.status(record);
+        let is_overdue = progress.busy_since.is_some_and(|since| since + BRIEF <= now);
+        if !is_unread && (!is_busy || is_overdue || view.is_write_awaited() || matters_to_restart(old, &status)) {
+            view.describe(progress, is_overdue, &mut status);
+            for event in document_events(record, progress, old, &status) {
+                self.events.add(record, None, event);
+            }
+            self.records.set(record, Some(status));
+        }
+        self.confirm_inventories(record, clusters);
+        true
+    }
+
+    /// Tells the planners what is stored. They create nothing of a kind that the stored inventory lacks.
+    fn confirm_inventories(&self, record: &RecordName, clusters: &mut Clusters) {
+        let Some(stored) = self.records.settled(record) else { return };
+        for (cluster, sync) in clusters.iter_mut() {
+            sync.planner_mut().stored(record, stored.inventory.get(cluster).cloned().unwrap_or_default());
+        }
+    }
+
+    fn remove_document(&mut self, record: &RecordName, id: &DocumentId) {
+        let DocumentProgress { recent, total, .. } = self.progress.remove(record).unwrap_or_default();
+        let changes = if recent.is_empty() { String::new() } else { format!(": {}", recent.in_full()) };
+        self.events.add(self.records.own(), None, Event::normal("Removed", format!("{id} is gone{changes}")));
+        self.records.set(record, None);
+        if !self.mode.is_daemon() {
+            self.gone.push((record.clone(), total));
+        }
+    }
+
+    /// The RepoConfig's record follows the others, so that whoever has waited for it finds them current. Gives the
+    /// new status if all is at rest and the documents' records are written.
+    pub fn update_repo_config(
+        &mut self,
+        pipeline: &Pipeline,
+        clusters: &Clusters,
+        is_stopping: bool,
+        now: Instant,
+    ) -> Option<&Status> {
+        let is_at_rest = self.records.are_documents_written() && self.is_at_rest(pipeline, clusters);
+        // Describing the RepoConfig walks every document, so while they are busy it is done only now and then.
+        let has_lagged = self.lagging_since.is_some_and(|since| since + BRIEF <= now);
+        if is_at_rest {
+            self.lagging_since = None;
+        } else if has_lagged || self.lagging_since.is_none() {
+            self.lagging_since = Some(now);
+        }
+        // The next leader trusts the revisions that one which stops leaves here.
+        let is_due = is_at_rest || has_lagged || is_stopping;
+        let has_fetched = pipeline.documents().commit().is_some() || pipeline.source_error().is_some();
+        if !is_due || !has_fetched {
+            return None;
+        }
+        let own = self.records.own().clone();
+        let old = self.records.status(&own);
+        let new = repo_config_status::describe(pipeline, clusters, &self.records, is_at_rest);
+        let mut events = events::of_change(old, &new);
+        if old.condition(READY).is_some_and(|ready| ready.reason == FETCH_FAILED) && pipeline.fetch_errors().is_empty()
+        {
+            events.push(Event::normal("Fetched", "fetching works again".into()));
+        }
+        if !self.is_logged {
+            self.is_logged = true;
+            events::log_standing_warnings(&own, &new, &events);
+        }
+        for event in events {
+            self.events.add(&own, None, event);
+        }
+        self.records.set(&own, Some(new));
+        is_at_rest.then(|| self.records.status(&own))
+    }
+
+    pub fn update_commit_status(&mut self, pipeline: &Pipeline, clusters: &Clusters) {
+        let is_at_rest = self.commit_reporter.is_some() && self.is_at_rest(pipeline, clusters);
+        if let Some(reporter) = &mut self.commit_reporter {
+            reporter.tell(commit_status(pipeline, &self.records, self.mode, is_at_rest, false));
+        }
+    }
+
+    /// Posts the last commit status, and waits a little for GitHub to take it.
+    pub fn finish_commit_statuses(
+        &mut self,
+        pipeline: &Pipeline,
+        clusters: &Clusters,
+        is_stopping: bool,
+    ) -> impl Future<Output = ()> + use<> {
+        let mut reporter = self.commit_reporter.take();
+        if let Some(reporter) = &mut reporter {
+            let is_at_rest = self.is_at_rest(pipeline, clusters);
+            reporter.tell(commit_status(pipeline, &self.records, self.mode, is_at_rest, !self.mode.is_daemon()));
+        }
+        async move {
+            if let Some(reporter) = reporter {
+                reporter.finish(is_stopping).await;
+            }
+        }
+    }
+
+    /// Starts the writes that are due. A process that is about to end paces none of them.
+    pub fn flush(&mut self, is_stopping: bool, now: Instant) {
+        for due in self.records.start_writes(self.mode.is_daemon() && !is_stopping, now) {
+            self.tasks.spawn(write(self.store.clone(), due));
+        }
+        while let Some((subject, event)) = self.events.start_next(&self.records) {
+            let store = self.store.clone();
+            self.tasks.spawn(async move {
+                if let Err(error) = store.publish(&subject, &event).await {
+                    tracing::debug!("cannot publish an Event: {error}");
+                }
+                StatusEvent::Published
+            });
+        }
+    }
+}
+
+/// At rest, this uses up the document's recent changes.
+fn document_events(record: &RecordName, progress: &mut DocumentProgress, old: &Status, new: &Status) -> Vec<Event> {
+    let is_busy = progress.activity == Activity::Busy;
+    let revision = short_revision(&new.revision);
+    let mut events = events::of_change(old, new);
+    if !is_busy && !progress.recent.is_empty() {
+        let changes = std::mem::take(&mut progress.recent);
+        events.insert(0, Event::normal(SYNCED, format!("{} at {revision}", changes.in_full())));
+    } else if new.is(READY) && !old.is(READY) {
+        events.push(Event::normal(READY, format!("ready at {revision}")));
+    }
+    if !is_busy && !progress.is_logged {
+        progress.is_logged = true;
+        events::log_standing_warnings(record, new, &events);
+    }
+    events
+}
+
+async fn write(store: Store, Write { name, uid, status }: Write) -> StatusEvent {
+    let result = match status {
+        // What was sent counts as stored, so that a server that alters it causes no endless writing.
+        Some(status) => store.write(&name, &status).await.map(|record| Some(Record { status, ..record })),
+        None => store.delete(&name, &uid).await.map(|()| None),
+    };
+    StatusEvent::Written(name, Box::new(result.map_err(|error| error.to_string())))
+}
