@@ -15,9 +15,9 @@ type Words = [(&'static str, Option<Hook>)];
 
 const HELM_WORDS: &Words = &[
     ("pre-install", Some(Hook { phase: Phase::Pre, occasion: Occasion::Install })),
-    ("post-install", Some(Hook { phase: Phase::ControllerContext, occasion: Occasion::Install })),
+    ("post-install", Some(Hook { phase: Phase::Post, occasion: Occasion::Install })),
     ("pre-upgrade", Some(Hook { phase: Phase::Pre, occasion: Occasion::Upgrade })),
-    ("post-upgrade", Some(Hook { phase: Phase::ControllerContext, occasion: Occasion::Upgrade })),
+    ("post-upgrade", Some(Hook { phase: Phase::Post, occasion: Occasion::Upgrade })),
     ("pre-delete", None),
     ("post-delete", None),
     ("pre-rollback", None),
@@ -29,7 +29,7 @@ const HELM_WORDS: &Words = &[
 const ARGO_WORDS: &Words = &[
     ("PreSync", Some(Hook { phase: Phase::Pre, occasion: Occasion::Always })),
     ("Sync", Some(Hook { phase: Phase::Main, occasion: Occasion::Always })),
-    ("PostSync", Some(Hook { phase: Phase::ControllerContext, occasion: Occasion::Always })),
+    ("PostSync", Some(Hook { phase: Phase::Post, occasion: Occasion::Always })),
     ("Skip", None),
     ("SyncFail", None),
     ("PreDelete", None),
@@ -41,7 +41,7 @@ pub(crate) enum Phase {
     Pre,
     #[default]
     Main,
-    ControllerContext,
+    Post,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ mod tests {
     fn the_earliest_phase_wins_and_two_occasions_make_always() {
         for (words, phase, occasion) in [
             ("post-install, pre-upgrade", Phase::Pre, Occasion::Always),
-            ("post-install,pre-delete", Phase::ControllerContext, Occasion::Install),
+            ("post-install,pre-delete", Phase::Post, Occasion::Install),
             ("post-upgrade,pre-upgrade", Phase::Pre, Occasion::Upgrade),
         ] {
             assert_eq!(Hook::read(&json!({"annotations": {HELM: words}})), Ok(Some(Hook { phase, occasion })));

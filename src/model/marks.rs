@@ -38,7 +38,7 @@ impl std::fmt::Display for Wave {
         match self.phase {
             Phase::Pre => write!(f, "pre-hook wave {}", self.number),
             Phase::Main => write!(f, "wave {}", self.number),
-            Phase::ControllerContext => write!(f, "post-hook wave {}", self.number),
+            Phase::Post => write!(f, "post-hook wave {}", self.number),
         }
     }
 }
