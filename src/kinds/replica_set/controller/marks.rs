@@ -1,4 +1,4 @@
-//! What ties a member to its ReplicaSet: writing that onto objects, and reading it back.
+//! The owner references and annotations that make an object a member of a ReplicaSet: writing and reading them.
 
 use std::collections::BTreeSet;
 
@@ -21,18 +21,21 @@ pub(super) fn hash(text: &str) -> u64 {
     Digest::of([text]).short()
 }
 
-/// It is stored on members, so a change to how it is made would roll them all.
+/// The hash is stored on members, so a change to how it is made would roll them all.
 pub(super) fn template_hash(spec: &ReplicaSet) -> u64 {
-    let (template, metadata) = (&spec.template, &spec.template.metadata);
+    let template = &spec.template;
+    let metadata = &spec.template.metadata;
     let names = [&metadata.name, &metadata.generate_name];
     let mut content = json!([template.kind.name(), names, metadata.labels, metadata.annotations, template.spec]);
     content.sort_all_objects();
     hash(&content.to_string())
 }
 
-/// The second keeps the garbage collector off a member whose record is deleted, which a finalizer would not.
+/// A member's owner references: its record and its Namespace. The second keeps the garbage collector off a member
+/// whose record is deleted, which a finalizer would not.
 pub(super) fn owners(record: &RecordName, record_uid: &str, namespace: &Value) -> [Value; 2] {
-    let (name, uid) = (&namespace["metadata"]["name"], &namespace["metadata"]["uid"]);
+    let name = &namespace["metadata"]["name"];
+    let uid = &namespace["metadata"]["uid"];
     let record = record.to_string();
     [
         json!({"apiVersion": API_VERSION, "kind": "SyncRecord", "name": record, "uid": record_uid, "controller": true}),
@@ -41,7 +44,8 @@ pub(super) fn owners(record: &RecordName, record_uid: &str, namespace: &Value) -
 }
 
 pub(super) fn new_member(spec: &ReplicaSet, document_name: &str, record: &RecordName, owners: &[Value]) -> Value {
-    let (template, metadata) = (&spec.template, &spec.template.metadata);
+    let template = &spec.template;
+    let metadata = &spec.template.metadata;
     let prefix = match (&metadata.name, &metadata.generate_name) {
         (None, Some(prefix)) => prefix.clone(),
         (name, _) => format!("{}-", name.as_deref().unwrap_or(document_name).trim_end_matches('-')),
@@ -60,7 +64,7 @@ pub(super) fn new_member(spec: &ReplicaSet, document_name: &str, record: &Record
 }
 
 /// A merge patch that adopts a member; or, with no record and no owners, releases it.
-pub(super) fn retie(member: &Member, record: Option<&RecordName>, owners: &[Value]) -> Value {
+pub(super) fn ownership_patch(member: &Member, record: Option<&RecordName>, owners: &[Value]) -> Value {
     json!({"metadata": {
         "resourceVersion": member.version.to_string(),
         "annotations": {RECORD_ANNOTATION: record.map(RecordName::to_string)},
@@ -68,7 +72,7 @@ pub(super) fn retie(member: &Member, record: Option<&RecordName>, owners: &[Valu
     }})
 }
 
-/// Sees objects as one ReplicaSet does.
+/// Reads Pods and virtual machines into `Member`s, from the point of view of one ReplicaSet.
 #[derive(Clone, Debug)]
 pub(super) struct MemberReader {
     pub record: String,
@@ -81,7 +85,8 @@ pub(super) struct MemberReader {
 impl MemberReader {
     pub fn read(&self, kind: MemberKind, object: &Value) -> Member {
         let metadata = &object["metadata"];
-        let (ownership, owners) = (self.ownership(metadata), items(&metadata["ownerReferences"]));
+        let ownership = self.ownership(metadata);
+        let owners = items(&metadata["ownerReferences"]);
         let is_co_owner = |owner: &&Value| {
             ownership != Ownership::Foreign
                 && !self.is_record(owner)
@@ -99,26 +104,29 @@ impl MemberReader {
                 .selector
                 .as_ref()
                 .map_or(matches!(ownership, Ownership::Ours(_)), |s| s.matches(&labels(metadata))),
-            stage: stage(object),
+            phase: phase(object),
             template: u64::from_str_radix(text(&metadata["annotations"][TEMPLATE_ANNOTATION]), 16).ok(),
-            // A bad value was most likely meant to protect it.
+            // A bad value was most likely meant to protect the member.
             keep: PruneRule::read_with_document(metadata).unwrap_or(PruneRule::Never) > PruneRule::Allow,
             co_owners: owners.iter().filter(is_co_owner).cloned().collect(),
         }
     }
 
-    /// By the record's name, since its UID changes when someone deletes it.
+    /// Ownership goes by the record's name, since the record's UID changes when someone deletes it.
     fn ownership(&self, metadata: &Value) -> Ownership {
         let owners = items(&metadata["ownerReferences"]);
-        let (is_anchored, marked) = (owners.iter().any(is_namespace), &metadata["annotations"][RECORD_ANNOTATION]);
+        let has_namespace_owner = owners.iter().any(is_namespace);
+        let marked = &metadata["annotations"][RECORD_ANNOTATION];
         match owners.iter().find(|owner| owner["controller"] == true) {
-            // Another document keeps it, and would only bring it back.
+            // Another document applies this object, and would only bring it back.
             _ if !metadata["labels"][OWNER_LABEL].is_null() => Ownership::Foreign,
-            Some(owner) if self.is_record(owner) => Ownership::Ours(is_anchored.then(|| hash(text(&owner["uid"])))),
+            Some(owner) if self.is_record(owner) => {
+                Ownership::Ours(has_namespace_owner.then(|| hash(text(&owner["uid"]))))
+            }
             Some(owner) if self.is_predecessor(owner) => Ownership::Inheritable,
             Some(_) => Ownership::Foreign,
             // The garbage collector has taken the reference to a deleted record off.
-            None if is_anchored && *marked == *self.record => Ownership::Ours(None),
+            None if has_namespace_owner && *marked == *self.record => Ownership::Ours(None),
             None => Ownership::Free,
         }
     }
@@ -157,7 +165,7 @@ fn labels(metadata: &Value) -> Labels {
     pairs.map(|(key, value)| (key.clone(), text(value).into())).collect()
 }
 
-fn stage(object: &Value) -> MemberPhase {
+fn phase(object: &Value) -> MemberPhase {
     let status = &object["status"];
     match text(&status["phase"]) {
         _ if !object["metadata"]["deletionTimestamp"].is_null() => MemberPhase::Terminating,

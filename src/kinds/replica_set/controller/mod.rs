@@ -1,5 +1,7 @@
-//! The controller of a ReplicaSet: it feeds the planner, and does what that asks.
+//! The controller of a ReplicaSet: it passes watch events to the planner, and sends the writes that the planner asks
+//! for.
 
+mod input;
 mod marks;
 mod status;
 mod watches;
@@ -13,78 +15,59 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::marks::record_of;
 use self::{
+    input::{goal, spec},
     marks::MemberReader,
     status::StatusBuilder,
     watches::{MemberEvent, MemberWatches},
-    write::Writer,
+    write::BatchWriter,
 };
 use crate::kinds::{ControllerContext, ControllerEvent, ControllerInput, ControllerMode, ControllerStatus};
 use crate::{
-    document::{ReplicaSet, Spec},
-    kinds::{
-        RenderResult,
-        replica_set::planner::{Answer, Batch, CacheState, DesiredReplicas, Goal, ReplicaMode, ReplicaPlanner, Step},
-    },
+    kinds::replica_set::planner::{Batch, CacheState, ReplicaPlanner, Step, WriteResult},
     model::MemberKind,
     record::Event,
 };
 
-/// While it is busy, counts change with every member, and each status costs a write to the record.
+/// While the controller is busy, counts change with every member, and each status costs a write to the record.
 const BETWEEN_STATUSES: Duration = Duration::from_millis(500);
 
-type Writing = BoxFuture<'static, (Vec<Answer>, Vec<Event>)>;
+type Writing = BoxFuture<'static, (Vec<WriteResult>, Vec<Event>)>;
 
 struct ReplicaSetController {
     context: ControllerContext,
     input: ControllerInput,
     planner: ReplicaPlanner,
-    feed: MemberWatches,
+    watches: MemberWatches,
     writing: Option<Writing>,
-    halt: CancellationToken,
+    cancel_batch: CancellationToken,
     /// The last status, and when it was sent.
-    told: Option<(ControllerStatus, Duration)>,
+    last_status: Option<(ControllerStatus, Duration)>,
     started: Instant,
 }
 
 pub(crate) async fn run(mut context: ControllerContext) {
     let input = context.input.borrow_and_update().clone();
-    let (feed, mut planner) = (start_feed(&context, &input), ReplicaPlanner::default());
-    planner.mode(goal(&input));
-    let (halt, started) = (CancellationToken::new(), Instant::now());
-    let mut controller =
-        ReplicaSetController { context, input, planner, feed, writing: None, halt, told: None, started };
+    let watches = start_watches(&context, &input);
+    let mut planner = ReplicaPlanner::default();
+    planner.set_goal(goal(&input));
+    let cancel_batch = CancellationToken::new();
+    let started = Instant::now();
+    let mut controller = ReplicaSetController {
+        context,
+        input,
+        planner,
+        watches,
+        writing: None,
+        cancel_batch,
+        last_status: None,
+        started,
+    };
     loop {
-        let wake = controller.act();
-        if !controller.listen(wake).await {
+        let wake = controller.step();
+        if !controller.wait_for_event(wake).await {
             return;
         }
     }
-}
-
-fn spec_of(render_result: Option<&RenderResult>) -> Option<&ReplicaSet> {
-    match &render_result?.document.spec {
-        Spec::ReplicaSet(spec) => Some(spec),
-        _ => None,
-    }
-}
-
-fn spec(input: &ControllerInput) -> Option<&ReplicaSet> {
-    spec_of(input.render_result.as_deref())
-}
-
-fn goal(input: &ControllerInput) -> Goal {
-    let mode = match input.mode {
-        ControllerMode::Observe => ReplicaMode::Observe,
-        ControllerMode::Keep => ReplicaMode::Keep,
-        ControllerMode::Remove(removal) => ReplicaMode::Remove(removal),
-    };
-    let shape = spec(input).map(|spec| DesiredReplicas {
-        replicas: spec.replicas(),
-        kind: spec.template.kind,
-        template: marks::template_hash(spec),
-        max_unavailable: spec.max_unavailable(),
-    });
-    Goal { mode, shape, record: input.record_uid.as_deref().map(marks::hash) }
 }
 
 fn reader(context: &ControllerContext, input: &ControllerInput) -> MemberReader {
@@ -95,7 +78,7 @@ fn reader(context: &ControllerContext, input: &ControllerInput) -> MemberReader 
     }
 }
 
-fn start_feed(context: &ControllerContext, input: &ControllerInput) -> MemberWatches {
+fn start_watches(context: &ControllerContext, input: &ControllerInput) -> MemberWatches {
     MemberWatches::start(
         &context.api,
         &context.id.namespace,
@@ -106,7 +89,7 @@ fn start_feed(context: &ControllerContext, input: &ControllerInput) -> MemberWat
 
 impl ReplicaSetController {
     /// Gives the time at which to act again, if nothing happens first.
-    fn act(&mut self) -> Option<Duration> {
+    fn step(&mut self) -> Option<Duration> {
         let now = self.started.elapsed();
         let (is_busy, wake) = match self.planner.next(now) {
             Step::Write(batch) => {
@@ -118,71 +101,73 @@ impl ReplicaSetController {
                 (true, None)
             }
             Step::Busy(wake) => (true, wake),
-            Step::Rest(wake) => (false, wake),
+            Step::Idle(wake) => (false, wake),
         };
         wake.into_iter().chain(self.report(is_busy, now)).min()
     }
 
     fn start(&mut self, batch: Batch) {
-        self.halt = CancellationToken::new();
-        let writer = Writer {
+        self.cancel_batch = CancellationToken::new();
+        let writer = BatchWriter {
             api: self.context.api.clone(),
             id: self.context.id.clone(),
             record: self.context.record.clone(),
             record_uid: self.input.record_uid.clone(),
             render_result: self.input.render_result.clone(),
             reader: reader(&self.context, &self.input),
-            halt: self.halt.clone(),
+            cancel_batch: self.cancel_batch.clone(),
         };
         self.writing = Some(writer.write(batch).boxed());
     }
 
     fn relist(&mut self) {
         self.planner.await_lists();
-        self.feed = start_feed(&self.context, &self.input);
+        self.watches = start_watches(&self.context, &self.input);
     }
 
     /// Gives a time if it has put the status off until then.
     fn report(&mut self, is_busy: bool, now: Duration) -> Option<Duration> {
-        if let Some((last, at)) = &self.told
+        if let Some((last, at)) = &self.last_status
             && (is_busy && last.is_busy && last.serial == self.input.serial)
             && now < *at + BETWEEN_STATUSES
         {
             return Some(*at + BETWEEN_STATUSES);
         }
-        let (planner, spec, namespace) = (&self.planner, spec(&self.input), &self.context.id.namespace);
+        let planner = &self.planner;
+        let spec = spec(&self.input);
+        let namespace = &self.context.id.namespace;
         let is_removing = matches!(self.input.mode, ControllerMode::Remove(_));
         let status = StatusBuilder { planner, spec, namespace, is_removing, is_busy, now }.status(self.input.serial)?;
-        if self.told.as_ref().is_none_or(|(last, _)| *last != status) {
+        if self.last_status.as_ref().is_none_or(|(last, _)| *last != status) {
             (self.context.tell)(ControllerEvent::ControllerStatus(status.clone()));
         }
-        self.told = Some((status, now));
+        self.last_status = Some((status, now));
         None
     }
 
-    /// Waits for anything to happen. False once no more orders can come.
-    async fn listen(&mut self, wake: Option<Duration>) -> bool {
+    /// Waits for anything to happen. False once no more input can come.
+    async fn wait_for_event(&mut self, wake: Option<Duration>) -> bool {
         let written = futures::future::OptionFuture::from(self.writing.as_mut());
         tokio::select! {
-            // Orders come first, so that a pause stops a batch before it sends more.
+            // Input comes first, so that a pause stops a batch before it sends more.
             biased;
             changed = self.context.input.changed() => match changed {
                 Ok(()) => self.take_input(),
                 Err(_) => return false,
             },
-            Some((answers, events)) = written => {
+            Some((results, events)) = written => {
                 self.writing = None;
-                if answers.iter().any(|answer| matches!(answer, Answer::Created(_) | Answer::Done)) {
+                if results.iter().any(|result| matches!(result, WriteResult::Created(_) | WriteResult::Done)) {
                     (self.context.tell)(ControllerEvent::Wrote);
                 }
-                self.planner.finish(answers, self.started.elapsed());
-                events.into_iter().for_each(|event| (self.context.tell)(ControllerEvent::Event(None, event)));
+                self.planner.finish(results, self.started.elapsed());
+                for event in events { (self.context.tell)(ControllerEvent::Event(None, event)); }
             }
-            Some(news) = self.feed.news.recv() => self.handle(news),
+            Some(event) = self.watches.events.recv() => self.handle(event),
             () = tokio::time::sleep_until(self.started + wake.unwrap_or_default()), if wake.is_some() => {}
         }
-        while let Ok(news) = self.feed.news.try_recv() {
-            self.handle(news);
+        while let Ok(event) = self.watches.events.try_recv() {
+            self.handle(event);
         }
         true
     }
@@ -190,7 +175,7 @@ impl ReplicaSetController {
     fn handle(&mut self, (kind, change): MemberEvent) {
         match change {
             Some(change) => self.planner.handle(kind, change, self.started.elapsed()),
-            None => self.planner.hear_unserved(kind),
+            None => self.planner.mark_unserved(kind),
         }
     }
 
@@ -201,9 +186,9 @@ impl ReplicaSetController {
         let has_new_view = view(&old) != view(&self.input) || old.predecessors != self.input.predecessors;
         let is_retry = old.retries != self.input.retries;
         if has_new_view || goal(&old) != goal(&self.input) {
-            self.halt.cancel();
+            self.cancel_batch.cancel();
         }
-        self.planner.mode(goal(&self.input));
+        self.planner.set_goal(goal(&self.input));
         if is_retry {
             self.planner.retry();
         }

@@ -59,8 +59,12 @@ impl StatusBuilder<'_> {
     }
 
     fn failure(&self, verb: Verb) -> Option<String> {
-        if let (Verb::Create, false, Some(kind)) = (verb, self.is_removing, self.planner.unserved()) {
-            let (name, version) = (kind.name(), kind.api_version());
+        if verb == Verb::Create
+            && !self.is_removing
+            && let Some(kind) = self.planner.unserved()
+        {
+            let name = kind.name();
+            let version = kind.api_version();
             return Some(format!("the cluster does not serve {name} in {version}; install KubeVirt"));
         }
         let verb_name = format!("{verb:?}").to_lowercase();

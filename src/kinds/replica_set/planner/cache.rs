@@ -1,4 +1,4 @@
-//! What the watches have shown.
+//! The members of a ReplicaSet, as the watches have shown them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,9 +19,9 @@ pub(crate) enum CacheState {
 #[derive(Debug)]
 pub(super) struct CachedMember {
     pub member: Member,
-    /// The version at which it was first seen, which orders those created in the same second.
+    /// The version at which the member was first seen, which orders those created in the same second.
     pub first_version: u64,
-    /// How often the server has refused a write to it.
+    /// How often the server has refused a write to the member.
     pub refusals: u32,
 }
 
@@ -30,7 +30,7 @@ struct KindCache {
     cache_state: CacheState,
     /// The newest version shown. Watches run in order, so every write up to it has been.
     newest: u64,
-    /// Ours, and those that could be; by name.
+    /// The ReplicaSet's members, and the objects that it could adopt, by name.
     entries: BTreeMap<Arc<str>, CachedMember>,
 }
 
@@ -44,7 +44,8 @@ impl MemberCache {
         match change {
             Change::Listed(members) => {
                 let mut before = std::mem::take(&mut cache.entries);
-                (cache.cache_state, cache.newest) = (CacheState::Current, 0);
+                cache.cache_state = CacheState::Current;
+                cache.newest = 0;
                 return members.into_iter().filter_map(|member| cache.put(before.remove(&member.name), member)).max();
             }
             Change::Seen(member) | Change::Gone(member) if member.version < cache.newest => {}
@@ -67,7 +68,9 @@ impl MemberCache {
     }
 
     pub fn mark_unlisted(&mut self) {
-        self.0.iter_mut().for_each(|cache| cache.cache_state = CacheState::Unlisted);
+        for cache in &mut self.0 {
+            cache.cache_state = CacheState::Unlisted;
+        }
     }
 
     pub fn note_refusal(&mut self, member: &Member) {
@@ -92,7 +95,7 @@ impl MemberCache {
         self.0.iter().flat_map(|cache| cache.entries.values())
     }
 
-    /// Whether it is still shown at just this version.
+    /// Whether the member is still cached at just this version.
     pub fn still_has(&self, member: &Member) -> bool {
         let entry = self.0[member.kind as usize].entries.get(&member.name);
         entry.is_some_and(|entry| entry.member.version == member.version)
@@ -106,8 +109,8 @@ impl KindCache {
             return None;
         }
         let before = before.filter(|entry| entry.member.uid == member.uid);
-        let had_failed = before.as_ref().is_some_and(|entry| entry.member.stage == MemberPhase::Failed);
-        let has_failed = member.is_ours() && member.stage == MemberPhase::Failed && !had_failed;
+        let had_failed = before.as_ref().is_some_and(|entry| entry.member.phase == MemberPhase::Failed);
+        let has_failed = member.is_ours() && member.phase == MemberPhase::Failed && !had_failed;
         let (first_version, refusals) = before.map_or((member.version, 0), |e| (e.first_version, e.refusals));
         self.entries.insert(member.name.clone(), CachedMember { member, first_version, refusals });
         has_failed.then_some(first_version)

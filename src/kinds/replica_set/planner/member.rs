@@ -16,10 +16,10 @@ pub(crate) struct Member {
     /// In seconds.
     pub created: i64,
     pub ownership: Ownership,
-    /// Whether the selector matches it.
+    /// Whether the selector matches the member.
     pub matches: bool,
-    pub stage: MemberPhase,
-    /// A hash of the template that it was made from.
+    pub phase: MemberPhase,
+    /// A hash of the template that the member was made from.
     pub template: Option<u64>,
     /// Released instead of deleted when the document is removed.
     pub keep: bool,
@@ -29,15 +29,15 @@ pub(crate) struct Member {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ownership {
-    /// With a hash of the record's UID, unless one of the two owner references is missing.
+    /// This ReplicaSet's, with a hash of the record's UID, unless one of the two owner references is missing.
     Ours(Option<u64>),
     Free,
-    /// It is a removed ReplicaSet's, which this one may be under a new name.
+    /// A member of a removed ReplicaSet. This ReplicaSet may be the same one under a new name.
     Inheritable,
     Foreign,
 }
 
-/// Scaling down takes the earlier ones first.
+/// Scaling down deletes members in the earlier phases first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum MemberPhase {
     Pending,
@@ -53,8 +53,8 @@ impl Member {
         matches!(self.ownership, Ownership::Ours(_))
     }
 
-    /// Whether it counts towards `replicas`.
+    /// Whether the member counts towards `replicas`.
     pub(super) fn is_active(&self) -> bool {
-        self.matches && self.stage <= MemberPhase::Ready
+        self.matches && self.phase <= MemberPhase::Ready
     }
 }

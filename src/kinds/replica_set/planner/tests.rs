@@ -7,8 +7,8 @@ use std::{
 
 use fastrand::Rng;
 
-use super::{planner::DOUBT, *};
-use crate::model::{Cause, Change};
+use super::{batch::LARGEST_BATCH, replica_planner::UNANSWERED_WRITE_WAIT, *};
+use crate::model::{Cause, Change, Failure, MemberKind, Removal};
 
 const POD: MemberKind = MemberKind::Pod;
 
@@ -26,42 +26,45 @@ struct World {
     list: Option<Vec<Member>>,
     is_silent: bool,
     /// Under way, with the answers so far.
-    batch: Option<(Batch, Vec<Answer>, Goal)>,
-    /// Creates that got no answer, and will land within `DOUBT`.
-    strays: Vec<Goal>,
+    batch: Option<(Batch, Vec<WriteResult>, Goal)>,
+    /// Creates that got no answer, and will land within `UNANSWERED_WRITE_WAIT`.
+    late_creates: Vec<Goal>,
     batches: Vec<(Verb, usize)>,
     deleted: Vec<String>,
     refuses: bool,
 }
 
-fn shape(replicas: usize) -> DesiredReplicas {
+fn desired(replicas: usize) -> DesiredReplicas {
     DesiredReplicas { replicas, kind: POD, template: 1, max_unavailable: None }
 }
 
 impl World {
-    fn new(shape: DesiredReplicas) -> Self {
+    fn new(desired: DesiredReplicas) -> Self {
         let mut world =
-            Self { goal: Goal { mode: ReplicaMode::Keep, shape: Some(shape), record: Some(1) }, ..Self::default() };
+            Self { goal: Goal { mode: ReplicaMode::Keep, desired: Some(desired), record: Some(1) }, ..Self::default() };
         world.restart();
         world
     }
 
-    fn mode(&mut self, change: impl FnOnce(&mut Goal)) {
+    fn change_goal(&mut self, change: impl FnOnce(&mut Goal)) {
         change(&mut self.goal);
-        self.planner.mode(self.goal);
+        self.planner.set_goal(self.goal);
     }
 
     fn restart(&mut self) {
-        self.land_strays();
-        (self.planner, self.batch) = (ReplicaPlanner::default(), None);
-        self.planner.mode(self.goal);
+        self.finish_late_creates();
+        self.planner = ReplicaPlanner::default();
+        self.batch = None;
+        self.planner.set_goal(self.goal);
         self.relist();
     }
 
     fn relist(&mut self) {
         self.planner.handle(POD, Change::Interrupted, self.now);
-        self.planner.hear_unserved(MemberKind::VirtualMachineInstance);
-        (self.events, self.shown, self.is_silent) = Default::default();
+        self.planner.mark_unserved(MemberKind::VirtualMachineInstance);
+        self.events.clear();
+        self.shown.clear();
+        self.is_silent = false;
         self.list = Some(self.server.values().cloned().collect());
     }
 
@@ -77,8 +80,11 @@ impl World {
     }
 
     fn add(&mut self, ownership: Ownership, matches: bool, template: Option<u64>) -> Member {
-        let (name, stage) = (format!("m{:05}", self.version), MemberPhase::Pending);
-        let (uid, name, co_owners) = (name.as_str().into(), name.into(), Box::default());
+        let name = format!("m{:05}", self.version);
+        let phase = MemberPhase::Pending;
+        let uid = name.as_str().into();
+        let name = name.into();
+        let co_owners = Box::default();
         let member = Member {
             kind: POD,
             name,
@@ -87,7 +93,7 @@ impl World {
             created: 0,
             ownership,
             matches,
-            stage,
+            phase,
             template,
             keep: false,
             co_owners,
@@ -101,8 +107,10 @@ impl World {
         self.store(member, false);
     }
 
-    fn set_all(&mut self, stage: MemberPhase) {
-        self.names().iter().for_each(|name| self.edit(name, |member| member.stage = stage));
+    fn set_all(&mut self, phase: MemberPhase) {
+        for name in self.names().iter() {
+            self.edit(name, |member| member.phase = phase);
+        }
     }
 
     fn names(&self) -> Vec<String> {
@@ -114,22 +122,24 @@ impl World {
     }
 
     fn create(&mut self, goal: Goal) -> Member {
-        let shape = goal.shape.unwrap();
+        let desired = goal.desired.unwrap();
         let made = self.active().filter(|member| member.template.is_some()).count();
-        assert!(made < shape.replicas, "overshot {}", shape.replicas);
-        self.add(Ownership::Ours(goal.record), true, Some(shape.template))
+        assert!(made < desired.replicas, "overshot {}", desired.replicas);
+        self.add(Ownership::Ours(goal.record), true, Some(desired.template))
     }
 
-    fn land_strays(&mut self) {
-        std::mem::take(&mut self.strays).into_iter().for_each(|goal| drop(self.create(goal)));
+    fn finish_late_creates(&mut self) {
+        for goal in std::mem::take(&mut self.late_creates) {
+            self.create(goal);
+        }
     }
 
     fn pass(&mut self, time: Duration) {
-        self.land_strays();
+        self.finish_late_creates();
         self.now += time;
     }
 
-    fn tell(&mut self, (member, is_gone): (Member, bool)) {
+    fn send_event(&mut self, (member, is_gone): (Member, bool)) {
         self.planner.handle(POD, if is_gone { Change::Gone(member) } else { Change::Seen(member) }, self.now);
     }
 
@@ -139,7 +149,7 @@ impl World {
         } else if let Some(event) = self.events.pop_front() {
             if !self.is_silent {
                 self.shown.push(event.clone());
-                self.tell(event);
+                self.send_event(event);
             }
         } else {
             return false;
@@ -147,10 +157,10 @@ impl World {
         true
     }
 
-    fn write(&mut self, verb: Verb, target: Option<Member>, goal: Goal) -> Answer {
-        let Some(target) = target else { return Answer::Created(self.create(goal)) };
+    fn write(&mut self, verb: Verb, target: Option<Member>, goal: Goal) -> WriteResult {
+        let Some(target) = target else { return WriteResult::Created(self.create(goal)) };
         let Some(live) = self.server.get(&*target.name).filter(|live| live.version == target.version).cloned() else {
-            return Answer::Outdated;
+            return WriteResult::Outdated;
         };
         let may_adopt = verb == Verb::Adopt && live.ownership == Ownership::Free && live.matches;
         assert!(live.is_ours() || may_adopt, "{verb:?} touched {live:?}");
@@ -163,27 +173,29 @@ impl World {
             Verb::Adopt => self.store(Member { ownership: Ownership::Ours(goal.record), ..live }, false),
             _ => self.store(Member { ownership: Ownership::Free, ..live }, false),
         };
-        Answer::Done
+        WriteResult::Done
     }
 
-    /// Serves one request. With a `diagnostic`, it fails.
-    fn serve(&mut self, diagnostic: Option<(Cause, bool)>) -> bool {
-        let Some((batch, mut answers, goal)) = self.batch.take() else { return false };
-        let target = batch.targets[answers.len()].clone();
-        answers.push(match diagnostic.or(self.refuses.then_some((Cause::Refused, false))) {
+    /// Serves one request. With a `failure`, it fails.
+    fn serve(&mut self, failure: Option<(Cause, bool)>) -> bool {
+        let Some((batch, mut results, goal)) = self.batch.take() else { return false };
+        let target = batch.targets[results.len()].clone();
+        results.push(match failure.or(self.refuses.then_some((Cause::Refused, false))) {
             None => self.write(batch.verb, target, goal),
             Some((cause, lands)) => {
                 match target {
-                    None if lands => self.strays.push(goal),
-                    _ if lands => drop(self.write(batch.verb, target, goal)),
+                    None if lands => self.late_creates.push(goal),
+                    _ if lands => {
+                        self.write(batch.verb, target, goal);
+                    }
                     _ => {}
                 }
-                Answer::Failed(Failure { cause, message: "no".into() })
+                WriteResult::Failed(Failure { cause, message: "no".into() })
             }
         });
-        match answers.len() == batch.targets.len() {
-            true => self.planner.finish(answers, self.now),
-            false => self.batch = Some((batch, answers, goal)),
+        match results.len() == batch.targets.len() {
+            true => self.planner.finish(results, self.now),
+            false => self.batch = Some((batch, results, goal)),
         }
         true
     }
@@ -198,7 +210,7 @@ impl World {
                 self.batch = Some((batch, Vec::new(), self.goal));
             }
             Step::Relist => self.relist(),
-            Step::Busy(wake) | Step::Rest(wake) => return Some(wake),
+            Step::Busy(wake) | Step::Idle(wake) => return Some(wake),
         }
         None
     }
@@ -219,47 +231,69 @@ impl World {
         }
     }
 
-    fn meddle(&mut self, rng: &mut Rng) {
+    fn change_from_outside(&mut self, rng: &mut Rng) {
         let name = rng.choice(self.names());
         match (rng.u8(..7), name) {
-            (0, _) => drop(self.add([Ownership::Free, Ownership::Foreign][rng.usize(..2)], rng.bool(), None)),
-            (1, Some(name)) => drop(self.store(self.server[&name].clone(), true)),
-            (2, Some(name)) => self.edit(&name, |member| (member.matches, member.template) = (false, None)),
+            (0, _) => {
+                self.add([Ownership::Free, Ownership::Foreign][rng.usize(..2)], rng.bool(), None);
+            }
+            (1, Some(name)) => {
+                self.store(self.server[&name].clone(), true);
+            }
+            (2, Some(name)) => self.edit(&name, |member| {
+                member.matches = false;
+                member.template = None;
+            }),
             (3, Some(name)) => self.edit(&name, |member| member.ownership = Ownership::Foreign),
             (_, Some(name)) => {
-                let stage = [
+                let phase = [
                     MemberPhase::Unready,
                     MemberPhase::Ready,
                     MemberPhase::Succeeded,
                     MemberPhase::Failed,
                     MemberPhase::Terminating,
                 ];
-                self.edit(&name, |member| member.stage = member.stage.max(stage[rng.usize(..5)]));
+                self.edit(&name, |member| member.phase = member.phase.max(phase[rng.usize(..5)]));
             }
             _ => {}
         }
     }
 
-    fn stumble(&mut self, rng: &mut Rng) {
+    fn random_step(&mut self, rng: &mut Rng) {
         match rng.u8(..100) {
-            0..25 => drop(self.ask()),
-            25..50 => drop(self.serve(None)),
-            50..75 => drop(self.deliver()),
-            75..78 => drop(self.serve(Some([(Cause::Refused, false), (Cause::Unknown, rng.bool())][rng.usize(..2)]))),
-            78..82 => rng.choice(self.shown.clone()).into_iter().for_each(|event| self.tell(event)),
+            0..25 => {
+                self.ask();
+            }
+            25..50 => {
+                self.serve(None);
+            }
+            50..75 => {
+                self.deliver();
+            }
+            75..78 => {
+                self.serve(Some([(Cause::Refused, false), (Cause::Unknown, rng.bool())][rng.usize(..2)]));
+            }
+            78..82 => {
+                if let Some(event) = rng.choice(self.shown.clone()) {
+                    self.send_event(event);
+                }
+            }
             82 => self.is_silent = true,
             83 => self.relist(),
             84 => self.restart(),
-            85..90 => self.pass(DOUBT.mul_f64(rng.f64() * 2.0)),
-            90 => self.mode(|goal| goal.mode = if rng.u8(..4) == 0 { ReplicaMode::Observe } else { ReplicaMode::Keep }),
-            91 => self.mode(|goal| goal.record = (rng.u8(..4) > 0).then(|| rng.u64(..3))),
+            85..90 => self.pass(UNANSWERED_WRITE_WAIT.mul_f64(rng.f64() * 2.0)),
+            90 => self.change_goal(|goal| {
+                goal.mode = if rng.u8(..4) == 0 { ReplicaMode::Observe } else { ReplicaMode::Keep }
+            }),
+            91 => self.change_goal(|goal| goal.record = if rng.u8(..4) > 0 { Some(rng.u64(..3)) } else { None }),
             92 => {
-                let (template, max_unavailable) = (rng.u64(..2), rng.bool().then(|| rng.usize(1..4)));
-                self.mode(|goal| {
-                    goal.shape = Some(DesiredReplicas { template, max_unavailable, ..shape(rng.usize(..20)) })
+                let template = rng.u64(..2);
+                let max_unavailable = if rng.bool() { Some(rng.usize(1..4)) } else { None };
+                self.change_goal(|goal| {
+                    goal.desired = Some(DesiredReplicas { template, max_unavailable, ..desired(rng.usize(..20)) })
                 });
             }
-            _ => self.meddle(rng),
+            _ => self.change_from_outside(rng),
         }
     }
 }
@@ -270,12 +304,17 @@ fn whatever_the_watch_does_it_never_overshoots_touches_only_its_own_and_converge
     for seed in 0..500 {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
-        let mut world = World::new(shape(rng.usize(..20)));
-        (0..600).for_each(|_| world.stumble(&mut rng));
-        world.mode(|goal| (goal.mode, goal.record) = (ReplicaMode::Keep, Some(9)));
+        let mut world = World::new(desired(rng.usize(..20)));
+        for _ in 0..600 {
+            world.random_step(&mut rng);
+        }
+        world.change_goal(|goal| {
+            goal.mode = ReplicaMode::Keep;
+            goal.record = Some(9);
+        });
         world.relist();
         world.settle();
-        assert_eq!(world.active().count(), world.goal.shape.unwrap().replicas);
+        assert_eq!(world.active().count(), world.goal.desired.unwrap().replicas);
         assert_eq!(world.planner.counts().active, world.active().count());
         assert!(
             world.planner.members().all(|member| member.is_active() && member.ownership == Ownership::Ours(Some(9)))
@@ -283,7 +322,7 @@ fn whatever_the_watch_does_it_never_overshoots_touches_only_its_own_and_converge
 
         let removal = [Removal::Delete, Removal::Orphan][rng.usize(..2)];
         let left = world.server.len() - if removal == Removal::Delete { world.active().count() } else { 0 };
-        world.mode(|goal| goal.mode = ReplicaMode::Remove(removal));
+        world.change_goal(|goal| goal.mode = ReplicaMode::Remove(removal));
         world.settle();
         assert_eq!((world.planner.members().count(), world.server.len()), (0, left));
     }
@@ -291,7 +330,7 @@ fn whatever_the_watch_does_it_never_overshoots_touches_only_its_own_and_converge
 
 #[test]
 fn batches_double_from_one_to_the_limit() {
-    let mut world = World::new(shape(1000));
+    let mut world = World::new(desired(1000));
     assert_eq!(world.run(), None);
     let sizes: Vec<_> = world.batches.iter().map(|(_, size)| *size).collect();
     assert_eq!(sizes, [1, 2, 4, 8, 16, 32, 64, 128, 250, 250, 245]);
@@ -299,7 +338,7 @@ fn batches_double_from_one_to_the_limit() {
 
 #[test]
 fn a_refused_template_costs_one_request_a_try_until_the_failure_ends() {
-    let mut world = World::new(shape(100));
+    let mut world = World::new(desired(100));
     world.refuses = true;
     let wake = world.run().unwrap();
     world.pass(wake);
@@ -312,21 +351,21 @@ fn a_refused_template_costs_one_request_a_try_until_the_failure_ends() {
 
 #[test]
 fn scaling_down_takes_pending_then_unready_then_newest() {
-    let mut world = World::new(shape(5));
+    let mut world = World::new(desired(5));
     world.settle();
     let names = world.names();
     world.set_all(MemberPhase::Ready);
-    world.edit(&names[0], |member| member.stage = MemberPhase::Unready);
-    world.edit(&names[1], |member| member.stage = MemberPhase::Pending);
+    world.edit(&names[0], |member| member.phase = MemberPhase::Unready);
+    world.edit(&names[1], |member| member.phase = MemberPhase::Pending);
     world.edit(&names[2], |member| member.created = 1);
-    world.mode(|goal| goal.shape = Some(shape(1)));
+    world.change_goal(|goal| goal.desired = Some(desired(1)));
     world.settle();
     assert_eq!(world.deleted, [1, 0, 2, 4].map(|index| names[index].clone()));
 }
 
 #[test]
 fn the_first_failures_are_replaced_at_once_and_later_ones_ever_more_slowly() {
-    let mut world = World::new(shape(3));
+    let mut world = World::new(desired(3));
     let mut fail_after = |seconds| {
         world.settle();
         world.pass(Duration::from_secs(seconds));
@@ -339,21 +378,30 @@ fn the_first_failures_are_replaced_at_once_and_later_ones_ever_more_slowly() {
 #[test]
 fn a_rolling_update_never_has_more_than_max_unavailable_down() {
     for (seed, most) in (0..40).zip([1, 2, 3, 20].into_iter().cycle()) {
-        let (mut rng, mut world) = (Rng::with_seed(seed), World::new(shape(8)));
+        let mut rng = Rng::with_seed(seed);
+        let mut world = World::new(desired(8));
         world.settle();
         world.set_all(MemberPhase::Ready);
         world.run();
-        world.mode(|goal| goal.shape = Some(DesiredReplicas { template: 2, max_unavailable: Some(most), ..shape(8) }));
+        world.change_goal(|goal| {
+            goal.desired = Some(DesiredReplicas { template: 2, max_unavailable: Some(most), ..desired(8) })
+        });
         for _ in 0..3000 {
             match (rng.u8(..40), rng.choice(world.names())) {
                 (0, _) => world.restart(),
-                (1..10, _) => drop(world.ask()),
-                (10..20, _) => drop(world.serve(None)),
-                (20..25, Some(name)) => world.edit(&name, |member| member.stage = MemberPhase::Ready),
-                _ => drop(world.deliver()),
+                (1..10, _) => {
+                    world.ask();
+                }
+                (10..20, _) => {
+                    world.serve(None);
+                }
+                (20..25, Some(name)) => world.edit(&name, |member| member.phase = MemberPhase::Ready),
+                _ => {
+                    world.deliver();
+                }
             }
             assert!(
-                world.active().filter(|member| member.stage == MemberPhase::Ready).count() + most >= 8,
+                world.active().filter(|member| member.phase == MemberPhase::Ready).count() + most >= 8,
                 "seed {seed}"
             );
         }

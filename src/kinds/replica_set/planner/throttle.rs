@@ -1,18 +1,18 @@
-//! How fast to go: slowly at first, and slower after a refusal or a crash.
+//! How fast a ReplicaSet writes: slowly at first, and slower after a refusal or a crash.
 
 use std::time::Duration;
 
-use super::LARGEST_BATCH;
+use super::batch::LARGEST_BATCH;
 use crate::model::Backoff;
 
 const REFUSED: Backoff = Backoff::millis(250, 30_000);
 const CRASHED: Backoff = Backoff::millis(1000, 300_000);
 /// A member that fails this long after the last one starts a new count.
-const FORGIVEN: Duration = Duration::from_secs(600);
+const CRASH_RESET: Duration = Duration::from_secs(600);
 
-/// The pace of one verb.
+/// The batch size and the backoff of one verb.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Pace {
+pub(super) struct Throttle {
     /// Batches in a row that went through.
     successes: u32,
     failures: u32,
@@ -20,7 +20,7 @@ pub(super) struct Pace {
     pub failure: Option<String>,
 }
 
-impl Pace {
+impl Throttle {
     pub fn batch_size(&self) -> usize {
         2usize.saturating_pow(self.successes).min(LARGEST_BATCH)
     }
@@ -37,7 +37,7 @@ impl Pace {
 
 /// Members that fail, and whose replacements fail too.
 #[derive(Debug, Default)]
-pub(super) struct Crashes {
+pub(super) struct CrashBackoff {
     rounds: u32,
     last: Duration,
     /// Members first seen up to this version are of a round that has been counted.
@@ -45,10 +45,10 @@ pub(super) struct Crashes {
     pub not_before: Duration,
 }
 
-impl Crashes {
+impl CrashBackoff {
     /// Many that fail together, as on a broken node, are one round, and the first round costs no wait.
     pub fn note(&mut self, first_version: u64, newest: u64, now: Duration) {
-        if now >= self.last + FORGIVEN {
+        if now >= self.last + CRASH_RESET {
             *self = Self::default();
         }
         if first_version > self.counted {
