@@ -1,4 +1,4 @@
-//! A NodePool's I/O: one watch on nodes, and the patches that its roster asks for.
+//! A NodePool's I/O: one watch on nodes, and the patches that its planner asks for.
 
 use std::time::Instant;
 
@@ -11,7 +11,7 @@ use crate::{
     cluster::{Api, Query, Scope, follow},
     document::{NodePool, Spec},
     kinds::node_pool::planner::{
-        Answer, Attributes, DesiredAttributes, Pool, PoolMode, PoolPlanner, SeenNode, Warning, taint_id,
+        Attributes, DesiredAttributes, PatchResult, Pool, PoolMode, PoolPlanner, SeenNode, Warning, taint_id,
     },
     model::{Change, Health, Kind, ObjectId, Resource},
     record::{Event, Subject},
@@ -23,7 +23,7 @@ const CHANGED: &str = "NodePoolChanged";
 
 /// How far the watch can be trusted.
 #[derive(PartialEq)]
-enum View {
+enum WatchState {
     Unlisted,
     Current,
     Interrupted,
@@ -33,8 +33,8 @@ enum View {
 struct NodePoolController {
     planner: PoolPlanner,
     input: ControllerInput,
-    view: View,
-    told: Option<ControllerStatus>,
+    watch_state: WatchState,
+    last_status: Option<ControllerStatus>,
 }
 
 pub(crate) async fn run(context: ControllerContext) {
@@ -52,8 +52,8 @@ pub(crate) async fn run(context: ControllerContext) {
     let controller = NodePoolController {
         planner: PoolPlanner::new(pool.clone()),
         input: ControllerInput::default(),
-        view: View::Unlisted,
-        told: None,
+        watch_state: WatchState::Unlisted,
+        last_status: None,
     };
     let watch =
         follow(context.api.clone(), scope, |node| SeenNode::read(&pool, &node), |change| _ = sender.send(change));
@@ -65,43 +65,44 @@ pub(crate) async fn run(context: ControllerContext) {
 
 impl NodePoolController {
     async fn serve(mut self, mut context: ControllerContext, mut changes: mpsc::UnboundedReceiver<Change<SeenNode>>) {
-        let (mut writes, mut alarm) = (FuturesUnordered::new(), None::<Instant>);
+        let mut writes = FuturesUnordered::new();
+        let mut wake_at: Option<Instant> = None;
         context.input.mark_changed();
         loop {
-            let mut is_news = true;
+            let mut has_changed = true;
             tokio::select! {
-                // Orders come first, so that no write starts after a pause.
+                // Input comes first, so that no write starts after a pause.
                 biased;
                 open = context.input.changed() => match open {
-                    Ok(()) => self.obey(context.input.borrow_and_update().clone()),
+                    Ok(()) => self.take_input(context.input.borrow_and_update().clone()),
                     Err(_) => return,
                 },
                 Some(first) = writes.next() => {
                     let rest = std::iter::from_fn(|| writes.next().now_or_never().flatten());
-                    for (name, answer) in std::iter::once::<(String, Answer)>(first).chain(rest) {
-                        if matches!(answer, Answer::Written(_)) {
+                    for (name, result) in std::iter::once::<(String, PatchResult)>(first).chain(rest) {
+                        if matches!(result, PatchResult::Written(_)) {
                             (context.tell)(ControllerEvent::Wrote);
                         }
-                        self.planner.answered(&name, answer, Instant::now());
+                        self.planner.finish_write(&name, result, Instant::now());
                     }
                 }
-                Some(change) = changes.recv() => is_news = self.notice(change),
-                () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now).into()), if alarm.is_some() => {}
+                Some(change) = changes.recv() => has_changed = self.handle(change),
+                () = tokio::time::sleep_until(wake_at.unwrap_or_else(Instant::now).into()), if wake_at.is_some() => {}
             }
             while let Ok(change) = changes.try_recv() {
-                is_news |= self.notice(change);
+                has_changed |= self.handle(change);
             }
-            if is_news {
+            if has_changed {
                 let due = self.planner.writes(Instant::now());
                 writes.extend(due.into_iter().map(|(name, patch)| write(&context.api, name, patch)));
-                alarm = self.planner.wake_at();
+                wake_at = self.planner.wake_at();
                 self.report(&*context.tell);
             }
         }
     }
 
-    fn obey(&mut self, input: ControllerInput) {
-        let wish = input.render_result.as_ref().and_then(|render_result| match &render_result.document.spec {
+    fn take_input(&mut self, input: ControllerInput) {
+        let desired = input.render_result.as_ref().and_then(|render_result| match &render_result.document.spec {
             Spec::NodePool(spec) => Some(wish(spec)),
             _ => None,
         });
@@ -110,25 +111,29 @@ impl NodePoolController {
             ControllerMode::Keep => PoolMode::Keep,
             ControllerMode::Remove(removal) => PoolMode::Remove(removal),
         };
-        self.planner.direct(wish, mode);
+        self.planner.set_desired(desired, mode);
         if input.retries != self.input.retries {
             self.planner.retry();
         }
         self.input = input;
     }
 
-    /// Whether anything may follow from it.
-    fn notice(&mut self, change: Change<SeenNode>) -> bool {
+    /// Passes a watch event to the planner. True if it may call for a write or a new status.
+    fn handle(&mut self, change: Change<SeenNode>) -> bool {
         match change {
-            Change::Seen(sight) => return self.planner.see(sight),
-            Change::Gone(sight) => return self.planner.forget(&sight),
-            Change::Listed(sights) => {
-                self.planner.list(sights);
-                self.view = View::Current;
+            Change::Seen(seen) => return self.planner.see(seen),
+            Change::Gone(seen) => return self.planner.forget(&seen),
+            Change::Listed(listed) => {
+                self.planner.list(listed);
+                self.watch_state = WatchState::Current;
             }
-            Change::Interrupted if self.view == View::Current => self.view = View::Interrupted,
+            Change::Interrupted if self.watch_state == WatchState::Current => {
+                self.watch_state = WatchState::Interrupted
+            }
             Change::Interrupted => {}
-            Change::Lost(failure) => self.view = View::Lost(format!("cannot watch nodes: {}", failure.message)),
+            Change::Lost(failure) => {
+                self.watch_state = WatchState::Lost(format!("cannot watch nodes: {}", failure.message))
+            }
         }
         true
     }
@@ -138,40 +143,40 @@ impl NodePoolController {
             let subject = Subject { api_version: "v1", kind: NODE, name: node, uid };
             tell(ControllerEvent::Event(Some(subject), Event::warning(CHANGED, note)));
         }
-        if let Some(status) = self.status().filter(|status| self.told.as_ref() != Some(status)) {
-            tell(ControllerEvent::ControllerStatus(self.told.insert(status).clone()));
+        if let Some(status) = self.status().filter(|status| self.last_status.as_ref() != Some(status)) {
+            tell(ControllerEvent::ControllerStatus(self.last_status.insert(status).clone()));
         }
     }
 
     fn status(&self) -> Option<ControllerStatus> {
-        let standing = self.planner.standing();
+        let pool = self.planner.status();
         let details = [
-            ("nodes", json!(standing.members)),
-            ("readyNodeNum", json!(standing.ready)),
-            ("unreadyNodeNum", json!(standing.members.len() - standing.ready)),
+            ("nodes", json!(pool.members)),
+            ("readyNodeNum", json!(pool.ready)),
+            ("unreadyNodeNum", json!(pool.members.len() - pool.ready)),
         ];
         let kind = Kind::from(NODE);
         let status = ControllerStatus {
             serial: self.input.serial,
-            is_busy: standing.is_busy,
-            failure: standing.failure,
-            health: standing.health,
-            members: Ok(standing.marked.iter().map(|name| ObjectId::new(kind.clone(), "", name)).collect()),
+            is_busy: pool.is_busy,
+            failure: pool.failure,
+            health: pool.health,
+            members: Ok(pool.marked.iter().map(|name| ObjectId::new(kind.clone(), "", name)).collect()),
             details: details.into_iter().map(|(key, value)| (key.into(), value)).collect(),
-            conditions: standing.withheld.map(|message| ("NodesWithheld", CHANGED, message)).into_iter().collect(),
+            conditions: pool.withheld.map(|message| ("NodesWithheld", CHANGED, message)).into_iter().collect(),
         };
-        match &self.view {
-            View::Unlisted => None,
-            // A removal is not done on the word of a list that may be old.
-            View::Interrupted if matches!(self.input.mode, ControllerMode::Remove(_)) => {
+        match &self.watch_state {
+            WatchState::Unlisted => None,
+            // A removal is not reported as done from a list that may be old.
+            WatchState::Interrupted if matches!(self.input.mode, ControllerMode::Remove(_)) => {
                 Some(ControllerStatus { is_busy: true, ..status })
             }
-            View::Current | View::Interrupted => Some(status),
-            View::Lost(why) => Some(ControllerStatus {
+            WatchState::Current | WatchState::Interrupted => Some(status),
+            WatchState::Lost(why) => Some(ControllerStatus {
                 failure: Some(why.clone()),
                 health: Health::Progressing(why.as_str().into()),
                 members: Err(why.clone()),
-                details: self.told.as_ref().map(|told| told.details.clone()).unwrap_or_default(),
+                details: self.last_status.as_ref().map(|last_status| last_status.details.clone()).unwrap_or_default(),
                 ..status
             }),
         }
@@ -191,11 +196,11 @@ pub(crate) fn wish(spec: &NodePool) -> DesiredAttributes {
     DesiredAttributes { node_label: spec.node_label.clone(), attributes: spec.sync_attributes.then(attributes) }
 }
 
-async fn write(api: &Api, name: String, patch: Value) -> (String, Answer) {
-    let answer = match api.merge(&format!("/api/v1/nodes/{}", encode(&name)), &patch, Query::WRITE).await {
-        Ok(node) => Answer::Written(node),
-        Err(refusal) if matches!(refusal.code, 404 | 409) => Answer::Outdated,
-        Err(refusal) => Answer::Failed(refusal.to_string()),
+async fn write(api: &Api, name: String, patch: Value) -> (String, PatchResult) {
+    let result = match api.merge(&format!("/api/v1/nodes/{}", encode(&name)), &patch, Query::WRITE).await {
+        Ok(node) => PatchResult::Written(node),
+        Err(error) if matches!(error.code, 404 | 409) => PatchResult::Outdated,
+        Err(error) => PatchResult::Failed(error.to_string()),
     };
-    (name, answer)
+    (name, result)
 }

@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 
 use super::{
     Attributes, Node,
-    memo::{ANNOTATION, Before, PoolAnnotation},
+    annotation::{ANNOTATION, OriginalValues, PoolAnnotation},
     node::id_of,
 };
 use crate::model::Labels;
 
-/// A kubelet may not give its node these labels, but it may write the memo. So they are never set on the memo's word.
+/// A kubelet may not give its node these labels, but it may write the pool's annotation. So they are never
+/// restored from that annotation.
 const PRIVILEGED: [&str; 2] = ["node-restriction.kubernetes.io/", "node-role.kubernetes.io/"];
 
 /// `None` removes the key.
@@ -22,11 +23,11 @@ pub(super) struct Edit {
     labels: Changes,
     annotations: Changes,
     taints: Changes,
-    memo: Option<Option<String>>,
+    annotation: Option<Option<String>>,
 }
 
-/// What makes `live` hold `wanted` and nothing else of the pool's, and what is then to be remembered.
-fn settle(live: &Labels, wanted: &Labels, before: Option<&Before>) -> (Changes, Before) {
+/// The changes that make `live` hold `wanted` and nothing else of the pool's, and the old values to remember.
+fn diff(live: &Labels, wanted: &Labels, before: Option<&OriginalValues>) -> (Changes, OriginalValues) {
     let mut changes = before.cloned().unwrap_or_default();
     let original = |key: &String| changes.get(key).cloned().unwrap_or_else(|| live.get(key).cloned());
     let remembered = wanted.keys().map(|key| (key.clone(), original(key))).collect();
@@ -38,20 +39,33 @@ fn settle(live: &Labels, wanted: &Labels, before: Option<&Before>) -> (Changes, 
 }
 
 impl Edit {
-    /// `past` lists what the pool has set so far. The lists of `next` are filled in; without it, the memo goes.
-    pub fn to(node: &Node, wanted: &Attributes, past: Option<&PoolAnnotation>, next: Option<PoolAnnotation>) -> Self {
-        let mut labels = settle(&node.labels, &wanted.labels, past.map(|memo| &memo.labels));
-        let annotations = settle(&node.annotations, &wanted.annotations, past.map(|memo| &memo.annotations));
-        let taints = settle(&node.taint_values(), &wanted.taints, past.map(|memo| &memo.taints));
-        for (key, value) in &mut labels.0 {
+    /// `previous` lists what the pool has set so far. The lists of `next` are filled in; without it, the annotation
+    /// goes.
+    pub fn to(
+        node: &Node,
+        wanted: &Attributes,
+        previous: Option<&PoolAnnotation>,
+        next: Option<PoolAnnotation>,
+    ) -> Self {
+        let (mut labels, labels_before) =
+            diff(&node.labels, &wanted.labels, previous.map(|annotation| &annotation.labels));
+        let (annotations, annotations_before) =
+            diff(&node.annotations, &wanted.annotations, previous.map(|annotation| &annotation.annotations));
+        let (taints, taints_before) =
+            diff(&node.taint_values(), &wanted.taints, previous.map(|annotation| &annotation.taints));
+        for (key, value) in &mut labels {
             if !wanted.labels.contains_key(key) && PRIVILEGED.iter().any(|domain| key.contains(domain)) {
                 *value = None;
             }
         }
-        let next =
-            next.map(|memo| PoolAnnotation { labels: labels.1, annotations: annotations.1, taints: taints.1, ..memo });
-        let memo = (next != node.memo).then(|| next.as_ref().map(PoolAnnotation::text));
-        Self { labels: labels.0, annotations: annotations.0, taints: taints.0, memo }
+        let next = next.map(|annotation| PoolAnnotation {
+            labels: labels_before,
+            annotations: annotations_before,
+            taints: taints_before,
+            ..annotation
+        });
+        let annotation = if next == node.annotation { None } else { Some(next.as_ref().map(PoolAnnotation::text)) };
+        Self { labels, annotations, taints, annotation }
     }
 
     pub fn changes_attributes(&self) -> bool {
@@ -59,13 +73,13 @@ impl Edit {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.changes_attributes() && self.memo.is_none()
+        !self.changes_attributes() && self.annotation.is_none()
     }
 
     /// Unlike an apply, a merge patch never creates its object.
     pub fn patch(&self, node: &Node, version: &str) -> Value {
         let mut annotations = self.annotations.clone();
-        annotations.extend(self.memo.clone().map(|memo| (ANNOTATION.into(), memo)));
+        annotations.extend(self.annotation.clone().map(|annotation| (ANNOTATION.into(), annotation)));
         let metadata = json!({"resourceVersion": version, "labels": self.labels, "annotations": annotations});
         match self.taints.is_empty() {
             true => json!({"metadata": metadata}),

@@ -4,21 +4,13 @@ use serde_json::Value;
 
 use super::{
     Pool,
-    memo::{ANNOTATION, PoolAnnotation},
+    annotation::{ANNOTATION, PoolAnnotation},
 };
 use crate::model::{
     Labels,
     health::condition,
     json::{items, text},
 };
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Attributes {
-    pub labels: Labels,
-    pub annotations: Labels,
-    /// Values by [`taint_id`].
-    pub taints: Labels,
-}
 
 /// A node may have one key several times, with different effects.
 pub(crate) fn taint_id(key: &str, effect: &str) -> String {
@@ -29,17 +21,17 @@ pub(super) fn id_of(taint: &Value) -> String {
     taint_id(text(&taint["key"]), text(&taint["effect"]))
 }
 
-/// A heartbeat changes none of this.
+/// The fields of a node that matter to a pool. A heartbeat changes none of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Node {
     pub(super) uid: String,
     pub(super) is_ready: bool,
     pub(super) labels: Labels,
-    /// Without the memo.
+    /// All annotations but the pool's own.
     pub(super) annotations: Labels,
-    /// Whole, since the list can only be written whole.
+    /// Each taint in full, since the list can only be written whole.
     pub(super) taints: Vec<Value>,
-    pub(super) memo: Option<PoolAnnotation>,
+    pub(super) annotation: Option<PoolAnnotation>,
 }
 
 /// One version of a node.
@@ -48,7 +40,7 @@ pub(crate) struct SeenNode {
     pub(super) name: String,
     pub(super) version: String,
     pub(super) node: Box<Node>,
-    /// False if the pool has nothing to do with it, whatever its `nodeLabel` may become. It is then not kept.
+    /// False if the pool has nothing to do with the node, whatever `nodeLabel` may become. Such a node is not cached.
     pub(super) concerns_pool: bool,
 }
 
@@ -66,7 +58,7 @@ impl Node {
             labels: strings(&metadata["labels"]),
             annotations: strings(&metadata["annotations"]),
             taints: items(&object["spec"]["taints"]).to_vec(),
-            memo: metadata["annotations"][ANNOTATION].as_str().and_then(PoolAnnotation::read),
+            annotation: metadata["annotations"][ANNOTATION].as_str().and_then(PoolAnnotation::read),
         }
     }
 
@@ -74,20 +66,23 @@ impl Node {
         self.taints.iter().map(|taint| (id_of(taint), text(&taint["value"]).into())).collect()
     }
 
-    pub(super) fn memo_of(&self, pool: &Pool) -> Option<&PoolAnnotation> {
-        self.memo.as_ref().filter(|memo| memo.record == pool.record)
+    pub(super) fn annotation_of(&self, pool: &Pool) -> Option<&PoolAnnotation> {
+        self.annotation.as_ref().filter(|annotation| annotation.record == pool.record)
     }
 }
 
 impl SeenNode {
     pub fn read(pool: &Pool, object: &Value) -> Self {
-        let mut sight = Self::whole(object);
-        let node = &mut sight.node;
-        sight.concerns_pool = node.memo_of(pool).is_some() || node.labels.values().any(|value| *value == pool.name);
-        if !sight.concerns_pool {
-            (node.annotations, node.taints, node.memo) = Default::default();
+        let mut seen = Self::whole(object);
+        let node = &mut seen.node;
+        seen.concerns_pool =
+            node.annotation_of(pool).is_some() || node.labels.values().any(|value| *value == pool.name);
+        if !seen.concerns_pool {
+            node.annotations = Labels::new();
+            node.taints = Vec::new();
+            node.annotation = None;
         }
-        sight
+        seen
     }
 
     pub(super) fn whole(object: &Value) -> Self {

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{memo::ANNOTATION, *};
+use super::{annotation::ANNOTATION, *};
 use crate::model::{Health, Labels, Removal, json::as_map};
 
 const LABEL: &str = "pool";
@@ -20,7 +20,9 @@ fn merge(target: &mut Value, patch: &Value) {
     let Some(fields) = patch.as_object() else { return *target = patch.clone() };
     for (key, value) in fields {
         match value {
-            Value::Null => _ = as_map(target).remove(key),
+            Value::Null => {
+                as_map(target).remove(key);
+            }
             _ => merge(as_map(target).entry(key).or_insert(json!({})), value),
         }
     }
@@ -42,7 +44,7 @@ fn attributes(rng: &mut Rng) -> Attributes {
     Attributes { labels: some(rng, ["x", "y"]), annotations: some(rng, ["x", "y"]), taints }
 }
 
-fn wish(attributes: &Attributes) -> Option<DesiredAttributes> {
+fn desired(attributes: &Attributes) -> Option<DesiredAttributes> {
     Some(DesiredAttributes { node_label: LABEL.into(), attributes: Some(attributes.clone()) })
 }
 
@@ -52,7 +54,7 @@ fn attributes_of(object: &Value) -> Attributes {
     Attributes { taints: node.taint_values(), labels: node.labels, annotations: node.annotations }
 }
 
-struct Side {
+struct SimulatedPool {
     planner: PoolPlanner,
     wanted: Attributes,
     events: VecDeque<Value>,
@@ -66,20 +68,22 @@ struct World {
     nodes: BTreeMap<&'static str, Value>,
     /// What each node would have if there were no pools.
     own: BTreeMap<&'static str, Attributes>,
-    sides: [Side; 2],
+    pools: [SimulatedPool; 2],
 }
 
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let side = |name| Side {
+        let side = |name| SimulatedPool {
             planner: PoolPlanner::new(pool(name)),
             wanted: attributes(&mut rng),
             events: VecDeque::new(),
             sent: Vec::new(),
         };
-        let (sides, nodes, own) = (POOLS.map(side), BTreeMap::new(), BTreeMap::new());
-        let mut world = Self { rng, now: Instant::now(), version: 0, nodes, own, sides };
+        let pools = POOLS.map(side);
+        let nodes = BTreeMap::new();
+        let own = BTreeMap::new();
+        let mut world = Self { rng, now: Instant::now(), version: 0, nodes, own, pools };
         for name in NODES {
             let own = attributes(&mut world.rng);
             let taint = |(id, value): (&String, &String)| json!({"key": "x", "value": value, "effect": id[2..]});
@@ -88,7 +92,9 @@ impl World {
             world.change(name, &json!({"metadata": metadata, "spec": {"taints": taints}}));
             world.own.insert(name, own);
         }
-        (0..2).for_each(|side| world.restart(side, PoolMode::Keep));
+        for side in 0..2 {
+            world.restart(side, PoolMode::Keep);
+        }
         world
     }
 
@@ -97,7 +103,9 @@ impl World {
         merge(node, patch);
         self.version += 1;
         node["metadata"]["resourceVersion"] = self.version.to_string().into();
-        self.sides.iter_mut().for_each(|side| side.events.push_back(node.clone()));
+        for side in &mut self.pools {
+            side.events.push_back(node.clone());
+        }
         node.clone()
     }
 
@@ -107,45 +115,52 @@ impl World {
 
     /// A removal gets no document, as when it has left git.
     fn restart(&mut self, index: usize, mode: PoolMode) {
-        let (side, pool) = (&mut self.sides[index], pool(POOLS[index]));
-        (side.planner, side.events, side.sent) = (PoolPlanner::new(pool.clone()), VecDeque::new(), Vec::new());
-        side.planner.direct(wish(&side.wanted).filter(|_| mode == PoolMode::Keep), mode);
+        let side = &mut self.pools[index];
+        let pool = pool(POOLS[index]);
+        side.planner = PoolPlanner::new(pool.clone());
+        side.events = VecDeque::new();
+        side.sent = Vec::new();
+        let desired = if mode == PoolMode::Keep { desired(&side.wanted) } else { None };
+        side.planner.set_desired(desired, mode);
         side.planner.list(self.nodes.values().map(|node| SeenNode::read(&pool, node)).collect());
     }
 
     fn deliver(&mut self, index: usize) -> bool {
-        let side = &mut self.sides[index];
+        let side = &mut self.pools[index];
         side.events.pop_front().map(|node| side.planner.see(SeenNode::read(&pool(POOLS[index]), &node))).is_some()
     }
 
     fn serve(&mut self, index: usize, loses_answer: bool) -> bool {
-        let side = &mut self.sides[index];
+        let side = &mut self.pools[index];
         side.sent.extend(side.planner.writes(self.now));
         let Some((name, patch)) = side.sent.pop() else { return false };
         let node = &self.nodes[&*name];
-        let answer = match node["metadata"]["resourceVersion"] == patch["metadata"]["resourceVersion"] {
+        let result = match node["metadata"]["resourceVersion"] == patch["metadata"]["resourceVersion"] {
             true => {
                 assert!(
-                    Node::read(node).memo.is_none_or(|memo| memo.record == pool(POOLS[index]).record),
+                    Node::read(node).annotation.is_none_or(|annotation| annotation.record == pool(POOLS[index]).record),
                     "wrote another's node"
                 );
-                Answer::Written(self.change(&name, &patch))
+                PatchResult::Written(self.change(&name, &patch))
             }
-            false => Answer::Outdated,
+            false => PatchResult::Outdated,
         };
-        let answer = if loses_answer { Answer::Failed("no answer".into()) } else { answer };
-        self.sides[index].planner.answered(&name, answer, self.now);
+        let result = if loses_answer { PatchResult::Failed("no answer".into()) } else { result };
+        self.pools[index].planner.finish_write(&name, result, self.now);
         true
     }
 
-    fn act(&mut self) {
-        let (name, side, value) = (NODES[self.rng.usize(..3)], self.rng.usize(..2), self.rng.u8(..).to_string());
+    fn random_step(&mut self) {
+        let name = NODES[self.rng.usize(..3)];
+        let side = self.rng.usize(..2);
+        let value = self.rng.u8(..).to_string();
         self.now += Duration::from_millis(self.rng.u64(..500));
         match self.rng.u8(..20) {
             0 | 1 => self.label(name, Some(POOLS[side])),
             2 => self.label(name, None),
             3 => {
-                let (key, mut taints) = (format!("other-{}", self.version), Node::read(&self.nodes[name]).taints);
+                let key = format!("other-{}", self.version);
+                let mut taints = Node::read(&self.nodes[name]).taints;
                 taints.push(json!({"key": key, "value": value, "effect": "NoExecute", "timeAdded": "then"}));
                 self.change(name, &json!({"metadata": {"labels": {"other": value}}, "spec": {"taints": taints}}));
                 let own = self.own.get_mut(name).unwrap();
@@ -153,21 +168,30 @@ impl World {
                 own.labels.insert("other".into(), value);
             }
             4 => {
-                let side = &mut self.sides[side];
+                let side = &mut self.pools[side];
                 side.wanted = attributes(&mut self.rng);
-                side.planner.direct(wish(&side.wanted), PoolMode::Keep);
+                side.planner.set_desired(desired(&side.wanted), PoolMode::Keep);
             }
             5 => self.restart(side, PoolMode::Keep),
-            6 if Node::read(&self.nodes[name]).memo.is_some_and(|memo| memo.labels.contains_key("x")) => {
+            6 if Node::read(&self.nodes[name])
+                .annotation
+                .is_some_and(|annotation| annotation.labels.contains_key("x")) =>
+            {
                 self.change(name, &json!({"metadata": {"labels": {"x": "by-hand"}}}));
             }
-            6 | 7 => _ = self.serve(side, true),
-            8..12 => _ = self.serve(side, false),
+            6 | 7 => {
+                self.serve(side, true);
+            }
+            8..12 => {
+                self.serve(side, false);
+            }
             12 => {
-                let side = &mut self.sides[side];
+                let side = &mut self.pools[side];
                 side.sent.extend(side.planner.writes(self.now));
             }
-            _ => _ = self.deliver(side),
+            _ => {
+                self.deliver(side);
+            }
         }
     }
 
@@ -182,12 +206,14 @@ impl World {
     }
 
     fn members(&self, side: usize) -> Vec<&str> {
-        self.sides[side].planner.standing().members
+        self.pools[side].planner.status().members
     }
 
     fn after(seed: u64, steps: usize) -> Self {
         let mut world = Self::new(seed);
-        (0..steps).for_each(|_| world.act());
+        for _ in 0..steps {
+            world.random_step();
+        }
         world.settle();
         world
     }
@@ -206,10 +232,11 @@ proptest! {
     fn a_node_has_its_own_attributes_and_those_of_one_pool_and_a_restart_plans_nothing(seed: u64) {
         let mut world = World::after(seed, 150);
         for name in NODES {
-            let (node, mut expected) = (Node::read(&world.nodes[name]), world.own[name].clone());
+let node = Node::read(&world.nodes[name]);
+let mut expected = world.own[name].clone();
             let pools: Vec<_> = (0..2).filter(|side| world.members(*side).contains(&name)).collect();
             prop_assert_eq!(pools.len(), usize::from(node.labels.contains_key(LABEL)));
-            for wanted in pools.into_iter().map(|side| world.sides[side].wanted.clone()) {
+            for wanted in pools.into_iter().map(|side| world.pools[side].wanted.clone()) {
                 expected.labels.extend(wanted.labels);
                 expected.annotations.extend(wanted.annotations);
                 expected.taints.extend(wanted.taints);
@@ -220,15 +247,19 @@ proptest! {
         for side in 0..2 {
             world.restart(side, PoolMode::Keep);
             prop_assert!(!world.serve(side, false));
-            prop_assert_eq!(world.sides[side].planner.standing().health, Health::Ready);
+            prop_assert_eq!(world.pools[side].planner.status().health, Health::Ready);
         }
     }
 
     #[test]
     fn removal_restores_every_node_from_its_annotation_alone(seed: u64) {
         let mut world = World::new(seed);
-        (0..150).for_each(|_| world.act());
-        (0..2).for_each(|side| world.restart(side, PoolMode::Remove(Removal::Delete)));
+        for _ in 0..150 {
+            world.random_step();
+        }
+        for side in 0..2 {
+            world.restart(side, PoolMode::Remove(Removal::Delete));
+        }
         world.settle();
         for (name, node) in &world.nodes {
             prop_assert_eq!(&attributes_of(node), &world.own[name]);
@@ -240,10 +271,12 @@ proptest! {
     fn orphaning_drops_only_the_annotation(seed: u64) {
         let mut world = World::after(seed, 60);
         let before = world.nodes.clone();
-        (0..2).for_each(|side| world.restart(side, PoolMode::Remove(Removal::Orphan)));
+        for side in 0..2 {
+            world.restart(side, PoolMode::Remove(Removal::Orphan));
+        }
         world.settle();
         for (name, node) in &world.nodes {
-            prop_assert_eq!(Node::read(node), Node { memo: None, ..Node::read(&before[name]) });
+            prop_assert_eq!(Node::read(node), Node { annotation: None, ..Node::read(&before[name]) });
         }
     }
 }
@@ -251,7 +284,7 @@ proptest! {
 /// `n1` is in pool `a`, which sets the label `site`.
 fn joined() -> World {
     let mut world = World::new(1);
-    world.sides[0].wanted.labels.insert("site".into(), "milan".into());
+    world.pools[0].wanted.labels.insert("site".into(), "milan".into());
     world.restart(0, PoolMode::Keep);
     world.label("n1", Some("a"));
     world.settle();
@@ -279,9 +312,10 @@ fn a_wiped_annotation_does_not_make_the_pools_attributes_the_nodes_own() {
 
 #[test]
 fn a_privileged_label_is_never_set_on_the_word_of_the_annotation() {
-    let (mut world, key) = (joined(), "node-restriction.kubernetes.io/trust");
-    let memo = json!({"record": "r.nodepool.a", "labels": {key: "high"}}).to_string();
-    world.change("n1", &json!({"metadata": {"labels": {key: "low"}, "annotations": {ANNOTATION: memo}}}));
+    let mut world = joined();
+    let key = "node-restriction.kubernetes.io/trust";
+    let annotation = json!({"record": "r.nodepool.a", "labels": {key: "high"}}).to_string();
+    world.change("n1", &json!({"metadata": {"labels": {key: "low"}, "annotations": {ANNOTATION: annotation}}}));
     world.settle();
     assert_eq!(world.nodes["n1"]["metadata"]["labels"][key], Value::Null);
 }
@@ -295,8 +329,8 @@ fn a_writer_that_keeps_undoing_an_attribute_is_reported_and_answered_ever_more_s
         world.serve(0, false)
     };
     assert_eq!((0..100).filter(&mut undo).count(), 11);
-    let standing = world.sides[0].planner.standing();
-    assert!(!standing.is_busy && standing.failure.unwrap().contains("keeps undoing"));
+    let status = world.pools[0].planner.status();
+    assert!(!status.is_busy && status.failure.unwrap().contains("keeps undoing"));
     world.settle();
-    assert_eq!(world.sides[0].planner.standing().failure, None);
+    assert_eq!(world.pools[0].planner.status().failure, None);
 }

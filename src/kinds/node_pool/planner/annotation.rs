@@ -10,7 +10,7 @@ use crate::model::RecordName;
 pub(crate) const ANNOTATION: &str = "towline.dev/pool";
 
 /// The keys that a pool has set, each with the value that the node had there before, if any.
-pub(super) type Before = BTreeMap<String, Option<String>>;
+pub(super) type OriginalValues = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,13 +20,13 @@ pub(super) struct PoolAnnotation {
     pub record: RecordName,
     #[serde(default)]
     pub node_label: String,
-    #[serde(default, skip_serializing_if = "Before::is_empty")]
-    pub labels: Before,
-    #[serde(default, skip_serializing_if = "Before::is_empty")]
-    pub annotations: Before,
+    #[serde(default, skip_serializing_if = "OriginalValues::is_empty")]
+    pub labels: OriginalValues,
+    #[serde(default, skip_serializing_if = "OriginalValues::is_empty")]
+    pub annotations: OriginalValues,
     /// By `key:effect`.
-    #[serde(default, skip_serializing_if = "Before::is_empty")]
-    pub taints: Before,
+    #[serde(default, skip_serializing_if = "OriginalValues::is_empty")]
+    pub taints: OriginalValues,
     /// The pool that the node's label names instead. It is stored so that a restart does not repeat the Event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refused: Option<String>,
