@@ -72,9 +72,15 @@ impl Destination {
                 *text = self.expand_text(text, escapes).map_err(|m| (Vec::new(), m))?
             }
             Value::Array(items) => {
-                items.iter_mut().enumerate().try_for_each(|(index, item)| below(index.to_string(), item))?
+                for (index, item) in items.iter_mut().enumerate() {
+                    below(index.to_string(), item)?;
+                }
             }
-            Value::Object(map) => map.iter_mut().try_for_each(|(key, item)| below(key.clone(), item))?,
+            Value::Object(map) => {
+                for (key, item) in map.iter_mut() {
+                    below(key.clone(), item)?;
+                }
+            }
             _ => {}
         }
         Ok(())

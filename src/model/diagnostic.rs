@@ -50,7 +50,7 @@ pub(crate) fn explain(error: &dyn std::error::Error) -> String {
     text
 }
 
-/// The first few faults, one a line: a record's size must not grow with their number.
+/// The first few diagnostics, one a line: a record's size must not grow with their number.
 pub(crate) fn summarise(diagnostics: &[Diagnostic]) -> String {
     const SHOWN: usize = 5;
     let mut lines: Vec<_> = diagnostics.iter().take(SHOWN).map(Diagnostic::to_string).collect();

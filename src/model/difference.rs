@@ -15,7 +15,7 @@ pub(crate) enum Action {
     Hold,
 }
 
-/// Its values are masked already.
+/// The change to one object. Secret values in it are masked already.
 #[derive(Clone, Debug)]
 pub(crate) struct Difference {
     pub id: ObjectId,

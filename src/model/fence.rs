@@ -9,7 +9,7 @@ use std::{
 
 use super::lock;
 
-/// The default one is always open.
+/// The default fence is always open.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fence(Option<Arc<Mutex<Gate>>>);
 
@@ -19,7 +19,8 @@ enum Gate {
     Shut,
 }
 
-/// By two clocks, since the monotonic one stands still while the machine sleeps, and the other can be set back.
+/// A point in time by two clocks, since the monotonic one stands still while the machine sleeps, and the other can be
+/// set back.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Moment(Instant, SystemTime);
 
@@ -55,12 +56,12 @@ impl Fence {
         });
     }
 
-    /// For good.
+    /// Closes the fence for good.
     pub fn shut(&self) {
         self.with(|gate| *gate = Gate::Shut);
     }
 
-    /// Looks before every step of `work`: a process may be frozen between connecting and sending.
+    /// Checks the fence before every step of `work`: a process may be frozen between connecting and sending.
     pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, Fenced> {
         let mut work = pin!(work);
         std::future::poll_fn(|context| match self.is_open() {
@@ -92,7 +93,8 @@ mod tests {
 
     #[tokio::test]
     async fn work_that_was_waiting_takes_no_further_step_once_it_has_closed() {
-        let (fence, mut steps) = (Fence::until(Moment::after(HOUR)), 0);
+        let fence = Fence::until(Moment::after(HOUR));
+        let mut steps = 0;
         let work = async {
             steps += 1;
             fence.shut();

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     Hook,
-    marks::{ApplyRule, PruneRule, list},
+    annotation::{ApplyRule, PruneRule, list},
 };
 
 const HELM_POLICY: &str = "helm.sh/resource-policy";
@@ -32,7 +32,7 @@ pub(crate) const PRUNE_KEYS: [&str; 7] =
 
 /// Argo CD's `Delete=` option counts only when a whole Application goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Leaving {
+pub(super) enum PruneScope {
     Alone,
     WithDocument,
 }
@@ -42,11 +42,11 @@ fn values<'a>(metadata: &'a Value, key: &'a str) -> impl Iterator<Item = &'a str
     list(&metadata["annotations"], key).chain(list(&metadata["labels"], key))
 }
 
-fn says(metadata: &Value, key: &str, word: &str) -> bool {
+fn has_value(metadata: &Value, key: &str, word: &str) -> bool {
     values(metadata, key).any(|value| value.eq_ignore_ascii_case(word))
 }
 
-pub(super) fn prune_rule(metadata: &Value, leaving: Leaving) -> PruneRule {
+pub(super) fn prune_rule(metadata: &Value, scope: PruneScope) -> PruneRule {
     let mut rule = PruneRule::Guarded;
     for (key, keeping, others) in KEEPING {
         for value in values(metadata, key) {
@@ -59,16 +59,16 @@ pub(super) fn prune_rule(metadata: &Value, leaving: Leaving) -> PruneRule {
         }
     }
     for option in values(metadata, ARGO_OPTIONS) {
-        rule = rule.max(argo_rule(option, leaving));
+        rule = rule.max(argo_rule(option, scope));
     }
     rule
 }
 
-fn argo_rule(option: &str, leaving: Leaving) -> PruneRule {
+fn argo_rule(option: &str, scope: PruneScope) -> PruneRule {
     let option = option.to_ascii_lowercase();
     let (name, value) = option.split_once('=').unwrap_or((&option, ""));
     match (name.trim(), value.trim()) {
-        ("delete", _) if leaving == Leaving::Alone => PruneRule::Guarded,
+        ("delete", _) if scope == PruneScope::Alone => PruneRule::Guarded,
         ("prune" | "delete", "false") => PruneRule::Never,
         ("prune" | "delete", "confirm") => PruneRule::Confirm,
         ("prune" | "delete", "true") | ("prunelast" | "prunepropagationpolicy", "true" | "false") => PruneRule::Guarded,
@@ -81,10 +81,10 @@ fn argo_rule(option: &str, leaving: Leaving) -> PruneRule {
 
 /// The key by which Flux is told to neither apply nor delete an object, if it has one.
 pub(super) fn suspending_key(metadata: &Value) -> Option<&'static str> {
-    if says(metadata, FLUX_RECONCILE, "disabled") {
+    if has_value(metadata, FLUX_RECONCILE, "disabled") {
         return Some(FLUX_RECONCILE);
     }
-    says(metadata, FLUX_APPLY, "Ignore").then_some(FLUX_APPLY)
+    has_value(metadata, FLUX_APPLY, "Ignore").then_some(FLUX_APPLY)
 }
 
 /// Whether a manifest is not meant for any cluster: a hook that towline never runs, or a tool's own settings.
@@ -97,7 +97,7 @@ pub(crate) fn is_not_for_clusters(metadata: &Value) -> bool {
 pub(super) fn apply_rule(metadata: &Value, ours: ApplyRule) -> ApplyRule {
     if is_not_for_clusters(metadata) || suspending_key(metadata).is_some() {
         ApplyRule::Skip
-    } else if says(metadata, FLUX_APPLY, "IfNotPresent") {
+    } else if has_value(metadata, FLUX_APPLY, "IfNotPresent") {
         ApplyRule::Once
     } else {
         ours
@@ -133,8 +133,8 @@ mod tests {
             (ARGO_OPTIONS, "Validate=false Prune=false", Unknown, Unknown),
         ] {
             let metadata = json!({"annotations": {key: value}});
-            assert_eq!(prune_rule(&metadata, Leaving::Alone), alone, "{key}: {value}");
-            assert_eq!(prune_rule(&metadata, Leaving::WithDocument), with_document, "{key}: {value}");
+            assert_eq!(prune_rule(&metadata, PruneScope::Alone), alone, "{key}: {value}");
+            assert_eq!(prune_rule(&metadata, PruneScope::WithDocument), with_document, "{key}: {value}");
         }
     }
 

@@ -16,14 +16,14 @@ pub(crate) fn seeded() -> ProptestConfig {
 }
 
 /// Random text rarely gets past a parser's first step, so this is mostly made of the parser's own words.
-fn soup(words: &'static str) -> impl Strategy<Value = String> {
+fn text_of(words: &'static str) -> impl Strategy<Value = String> {
     let word = prop::sample::select(words.split('¦').map(String::from).collect::<Vec<_>>());
     prop::collection::vec(prop_oneof![12 => word, 1 => any::<char>().prop_map(String::from)], 0..10)
         .prop_map(|words| words.concat())
 }
 
 fn url() -> impl Strategy<Value = String> {
-    let rest = soup("a¦B¦/¦/¦.git¦..¦.¦%2e¦%41¦@¦:¦:443¦[::1]¦?ref=¦?sha=¦&¦+¦%¦#¦é¦ ¦refs/heads/");
+    let rest = text_of("a¦B¦/¦/¦.git¦..¦.¦%2e¦%41¦@¦:¦:443¦[::1]¦?ref=¦?sha=¦&¦+¦%¦#¦é¦ ¦refs/heads/");
     ("(https://h/|http://h|ssh://git@h/|git@h:|file:///|)", rest).prop_map(|(start, rest)| start + &rest)
 }
 
@@ -37,7 +37,7 @@ proptest! {
     }
 
     #[test]
-    fn any_duration_is_refused_or_is_a_wait(text in soup("0¦1¦9999999999¦.¦+¦-¦h¦m¦s¦ms¦µs¦ns¦e")) {
+    fn any_duration_is_refused_or_is_a_wait(text in text_of("0¦1¦9999999999¦.¦+¦-¦h¦m¦s¦ms¦µs¦ns¦e")) {
         let Ok(wait) = parse_duration(&text) else { return Ok(()) };
         prop_assert!(!wait.is_zero() && wait <= Duration::from_nanos(i64::MAX as u64));
     }
@@ -57,7 +57,7 @@ proptest! {
 
     #[test]
     fn keeping_escapes_and_then_resolving_them_is_the_same_as_resolving(
-        text in soup("$¦${towline.¦$${towline.¦cluster.name}¦cluster.labels.¦site}¦}¦{¦x"),
+        text in text_of("$¦${towline.¦$${towline.¦cluster.name}¦cluster.labels.¦site}¦}¦{¦x"),
     ) {
         let to = Destination { name: "edge".into(), labels: Some([("site".into(), "milan".into())].into()) };
         let expand = |mut value: Value, escapes| to.expand(&mut value, escapes).ok().map(|()| value);
@@ -66,7 +66,7 @@ proptest! {
     }
 
     #[test]
-    fn a_pointer_that_is_accepted_names_the_field_that_it_spells(text in soup("/¦/¦a¦0¦~¦~0¦~1¦,¦ ¦metadata¦name¦-")) {
+    fn a_pointer_that_is_accepted_names_the_field_that_it_spells(text in text_of("/¦/¦a¦0¦~¦~0¦~1¦,¦ ¦metadata¦name¦-")) {
         let Ok(rules) = Rules::read(&json!({"annotations": {"towline.dev/ignore": text}})) else { return Ok(()) };
         for pointer in rules.ignore {
             let keys = pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~"));
@@ -78,7 +78,7 @@ proptest! {
 
     #[test]
     fn any_yaml_is_refused_or_reads_back_as_it_is_written(
-        text in soup("0¦1¦0x¦0o¦0b¦_¦.¦e¦-¦+¦yes¦~¦<<¦: ¦- ¦\n¦  ¦[¦]¦{¦}¦, ¦\"¦'¦\\¦&a ¦*a¦!!int ¦!!binary ¦|¦>¦#¦---¦\t¦? "),
+        text in text_of("0¦1¦0x¦0o¦0b¦_¦.¦e¦-¦+¦yes¦~¦<<¦: ¦- ¦\n¦  ¦[¦]¦{¦}¦, ¦\"¦'¦\\¦&a ¦*a¦!!int ¦!!binary ¦|¦>¦#¦---¦\t¦? "),
     ) {
         for document in yaml::read(text.as_bytes()).into_iter().flatten() {
             let again = yaml::read(yaml::write(&json!({"a": document.value})).as_bytes()).remove(0);
@@ -87,7 +87,7 @@ proptest! {
     }
 
     #[test]
-    fn any_text_survives_as_a_key_and_as_a_value(text in soup("0¦1¦_¦.¦e¦-¦:¦ ¦\n¦\r¦yes¦null¦<<¦#¦\"¦'¦\\¦\u{85}¦\u{2028}")) {
+    fn any_text_survives_as_a_key_and_as_a_value(text in text_of("0¦1¦_¦.¦e¦-¦:¦ ¦\n¦\r¦yes¦null¦<<¦#¦\"¦'¦\\¦\u{85}¦\u{2028}")) {
         let value = json!({&text: [&text]});
         prop_assert_eq!(yaml::read(yaml::write(&value).as_bytes()).remove(0).unwrap().value, value);
     }

@@ -15,8 +15,8 @@ type Check = Result<(), Health>;
 
 impl Health {
     pub fn of(kind: &Kind, object: &Value) -> Self {
-        let view = View { object, spec: &object["spec"], status: &object["status"] };
-        view.common().and_then(|()| view.by_kind(kind)).err().unwrap_or(Self::Ready)
+        let check = HealthCheck { object, spec: &object["spec"], status: &object["status"] };
+        check.common().and_then(|()| check.by_kind(kind)).err().unwrap_or(Self::Ready)
     }
 }
 
@@ -25,7 +25,7 @@ pub(crate) fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
     conditions.find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
 }
 
-fn until(holds: bool, message: impl FnOnce() -> String) -> Check {
+fn progressing_unless(holds: bool, message: impl FnOnce() -> String) -> Check {
     if holds { Ok(()) } else { Err(Health::Progressing(message().into())) }
 }
 
@@ -33,13 +33,13 @@ fn failed_if(holds: bool, message: impl FnOnce() -> String) -> Check {
     if holds { Err(Health::Failed(message().into())) } else { Ok(()) }
 }
 
-struct View<'a> {
+struct HealthCheck<'a> {
     object: &'a Value,
     spec: &'a Value,
     status: &'a Value,
 }
 
-impl View<'_> {
+impl HealthCheck<'_> {
     fn is(&self, name: &str) -> bool {
         condition(self.status, name)["status"] == "True"
     }
@@ -48,7 +48,7 @@ impl View<'_> {
         &condition(self.status, name)["reason"]
     }
 
-    fn says(&self, name: &str) -> String {
+    fn message_of(&self, name: &str) -> String {
         let found = condition(self.status, name);
         let text = ["message", "reason"].iter().find_map(|key| found[key].as_str().filter(|text| !text.is_empty()));
         text.map_or_else(|| format!("{name} is {}", found["status"].as_str().unwrap_or("not set")), String::from)
@@ -62,22 +62,27 @@ impl View<'_> {
         self.spec["replicas"].as_i64().unwrap_or(1)
     }
 
-    fn reach(&self, wanted: i64, fields: &[(&str, &str)]) -> Check {
-        fields.iter().try_for_each(|(field, word)| {
-            until(self.count(field) >= wanted, || format!("{} of {wanted} pods are {word}", self.count(field)))
-        })
+    fn require_pods(&self, wanted: i64, fields: &[(&str, &str)]) -> Check {
+        for (field, word) in fields {
+            progressing_unless(self.count(field) >= wanted, || {
+                format!("{} of {wanted} pods are {word}", self.count(field))
+            })?;
+        }
+        Ok(())
     }
 
-    fn no_extras(&self) -> Check {
-        until(self.count("replicas") <= self.replicas(), || "old pods are still running".into())
+    fn require_no_old_pods(&self) -> Check {
+        progressing_unless(self.count("replicas") <= self.replicas(), || "old pods are still running".into())
     }
 
     fn common(&self) -> Check {
         let generations =
             self.object["metadata"]["generation"].as_i64().zip(self.status["observedGeneration"].as_i64());
-        until(generations.is_none_or(|(now, seen)| now == seen), || "its controller has not seen this version".into())?;
-        until(!self.is("Reconciling"), || self.says("Reconciling"))?;
-        failed_if(self.is("Stalled"), || self.says("Stalled"))
+        progressing_unless(generations.is_none_or(|(now, seen)| now == seen), || {
+            "its controller has not seen this version".into()
+        })?;
+        progressing_unless(!self.is("Reconciling"), || self.message_of("Reconciling"))?;
+        failed_if(self.is("Stalled"), || self.message_of("Stalled"))
     }
 
     fn by_kind(&self, kind: &Kind) -> Check {
@@ -88,29 +93,33 @@ impl View<'_> {
             "ReplicaSet.apps" => self.replica_set(),
             "Pod" => self.pod(),
             Kind::JOB => {
-                failed_if(self.is("Failed"), || self.says("Failed"))?;
-                until(self.is("Complete"), || "the Job has not completed".into())
+                failed_if(self.is("Failed"), || self.message_of("Failed"))?;
+                progressing_unless(self.is("Complete"), || "the Job has not completed".into())
             }
             "Service" => {
                 let has_address = self.spec["clusterIP"].as_str().is_some_and(|address| !address.is_empty());
-                until(self.spec["type"] != "LoadBalancer" || has_address, || "it has no cluster IP".into())
+                progressing_unless(self.spec["type"] != "LoadBalancer" || has_address, || "it has no cluster IP".into())
             }
-            "PersistentVolumeClaim" => until(self.status["phase"] == "Bound", || "the claim is not bound".into()),
+            "PersistentVolumeClaim" => {
+                progressing_unless(self.status["phase"] == "Bound", || "the claim is not bound".into())
+            }
             Kind::CRD => self.definition(),
             "CronJob.batch" | "PodDisruptionBudget.policy" => Ok(()),
-            _ => until(condition(self.status, "Ready").is_null() || self.is("Ready"), || self.says("Ready")),
+            _ => progressing_unless(condition(self.status, "Ready").is_null() || self.is("Ready"), || {
+                self.message_of("Ready")
+            }),
         }
     }
 
     fn deployment(&self) -> Check {
-        failed_if(self.reason("Progressing") == "ProgressDeadlineExceeded", || self.says("Progressing"))?;
-        self.reach(self.replicas(), &[("replicas", "created"), ("updatedReplicas", "updated")])?;
-        self.no_extras()?;
-        self.reach(self.replicas(), &[("availableReplicas", "available"), ("readyReplicas", "ready")])?;
+        failed_if(self.reason("Progressing") == "ProgressDeadlineExceeded", || self.message_of("Progressing"))?;
+        self.require_pods(self.replicas(), &[("replicas", "created"), ("updatedReplicas", "updated")])?;
+        self.require_no_old_pods()?;
+        self.require_pods(self.replicas(), &[("availableReplicas", "available"), ("readyReplicas", "ready")])?;
         let no_deadline = self.spec["progressDeadlineSeconds"].as_i64().is_none_or(|s| s == i64::from(i32::MAX));
         let rolled_out = self.is("Progressing") && self.reason("Progressing") == "NewReplicaSetAvailable";
-        until(no_deadline || rolled_out, || "the rollout has not finished".into())?;
-        until(self.is("Available"), || self.says("Available"))
+        progressing_unless(no_deadline || rolled_out, || "the rollout has not finished".into())?;
+        progressing_unless(self.is("Available"), || self.message_of("Available"))
     }
 
     fn stateful_set(&self) -> Check {
@@ -118,32 +127,34 @@ impl View<'_> {
         if strategy["type"] == "OnDelete" {
             return Ok(());
         }
-        self.reach(self.replicas(), &[("replicas", "created"), ("readyReplicas", "ready")])?;
-        self.no_extras()?;
+        self.require_pods(self.replicas(), &[("replicas", "created"), ("readyReplicas", "ready")])?;
+        self.require_no_old_pods()?;
         if let Some(partition) = strategy["rollingUpdate"]["partition"].as_i64() {
-            return self.reach(self.replicas().saturating_sub(partition), &[("updatedReplicas", "updated")]);
+            return self.require_pods(self.replicas().saturating_sub(partition), &[("updatedReplicas", "updated")]);
         }
-        self.reach(self.replicas(), &[("currentReplicas", "current")])?;
-        until(self.status["currentRevision"] == self.status["updateRevision"], || "the rollout has not finished".into())
+        self.require_pods(self.replicas(), &[("currentReplicas", "current")])?;
+        progressing_unless(self.status["currentRevision"] == self.status["updateRevision"], || {
+            "the rollout has not finished".into()
+        })
     }
 
     fn daemon_set(&self) -> Check {
-        until(self.status["observedGeneration"].is_number(), || "its controller has not seen it".into())?;
+        progressing_unless(self.status["observedGeneration"].is_number(), || "its controller has not seen it".into())?;
         let counts = [
             ("currentNumberScheduled", "scheduled"),
             ("updatedNumberScheduled", "updated"),
             ("numberAvailable", "available"),
             ("numberReady", "ready"),
         ];
-        self.reach(self.count("desiredNumberScheduled"), &counts)
+        self.require_pods(self.count("desiredNumberScheduled"), &counts)
     }
 
     fn replica_set(&self) -> Check {
-        until(!self.is("ReplicaFailure"), || self.says("ReplicaFailure"))?;
+        progressing_unless(!self.is("ReplicaFailure"), || self.message_of("ReplicaFailure"))?;
         let counts =
             [("fullyLabeledReplicas", "created"), ("availableReplicas", "available"), ("readyReplicas", "ready")];
-        self.reach(self.replicas(), &counts)?;
-        self.no_extras()
+        self.require_pods(self.replicas(), &counts)?;
+        self.require_no_old_pods()
     }
 
     fn pod(&self) -> Check {
@@ -154,17 +165,19 @@ impl View<'_> {
         let mut containers = self.status["containerStatuses"].as_array().into_iter().flatten();
         let crashing = containers.any(|container| container["state"]["waiting"]["reason"] == "CrashLoopBackOff");
         failed_if(crashing, || "a container keeps crashing".into())?;
-        until(self.reason("PodScheduled") != "Unschedulable", || self.says("PodScheduled"))?;
+        progressing_unless(self.reason("PodScheduled") != "Unschedulable", || self.message_of("PodScheduled"))?;
         let is_hook = super::Hook::read(&self.object["metadata"]).is_ok_and(|hook| hook.is_some());
-        until(!is_hook, || "the hook has not finished".into())?;
-        until(self.is("Ready"), || "the Pod is not ready".into())
+        progressing_unless(!is_hook, || "the hook has not finished".into())?;
+        progressing_unless(self.is("Ready"), || "the Pod is not ready".into())
     }
 
     fn definition(&self) -> Check {
         let refused = |name| condition(self.status, name)["status"] == "False";
-        failed_if(refused("NamesAccepted"), || self.says("NamesAccepted"))?;
-        failed_if(refused("Established") && self.reason("Established") != "Installing", || self.says("Established"))?;
-        until(self.is("Established"), || "the CRD is not established".into())
+        failed_if(refused("NamesAccepted"), || self.message_of("NamesAccepted"))?;
+        failed_if(refused("Established") && self.reason("Established") != "Installing", || {
+            self.message_of("Established")
+        })?;
+        progressing_unless(self.is("Established"), || "the CRD is not established".into())
     }
 }
 
@@ -174,7 +187,7 @@ mod tests {
 
     use super::*;
 
-    fn verdict(group: &str, kind: &str, spec: Value, status: Value) -> &'static str {
+    fn health_of(group: &str, kind: &str, spec: Value, status: Value) -> &'static str {
         let object = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
         match Health::of(&Kind::new(group, kind), &object) {
             Health::Ready => "ready",
@@ -197,15 +210,15 @@ mod tests {
                 {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
             ],
         });
-        assert_eq!(verdict("apps", "Deployment", spec.clone(), done.clone()), "ready");
+        assert_eq!(health_of("apps", "Deployment", spec.clone(), done.clone()), "ready");
         for (field, value) in [("observedGeneration", 1), ("replicas", 3), ("updatedReplicas", 1), ("readyReplicas", 1)]
         {
             let mut status = done.clone();
             status[field] = json!(value);
-            assert_eq!(verdict("apps", "Deployment", spec.clone(), status), "progressing", "{field}");
+            assert_eq!(health_of("apps", "Deployment", spec.clone(), status), "progressing", "{field}");
         }
         let stuck = with("Progressing", "False", "ProgressDeadlineExceeded");
-        assert_eq!(verdict("apps", "Deployment", spec, stuck), "failed");
+        assert_eq!(health_of("apps", "Deployment", spec, stuck), "failed");
     }
 
     #[test]
@@ -226,7 +239,7 @@ mod tests {
             ("a.io", "Thing", json!({}), with("Ready", "False", "Broken"), "progressing"),
             ("a.io", "Thing", json!({}), with("Stalled", "True", "Broken"), "failed"),
         ] {
-            assert_eq!(verdict(group, kind, spec, status.clone()), expected, "{kind} {status}");
+            assert_eq!(health_of(group, kind, spec, status.clone()), expected, "{kind} {status}");
         }
     }
 }

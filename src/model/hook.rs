@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    marks::{BadAnnotation, bad, list},
+    annotation::{BadAnnotation, bad, list},
     names::suggest,
 };
 
@@ -36,6 +36,7 @@ const ARGO_WORDS: &Words = &[
     ("PostDelete", None),
 ];
 
+/// When a hook runs. Records store the variants' names, so they must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Phase {
     Pre,
@@ -77,7 +78,7 @@ impl Hook {
         }))
     }
 
-    /// Whether it is only for tests, deletes, rollbacks or failures.
+    /// Whether the object is a hook only for tests, deletes, rollbacks or failures.
     pub fn is_dropped(metadata: &Value) -> bool {
         words(&metadata["annotations"]).is_ok_and(|words| !words.is_empty() && words.iter().all(Option::is_none))
     }
@@ -86,6 +87,19 @@ impl Hook {
     pub(super) fn weight(metadata: &Value) -> i32 {
         let weight = metadata["annotations"]["helm.sh/hook-weight"].as_str().and_then(|text| text.parse::<i64>().ok());
         weight.unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32
+    }
+}
+
+#[cfg(test)]
+mod stored_format {
+    use super::Phase;
+
+    #[test]
+    fn the_phases_keep_the_names_that_records_store() {
+        assert_eq!(
+            serde_json::json!([Phase::Pre, Phase::Main, Phase::Post]),
+            serde_json::json!(["Pre", "Main", "Post"])
+        );
     }
 }
 

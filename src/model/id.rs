@@ -12,7 +12,7 @@ pub(crate) type ClusterName = Arc<str>;
 pub(crate) const HOME: &str = "home";
 
 const GROUP: &str = "towline.dev";
-/// Each is followed by `.k8s.io`.
+/// Kubernetes' own API groups. Each is followed by `.k8s.io`.
 const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
                                events flowcontrol.apiserver internal.apiserver networking node rbac.authorization \
                                resource scheduling storage storagemigration";
@@ -58,7 +58,7 @@ impl Kind {
         if self.group().is_empty() { version.into() } else { format!("{}/{version}", self.group()) }
     }
 
-    /// Its objects exist only in the planner, each for all that a document's controller keeps.
+    /// Whether the kind exists only in the planner, where one object stands for all that a controller manages.
     pub fn is_placeholder(&self) -> bool {
         self.group() == GROUP && DocumentKind::named(self.name()).is_some()
     }
@@ -71,17 +71,17 @@ impl Kind {
             && !self.is_placeholder()
     }
 
-    /// Its objects run to an end, so creating one again does its work again.
+    /// Whether the kind's objects run to an end, so creating one again does its work again.
     pub fn runs_once(&self) -> bool {
         matches!(self.as_str(), Self::JOB | "Pod")
     }
 
-    /// Deleting one of these deletes other objects with it.
+    /// Whether deleting an object of this kind deletes other objects with it.
     pub fn contains_objects(&self) -> bool {
         matches!(self.as_str(), Self::NAMESPACE | Self::CRD)
     }
 
-    /// Deleting one of these loses data that git cannot bring back.
+    /// Whether deleting an object of this kind loses data that git cannot bring back.
     pub fn is_protected(&self) -> bool {
         self.contains_objects() || matches!(self.as_str(), "PersistentVolume" | Self::CLAIM)
     }

@@ -9,7 +9,7 @@ const MOST_NESTING: usize = 512;
 /// Like `serde_json::from_slice`, whose limit of 128 levels is below what a manifest may have.
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(bytes).or_else(|error| {
-        if !error.to_string().starts_with("recursion limit") || depth(bytes) > MOST_NESTING {
+        if !is_too_deep(&error) || depth(bytes) > MOST_NESTING {
             return Err(error);
         }
         let mut reader = serde_json::Deserializer::from_slice(bytes);
@@ -18,8 +18,16 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> 
     })
 }
 
+/// serde_json has no public kind for this error, only its text.
+fn is_too_deep(error: &serde_json::Error) -> bool {
+    error.to_string().starts_with("recursion limit")
+}
+
 fn depth(bytes: &[u8]) -> usize {
-    let (mut depth, mut deepest, mut quoted, mut escaped) = (0usize, 0, false, false);
+    let mut depth = 0usize;
+    let mut deepest = 0;
+    let mut quoted = false;
+    let mut escaped = false;
     for byte in bytes {
         match byte {
             _ if std::mem::take(&mut escaped) => {}

@@ -1,4 +1,4 @@
-//! What towline remembers of an object in a cluster, and how news of it arrives.
+//! What towline remembers of an object in a cluster, and the watch events that update it.
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
@@ -31,7 +31,7 @@ pub(crate) struct Live {
     /// Set only where towline's field manager wrote the label, since controllers copy labels, and only where
     /// the marks were not written for another object, since backups copy everything.
     pub owner: Option<Owner>,
-    /// It has `OBJECT_ANNOTATION`.
+    /// Whether the object has `OBJECT_ANNOTATION`.
     pub is_named: bool,
     /// The key of a mark that someone put on it in the cluster, to have it left alone.
     pub suspended_by: Option<&'static str>,
@@ -56,7 +56,7 @@ pub(crate) struct Live {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Membership {
     pub count: usize,
-    /// As many as a record lists.
+    /// The first members: as many as a record lists.
     pub first: Vec<ObjectId>,
 }
 

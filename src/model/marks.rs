@@ -1,12 +1,14 @@
-//! The marks that towline leaves on objects, and the annotations that steer it.
+//! The marks that towline leaves on objects, and the annotations that say how to apply them.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
+pub(crate) use super::annotation::{ApplyRule, BadAnnotation, PruneRule};
 use super::{
     Hook, Kind, Phase,
-    foreign_marks::{self, Leaving},
+    annotation::{bad, list},
+    foreign_marks::{self, PruneScope},
     names::suggest,
 };
 
@@ -70,29 +72,6 @@ impl Stage {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum ApplyRule {
-    #[default]
-    Always,
-    Once,
-    Recreate,
-    /// Git has it, but marked so that it is neither applied nor deleted.
-    Skip,
-}
-
-/// Of several marks on one object, the greatest counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum PruneRule {
-    #[default]
-    Guarded,
-    Allow,
-    /// Another tool's mark asks for a confirmation.
-    Confirm,
-    /// Another tool's mark has a value that towline does not know, and that may have been meant to protect it.
-    Unknown,
-    Never,
-}
-
 /// How a RepoConfig treats objects that leave git.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -106,17 +85,6 @@ pub(crate) enum PruneMode {
     Never,
 }
 
-/// An annotation that towline cannot act on. Guessing could delete what it was meant to protect.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct BadAnnotation {
-    pub key: String,
-    pub message: String,
-}
-
-pub(super) fn bad(key: &str, message: String) -> BadAnnotation {
-    BadAnnotation { key: key.into(), message: format!("annotation {key}: {message}") }
-}
-
 fn choice<T: Copy>(annotations: &Value, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, BadAnnotation> {
     let Some(word) = annotations[key].as_str() else { return Ok(None) };
     let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
@@ -124,25 +92,21 @@ fn choice<T: Copy>(annotations: &Value, key: &str, choices: &[(&str, T)]) -> Res
     found.ok_or_else(|| bad(key, format!("unknown value `{word}`; {}", suggest(word, &names))))
 }
 
-pub(super) fn list<'a>(annotations: &'a Value, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    annotations[key].as_str().unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
 impl PruneRule {
     /// For an object that leaves git while its document stays.
     pub fn read(metadata: &Value) -> Result<Self, BadAnnotation> {
-        Self::read_for(metadata, Leaving::Alone)
+        Self::read_for(metadata, PruneScope::Alone)
     }
 
     /// For an object whose document is removed.
     pub fn read_with_document(metadata: &Value) -> Result<Self, BadAnnotation> {
-        Self::read_for(metadata, Leaving::WithDocument)
+        Self::read_for(metadata, PruneScope::WithDocument)
     }
 
-    fn read_for(metadata: &Value, leaving: Leaving) -> Result<Self, BadAnnotation> {
+    fn read_for(metadata: &Value, scope: PruneScope) -> Result<Self, BadAnnotation> {
         let choices = [("never", Self::Never), ("allow", Self::Allow)];
         let ours = choice(&metadata["annotations"], PRUNE_ANNOTATION, &choices)?.unwrap_or_default();
-        Ok(ours.max(foreign_marks::prune_rule(metadata, leaving)))
+        Ok(ours.max(foreign_marks::prune_rule(metadata, scope)))
     }
 }
 
@@ -193,8 +157,11 @@ impl Rules {
         )?;
         let apply = choice(annotations, APPLY, &[("once", ApplyRule::Once), ("recreate", ApplyRule::Recreate)])?;
         let ignore: Vec<String> = list(annotations, IGNORE).map(String::from).collect();
-        ignore.iter().try_for_each(|pointer| check_pointer(pointer).map_err(|message| bad(IGNORE, message)))?;
-        let (wave, prune) = (Wave::read(metadata)?, PruneRule::read(metadata)?);
+        for pointer in &ignore {
+            check_pointer(pointer).map_err(|message| bad(IGNORE, message))?;
+        }
+        let wave = Wave::read(metadata)?;
+        let prune = PruneRule::read(metadata)?;
         Ok(Self {
             wave,
             apply: foreign_marks::apply_rule(metadata, apply.unwrap_or_default()),

@@ -1,5 +1,6 @@
 //! Plain values that every other module shares.
 
+mod annotation;
 mod api_resources;
 mod backoff;
 mod chart;
@@ -8,6 +9,7 @@ mod diagnostic;
 mod difference;
 mod digest;
 mod duration;
+mod encoding;
 mod fence;
 pub(crate) mod foreign_marks;
 #[cfg(test)]
@@ -29,6 +31,7 @@ mod request;
 mod secrets;
 mod selector;
 mod version;
+mod wanted;
 
 pub(crate) use api_resources::{ApiResources, Capabilities, Resource};
 pub(crate) use backoff::Backoff;
@@ -38,6 +41,7 @@ pub(crate) use diagnostic::{Diagnostic, Position, explain, summarise};
 pub(crate) use difference::{Action, Difference};
 pub(crate) use digest::Digest;
 pub(crate) use duration::{Period, parse_duration};
+pub(crate) use encoding::{decode_base64, encode_base64};
 pub(crate) use fence::{Fence, Moment};
 pub(crate) use health::Health;
 pub(crate) use hook::{Hook, Occasion, Phase};
@@ -48,10 +52,11 @@ pub(crate) use lock::lock;
 pub(crate) use marks::PruneMode;
 pub(crate) use member_kind::MemberKind;
 pub(crate) use names::Labels;
-pub(crate) use object::{Object, Origin, Role, Wanted, decode_base64, encode_base64};
+pub(crate) use object::{Object, Origin, Role};
 pub(crate) use references::references;
 pub(crate) use repo_url::{GitRef, RepoList, RepoUrl, Scheme};
 pub(crate) use request::{Apply, Outcome, Probe, Removal, Remove, Request};
 pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, scalar, was_decrypted};
 pub(crate) use selector::Selector;
 pub(crate) use version::{AppliedVersion, Version};
+pub(crate) use wanted::Wanted;

@@ -40,7 +40,7 @@ pub(crate) fn document_name(text: &str) -> Result<(), String> {
     require(text.len() <= 63 && is_subdomain(text), text, "must be at most 63 lower-case letters, digits, '-' and '.'")
 }
 
-/// Helm's rule.
+/// Helm's rule for the name of a release.
 pub(crate) fn release_name(text: &str) -> Result<(), String> {
     match text.len() <= 53 && text.split('.').all(|part| dns_label(part).is_ok()) {
         true => Ok(()),
@@ -62,7 +62,7 @@ pub(crate) fn label_value(text: &str) -> Result<(), String> {
     require(text.is_empty() || is_label_word(text), text, "must be at most 63 letters, digits, '-', '_' and '.'")
 }
 
-/// Of a host, with or without its port. Such a registry, and no other, may be spoken to without TLS.
+/// Whether a host, with or without its port, is loopback. Such a registry, and no other, may be spoken to without TLS.
 pub(crate) fn is_loopback(address: &str) -> bool {
     let host = address.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(address, |(h, _)| h);
     host == "localhost" || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())

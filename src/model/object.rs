@@ -2,11 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
+pub(super) use super::encoding::{decode_base64, encode_base64};
 use super::{
-    ApiResources, Destination, Diagnostic, Digest, Escapes, Kind, ObjectId, Position, Secrets, Version, has_variables,
+    ApiResources, Destination, Diagnostic, Digest, Escapes, Kind, ObjectId, Position, Secrets, has_variables,
     is_encrypted,
     marks::{ApplyRule, PruneRule, Rules},
     names::dns_label,
@@ -32,7 +32,7 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Plain,
-    /// It declares `spec.replicas`.
+    /// The object declares `spec.replicas`.
     Scaled,
     /// A HorizontalPodAutoscaler, and the kind and name that it scales.
     Autoscaler(Kind, Arc<str>),
@@ -105,18 +105,6 @@ fn check_secret(value: &Value) -> Result<(), Malformed> {
     }
 }
 
-/// As Go decodes it: line breaks are skipped, and spare bits are not checked.
-pub(crate) fn decode_base64(text: &str) -> Option<Vec<u8>> {
-    use base64::engine::{GeneralPurpose, general_purpose::PAD};
-    GeneralPurpose::new(&base64::alphabet::STANDARD, PAD.with_decode_allow_trailing_bits(true))
-        .decode(text.replace(['\r', '\n'], ""))
-        .ok()
-}
-
-pub(crate) fn encode_base64(bytes: impl AsRef<[u8]>) -> String {
-    STANDARD.encode(bytes)
-}
-
 fn role(kind: &Kind, spec: &Value) -> Role {
     let text = |pointer| spec.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
     match kind.as_str() {
@@ -133,7 +121,8 @@ fn role(kind: &Kind, spec: &Value) -> Role {
 
 impl Object {
     pub fn new(value: &Value, origin: Origin) -> Result<Self, Malformed> {
-        let (api_version, kind_name) = (required(value, &["apiVersion"])?, required(value, &["kind"])?);
+        let api_version = required(value, &["apiVersion"])?;
+        let kind_name = required(value, &["kind"])?;
         if kind_name.contains('.') {
             return malformed(&["kind"], "a kind has no dots; its group goes in `apiVersion`");
         }
@@ -185,12 +174,12 @@ impl Object {
         super::json::parse(self.json.as_bytes()).expect("serde_json reads what it wrote")
     }
 
-    /// The decrypted values that it holds.
+    /// The decrypted values that the object holds.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
     }
 
-    /// Notes which of these it holds.
+    /// Notes which of the `decrypted` values the object holds.
     pub fn holding(mut self: Arc<Self>, decrypted: &Secrets) -> Arc<Self> {
         if !decrypted.is_empty() {
             let held = decrypted.held_by(&self.value());
@@ -204,12 +193,12 @@ impl Object {
         self.secrets.mask(value);
     }
 
-    /// Unlike `digest` it may be stored: it is no hash of a secret value.
+    /// A digest that may be stored: unlike `digest`, it is no hash of a secret value.
     pub fn public_digest(&self) -> Digest {
         if self.secrets.is_empty() && self.kind.as_str() != Kind::SECRET {
             return self.digest;
         }
-        let mut value = self.steady_value();
+        let mut value = self.without_generated();
         self.masked(&mut value);
         Digest::of([value.to_string()])
     }
@@ -221,7 +210,7 @@ impl Object {
         self.digested()
     }
 
-    /// `value` must differ from its own in nothing that the other fields are read from.
+    /// `value` must differ from the object's manifest in nothing that the other fields are read from.
     pub fn with_images_of(&self, value: &Value) -> Self {
         let json: Box<str> = value.to_string().into();
         Self { digest: Digest::of([&*json]), json, ..self.clone() }.digested()
@@ -231,18 +220,22 @@ impl Object {
         if self.rules.generated.is_empty() {
             return self;
         }
-        Self { digest: Digest::of([self.steady_value().to_string()]), ..self }
+        Self { digest: Digest::of([self.without_generated().to_string()]), ..self }
     }
 
     /// The manifest with null for each generated field.
-    fn steady_value(&self) -> Value {
+    fn without_generated(&self) -> Value {
         let mut value = self.value();
-        self.rules.generated.iter().for_each(|pointer| drop(value.pointer_mut(pointer).map(Value::take)));
+        for pointer in &self.rules.generated {
+            if let Some(field) = value.pointer_mut(pointer) {
+                *field = Value::Null;
+            }
+        }
         value
     }
 
-    /// Whether it is a hook that is deleted and created again when it changes. What would lose data, or have a generated
-    /// value replaced, is updated like any other object.
+    /// Whether it is a hook that is deleted and created again when it changes. What would lose data, or have a
+    /// generated value replaced, is updated like any other object.
     pub fn is_rerun(&self) -> bool {
         let Rules { hook, apply, prune, ignore, .. } = &self.rules;
         let holds_data = self.kind.is_protected() || self.kind.as_str() == Kind::SECRET;
@@ -250,7 +243,7 @@ impl Object {
         hook.is_some() && *apply != ApplyRule::Once && (self.kind.runs_once() || !is_kept)
     }
 
-    /// Whether it is a Secret with a value that git cannot bring back.
+    /// Whether the object is a Secret with a value that git cannot bring back.
     pub fn is_generated_secret(&self) -> bool {
         self.kind.as_str() == Kind::SECRET && !self.rules.generated.is_empty()
     }
@@ -263,7 +256,8 @@ impl Object {
         if !self.has_variables() {
             return Ok(self.clone());
         }
-        let (Origin { path, position }, mut value) = (&self.origin, self.value());
+        let Origin { path, position } = &self.origin;
+        let mut value = self.value();
         let diagnostic = |field: Vec<String>, message: String| {
             let message = self.secrets.scrub(&message);
             let message = format!("{}/{}: {}: {message}", self.kind.name(), self.name, field.join("."));
@@ -281,22 +275,5 @@ impl Object {
             _ => self.namespace.as_ref().unwrap_or(default_namespace).clone(),
         };
         ObjectId { kind: self.kind.clone(), namespace, name: self.name.clone() }
-    }
-}
-
-/// All that one document wants on one cluster.
-#[derive(Clone, Debug)]
-pub(crate) struct Wanted {
-    pub objects: Arc<[Arc<Object>]>,
-    /// For objects that name none. It is created if missing, and never deleted.
-    pub default_namespace: Arc<str>,
-    /// Those that git has with `ApplyRule::Skip`. They are not among `objects`.
-    pub skipped: Arc<[Arc<Object>]>,
-    pub version: Arc<Version>,
-}
-
-impl Wanted {
-    pub fn same_as(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.objects, &other.objects) && self.default_namespace == other.default_namespace
     }
 }

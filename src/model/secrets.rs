@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{Kind, decode_base64, encode_base64, json::text, marks::DECRYPTED_ANNOTATION};
 
 pub(crate) const MASK: &str = "***";
-/// Shorter ones would mask a text's own words, and show by that what they are. They count only as a whole value.
+/// Shorter secrets would mask a text's own words, and show by that what they are. They count only as a whole value.
 const SHORTEST: usize = 4;
 /// kubectl keeps a copy of the whole object there.
 const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
@@ -42,7 +42,7 @@ impl fmt::Debug for Secrets {
     }
 }
 
-/// Whether it is a value as SOPS leaves it.
+/// Whether the text is a value as SOPS leaves it.
 pub(crate) fn is_encrypted(text: &str) -> bool {
     text.starts_with("ENC[AES256_GCM,")
 }
@@ -67,14 +67,22 @@ fn decoded(text: &str) -> Option<String> {
 
 fn leaves(value: &Value, found: &mut Vec<String>) {
     match value {
-        Value::Array(items) => items.iter().for_each(|item| leaves(item, found)),
-        Value::Object(map) => map.values().for_each(|item| leaves(item, found)),
+        Value::Array(items) => {
+            for item in items {
+                leaves(item, found);
+            }
+        }
+        Value::Object(map) => {
+            for item in map.values() {
+                leaves(item, found);
+            }
+        }
         _ => found.extend(scalar(value)),
     }
 }
 
-/// Whether it is meant as a Kubernetes Secret, however its kind is spelt. A CRD's group has a dot, and its kind may be
-/// called Secret too.
+/// Whether the object is meant as a Kubernetes Secret, however its kind is spelt. A CRD's group has a dot, and its kind
+/// may be called Secret too.
 fn is_core_secret(object: &Value) -> bool {
     let (kind, _) = Kind::versioned(text(&object["apiVersion"]), text(&object["kind"]));
     ["secret", "secrets"].contains(&kind.name().trim().to_lowercase().as_str()) && !kind.group().contains('.')
@@ -171,14 +179,22 @@ impl Secrets {
 
     /// What may be secret in an object as a cluster has it, beyond what its new manifest says.
     pub fn of_live(live: &Value, manifest: &Value) -> Self {
-        let (mut secrets, mut old, mut new) = (Self::of_secret(live), Vec::new(), Vec::new());
-        if let Some(fields) = live.as_object().filter(|_| was_decrypted(live)) {
+        let mut secrets = Self::of_secret(live);
+        let mut old = Vec::new();
+        let mut new = Vec::new();
+        if let Some(fields) = live.as_object()
+            && was_decrypted(live)
+        {
             let content = fields.iter().filter(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
             let metadata = ["labels", "annotations"].map(|key| &live["metadata"][key]);
-            content.map(|(_, value)| value).chain(metadata).for_each(|value| leaves(value, &mut old));
+            for value in content.map(|(_, value)| value).chain(metadata) {
+                leaves(value, &mut old);
+            }
             leaves(manifest, &mut new);
         }
-        old.iter().filter(|value| !new.contains(value)).for_each(|value| secrets.add(value.as_bytes()));
+        for value in old.iter().filter(|value| !new.contains(value)) {
+            secrets.add(value.as_bytes());
+        }
         secrets
     }
 
@@ -198,8 +214,12 @@ impl Secrets {
         let quoted = &quoted[1..quoted.len() - 1];
         let by_go = quoted.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026");
         self.0.extend([text, quoted, &by_go, &text.replace('\'', "''")].map(Box::from));
-        // As Go's YAML parser clips it.
-        self.0.extend(text.get(..7).filter(|_| text.len() > 10).map(|start| format!("{start}...").into()));
+        // Go's YAML parser clips a long value like this in its errors.
+        if text.len() > 10
+            && let Some(start) = text.get(..7)
+        {
+            self.0.insert(format!("{start}...").into());
+        }
         // A template may indent it, and a variable in it is replaced.
         let parts = text.lines().flat_map(|line| {
             let after = line.split("${towline.").skip(1).filter_map(|rest| Some(rest.split_once('}')?.1));
@@ -216,7 +236,7 @@ impl Secrets {
         self.0.is_empty()
     }
 
-    /// Those that occur in it.
+    /// The secrets that occur in `value`.
     pub fn held_by(&self, value: &Value) -> Self {
         let mut texts = Vec::new();
         leaves(value, &mut texts);
@@ -239,7 +259,9 @@ impl Secrets {
         // Marked first and replaced afterwards, so that values that overlap leave no piece.
         let mut hidden = vec![false; message.len()];
         for form in self.0.iter().filter(|form| form.len() >= SHORTEST) {
-            message.match_indices(&**form).for_each(|(at, _)| hidden[at..at + form.len()].fill(true));
+            for (at, _) in message.match_indices(&**form) {
+                hidden[at..at + form.len()].fill(true);
+            }
         }
         let mut scrubbed = String::new();
         for (at, letter) in message.char_indices() {
@@ -252,11 +274,13 @@ impl Secrets {
         scrubbed
     }
 
-    /// Masks these wherever they are in an object, and all values if it is a Secret.
+    /// Masks these secrets wherever they are in an object, and all values if it is a Secret.
     pub fn mask(&self, object: &mut Value) {
         let is_secret = object["kind"] == Kind::SECRET || is_core_secret(object);
         take_values(object, &mut Vec::new());
-        if let Some(copy) = object.pointer_mut(LAST_APPLIED).filter(|_| is_secret || !self.is_empty()) {
+        if (is_secret || !self.is_empty())
+            && let Some(copy) = object.pointer_mut(LAST_APPLIED)
+        {
             *copy = MASK.into();
         }
         let identity = IDENTITY.map(|pointer| (pointer, object.pointer(pointer).cloned()));
@@ -271,8 +295,16 @@ impl Secrets {
     fn mask_all(&self, value: &mut Value) {
         match value {
             _ if self.is_empty() => {}
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_all(item)),
-            Value::Object(map) => map.values_mut().for_each(|item| self.mask_all(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.mask_all(item);
+                }
+            }
+            Value::Object(map) => {
+                for item in map.values_mut() {
+                    self.mask_all(item);
+                }
+            }
             _ => {
                 let Some(text) = scalar(value) else { return };
                 let masked = if self.0.contains(text.as_str()) { MASK.into() } else { self.scrub(&text) };
@@ -290,7 +322,9 @@ mod tests {
 
     fn of(values: &[&str]) -> Secrets {
         let mut secrets = Secrets::default();
-        values.iter().for_each(|value| secrets.add(value.as_bytes()));
+        for value in values.iter() {
+            secrets.add(value.as_bytes());
+        }
         secrets
     }
 

@@ -37,7 +37,9 @@ impl Selector {
     }
 
     pub fn check(&self) -> Result<(), String> {
-        self.match_labels.iter().try_for_each(|(key, value)| label_key(key).and(label_value(value)))?;
+        for (key, value) in &self.match_labels {
+            label_key(key).and(label_value(value))?;
+        }
         self.match_expressions.iter().try_for_each(Expression::check)
     }
 }

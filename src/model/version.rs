@@ -10,13 +10,13 @@ use super::{Digest, Kind, Object, marks::Wave};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Version {
-    /// Of its objects. One that holds a secret value counts by its name alone.
+    /// A digest of the rendered objects. An object that holds a secret value counts by its name alone.
     pub digest: String,
     /// `digest` does not cover all of it, so only the commits tell it from another.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_secrets: bool,
     pub commit: String,
-    /// That of its `sourceRepo`.
+    /// The commit of the document's `sourceRepo`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub source_commit: String,
     /// The file that holds the document.
@@ -33,7 +33,7 @@ pub(crate) struct AppliedVersion {
 }
 
 impl Version {
-    /// It leaves the commits and the path to the caller.
+    /// The caller fills in the commits and the path.
     pub fn of(objects: &[Arc<Object>], default_namespace: &str) -> Self {
         // A sum does not depend on the order of the files.
         let mut sum = Digest::of([default_namespace]).short();
