@@ -23,7 +23,7 @@ pub(crate) struct Draft {
 
 /// The objects that are new, each as its type's number and its bytes.
 #[derive(Default)]
-struct Objects(BTreeMap<Oid, (u8, Vec<u8>)>);
+struct NewObjects(BTreeMap<Oid, (u8, Vec<u8>)>);
 
 fn hash(kind: &str, bytes: &[u8]) -> Oid {
     let whole = [format!("{kind} {}\0", bytes.len()).as_bytes(), bytes].concat();
@@ -50,7 +50,7 @@ fn entries(mut bytes: &[u8]) -> Option<Entries> {
     Some(entries)
 }
 
-impl Objects {
+impl NewObjects {
     fn add(&mut self, (kind, number): (&str, u8), bytes: Vec<u8>) -> Oid {
         let id = hash(kind, &bytes);
         self.0.insert(id, (number, bytes));
@@ -58,7 +58,8 @@ impl Objects {
     }
 
     fn folder(&mut self, files: Vec<(&str, &[u8])>) -> Oid {
-        let (mut entries, mut folders) = (Entries::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut entries = Entries::new();
+        let mut folders = BTreeMap::<_, Vec<_>>::new();
         for (path, bytes) in files {
             match path.split_once('/') {
                 Some((folder, rest)) => folders.entry(folder).or_default().push((rest, bytes)),
@@ -70,8 +71,9 @@ impl Objects {
     }
 
     /// The root of `base` with the folder `new` at `path`.
-    fn graft(&mut self, base: &Snapshot, path: &str, new: Oid) -> Result<Oid, ReadError> {
-        let (mut trail, mut here) = (Vec::new(), Some(base.root().id.0));
+    fn replace_folder(&mut self, base: &Snapshot, path: &str, new: Oid) -> Result<Oid, ReadError> {
+        let mut trail = Vec::new();
+        let mut here = Some(base.root().id.0);
         for name in path.split('/') {
             let bytes = here.map(|id| base.load(id)).transpose()?.unwrap_or_default();
             let mut others = entries(&bytes).ok_or(ReadError::NotA("well-formed git tree"))?;
@@ -91,10 +93,12 @@ impl Objects {
     fn pack(self) -> Vec<u8> {
         let mut pack = [*b"PACK", 2u32.to_be_bytes(), (self.0.len() as u32).to_be_bytes()].concat();
         for (number, bytes) in self.0.into_values() {
-            let (mut byte, mut size) = (number << 4 | (bytes.len() & 15) as u8, bytes.len() >> 4);
+            let mut byte = number << 4 | (bytes.len() & 15) as u8;
+            let mut size = bytes.len() >> 4;
             while size > 0 {
                 pack.push(byte | 128);
-                (byte, size) = ((size & 127) as u8, size >> 7);
+                byte = (size & 127) as u8;
+                size >>= 7;
             }
             pack.push(byte);
             let mut encoder = ZlibEncoder::new(pack, Compression::fast());
@@ -114,9 +118,10 @@ impl Draft {
         author: &str,
         message: &str,
     ) -> Result<Self, ReadError> {
-        let mut objects = Objects::default();
+        let mut objects = NewObjects::default();
         let folder = objects.folder(files);
-        let (root, parent) = (objects.graft(base, path, folder)?, base.revision());
+        let root = objects.replace_folder(base, path, folder)?;
+        let parent = base.revision();
         let text = format!("tree {root}\nparent {parent}\nauthor {author}\ncommitter {author}\n\n{message}\n");
         Ok(Self { commit: objects.add(COMMIT, text.into()), pack: objects.pack() })
     }

@@ -12,8 +12,9 @@ use std::{fs, io};
 
 use git2::{ObjectType, Oid, Repository};
 
-use super::snapshot::{MAX_FILE_SIZE, Objects};
-use super::{Error, ReadError, Snapshot, off_thread, tree};
+use super::snapshot::{MAX_FILE_SIZE, ObjectStore};
+use super::{Error, ReadError, Snapshot, tree};
+use crate::sys::task::off_thread;
 
 /// Small files stay in memory up to this total. The rest are read again when wanted, and checked against their ids.
 const MEMORY_BUDGET: u64 = 16 << 20;
@@ -70,7 +71,8 @@ fn unignored(root: &Path) -> Fallible<Vec<PathBuf>> {
 /// The mode and id of all that git's index holds below `root`.
 fn tracked(repository: &Repository, root: &Path) -> BTreeMap<PathBuf, (u32, Oid)> {
     let prefix = repository.workdir().and_then(|top| root.strip_prefix(top.canonicalize().ok()?).ok());
-    let (Some(prefix), Ok(index)) = (prefix, repository.index()) else { return BTreeMap::new() };
+    let Some(prefix) = prefix else { return BTreeMap::new() };
+    let Ok(index) = repository.index() else { return BTreeMap::new() };
     let below = |entry: git2::IndexEntry| {
         let path = Path::new(OsStr::from_bytes(&entry.path)).strip_prefix(prefix).ok()?;
         Some((path.to_owned(), (entry.mode, entry.id)))
@@ -159,7 +161,7 @@ impl Builder {
     }
 }
 
-impl Objects for HashMap<Oid, Content> {
+impl ObjectStore for HashMap<Oid, Content> {
     fn load(&self, id: Oid) -> Result<Vec<u8>, ReadError> {
         match self.get(&id).ok_or(ReadError::NotA("part of this folder"))? {
             Content::Held(bytes) => Ok(bytes.clone()),

@@ -46,7 +46,7 @@ impl Mirror {
 
     /// What was last fetched, if it is still sound: `known` if possible, else what any process left on disk.
     pub fn current(&self, known: Option<Fetched>) -> Option<Fetched> {
-        known.filter(|known| known.packs.is_sound(0)).or_else(|| self.load())
+        known.filter(|known| known.packs.is_intact(0)).or_else(|| self.load())
     }
 
     fn load(&self) -> Option<Fetched> {
@@ -54,7 +54,10 @@ impl Mirror {
         let (name, tip, files) = self.read_current()?;
         let packs = Arc::new(Packs::open(self.folder.join(name)).ok()?);
         drop(guard);
-        let (commit, snapshot) = packs.is_sound(files).then(|| packs.snapshot(tip))?.ok()?;
+        if !packs.is_intact(files) {
+            return None;
+        }
+        let (commit, snapshot) = packs.snapshot(tip).ok()?;
         Some(Fetched { tip, commit, packs, snapshot })
     }
 
@@ -72,7 +75,7 @@ impl Mirror {
             remove(&self.folder);
         }
         // Clones that failed would otherwise pile up for as long as fetches do.
-        self.sweep();
+        self.remove_unused_clones();
         let folder = self.folder.join(format!("{:016x}", fastrand::u64(..)));
         Packs::create(folder).map(Arc::new).map_err(Failure::store)
     }
@@ -83,21 +86,24 @@ impl Mirror {
         let name = packs.folder().file_name().unwrap_or_default().display();
         let text = format!("{name} {tip} {}\n", packs.file_count());
         let _guard = lock_mirrors(&self.mirrors).map_err(Failure::store)?;
-        let (draft, current) = (self.folder.join("draft"), self.folder.join(CURRENT));
+        let draft = self.folder.join("draft");
+        let current = self.folder.join(CURRENT);
         fs::write(&draft, text).map_err(Failure::store)?;
         // Renaming over a file makes ext4 flush it first. Readers hold the lock, so they never see the gap.
         remove(&current);
         fs::rename(draft, current).map_err(Failure::store)?;
-        self.sweep();
+        self.remove_unused_clones();
         Ok(Fetched { tip, commit, packs, snapshot })
     }
 
     /// Removes all but the current clone and those in use. The caller holds the lock.
-    fn sweep(&self) {
+    fn remove_unused_clones(&self) {
         let current = self.read_current().map(|(name, ..)| self.folder.join(name));
         let wanted =
             |path: &PathBuf| path.ends_with(CURRENT) || Some(path) == current.as_ref() || Packs::is_in_use(path);
-        children(&self.folder).filter(|path| !wanted(path)).for_each(|path| remove(&path));
+        for path in children(&self.folder).filter(|path| !wanted(path)) {
+            remove(&path);
+        }
     }
 }
 
@@ -110,7 +116,7 @@ pub(super) fn keep_only(mirrors: &Path, wanted: &[Mirror]) {
     for folder in children(mirrors).filter(|path| path.is_dir()) {
         let mirror = Mirror { mirrors: mirrors.into(), folder };
         if wanted.contains(&mirror) || children(&mirror.folder).any(|clone| Packs::is_in_use(&clone)) {
-            mirror.sweep();
+            mirror.remove_unused_clones();
         } else {
             remove(&mirror.folder);
         }

@@ -21,9 +21,7 @@ pub(crate) use repositories::Repositories;
 pub(crate) use snapshot::{Found, Snapshot};
 pub(crate) use tree::{ContentId, EntryKind, MOST_ENTRIES, MOST_FOLDERS, TreeEntry, join};
 
-use crate::model::lock;
 use crate::sys::net;
-use crate::sys::task::off_thread;
 
 /// Sets libgit2's process-wide options. Call it before any other thread starts.
 pub(crate) fn init() -> Result<(), Error> {

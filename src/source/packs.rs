@@ -12,8 +12,9 @@ use aws_lc_rs::digest;
 use git2::{Indexer, ObjectType, Odb, Oid};
 
 use super::error::Failure;
-use super::snapshot::{MAX_FILE_SIZE, Objects};
-use super::{ReadError, Snapshot, lock};
+use super::snapshot::{MAX_FILE_SIZE, ObjectStore};
+use super::{ReadError, Snapshot};
+use crate::model::lock;
 
 pub(super) const MAX_FETCH_SIZE: u64 = 2 << 30;
 /// libgit2 maps packs into memory, where reading one that was cut short kills the process. So reads look first.
@@ -40,11 +41,11 @@ struct Inspected {
 
 /// How much a clone has grown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Wear {
-    Light,
-    /// Worth replacing when no commit is waiting.
-    Heavy,
-    Spent,
+pub(super) enum Growth {
+    Small,
+    /// The clone is worth replacing when no commit is waiting.
+    Large,
+    Excessive,
 }
 
 impl Packs {
@@ -79,7 +80,7 @@ impl Packs {
     }
 
     /// Whether this is still all that was written, given that at least `files` files were.
-    pub fn is_sound(&self, files: usize) -> bool {
+    pub fn is_intact(&self, files: usize) -> bool {
         !self.damaged.load(Ordering::Relaxed) && self.inspect(Duration::ZERO).is_ok() && self.file_count() >= files
     }
 
@@ -87,15 +88,15 @@ impl Packs {
         lock(&self.inspected).files.len()
     }
 
-    pub fn wear(&self) -> Wear {
+    pub fn growth(&self) -> Growth {
         // Listed anew, so that what killed processes left behind counts too.
         let entries = fs::read_dir(self.folder.join("objects/pack")).into_iter().flatten().flatten();
         let sizes: Vec<u64> = entries.filter_map(|entry| Some(entry.metadata().ok()?.len())).collect();
         let allowance = 2 * sizes.iter().max().unwrap_or(&0) + (32 << 20);
         match (sizes.len() / 2, sizes.iter().sum::<u64>() / allowance) {
-            (100.., _) | (_, 2..) => Wear::Spent,
-            (50.., _) | (_, 1) => Wear::Heavy,
-            _ => Wear::Light,
+            (100.., _) | (_, 2..) => Growth::Excessive,
+            (50.., _) | (_, 1) => Growth::Large,
+            _ => Growth::Small,
         }
     }
 
@@ -155,7 +156,7 @@ impl Packs {
         Ok(())
     }
 
-    fn condemn(&self, why: impl ToString) -> ReadError {
+    fn mark_damaged(&self, why: impl ToString) -> ReadError {
         self.damaged.store(true, Ordering::Relaxed);
         // For the next process. If the folder cannot be written, that one finds the damage as this one did.
         let _ = File::create(self.folder.join(DAMAGED));
@@ -163,14 +164,14 @@ impl Packs {
     }
 }
 
-impl Objects for Packs {
+impl ObjectStore for Packs {
     fn load(&self, id: Oid) -> Result<Vec<u8>, ReadError> {
-        self.inspect(INSPECT_EVERY).map_err(|error| self.condemn(error))?;
-        let (size, _) = self.odb.read_header(id).map_err(|error| self.condemn(error.message()))?;
+        self.inspect(INSPECT_EVERY).map_err(|error| self.mark_damaged(error))?;
+        let (size, _) = self.odb.read_header(id).map_err(|error| self.mark_damaged(error.message()))?;
         if size as u64 > MAX_FILE_SIZE {
             return Err(ReadError::TooLarge);
         }
-        Ok(self.odb.read(id).map_err(|error| self.condemn(error.message()))?.data().to_vec())
+        Ok(self.odb.read(id).map_err(|error| self.mark_damaged(error.message()))?.data().to_vec())
     }
 }
 

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use super::error::Failure;
 use super::mirror::{self, Fetched, Mirror};
-use super::packs::Wear;
+use super::packs::Growth;
 use super::transport::{self, Http, HttpSession, Login, Remote, SshLogin, Want};
-use super::{Auth, Draft, Error, Snapshot, auth, lock, off_thread};
+use super::{Auth, Draft, Error, Snapshot, auth};
 use crate::github::{self, App, Credential, Permissions};
 use crate::model::{GitRef, RepoList, RepoUrl, Scheme};
+use crate::{model::lock, sys::task::off_thread};
 
 const FETCH_DEADLINE: Duration = Duration::from_secs(10 * 60);
 
@@ -23,11 +24,11 @@ pub(crate) struct Repositories {
     /// By API URL.
     apps: Mutex<BTreeMap<String, Arc<App>>>,
     /// Fetches of one URL take turns; those of different URLs do not.
-    states: Mutex<BTreeMap<RepoUrl, Arc<tokio::sync::Mutex<State>>>>,
+    states: Mutex<BTreeMap<RepoUrl, Arc<tokio::sync::Mutex<FetchState>>>>,
 }
 
 #[derive(Default)]
-struct State {
+struct FetchState {
     fetched: Option<Fetched>,
     session: HttpSession,
 }
@@ -76,9 +77,10 @@ impl Repositories {
     }
 
     async fn push_once(&self, url: &RepoUrl, old: Option<&str>, draft: &Draft) -> Result<(), Failure> {
-        let (GitRef::Named(name), true) = (url.reference(), self.read_repos.contains(url)) else {
+        let GitRef::Named(name) = url.reference() else { return Err(Failure::NoWriter) };
+        if !self.read_repos.contains(url) {
             return Err(Failure::NoWriter);
-        };
+        }
         let login = self.http_login(url, Permissions::WRITE_CONTENTS).await?.ok_or(Failure::NoWriter)?;
         let pushed = Http::new(url, Some(login), &mut HttpSession::default())?.push(name, old, draft).await;
         let Err(Failure::Refused(status)) = pushed else { return pushed };
@@ -88,7 +90,7 @@ impl Repositories {
         Err(Failure::ReadOnly(status))
     }
 
-    /// For the pull requests of a listed repository.
+    /// The credential for the pull requests of a listed repository.
     pub fn api_credential(&self, url: &RepoUrl) -> Result<Credential, Error> {
         let credential = || match (self.app_for(url)?, &self.auth) {
             _ if !self.read_repos.contains(url) => Err(Failure::NoWriter),
@@ -107,7 +109,7 @@ impl Repositories {
         self.main.as_ref().is_some_and(|main| main.canonical() == url.canonical()) || self.read_repos.contains(url)
     }
 
-    async fn sign_in_and_update(&self, url: &RepoUrl, state: &mut State) -> Result<Snapshot, Failure> {
+    async fn sign_in_and_update(&self, url: &RepoUrl, state: &mut FetchState) -> Result<Snapshot, Failure> {
         let updated = self.update(url, state).await;
         // A token can be revoked, or lose the repository, before it expires. A new one works, or GitHub says why not.
         if let (Err(Failure::Refused(_) | Failure::NoRepository), Some(app)) = (&updated, self.app_for(url)?) {
@@ -119,11 +121,14 @@ impl Repositories {
         updated
     }
 
-    async fn update(&self, url: &RepoUrl, state: &mut State) -> Result<Snapshot, Failure> {
-        let (mirror, known) = (self.mirror(url), state.fetched.clone());
+    async fn update(&self, url: &RepoUrl, state: &mut FetchState) -> Result<Snapshot, Failure> {
+        let mirror = self.mirror(url);
+        let known = state.fetched.clone();
         state.fetched = off_thread(move || mirror.current(known)).await;
         let old = state.fetched.clone();
-        if let (GitRef::Commit(_), Some(old)) = (url.reference(), &old) {
+        if matches!(url.reference(), GitRef::Commit(_))
+            && let Some(old) = &old
+        {
             return Ok(old.snapshot.clone());
         }
         let mut remote = self.connect(url, &mut state.session).await?;
@@ -182,9 +187,9 @@ async fn advance(
     old: Option<Fetched>,
 ) -> Result<Fetched, Failure> {
     if let Some(old) = old {
-        match (old.tip == want.id, old.packs.wear()) {
-            (true, Wear::Light) => return Ok(old),
-            (true, _) | (_, Wear::Spent) => {}
+        match (old.tip == want.id, old.packs.growth()) {
+            (true, Growth::Small) => return Ok(old),
+            (true, _) | (_, Growth::Excessive) => {}
             (false, _) => match download(mirror, remote, want, Some(old)).await {
                 Err(Failure::Store(why)) => tracing::warn!("cannot add to the mirror ({why}); cloning it afresh"),
                 // The commit's parent came with it, and may be what is too large.
@@ -202,7 +207,8 @@ async fn download(
     want: &Want,
     onto: Option<Fetched>,
 ) -> Result<Fetched, Failure> {
-    let (mirror, tip) = (mirror.clone(), want.id);
+    let mirror = mirror.clone();
+    let tip = want.id;
     let have = onto.as_ref().map(|old| old.commit);
     let packs = match onto {
         Some(old) => old.packs,

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use git2::Oid;
 
-use super::{ContentId, EntryKind, ReadError, TreeEntry, lock, tree};
+use super::{ContentId, EntryKind, ReadError, TreeEntry, tree};
+use crate::model::lock;
 
 pub(super) const MAX_FILE_SIZE: u64 = 32 << 20;
 /// As many symlinks as Linux follows for one path.
@@ -14,7 +15,7 @@ const MAX_SYMLINKS: usize = 40;
 const MAX_SYMLINK_LENGTH: usize = 4096;
 
 /// Where a snapshot's bytes are.
-pub(super) trait Objects: Send + Sync {
+pub(super) trait ObjectStore: Send + Sync {
     /// Refuses an object over [`MAX_FILE_SIZE`] before loading it.
     fn load(&self, id: Oid) -> Result<Vec<u8>, ReadError>;
 }
@@ -26,7 +27,7 @@ type FolderEntries = Arc<Vec<(String, TreeEntry)>>;
 pub(crate) struct Snapshot {
     revision: Arc<str>,
     root: Oid,
-    objects: Arc<dyn Objects>,
+    objects: Arc<dyn ObjectStore>,
     /// The folders that `find` has passed through.
     visited: Arc<Mutex<HashMap<ContentId, FolderEntries>>>,
 }
@@ -41,7 +42,7 @@ pub(crate) struct Found {
 }
 
 impl Snapshot {
-    pub(super) fn new(revision: &str, root: Oid, objects: Arc<dyn Objects>) -> Self {
+    pub(super) fn new(revision: &str, root: Oid, objects: Arc<dyn ObjectStore>) -> Self {
         Self { revision: revision.into(), root, objects, visited: Arc::default() }
     }
 
@@ -55,7 +56,7 @@ impl Snapshot {
         Ok(String::from_utf8_lossy(&self.load(id)?).into())
     }
 
-    /// By the committer's clock, if the commit says so soundly.
+    /// When the commit was made, by the committer's clock. `None` if the commit has no valid time.
     pub fn committed_at(&self) -> Option<jiff::Timestamp> {
         let text = self.commit_text().ok()?;
         let committer = text.lines().find(|line| line.starts_with("committer "))?;
@@ -70,7 +71,7 @@ impl Snapshot {
         TreeEntry { kind: EntryKind::Folder, id: ContentId(self.root), is_executable: false }
     }
 
-    /// Sorted by name. Symlinks are not followed.
+    /// A folder's entries, sorted by name. Symlinks are not followed.
     pub fn list(&self, folder: TreeEntry) -> Result<Vec<(String, TreeEntry)>, ReadError> {
         if folder.kind != EntryKind::Folder {
             return Err(ReadError::NotA("folder"));

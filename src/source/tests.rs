@@ -150,7 +150,8 @@ async fn a_committed_file_over_the_limit_is_refused() {
 #[tokio::test]
 async fn packs_stay_bounded_and_an_old_snapshot_stays_readable() {
     let origin = Origin::new();
-    let (repositories, url) = (origin.repositories(), origin.url(""));
+    let repositories = origin.repositories();
+    let url = origin.url("");
     origin.commit("file", "first");
     let first = repositories.fetch(&url).await.unwrap();
     for count in 0..110 {
@@ -166,11 +167,20 @@ async fn packs_stay_bounded_and_an_old_snapshot_stays_readable() {
 #[tokio::test]
 async fn a_damaged_mirror_is_cloned_afresh() {
     let origin = Origin::new();
-    let (repositories, url) = (origin.repositories(), origin.url(""));
+    let repositories = origin.repositories();
+    let url = origin.url("");
     origin.commit("file", "text");
     let damages: [&dyn Fn(); 3] = [
-        &|| origin.packs().iter().for_each(|pack| truncate(pack)),
-        &|| origin.packs().iter().for_each(|pack| fs::remove_file(pack).unwrap()),
+        &|| {
+            for pack in origin.packs().iter() {
+                truncate(pack);
+            }
+        },
+        &|| {
+            for pack in origin.packs().iter() {
+                fs::remove_file(pack).unwrap();
+            }
+        },
         &|| fs::remove_dir_all(origin.work()).unwrap(),
     ];
     for damage in damages {
@@ -186,7 +196,9 @@ async fn a_damaged_mirror_is_cloned_afresh() {
 #[tokio::test]
 async fn two_users_of_one_work_folder_do_not_harm_each_other() {
     let origin = Origin::new();
-    let (one, other, url) = (origin.repositories(), origin.repositories(), origin.url(""));
+    let one = origin.repositories();
+    let other = origin.repositories();
+    let url = origin.url("");
     for count in 0..10 {
         origin.commit("file", count.to_string());
         let (a, b, c, ()) = tokio::join!(one.fetch(&url), one.fetch(&url), other.fetch(&url), other.forget_unused(&[]));

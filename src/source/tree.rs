@@ -4,10 +4,10 @@ use std::fmt;
 
 use git2::Oid;
 
-/// Deeper than any real repository, and shallow enough for the stack.
+/// The limit on nested folders: deeper than any real repository, and shallow enough for the stack.
 pub(crate) const MOST_FOLDERS: usize = 200;
 
-/// For one walk. Trees can share subtrees, so a commit of a few bytes can list without end.
+/// The limit on entries in one walk. Trees can share subtrees, so a commit of a few bytes can list without end.
 pub(crate) const MOST_ENTRIES: usize = 1_000_000;
 
 pub(crate) fn join(folder: &str, name: &str) -> String {

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use url::Url;
 
-use super::wire::{self, Abilities, Advertisement, Packet};
+use super::wire::{self, Advertisement, Packet, ServerCapabilities};
 use super::{Failure, Packs, Refs, Want};
 use crate::model::RepoUrl;
 use crate::sys::net;
@@ -33,8 +33,8 @@ pub(in crate::source) struct Login {
 /// What one fetch leaves for the next.
 #[derive(Default)]
 pub(in crate::source) struct HttpSession {
-    /// A server that speaks version 2, which need not be greeted again.
-    known: Option<(Url, Abilities)>,
+    /// A server that speaks version 2, which need not be asked for `info/refs` again.
+    known: Option<(Url, ServerCapabilities)>,
     quiet_until: Option<Instant>,
 }
 
@@ -43,7 +43,7 @@ pub(in crate::source) struct Http<'a> {
     configured: Url,
     /// Where the repository is after redirects.
     base: Url,
-    abilities: Abilities,
+    capabilities: ServerCapabilities,
     login: Option<Login>,
     session: &'a mut HttpSession,
 }
@@ -53,28 +53,36 @@ impl<'a> Http<'a> {
         let configured = Url::parse(&format!("{}/", url.location().trim_end_matches('/')));
         let configured = configured.map_err(|error| Failure::Network(error.to_string()))?;
         let client = net::client().map_err(Failure::Network)?;
-        Ok(Self { client, base: configured.clone(), configured, abilities: Abilities::default(), login, session })
+        Ok(Self {
+            client,
+            base: configured.clone(),
+            configured,
+            capabilities: ServerCapabilities::default(),
+            login,
+            session,
+        })
     }
 
     pub(super) async fn list(&mut self, names: &[String]) -> Result<Refs, Failure> {
         let listed = tokio::time::timeout(LIST_DEADLINE, self.list_either_way(names)).await;
         let refs = listed.map_err(|_| Failure::TimedOut(LIST_DEADLINE))??;
-        self.session.known = self.abilities.version_2.then(|| (self.base.clone(), self.abilities.clone()));
+        self.session.known = self.capabilities.version_2.then(|| (self.base.clone(), self.capabilities.clone()));
         Ok(refs)
     }
 
     async fn list_either_way(&mut self, names: &[String]) -> Result<Refs, Failure> {
-        if let Some(known) = self.session.known.take() {
-            (self.base, self.abilities) = known;
+        if let Some((base, capabilities)) = self.session.known.take() {
+            self.base = base;
+            self.capabilities = capabilities;
             match self.ask_for_refs(names).await {
                 done @ (Ok(_) | Err(Failure::Refused(_) | Failure::RateLimited(_))) => return done,
                 // The repository may have moved, or the idle connection died.
                 Err(_) => self.base = self.configured.clone(),
             }
         }
-        let greeting = read_advertisement(self.greet().await?, names).await?;
-        self.abilities = greeting.abilities;
-        if self.abilities.version_2 { self.ask_for_refs(names).await } else { Ok(greeting.refs) }
+        let discovery = read_advertisement(self.discover().await?, names).await?;
+        self.capabilities = discovery.capabilities;
+        if self.capabilities.version_2 { self.ask_for_refs(names).await } else { Ok(discovery.refs) }
     }
 
     async fn ask_for_refs(&mut self, names: &[String]) -> Result<Refs, Failure> {
@@ -82,17 +90,19 @@ impl<'a> Http<'a> {
     }
 
     pub(super) async fn download(&mut self, want: &Want, have: Option<Oid>, packs: Arc<Packs>) -> Result<(), Failure> {
-        let request = self.abilities.fetch_request(want.id, have)?;
+        let request = self.capabilities.fetch_request(want.id, have)?;
         let (sender, mut receiver) = mpsc::channel::<Bytes>(PACKETS_IN_FLIGHT);
         let index = off_thread(move || {
-            packs
-                .add(|sink| std::iter::from_fn(move || receiver.blocking_recv()).try_for_each(|data| sink.write(&data)))
+            packs.add(move |sink| {
+                while let Some(data) = receiver.blocking_recv() {
+                    sink.write(&data)?;
+                }
+                Ok(())
+            })
         });
         let receive = async { forward_pack(self.post(request).await?, sender).await };
         match tokio::join!(receive, index) {
-            (Err(Failure::Remote(text)), _) if text.contains("not our ref") => {
-                Err(Failure::NoCommit(want.id.to_string()))
-            }
+            (Err(Failure::Remote(text)), _) if is_unknown_commit(&text) => Err(Failure::NoCommit(want.id.to_string())),
             (received, indexed) => received.and(indexed),
         }
     }
@@ -121,11 +131,12 @@ impl<'a> Http<'a> {
     }
 
     /// The first request, and the only one that may be redirected to another host.
-    async fn greet(&mut self) -> Result<Packets, Failure> {
+    async fn discover(&mut self) -> Result<Packets, Failure> {
         for _ in 0..=net::MAX_REDIRECTS {
             let request = self.client.get(format!("{}info/refs?service=git-upload-pack", self.base));
             let response = self.send(request.header("git-protocol", "version=2")).await?;
-            let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+            let location =
+                if response.status().is_redirection() { response.headers().get(header::LOCATION) } else { None };
             let Some(location) = location else {
                 let reached = response.url().clone();
                 let packets = self.accept(response, "application/x-git-upload-pack-advertisement")?;
@@ -143,7 +154,7 @@ impl<'a> Http<'a> {
         const RESULT: &str = "application/x-git-upload-pack-result";
         let mut request = self.client.post(format!("{}git-upload-pack", self.base)).body(body);
         request = request.header(header::CONTENT_TYPE, "application/x-git-upload-pack-request");
-        if self.abilities.version_2 {
+        if self.capabilities.version_2 {
             request = request.header("git-protocol", "version=2");
         }
         let response = self.send(request.header(header::ACCEPT, RESULT)).await?;
@@ -154,7 +165,9 @@ impl<'a> Http<'a> {
         if let Some(wait) = self.session.quiet_until.and_then(|until| until.checked_duration_since(Instant::now())) {
             return Err(Failure::RateLimited(wait));
         }
-        if let Some(login) = self.login.as_ref().filter(|_| is_same_server(&self.configured, &self.base)) {
+        if let Some(login) = &self.login
+            && is_same_server(&self.configured, &self.base)
+        {
             request = request.basic_auth(&login.username, Some(login.password.expose_secret()));
         }
         request.header(header::CACHE_CONTROL, "no-cache").send().await.map_err(network)
@@ -183,9 +196,9 @@ impl<'a> Http<'a> {
 }
 
 /// The repository's URL, given that of its `info/refs`.
-fn base_of(greeting: &Url) -> Result<Url, Failure> {
-    let path = greeting.path().strip_suffix("info/refs").ok_or(Failure::Protocol("a redirect to some other page"))?;
-    let base = Url::parse(&format!("{}{path}", greeting.origin().ascii_serialization()));
+fn base_of(discovery: &Url) -> Result<Url, Failure> {
+    let path = discovery.path().strip_suffix("info/refs").ok_or(Failure::Protocol("a redirect to some other page"))?;
+    let base = Url::parse(&format!("{}{path}", discovery.origin().ascii_serialization()));
     base.map_err(|_| Failure::Protocol("a malformed redirect"))
 }
 
@@ -193,6 +206,11 @@ fn base_of(greeting: &Url) -> Result<Url, Failure> {
 fn is_same_server(configured: &Url, reached: &Url) -> bool {
     let upgraded = reached.scheme() == "https" && configured.port().is_none() && reached.port().is_none();
     configured.origin() == reached.origin() || (upgraded && configured.host() == reached.host())
+}
+
+/// Git's protocol has no error codes, so only the server's words say that it lacks the commit that was asked for.
+fn is_unknown_commit(server_message: &str) -> bool {
+    server_message.contains("not our ref")
 }
 
 fn network(error: reqwest::Error) -> Failure {
@@ -219,7 +237,9 @@ impl Packets {
 const CUT_SHORT: Failure = Failure::Protocol("it ends early");
 
 async fn read_advertisement(mut packets: Packets, names: &[String]) -> Result<Advertisement, Failure> {
-    let (mut advertisement, mut size, mut complete) = (Advertisement::default(), 0, false);
+    let mut advertisement = Advertisement::default();
+    let mut size = 0;
+    let mut complete = false;
     while let Some(packet) = packets.next().await? {
         complete = packet == Packet::Flush;
         if let Packet::Data(line) = packet {
@@ -236,7 +256,8 @@ async fn read_advertisement(mut packets: Packets, names: &[String]) -> Result<Ad
 
 /// Passes on band 1. What comes before it is text about depth and common commits, which we know already.
 async fn forward_pack(mut packets: Packets, pack: mpsc::Sender<Bytes>) -> Result<(), Failure> {
-    let (mut started, mut complete) = (false, false);
+    let mut started = false;
+    let mut complete = false;
     // Reading to the very end lets the connection be used again.
     while let Some(packet) = packets.next().await? {
         match packet {

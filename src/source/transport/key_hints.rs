@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock};
 use std::{fs, io};
 
-use crate::source::lock;
+use crate::model::lock;
 
 static HOME: OnceLock<PathBuf> = OnceLock::new();
 static HINTS: Mutex<BTreeMap<u64, String>> = Mutex::new(BTreeMap::new());
@@ -34,7 +34,8 @@ pub(super) struct Hint(u64);
 
 impl Hint {
     pub fn new(lines: String) -> Self {
-        let (id, mut hints) = (fastrand::u64(..), lock(&HINTS));
+        let id = fastrand::u64(..);
+        let mut hints = lock(&HINTS);
         hints.insert(id, lines);
         if let Err(error) = write(&hints) {
             tracing::warn!("cannot write to TMPDIR ({error}), so known_hosts must list every key type of a host");
@@ -47,7 +48,9 @@ impl Drop for Hint {
     fn drop(&mut self) {
         let mut hints = lock(&HINTS);
         hints.remove(&self.0);
-        if let Some(home) = HOME.get().filter(|_| hints.is_empty()) {
+        if hints.is_empty()
+            && let Some(home) = HOME.get()
+        {
             let _ = fs::remove_dir_all(home);
         }
     }
@@ -61,6 +64,8 @@ fn write(hints: &BTreeMap<u64, String>) -> io::Result<()> {
         fs::create_dir(home.join(".ssh"))?;
     }
     let mut draft = tempfile::NamedTempFile::new_in(home)?;
-    hints.values().try_for_each(|lines| io::Write::write_all(&mut draft, lines.as_bytes()))?;
+    for lines in hints.values() {
+        io::Write::write_all(&mut draft, lines.as_bytes())?;
+    }
     draft.persist(home.join(".ssh/known_hosts")).map(drop).map_err(|error| error.error)
 }

@@ -36,7 +36,8 @@ impl KnownHost {
 
     /// `file` is for the message.
     pub fn check(&self, key: &[u8], file: &str) -> Result<(), String> {
-        let (name, shown) = (&self.name, format!("SHA256:{}", BASE64_STANDARD_NO_PAD.encode(Sha256::digest(key))));
+        let name = &self.name;
+        let shown = format!("SHA256:{}", BASE64_STANDARD_NO_PAD.encode(Sha256::digest(key)));
         if self.revoked.iter().any(|revoked| revoked == key) {
             Err(format!("the host key of {name} ({shown}) is revoked in {file}; the server needs a new one"))
         } else if self.keys.iter().any(|(_, known)| known == key) {
@@ -62,7 +63,8 @@ impl KnownHost {
 /// Whether the first field of a line, a hash or a list of patterns, covers this host.
 fn names(field: &str, name: &str) -> bool {
     if let Some((salt, hash)) = field.strip_prefix("|1|").and_then(|rest| rest.split_once('|')) {
-        let (Ok(salt), Ok(hash)) = (BASE64_STANDARD.decode(salt), BASE64_STANDARD.decode(hash)) else { return false };
+        let Ok(salt) = BASE64_STANDARD.decode(salt) else { return false };
+        let Ok(hash) = BASE64_STANDARD.decode(hash) else { return false };
         return hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt), name.as_bytes(), &hash)
             .is_ok();
     }

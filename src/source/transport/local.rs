@@ -36,7 +36,8 @@ impl Local {
     pub(super) async fn list(&self, names: Vec<String>) -> Result<Refs, Failure> {
         let this = self.clone();
         off_thread(move || {
-            let (repository, mut refs) = (this.open()?, Refs::new());
+            let repository = this.open()?;
+            let mut refs = Refs::new();
             for name in names {
                 match repository.refname_to_id(&name) {
                     Ok(id) => refs.extend([(name, id)]),
@@ -72,7 +73,8 @@ impl Local {
 
 fn missing_objects<'a>(repository: &'a Repository, want: Oid, packs: &Packs) -> Result<PackBuilder<'a>, git2::Error> {
     let mut pack = repository.packbuilder()?;
-    let (mut queue, mut seen) = (vec![(want, None)], HashSet::new());
+    let mut queue = vec![(want, None)];
+    let mut seen = HashSet::new();
     while let Some((id, kind)) = queue.pop() {
         if kind == Some(ObjectType::Commit) || !seen.insert(id) || packs.contains(id) {
             continue;

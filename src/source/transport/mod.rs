@@ -4,31 +4,24 @@ mod http;
 mod key_hints;
 mod known_hosts;
 mod local;
+mod refs;
 mod ssh;
 mod wire;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use git2::Oid;
 
 pub(super) use self::http::{Http, HttpSession, Login};
 pub(super) use key_hints::init;
+use refs::{Refs, candidates};
+pub(super) use refs::{Want, resolve};
 pub(super) use ssh::SshLogin;
 
 use super::error::Failure;
 use super::mirror::Mirror;
 use super::packs::Packs;
 use crate::model::{GitRef, RepoUrl};
-
-type Refs = BTreeMap<String, Oid>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Want {
-    pub id: Oid,
-    /// The ref that points to it, unless it was asked for by id.
-    name: Option<String>,
-}
 
 pub(super) enum Remote<'a> {
     Http(http::Http<'a>),
@@ -66,25 +59,5 @@ impl<'a> Remote<'a> {
             Self::Ssh(remote) => remote.download(want.clone(), have, packs).await,
             Self::Local(remote) => remote.download(want.id, packs).await,
         }
-    }
-}
-
-fn candidates(reference: &GitRef) -> Vec<String> {
-    match reference {
-        GitRef::Head | GitRef::Commit(_) => vec!["HEAD".into()],
-        GitRef::Named(name) if name.starts_with("refs/") => vec![name.clone()],
-        GitRef::Named(name) => vec![format!("refs/heads/{name}"), format!("refs/tags/{name}")],
-    }
-}
-
-pub(super) fn resolve(reference: &GitRef, refs: &Refs) -> Result<Want, Failure> {
-    let found = |name: String| Some(Want { id: *refs.get(&name)?, name: Some(name) });
-    let mut found = candidates(reference).into_iter().filter_map(found);
-    match (reference, found.next(), found.next()) {
-        (GitRef::Commit(id), ..) => Ok(Want { id: id.parse().map_err(|_| Failure::NoCommit(id.clone()))?, name: None }),
-        (GitRef::Named(name), Some(_), Some(_)) => Err(Failure::AmbiguousRef(name.clone())),
-        (_, Some(want), _) => Ok(want),
-        (GitRef::Named(name), None, _) => Err(Failure::NoRef(name.clone())),
-        (GitRef::Head, None, _) => Err(Failure::NoHead),
     }
 }

@@ -16,6 +16,7 @@ use crate::model::RepoUrl;
 use crate::source::mirror::Mirror;
 use crate::source::packs::MAX_FETCH_SIZE;
 use crate::source::{Auth, auth};
+use crate::sys::task;
 
 pub(in crate::source) struct SshLogin {
     username: Option<String>,
@@ -73,12 +74,17 @@ impl Ssh {
     }
 
     pub(super) async fn list(&mut self, names: Vec<String>) -> Result<Refs, Failure> {
-        let (url, login, mirror) = (self.url.clone(), self.login.clone(), self.mirror.clone());
-        let ((reply, listed), (sender, downloads)) = (oneshot::channel(), mpsc::channel());
-        crate::sys::task::spawn_thread(move || {
+        let url = self.url.clone();
+        let login = self.login.clone();
+        let mirror = self.mirror.clone();
+        let (reply, listed) = oneshot::channel();
+        let (sender, downloads) = mpsc::channel();
+        task::spawn_thread(move || {
             let mut reply = Some(reply);
             let served = Connection::new(&url, &login).serve(&mirror, &names, &mut reply, &downloads);
-            if let (Err(failure), Some(reply)) = (served, reply) {
+            if let Err(failure) = served
+                && let Some(reply) = reply
+            {
                 let _ = reply.send(Err(failure));
             }
         });
@@ -105,12 +111,25 @@ fn scratch_repository(folder: &Path) -> io::Result<Repository> {
 }
 
 /// Makes a scratch repository store into the job's packs, and claim the commit that they hold.
-fn select_clusters(repository: &Repository, job: &Download) -> io::Result<()> {
+fn link_to_packs(repository: &Repository, job: &Download) -> io::Result<()> {
     let objects = repository.path().join("objects");
     fs::remove_dir_all(&objects)?;
     std::os::unix::fs::symlink(job.packs.folder().join("objects"), objects)?;
     let Some(have) = job.have else { return Ok(()) };
-    ["refs/have", "shallow"].iter().try_for_each(|file| fs::write(repository.path().join(file), format!("{have}\n")))
+    for file in ["refs/have", "shallow"] {
+        fs::write(repository.path().join(file), format!("{have}\n"))?;
+    }
+    Ok(())
+}
+
+/// libgit2 gives no code for a server that serves only refs, so its text is read.
+fn refuses_commit_ids(error: &git2::Error) -> bool {
+    error.message().contains("cannot fetch a specific object")
+}
+
+/// libgit2 passes on libssh2's failures under one class, so their text is read.
+fn is_authentication_failure(error: &git2::Error) -> bool {
+    error.message().contains("authenticat")
 }
 
 fn lost() -> Failure {
@@ -139,7 +158,7 @@ impl<'a> Connection<'a> {
         reply: &mut Option<Reply<Refs>>,
         downloads: &mpsc::Receiver<Download>,
     ) -> Result<(), Failure> {
-        // The mirror sweeps it away later, even if this process is killed.
+        // The mirror removes the scratch clone later, even if this process is killed.
         let scratch = mirror.start_clone()?;
         let repository = scratch_repository(scratch.folder()).map_err(Failure::store)?;
         let mut remote = repository.remote_anonymous(self.url.location()).map_err(|error| self.explain(&error))?;
@@ -154,7 +173,9 @@ impl<'a> Connection<'a> {
             names.contains(&name).then(|| (name, head.oid()))
         };
         let refs = heads.iter().filter_map(named).collect();
-        reply.take().map(|reply| reply.send(Ok(refs)));
+        if let Some(reply) = reply.take() {
+            let _ = reply.send(Ok(refs));
+        }
         if let Ok(download) = downloads.recv() {
             let done = self.download(&repository, connection.remote(), &download);
             let _ = download.reply.send(done);
@@ -163,12 +184,15 @@ impl<'a> Connection<'a> {
     }
 
     fn download(&self, repository: &Repository, remote: &mut git2::Remote<'_>, job: &Download) -> Result<(), Failure> {
-        select_clusters(repository, job).map_err(Failure::store)?;
+        link_to_packs(repository, job).map_err(Failure::store)?;
         let mut fetch = |refspecs: &[&str], depth| {
             let mut callbacks = self.callbacks();
             callbacks.sideband_progress(|_| !job.reply.is_closed()).transfer_progress(|progress| {
-                let too_large = progress.received_bytes() as u64 > MAX_FETCH_SIZE;
-                too_large.then(|| self.stop(Failure::TooLarge)).is_none() && !job.reply.is_closed()
+                if progress.received_bytes() as u64 > MAX_FETCH_SIZE {
+                    self.stop(Failure::TooLarge);
+                    return false;
+                }
+                !job.reply.is_closed()
             });
             let mut options = git2::FetchOptions::new();
             options.remote_callbacks(callbacks).depth(depth).download_tags(git2::AutotagOption::None);
@@ -177,7 +201,7 @@ impl<'a> Connection<'a> {
         let id = job.want.id.to_string();
         let fetched = match fetch(&[job.want.name.as_deref().unwrap_or(&id)], 1) {
             // Such a server gives a commit only as part of some ref's history.
-            Err(error) if error.message().contains("cannot fetch a specific object") => {
+            Err(error) if refuses_commit_ids(&error) => {
                 fetch(&["refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"], 0)
             }
             fetched => fetched,
@@ -227,7 +251,7 @@ impl<'a> Connection<'a> {
     fn explain(&self, error: &git2::Error) -> Failure {
         self.stopped.take().unwrap_or_else(|| match error.class() {
             ErrorClass::Odb | ErrorClass::Indexer | ErrorClass::Zlib => Failure::store(error.message()),
-            ErrorClass::Ssh if self.key_offered.get() && error.message().contains("authenticat") => self.key_refused(),
+            ErrorClass::Ssh if self.key_offered.get() && is_authentication_failure(error) => self.key_refused(),
             _ => Failure::Ssh(format!("{}; check the URL and the server", error.message().trim().replace('\n', " "))),
         })
     }

@@ -38,7 +38,7 @@ pub(super) fn take_packet(buffer: &mut BytesMut) -> Result<Option<Packet>, Failu
 /// What a server says about itself and its refs.
 #[derive(Default)]
 pub(super) struct Advertisement {
-    pub abilities: Abilities,
+    pub capabilities: ServerCapabilities,
     pub refs: Refs,
 }
 
@@ -48,18 +48,18 @@ impl Advertisement {
         let line = String::from_utf8_lossy(line);
         let line = line.trim_end_matches('\n');
         let (line, offers) = line.split_once('\0').unwrap_or((line, ""));
-        self.abilities.offers.extend(offers.split_whitespace().map(String::from));
+        self.capabilities.offers.extend(offers.split_whitespace().map(String::from));
         let mut words = line.split(' ');
         match (words.next(), words.next()) {
-            (Some("version"), Some("2")) => self.abilities.version_2 = true,
+            (Some("version"), Some("2")) => self.capabilities.version_2 = true,
             (Some(id), Some(name)) if names.iter().any(|wanted| wanted == name) => {
-                let id = id.parse().ok().filter(|_| id.len() == 40);
+                let id = if id.len() == 40 { id.parse().ok() } else { None };
                 self.refs.insert(name.into(), id.ok_or(Failure::Protocol("an id that is not SHA-1"))?);
             }
             _ if line == "object-format=sha256" => return Err(Failure::Protocol("an id that is not SHA-1")),
             _ => {
                 let features = line.strip_prefix("fetch=").unwrap_or_default();
-                self.abilities.offers.extend(features.split_whitespace().map(String::from));
+                self.capabilities.offers.extend(features.split_whitespace().map(String::from));
             }
         }
         Ok(())
@@ -67,12 +67,12 @@ impl Advertisement {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Abilities {
+pub(super) struct ServerCapabilities {
     pub version_2: bool,
     offers: Vec<String>,
 }
 
-impl Abilities {
+impl ServerCapabilities {
     fn has(&self, name: &str) -> bool {
         self.offers.iter().any(|offer| offer == name)
     }
@@ -88,8 +88,9 @@ impl Abilities {
         let haves: String = have.map(|id| line(&format!("have {id}"))).into_iter().chain([line("done")]).collect();
         let options = ["thin-pack", "ofs-delta", "no-progress"];
         if self.version_2 {
-            let (command, options, want) =
-                (line("command=fetch"), options.map(line).concat(), line(&format!("want {want}")));
+            let command = line("command=fetch");
+            let options = options.map(line).concat();
+            let want = line(&format!("want {want}"));
             return Ok(format!("{command}{DELIMITER}{options}{want}{depth}{haves}{FLUSH}"));
         }
         let band = ["side-band-64k", "side-band"].into_iter().find(|band| self.has(band));
@@ -133,15 +134,16 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::model::fuzz::seeded())]
+            #![proptest_config(crate::model::fuzz::seeded())]
 
-        #[test]
-        fn any_bytes_are_consumed_or_refused(text in "(00[01][0-9a-f][ -~\0]{0,12}){0,8}") {
-            let (mut buffer, mut left) = (BytesMut::from(text.as_str()), text.len());
-            while let Ok(Some(_)) = take_packet(&mut buffer) {
-                prop_assert!(buffer.len() + 4 <= left);
-                left = buffer.len();
+            #[test]
+            fn any_bytes_are_consumed_or_refused(text in "(00[01][0-9a-f][ -~\0]{0,12}){0,8}") {
+    let mut buffer = BytesMut::from(text.as_str());
+    let mut left = text.len();
+                while let Ok(Some(_)) = take_packet(&mut buffer) {
+                    prop_assert!(buffer.len() + 4 <= left);
+                    left = buffer.len();
+                }
             }
         }
-    }
 }
