@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-/// Without a byte order mark, and with LF for CRLF. PowerShell's `>` writes UTF-16.
+/// The file's text without a byte order mark, and with LF for CRLF. PowerShell's `>` writes UTF-16.
 pub(crate) fn read(path: &Path) -> io::Result<String> {
     let bytes = std::fs::read(path)?;
     let text =

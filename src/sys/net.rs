@@ -14,12 +14,12 @@ pub(crate) const MAX_REDIRECTS: usize = 5;
 /// No server may silence us for longer than this, whatever it asks for.
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 
-/// For one segment of a path, or one value of a query.
+/// Percent-encodes one segment of a path, or one value of a query.
 pub(crate) fn encode(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// It follows redirects within an origin only, so a request's credentials never leave it.
+/// The shared client. It follows redirects within an origin only, so a request's credentials never leave it.
 pub(crate) fn client() -> Result<&'static Client, String> {
     static CLIENT: LazyLock<Result<Client, String>> = LazyLock::new(|| {
         let private = private_cas()?;
@@ -47,16 +47,16 @@ fn builder() -> ClientBuilder {
 /// The certificates in `SSL_CERT_FILE`.
 pub(crate) fn private_cas() -> Result<Vec<Certificate>, String> {
     let Some(path) = std::env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()) else { return Ok(Vec::new()) };
-    let diagnostic =
-        |why: String| format!("SSL_CERT_FILE names {}, which {why}; point it at a PEM file", path.display());
-    let pem = std::fs::read(&path).map_err(|error| diagnostic(format!("cannot be read ({error})")))?;
+    let unusable = |why: String| format!("SSL_CERT_FILE names {}, which {why}; point it at a PEM file", path.display());
+    let pem = std::fs::read(&path).map_err(|error| unusable(format!("cannot be read ({error})")))?;
     let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
-    certificates.ok_or_else(|| diagnostic("holds no certificate".into()))
+    certificates.ok_or_else(|| unusable("holds no certificate".into()))
 }
 
 /// Why a request got no answer, and what to try.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string();
+    // The TLS error arrives boxed inside other libraries' errors, so its text is read. Only the advice depends on it.
     let advice = if root.contains("certificate") {
         "if the server has a private CA, name its certificate in SSL_CERT_FILE"
     } else {
@@ -72,9 +72,13 @@ pub(crate) fn rate_limit(status: http::StatusCode, headers: &http::HeaderMap, me
     }
     let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<i64>().ok();
     let until_reset = || {
-        let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0))?;
+        if number("x-ratelimit-remaining") != Some(0) {
+            return None;
+        }
+        let reset = number("x-ratelimit-reset")?;
         Some(reset.saturating_sub(server_time(headers).as_second()).saturating_add(1))
     };
+    // GitHub's secondary rate limit may come as a 403 with no header, which only its `message` tells from a refusal.
     let unspecified = || (status == 429 || message.contains("rate limit")).then_some(60);
     let seconds = number("retry-after").or_else(until_reset).or_else(unspecified)?;
     Some(Duration::from_secs(seconds.max(1).unsigned_abs()).min(MAX_WAIT))

@@ -10,7 +10,8 @@ pub(super) fn this_thread(_scratch: &Path, _programs: &[PathBuf]) -> io::Result<
     Ok(())
 }
 
-/// Libraries, name lookup and public certificates. A kernel without Landlock enforces nothing.
+/// Confines the thread to `scratch`, `programs`, libraries, name lookup and public certificates.
+/// A kernel without Landlock enforces nothing.
 #[cfg(target_os = "linux")]
 pub(super) fn this_thread(scratch: &Path, programs: &[PathBuf]) -> io::Result<()> {
     use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};

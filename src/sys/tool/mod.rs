@@ -20,7 +20,7 @@ pub(crate) use scratch::Scratch;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 const MOST_OUTPUT: u64 = 128 << 20;
-const MOST_COMPLAINT: u64 = 64 << 10;
+const MOST_ERROR_OUTPUT: u64 = 64 << 10;
 /// All that a program inherits of towline's environment.
 const INHERITED: [&str; 8] =
     ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
@@ -39,7 +39,7 @@ pub(crate) enum Error {
         "{0} needed over the limit of {1} MiB of memory a render; look for a huge list or text, or split the source"
     )]
     OutOfMemory(&'static str, u64),
-    /// Its own words, with paths as they are below `Scratch::tree`. They may quote the files that it read.
+    /// The program's own words, with paths as they are below `Scratch::tree`. They may quote the files that it read.
     #[error("{0}: {1}")]
     Failed(&'static str, String),
 }
@@ -64,7 +64,7 @@ pub(crate) fn locate(name: &'static str) -> Result<PathBuf, Error> {
 }
 
 impl<'a> Run<'a> {
-    /// It starts in `scratch.tree()`.
+    /// The program starts in `scratch.tree()`.
     pub fn new(name: &'static str, scratch: &'a Scratch) -> Result<Self, Error> {
         let program = locate(name)?;
         let mut command = tokio::process::Command::new(&program);
@@ -94,13 +94,13 @@ impl<'a> Run<'a> {
         Self { input, ..self }
     }
 
-    /// Lets it run another program, by its full path.
+    /// Lets the program run another program, by its full path.
     pub fn may_run(mut self, program: &Path) -> Self {
         self.programs.push(program.into());
         self
     }
 
-    /// What it wrote to stdout.
+    /// Runs the program, and gives what it wrote to stdout.
     pub fn output(self) -> Result<Vec<u8>, Error> {
         let name = self.name;
         tracing::debug!("running {name}");
@@ -118,31 +118,36 @@ impl<'a> Run<'a> {
     async fn supervise(mut self, group: ProcessGroup) -> Result<Vec<u8>, Error> {
         let name = self.name;
         let mut child = self.command.process_group(group.id()).spawn().map_err(|error| Error::Start(name, error))?;
-        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let feed = async {
+        let stdin = child.stdin.take();
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
+        let write_input = async {
             // A program that stops reading says why itself.
-            futures::future::OptionFuture::from(stdin.map(async |mut stdin| stdin.write_all(&self.input).await)).await;
+            if let Some(mut stdin) = stdin {
+                stdin.write_all(&self.input).await.ok();
+            }
             Ok(())
         };
         let ended = async {
-            let ((), output, complaint) = tokio::try_join!(feed, read(name, stdout, MOST_OUTPUT), read_start(stderr))?;
-            Ok((child.wait().await.map_err(|error| Error::Start(name, error))?, output, complaint))
+            let ((), output, error_output) =
+                tokio::try_join!(write_input, read(name, stdout, MOST_OUTPUT), read_start(stderr))?;
+            Ok((child.wait().await.map_err(|error| Error::Start(name, error))?, output, error_output))
         };
         let ended = tokio::time::timeout(DEADLINE, ended).await.unwrap_or(Err(Error::TimedOut(name)));
         drop(group);
         child.wait().await.ok();
-        let (status, output, complaint) = ended?;
+        let (status, output, error_output) = ended?;
         if status.success() {
             return Ok(output);
         }
-        let complaint = String::from_utf8_lossy(&complaint);
-        if memory::ran_out(&complaint) {
+        let error_output = String::from_utf8_lossy(&error_output);
+        if memory::ran_out(&error_output) {
             return Err(Error::OutOfMemory(name, memory::limit() >> 20));
         }
-        if complaint.trim().is_empty() {
+        if error_output.trim().is_empty() {
             return Err(Error::Failed(name, status.to_string()));
         }
-        Err(Error::Failed(name, self.scratch.unplace(complaint.trim())))
+        Err(Error::Failed(name, self.scratch.strip_paths(error_output.trim())))
     }
 }
 
@@ -158,7 +163,7 @@ async fn read(name: &'static str, pipe: Option<impl AsyncRead + Unpin>, most: u6
 async fn read_start(pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     if let Some(mut pipe) = pipe {
-        (&mut pipe).take(MOST_COMPLAINT).read_to_end(&mut bytes).await.ok();
+        (&mut pipe).take(MOST_ERROR_OUTPUT).read_to_end(&mut bytes).await.ok();
         tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await.ok();
     }
     Ok(bytes)

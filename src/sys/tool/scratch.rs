@@ -12,8 +12,8 @@ use tempfile::TempDir;
 const PREFIX: &str = "towline-render-";
 const IN_MEMORY: &str = "/dev/shm";
 
-/// It is in memory where the system offers that, since it may hold decrypted files. It is removed when dropped, or
-/// after a crash by the next towline to render.
+/// The folder is in memory where the system offers that, since it may hold decrypted files. It is removed when dropped,
+/// or after a crash by the next towline to render.
 #[derive(Debug)]
 pub(crate) struct Scratch {
     /// Without symlinks, as programs print it.
@@ -24,16 +24,23 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     pub fn new() -> io::Result<Self> {
-        static SWEEP: Once = Once::new();
+        static CLEANUP: Once = Once::new();
         let places = [IN_MEMORY.into(), std::env::temp_dir()];
-        SWEEP.call_once(|| places.iter().for_each(|place| sweep(place)));
+        CLEANUP.call_once(|| {
+            for place in &places {
+                remove_abandoned(place);
+            }
+        });
         let make = |place: &PathBuf| {
             tempfile::Builder::new().prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir_in(place)
         };
         let folder = make(&places[0]).or_else(|_| make(&places[1]))?;
-        let (root, lock) = (folder.path().canonicalize()?, fs::File::open(&folder)?);
+        let root = folder.path().canonicalize()?;
+        let lock = fs::File::open(&folder)?;
         lock.lock()?;
-        ["home", "tree"].iter().try_for_each(|name| fs::create_dir(root.join(name)))?;
+        for name in ["home", "tree"] {
+            fs::create_dir(root.join(name))?;
+        }
         Ok(Self { root, _folder: folder, _lock: lock })
     }
 
@@ -61,14 +68,14 @@ impl Scratch {
         fs::write(path, bytes)
     }
 
-    pub(super) fn unplace(&self, text: &str) -> String {
+    pub(super) fn strip_paths(&self, text: &str) -> String {
         let tree = self.tree().display().to_string();
         text.replace(&format!("{tree}/"), "").replace(&tree, ".").replace(&self.root.display().to_string(), "")
     }
 }
 
-/// One that has its `tree` and is not locked has lost its process.
-fn sweep(place: &Path) {
+/// Removes the scratch folders of processes that died: those that have their `tree` and are not locked.
+fn remove_abandoned(place: &Path) {
     let ours = fs::read_dir(place)
         .into_iter()
         .flatten()
