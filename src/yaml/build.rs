@@ -4,10 +4,16 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
+use super::error::{Error, ErrorCategory};
 use super::scalar::Scalar;
 use super::spans::Spans;
-use super::tape::{Kind, Node};
-use super::{Document, Error};
+use super::tape::{Node, NodeKind};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Document {
+    pub value: Value,
+    pub spans: Spans,
+}
 
 pub(super) fn document(nodes: &[Node]) -> Result<Option<Document>, Error> {
     if nodes.is_empty() {
@@ -33,10 +39,10 @@ impl<'a> Builder<'a> {
 
     fn value(&mut self, index: usize) -> Result<Value, Error> {
         match &self.nodes[index].kind {
-            Kind::Scalar(scalar) => scalar.to_value().map_err(|message| self.error(index, message)),
-            Kind::Alias(target) => self.value(*target),
-            Kind::Sequence => self.children(index).map(|item| self.entry("", item, item)).collect(),
-            Kind::Mapping => self.mapping(index).map(Value::Object),
+            NodeKind::Scalar(scalar) => scalar.to_value().map_err(|message| self.error(index, message)),
+            NodeKind::Alias(target) => self.value(*target),
+            NodeKind::Sequence => self.children(index).map(|item| self.entry("", item, item)).collect(),
+            NodeKind::Mapping => self.mapping(index).map(Value::Object),
         }
     }
 
@@ -45,7 +51,7 @@ impl<'a> Builder<'a> {
         // The keys that only a merge has set, which the mapping itself may set once more.
         let mut merged = HashSet::new();
         for (key, value) in self.pairs(index) {
-            if matches!(self.nodes[key].kind, Kind::Scalar(Scalar::Merge)) {
+            if matches!(self.nodes[key].kind, NodeKind::Scalar(Scalar::Merge)) {
                 self.merge(value, &mut map, &mut merged)?;
                 continue;
             }
@@ -60,11 +66,11 @@ impl<'a> Builder<'a> {
 
     /// In kubectl a merge overrides the keys above it, and in a list of mappings the first wins.
     fn merge(&mut self, index: usize, map: &mut Map<String, Value>, merged: &mut HashSet<String>) -> Result<(), Error> {
-        let is_list = matches!(self.nodes[index].kind, Kind::Sequence);
+        let is_list = matches!(self.nodes[index].kind, NodeKind::Sequence);
         let sources = if is_list { self.children(index).collect() } else { vec![index] };
         for source in sources.into_iter().rev() {
             let target = self.follow(source);
-            if !matches!(self.nodes[target].kind, Kind::Mapping) {
+            if !matches!(self.nodes[target].kind, NodeKind::Mapping) {
                 return Err(self.error(source, "`<<` takes a mapping or a list of mappings"));
             }
             for (name, value) in self.mapping(target)? {
@@ -78,7 +84,7 @@ impl<'a> Builder<'a> {
 
     fn key(&self, index: usize) -> Result<std::borrow::Cow<'a, str>, Error> {
         match &self.nodes[self.follow(index)].kind {
-            Kind::Scalar(scalar) => scalar.to_key().map_err(|message| self.error(index, message)),
+            NodeKind::Scalar(scalar) => scalar.to_key().map_err(|message| self.error(index, message)),
             _ => Err(self.error(index, "a key cannot be a mapping or a list")),
         }
     }
@@ -88,10 +94,11 @@ impl<'a> Builder<'a> {
         let line = self.nodes[first.map_or(key, |(first, _)| first)].position.line;
         let name: String = name.chars().take(100).collect();
         self.error(key, &format!("duplicate key {name:?}, first set on line {line}; keep one of them"))
+            .with_category(ErrorCategory::DuplicateKey)
     }
 
     fn follow(&self, index: usize) -> usize {
-        if let Kind::Alias(target) = self.nodes[index].kind { target } else { index }
+        if let NodeKind::Alias(target) = self.nodes[index].kind { target } else { index }
     }
 
     fn children(&self, parent: usize) -> impl Iterator<Item = usize> + use<'a> {

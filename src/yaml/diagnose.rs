@@ -1,6 +1,6 @@
 //! Names the usual causes of a document that does not parse. A parser reports only where it got lost.
 
-use super::{Error, advance};
+use super::{Error, advance, error::ErrorCategory};
 use crate::model::Position;
 
 const CONFLICT: &str = "a merge conflict marker; resolve the conflict and commit again";
@@ -11,7 +11,7 @@ const SLASHES: &str = "a `//` comment, which neither JSON nor YAML has; remove t
 const HARD_SPACE: &str = "a no-break space, as web pages have; replace it by an ordinary space";
 const TAB: &str = "a tab in the indentation; YAML is indented with spaces";
 
-pub(super) fn cause(error: Error, text: &str, start: Position) -> Error {
+pub(super) fn explain(error: Error, text: &str, start: Position) -> Error {
     let at = |line: u32, before: &str| advance(Position { line, column: 1 }, before);
     let lines = || (start.line..).zip(text.lines());
     if let Some((number, _)) = lines().find(|(_, line)| is_conflict_marker(line)) {
@@ -31,7 +31,7 @@ pub(super) fn cause(error: Error, text: &str, start: Position) -> Error {
         return Error::new(position, HARD_SPACE);
     }
     // A tab that cuts a plain scalar short is reported at the scalar.
-    let reach = if error.message.ends_with("found a tab") { u32::MAX } else { error.position.line };
+    let reach = if error.category == ErrorCategory::TabInPlainScalar { u32::MAX } else { error.position.line };
     for (number, line) in lines().filter(|(number, _)| (error.position.line..=reach).contains(number)) {
         let before = &line[..line.len() - line.trim_start_matches(' ').len()];
         if line[before.len()..].starts_with('\t') {
@@ -42,7 +42,7 @@ pub(super) fn cause(error: Error, text: &str, start: Position) -> Error {
     let near = lines().filter(|&(number, _)| number == error.position.line || number + 1 == error.position.line);
     let suspects = lines().filter(|(_, line)| line.starts_with("{{")).chain(near);
     match suspects.filter_map(|(number, line)| Some(at(number, before_template(line)?))).min() {
-        Some(position) if !error.message.starts_with("duplicate key") => Error::new(position, TEMPLATE),
+        Some(position) if error.category != ErrorCategory::DuplicateKey => Error::new(position, TEMPLATE),
         _ => error,
     }
 }
@@ -56,7 +56,7 @@ fn before_template(line: &str) -> Option<&str> {
     (!before.contains(['"', '\'', '#'])).then_some(before)
 }
 
-/// One that stands where YAML needs a space: in the indentation, or after a colon.
+/// The text before a no-break space that stands where YAML needs a space: in the indentation, or after a colon.
 fn before_hard_space(line: &str) -> Option<&str> {
     line.split_once('\u{a0}')
         .map(|(before, _)| before)

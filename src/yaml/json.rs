@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::scalar::Scalar;
-use super::tape::{Kind, Node, Tape};
+use super::tape::{Node, NodeKind, Tape};
 use super::{Error, advance};
 use crate::model::Position;
 
@@ -11,13 +11,18 @@ pub(super) fn parse<'a>(mut text: &'a str, mut at: Position, mut tape: Tape<'a, 
     while !text.is_empty() {
         let (token, rest) = text.split_at(token_length(text.as_bytes()));
         match token.as_bytes()[0] {
-            b'{' => tape.open(Kind::Mapping, at)?,
-            b'[' => tape.open(Kind::Sequence, at)?,
-            b'}' | b']' => _ = tape.close(),
+            b'{' => tape.open(NodeKind::Mapping, at)?,
+            b'[' => tape.open(NodeKind::Sequence, at)?,
+            b'}' | b']' => {
+                tape.close();
+            }
             byte if is_filler(byte) => {}
-            _ => _ = tape.scalar(scalar(token).ok_or_else(|| Error::new(at, "the number is too large"))?, at)?,
+            _ => {
+                tape.scalar(scalar(token).ok_or_else(|| Error::new(at, "the number is too large"))?, at)?;
+            }
         }
-        (text, at) = (rest, advance(at, token));
+        text = rest;
+        at = advance(at, token);
     }
     Ok(tape.finish())
 }

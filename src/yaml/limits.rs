@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::HashMap};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScanError};
 
 use super::{
-    Error, START, advance, check_size, decode, dialect,
+    Error, START, advance, decode, dialect,
     syntax::{locate, options},
     tape::{Budget, MAX_DEPTH, too_deep},
 };
@@ -122,6 +122,15 @@ impl Counter<'_> {
             parent.height = parent.height.max(size.height + 1);
         }
     }
+}
+
+const MAX_FILE_BYTES: usize = 32 << 20;
+
+pub(super) fn check_size(bytes: &[u8]) -> Result<(), Error> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(Error::new(START, "the file is larger than the limit of 32 MiB; split it"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -7,8 +7,10 @@ mod build;
 mod diagnose;
 mod dialect;
 mod encoding;
+mod error;
 mod json;
 mod limits;
+mod position;
 mod scalar;
 mod spans;
 mod split;
@@ -18,38 +20,16 @@ mod tape;
 mod tests;
 mod writer;
 
-use serde_json::Value;
-
-use crate::model::Position;
+pub(crate) use build::Document;
 pub(crate) use encoding::decode;
+pub(crate) use error::Error;
 pub(crate) use limits::check_limits;
+use limits::check_size;
+use position::{START, advance};
 pub(crate) use spans::{Spans, Step};
 use split::Piece;
 use tape::{Budget, Tape};
 pub(crate) use writer::write;
-
-const MAX_FILE_BYTES: usize = 32 << 20;
-const START: Position = Position { line: 1, column: 1 };
-
-/// Why a document cannot be read. The message never quotes a value, which may be a Secret's.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}:{}: {message}", position.line, position.column)]
-pub(crate) struct Error {
-    pub position: Position,
-    pub message: String,
-}
-
-impl Error {
-    fn new(position: Position, message: impl Into<String>) -> Self {
-        Self { position, message: message.into() }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Document {
-    pub value: Value,
-    pub spans: Spans,
-}
 
 /// One item for each document that is not empty, so that a broken one does not hide its neighbours.
 pub(crate) fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
@@ -68,29 +48,11 @@ pub(crate) fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
     documents
 }
 
-fn check_size(bytes: &[u8]) -> Result<(), Error> {
-    if bytes.len() > MAX_FILE_BYTES {
-        return Err(Error::new(START, "the file is larger than the limit of 32 MiB; split it"));
-    }
-    Ok(())
-}
-
 fn read_piece(piece: &Piece, budget: &mut Budget) -> Result<Option<Document>, Error> {
     let document = match *piece {
         Piece::Json { text, start } => build::document(&json::parse(text, start, Tape::new(budget))?),
         Piece::Yaml { text, start } => syntax::document(text, start, budget)
-            .map_err(|error| if budget.is_spent() { error } else { diagnose::cause(error, text, start) }),
+            .map_err(|error| if budget.is_spent() { error } else { diagnose::explain(error, text, start) }),
     }?;
     Ok(document.filter(|document| !document.value.is_null()))
-}
-
-/// Where one stands after `text`, having begun at `start`.
-fn advance(start: Position, text: &str) -> Position {
-    match text.rsplit_once('\n') {
-        None => Position { line: start.line, column: start.column + text.chars().count() as u32 },
-        Some((before, last)) => Position {
-            line: start.line + 1 + before.bytes().filter(|&byte| byte == b'\n').count() as u32,
-            column: 1 + last.chars().count() as u32,
-        },
-    }
 }

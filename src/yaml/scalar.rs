@@ -64,7 +64,10 @@ fn integer(text: &str) -> Option<Scalar<'static>> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
-    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    if digits.starts_with('+') {
+        return None;
+    }
+    let magnitude = u64::from_str_radix(digits, radix).ok()?;
     match i64::try_from(i128::from(magnitude) * if text.starts_with('-') { -1 } else { 1 }) {
         Ok(integer) => Some(Scalar::Integer(integer)),
         Err(_) => (unsigned == text).then_some(Scalar::Unsigned(magnitude)),

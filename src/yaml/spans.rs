@@ -23,7 +23,7 @@ impl From<usize> for Step {
     }
 }
 
-/// Positions and keys, but no values. It is flat, because it is built for every document and read only for a fault.
+/// Positions and keys, but no values. It is flat, because it is built for every document and read only for an error.
 #[derive(Clone, Debug)]
 pub(crate) struct Spans {
     /// Each entry is followed by those inside it. The first is the document.
@@ -41,13 +41,14 @@ struct SpanEntry {
 }
 
 impl Spans {
-    /// Of the value at `path`, or of its nearest ancestor that exists. `from` is 0 for the document, or one of `items`.
+    /// The position of the value at `path`, or of its nearest ancestor that exists. `from` is 0 for the document, or
+    /// one of `items`.
     pub fn value(&self, from: usize, path: &[Step]) -> Position {
         let (Ok(at) | Err(at)) = self.find(from, path);
         self.entries[at].value
     }
 
-    /// Of the last step's key, with the same fallback.
+    /// The position of the last step's key, with the same fallback.
     pub fn key(&self, from: usize, path: &[Step]) -> Position {
         self.find(from, path).map_or_else(|ancestor| self.entries[ancestor].value, |at| self.entries[at].key)
     }

@@ -49,7 +49,8 @@ impl<'a> Iterator for Pieces<'a> {
 
 impl<'a> Pieces<'a> {
     fn take(&mut self, length: usize) -> (&'a str, Position) {
-        let (text, start) = (&self.rest[..length], self.at);
+        let text = &self.rest[..length];
+        let start = self.at;
         self.rest = &self.rest[length..];
         self.at = advance(start, text);
         (text, start)

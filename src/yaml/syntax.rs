@@ -8,8 +8,9 @@ use serde_saphyr::granit_parser::{
 };
 
 use super::dialect::{self, Edit};
+use super::error::ErrorCategory;
 use super::scalar::{self, Scalar};
-use super::tape::{self, Budget, Extent, Kind, Node, Tape};
+use super::tape::{self, Budget, Extent, Node, NodeKind, Tape};
 use super::{Document, Error, advance, build};
 use crate::model::Position;
 
@@ -86,7 +87,7 @@ impl<'a> Reader<'a, '_> {
     fn read(mut self) -> Result<Vec<Node<'a>>, Stop> {
         for event in Parser::new_from_str_with_options(self.text, options()) {
             let (event, span) = event.map_err(|error| {
-                Stop(refusal(&error, self.start, self.ended), dialect::for_error(self.text, &error))
+                Stop(syntax_error(&error, self.start, self.ended), dialect::for_error(self.text, &error))
             })?;
             self.check_dialect(&event, &span)?;
             self.event(event, locate(&span.start, self.start))?;
@@ -95,11 +96,8 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn check_dialect(&self, event: &Event, span: &Span) -> Result<(), Stop> {
-        let (Some((_, StructureStyle::Flow)), Some((value, ScalarStyle::Plain { .. }))) =
-            (self.open.last(), event.scalar())
-        else {
-            return Ok(());
-        };
+        let Some((_, StructureStyle::Flow)) = self.open.last() else { return Ok(()) };
+        let Some((value, ScalarStyle::Plain { .. })) = event.scalar() else { return Ok(()) };
         let ambiguous =
             |edit| Err(Stop(Error::new(locate(&span.start, self.start), "the value is ambiguous; quote it"), edit));
         match (span.start.byte_offset(), span.end.byte_offset()) {
@@ -128,7 +126,7 @@ impl<'a> Reader<'a, '_> {
             }
             Event::SequenceStart { anchor_id, style, .. } | Event::MappingStart { anchor_id, style, .. } => {
                 let is_sequence = matches!(event, Event::SequenceStart { .. });
-                self.tape.open(if is_sequence { Kind::Sequence } else { Kind::Mapping }, position)?;
+                self.tape.open(if is_sequence { NodeKind::Sequence } else { NodeKind::Mapping }, position)?;
                 self.open.push((anchor_id, style));
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
@@ -170,7 +168,7 @@ pub(super) fn locate(marker: &Marker, start: Position) -> Position {
     Position { line: start.line + lines, column: marker.col() as u32 + if lines == 0 { start.column } else { 1 } }
 }
 
-fn refusal(error: &ScanError, start: Position, ended: bool) -> Error {
+fn syntax_error(error: &ScanError, start: Position, ended: bool) -> Error {
     let position = locate(error.marker(), start);
     let message = match error.kind() {
         _ if ended => AFTER_THE_END.into(),
@@ -178,6 +176,10 @@ fn refusal(error: &ScanError, start: Position, ended: bool) -> Error {
         // The parser's own message would quote the character.
         ErrorKind::UnexpectedCharacter { .. } => "a value cannot start with this character; put it in quotes".into(),
         ErrorKind::UnknownAnchor => "an alias has no anchor in this document; if `*` starts a string, quote it".into(),
+        kind @ ErrorKind::TabInPlainScalar => {
+            return Error::new(position, format!("invalid YAML: {kind}"))
+                .with_category(ErrorCategory::TabInPlainScalar);
+        }
         kind => format!("invalid YAML: {kind}"),
     };
     Error::new(position, message)

@@ -11,13 +11,13 @@ const MAX_TEXT_BYTES: usize = 64 << 20;
 const MAX_REPARSED_BYTES: usize = 32 << 20;
 
 pub(super) struct Node<'a> {
-    pub kind: Kind<'a>,
+    pub kind: NodeKind<'a>,
     pub position: Position,
     /// The index after this node and all that it holds.
     pub end: usize,
 }
 
-pub(super) enum Kind<'a> {
+pub(super) enum NodeKind<'a> {
     Scalar(Scalar<'a>),
     Sequence,
     /// Holds keys and values in turn.
@@ -34,7 +34,8 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    /// Refunds a document so that it can be parsed again, unless that has happened too often for the cost to stay linear.
+    /// Refunds a document so that it can be parsed again, unless that has happened too often for the cost to stay
+    /// linear.
     pub fn rewind(&mut self, before: Self, length: usize) -> bool {
         let reparsed = self.reparsed + length;
         if reparsed <= MAX_REPARSED_BYTES {
@@ -87,15 +88,15 @@ impl<'a, 'b> Tape<'a, 'b> {
     pub fn scalar(&mut self, scalar: Scalar<'a>, position: Position) -> Result<Extent, Error> {
         let bytes = if let Scalar::Text(text) = &scalar { text.len() } else { 0 };
         let extent = Extent { index: self.nodes.len(), nodes: 1, bytes, height: 0 };
-        self.push(Kind::Scalar(scalar), position, extent)?;
+        self.push(NodeKind::Scalar(scalar), position, extent)?;
         Ok(extent)
     }
 
     pub fn alias(&mut self, target: Extent, position: Position) -> Result<(), Error> {
-        self.push(Kind::Alias(target.index), position, target)
+        self.push(NodeKind::Alias(target.index), position, target)
     }
 
-    pub fn open(&mut self, kind: Kind<'a>, position: Position) -> Result<(), Error> {
+    pub fn open(&mut self, kind: NodeKind<'a>, position: Position) -> Result<(), Error> {
         let open = Open { index: self.nodes.len(), before: *self.budget, tallest_child: 0 };
         self.push(kind, position, Extent { index: open.index, nodes: 1, bytes: 0, height: 1 })?;
         self.open.push(open);
@@ -114,7 +115,7 @@ impl<'a, 'b> Tape<'a, 'b> {
         self.nodes
     }
 
-    fn push(&mut self, kind: Kind<'a>, position: Position, extent: Extent) -> Result<(), Error> {
+    fn push(&mut self, kind: NodeKind<'a>, position: Position, extent: Extent) -> Result<(), Error> {
         if self.open.len() + extent.height > MAX_DEPTH {
             return Err(too_deep(position));
         }

@@ -56,7 +56,8 @@ pub fn same(ours: &Value, theirs: &Value) -> bool {
             a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same(a, b)))
         }
         (Value::Number(a), Value::Number(b)) if a.is_f64() && !b.is_i64() => {
-            let (a, b) = (a.as_f64().unwrap(), b.as_f64().unwrap());
+            let a = a.as_f64().unwrap();
+            let b = b.as_f64().unwrap();
             (a - b).abs() <= a.abs() * 1e-15
         }
         _ => ours == theirs,

@@ -16,7 +16,8 @@ fn assert_parity_of(files: Vec<Vec<u8>>) {
     assert!(answers.iter().flatten().flatten().count() >= files.len() / 3, "kubectl read too little to compare");
     let differences: Vec<_> = (files.iter().zip(answers))
         .filter_map(|(file, theirs)| {
-            let (ours, theirs) = (values(file).map(Value::from), theirs.map(Value::from));
+            let ours = values(file).map(Value::from);
+            let theirs = theirs.map(Value::from);
             let agree = match (&ours, &theirs) {
                 (Ok(ours), Some(theirs)) => kubectl::same(ours, theirs),
                 _ => ours.is_err() && theirs.is_none(),
