@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::Error;
+use super::error::{Error, FailureReason};
 use crate::{model::RepoUrl, sys::net};
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -25,7 +25,7 @@ pub(super) struct Api {
     quiet_until: Mutex<Instant>,
 }
 
-pub(super) struct Answer {
+pub(super) struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
     body: Bytes,
@@ -45,7 +45,7 @@ impl Api {
         &self.url
     }
 
-    /// GitHub Enterprise Server has it beside `/api/v3`, not below.
+    /// GitHub Enterprise Server has GraphQL beside `/api/v3`, not below.
     pub fn graphql_url(&self) -> String {
         format!("{}/graphql", self.url.strip_suffix("/v3").unwrap_or(&self.url))
     }
@@ -56,7 +56,7 @@ impl Api {
         path: &str,
         bearer: &SecretString,
         body: Option<&Value>,
-    ) -> Result<Answer, Error> {
+    ) -> Result<Response, Error> {
         self.send_to(method, &format!("{}{path}", self.url), None, bearer, body).await
     }
 
@@ -69,23 +69,25 @@ impl Api {
         about: Option<&RepoUrl>,
         bearer: &SecretString,
         body: Option<&Value>,
-    ) -> Result<Answer, Error> {
+    ) -> Result<Response, Error> {
         let mut quiet_until = self.quiet_until.lock().await;
         let wait = quiet_until.saturating_duration_since(Instant::now());
         if !wait.is_zero() {
             return Err(Error::RateLimited(wait));
         }
-        let answer = match tokio::time::timeout(DEADLINE, self.exchange(method, url, bearer, body)).await {
-            Ok(answer) => answer.map_err(|error| net::describe(&*error)),
+        let response = match tokio::time::timeout(DEADLINE, self.exchange(method, url, bearer, body)).await {
+            Ok(response) => response.map_err(|error| net::describe(&*error)),
             Err(elapsed) => Err(net::describe(&elapsed)),
         };
-        let answer = answer.map_err(|why| Error::Unreachable { api: self.url.clone(), why })?;
-        about.inspect(|repo| super::quota::note(repo, &answer.headers));
-        if let Some(wait) = answer.rate_limit() {
+        let response = response.map_err(|why| Error::Unreachable { api: self.url.clone(), why })?;
+        if let Some(repo) = about {
+            super::quota::note(repo, &response.headers);
+        }
+        if let Some(wait) = response.rate_limit() {
             *quiet_until = Instant::now() + wait;
             return Err(Error::RateLimited(wait));
         }
-        Ok(answer)
+        Ok(response)
     }
 
     async fn exchange(
@@ -94,7 +96,7 @@ impl Api {
         url: &str,
         bearer: &SecretString,
         body: Option<&Value>,
-    ) -> Result<Answer, Box<dyn std::error::Error + Send + Sync>> {
+    ) -> Result<Response, Box<dyn std::error::Error + Send + Sync>> {
         // octocrab's base is the bare origin, since GraphQL's address need not be below the API's.
         let url: http::Uri = url.parse()?;
         let path = url.path_and_query().map_or("/", |path| path.as_str());
@@ -103,21 +105,21 @@ impl Api {
         let request = client.build_request(request, body)?;
         let (head, body) = client.execute(request).await?.into_parts();
         let body = Limited::new(body, MAX_ANSWER).collect().await?.to_bytes();
-        Ok(Answer { status: head.status, headers: head.headers, body })
+        Ok(Response { status: head.status, headers: head.headers, body })
     }
 
     /// The body of an answer that should be a success.
-    pub fn parse<T: DeserializeOwned>(&self, answer: &Answer) -> Result<T, Error> {
+    pub fn parse<T: DeserializeOwned>(&self, response: &Response) -> Result<T, Error> {
         let unexpected = |what| Error::Unexpected { api: self.url.clone(), what };
-        if !answer.status.is_success() {
-            return Err(unexpected(format!("{} {}", answer.status, answer.message()).trim_end().into()));
+        if !response.status.is_success() {
+            return Err(unexpected(format!("{} {}", response.status, response.message()).trim_end().into()));
         }
         // serde's error could quote a token.
-        serde_json::from_slice(&answer.body).map_err(|_| unexpected("not the JSON that GitHub sends".into()))
+        serde_json::from_slice(&response.body).map_err(|_| unexpected("not the JSON that GitHub sends".into()))
     }
 }
 
-impl Answer {
+impl Response {
     /// GitHub's own words for a failure. For a 422 and for GraphQL, the cause is in `errors`.
     pub fn message(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
@@ -130,14 +132,18 @@ impl Answer {
         parts.join(": ").chars().filter(|c| !c.is_control()).take(300).collect()
     }
 
+    pub fn reason(&self) -> FailureReason {
+        FailureReason::of(&self.message())
+    }
+
     pub fn has_next_page(&self) -> bool {
         self.headers.get_all("link").iter().any(|link| link.to_str().is_ok_and(|link| link.contains(r#"rel="next""#)))
     }
 
-    /// GraphQL's comes with a 200.
+    /// How long a rate limit says to wait. GraphQL reports its rate limit with a 200.
     fn rate_limit(&self) -> Option<Duration> {
         let message = self.message();
-        let disguised = self.status == StatusCode::OK && message.contains("rate limit");
+        let disguised = self.status == StatusCode::OK && FailureReason::of(&message) == FailureReason::RateLimit;
         net::rate_limit(if disguised { StatusCode::FORBIDDEN } else { self.status }, &self.headers, &message)
     }
 }

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::api::{Answer, Api};
-use super::{Error, Key};
+use super::api::{Api, Response};
+use super::{Error, Key, error::FailureReason};
 use crate::model::{RepoUrl, Scheme};
 use crate::sys::net;
 
@@ -72,7 +72,7 @@ impl App {
         self.token_with(repo, None, permissions).await
     }
 
-    /// One that also covers a fork with the same owner.
+    /// A token that also covers a fork with the same owner.
     pub(super) async fn token_with(
         &self,
         repo: &RepoUrl,
@@ -122,44 +122,45 @@ impl App {
         let path = format!("/app/installations/{}/access_tokens", self.installation(&jwt, repo).await?);
         let scope = json!({"repositories": names, "permissions": permissions.to_json()});
         let asked_at = Instant::now();
-        let answer = self.api.send(Method::POST, &path, &jwt, Some(&scope)).await?;
-        if answer.status == 422 {
+        let response = self.api.send(Method::POST, &path, &jwt, Some(&scope)).await?;
+        if response.status == 422 {
             let permissions = permissions.to_json().to_string();
-            return Err(Error::NotGranted { repo: repo.into(), permissions, message: answer.message() });
+            return Err(Error::NotGranted { repo: repo.into(), permissions, message: response.message() });
         }
-        self.check(&answer, repo)?;
-        let minted: Minted = self.api.parse(&answer)?;
-        let life = minted.expires_at.duration_since(net::server_time(&answer.headers));
+        self.check(&response, repo)?;
+        let minted: Minted = self.api.parse(&response)?;
+        let life = minted.expires_at.duration_since(net::server_time(&response.headers));
         let life = Duration::try_from(life).unwrap_or(Duration::ZERO);
         let expires_at = asked_at + life;
         Ok(Token { secret: minted.token.into(), renew_at: expires_at - RENEWAL_MARGIN.min(life / 2), expires_at })
     }
 
-    /// Looked up for each token, since installing the App again changes it.
+    /// The installation's id. It is looked up for each token, since installing the App again changes it.
     async fn installation(&self, jwt: &SecretString, repo: &str) -> Result<u64, Error> {
         #[derive(Deserialize)]
         struct Installation {
             id: u64,
             suspended_at: Option<String>,
         }
-        let answer = self.api.send(Method::GET, &format!("/repos/{repo}/installation"), jwt, None).await?;
-        self.check(&answer, repo)?;
-        match self.api.parse(&answer)? {
+        let response = self.api.send(Method::GET, &format!("/repos/{repo}/installation"), jwt, None).await?;
+        self.check(&response, repo)?;
+        match self.api.parse(&response)? {
             Installation { id, suspended_at: None } => Ok(id),
             Installation { .. } => Err(Error::Suspended { app: self.id.clone(), repo: repo.into() }),
         }
     }
 
     /// Tells apart the ways in which GitHub refuses a JWT.
-    fn check(&self, answer: &Answer, repo: &str) -> Result<(), Error> {
-        let (app, message) = (self.id.clone(), answer.message());
-        match answer.status.as_u16() {
-            401 if message.contains("('exp')") || message.contains("('iat')") => {
-                let ahead = jiff::Timestamp::now().duration_since(net::server_time(&answer.headers)).as_secs();
+    fn check(&self, response: &Response, repo: &str) -> Result<(), Error> {
+        let app = self.id.clone();
+        let message = response.message();
+        match response.status.as_u16() {
+            401 if response.reason() == FailureReason::ClockSkew => {
+                let ahead = jiff::Timestamp::now().duration_since(net::server_time(&response.headers)).as_secs();
                 Err(Error::ClockSkew(describe_skew(ahead)))
             }
             401 => Err(Error::KeyRejected { app, message }),
-            404 if message == "Integration not found" => Err(Error::KeyRejected { app, message }),
+            404 if response.reason() == FailureReason::UnknownApp => Err(Error::KeyRejected { app, message }),
             // Without GitHub's JSON, it is some other server's 404.
             404 if !message.is_empty() => Err(Error::NotInstalled { app, repo: repo.into() }),
             _ => Ok(()),

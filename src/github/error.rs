@@ -25,7 +25,7 @@ pub(crate) enum Error {
     #[error("pull requests need a GitHub repository, whose path is OWNER/NAME, and {0} is not one")]
     NoPullRequests(String),
     #[error("in {repo}, GitHub refused to {action}: {why}")]
-    Refused { action: String, repo: String, why: String },
+    Refused { action: String, repo: String, why: String, reason: FailureReason },
     #[error("GitHub's rate limit is reached; towline asks again when it lifts")]
     RateLimited(Duration),
     #[error("cannot reach GitHub's API at {api}: {why}")]
@@ -39,6 +39,43 @@ impl Error {
         match self {
             Self::RateLimited(wait) => Some(*wait),
             _ => None,
+        }
+    }
+}
+
+/// The failures that GitHub tells apart only by its message: their status codes have other meanings too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailureReason {
+    RateLimit,
+    /// The times in an App's JWT are out of range.
+    ClockSkew,
+    UnknownApp,
+    /// A branch has moved since GitHub said that the pull request can merge.
+    BranchMoved,
+    /// Auto-merge cannot be turned on, since the pull request can merge now.
+    AlreadyMergeable,
+    /// GitHub cannot read the branch that a pull request is to come from.
+    UnreadableHead,
+    Other,
+}
+
+impl FailureReason {
+    pub(super) fn of(message: &str) -> Self {
+        let has = |phrase: &str| message.contains(phrase);
+        if has("rate limit") {
+            Self::RateLimit
+        } else if has("('exp')") || has("('iat')") {
+            Self::ClockSkew
+        } else if message == "Integration not found" {
+            Self::UnknownApp
+        } else if has("Base branch was modified") || has("not mergeable") || has("already in progress") {
+            Self::BranchMoved
+        } else if has("clean status") || has("unstable status") {
+            Self::AlreadyMergeable
+        } else if has("head invalid") || has("refs are readable") {
+            Self::UnreadableHead
+        } else {
+            Self::Other
         }
     }
 }

@@ -6,7 +6,8 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::pulls::{Proposal, Pull, State};
+use super::error::FailureReason;
+use super::pull_request::{Proposal, Pull, State, Waiting};
 use super::session::Session;
 use super::{Error, Permissions};
 use crate::sys::net;
@@ -21,32 +22,6 @@ const ENABLE: &str = "mutation($input: EnablePullRequestAutoMergeInput!) \
     { enablePullRequestAutoMerge(input: $input) { clientMutationId } }";
 const DISABLE: &str = "mutation($input: DisablePullRequestAutoMergeInput!) \
     { disablePullRequestAutoMerge(input: $input) { clientMutationId } }";
-
-/// Its text completes "waiting for".
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Waiting {
-    Person,
-    Draft,
-    Protection,
-    Queue,
-    /// It conflicts with the base branch, or must be up to date with it. A commit on the base's tip cures both.
-    Rebase,
-    /// It has not yet caught up with a push to either branch, so ask again soon.
-    GitHub,
-}
-
-impl std::fmt::Display for Waiting {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Person => "someone to merge it",
-            Self::Draft => "someone to mark it ready for review",
-            Self::Protection => "the reviews or checks that the branch requires",
-            Self::Queue => "the merge queue",
-            Self::Rebase => "an update to the base branch's tip",
-            Self::GitHub => "GitHub to check it",
-        })
-    }
-}
 
 #[derive(Deserialize)]
 struct Settings {
@@ -83,12 +58,12 @@ pub(super) async fn advance(session: &Session, number: u64, proposal: &Proposal)
 }
 
 async fn step(session: &Session, number: u64, proposal: &Proposal) -> Result<State, Error> {
-    let answer = session.rest(Method::GET, &format!("/pulls/{number}"), Permissions::PROPOSE, None).await?;
-    let pull: Pull = session.read("read the pull request", &answer)?;
+    let response = session.rest(Method::GET, &format!("/pulls/{number}"), Permissions::PROPOSE, None).await?;
+    let pull: Pull = session.read("read the pull request", &response)?;
     let ours = pull.head.sha == proposal.head_commit && pull.base.name == proposal.base;
     let waiting_for = match pull.mergeable_state.as_deref() {
         _ if !ours => Waiting::GitHub,
-        _ if pull.state == "closed" => return Ok(pull.ending()),
+        _ if pull.state == "closed" => return Ok(pull.closed_state()),
         _ if pull.draft => Waiting::Draft,
         // "unstable" is a check that the branch does not require.
         Some("clean" | "has_hooks" | "unstable") => return merge(session, pull).await,
@@ -113,13 +88,13 @@ async fn merge(session: &Session, pull: Pull) -> Result<State, Error> {
     let method = settings(session).await?.method(&rules(session, &pull.base.name).await?);
     let how = json!({"sha": pull.head.sha, "merge_method": method});
     let path = format!("/pulls/{}/merge", pull.number);
-    let answer = session.rest(Method::PUT, &path, Permissions::MERGE, Some(&how)).await?;
+    let response = session.rest(Method::PUT, &path, Permissions::MERGE, Some(&how)).await?;
     // One of the branches has moved since GitHub was asked. Only the text tells that from a lasting 405.
-    let moved = ["Base branch was modified", "not mergeable", "already in progress"];
-    if answer.status == 409 || (answer.status == 405 && moved.iter().any(|text| answer.message().contains(text))) {
+
+    if response.status == 409 || (response.status == 405 && response.reason() == FailureReason::BranchMoved) {
         return Ok(State::Open { url, waiting_for: Waiting::GitHub });
     }
-    session.read::<Value>(&format!("merge {url}"), &answer)?;
+    session.read::<Value>(&format!("merge {url}"), &response)?;
     Ok(State::Merged { url })
 }
 
@@ -135,16 +110,14 @@ async fn merge_later(session: &Session, pull: &Pull) -> Result<Waiting, Error> {
     let method = settings.method(&rules(session, &pull.base.name).await?).to_uppercase();
     let input = json!({"pullRequestId": pull.node_id, "expectedHeadOid": pull.head.sha, "mergeMethod": method});
     match session.graphql("turn on auto-merge", ENABLE, json!({"input": input})).await {
-        // It has become ready in the meantime.
-        Err(Error::Refused { why, .. }) if why.contains("clean status") || why.contains("unstable status") => {
-            Ok(Waiting::GitHub)
-        }
+        // The pull request has become ready in the meantime.
+        Err(Error::Refused { reason: FailureReason::AlreadyMergeable, .. }) => Ok(Waiting::GitHub),
         result => result.map(|_| Waiting::Protection),
     }
 }
 
 /// Turns off an auto-merge that is left from `merge: auto`. One that somebody else turned on stays.
-pub(super) async fn call_off(session: &Session, pull: &Pull) -> Result<(), Error> {
+pub(super) async fn disable_auto_merge(session: &Session, pull: &Pull) -> Result<(), Error> {
     if pull.auto_merge.as_ref().is_some_and(|auto| auto.enabled_by == pull.user) {
         session.graphql("turn off auto-merge", DISABLE, json!({"input": {"pullRequestId": pull.node_id}})).await?;
     }
@@ -158,10 +131,10 @@ async fn settings(session: &Session) -> Result<Settings, Error> {
 
 async fn rules(session: &Session, branch: &str) -> Result<Vec<Value>, Error> {
     let path = format!("/rules/branches/{}?per_page=100", net::encode(branch));
-    let answer = session.rest(Method::GET, &path, Permissions::MERGE, None).await?;
+    let response = session.rest(Method::GET, &path, Permissions::MERGE, None).await?;
     // A plan or a server that has no rulesets.
-    if matches!(answer.status.as_u16(), 403 | 404) {
+    if matches!(response.status.as_u16(), 403 | 404) {
         return Ok(Vec::new());
     }
-    session.read("read the branch's rules", &answer)
+    session.read("read the branch's rules", &response)
 }

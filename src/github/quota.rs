@@ -73,7 +73,9 @@ mod tests {
             quotas.note(&"https://github.com/Acme/fleet".parse().unwrap(), &headers.collect(), at(now));
         };
         let mut quotas = Quotas::default();
-        ["9", "7", "4000", "many", "-1"].iter().for_each(|left| note(&mut quotas, left, 0));
+        for left in ["9", "7", "4000", "many", "-1"] {
+            note(&mut quotas, left, 0);
+        }
         let acme = Account { host: "github.com".into(), owner: "acme".into(), resource: "core" };
         assert_eq!(quotas.remaining(at(59)), [(acme.clone(), 7)]);
         assert_eq!(quotas.remaining(at(60)), []);

@@ -7,8 +7,8 @@ use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::api::{Answer, Api};
-use super::{App, Error, Permissions, default_api_url};
+use super::api::{Api, Response};
+use super::{App, Error, Permissions, default_api_url, error::FailureReason};
 use crate::model::RepoUrl;
 
 /// Ends a listing that a server never ends.
@@ -42,13 +42,14 @@ impl Session {
         Ok(Self { credential, api, repo: repo.clone(), fork: None })
     }
 
-    pub fn reaching(&self, fork: &RepoUrl) -> Self {
-        Self { fork: self.is_beside(fork).then(|| fork.clone()), ..self.clone() }
+    pub fn with_fork(&self, fork: &RepoUrl) -> Self {
+        Self { fork: self.is_sibling(fork).then(|| fork.clone()), ..self.clone() }
     }
 
     /// Whether that is another repository of the same owner.
-    pub fn is_beside(&self, other: &RepoUrl) -> bool {
-        let (ours, theirs) = (self.repo.path().to_lowercase(), other.path().to_lowercase());
+    pub fn is_sibling(&self, other: &RepoUrl) -> bool {
+        let ours = self.repo.path().to_lowercase();
+        let theirs = other.path().to_lowercase();
         ours != theirs && ours.split('/').next() == theirs.split('/').next()
     }
 
@@ -57,10 +58,10 @@ impl Session {
         &self,
         method: Method,
         path: &str,
-        may: Permissions,
+        permissions: Permissions,
         body: Option<&Value>,
-    ) -> Result<Answer, Error> {
-        self.send(method, &format!("{}/repos/{}{path}", self.api.url(), self.repo.path()), may, body).await
+    ) -> Result<Response, Error> {
+        self.send(method, &format!("{}/repos/{}{path}", self.api.url(), self.repo.path()), permissions, body).await
     }
 
     /// The items that are `wanted`, from the first page that has any.
@@ -73,9 +74,9 @@ impl Session {
         for page in 1..=MAX_PAGES {
             // Counted here, so that the token never goes to an address that an answer named.
             let path = format!("{path_and_query}&per_page=30&page={page}");
-            let answer = self.rest(Method::GET, &path, Permissions::PROPOSE, None).await?;
-            let found: Vec<T> = self.read::<Vec<T>>(action, &answer)?.into_iter().filter(&wanted).collect();
-            if !found.is_empty() || !answer.has_next_page() {
+            let response = self.rest(Method::GET, &path, Permissions::PROPOSE, None).await?;
+            let found: Vec<T> = self.read::<Vec<T>>(action, &response)?.into_iter().filter(&wanted).collect();
+            if !found.is_empty() || !response.has_next_page() {
                 return Ok(found);
             }
         }
@@ -85,48 +86,60 @@ impl Session {
     /// The answer's `data`. GraphQL refuses with a 200.
     pub async fn graphql(&self, action: &str, query: &str, variables: Value) -> Result<Value, Error> {
         let body = json!({"query": query, "variables": variables});
-        let answer = self.send(Method::POST, &self.api.graphql_url(), Permissions::MERGE, Some(&body)).await?;
-        let mut reply: Value = self.read(action, &answer)?;
+        let response = self.send(Method::POST, &self.api.graphql_url(), Permissions::MERGE, Some(&body)).await?;
+        let mut reply: Value = self.read(action, &response)?;
         match reply.get("errors") {
-            Some(_) => Err(self.refusal(action, &answer)),
+            Some(_) => Err(self.refusal(action, &response)),
             None => Ok(reply.get_mut("data").map(Value::take).unwrap_or_default()),
         }
     }
 
     /// The body of a success. `action` completes "GitHub refused to".
-    pub fn read<T: DeserializeOwned>(&self, action: &str, answer: &Answer) -> Result<T, Error> {
+    pub fn read<T: DeserializeOwned>(&self, action: &str, response: &Response) -> Result<T, Error> {
         // Without GitHub's JSON, it is some other server that refuses.
-        if answer.status.is_client_error() && !answer.message().is_empty() {
-            return Err(self.refusal(action, answer));
+        if response.status.is_client_error() && !response.message().is_empty() {
+            return Err(self.refusal(action, response));
         }
-        self.api.parse(answer)
+        self.api.parse(response)
     }
 
-    fn refusal(&self, action: &str, answer: &Answer) -> Error {
-        let message = answer.message();
-        let advice = match answer.status.as_u16() {
+    fn refusal(&self, action: &str, response: &Response) -> Error {
+        let message = response.message();
+        let reason = response.reason();
+        let advice = match response.status.as_u16() {
             401 => "; check that the token is still valid",
             403 | 404 => "; check that the credentials have the permission for that",
-            422 if message.contains("head invalid") || message.contains("refs are readable") => {
+            422 if reason == FailureReason::UnreadableHead => {
                 "; check that forkRepo is a fork of destRepo, and public if it has another owner"
             }
             _ => "",
         };
-        Error::Refused { action: action.into(), repo: self.repo.path().into(), why: format!("{message}{advice}") }
+        Error::Refused {
+            action: action.into(),
+            repo: self.repo.path().into(),
+            why: format!("{message}{advice}"),
+            reason,
+        }
     }
 
     /// A request that got a 401 did nothing, so it is safe to repeat with a new token.
-    async fn send(&self, method: Method, url: &str, may: Permissions, body: Option<&Value>) -> Result<Answer, Error> {
+    async fn send(
+        &self,
+        method: Method,
+        url: &str,
+        permissions: Permissions,
+        body: Option<&Value>,
+    ) -> Result<Response, Error> {
         let app = match &self.credential {
             Credential::Token(token) => return self.api.send_to(method, url, Some(&self.repo), token, body).await,
             Credential::App(app) => app,
         };
-        let token = || app.token_with(&self.repo, self.fork.as_ref(), may);
-        let answer = self.api.send_to(method.clone(), url, Some(&self.repo), &token().await?, body).await?;
-        if answer.status != 401 {
-            return Ok(answer);
+        let token = || app.token_with(&self.repo, self.fork.as_ref(), permissions);
+        let response = self.api.send_to(method.clone(), url, Some(&self.repo), &token().await?, body).await?;
+        if response.status != 401 {
+            return Ok(response);
         }
-        app.discard_token(&self.repo, may).await;
+        app.discard_token(&self.repo, permissions).await;
         self.api.send_to(method, url, Some(&self.repo), &token().await?, body).await
     }
 }

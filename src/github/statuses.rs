@@ -44,11 +44,11 @@ impl Statuses {
             state: CommitState,
         }
         let path = format!("/commits/{commit}/status?per_page=100");
-        let answer = self.session.rest(Method::GET, &path, Permissions::WRITE_STATUSES, None).await?;
-        if matches!(answer.status.as_u16(), 404 | 422) {
+        let response = self.session.rest(Method::GET, &path, Permissions::WRITE_STATUSES, None).await?;
+        if matches!(response.status.as_u16(), 404 | 422) {
             return Ok(None);
         }
-        let Combined { statuses } = self.session.read("read a commit's status", &answer)?;
+        let Combined { statuses } = self.session.read("read a commit's status", &response)?;
         Ok(statuses.iter().find(|status| status.context.eq_ignore_ascii_case(&self.context)).map(|status| status.state))
     }
 
@@ -57,10 +57,10 @@ impl Statuses {
         let description = clipped(description, LONGEST_DESCRIPTION);
         let body = json!({"state": state, "context": self.context, "description": description});
         let path = format!("/statuses/{commit}");
-        let answer = self.session.rest(Method::POST, &path, Permissions::WRITE_STATUSES, Some(&body)).await?;
-        if answer.status == 422 {
-            return Ok(Some(answer.message()));
+        let response = self.session.rest(Method::POST, &path, Permissions::WRITE_STATUSES, Some(&body)).await?;
+        if response.status == 422 {
+            return Ok(Some(response.message()));
         }
-        self.session.read::<serde::de::IgnoredAny>("post a commit status", &answer).map(|_| None)
+        self.session.read::<serde::de::IgnoredAny>("post a commit status", &response).map(|_| None)
     }
 }
