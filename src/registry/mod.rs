@@ -1,6 +1,7 @@
 //! Asking an OCI registry what a tag stands for, and adding one.
 
 mod credentials;
+mod error;
 
 use std::{path::Path, time::Duration};
 
@@ -13,71 +14,49 @@ use oci_client::{
 };
 
 pub(crate) use credentials::check;
+pub(crate) use error::Error;
 
 use crate::{model::names::is_loopback, sys::net};
 
-/// For a whole look-up, which is at most a few small requests.
+/// The time allowed for a whole look-up, which is at most a few small requests.
 const DEADLINE: Duration = Duration::from_secs(45);
-
-/// None of them holds a credential, or words of the server's that might repeat one.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("{0:?} is not an image reference; write it as registry/repository:tag")]
-    Reference(String),
-    #[error("registryConfigFile {path} {why}")]
-    ConfigFile { path: String, why: String },
-    #[error("{0} refused anonymous access; check the image's name, or add a login to registryConfigFile")]
-    NoLogin(String),
-    #[error("{0} refused the login in registryConfigFile; check it and the image's name")]
-    BadLogin(String),
-    /// The client does not say which status the token service gave, so it may be no refusal.
-    #[error("{0}; if those are right, its token service is down or busy")]
-    NoToken(Box<Error>),
-    /// Quay answers so for a repository that a first push would create.
-    #[error("{0} shows no such repository to the login in registryConfigFile; check the image's name")]
-    Hidden(String),
-    #[error("cannot reach {registry}: {why}")]
-    Unreachable { registry: String, why: String },
-    #[error("{registry} {what}")]
-    Answer { registry: String, what: String },
-}
 
 /// What a tag stands for now: the index's digest if the image has several platforms. `None` if there is no such tag.
 /// The config file is read each time, so a rotated login needs no reload.
 pub(crate) async fn digest(config_file: Option<&Path>, reference: &str) -> Result<Option<String>, Error> {
-    reach(config_file, reference, None).await
+    look_up(config_file, reference, None).await
 }
 
 /// Gives the image that `reference` names a further tag. `None` if there is no such image.
 pub(crate) async fn tag(config_file: Option<&Path>, reference: &str, tag: &str) -> Result<Option<String>, Error> {
-    reach(config_file, reference, Some(tag)).await
+    look_up(config_file, reference, Some(tag)).await
 }
 
-async fn reach(config_file: Option<&Path>, reference: &str, new_tag: Option<&str>) -> Result<Option<String>, Error> {
+async fn look_up(config_file: Option<&Path>, reference: &str, new_tag: Option<&str>) -> Result<Option<String>, Error> {
     let image: Reference = reference.parse().map_err(|_| Error::Reference(reference.into()))?;
     let registry = image.registry();
     let auth = config_file.map_or(Ok(RegistryAuth::Anonymous), |path| credentials::find(path, registry))?;
     let unreachable = |why| Error::Unreachable { registry: registry.into(), why };
     let roots = roots().map_err(unreachable)?;
-    let asking = async {
+    let request = async {
         if !is_loopback(registry) {
-            return ask(settings(&roots), &image, &auth, new_tag).await;
+            return request_digest(settings(&roots), &image, &auth, new_tag).await;
         }
-        match ask(plain(settings(&roots)), &image, &auth, new_tag).await {
+        match request_digest(without_tls(settings(&roots)), &image, &auth, new_tag).await {
             // What a server that speaks only TLS makes of plain HTTP.
             Err(Oci::RequestError(_) | Oci::ServerError { code: 400, .. }) => {
-                ask(settings(&roots), &image, &auth, new_tag).await
+                request_digest(settings(&roots), &image, &auth, new_tag).await
             }
             answer => answer,
         }
     };
     let late = |_| unreachable(format!("no answer in {} s", DEADLINE.as_secs()));
-    interpret(tokio::time::timeout(DEADLINE, asking).await.map_err(late)?, registry, &auth)
+    interpret(tokio::time::timeout(DEADLINE, request).await.map_err(late)?, registry, &auth)
 }
 
 fn roots() -> Result<Vec<Certificate>, String> {
     use rustls::pki_types::{CertificateDer, pem::PemObject};
-    // For its account of a file that will not do.
+    // `private_cas` is called for its error, which says what is wrong with the file.
     if net::private_cas()?.is_empty() {
         return Ok(Vec::new());
     }
@@ -97,13 +76,14 @@ fn settings(roots: &[Certificate]) -> ClientConfig {
 }
 
 /// A login in the clear must not reach a proxy. Naming one that applies to nothing is how to turn HTTP_PROXY off.
-fn plain(settings: ClientConfig) -> ClientConfig {
-    let (http_proxy, no_proxy) = (Some("http://unused.invalid".into()), Some("*,0.0.0.0/0,::/0".into()));
+fn without_tls(settings: ClientConfig) -> ClientConfig {
+    let http_proxy = Some("http://unused.invalid".into());
+    let no_proxy = Some("*,0.0.0.0/0,::/0".into());
     ClientConfig { protocol: ClientProtocol::Http, http_proxy, no_proxy, ..settings }
 }
 
-/// With a client of its own, since one keeps the first login that it is given.
-async fn ask(
+/// Each request gets a client of its own, since a client keeps the first login that it is given.
+async fn request_digest(
     settings: ClientConfig,
     image: &Reference,
     auth: &RegistryAuth,
@@ -127,7 +107,7 @@ async fn ask(
 }
 
 fn interpret(answer: Result<String, Oci>, registry: &str, auth: &RegistryAuth) -> Result<Option<String>, Error> {
-    let odd = |what: String| Error::Answer { registry: registry.into(), what };
+    let unexpected = |what: String| Error::Answer { registry: registry.into(), what };
     let refused = match auth {
         RegistryAuth::Anonymous => Error::NoLogin(registry.into()),
         _ => Error::BadLogin(registry.into()),
@@ -138,21 +118,23 @@ fn interpret(answer: Result<String, Oci>, registry: &str, auth: &RegistryAuth) -
         Err(Oci::ServerError { code: 401 | 403, .. } | Oci::UnauthorizedError { .. }) => Err(refused),
         Err(Oci::ImageManifestNotFoundError(_)) => Err(Error::Hidden(registry.into())),
         Err(Oci::AuthenticationFailure(_)) => Err(Error::NoToken(refused.into())),
-        Err(Oci::ServerError { code, .. }) => Err(odd(format!("answered with HTTP status {code}"))),
+        Err(Oci::ServerError { code, .. }) => Err(unexpected(format!("answered with HTTP status {code}"))),
         Err(Oci::RegistryError { envelope, .. }) => match envelope.errors.first().map(|error| &error.code) {
             Some(Code::ManifestUnknown | Code::NameUnknown | Code::NotFound) => Ok(None),
             Some(Code::Unauthorized | Code::Denied) => Err(refused),
-            Some(Code::Toomanyrequests) => Err(odd("limits the rate of requests; log in, or raise `interval`".into())),
-            _ => Err(odd("refused the request; check the image's name".into())),
+            Some(Code::Toomanyrequests) => {
+                Err(unexpected("limits the rate of requests; log in, or raise `interval`".into()))
+            }
+            _ => Err(unexpected("refused the request; check the image's name".into())),
         },
         Err(Oci::RequestError(error)) => {
             Err(Error::Unreachable { registry: registry.into(), why: net::describe(&error) })
         }
-        _ => Err(odd("did not answer as an OCI registry does; check the image's name".into())),
+        _ => Err(unexpected("did not answer as an OCI registry does; check the image's name".into())),
     }
 }
 
-/// It goes into manifests, so it must be nothing else.
+/// A digest goes into manifests, so it must be nothing else.
 fn is_digest(text: &str) -> bool {
     let is_hex = |hex: &str| hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     text.split_once(':')
