@@ -19,8 +19,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{IS_CONFIG_LOADED, Meter, lock, meter::View};
-use crate::{github::quota, record::State};
+use super::meter::{IS_CONFIG_LOADED, LeaderState, Meter};
+use crate::{github::quota, model::lock, record::State};
 
 type Labels = Vec<(&'static str, String)>;
 type Meters = [(String, Arc<Meter>)];
@@ -30,27 +30,29 @@ pub(crate) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
 }
 
 fn scrape() -> Result<impl IntoResponse, StatusCode> {
-    let (mut registry, mut text) = (Registry::with_prefix("towline"), String::new());
-    registry.register_collector(Box::new(Everything));
+    let mut registry = Registry::with_prefix("towline");
+    let mut text = String::new();
+    registry.register_collector(Box::new(AllMetrics));
     prometheus_text::encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }
 
 #[derive(Debug)]
-struct Everything;
+struct AllMetrics;
 
-impl Collector for Everything {
+impl Collector for AllMetrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (mut page, meters) = (Page(encoder), Meter::all());
-        page.process()?;
-        page.work(&meters)?;
-        page.standing(&meters)
+        let mut exposition = Exposition(encoder);
+        let meters = Meter::all();
+        exposition.process()?;
+        exposition.work(&meters)?;
+        exposition.leader_gauges(&meters)
     }
 }
 
-struct Page<'a>(DescriptorEncoder<'a>);
+struct Exposition<'a>(DescriptorEncoder<'a>);
 
-impl Page<'_> {
+impl Exposition<'_> {
     fn process(&mut self) -> fmt::Result {
         let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
         self.gauges("build_info", "The version of towline. Always 1.", [(version, 1.0)])?;
@@ -62,7 +64,7 @@ impl Page<'_> {
         self.gauges("github_rate_limit_remaining", "What is left of GitHub's hourly quota.", quotas)
     }
 
-    /// A standby has these too, so that its first failure as leader is an increase.
+    /// Counters and histograms. A standby has them too, so that its first failure as leader is an increase.
     fn work(&mut self, meters: &Meters) -> fmt::Result {
         let help = "How long a fetch took, whether or not it worked.";
         self.family("fetch_duration_seconds", help, each(meters, |meter| meter.fetches.durations.clone()))?;
@@ -77,19 +79,22 @@ impl Page<'_> {
         self.family("drift_repairs", help, each(meters, |meter| meter.drift_repairs.clone()))
     }
 
-    fn standing(&mut self, meters: &Meters) -> fmt::Result {
-        let leads = each(meters, |meter| lock(&meter.view).is_some().into());
+    fn leader_gauges(&mut self, meters: &Meters) -> fmt::Result {
+        let leads = each(meters, |meter| lock(&meter.leader_state).is_some().into());
         self.gauges("leader", "Whether this process acts on the RepoConfig.", leads)?;
-        let ready = led(meters, |view| view.is_ready.into());
+        let ready = each_led(meters, |leader_state| leader_state.is_ready.into());
         self.gauges("ready", "Whether the RepoConfig is read without fault and every document is Ready.", ready)?;
-        let held = led(meters, |view| view.documents.values().map(|document| document.held).sum::<usize>() as f64);
+        let held = each_led(meters, |leader_state| {
+            leader_state.documents.values().map(|document| document.held).sum::<usize>() as f64
+        });
         self.gauges("held_deletions", "Objects whose deletion is held.", held)?;
-        let fetched = led(meters, |view| view.fetched_at.map_or(0.0, |at| at.as_duration().as_secs_f64()));
+        let fetched =
+            each_led(meters, |leader_state| leader_state.fetched_at.map_or(0.0, |at| at.as_duration().as_secs_f64()));
         let help = "The oldest of the repositories' last good fetches; 0 until each has had one.";
         self.gauges("last_successful_fetch_timestamp_seconds", help, fetched)?;
-        let interval = led(meters, |view| view.interval.as_secs_f64());
+        let interval = each_led(meters, |leader_state| leader_state.interval.as_secs_f64());
         self.gauges("fetch_interval_seconds", "How often the repositories are to be fetched.", interval)?;
-        let documents = led(meters, census).flat_map(|(labels, counts)| {
+        let documents = each_led(meters, count_by_state).flat_map(|(labels, counts)| {
             counts.into_iter().map(move |((kind, state), count)| {
                 ([labels.clone(), vec![("kind", kind.into()), ("state", state.word().into())]].concat(), count.into())
             })
@@ -117,16 +122,16 @@ fn each<T>(meters: &Meters, read: impl Fn(&Meter) -> T) -> impl Iterator<Item = 
     meters.iter().map(move |(name, meter)| (vec![("repoconfig", name.clone())], read(meter)))
 }
 
-/// Only of the RepoConfigs that this process leads.
-fn led<T>(meters: &Meters, read: impl Fn(&View) -> T) -> impl Iterator<Item = (Labels, T)> {
-    each(meters, move |meter| lock(&meter.view).as_ref().map(&read))
+/// One series for each of the RepoConfigs that this process leads.
+fn each_led<T>(meters: &Meters, read: impl Fn(&LeaderState) -> T) -> impl Iterator<Item = (Labels, T)> {
+    each(meters, move |meter| lock(&meter.leader_state).as_ref().map(&read))
         .filter_map(|(labels, value)| Some((labels, value?)))
 }
 
 /// Every state of each kind that is in use, so that a count falls to 0 and does not vanish.
-fn census(view: &View) -> BTreeMap<(&'static str, State), u32> {
+fn count_by_state(leader_state: &LeaderState) -> BTreeMap<(&'static str, State), u32> {
     let mut counts = BTreeMap::new();
-    for document in view.documents.values() {
+    for document in leader_state.documents.values() {
         for state in State::ALL {
             *counts.entry((document.kind.name(), state)).or_default() += u32::from(state == document.state);
         }

@@ -2,16 +2,18 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, Weak},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use jiff::Timestamp;
 use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
 
-use super::lock;
 use crate::{
-    model::{DocumentKind, RecordName},
+    model::{DocumentKind, RecordName, lock},
     record::{READY, State, Status},
 };
 
@@ -22,13 +24,20 @@ const COMMIT_BUCKETS: [f64; 10] = [1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0
 /// Weak, so that a RepoConfig's series end with the last task that works for it.
 static METERS: Mutex<BTreeMap<String, Weak<Meter>>> = Mutex::new(BTreeMap::new());
 
+pub(super) static IS_CONFIG_LOADED: AtomicBool = AtomicBool::new(true);
+
+/// Whether the config on disk is the one in force.
+pub(crate) fn note_config(is_loaded: bool) {
+    IS_CONFIG_LOADED.store(is_loaded, Ordering::Relaxed);
+}
+
 pub(crate) struct Meter {
     pub fetches: Timings,
     pub applies: Timings,
     pub commit_to_applied: Histogram,
     pub drift_repairs: Counter,
     /// `None` in a standby.
-    pub(super) view: Mutex<Option<View>>,
+    pub(super) leader_state: Mutex<Option<LeaderState>>,
 }
 
 pub(crate) struct Timings {
@@ -38,7 +47,7 @@ pub(crate) struct Timings {
 
 /// What only the leader knows.
 #[derive(Default)]
-pub(super) struct View {
+pub(super) struct LeaderState {
     pub is_ready: bool,
     pub interval: Duration,
     pub fetched_at: Option<Timestamp>,
@@ -51,7 +60,7 @@ pub(super) struct DocumentMetrics {
     pub held: usize,
 }
 
-/// A time of leading. The gauges end with it.
+/// Held while this process leads a RepoConfig. Dropping it ends the gauges that only the leader has.
 pub(crate) struct LeaderMetrics(Arc<Meter>);
 
 impl Meter {
@@ -65,7 +74,7 @@ impl Meter {
                 applies: Timings::new(APPLY_BUCKETS),
                 commit_to_applied: Histogram::new(COMMIT_BUCKETS),
                 drift_repairs: Counter::default(),
-                view: Mutex::default(),
+                leader_state: Mutex::default(),
             })
         });
         meters.insert(repo_config.into(), Arc::downgrade(&meter));
@@ -77,13 +86,16 @@ impl Meter {
     }
 
     pub fn lead(self: &Arc<Self>) -> LeaderMetrics {
-        *lock(&self.view) = Some(View::default());
+        *lock(&self.leader_state) = Some(LeaderState::default());
         LeaderMetrics(self.clone())
     }
 
     /// `oldest` is the last good fetch of the repository that has gone longest without one.
     pub fn note_freshness(&self, oldest: Option<Timestamp>, interval: Duration) {
-        lock(&self.view).iter_mut().for_each(|view| (view.fetched_at, view.interval) = (oldest, interval));
+        if let Some(leader_state) = &mut *lock(&self.leader_state) {
+            leader_state.fetched_at = oldest;
+            leader_state.interval = interval;
+        }
     }
 }
 
@@ -101,13 +113,16 @@ impl Timings {
 impl LeaderMetrics {
     /// With no status, the record is gone.
     pub fn note(&self, record: &RecordName, status: Option<&Status>) {
-        let Some(view) = &mut *lock(&self.0.view) else { return };
+        let Some(leader_state) = &mut *lock(&self.0.leader_state) else { return };
         match (record.document(), status) {
-            (None, _) => view.is_ready = status.is_some_and(|status| status.is(READY)),
-            (Some(_), None) => drop(view.documents.remove(record)),
+            (None, _) => leader_state.is_ready = status.is_some_and(|status| status.is(READY)),
+            (Some(_), None) => {
+                leader_state.documents.remove(record);
+            }
             (Some(id), Some(status)) => {
                 let held = status.held.as_ref().map_or(0, |held| held.count);
-                view.documents
+                leader_state
+                    .documents
                     .insert(record.clone(), DocumentMetrics { kind: id.kind, state: State::of(status), held });
             }
         }
@@ -116,6 +131,6 @@ impl LeaderMetrics {
 
 impl Drop for LeaderMetrics {
     fn drop(&mut self) {
-        *lock(&self.0.view) = None;
+        *lock(&self.0.leader_state) = None;
     }
 }

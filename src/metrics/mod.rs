@@ -5,15 +5,5 @@
 mod expose;
 mod meter;
 
-use crate::model::lock;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 pub(crate) use expose::routes;
-pub(crate) use meter::{LeaderMetrics, Meter};
-
-static IS_CONFIG_LOADED: AtomicBool = AtomicBool::new(true);
-
-/// Whether the config on disk is the one in force.
-pub(crate) fn note_config(is_loaded: bool) {
-    IS_CONFIG_LOADED.store(is_loaded, Ordering::Relaxed);
-}
+pub(crate) use meter::{LeaderMetrics, Meter, note_config};

@@ -46,19 +46,19 @@ impl Backlog {
         Self(inherited.map(entry).into_iter().collect())
     }
 
-    /// Whether it is news.
-    pub fn handle(&mut self, verdict: CommitStatus) -> bool {
+    /// Takes in the status that a commit should have. False if that changes nothing.
+    pub fn handle(&mut self, status: CommitStatus) -> bool {
         match self.0.back_mut().map(|last| &mut last.wanted) {
-            Some(last) if last.commit == verdict.commit => {
-                let is_news = verdict.state > last.state;
-                if is_news {
-                    *last = verdict;
+            Some(last) if last.commit == status.commit => {
+                let is_new = status.state > last.state;
+                if is_new {
+                    *last = status;
                 }
-                return is_news;
+                return is_new;
             }
             Some(last) if last.state == CommitState::Pending => {
                 last.state = CommitState::Error;
-                last.description = format!("Superseded by {} before it was ready", short_revision(&verdict.commit));
+                last.description = format!("Superseded by {} before it was ready", short_revision(&status.commit));
             }
             _ => {}
         }
@@ -66,7 +66,7 @@ impl Backlog {
         if self.0.len() >= LONGEST {
             self.0.remove(1);
         }
-        self.0.push_back(CommitEntry { wanted: verdict, must_ask: false, posted: None });
+        self.0.push_back(CommitEntry { wanted: status, must_ask: false, posted: None });
         true
     }
 
@@ -74,10 +74,11 @@ impl Backlog {
         self.0.iter().find_map(CommitEntry::request)
     }
 
-    /// What GitHub has, now that the [`Self::next`] errand is done.
+    /// What GitHub has, now that the [`Self::next`] request is done.
     pub fn done(&mut self, posted: Option<CommitState>) {
         if let Some(entry) = self.0.iter_mut().find(|entry| entry.request().is_some()) {
-            (entry.must_ask, entry.posted) = (false, posted);
+            entry.must_ask = false;
+            entry.posted = posted;
         }
     }
 }
@@ -98,9 +99,10 @@ mod tests {
     use super::{CommitState::*, *};
 
     /// What is posted after each of these verdicts, when GitHub has `had` for the inherited commit `a`.
-    fn posts(had: Option<CommitState>, verdicts: &[(&str, CommitState)]) -> String {
-        let (mut backlog, mut posts) = (Backlog::new(Some("a")), Vec::new());
-        for &(commit, state) in verdicts {
+    fn posts(had: Option<CommitState>, sender: &[(&str, CommitState)]) -> String {
+        let mut backlog = Backlog::new(Some("a"));
+        let mut posts = Vec::new();
+        for &(commit, state) in sender {
             backlog.handle(CommitStatus { state, ..CommitStatus::pending(commit) });
             while let Some(request) = backlog.next() {
                 let StatusRequest::Post(CommitStatus { commit, state, .. }) = request else {

@@ -1,4 +1,4 @@
-//! Telling GitHub how each commit fared. The reconciler only hands over verdicts; a task of its own does the waiting.
+//! Telling GitHub how each commit fared. The reconciler only hands over statuses; a task of its own does the waiting.
 
 use std::time::Duration;
 
@@ -15,14 +15,16 @@ use crate::{
 use tokio_util::task::AbortOnDropHandle;
 
 const RETRY: Backoff = Backoff::millis(1_000, 300_000);
-/// After a refusal, unless a new verdict comes first: the App may have been given the permission.
+/// The wait after a refusal, unless a new status comes first: the App may have been given the permission.
 const RETRY_REFUSED: Duration = Duration::from_secs(3600);
-/// How long the last statuses may hold up the end of a `sync`, and a stop.
-const LAST_WORDS: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(1));
+/// How long the last statuses may hold up the end of a `sync`.
+const FLUSH_AFTER_SYNC: Duration = Duration::from_secs(5);
+/// How long the last statuses may hold up a stop.
+const FLUSH_AT_STOP: Duration = Duration::from_secs(1);
 
 pub(crate) struct CommitStatusReporter {
     last: Option<CommitStatus>,
-    verdicts: mpsc::UnboundedSender<CommitStatus>,
+    sender: mpsc::UnboundedSender<CommitStatus>,
     task: AbortOnDropHandle<()>,
 }
 
@@ -33,40 +35,41 @@ impl CommitStatusReporter {
         // Fetching fails for the same reasons, and reports them.
         let statuses = statuses.inspect_err(|error| tracing::debug!("no commit statuses: {error}")).ok()?;
         let is_commit = revision.len() == 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let (verdicts, inbox) = mpsc::unbounded_channel();
+        let (sender, inbox) = mpsc::unbounded_channel();
         let task = AbortOnDropHandle::new(task::spawn(post_statuses(
             statuses,
             fence,
             Backlog::new(is_commit.then_some(revision)),
             inbox,
         )));
-        Some(Self { last: None, verdicts, task })
+        Some(Self { last: None, sender, task })
     }
 
     /// Waits a little for the last statuses to be posted, and less if the process is being stopped.
     pub async fn finish(self, is_stopping: bool) {
-        drop(self.verdicts);
-        let patience = if is_stopping { LAST_WORDS.1 } else { LAST_WORDS.0 };
-        if tokio::time::timeout(patience, self.task).await.is_err() {
+        drop(self.sender);
+        let timeout = if is_stopping { FLUSH_AT_STOP } else { FLUSH_AFTER_SYNC };
+        if tokio::time::timeout(timeout, self.task).await.is_err() {
             tracing::warn!("GitHub is slow to answer, so the last commit status may be missing");
         }
     }
 
-    pub fn tell(&mut self, verdict: Option<CommitStatus>) {
-        if let Some(verdict) = verdict.filter(|verdict| self.last.as_ref() != Some(verdict)) {
+    pub fn tell(&mut self, status: Option<CommitStatus>) {
+        if let Some(status) = status.filter(|status| self.last.as_ref() != Some(status)) {
             // The task outlives this sender.
-            self.verdicts.send(self.last.insert(verdict).clone()).ok();
+            self.sender.send(self.last.insert(status).clone()).ok();
         }
     }
 }
 
-/// With an App of its own, so that no fetch waits behind a status or for its rate limit.
+/// The client for statuses. It has an App of its own, so that no fetch waits behind a status or for its rate limit.
 fn statuses(config: &RepoConfig) -> Option<Result<Statuses, Error>> {
-    let (Location::Git(repo), Auth::App { app_id, key_file, api_url }) = (&config.location, config.auth()) else {
+    let Location::Git(repo) = &config.location else { return None };
+    let Auth::App { app_id, key_file, api_url } = config.auth() else { return None };
+    if repo.scheme() == Scheme::File {
         return None;
-    };
-    let is_hosted = repo.scheme() != Scheme::File;
-    let app = is_hosted.then(|| App::new(&app_id, key_file, &api_url.unwrap_or_else(|| default_api_url(repo))))?;
+    }
+    let app = App::new(&app_id, key_file, &api_url.unwrap_or_else(|| default_api_url(repo)));
     Some(app.and_then(|app| Statuses::new(app, repo, format!("towline/{}", config.name))))
 }
 
@@ -80,20 +83,20 @@ async fn post_statuses(
     // The inherited commit is left alone until a fetch has shown whether it is still in force.
     let Some(first) = inbox.recv().await else { return };
     backlog.handle(first);
-    let mut trouble = PostFailures::default();
+    let mut failures = PostFailures::default();
     loop {
-        while let Ok(verdict) = inbox.try_recv() {
-            backlog.handle(verdict);
+        while let Ok(status) = inbox.try_recv() {
+            backlog.handle(status);
         }
         let pause = match backlog.next() {
             None => None,
             Some(request) => match fence.guard(run(&statuses, request)).await {
                 Ok(Ok(posted)) => {
                     backlog.done(posted);
-                    trouble = PostFailures::default();
+                    failures = PostFailures::default();
                     continue;
                 }
-                Ok(Err(error)) => Some(trouble.note(&error)),
+                Ok(Err(error)) => Some(failures.note(&error)),
                 // The Lease may yet be renewed, and has its own warning.
                 Err(_) => Some(RETRY.first),
             },
@@ -127,7 +130,7 @@ impl PostFailures {
     }
 }
 
-/// Until there is news or it is time to retry. `false` if no more can come.
+/// Waits until a status changes or it is time to retry. `false` if no more can come.
 async fn wait(
     backlog: &mut Backlog,
     inbox: &mut mpsc::UnboundedReceiver<CommitStatus>,
@@ -135,7 +138,7 @@ async fn wait(
 ) -> bool {
     loop {
         tokio::select! {
-            verdict = inbox.recv() => match verdict.map(|verdict| backlog.handle(verdict)) {
+            status = inbox.recv() => match status.map(|status| backlog.handle(status)) {
                 Some(true) => return true,
                 Some(false) => {}
                 None => return false,
