@@ -34,7 +34,7 @@ impl ConfigSources {
 }
 
 #[derive(Default)]
-struct Draft {
+struct Loader {
     repos: BTreeMap<String, RepoConfigSpec>,
     clusters: BTreeMap<String, ClusterConfig>,
     /// Where each kind and name was first defined.
@@ -43,21 +43,23 @@ struct Draft {
 }
 
 pub(crate) fn load(sources: &ConfigSources) -> Result<Config, Vec<Diagnostic>> {
-    let mut draft = Draft::default();
+    let mut loader = Loader::default();
     match &sources.config {
-        Some(path) => draft.read_all(path)?,
-        None => drop(draft.repos.insert(sources.name.clone(), RepoConfigSpec::of(sources.repo.clone()))),
+        Some(path) => loader.read_all(path)?,
+        None => {
+            loader.repos.insert(sources.name.clone(), RepoConfigSpec::of(sources.repo.clone()));
+        }
     }
-    let mut folders = folders(sources, &draft).map_err(|message| vec![Diagnostic::in_file("--dir", message)])?;
+    let mut folders = folders(sources, &loader).map_err(|message| vec![Diagnostic::in_file("--dir", message)])?;
     let mut config = Config::default();
-    for (name, spec) in draft.repos {
+    for (name, spec) in loader.repos {
         let location = folders.remove(&name).map(Location::Folder).or(spec.repo.clone().map(Location::Git));
         let repo = resolve(&name, location, spec)
             .map_err(|message| vec![Diagnostic::in_file(format!("RepoConfig {name}"), message)])?;
         config.repos.insert(name, Arc::new(repo));
     }
-    draft.clusters.entry(HOME.into()).or_default().spec = sources.home.clone();
-    for (name, mut cluster) in draft.clusters {
+    loader.clusters.entry(HOME.into()).or_default().spec = sources.home.clone();
+    for (name, mut cluster) in loader.clusters {
         cluster.labels.insert(CLUSTER_LABEL.into(), name.clone());
         config.clusters.insert(name.into(), cluster);
     }
@@ -66,19 +68,20 @@ pub(crate) fn load(sources: &ConfigSources) -> Result<Config, Vec<Diagnostic>> {
 
 /// The RepoConfigs and Clusters at `path`, checked but as they are written. Whatever else is there is left out.
 pub(crate) fn written(path: &Path) -> Result<Vec<Item>, Vec<Diagnostic>> {
-    let mut draft = Draft::default();
-    draft.read_all(path).map(|()| draft.items)
+    let mut loader = Loader::default();
+    loader.read_all(path).map(|()| loader.items)
 }
 
 fn resolve(name: &str, location: Option<Location>, spec: RepoConfigSpec) -> Result<RepoConfig, String> {
     let location = location.ok_or("give --config, --repo or --dir")?;
-    let (globs, read_repos) = (Globs::new(&spec.globs)?, RepoList::new(&spec.read_repos)?);
+    let globs = Globs::new(&spec.globs)?;
+    let read_repos = RepoList::new(&spec.read_repos)?;
     let write_repos = RepoList::new(&spec.write_repos)?;
     Ok(RepoConfig { name: name.into(), location, spec, globs, read_repos, write_repos })
 }
 
-fn folders(sources: &ConfigSources, draft: &Draft) -> Result<BTreeMap<String, PathBuf>, String> {
-    let names: Vec<_> = draft.repos.keys().map(String::as_str).collect();
+fn folders(sources: &ConfigSources, loader: &Loader) -> Result<BTreeMap<String, PathBuf>, String> {
+    let names: Vec<_> = loader.repos.keys().map(String::as_str).collect();
     let mut folders = BTreeMap::new();
     for dir in &sources.dirs {
         let named = dir.split_once('=').filter(|(name, _)| names.contains(name) || !Path::new(dir).is_dir());
@@ -120,7 +123,7 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-impl Draft {
+impl Loader {
     fn read_all(&mut self, path: &Path) -> Result<(), Vec<Diagnostic>> {
         let unreadable = |path: &Path, error| {
             vec![Diagnostic::in_file(path.display().to_string(), format!("cannot read it: {error}"))]
@@ -175,7 +178,9 @@ impl Draft {
 
     fn read_repo(&mut self, item: &Item, folder: &Path) -> Result<String, Vec<Diagnostic>> {
         let mut read = read_strictly::<RepoConfigSpec>(item, item.value.clone())?;
-        read.spec.files().for_each(|path| *path = folder.join(&path));
+        for path in read.spec.files() {
+            *path = folder.join(&path);
+        }
         self.repos.insert(read.metadata.name.clone(), read.spec);
         Ok(read.metadata.name)
     }
@@ -184,14 +189,14 @@ impl Draft {
         let mut value = item.value.clone();
         crate::model::json::as_map(&mut value).retain(|_, field| !field.is_null());
         let mut read = read_strictly::<ClusterSpec>(item, value)?;
-        let refusal = match (read.metadata.name == HOME, read.spec.kubeconfig.is_some()) {
+        let problem = match (read.metadata.name == HOME, read.spec.kubeconfig.is_some()) {
             (true, _) if read.spec != ClusterSpec::default() => {
                 Some("`home` takes no spec; use --kubeconfig and --context")
             }
             (false, false) => Some("spec: the field `kubeconfig` is required"),
             _ => None,
         };
-        if let Some(message) = refusal {
+        if let Some(message) = problem {
             return Err(vec![item.diagnostic(&["spec".into()], message)]);
         }
         read.spec.kubeconfig = read.spec.kubeconfig.map(|path| folder.join(path));

@@ -11,7 +11,7 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use tokio::sync::Notify;
 
 /// An editor saves in several steps.
-const SETTLE: Duration = Duration::from_millis(100);
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
 /// Not the opening of a file, or each reload would cause the next. Where the system tells when a write has ended, not
 /// each write either: a log in the same folder would cause reloads without end.
@@ -65,25 +65,27 @@ impl Watcher {
         self.folders = folders;
     }
 
-    /// Cancelling it loses no change.
+    /// Waits for a change. Cancelling the wait loses none.
     pub async fn changed(&self) {
         self.changed.notified().await;
-        let again = Rearm(Some(&self.changed));
-        tokio::time::sleep(SETTLE).await;
+        let again = NotifyOnDrop(Some(&self.changed));
+        tokio::time::sleep(DEBOUNCE).await;
         again.cancel();
     }
 }
 
-struct Rearm<'a>(Option<&'a Notify>);
+struct NotifyOnDrop<'a>(Option<&'a Notify>);
 
-impl Rearm<'_> {
+impl NotifyOnDrop<'_> {
     fn cancel(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Rearm<'_> {
+impl Drop for NotifyOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|changed| changed.notify_one());
+        if let Some(changed) = self.0 {
+            changed.notify_one();
+        }
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct Daemon {
     /// What each credential file held when last looked at.
     credentials: BTreeMap<PathBuf, Option<Digest>>,
     /// Why the config on disk is not the one in force.
-    complaint: String,
+    config_error: String,
     /// `towline refresh` has reached one of the workers.
     refresh: Arc<Notify>,
 }
@@ -53,17 +53,16 @@ struct Worker {
 
 impl Daemon {
     pub fn new(sources: ConfigSources, config: Config, interval: Duration, work_dir: PathBuf) -> Self {
-        let (fleet, followed_repos, workers, credentials, complaint) = Default::default();
         Self {
             sources,
             interval,
             work_dir,
             config,
-            fleet,
-            followed_repos,
-            workers,
-            credentials,
-            complaint,
+            fleet: Fleet::default(),
+            followed_repos: watch::Sender::default(),
+            workers: BTreeMap::new(),
+            credentials: BTreeMap::new(),
+            config_error: String::new(),
             refresh: Arc::default(),
         }
     }
@@ -73,9 +72,11 @@ impl Daemon {
         let mut watcher = Watcher::new(|_: &Path| true).map_err(warn).ok();
         let mut is_hangup = false;
         loop {
-            // Before reading them, so that no change falls between the two.
+            // Watch the files before reading them, so that no change falls between the two.
             let files: Vec<_> = self.sources.files().into_iter().chain(self.config.credential_files()).collect();
-            watcher.iter_mut().for_each(|watcher| watcher.watch_files(&files));
+            if let Some(watcher) = &mut watcher {
+                watcher.watch_files(&files);
+            }
             let watched = self.config.credential_files();
             self.reload(is_hangup);
             is_hangup = false;
@@ -93,7 +94,9 @@ impl Daemon {
             }
         }
         tracing::info!("stopping");
-        self.workers.values().for_each(|worker| worker.stop.cancel());
+        for worker in self.workers.values() {
+            worker.stop.cancel();
+        }
         futures::future::join_all(self.workers.into_values().map(|worker| worker.task)).await;
     }
 
@@ -103,22 +106,22 @@ impl Daemon {
                 if config.clusters != self.config.clusters || self.workers.is_empty() {
                     self.fleet.configure(&config.clusters);
                 }
-                if !std::mem::take(&mut self.complaint).is_empty() || config != self.config {
+                if !std::mem::take(&mut self.config_error).is_empty() || config != self.config {
                     tracing::info!("loaded the config");
                 }
                 self.config = config;
             }
-            Err(complaint) => {
-                if is_hangup || complaint != self.complaint {
-                    tracing::error!("the last good config stays in force: {complaint}");
+            Err(config_error) => {
+                if is_hangup || config_error != self.config_error {
+                    tracing::error!("the last good config stays in force: {config_error}");
                 }
-                self.complaint = complaint;
+                self.config_error = config_error;
                 if self.workers.is_empty() {
                     self.fleet.configure(&self.config.clusters);
                 }
             }
         }
-        metrics::note_config(self.complaint.is_empty());
+        metrics::note_config(self.config_error.is_empty());
         let changed = self.changed_credentials();
         if is_hangup || !changed.is_empty() {
             self.fleet.reload(|spec| spec.files().iter().any(|file| changed.contains(file)));
@@ -153,8 +156,9 @@ impl Daemon {
             if self.workers.get(name).is_some_and(|worker| !worker.stop.is_cancelled()) {
                 continue;
             }
-            let (trigger, stop, previous) =
-                (Arc::new(Notify::new()), CancellationToken::new(), self.workers.remove(name));
+            let trigger = Arc::new(Notify::new());
+            let stop = CancellationToken::new();
+            let previous = self.workers.remove(name);
             let following = Following::default();
             let context = ReconcilerContext {
                 config: config.clone(),

@@ -45,7 +45,8 @@ pub(crate) struct Packed {
 impl Packed {
     /// `items` must have passed the config's own checks.
     pub fn of(items: &[Item], exists: impl Fn(&Path) -> bool) -> Result<Self, Vec<Diagnostic>> {
-        let (mut packed, mut diagnostics) = (Self::default(), Vec::new());
+        let mut packed = Self::default();
+        let mut diagnostics = Vec::new();
         for item in items {
             let mut document = item.value.clone();
             for field in FIELDS {
@@ -94,7 +95,7 @@ fn entry(item: &Item, field: &str, path: &Path, exists: impl Fn(&Path) -> bool) 
         let is_key = key.len() <= 253 && !key.is_empty() && !key.starts_with("..") && key.chars().all(is_plain);
         let advice =
             || format!("{field}: a file under {MOUNT} is a Secret's key; name it with letters, digits and . _ -");
-        return is_key.then(|| (key.into(), Origin::Unknown)).ok_or_else(advice);
+        return if is_key { Ok((key.into(), Origin::Unknown)) } else { Err(advice()) };
     }
     let file = Path::new(&*item.path).with_file_name("").join(path);
     if !exists(&file) {

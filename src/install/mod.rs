@@ -10,7 +10,7 @@ use crate::{
 };
 pub(crate) use credentials::{MOUNT, Origin, Packed};
 
-/// In the order of `config/kustomization.yaml`, which is one that kubectl can apply.
+/// The manifests, in the order of `config/kustomization.yaml`, which is one that kubectl can apply.
 const FILES: [&str; 6] = [
     include_str!("../../config/namespace.yaml"),
     include_str!("../../config/crd.yaml"),
@@ -19,14 +19,14 @@ const FILES: [&str; 6] = [
     include_str!("../../config/configmap.yaml"),
     include_str!("../../config/deployment.yaml"),
 ];
-/// The one that those files name.
+/// The namespace that the files in `config/` name.
 pub(crate) const NAMESPACE: &str = "towline";
 const WEBHOOK_PORT: u16 = 8081;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rights {
     ClusterAdmin,
-    /// Its records, Leases and Events. The user grants the rest.
+    /// Only towline's own records, Leases and Events. The user grants the rest.
     OwnNeeds,
 }
 
@@ -43,7 +43,7 @@ impl Installation<'_> {
         documents
             .map(|document| document.expect("the manifests in the source are valid YAML").value)
             .filter(|object| self.rights == Rights::ClusterAdmin || object["roleRef"]["name"] != "cluster-admin")
-            .map(|object| self.fit(self.relocate(object)))
+            .map(|object| self.configure(self.relocate(object)))
             .collect()
     }
 
@@ -59,7 +59,11 @@ impl Installation<'_> {
             object["metadata"]["namespace"] = self.namespace.into();
         } else if object["kind"] != "CustomResourceDefinition" {
             qualify(&mut object["metadata"]["name"]);
-            object.pointer_mut("/roleRef/name").filter(|name| **name != "cluster-admin").map(qualify);
+            if let Some(role) = object.pointer_mut("/roleRef/name")
+                && *role != "cluster-admin"
+            {
+                qualify(role);
+            }
         }
         if let Some(namespace) = object.pointer_mut("/subjects/0/namespace") {
             *namespace = self.namespace.into();
@@ -67,10 +71,10 @@ impl Installation<'_> {
         object
     }
 
-    fn fit(&self, mut object: Value) -> Value {
+    fn configure(&self, mut object: Value) -> Value {
         match text(&object["kind"]) {
             "ConfigMap" => object["data"]["config.yaml"] = stream(&self.config.documents).into(),
-            "Deployment" => self.fit_pod(&mut object["spec"]["template"]["spec"]),
+            "Deployment" => self.configure_pod(&mut object["spec"]["template"]["spec"]),
             "Service" if self.takes_webhooks() => {
                 let port = json!({"name": "webhook", "port": WEBHOOK_PORT, "targetPort": "webhook"});
                 append(&mut object["spec"]["ports"], [port]);
@@ -80,7 +84,7 @@ impl Installation<'_> {
         object
     }
 
-    fn fit_pod(&self, pod: &mut Value) {
+    fn configure_pod(&self, pod: &mut Value) {
         // The pod then waits for the Secret, and does not crash for want of it.
         pod["volumes"][0]["secret"]["optional"] = self.config.secret.is_empty().into();
         let container = &mut pod["containers"][0];
