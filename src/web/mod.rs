@@ -1,34 +1,19 @@
 //! The routes behind `--listen` and `--webhook-listen`.
 
+mod followed;
 mod page;
 mod serve;
 pub(crate) mod webhook;
 
-use std::{collections::BTreeMap, sync::Arc};
-
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use tokio::{
-    net::TcpListener,
-    sync::{Notify, watch},
-};
+use tokio::{net::TcpListener, sync::watch};
+
+pub(crate) use followed::{Followed, FollowedRepos};
 
 use crate::{
     cluster::{ConnectionState, Members},
-    config::RepoConfig,
     model::HOME,
-    reconcile::Following,
 };
-
-/// The RepoConfigs of this process, by name, whether it leads them or stands by.
-pub(crate) type FollowedRepos = BTreeMap<String, Followed>;
-
-#[derive(Clone)]
-pub(crate) struct Followed {
-    pub config: Arc<RepoConfig>,
-    /// Fetch now.
-    pub trigger: Arc<Notify>,
-    pub following: Following,
-}
 
 pub(crate) async fn serve(
     listener: TcpListener,

@@ -15,14 +15,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-/// For a request's headers, and so also for an idle connection.
+use crate::sys::task;
+
+/// The time allowed for a request's headers, and so also for an idle connection.
 const HEADER_DEADLINE: Duration = Duration::from_secs(5);
-/// For each listener. Two of them leave most of the usual 1,024 file descriptors to the real work.
+/// The limit for each listener. Two of them leave most of the usual 1,024 file descriptors to the real work.
 const MOST_CONNECTIONS: usize = 128;
 const BUFFER: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(2);
 
-/// When it is full, a new connection takes the place of an old one: making it wait would let idlers lock it out.
+/// At the limit, a new connection takes the place of an old one: making it wait would let idlers lock it out.
 pub(super) async fn serve(listener: TcpListener, routes: Router) {
     let mut open: Vec<(IpAddr, JoinHandle<()>)> = Vec::new();
     loop {
@@ -36,23 +38,25 @@ pub(super) async fn serve(listener: TcpListener, routes: Router) {
         };
         open.retain(|(_, task)| !task.is_finished());
         if open.len() >= MOST_CONNECTIONS {
-            let (_, task) = open.remove(first_to_go(&open.iter().map(|(peer, _)| *peer).collect::<Vec<_>>()));
+            let (_, task) = open.remove(connection_to_evict(&open.iter().map(|(peer, _)| *peer).collect::<Vec<_>>()));
             task.abort();
             // Its socket is closed only once it has ended.
             task.await.ok();
         }
-        open.push((peer.ip(), crate::sys::task::spawn(converse(stream, routes.clone()))));
+        open.push((peer.ip(), task::spawn(serve_connection(stream, routes.clone()))));
     }
 }
 
 /// The oldest connection of the peer that has the most.
-fn first_to_go(oldest_first: &[IpAddr]) -> usize {
+fn connection_to_evict(oldest_first: &[IpAddr]) -> usize {
     let mut counts = BTreeMap::<_, usize>::new();
-    oldest_first.iter().for_each(|peer| *counts.entry(peer).or_default() += 1);
+    for peer in oldest_first {
+        *counts.entry(peer).or_default() += 1;
+    }
     (0..oldest_first.len()).rev().max_by_key(|&index| counts[&oldest_first[index]]).unwrap_or(0)
 }
 
-async fn converse(mut stream: TcpStream, routes: Router) {
+async fn serve_connection(mut stream: TcpStream, routes: Router) {
     let served = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_DEADLINE)
@@ -75,7 +79,7 @@ mod tests {
     #[test]
     fn the_greediest_peer_loses_its_oldest_connection() {
         let peers = |hosts: &[u8]| hosts.iter().map(|&host| IpAddr::from([127, 0, 0, host])).collect::<Vec<_>>();
-        assert_eq!(first_to_go(&peers(&[1, 2, 3, 2])), 1);
-        assert_eq!(first_to_go(&peers(&[3, 2, 1])), 0);
+        assert_eq!(connection_to_evict(&peers(&[1, 2, 3, 2])), 1);
+        assert_eq!(connection_to_evict(&peers(&[3, 2, 1])), 0);
     }
 }

@@ -48,7 +48,8 @@ impl Activity {
         };
         // towline gives each of its Events a time.
         let Ok(time) = field("eventTime").parse() else { return };
-        let (id, warning) = (text(&event["metadata"]["name"]).into(), event["type"] == "Warning");
+        let id = text(&event["metadata"]["name"]).into();
+        let warning = event["type"] == "Warning";
         self.events.insert(ActivityEntry {
             time,
             id,
@@ -90,7 +91,9 @@ mod tests {
                 of_nodes,
             );
         };
-        (0..500).rev().for_each(|second| add(second, "SyncRecord", "a.manifestsync.web", false));
+        for second in (0..500).rev() {
+            add(second, "SyncRecord", "a.manifestsync.web", false);
+        }
         add(600, "Node", "ours", true);
         add(601, "Node", "theirs", false);
         add(602, "SyncRecord", "ab.manifestsync.web", true);

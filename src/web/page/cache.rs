@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::model::lock;
+use crate::{model::lock, sys::task};
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
@@ -13,7 +13,7 @@ use futures::{
 use tokio::time::Instant;
 
 /// A reading is kept for this many times as long as it took, so a large fleet or a slow server is asked less often.
-const REST: u32 = 4;
+const KEEP_FACTOR: u32 = 4;
 const LONGEST: Duration = Duration::from_secs(10);
 
 type Reading<T> = Shared<BoxFuture<'static, T>>;
@@ -33,7 +33,7 @@ impl<T: Clone + Send + Sync + 'static> Cache<T> {
     pub fn get(&self, read: impl Future<Output = T> + Send + 'static) -> Reading<T> {
         let start = || {
             let reading = read.boxed().shared();
-            crate::sys::task::spawn(self.clone().expire(reading.clone()));
+            task::spawn(self.clone().expire(reading.clone()));
             reading
         };
         lock(&self.slot).get_or_insert_with(start).clone()
@@ -42,7 +42,7 @@ impl<T: Clone + Send + Sync + 'static> Cache<T> {
     async fn expire(self, reading: Reading<T>) {
         let start = Instant::now();
         reading.await;
-        tokio::time::sleep((start.elapsed() * REST).clamp(self.shortest, LONGEST)).await;
+        tokio::time::sleep((start.elapsed() * KEEP_FACTOR).clamp(self.shortest, LONGEST)).await;
         lock(&self.slot).take();
     }
 }
@@ -53,7 +53,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_reading_outlives_its_caller_serves_the_next_and_is_then_let_go() {
-        let (cache, value) = (Cache::new(Duration::from_millis(1)), Arc::new("first"));
+        let cache = Cache::new(Duration::from_millis(1));
+        let value = Arc::new("first");
         let kept = Arc::downgrade(&value);
         drop(cache.get(async { value }));
         assert_eq!(*cache.get(async { Arc::new("second") }).await, "first");

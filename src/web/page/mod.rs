@@ -52,13 +52,13 @@ const HEADERS: [(HeaderName, &str); 4] = [
 struct Reader {
     members: watch::Receiver<Members>,
     followed_repos: watch::Receiver<FollowedRepos>,
-    records: Cache<Result<Answer, String>>,
-    overview: Cache<Result<Answer, String>>,
+    records: Cache<Result<JsonBody, String>>,
+    overview: Cache<Result<JsonBody, String>>,
 }
 
 /// JSON that all viewers share.
 #[derive(Clone)]
-struct Answer {
+struct JsonBody {
     body: Bytes,
     tag: String,
 }
@@ -67,10 +67,10 @@ pub(super) fn routes(members: watch::Receiver<Members>, followed_repos: watch::R
     let reader = Reader { members, followed_repos, records: Cache::new(KEPT), overview: Cache::new(KEPT) };
     let data = Router::new().route("/api/v1/records", get(records)).route("/page/overview.json", get(overview));
     let asset = |all: Router, (path, kind, text)| all.route(path, get(([(header::CONTENT_TYPE, kind)], text)));
-    ASSETS.into_iter().fold(data.with_state(reader), asset).route_layer(map_response(guard))
+    ASSETS.into_iter().fold(data.with_state(reader), asset).route_layer(map_response(add_security_headers))
 }
 
-async fn guard(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
@@ -83,23 +83,23 @@ async fn overview(State(reader): State<Reader>, asked: HeaderMap) -> Response {
     respond(reader.overview.get(reader.clone().read_overview()).await, &asked)
 }
 
-fn respond(answer: Result<Answer, String>, asked: &HeaderMap) -> Response {
+fn respond(answer: Result<JsonBody, String>, asked: &HeaderMap) -> Response {
     match answer {
-        Ok(Answer { tag, .. }) if asked.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag) => {
+        Ok(JsonBody { tag, .. }) if asked.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag) => {
             (StatusCode::NOT_MODIFIED, [(header::ETAG, tag)]).into_response()
         }
-        Ok(Answer { body, tag }) => {
+        Ok(JsonBody { body, tag }) => {
             ([(header::CONTENT_TYPE, "application/json"), (header::ETAG, &tag)], body).into_response()
         }
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"error": error}))).into_response(),
     }
 }
 
-fn unlisted(api_error: ApiError) -> String {
+fn list_error(api_error: ApiError) -> String {
     format!("cannot list the records: {api_error}")
 }
 
-impl Answer {
+impl JsonBody {
     fn new(json: String) -> Self {
         Self { tag: format!("\"{}\"", Digest::of([&json])), body: json.into() }
     }
@@ -114,24 +114,26 @@ impl Reader {
         }
     }
 
-    async fn read_records(self) -> Result<Answer, String> {
+    async fn read_records(self) -> Result<JsonBody, String> {
         let names: Vec<_> = self.followed_repos.borrow().keys().cloned().collect();
         // As text, a record takes a tenth of the memory.
-        let (mut list, mut comma) = (String::from(r#"{"apiVersion":"v1","kind":"List","items":["#), "");
+        let mut list = String::from(r#"{"apiVersion":"v1","kind":"List","items":["#);
+        let mut comma = "";
         let add = |record: Value| list.extend([std::mem::replace(&mut comma, ","), &record.to_string()]);
-        self.store()?.each_record(&names, add).await.map_err(unlisted)?;
-        Ok(Answer::new(list + "]}\n"))
+        self.store()?.each_record(&names, add).await.map_err(list_error)?;
+        Ok(JsonBody::new(list + "]}\n"))
     }
 
-    async fn read_overview(self) -> Result<Answer, String> {
-        let (store, followed_repos) = (self.store()?, self.followed_repos.borrow().clone());
+    async fn read_overview(self) -> Result<JsonBody, String> {
+        let store = self.store()?;
+        let followed_repos = self.followed_repos.borrow().clone();
         let names: Vec<_> = followed_repos.keys().cloned().collect();
         let mut overview =
             Overview::of(followed_repos.values().map(|it| (&*it.config.name, it.config.location.to_string())));
-        store.each_record(&names, |record| overview.add(Record::read(&record))).await.map_err(unlisted)?;
+        store.each_record(&names, |record| overview.add(Record::read(&record))).await.map_err(list_error)?;
         let mut activity = Activity::default();
         let outcome = store.each_event(|event| activity.add(&event, &names, overview.has_node_pools())).await;
         let view = overview.finish(activity.finish(outcome));
-        serde_json::to_string(&view).map(Answer::new).map_err(|error| error.to_string())
+        serde_json::to_string(&view).map(JsonBody::new).map_err(|error| error.to_string())
     }
 }

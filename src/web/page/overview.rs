@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     activity::Activity,
-    row::{Row, State},
+    row::{Row, RowState},
 };
 use crate::{
     model::{ClusterName, DocumentKind, HOME, RecordName},
@@ -66,8 +66,8 @@ impl Overview {
         for Repository { row, .. } in &mut self.repositories {
             let worst = self.documents.iter().find(|it| it.record.repo_config() == row.record.repo_config());
             row.state = match worst {
-                // That says only that some are not Ready. They say why.
-                Some(worst) if row.reason == "DocumentsBehind" && worst.state != State::Ready => worst.state,
+                // `DocumentsBehind` says only that some documents are not Ready. Their own rows say why.
+                Some(worst) if row.reason == "DocumentsBehind" && worst.state != RowState::Ready => worst.state,
                 Some(worst) => row.state.min(worst.state),
                 None => row.state,
             };
@@ -76,38 +76,44 @@ impl Overview {
         let places = self.documents.iter().flat_map(|row| &row.places);
         let clusters: BTreeSet<_> = places.flat_map(|place| &place.clusters).map(|it| (&**it != HOME, it)).collect();
         let clusters = clusters.into_iter().map(|(_, name)| name.clone()).collect();
-        self.repositories.iter_mut().for_each(|repository| drop_told(&mut repository.row, &self.documents));
-        let told = self.repositories.iter().map(|repository| &repository.row).filter(|row| !row.message.is_empty());
-        let problems = problems(told.chain(&self.documents));
+        for repository in &mut self.repositories {
+            remove_repeated_lines(&mut repository.row, &self.documents);
+        }
+        let with_message =
+            self.repositories.iter().map(|repository| &repository.row).filter(|row| !row.message.is_empty());
+        let problems = problems(with_message.chain(&self.documents));
         Self { clusters, problems, activity, ..self }
     }
 }
 
 /// A RepoConfig's record repeats the faults of its documents, a line each.
-fn drop_told(repository: &mut Row, documents: &[Row]) {
+fn remove_repeated_lines(repository: &mut Row, documents: &[Row]) {
     let is_alike = |row: &&Row| row.reason == repository.reason && row.record.repo_config() == repository.title;
-    let told: BTreeSet<_> = documents.iter().filter(is_alike).flat_map(|row| row.message.lines()).collect();
-    repository.message = repository.message.lines().filter(|line| !told.contains(line)).collect::<Vec<_>>().join("\n");
+    let repeated: BTreeSet<_> = documents.iter().filter(is_alike).flat_map(|row| row.message.lines()).collect();
+    repository.message =
+        repository.message.lines().filter(|line| !repeated.contains(line)).collect::<Vec<_>>().join("\n");
 }
 
 /// Each reason and message for which a row fails, with the clusters that it holds on.
 fn causes(row: &Row) -> impl Iterator<Item = (&str, &str, &[ClusterName])> {
-    let failing = || row.places.iter().filter(|place| place.state == State::Failing);
+    let failing = || row.places.iter().filter(|place| place.state == RowState::Failing);
     // `Ready` repeats its worst cluster, unless the fault is the document's own.
     let is_own = !failing().any(|place| place.reason == row.reason && row.message.ends_with(&place.message));
     let own = is_own.then_some((&*row.reason, &*row.message, &[][..]));
     own.into_iter().chain(failing().map(|place| (&*place.reason, &*place.message, &*place.clusters)))
 }
 
-/// The gravest first.
+/// The problems of these rows, the most severe first.
 fn problems<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<Problem> {
     let mut all = BTreeMap::new();
     for row in rows {
         for (reason, message, clusters) in causes(row) {
-            let Some(gravity) = FAILURES.iter().position(|failure| *failure == reason) else { continue };
-            let problem = all.entry((gravity, message)).or_insert_with(|| {
-                let (records, clusters) = Default::default();
-                Problem { reason: reason.into(), message: message.into(), records, clusters }
+            let Some(severity) = FAILURES.iter().position(|failure| *failure == reason) else { continue };
+            let problem = all.entry((severity, message)).or_insert_with(|| Problem {
+                reason: reason.into(),
+                message: message.into(),
+                records: BTreeSet::new(),
+                clusters: BTreeSet::new(),
             });
             problem.records.insert(row.record.clone());
             problem.clusters.extend(clusters.iter().cloned());
@@ -145,7 +151,8 @@ mod tests {
             ("a.manifestsync.y", "Invalid", "y.yaml:3:1: no", clusters.clone()),
             ("a.repoconfig", "Invalid", "y.yaml:3:1: no\nz.yaml:1:1: no YAML", json!([])),
         ]);
-        let (x, y) = ("a.manifestsync.x", "a.manifestsync.y");
+        let x = "a.manifestsync.x";
+        let y = "a.manifestsync.y";
         let expected = json!([
             {"reason": "Invalid", "message": "y.yaml:3:1: no", "records": [y], "clusters": []},
             {"reason": "Invalid", "message": "z.yaml:1:1: no YAML", "records": ["a.repoconfig"], "clusters": []},

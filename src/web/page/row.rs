@@ -14,7 +14,7 @@ use crate::{
 /// What most needs attention first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum State {
+pub(super) enum RowState {
     Failing,
     Held,
     Progressing,
@@ -27,7 +27,7 @@ pub(super) enum State {
 pub(super) struct Row {
     pub record: RecordName,
     pub title: String,
-    pub state: State,
+    pub state: RowState,
     /// These three are of the condition `Ready`.
     pub reason: String,
     pub message: String,
@@ -37,16 +37,16 @@ pub(super) struct Row {
     pub ready_revision: String,
     pub path: String,
     pub held: Option<HeldStatus>,
-    pub places: Vec<Place>,
+    pub places: Vec<ClusterGroup>,
     /// The fields and conditions of one kind of document.
     pub details: BTreeMap<String, Value>,
 }
 
 /// Clusters on which a document fares alike. Most do, which keeps the answer small.
 #[derive(Serialize)]
-pub(super) struct Place {
+pub(super) struct ClusterGroup {
     pub clusters: Vec<ClusterName>,
-    pub state: State,
+    pub state: RowState,
     pub reason: String,
     pub message: String,
     pub objects: usize,
@@ -60,40 +60,47 @@ pub(super) fn title(name: &RecordName) -> String {
     }
 }
 
-impl State {
+impl RowState {
     fn of(reason: &str, is_held: bool, is_paused: bool, is_ready: bool) -> Self {
-        match () {
-            () if FAILURES.contains(&reason) => Self::Failing,
-            () if is_held => Self::Held,
-            () if is_paused => Self::Paused,
-            () if is_ready => Self::Ready,
-            () => Self::Progressing,
+        if FAILURES.contains(&reason) {
+            Self::Failing
+        } else if is_held {
+            Self::Held
+        } else if is_paused {
+            Self::Paused
+        } else if is_ready {
+            Self::Ready
+        } else {
+            Self::Progressing
         }
     }
 }
 
-fn places(clusters: Vec<ClusterStatus>, held: Option<&HeldStatus>) -> Vec<Place> {
+fn places(clusters: Vec<ClusterStatus>, held: Option<&HeldStatus>) -> Vec<ClusterGroup> {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for ClusterStatus { name, ready, paused, objects, reason, message, .. } in clusters {
         let is_held = held.is_some_and(|held| held.sets.iter().any(|set| set.cluster == name));
-        alike.entry((State::of(&reason, is_held, paused, ready), reason, message, objects)).or_default().push(name);
+        alike.entry((RowState::of(&reason, is_held, paused, ready), reason, message, objects)).or_default().push(name);
     }
-    let place = |((state, reason, message, objects), clusters)| Place { clusters, state, reason, message, objects };
+    let place =
+        |((state, reason, message, objects), clusters)| ClusterGroup { clusters, state, reason, message, objects };
     alike.into_iter().map(place).collect()
 }
 
 impl Row {
     pub fn new(record: RecordName, status: Status) -> Self {
         let ready = status.condition(READY).cloned();
-        let paused = status.condition(PAUSED).filter(|_| status.is(PAUSED)).map(|paused| paused.message.clone());
-        let (is_ready, since) = (status.is(READY), ready.as_ref().map(|ready| ready.last_transition_time));
+        let paused =
+            if status.is(PAUSED) { status.condition(PAUSED).map(|paused| paused.message.clone()) } else { None };
+        let is_ready = status.is(READY);
+        let since = ready.as_ref().map(|ready| ready.last_transition_time);
         let (reason, message) = ready.map(|ready| (ready.reason, ready.message)).unwrap_or_default();
         let Status { revision, ready_revision, path, held, clusters, conditions, mut details, .. } = status;
         let further = conditions.into_iter().filter(|it| ![SYNCED, READY, PAUSED].contains(&&*it.name));
         details.extend(further.map(|it| (it.name, format!("{}: {}", it.reason, it.message).into())));
         let places = places(clusters, held.as_ref());
-        let own = State::of(&reason, held.is_some(), paused.is_some(), is_ready);
-        let state = places.iter().map(|place| place.state).fold(own, State::min);
+        let own = RowState::of(&reason, held.is_some(), paused.is_some(), is_ready);
+        let state = places.iter().map(|place| place.state).fold(own, RowState::min);
         let title = title(&record);
         Self {
             record,

@@ -1,4 +1,4 @@
-//! Reading a body from a stranger, and finding whose secret signed it.
+//! Reading a body from an unknown client, and finding whose secret signed it.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::Rejection;
+pub(super) type Rejection = (StatusCode, &'static str);
 
 const LARGEST: usize = 25_000_000;
 const SILENCE: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ type Signature = [u8; 32];
 pub(super) struct Delivery<'a, T> {
     /// Never empty.
     pub signers: Vec<T>,
-    /// `None` if there was no room for it.
+    /// `None` if there was no room for the body.
     pub body: Option<(Vec<u8>, SemaphorePermit<'a>)>,
 }
 
@@ -55,7 +55,8 @@ pub(super) async fn read<'a, T>(
     room: &'a Semaphore,
 ) -> Result<Delivery<'a, T>, Rejection> {
     let mut checks = checks(secrets);
-    let (mut kept, mut length) = (room.try_acquire_many(0).ok().map(|permit| (Vec::new(), permit)), 0);
+    let mut kept = room.try_acquire_many(0).ok().map(|permit| (Vec::new(), permit));
+    let mut length = 0;
     let deadline = Instant::now() + DEADLINE;
     while let Some(frame) = timeout_at(deadline.min(Instant::now() + SILENCE), body.frame()).await.or(Err(TOO_SLOW))? {
         let Ok(data) = frame.or(Err(BROKEN))?.into_data() else { continue };
@@ -63,36 +64,38 @@ pub(super) async fn read<'a, T>(
         if length > LARGEST {
             return Err(TOO_LARGE);
         }
-        checks.iter_mut().for_each(|check| check.digest.update(&data));
+        for check in &mut checks {
+            check.digest.update(&data);
+        }
         kept = kept.and_then(|(mut bytes, mut permit)| {
             permit.merge(room.try_acquire_many(data.len() as u32).ok()?);
             bytes.extend_from_slice(&data);
             Some((bytes, permit))
         });
     }
-    let passed = |Check { digest, holders, .. }| {
+    let passed = |SignatureCheck { digest, holders, .. }| {
         verify_slices_are_equal(digest.sign().as_ref(), signature).is_ok().then_some(holders)
     };
     let signers: Vec<_> = checks.into_iter().filter_map(passed).flatten().collect();
     if signers.is_empty() { Err(FORGED) } else { Ok(Delivery { signers, body: kept }) }
 }
 
-struct Check<T> {
+struct SignatureCheck<T> {
     secret: SecretString,
     digest: hmac::Context,
     holders: Vec<T>,
 }
 
-/// One for each secret, however many RepoConfigs share it.
-fn checks<T>(secrets: Vec<(T, SecretString)>) -> Vec<Check<T>> {
-    let mut checks: Vec<Check<T>> = Vec::new();
+/// One check for each secret, however many RepoConfigs share it.
+fn checks<T>(secrets: Vec<(T, SecretString)>) -> Vec<SignatureCheck<T>> {
+    let mut checks: Vec<SignatureCheck<T>> = Vec::new();
     for (holder, secret) in secrets {
         let bytes = secret.expose_secret().as_bytes();
         match checks.iter_mut().find(|check| check.secret.expose_secret().as_bytes() == bytes) {
             Some(check) => check.holders.push(holder),
             None => {
                 let digest = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, bytes));
-                checks.push(Check { secret, digest, holders: vec![holder] });
+                checks.push(SignatureCheck { secret, digest, holders: vec![holder] });
             }
         }
     }
@@ -108,7 +111,8 @@ mod tests {
         let header = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
         let headers = HeaderMap::from_iter([("x-hub-signature-256".parse().unwrap(), header.parse().unwrap())]);
         for (size, is_kept) in [(13, true), (12, false)] {
-            let (room, right) = (Semaphore::new(size), "It's a Secret to Everybody");
+            let room = Semaphore::new(size);
+            let right = "It's a Secret to Everybody";
             let secrets = vec![("a", right.into()), ("b", "another".into()), ("c", right.into())];
             let delivery = read("Hello, World!".into(), &admit(&headers).unwrap(), secrets, &room).await.unwrap();
             assert_eq!((delivery.signers, delivery.body.is_some()), (vec!["a", "c"], is_kept));

@@ -22,42 +22,49 @@ use tokio::{
     sync::{Semaphore, watch},
 };
 
-use self::{delivery::Delivery, push::Push};
+use self::{
+    delivery::{Delivery, Rejection},
+    push::Push,
+};
 use super::{Followed, FollowedRepos};
 use crate::model::lock;
 use crate::source::read_webhook_secret;
+use crate::sys::task;
 
-/// Between two triggers of one RepoConfig. A trigger overrides every backoff, so this is also the least of those.
+/// The least time between two triggers of one RepoConfig. A trigger overrides every backoff, so this is also the least
+/// of those.
 const GAP: Duration = Duration::from_secs(1);
 /// Bytes of all the bodies that are held at once.
 const ROOM: usize = 8 << 20;
 
-type Rejection = (StatusCode, &'static str);
-
-struct Hooks {
+struct Webhooks {
     followed_repos: watch::Receiver<FollowedRepos>,
     room: Semaphore,
     /// The RepoConfigs that were triggered within the gap, and whether a push has come since.
-    resting: Mutex<BTreeMap<String, bool>>,
+    debouncing: Mutex<BTreeMap<String, bool>>,
     /// Why a RepoConfig's secret cannot be read. Anyone can cause a read, so it is logged only when it changes.
-    complaints: Mutex<BTreeMap<String, String>>,
+    secret_errors: Mutex<BTreeMap<String, String>>,
 }
 
 pub(crate) async fn serve(listener: TcpListener, followed_repos: watch::Receiver<FollowedRepos>) {
-    let hooks =
-        Hooks { followed_repos, room: Semaphore::new(ROOM), resting: Mutex::default(), complaints: Mutex::default() };
-    super::serve::serve(listener, Router::new().route("/webhook", post(answer)).with_state(Arc::new(hooks))).await;
+    let webhooks = Webhooks {
+        followed_repos,
+        room: Semaphore::new(ROOM),
+        debouncing: Mutex::default(),
+        secret_errors: Mutex::default(),
+    };
+    super::serve::serve(listener, Router::new().route("/webhook", post(answer)).with_state(Arc::new(webhooks))).await;
 }
 
-async fn answer(State(hooks): State<Arc<Hooks>>, request: Request) -> impl IntoResponse {
-    let (status, text) = hooks.take(request).await.unwrap_or_else(|(status, why)| {
+async fn answer(State(webhooks): State<Arc<Webhooks>>, request: Request) -> impl IntoResponse {
+    let (status, text) = webhooks.take(request).await.unwrap_or_else(|(status, why)| {
         tracing::debug!("refused a webhook: {why}");
         (status, why.into())
     });
     (status, [(CONNECTION, "close")], text + "\n")
 }
 
-impl Hooks {
+impl Webhooks {
     async fn take(self: &Arc<Self>, request: Request) -> Result<(StatusCode, String), Rejection> {
         let (head, body) = request.into_parts();
         let signature = delivery::admit(&head.headers)?;
@@ -75,7 +82,9 @@ impl Hooks {
         if names.is_empty() {
             return Ok((StatusCode::OK, "no RepoConfig with this secret follows that repository".into()));
         }
-        names.iter().for_each(|name| self.trigger(name));
+        for name in &names {
+            self.trigger(name);
+        }
         Ok((StatusCode::ACCEPTED, format!("fetching for {}", names.join(", "))))
     }
 
@@ -86,11 +95,11 @@ impl Hooks {
             followed.config.spec.webhook_secret_file.as_deref()?,
         ) {
             Ok(secret) => {
-                lock(&self.complaints).remove(&name);
+                lock(&self.secret_errors).remove(&name);
                 Some((followed, secret))
             }
             Err(error) => {
-                if lock(&self.complaints).insert(name.clone(), error.to_string()) != Some(error.to_string()) {
+                if lock(&self.secret_errors).insert(name.clone(), error.to_string()) != Some(error.to_string()) {
                     tracing::warn!("webhooks for the RepoConfig {name} are refused: {error}");
                 }
                 None
@@ -101,20 +110,23 @@ impl Hooks {
 
     /// The first push triggers at once. All that follow within the gap share one trigger at its end.
     fn trigger(self: &Arc<Self>, name: &str) {
-        if *lock(&self.resting).entry(name.into()).and_modify(|is_owed| *is_owed = true).or_insert(false) {
+        if *lock(&self.debouncing).entry(name.into()).and_modify(|is_owed| *is_owed = true).or_insert(false) {
             return;
         }
-        let (hooks, name) = (self.clone(), name.to_owned());
-        crate::sys::task::spawn(async move {
+        let webhooks = self.clone();
+        let name = name.to_owned();
+        task::spawn(async move {
             loop {
                 tracing::debug!("a push triggers the RepoConfig {name}");
-                hooks.followed_repos.borrow().get(&name).inspect(|followed| followed.trigger.notify_one());
+                if let Some(followed) = webhooks.followed_repos.borrow().get(&name) {
+                    followed.trigger.notify_one();
+                }
                 tokio::time::sleep(GAP).await;
-                let mut resting = lock(&hooks.resting);
-                if resting.remove(&name) != Some(true) {
+                let mut debouncing = lock(&webhooks.debouncing);
+                if debouncing.remove(&name) != Some(true) {
                     return;
                 }
-                resting.insert(name.clone(), false);
+                debouncing.insert(name.clone(), false);
             }
         });
     }

@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use crate::model::RepoUrl;
 
-/// Only its path is compared. One host goes by many names (SSH aliases, other ports, mirrors), and the signature has
-/// already said who is speaking.
+/// A pushed repository, by its path alone. One host goes by many names (SSH aliases, other ports, mirrors), and the
+/// signature has already said who is speaking.
 pub(super) struct Push {
     paths: Vec<String>,
 }
@@ -26,10 +26,10 @@ struct Repository {
 }
 
 impl Push {
-    /// Of either content type. The body tells them apart, and unlike the header it is signed.
+    /// Reads a push of either content type. The body tells them apart, and unlike the header it is signed.
     pub fn read(body: &[u8]) -> Result<Self, &'static str> {
         const UNREADABLE: &str = "the body is not a push: it must be JSON, or a form's `payload`, naming a repository";
-        let form = body.starts_with(b"payload=").then(|| url::form_urlencoded::parse(body).next()).flatten();
+        let form = if body.starts_with(b"payload=") { url::form_urlencoded::parse(body).next() } else { None };
         let json = form.as_ref().map_or(body, |(_, payload)| payload.as_bytes());
         let Payload { repository } = serde_json::from_slice(json).or(Err(UNREADABLE))?;
         let urls = [repository.clone_url, repository.ssh_url, repository.html_url].into_iter().flatten();
