@@ -1,8 +1,6 @@
 //! `towline completions`.
 
-use clap::CommandFactory;
-
-use super::{Cli, Exit, output};
+use super::{Exit, output};
 
 /// Print a script that completes commands and flags in a shell
 #[derive(clap::Args)]
@@ -15,10 +13,10 @@ pub(super) struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<(), Exit> {
+    pub fn run(self, mut command: clap::Command) -> Result<(), Exit> {
         // Straight to stdout, it would panic at a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "towline", &mut script);
+        clap_complete::generate(self.shell, &mut command, "towline", &mut script);
         output::print(&String::from_utf8_lossy(&script))
     }
 }

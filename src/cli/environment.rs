@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 /// # Safety
 /// No other thread may be running.
-pub(super) unsafe fn tidy() {
+pub(super) unsafe fn normalize() {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     for (name, value) in variables.collect::<Vec<_>>() {
         // SAFETY: as the caller promises.
-        match tidied(&name, &value) {
+        match normalized(&name, &value) {
             None => unsafe { std::env::remove_var(name) },
             Some(new) if new != value => unsafe { std::env::set_var(name, new) },
             Some(_) => {}
@@ -18,7 +18,7 @@ pub(super) unsafe fn tidy() {
 }
 
 /// `None` to unset it. kube reads the proxy's variables more strictly than curl and kubectl do.
-fn tidied(name: &str, value: &str) -> Option<String> {
+fn normalized(name: &str, value: &str) -> Option<String> {
     match name {
         // As a template leaves one that has no value.
         _ if name.starts_with("TOWLINE_") && value.is_empty() => None,
@@ -42,10 +42,10 @@ mod tests {
 
     #[test]
     fn a_name_in_no_proxy_covers_its_subdomains_and_an_empty_item_is_passed_over() {
-        let list = tidied("no_proxy", ",corp.example, .lan,10.0.0.1,10.0.0.0/8,");
+        let list = normalized("no_proxy", ",corp.example, .lan,10.0.0.1,10.0.0.0/8,");
         assert_eq!(list.unwrap(), "corp.example,.lan,10.0.0.1,10.0.0.0/8,.corp.example");
-        assert_eq!(tidied("NO_PROXY", "*").unwrap(), "*");
-        assert_eq!(tidied("HTTPS_PROXY", "proxy:3128").unwrap(), "http://proxy:3128");
-        assert_eq!((tidied("TOWLINE_NAME", ""), tidied("OTHER", "")), (None, Some(String::new())));
+        assert_eq!(normalized("NO_PROXY", "*").unwrap(), "*");
+        assert_eq!(normalized("HTTPS_PROXY", "proxy:3128").unwrap(), "http://proxy:3128");
+        assert_eq!((normalized("TOWLINE_NAME", ""), normalized("OTHER", "")), (None, Some(String::new())));
     }
 }

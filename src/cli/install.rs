@@ -63,12 +63,15 @@ fn namespace(text: &str) -> Result<String, String> {
 impl Install {
     pub fn run(self) -> Result<(), Exit> {
         let sources = self.sources()?;
-        let (loaded, packed) = (config::load(&sources)?, pack(&sources)?);
+        let loaded = config::load(&sources)?;
+        let packed = pack(&sources)?;
         let rights = if self.no_cluster_admin { Rights::OwnNeeds } else { Rights::ClusterAdmin };
         let installation = Installation { namespace: &self.namespace, image: &self.image, rights, config: &packed };
         output::print(&install::stream(&installation.objects()))?;
         for repo in loaded.repos.values() {
-            obstacles(repo).for_each(|obstacle| tracing::warn!("RepoConfig {}: {obstacle}", repo.name));
+            for obstacle in obstacles(repo) {
+                tracing::warn!("RepoConfig {}: {obstacle}", repo.name);
+            }
         }
         write!(std::io::stderr(), "{}", self.next_steps(&packed)).ok();
         Ok(())
@@ -104,7 +107,8 @@ impl Install {
 
 fn pack(sources: &ConfigSources) -> Result<Packed, Exit> {
     let Some(path) = &sources.config else {
-        let (metadata, spec) = (json!({"name": sources.name}), json!({"repo": sources.repo}));
+        let metadata = json!({"name": sources.name});
+        let spec = json!({"repo": sources.repo});
         let document = json!({"apiVersion": API_VERSION, "kind": "RepoConfig", "metadata": metadata, "spec": spec});
         return Ok(Packed { documents: vec![document], ..Packed::default() });
     };

@@ -8,7 +8,7 @@ use std::{
 use tracing::field::Field;
 use tracing_subscriber::{EnvFilter, field::MakeExt, fmt::format};
 
-use super::{bar, output::tame, screen::Screen};
+use super::{progress_bar, sanitize::tame, screen::Screen};
 use crate::record::State;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -46,7 +46,7 @@ struct Stderr;
 impl Write for Stderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         // Told of a full disk or a closed pipe, the logger would print that to stderr, and panic.
-        bar::make_way(|| io::stderr().write_all(line)).ok();
+        progress_bar::suspend(|| io::stderr().write_all(line)).ok();
         Ok(line.len())
     }
 
@@ -55,19 +55,16 @@ impl Write for Stderr {
     }
 }
 
-pub(super) fn last_words(format: Format, message: &str) {
+pub(super) fn print_fatal(format: Format, message: &str) {
     match format {
         Format::Text => {
-            drop(writeln!(io::stderr(), "{} {}", Screen::stderr().tint(State::Failed, "error:"), tame(message)))
+            writeln!(io::stderr(), "{} {}", Screen::stderr().tint(State::Failed, "error:"), tame(message)).ok();
         }
         // Not through the filter, or RUST_LOG could leave a failure unexplained.
         Format::Json => {
             let now = format!("{:.6}", jiff::Timestamp::now());
-            drop(writeln!(
-                io::stderr(),
-                "{}",
-                serde_json::json!({"timestamp": now, "level": "ERROR", "message": message})
-            ))
+            let line = serde_json::json!({"timestamp": now, "level": "ERROR", "message": message});
+            writeln!(io::stderr(), "{line}").ok();
         }
     }
 }

@@ -1,19 +1,21 @@
 //! The command line. One file a command.
 
 mod approve;
-mod bar;
 mod completions;
 mod diff;
 mod environment;
+mod exit;
 mod flags;
 mod install;
 mod logs;
 mod output;
 mod pause;
+mod progress_bar;
 mod refresh;
 mod render;
 mod retry;
 mod run;
+mod sanitize;
 mod schema;
 mod screen;
 mod status;
@@ -25,9 +27,9 @@ mod validate;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::model::Diagnostic;
+use exit::Exit;
 use flags::Global;
 
 /// The work is waiting for servers, and threads that wake each other for it cost more than they do. Renders and fetches
@@ -71,25 +73,9 @@ enum Command {
     Completions(completions::Completions),
 }
 
-/// Why a command did not succeed.
-#[derive(Debug)]
-enum Exit {
-    /// The output has said why.
-    Reported,
-    Failed(String),
-    /// Bad flags or config.
-    Usage(String),
-}
-
-impl From<Vec<Diagnostic>> for Exit {
-    fn from(diagnostics: Vec<Diagnostic>) -> Self {
-        Self::Usage(diagnostics.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
-    }
-}
-
 pub(crate) fn main() -> ExitCode {
     // SAFETY: no other thread has been started.
-    unsafe { environment::tidy() };
+    unsafe { environment::normalize() };
     let cli = Cli::parse();
     let format = cli.global.log_format;
     logs::init(format);
@@ -99,7 +85,9 @@ pub(crate) fn main() -> ExitCode {
         Err(Exit::Failed(message)) => (1, Some(message)),
         Err(Exit::Usage(message)) => (2, Some(message)),
     };
-    message.inspect(|message| logs::last_words(format, message));
+    if let Some(message) = message {
+        logs::print_fatal(format, &message);
+    }
     ExitCode::from(code)
 }
 
@@ -124,7 +112,7 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
             Command::Refresh(command) => command.run(&global).await,
             Command::Install(command) => command.run(),
             Command::Schema(command) => command.run(),
-            Command::Completions(command) => command.run(),
+            Command::Completions(command) => command.run(Cli::command()),
         }
     });
     // A render or an exec plugin that is still running must not hold up the exit.

@@ -4,7 +4,8 @@ use std::io::{ErrorKind, Write};
 
 use serde_json::Value;
 
-use super::{Exit, screen::Screen};
+pub(super) use super::sanitize::tame;
+use super::{Exit, sanitize::is_terminal_control, screen::Screen};
 use crate::{
     model::names::counted,
     record::{HeldGroup, HeldStatus, READY, State, Status},
@@ -20,16 +21,6 @@ pub(super) fn print(text: &str) -> Result<(), Exit> {
     }
 }
 
-/// A control character, or one that reorders the text around it.
-fn steers(c: char) -> bool {
-    (c.is_control() && c != '\n') || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Text from a repository or a cluster must not steer the terminal.
-pub(super) fn tame(text: &str) -> String {
-    text.replace(steers, " ")
-}
-
 pub(super) fn one_line(text: &str) -> String {
     tame(text).replace('\n', " ")
 }
@@ -38,7 +29,7 @@ pub(super) fn one_line(text: &str) -> String {
 pub(super) fn json(value: &Value) -> String {
     let mut text = String::new();
     for c in format!("{value:#}\n").chars() {
-        match steers(c) {
+        match is_terminal_control(c) {
             true => text += &format!("\\u{:04x}", u32::from(c)),
             false => text.push(c),
         }
@@ -46,7 +37,7 @@ pub(super) fn json(value: &Value) -> String {
     text
 }
 
-/// One word for how a record stands, and what there is to say beyond that.
+/// The reason and the message of a record's Ready condition.
 pub(super) fn verdict(status: &Status) -> (&str, &str) {
     match status.condition(READY) {
         Some(ready) => (&ready.reason, &ready.message),
@@ -90,7 +81,7 @@ mod tests {
     #[test]
     fn json_keeps_its_value_without_any_raw_control() {
         let value = serde_json::json!({"k\u{9b}": "\u{1b}[2J\u{7f}\u{9b}2J\u{202e}\t\\\u{85}é\n"});
-        assert!(!json(&value).contains(steers));
+        assert!(!json(&value).contains(is_terminal_control));
         assert_eq!(serde_json::from_str::<Value>(&json(&value)).unwrap(), value);
     }
 }

@@ -51,19 +51,19 @@ impl Target {
     async fn find(&self, store: &Store) -> Result<(Record, Vec<Record>), Exit> {
         let all = list(store).await?;
         let record = Record::read(named(&all, &self.record)?);
-        let family: Vec<_> = all
+        let siblings: Vec<_> = all
             .iter()
             .map(Record::read)
             .filter(|other| other.name.repo_config() == record.name.repo_config())
             .collect();
-        self.check_cluster(&family)?;
-        Ok((record, family))
+        self.check_cluster(&siblings)?;
+        Ok((record, siblings))
     }
 
     /// In an incident, a misspelt name must not look like success.
-    fn check_cluster(&self, family: &[Record]) -> Result<(), Exit> {
-        let running = family.iter().flat_map(|record| &record.status.clusters).map(|cluster| &cluster.name);
-        let paused = family.iter().flat_map(|record| record.spec.cluster_pauses.keys());
+    fn check_cluster(&self, siblings: &[Record]) -> Result<(), Exit> {
+        let running = siblings.iter().flat_map(|record| &record.status.clusters).map(|cluster| &cluster.name);
+        let paused = siblings.iter().flat_map(|record| record.spec.cluster_pauses.keys());
         let mut known: Vec<_> = running.chain(paused).map(|name| &**name).collect();
         known.sort_unstable();
         known.dedup();
@@ -77,7 +77,7 @@ impl Target {
 
     async fn write(&self, store: &Store, patch: Value) -> Result<(), Exit> {
         let written = store.change_spec(&self.record.as_str().into(), patch).await;
-        written.map_err(|refusal| Exit::Failed(format!("cannot change the record {}: {refusal}", self.record)))
+        written.map_err(|error| Exit::Failed(format!("cannot change the record {}: {error}", self.record)))
     }
 
     fn describe(&self) -> String {
@@ -106,8 +106,9 @@ impl Pause {
 impl Resume {
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
         let store = global.store().await?;
-        let (record, family) = self.target.find(&store).await?;
-        let (cluster, now) = (self.target.cluster.as_deref(), record::now());
+        let (record, siblings) = self.target.find(&store).await?;
+        let cluster = self.target.cluster.as_deref();
+        let now = record::now();
         let patch = match cluster {
             Some(cluster) => json!({"clusterPauses": {cluster: null}}),
             None => json!({"pause": null, "clusterPauses": null}),
@@ -120,19 +121,17 @@ impl Resume {
             self.target.write(&store, patch).await?;
         }
         let parent = RecordName::of_repo_config(record.name.repo_config());
-        let above = family.iter().find(|other| other.name == parent && parent != record.name);
-        let obstacle = match () {
-            () if cluster.is_some() && record.spec.pause_on(None, now).is_some() => {
-                format!("run: towline resume {}", record.name)
-            }
-            () if above.is_some_and(|above| above.spec.pause_on(cluster, now).is_some()) => {
-                format!("run: towline resume {parent}")
-            }
-            () if record.status.condition(PAUSED).is_some_and(|paused| paused.reason == "SpecPaused") => {
-                format!("remove spec.paused from {}", one_line(&record.status.path))
-            }
-            () if has_pause => return print(&format!("Resumed {}.\n", self.target.describe())),
-            () => return Err(Exit::Failed(format!("{} is not paused", self.target.describe()))),
+        let above = siblings.iter().find(|other| other.name == parent && parent != record.name);
+        let obstacle = if cluster.is_some() && record.spec.pause_on(None, now).is_some() {
+            format!("run: towline resume {}", record.name)
+        } else if above.is_some_and(|above| above.spec.pause_on(cluster, now).is_some()) {
+            format!("run: towline resume {parent}")
+        } else if record.status.condition(PAUSED).is_some_and(|paused| paused.reason == "SpecPaused") {
+            format!("remove spec.paused from {}", one_line(&record.status.path))
+        } else if has_pause {
+            return print(&format!("Resumed {}.\n", self.target.describe()));
+        } else {
+            return Err(Exit::Failed(format!("{} is not paused", self.target.describe())));
         };
         let still = format!("{} is still paused; to end that, {obstacle}", self.target.describe());
         if has_pause { print(&format!("{still}\n")) } else { Err(Exit::Failed(still)) }

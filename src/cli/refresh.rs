@@ -9,8 +9,8 @@ use crate::{
     record::{REFRESH, Record, Store},
 };
 
-/// For a running towline to say that it has heard.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a running towline has to acknowledge the request.
+const TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(50);
 
 /// Have the running towline reload its config and fetch now, as SIGHUP does
@@ -39,19 +39,19 @@ impl Refresh {
                 false => silent.push(name),
             }
         }
-        let complaint = format!(
+        let message = format!(
             "no running towline answered for {} within {} s; start `towline run`, or run `towline sync`",
             silent.join(", "),
-            PATIENCE.as_secs()
+            TIMEOUT.as_secs()
         );
         match silent.len() {
             0 => Ok(()),
             // Some RepoConfigs may be kept by `towline sync` alone.
             count if count < chosen.len() => {
-                tracing::warn!("{complaint}");
+                tracing::warn!("{message}");
                 Ok(())
             }
-            _ => Err(Exit::Failed(complaint)),
+            _ => Err(Exit::Failed(message)),
         }
     }
 
@@ -75,7 +75,7 @@ impl Refresh {
 async fn ask(store: &Store, name: &RecordName) -> Result<bool, ApiError> {
     let id = store.request(name, REFRESH).await?;
     let started = Instant::now();
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < TIMEOUT {
         // Someone else may have asked again since.
         let is_answered =
             |record: Record| record.status.refreshed == id || record.status.refreshed == record.spec.refresh;

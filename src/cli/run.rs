@@ -9,6 +9,7 @@ use super::{
 use crate::{
     daemon::{Daemon, Signals},
     model::parse_duration,
+    sys::task,
     web,
 };
 
@@ -52,7 +53,7 @@ impl Run {
         let has_secret = config.repos.values().any(|repo| repo.spec.webhook_secret_file.is_some());
         let daemon = Daemon::new(sources, config, self.interval, global.work_dir()?);
         if let Some(address) = self.webhook_listen.as_deref().filter(|address| !address.is_empty()) {
-            crate::sys::task::spawn(web::webhook::serve(
+            task::spawn(web::webhook::serve(
                 bind("--webhook-listen", address).await?,
                 daemon.followed_repos.subscribe(),
             ));
@@ -61,7 +62,7 @@ impl Run {
             }
         }
         let listener = bind("--listen", &self.listen).await?;
-        crate::sys::task::spawn(web::serve(listener, daemon.fleet.members(), daemon.followed_repos.subscribe()));
+        task::spawn(web::serve(listener, daemon.fleet.members(), daemon.followed_repos.subscribe()));
         daemon.run(signals).await;
         Ok(())
     }

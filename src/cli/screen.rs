@@ -2,7 +2,7 @@
 
 use console::{Color, Style, Term, measure_text_width};
 
-use super::output::tame;
+use super::sanitize::tame;
 use crate::record::State;
 
 /// However deep the indent or narrow the terminal, a line holds this much text.
@@ -64,7 +64,7 @@ impl Screen {
     }
 }
 
-/// One line a row, with the columns aligned. The cells are already tame, and may be painted.
+/// One line a row, with the columns aligned. The cells are already sanitized, and may be painted.
 pub(super) fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));

@@ -8,14 +8,14 @@ use super::{
     flags::Global,
     output::{self, held, one_line, print, verdict},
     screen::{Screen, table},
-    summary::census,
+    summary::state_counts,
 };
 use crate::{
     model::names::{counted, short_revision, suggest},
     record::{ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
 };
 
-/// Of a note in a pipe or a file.
+/// The longest note in a pipe or a file.
 const LONGEST_NOTE: usize = 80;
 /// With less room than this beside its row, a note goes below.
 const SHORTEST_NOTE: usize = 40;
@@ -42,7 +42,7 @@ enum Format {
 }
 
 pub(super) async fn list(store: &Store) -> Result<Vec<Value>, Exit> {
-    store.list().await.map_err(|refusal| Exit::Failed(format!("cannot list the records: {refusal}")))
+    store.list().await.map_err(|error| Exit::Failed(format!("cannot list the records: {error}")))
 }
 
 pub(super) fn named<'a>(all: &'a [Value], name: &str) -> Result<&'a Value, Exit> {
@@ -99,7 +99,7 @@ fn overview(records: &[Record], screen: Screen) -> String {
         records.iter().map(|record| stacked(record, screen)).collect()
     };
     if screen.width.is_some() {
-        let total = census(records.iter().filter(|r| r.name.document().is_some()).map(|r| &r.status), "document");
+        let total = state_counts(records.iter().filter(|r| r.name.document().is_some()).map(|r| &r.status), "document");
         text += &screen.indented(&format!("\n{total}.\n`towline status RECORD` shows one in full."), 0);
     }
     text
@@ -116,7 +116,7 @@ fn row(Record { name, status, .. }: &Record, screen: Screen) -> [String; 5] {
 }
 
 fn note(Record { status, .. }: &Record) -> String {
-    let paused = status.condition(PAUSED).filter(|_| status.is(PAUSED)).map(|paused| &*paused.message);
+    let paused = if status.is(PAUSED) { status.condition(PAUSED).map(|paused| &*paused.message) } else { None };
     let held = status.held.as_ref().map(|held| &*held.reason);
     one_line(paused.or(verdict(status).1.lines().next()).or(held).unwrap_or_default())
 }
@@ -128,7 +128,8 @@ fn below(note: &str, screen: Screen) -> String {
 
 /// For a terminal too narrow for the columns. A name is never cut, since commands take it.
 fn stacked(record @ Record { status, .. }: &Record, screen: Screen) -> String {
-    let ([name, .., revision, _], word) = (row(record, screen), verdict(status).0);
+    let [name, .., revision, _] = row(record, screen);
+    let word = verdict(status).0;
     let at = if status.revision.is_empty() { String::new() } else { format!(" at {revision}") };
     let held = status.held.as_ref().map_or(String::new(), |held| format!(", {} held", held.count));
     let line =
@@ -171,7 +172,9 @@ fn clusters(all: &[ClusterStatus], screen: Screen) -> String {
     for ClusterStatus { name, reason, objects, paused, message, .. } in all {
         let paused = if *paused { ", paused" } else { "" };
         text += &screen.indented(&format!("{name}: {reason}, {}{paused}", counted(*objects, "object")), 2);
-        text.extend((all.len() > 1).then(|| screen.indented(message, 6)));
+        if all.len() > 1 {
+            text += &screen.indented(message, 6);
+        }
     }
     text
 }

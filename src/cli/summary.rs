@@ -16,7 +16,7 @@ use crate::{
 };
 
 const MOST_HELD_SHOWN: usize = 10;
-/// On a terminal, more of them would scroll the news away.
+/// On a terminal, more unchanged documents than this would scroll the changed ones away.
 const MOST_QUIET_SHOWN: usize = 20;
 
 type Document = (RecordName, Option<Status>, ChangeCounts);
@@ -48,13 +48,15 @@ fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, scr
             text.extend(status.held.iter().map(|all| held(all, MOST_HELD_SHOWN, 6, screen)));
         }
     }
-    text.extend(folds.then(|| format!("  {quiet} documents are Ready and unchanged\n")));
-    let mut told: String = shown.iter().filter_map(|(_, status, _)| Some(verdict(status.as_ref()?).1)).collect();
+    if folds {
+        text += &format!("  {quiet} documents are Ready and unchanged\n");
+    }
+    let mut printed: String = shown.iter().filter_map(|(_, status, _)| Some(verdict(status.as_ref()?).1)).collect();
     let advice = Some(verdict(status)).filter(|(word, _)| *word == "NoDocuments").map(|(_, message)| message);
     for problem in status.errors.iter().chain(error).map(String::as_str).chain(advice) {
-        if !told.contains(problem) {
+        if !printed.contains(problem) {
             text += &screen.indented(problem, 2);
-            told += problem;
+            printed += problem;
         }
     }
     text
@@ -69,13 +71,16 @@ fn row((record, status, counts): &Document, screen: Screen) -> [String; 4] {
     [one_line(&name), screen.tint(state, word), counted(objects, "object"), counts.to_string()]
 }
 
-/// Its first word agrees with the exit status.
+/// The last line of the summary. Its first word agrees with the exit status.
 fn closing(summaries: &[Summary], mode: Mode, took: Duration, screen: Screen) -> String {
     let documents = || summaries.iter().flat_map(|summary| &summary.documents);
     let statuses = || documents().filter_map(|(_, status, _)| status.as_ref());
-    let mut parts = vec![census(statuses(), "document")];
+    let mut parts = vec![state_counts(statuses(), "document")];
     let faulty = summaries.iter().filter(|summary| summary.error.is_some() || !summary.status.errors.is_empty());
-    parts.extend(Some(faulty.count()).filter(|n| *n > 0).map(|n| format!("errors in {}", counted(n, "RepoConfig"))));
+    let faulty = faulty.count();
+    if faulty > 0 {
+        parts.push(format!("errors in {}", counted(faulty, "RepoConfig")));
+    }
     let counts: ChangeCounts = documents().map(|(.., counts)| counts).sum();
     parts.push(if counts.is_empty() { "nothing changed".into() } else { format!("objects: {counts}") });
     let (state, word) = match summaries.iter().all(|summary| summary.is_success(mode)) {
@@ -87,14 +92,18 @@ fn closing(summaries: &[Summary], mode: Mode, took: Duration, screen: Screen) ->
 }
 
 /// `3 documents: 2 ready, 1 failed; 4 deletions held`.
-pub(super) fn census<'a>(statuses: impl Iterator<Item = &'a Status>, noun: &str) -> String {
+pub(super) fn state_counts<'a>(statuses: impl Iterator<Item = &'a Status>, noun: &str) -> String {
     let all: Vec<_> = statuses.collect();
     let count = |state| all.iter().filter(|status| State::of(status) == state).count();
     let present = State::ALL.into_iter().filter(|state| count(*state) > 0);
     let states: Vec<_> = present.map(|state| format!("{} {}", count(state), state.word())).collect();
     let held = all.iter().filter_map(|status| Some(status.held.as_ref()?.count)).sum();
     let mut text = counted(all.len(), noun);
-    text.extend((!all.is_empty()).then(|| format!(": {}", states.join(", "))));
-    text.extend((held > 0).then(|| format!("; {} held", counted(held, "deletion"))));
+    if !all.is_empty() {
+        text += &format!(": {}", states.join(", "));
+    }
+    if held > 0 {
+        text += &format!("; {} held", counted(held, "deletion"));
+    }
     text
 }

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Exit, bar,
+    Exit,
     flags::{Global, Source, load_checked},
+    logs::Format,
     output::print,
+    progress_bar,
     screen::Screen,
     summary,
 };
@@ -46,14 +48,19 @@ pub(super) async fn once(
     timeout: Duration,
 ) -> Result<(Vec<Summary>, Fleet), Exit> {
     let mut signals = Signals::catch().map_err(|error| Exit::Failed(format!("cannot catch signals: {error}")))?;
-    let (config, work_dir) = (load_checked(&source.sources(global)?).await?, global.work_dir()?);
-    let (mut fleet, stop) = (Fleet::default(), CancellationToken::new());
+    let config = load_checked(&source.sources(global)?).await?;
+    let work_dir = global.work_dir()?;
+    let mut fleet = Fleet::default();
+    let stop = CancellationToken::new();
     fleet.configure(&config.clusters);
-    let (has_bar, mut watched) = (mode != Mode::Preview && bar::is_wanted(global.log_format), Vec::new());
+    let has_bar = mode != Mode::Preview && global.log_format == Format::Text && Screen::stderr().has_cursor;
+    let mut watched = Vec::new();
     let runs = config.repos.into_values().map(|config| {
         let (progress, watcher) = has_bar.then(Progress::channel).unzip();
         watched.extend(watcher);
-        let (work_dir, members, stop) = (work_dir.clone(), fleet.members(), stop.clone());
+        let work_dir = work_dir.clone();
+        let members = fleet.members();
+        let stop = stop.clone();
         task::spawn(reconcile::run(ReconcilerContext {
             meter: Meter::of(&config.name),
             progress,
@@ -68,7 +75,7 @@ pub(super) async fn once(
         }))
     });
     let runs = futures::future::join_all(runs);
-    crate::sys::task::spawn(async move {
+    task::spawn(async move {
         if tokio::time::timeout(timeout, async { while signals.next().await != Signal::Stop {} }).await.is_err() {
             tracing::warn!(
                 "stopping: {} has passed",
@@ -77,7 +84,7 @@ pub(super) async fn once(
         }
         stop.cancel();
     });
-    Ok((bar::during(runs, &watched).await.into_iter().flatten().collect(), fleet))
+    Ok((progress_bar::during(runs, &watched).await.into_iter().flatten().collect(), fleet))
 }
 
 impl Sync {

@@ -34,7 +34,9 @@ fn title((_, cluster, Difference { id, action, .. }): &DiffEntry) -> String {
 
 fn summary(preview: &Preview) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
-    preview.differences.iter().for_each(|(.., difference)| *counts.entry(difference.action).or_default() += 1);
+    for (.., difference) in &preview.differences {
+        *counts.entry(difference.action).or_default() += 1;
+    }
     let count = |(action, count): (&Action, &usize)| match action {
         Action::Hold => format!("{count} held for approval"),
         _ => format!("{count} to {}", verb(*action)),
@@ -64,7 +66,9 @@ pub(super) fn text(preview: &Preview, in_colour: bool) -> String {
                 .map_or(0, |(_, code)| *code)
         };
         text.extend(patch.lines().map(|line| paint(colour(line), line)));
-        text.extend((!patch.is_empty()).then_some("\n"));
+        if !patch.is_empty() {
+            text.push('\n');
+        }
     }
     format!("{text}{}\n", summary(preview))
 }
@@ -84,7 +88,8 @@ pub(super) fn markdown(preview: &Preview) -> String {
     // What is lost comes first, so that it is never what gets cut.
     let mut entries: Vec<_> = preview.differences.iter().collect();
     entries.sort_by_key(|(.., difference)| difference.action < Action::Recreate);
-    let (mut shown, mut block) = (0, String::new());
+    let mut shown = 0;
+    let mut block = String::new();
     for entry @ (record, _, difference) in entries {
         let note = difference.note.as_ref().map_or(String::new(), |note| format!(": {}", tame(note)));
         let mark = if difference.action < Action::Recreate { "#" } else { "!" };
@@ -93,11 +98,16 @@ pub(super) fn markdown(preview: &Preview) -> String {
         if text.len() + block.len() + part.len() > LONGEST_MARKDOWN {
             break;
         }
-        (shown, block) = (shown + 1, block + &part);
+        shown += 1;
+        block += &part;
     }
-    text.extend((shown > 0).then(|| format!("\n{}", fenced("diff", &block))));
+    if shown > 0 {
+        text += &format!("\n{}", fenced("diff", &block));
+    }
     let left_out = preview.differences.len() - shown;
-    text.extend((left_out > 0).then(|| format!("\n{left_out} more do not fit here; `towline diff` shows them.\n")));
+    if left_out > 0 {
+        text += &format!("\n{left_out} more do not fit here; `towline diff` shows them.\n");
+    }
     text
 }
 

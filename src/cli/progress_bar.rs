@@ -5,22 +5,18 @@ use std::{sync::Mutex, time::Duration};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::{sync::watch, time::Instant};
 
-use super::{logs::Format, output::one_line, screen::Screen};
+use super::{output::one_line, screen::Screen};
 use crate::model::lock;
 use crate::reconcile::Progress;
 
-/// A short run shows none.
+/// The bar appears only after this long, so a short run shows none.
 const DELAY: Duration = Duration::from_millis(500);
 const FRAME: Duration = Duration::from_millis(100);
 
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-pub(super) fn is_wanted(format: Format) -> bool {
-    format == Format::Text && Screen::stderr().has_cursor
-}
-
 /// Takes the bar off the screen while `write` writes to stderr.
-pub(super) fn make_way<T>(write: impl FnOnce() -> T) -> T {
+pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
     match &*lock(&SHOWN) {
         Some(bar) => bar.suspend(write),
         None => write(),
@@ -33,9 +29,9 @@ pub(super) async fn during<T>(work: impl Future<Output = T>, runs: &[watch::Rece
         return work.await;
     }
     let bar = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::hidden()).with_style(style(Screen::stderr()));
-    let show = |bar| *lock(&SHOWN) = bar;
-    show(Some(bar.clone()));
-    let (mut work, mut frames) = (std::pin::pin!(work), tokio::time::interval_at(Instant::now() + DELAY, FRAME));
+    *lock(&SHOWN) = Some(bar.clone());
+    let mut work = std::pin::pin!(work);
+    let mut frames = tokio::time::interval_at(Instant::now() + DELAY, FRAME);
     let result = loop {
         tokio::select! {
             result = &mut work => break result,
@@ -43,7 +39,7 @@ pub(super) async fn during<T>(work: impl Future<Output = T>, runs: &[watch::Rece
         }
     };
     bar.finish_and_clear();
-    show(None);
+    *lock(&SHOWN) = None;
     result
 }
 
