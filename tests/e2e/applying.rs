@@ -6,7 +6,8 @@ use crate::harness::*;
 pub const RECORD: &str = "manifestsync.web";
 
 pub fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
-    (rest["apiVersion"], rest["kind"]) = (json!(api_version), json!(kind));
+    rest["apiVersion"] = json!(api_version);
+    rest["kind"] = json!(kind);
     rest["metadata"]["name"] = json!(name);
     rest
 }
@@ -219,7 +220,11 @@ fn replicas_are_yielded_to_anyones_autoscaler_across_restarts() {
         let w = world();
         let mut web = workload("Deployment", json!({"replicas": 2}));
         put(&w, &web);
-        drop(if is_in_git { json!(put(&w, &autoscaler())) } else { w.apply(autoscaler()) });
+        if is_in_git {
+            put(&w, &autoscaler());
+        } else {
+            w.apply(autoscaler());
+        }
         let daemon = w.daemon();
         w.wait_condition(RECORD, "Synced", "True");
         scale(&w, 7);

@@ -105,7 +105,9 @@ fn a_mounted_config_map_reloads_on_each_symlink_swap() {
         let old = fs::canonicalize(w.file("mount/..data"));
         symlink(version, w.file("mount/..data_tmp")).unwrap();
         fs::rename(w.file("mount/..data_tmp"), w.file("mount/..data")).unwrap();
-        old.into_iter().for_each(|old| fs::remove_dir_all(old).unwrap());
+        if let Ok(old) = old {
+            fs::remove_dir_all(old).unwrap();
+        }
     };
     swap("..0", "main");
     symlink("..data/config.yaml", w.file("mount/config.yaml")).unwrap();

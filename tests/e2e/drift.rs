@@ -115,7 +115,9 @@ fn what_others_add_or_fill_in_is_left_alone() {
     }
     daemon.kill();
     w.sync().ok();
-    additions.iter().for_each(|(id, path, value)| assert_eq!(w.field(id, path), *value));
+    for (id, path, value) in additions.iter() {
+        assert_eq!(w.field(id, path), *value);
+    }
 }
 
 #[test]
@@ -126,7 +128,9 @@ fn a_fight_is_reported_and_slows_down() {
         edit(&w);
         wait_value(&w, "1");
     };
-    (0..12).for_each(|_| round());
+    for _ in 0..12 {
+        round();
+    }
     let start = std::time::Instant::now();
     round();
     assert!(start.elapsed().as_millis() > 250, "{:?}", start.elapsed());
@@ -187,7 +191,11 @@ fn watches_recover_when_a_crd_is_deleted_and_created_again() {
         });
         let (kind, name) = ("CustomResourceDefinition", format!("widgets.{group}"));
         let crd = object("apiextensions.k8s.io/v1", kind, &name, json!({"spec": spec}));
-        drop(if is_in_git { json!(put(&w, &crd)) } else { w.apply(crd.clone()) });
+        if is_in_git {
+            put(&w, &crd);
+        } else {
+            w.apply(crd.clone());
+        }
         put(&w, &object(&format!("{group}/v1"), "Widget", "one", json!({"spec": {"size": 3}})));
         let _daemon = synced(&w);
         let (id, crd_id) = (format!("Widget.{group}/one"), format!("{kind}/{name}"));

@@ -51,7 +51,7 @@ const FAULTS: [Fault; 18] = [
     Fault::Kill,
 ];
 
-struct Trial {
+struct FaultRun {
     daemon: Daemon,
     w: World,
     github: GitHub,
@@ -88,7 +88,7 @@ fn issue_token(w: &World, to_cluster: &Saboteur, token: &str) {
     );
 }
 
-impl Trial {
+impl FaultRun {
     fn new(seed: u64) -> Self {
         let (w, github, dest, registry) =
             (World::on(&Cluster::new()), GitHub::new(), Repo::new("out"), Registry::new());
@@ -114,8 +114,11 @@ impl Trial {
 
     /// The pause is no wait for a result: it lets the next fault fall anywhere in the work.
     fn commit(&mut self) {
-        (0..self.random.u8(1..5)).for_each(|_| self.git.change(&mut self.random));
-        (self.tip, self.commits) = (self.git.commit(&self.w.repo, &self.registry), self.commits + 1);
+        for _ in 0..self.random.u8(1..5) {
+            self.git.change(&mut self.random);
+        }
+        self.tip = self.git.commit(&self.w.repo, &self.registry);
+        self.commits += 1;
         self.daemon.hup();
         std::thread::sleep(Duration::from_millis(self.random.u64(..400)));
     }
@@ -129,7 +132,9 @@ impl Trial {
             Fault::HalfPacks => self.to_github.plot().sabotage = Some((Sabotage::Cut, 0.5)),
             Fault::CorruptWorkDir => self.corrupt(),
             // It fails if towline adds a file meanwhile, which leaves a part of the folder.
-            Fault::DeleteWorkDir => _ = fs::remove_dir_all(self.w.work_dir()),
+            Fault::DeleteWorkDir => {
+                fs::remove_dir_all(self.w.work_dir()).ok();
+            }
             Fault::FillWorkDir => limit_files(&self.daemon, Some(self.random.u64(..600))),
             Fault::ExpireClusterToken => self.to_cluster.plot().login = Some(("none".into(), "admin".into())),
             Fault::ExpireGitHubTokens => self.github.state().expire_tokens(),
@@ -141,8 +146,9 @@ impl Trial {
         }
     }
 
-    fn mend(&mut self, fault: Fault) {
-        (self.to_cluster.plot().sabotage, self.to_github.plot().sabotage) = (None, None);
+    fn recover(&mut self, fault: Fault) {
+        self.to_cluster.plot().sabotage = None;
+        self.to_github.plot().sabotage = None;
         match fault {
             Fault::RestartApiServer => self.w.cluster.restart(),
             Fault::FillWorkDir => limit_files(&self.daemon, None),
@@ -199,7 +205,7 @@ impl Trial {
 #[test]
 fn once_the_faults_stop_the_cluster_equals_git_and_nothing_wanted_was_replaced() {
     let (count, seed) = (setting("FAULTS", FAULTS.len()), setting("FAULT_SEED", 1));
-    let (mut trial, mut faults) = (Trial::new(seed as u64), FAULTS);
+    let (mut trial, mut faults) = (FaultRun::new(seed as u64), FAULTS);
     trial.assert_converges();
     for round in 1..=count.div_ceil(FAULTS.len()) {
         trial.random.shuffle(&mut faults);
@@ -209,7 +215,7 @@ fn once_the_faults_stop_the_cluster_equals_git_and_nothing_wanted_was_replaced()
             trial.commit();
             trial.inject(fault);
             trial.commit();
-            trial.mend(fault);
+            trial.recover(fault);
             trial.git.assert_uids(&trial.w);
         }
         trial.assert_converges();

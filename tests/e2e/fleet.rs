@@ -15,7 +15,10 @@ pub fn edges() -> &'static [Cluster; 2] {
 }
 
 fn two_clusters() -> [Cluster; 2] {
-    [(); 2].map(|()| std::thread::spawn(Cluster::new)).map(|thread| thread.join().unwrap())
+    std::thread::scope(|scope| {
+        let threads = [scope.spawn(Cluster::new), scope.spawn(Cluster::new)];
+        threads.map(|thread| thread.join().unwrap())
+    })
 }
 
 /// Points the kubeconfig of the Cluster `name` at `cluster`.

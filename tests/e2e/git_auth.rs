@@ -10,14 +10,14 @@ use crate::harness::tls::{Proxy, ca_file};
 use crate::harness::*;
 
 /// Serves a repository to those who know the password, and notes every login that it is shown.
-struct Private {
+struct PrivateGitServer {
     url: String,
     password: Arc<Mutex<&'static str>>,
     logins: Arc<Mutex<Vec<Option<String>>>>,
     _server: Server,
 }
 
-impl Private {
+impl PrivateGitServer {
     fn new(repo: &Repo) -> Self {
         let (password, logins) = (Arc::new(Mutex::new("s3cret")), Arc::<Mutex<Vec<_>>>::default());
         let (root, expected, seen) = (repo.served(), password.clone(), logins.clone());
@@ -48,7 +48,7 @@ fn token_auth(w: &World) -> Value {
 #[test]
 fn a_token_is_used_rotated_and_never_shown_or_stored() {
     let w = world();
-    let server = Private::new(&w.repo);
+    let server = PrivateGitServer::new(&w.repo);
     w.configure(json!({"repo": server.url}));
     w.sync().exits(1).says(&["asks for credentials"]);
 
@@ -78,7 +78,7 @@ fn a_password_in_the_url_is_refused_and_not_repeated() {
 #[test]
 fn a_redirect_to_another_server_is_followed_without_credentials() {
     let w = world();
-    let private = Private::new(&w.repo);
+    let private = PrivateGitServer::new(&w.repo);
     let targets = [("/public.git", w.repo.url.clone()), ("/private.git", private.url.clone())];
     let server = Server::http(move |request| {
         let (_, target) = targets.iter().find(|(from, _)| request.path.starts_with(from)).unwrap();
@@ -98,7 +98,7 @@ fn a_redirect_to_another_server_is_followed_without_credentials() {
 fn another_repository_gets_the_credentials_only_if_it_is_listed() {
     let (w, other) = (World::new(), Repo::new("other"));
     commit(&other, "other");
-    let server = Private::new(&other);
+    let server = PrivateGitServer::new(&other);
     w.repo
         .write("sync.yaml", manifest_sync("web", "app") + &format!("  sourceRepo: {{url: '{}'}}\n", server.url))
         .commit();

@@ -50,7 +50,9 @@ fn package(w: &World, version: &str) -> PathBuf {
 
 /// Serves these versions of the chart `db`. Gives the URL, and the paths asked for.
 fn publish(w: &World, versions: &[&str]) -> (Server, String, Arc<Mutex<Vec<String>>>) {
-    versions.iter().for_each(|version| drop(package(w, version)));
+    for version in versions.iter() {
+        package(w, version);
+    }
     helm(w, &["repo", "index", "published"]);
     let (folder, asked) = (w.file("published"), Arc::new(Mutex::new(Vec::new())));
     let log = asked.clone();

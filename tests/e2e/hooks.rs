@@ -64,9 +64,9 @@ fn hooks_run_by_weight_around_the_release_and_again_only_when_they_change() {
 #[test]
 fn a_crash_skips_no_install_hook_and_only_a_change_runs_upgrade_hooks() {
     let w = world();
-    [("init", "pre-install"), ("seed", "post-install"), ("migrate", "pre-upgrade")]
-        .iter()
-        .for_each(|(name, hook)| add_hook(&w, name, hook));
+    for (name, hook) in [("init", "pre-install"), ("seed", "post-install"), ("migrate", "pre-upgrade")].iter() {
+        add_hook(&w, name, hook);
+    }
     w.repo.write("chart/templates/work.yaml", job("work", json!({})).to_string());
     let (commit, daemon) = (w.repo.commit(), w.daemon());
     let init = complete(&w, "init");

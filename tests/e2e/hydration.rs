@@ -8,7 +8,7 @@ use crate::sops::{DATA_ONLY, Key, secret, towline};
 const DEST: &str = "acme/hydrated";
 const FILE: &str = "web/v1_configmap_a.yaml";
 
-struct Scene {
+struct HydrationFixture {
     w: World,
     github: GitHub,
     dest: Repo,
@@ -22,15 +22,15 @@ fn document(name: &str, mut spec: Value) -> String {
     format!("---\napiVersion: towline.dev/v1alpha1\nkind: ManifestSync\nmetadata: {{name: {name}}}\nspec: {spec}\n")
 }
 
-impl Scene {
+impl HydrationFixture {
     fn new(spec: Value) -> Self {
-        let scene = Self { w: World::new(), github: GitHub::new(), dest: Repo::new("hydrated") };
-        scene.dest.write("README.md", "kept").symlink("link", "README.md").commit();
-        scene.github.host(DEST, &scene.dest);
-        scene.github.host("acme/fleet", &scene.w.repo);
-        scene.w.repo.write("sync.yaml", document("web", spec)).write("app/a.yaml", config_map("a", "no")).commit();
-        scene.configure(json!({}));
-        scene
+        let fixture = Self { w: World::new(), github: GitHub::new(), dest: Repo::new("hydrated") };
+        fixture.dest.write("README.md", "kept").symlink("link", "README.md").commit();
+        fixture.github.host(DEST, &fixture.dest);
+        fixture.github.host("acme/fleet", &fixture.w.repo);
+        fixture.w.repo.write("sync.yaml", document("web", spec)).write("app/a.yaml", config_map("a", "no")).commit();
+        fixture.configure(json!({}));
+        fixture
     }
 
     fn configure(&self, mut spec: Value) {
@@ -73,7 +73,7 @@ impl Scene {
 
 #[test]
 fn a_pull_request_is_opened_once_updated_by_a_change_and_closed_with_its_document() {
-    let s = Scene::new(json!({"prLabels": ["deploy"], "defaultNamespace": "$NAME-not"}));
+    let s = HydrationFixture::new(json!({"prLabels": ["deploy"], "defaultNamespace": "$NAME-not"}));
     s.run(&["diff"]).says(&[FILE]);
     assert_eq!(s.writes(), 0);
     s.run(&["sync"]).ok();
@@ -103,7 +103,7 @@ fn a_pull_request_is_opened_once_updated_by_a_change_and_closed_with_its_documen
 
 #[test]
 fn a_daemon_sees_the_merge_is_quiet_at_rest_and_repairs_the_folder() {
-    let s = Scene::new(json!({}));
+    let s = HydrationFixture::new(json!({}));
     let _daemon = s.w.daemon_with(&["--interval", "100ms"]);
     s.w.wait_condition("manifestsync.web", "Synced", "True");
     s.github.state().merge(1);
@@ -122,7 +122,7 @@ fn a_daemon_sees_the_merge_is_quiet_at_rest_and_repairs_the_folder() {
 
 #[test]
 fn strings_that_look_like_booleans_are_still_strings_once_hydrated_and_applied() {
-    let s = Scene::new(json!({"merge": "auto"}));
+    let s = HydrationFixture::new(json!({"merge": "auto"}));
     s.w.repo.write("app/b.yaml", config_map("b", "off")).commit();
     s.run(&["sync", "--wait"]).ok();
     let apply = "apiVersion: towline.dev/v1alpha1\nkind: ManifestSync\nmetadata: {name: live}\n\
@@ -136,7 +136,7 @@ fn strings_that_look_like_booleans_are_still_strings_once_hydrated_and_applied()
 
 #[test]
 fn files_are_named_as_kustomize_names_them_and_an_encrypted_one_is_copied() {
-    let s = Scene::new(json!({}));
+    let s = HydrationFixture::new(json!({}));
     let sealed = Key::of(&s.w).encrypt("s.yaml", &secret("s", "swordfish"), DATA_ONLY);
     s.configure(json!({"sopsAgeKeyFile": "age.key"}));
     let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: R}}";
@@ -159,7 +159,7 @@ fn files_are_named_as_kustomize_names_them_and_an_encrypted_one_is_copied() {
 
 #[test]
 fn what_could_wipe_files_or_loop_is_refused_before_any_write() {
-    let s = Scene::new(json!({}));
+    let s = HydrationFixture::new(json!({}));
     let branch = |repo, branch| json!({"org": "acme", "repo": repo, "branch": branch});
     let pins = json!([{"tags": ["latest"], "strategy": "sourceCommit"}]);
     let one = |spec| document("web", spec);
@@ -189,7 +189,7 @@ fn what_could_wipe_files_or_loop_is_refused_before_any_write() {
 
 #[test]
 fn what_people_wrote_in_the_folder_or_on_the_fork_branch_is_never_replaced() {
-    let s = Scene::new(json!({}));
+    let s = HydrationFixture::new(json!({}));
     s.dest.write("web/mine.yaml", "by hand").commit();
     s.run(&["sync"]).exits(1).says(&["sync.yaml:", "has files and no .lastsync.yaml"]);
     s.dest.remove("web").symlink("web", ".").commit();
@@ -204,8 +204,10 @@ fn what_people_wrote_in_the_folder_or_on_the_fork_branch_is_never_replaced() {
 
 #[test]
 fn a_push_loses_to_one_that_came_between() {
-    let s = Scene::new(json!({}));
-    s.github.before("git-receive-pack", |state| drop(state.repo(DEST).git(&["branch", "towline/web", "main"])));
+    let s = HydrationFixture::new(json!({}));
+    s.github.before("git-receive-pack", |state| {
+        state.repo(DEST).git(&["branch", "towline/web", "main"]);
+    });
     s.run(&["sync"]).exits(1).says(&["it was rejected"]);
     assert_eq!(s.git(&["rev-parse", "towline/web"]), s.git(&["rev-parse", "main"]));
 }
@@ -213,7 +215,7 @@ fn a_push_loses_to_one_that_came_between() {
 #[test]
 fn a_takeover_holds_other_hydration_still() {
     let source = json!({"org": "acme", "repo": "fleet", "branch": "main"});
-    let s = Scene::new(json!({"merge": "auto", "sourceRepo": source}));
+    let s = HydrationFixture::new(json!({"merge": "auto", "sourceRepo": source}));
     s.w.repo.git(&["switch", "-c", "dev"]);
     s.w.repo.write("app/a.yaml", config_map("a", "mine")).commit();
     let url = |branch| format!("{}/acme/fleet.git?ref={branch}", s.github.origin);
@@ -231,7 +233,7 @@ fn a_takeover_holds_other_hydration_still() {
 
 #[test]
 fn hydros_s_document_folder_and_branch_are_carried_on_once_its_pause_ends() {
-    let s = Scene::new(json!({}));
+    let s = HydrationFixture::new(json!({}));
     s.w.repo.write("sync.yaml", document("web", json!({})).replace("towline.dev", "hydros.dev")).commit();
     let last_sync = |year| {
         format!(
@@ -252,7 +254,7 @@ fn hydros_s_document_folder_and_branch_are_carried_on_once_its_pause_ends() {
 
 #[test]
 fn a_moved_tag_updates_the_pull_request_with_no_commit() {
-    let s = Scene::new(json!({"imageTagsToPin": [{"tags": ["latest"], "strategy": "mutableTag"}]}));
+    let s = HydrationFixture::new(json!({"imageTagsToPin": [{"tags": ["latest"], "strategy": "mutableTag"}]}));
     let registry = Registry::new();
     let spec = json!({"containers": [{"name": "c", "image": format!("{}/web:latest", registry.host)}]});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec});
@@ -263,7 +265,9 @@ fn a_moved_tag_updates_the_pull_request_with_no_commit() {
         let body = s.github.state().pulls[0].body.clone();
         let files = ["web/v1_pod_p.yaml", "web/.lastsync.yaml"].map(|path| s.file("towline/web", path));
         let record = s.w.record("manifestsync.web")["status"]["pinnedImages"].to_string();
-        files.iter().chain([&body, &record]).for_each(|text| assert_contains(text, &[&digest]));
+        for text in files.iter().chain([&body, &record]) {
+            assert_contains(text, &[&digest]);
+        }
     }
     assert_eq!(s.open_pulls(), [true]);
 }
@@ -271,7 +275,7 @@ fn a_moved_tag_updates_the_pull_request_with_no_commit() {
 #[test]
 fn a_commit_is_built_pinned_proposed_merged_and_applied() {
     let pins = json!([{"tags": ["latest"], "strategy": "sourceCommit"}]);
-    let s = Scene::new(json!({"imageTagsToPin": pins, "dependsOn": ["Image/web"]}));
+    let s = HydrationFixture::new(json!({"imageTagsToPin": pins, "dependsOn": ["Image/web"]}));
     let registry = Registry::new();
     allow_builds(&s.w, json!({}));
     s.configure(json!({"allowImageBuilds": true, "readRepos": [format!("{}/{DEST}", s.github.origin)]}));

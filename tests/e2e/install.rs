@@ -75,7 +75,9 @@ fn an_installation_is_admitted_keeps_credentials_in_a_secret_and_syncs() {
     let ops = w.within(&format!("{}-ops", w.name));
 
     let mut pod = ops.field("Deployment/towline", "/spec/template");
-    (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) = ("v1".into(), "Pod".into(), "towline".into());
+    pod["apiVersion"] = "v1".into();
+    pod["kind"] = "Pod".into();
+    pod["metadata"]["name"] = "towline".into();
     let pod = ops.apply(pod)["spec"].clone();
     assert_eq!(
         w.field(&format!("Namespace/{}-ops", w.name), "/metadata/labels/pod-security.kubernetes.io~1enforce"),

@@ -301,7 +301,11 @@ fn among_1000_nodes_heartbeats_cause_no_request_and_a_readiness_change_one_write
     let for_all = |act: &(dyn Fn(&str) + Sync)| {
         std::thread::scope(|scope| {
             for first in 0..8 {
-                scope.spawn(move || (first..1000).step_by(8).for_each(|n| act(&n.to_string())));
+                scope.spawn(move || {
+                    for n in (first..1000).step_by(8) {
+                        act(&n.to_string());
+                    }
+                });
             }
         });
     };

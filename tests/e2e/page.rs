@@ -38,9 +38,15 @@ fn shop() -> World {
 }
 
 fn stock(w: &World) {
-    ["catalog", "checkout", "ingress"].iter().for_each(|name| document(w, name, EVERYWHERE));
-    ["orders", "search"].iter().for_each(|name| document(w, name, ""));
-    ["kiosk", "edge-cache"].iter().for_each(|name| document(w, name, AT_THE_EDGE));
+    for name in ["catalog", "checkout", "ingress"] {
+        document(w, name, EVERYWHERE);
+    }
+    for name in ["orders", "search"] {
+        document(w, name, "");
+    }
+    for name in ["kiosk", "edge-cache"] {
+        document(w, name, AT_THE_EDGE);
+    }
     w.repo.write("apps/orders/archive.yaml", ARCHIVE).commit();
 }
 
@@ -69,7 +75,9 @@ fn the_page_follows_a_repository_from_empty_to_healthy_to_failing() {
 
     // What a viewer is doing outlasts an update, even one that moves their row.
     page.click(".opener[title$=checkout]");
-    (0..4).for_each(|_| page.press("ArrowDown"));
+    for _ in 0..4 {
+        page.press("ArrowDown");
+    }
     page.press("Enter");
     page.eval("getSelection().selectAllChildren($('[data-key$=orders] [data-key=File] code'))");
     spoil(&w);
@@ -193,7 +201,9 @@ fn the_page_is_usable_with_a_thousand_documents_and_says_what_is_stale() {
     // With no commit, towline leaves the records as it finds them.
     w.repo.set_outage(true);
     w.sync().exits(1);
-    (0..1000).for_each(|number| leave_record(&w, number));
+    for number in 0..1000 {
+        leave_record(&w, number);
+    }
     let daemon = w.daemon();
     let page = open(&daemon);
     page.wait_text("#verdict", &["2 problems", "990 of 1,000 documents ready", "30 clusters"]);
@@ -208,7 +218,9 @@ fn the_page_is_usable_with_a_thousand_documents_and_says_what_is_stale() {
 
     page.click("#grid .foot .more");
     assert_eq!(page.eval("$$('.row').length"), 1000);
-    "/p-9".chars().for_each(|key| page.press(&key.to_string()));
+    for key in "/p-9".chars() {
+        page.press(&key.to_string());
+    }
     assert_eq!(page.eval("$$('.row').length"), 100);
     let doing = "[$('.scroller').scrollTop, scrollY, document.activeElement.value, location.hash]";
     let before = page.eval(&format!("$('.scroller').scrollTop = 500; scrollTo(0, 200); {doing}"));

@@ -32,7 +32,9 @@ fn offline(w: &World, args: &[&str]) -> Run {
 fn validate_reports_every_fault_with_its_place_and_needs_no_cluster() {
     let w = world();
     offline(&w, &["validate"]).ok().says(&["1 document", "1 object"]);
-    (0..8).for_each(|n| _ = w.repo.write(&format!("app/bad{n}.yaml"), "a: 1\na: 2\n"));
+    for n in 0..8 {
+        w.repo.write(&format!("app/bad{n}.yaml"), "a: 1\na: 2\n");
+    }
     w.repo.write("other.yaml", manifest_sync("other", "app") + "  pasued: true\n");
     offline(&w, &["validate"]).exits(1).says(&["app/bad0.yaml:2:1", "app/bad7.yaml:2:1", "other.yaml:8:3", "9 faults"]);
     assert_eq!(offline(&w, &["render"]).exits(1).says(&["app/bad7.yaml"]).stdout, "");

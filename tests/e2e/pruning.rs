@@ -104,12 +104,14 @@ fn objects_keep_their_uids_through_moves_and_renames_with_and_without_a_daemon()
         let w = synced();
         add_document(&w, "other", "");
         let uids = || ["ConfigMap/a", "ConfigMap/b"].map(|id| uid(&w, id));
-        let (before, daemon) = (uids(), has_daemon.then(|| w.daemon()));
+        let (before, daemon) = (uids(), if has_daemon { Some(w.daemon()) } else { None });
         let settle = |record_of_b: &str| {
             let revision = w.repo.commit();
             match &daemon {
                 Some(daemon) => (daemon.hup(), w.wait_ready(&revision)).0,
-                None => drop(w.sync().ok()),
+                None => {
+                    w.sync().ok();
+                }
             }
             assert_eq!(uids(), before);
             let record = w.field("ConfigMap/b", "/metadata/annotations/towline.dev~1record");
@@ -244,7 +246,10 @@ fn after_a_kill_at_any_instant_one_sync_makes_the_cluster_equal_git() {
         let delay = span.mul_f64(random.f64());
         std::thread::sleep(delay);
         match sync.code() {
-            None => (span, cut_short) = (span.mul_f64(1.2), cut_short + 1),
+            None => {
+                span = span.mul_f64(1.2);
+                cut_short += 1;
+            }
             Some(_) => span = delay,
         }
         // Dropping it sends SIGKILL.

@@ -12,24 +12,24 @@ const FILE: &str = "web/v1_configmap_a.yaml";
 const RECORD: &str = "manifestsync.web";
 
 /// `acme/fleet` hydrates the ConfigMap `a` into the folder `web` of `acme/hydrated`.
-struct Stage {
+struct PullRequestFixture {
     w: World,
     github: GitHub,
     dest: Repo,
 }
 
-impl Stage {
+impl PullRequestFixture {
     /// `fields` are lines of the ManifestSync's `spec`.
     fn new(fields: &[&str]) -> Self {
         let (w, github, dest) = (World::new(), GitHub::new(), Repo::new("hydrated"));
         dest.write("README.md", "Rendered by towline.").commit();
         github.host(DEST, &dest);
-        let stage = Self { w, github, dest };
-        let key = stage.w.write("app.pem", &KEYS[0].private);
-        stage.configure("gitHubAppConfig", json!({"appID": APP_ID, "privateKey": key}));
-        stage.declare(fields);
-        stage.change("1");
-        stage
+        let fixture = Self { w, github, dest };
+        let key = fixture.w.write("app.pem", &KEYS[0].private);
+        fixture.configure("gitHubAppConfig", json!({"appID": APP_ID, "privateKey": key}));
+        fixture.declare(fields);
+        fixture.change("1");
+        fixture
     }
 
     fn configure(&self, field: &str, credentials: Value) {
@@ -103,7 +103,7 @@ fn intrude(state: &mut State) {
 
 #[test]
 fn an_open_pull_request_is_updated_in_place_and_otherwise_left_alone() {
-    let s = Stage::new(&["prLabels: [deploy, Prod]"]);
+    let s = PullRequestFixture::new(&["prLabels: [deploy, Prod]"]);
     s.sync().ok();
     assert_eq!(s.only_pull().labels, ["deploy", "Prod"]);
     s.github.state().pulls[0].labels = ["theirs", "DEPLOY", "prod"].map(String::from).into();
@@ -119,7 +119,7 @@ fn an_open_pull_request_is_updated_in_place_and_otherwise_left_alone() {
 
 #[test]
 fn a_pull_request_that_appears_at_the_last_moment_is_adopted() {
-    let s = Stage::new(&["prLabels: [deploy]"]);
+    let s = PullRequestFixture::new(&["prLabels: [deploy]"]);
     s.github.before("POST /api/v3/repos/acme/hydrated/pulls", |state| state.pulls.push(pull_from(DEST)));
     s.sync().ok();
     assert_eq!(s.github.answered(422), 1);
@@ -133,7 +133,7 @@ fn pull_from(fork: &str) -> Pull {
 
 #[test]
 fn a_closed_pull_request_stays_closed_until_the_output_changes() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     s.sync().ok();
     s.github.state().pulls[0].close();
     s.move_base("other.txt");
@@ -147,7 +147,7 @@ fn a_closed_pull_request_stays_closed_until_the_output_changes() {
 
 #[test]
 fn a_pull_request_that_towline_closed_is_not_taken_for_a_refusal() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     s.sync().ok();
     s.github.state().merge(1);
     for (value, open) in [("2", &[false, true][..]), ("1", &[false, false]), ("2", &[false, false, true])] {
@@ -159,7 +159,7 @@ fn a_pull_request_that_towline_closed_is_not_taken_for_a_refusal() {
 
 #[test]
 fn a_refusal_is_found_on_a_later_page() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     s.sync().ok();
     s.github.state().pulls[0].close();
     // GitHub's filter cannot tell these from towline's own.
@@ -170,7 +170,7 @@ fn a_refusal_is_found_on_a_later_page() {
 
 #[test]
 fn a_rejected_push_is_reported_and_opens_nothing() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     s.protect(BRANCH, Protection::default());
     s.sync().exits(1).says(&[BRANCH, "protected branch hook declined"]);
     assert!(s.pulls().is_empty());
@@ -182,7 +182,7 @@ fn a_rejected_push_is_reported_and_opens_nothing() {
 
 #[test]
 fn a_commit_that_races_the_push_is_not_overwritten() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     s.sync().ok();
     s.change("2");
     s.github.before("/git-receive-pack", intrude);
@@ -193,7 +193,7 @@ fn a_commit_that_races_the_push_is_not_overwritten() {
 
 #[test]
 fn repository_text_stays_text_in_a_pull_request() {
-    let s = Stage::new(&[r#"destPath: "a` @acme fixes #1 <img src=x> [b](c)""#]);
+    let s = PullRequestFixture::new(&[r#"destPath: "a` @acme fixes #1 <img src=x> [b](c)""#]);
     s.sync().ok();
     let Pull { title, body, .. } = s.only_pull();
     assert_contains(&body, &["@acme fixes #1"]);
@@ -203,7 +203,7 @@ fn repository_text_stays_text_in_a_pull_request() {
 
 #[test]
 fn losing_the_lease_during_a_push_opens_nothing_and_gives_no_verdict() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     let ((arrive, arrived), (resume, resumed)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
     s.github.before("/git-receive-pack", move |_| {
         arrive.send(()).unwrap();
@@ -224,7 +224,7 @@ fn losing_the_lease_during_a_push_opens_nothing_and_gives_no_verdict() {
 
 /// The daemon never learns that its write number `step` took effect.
 fn survives_a_kill_after(step: usize, write: &str) {
-    let s = Stage::new(&["prLabels: [deploy]", "merge: auto"]);
+    let s = PullRequestFixture::new(&["prLabels: [deploy]", "merge: auto"]);
     s.github.state().cut_off_at = Some(step);
     let daemon = s.w.daemon();
     wait_for("the write", || s.github.state().is_cut_off());

@@ -82,7 +82,9 @@ fn members_are_made_from_the_template_and_counted_until_ready() {
     assert_eq!(owners[1]["uid"], w.field(&format!("Namespace/{}", w.name), "/metadata/uid"));
     assert_eq!(condition(&status, "Ready")["status"], "False");
 
-    pods.iter().for_each(|id| set_ready(&w, id, "True"));
+    for id in pods.iter() {
+        set_ready(&w, id, "True");
+    }
     let status = &w.wait_condition(&record(&w), "Ready", "True")["status"];
     let fields = ["replicas", "readyReplicas", "updatedReplicas", "labelSelector"].map(|field| &status[field]);
     assert_eq!(json!(fields), json!([3, 3, 3, "app=runner"]));
@@ -235,7 +237,9 @@ fn a_new_template_reaches_old_members_only_by_a_rolling_update() {
     let w = world(&runners(3));
     let daemon = w.daemon();
     let old = wait_ids(&w, "Pod", 3, &[]);
-    old.iter().for_each(|id| set_ready(&w, id, "True"));
+    for id in old.iter() {
+        set_ready(&w, id, "True");
+    }
     wait_status(&w, "readyReplicas", 3);
     let changed = runners(3).replace("image: one", "image: two");
     push(&w, &daemon, &changed);

@@ -39,10 +39,12 @@ fn render(changed: usize, extension: &str, bytes: &[u8]) -> Run {
 fn encodings_line_ends_and_extensions_change_nothing() {
     let clean = render(0, "yaml", CONFIG.as_bytes()).ok().says(&["    é\n    è\n"]).stdout;
     for (index, (_, text)) in FILES.into_iter().enumerate() {
-        encodings(text).iter().for_each(|bytes| assert_eq!(render(index, "yaml", bytes).ok().stdout, clean));
-        ["YAML", "yml", "Yml"]
-            .iter()
-            .for_each(|end| assert_eq!(render(index, end, text.as_bytes()).ok().stdout, clean));
+        for bytes in encodings(text).iter() {
+            assert_eq!(render(index, "yaml", bytes).ok().stdout, clean);
+        }
+        for end in ["YAML", "yml", "Yml"].iter() {
+            assert_eq!(render(index, end, text.as_bytes()).ok().stdout, clean);
+        }
     }
 }
 

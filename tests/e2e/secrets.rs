@@ -23,7 +23,11 @@ fn assert_clean(place: &str, text: &str) {
 
 fn assert_no_file_has_it(path: &Path) {
     match fs::read_dir(path) {
-        Ok(entries) => entries.for_each(|entry| assert_no_file_has_it(&entry.unwrap().path())),
+        Ok(entries) => {
+            for entry in entries {
+                assert_no_file_has_it(&entry.unwrap().path());
+            }
+        }
         Err(_) => assert_clean(&path.display().to_string(), &String::from_utf8_lossy(&fs::read(path).unwrap())),
     }
 }
@@ -121,7 +125,9 @@ fn no_failure_to_render_or_apply_shows_a_secret_value() {
             String::new()
         };
         w.repo.write(&format!("{name}.yaml"), manifest_sync(name, name) + &helm);
-        files.iter().for_each(|(path, text)| _ = w.repo.write(&format!("{name}/{path}"), text));
+        for (path, text) in files.iter() {
+            w.repo.write(&format!("{name}/{path}"), text);
+        }
     }
     w.repo.commit();
     for (command, code) in [("validate", 1), ("render", 1), ("diff", 2), ("sync", 1)] {

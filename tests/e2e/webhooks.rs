@@ -9,12 +9,12 @@ use aws_lc_rs::hmac;
 use crate::git::{commit, wait_value, world};
 use crate::harness::*;
 
-struct Hooked {
+struct WebhookDaemon {
     daemon: Daemon,
     address: String,
 }
 
-impl Hooked {
+impl WebhookDaemon {
     /// It never polls, and logs each trigger.
     fn start(w: &World) -> Self {
         let address = format!("127.0.0.1:{}", free_port());
@@ -68,13 +68,13 @@ fn push_to(repo: &Repo) -> String {
     json!({"ref": "refs/heads/main", "repository": {"clone_url": repo.url}, "head_commit": null}).to_string()
 }
 
-fn hooked() -> (World, Hooked) {
+fn server() -> (World, WebhookDaemon) {
     let w = world();
     w.write("secret", "sesame\n");
     w.configure(json!({"webhookSecretFile": "secret"}));
-    let hooked = Hooked::start(&w);
+    let server = WebhookDaemon::start(&w);
     wait_value(&w, "1");
-    (w, hooked)
+    (w, server)
 }
 
 #[test]
@@ -89,15 +89,15 @@ fn only_a_push_that_its_own_secret_signed_makes_a_repoconfig_fetch() {
     w.write("secret", "\n");
     Run::of(&mut w.sourced(&["run"])).exits(2).says(&["webhookSecretFile", "it is empty"]);
     w.write("secret", "sesame\n");
-    let hooked = Hooked::start(&w);
+    let server = WebhookDaemon::start(&w);
     wait_value(&w, "1");
 
     let push = push_to(&web);
-    assert_eq!(hooked.send("push", "forged", &push), 401);
-    assert_eq!(hooked.send("ping", "", &push), 401);
-    assert_eq!(hooked.send("ping", "sesame", &push), 200);
-    assert_eq!(hooked.send("push", "sesame", "{"), 400);
-    assert_eq!(hooked.send("push", "sesame", &push_to(&stranger)), 200);
+    assert_eq!(server.send("push", "forged", &push), 401);
+    assert_eq!(server.send("ping", "", &push), 401);
+    assert_eq!(server.send("ping", "sesame", &push), 200);
+    assert_eq!(server.send("push", "sesame", "{"), 400);
+    assert_eq!(server.send("push", "sesame", &push_to(&stranger)), 200);
     let signed = head("push", "sesame", &push).replace("Host", "Connection: close\r\nHost") + &push;
     for (from, to, expected) in [
         ("refs/heads", "refs/HEADS", 401),
@@ -106,76 +106,82 @@ fn only_a_push_that_its_own_secret_signed_makes_a_repoconfig_fetch() {
         ("POST /webhook", "PUT /webhook", 405),
         ("POST /webhook", "GET /healthz", 404),
     ] {
-        assert_eq!(status(&answer(hooked.open(signed.replace(from, to)))), expected, "{to}");
+        assert_eq!(status(&answer(server.open(signed.replace(from, to)))), expected, "{to}");
     }
-    assert_eq!(status(&answer(open(&hooked.daemon.address, &signed))), 404);
+    assert_eq!(status(&answer(open(&server.daemon.address, &signed))), 404);
 
     commit(&web, "2");
-    assert_eq!(hooked.send("push", "sesame", &push), 202);
+    assert_eq!(server.send("push", "sesame", &push), 202);
     wait_value(&w, "2");
-    assert_eq!(hooked.triggers(&w.name), 1);
+    assert_eq!(server.triggers(&w.name), 1);
 
     w.write("secret", "rotated");
     let form = url::form_urlencoded::Serializer::new(String::new()).append_pair("payload", &push_to(&w.repo)).finish();
-    assert_eq!(hooked.send("push", "sesame", &form), 401);
-    assert_eq!(hooked.send("push", "rotated", &form), 202);
-    assert_eq!(hooked.triggers(&other), 0);
+    assert_eq!(server.send("push", "sesame", &form), 401);
+    assert_eq!(server.send("push", "rotated", &form), 202);
+    assert_eq!(server.triggers(&other), 0);
 
     w.write("secret", "");
-    assert_eq!([hooked.send("push", "", &form), hooked.send("push", "rotated", &form)], [401, 401]);
-    let run = hooked.daemon.term().ok().never_says("sesame").never_says("rotated");
+    assert_eq!([server.send("push", "", &form), server.send("push", "rotated", &form)], [401, 401]);
+    let run = server.daemon.term().ok().never_says("sesame").never_says("rotated");
     assert_eq!(run.stderr.matches("are refused").count(), 1);
 }
 
 #[test]
 fn a_burst_is_one_more_fetch_and_does_not_hammer_a_failing_server() {
-    let (w, hooked) = hooked();
+    let (w, server) = server();
     let (push, before, stall) = (push_to(&w.repo), w.repo.polls(), w.repo.stall());
-    assert_eq!(hooked.send("push", "sesame", &push), 202);
+    assert_eq!(server.send("push", "sesame", &push), 202);
     wait_for("the first fetch", || w.repo.polls() > before);
-    (0..30).for_each(|_| assert_eq!(hooked.send("push", "sesame", &push), 202));
-    wait_for("the burst's trigger", || hooked.triggers(&w.name) > 1);
+    for _ in 0..30 {
+        assert_eq!(server.send("push", "sesame", &push), 202);
+    }
+    wait_for("the burst's trigger", || server.triggers(&w.name) > 1);
     commit(&w.repo, "2");
     drop(stall);
     wait_value(&w, "2");
     wait_for("one more fetch", || w.repo.polls() > before + 1);
 
     w.repo.set_outage(true);
-    let (start, triggered) = (Instant::now(), hooked.triggers(&w.name));
+    let (start, triggered) = (Instant::now(), server.triggers(&w.name));
     wait_for("two more triggers", || {
-        (0..10).for_each(|_| assert_eq!(hooked.send("push", "sesame", &push), 202));
-        hooked.triggers(&w.name) >= triggered + 2
+        for _ in 0..10 {
+            assert_eq!(server.send("push", "sesame", &push), 202);
+        }
+        server.triggers(&w.name) >= triggered + 2
     });
-    assert!(w.repo.polls() - before <= hooked.triggers(&w.name) + start.elapsed().as_secs() as usize / 3);
-    assert!(hooked.triggers(&w.name) - triggered <= 1 + start.elapsed().as_secs() as usize);
+    assert!(w.repo.polls() - before <= server.triggers(&w.name) + start.elapsed().as_secs() as usize / 3);
+    assert!(server.triggers(&w.name) - triggered <= 1 + start.elapsed().as_secs() as usize);
 }
 
 #[test]
 fn oversized_and_stalled_requests_are_cut_off_and_lock_nobody_out() {
-    let (w, hooked) = hooked();
+    let (w, server) = server();
     let push = push_to(&w.repo);
     let forged = |length: &str| head("push", "forged", "").replace("Content-Length: 0", length);
-    assert_contains(&answer(hooked.open(forged("Content-Length: 25000001"))), &["413", "25 MB"]);
+    assert_contains(&answer(server.open(forged("Content-Length: 25000001"))), &["413", "25 MB"]);
     let chunked = forged("Transfer-Encoding: chunked") + &format!("{:x}\r\n", 1 << 30) + &" ".repeat(25_100_000);
-    assert_contains(&answer(hooked.open(chunked)), &["413", "25 MB"]);
+    assert_contains(&answer(server.open(chunked)), &["413", "25 MB"]);
 
     // More than it keeps open, and then more than it keeps in memory.
-    let idle: Vec<_> = (0..200).map(|_| hooked.open("")).collect();
-    let hoarder = hooked.open(forged("Content-Length: 25000000") + &" ".repeat(8 << 20));
-    let halves = [&hooked.address, &hooked.daemon.address].map(|address| open(address, "POST /webhook HTTP/1.1\r\n"));
+    let idle: Vec<_> = (0..200).map(|_| server.open("")).collect();
+    let hoarder = server.open(forged("Content-Length: 25000000") + &" ".repeat(8 << 20));
+    let halves = [&server.address, &server.daemon.address].map(|address| open(address, "POST /webhook HTTP/1.1\r\n"));
     commit(&w.repo, "2");
-    assert_eq!(hooked.send("push", "sesame", &push), 202);
+    assert_eq!(server.send("push", "sesame", &push), 202);
     wait_value(&w, "2");
-    assert_eq!(hooked.send("push", "sesame", &(push.clone() + &" ".repeat(25_000_000 - push.len()))), 202);
+    assert_eq!(server.send("push", "sesame", &(push.clone() + &" ".repeat(25_000_000 - push.len()))), 202);
 
     assert_eq!(status(&answer(hoarder)), 408);
-    idle.into_iter().chain(halves).for_each(|stream| assert_eq!(answer(stream), ""));
+    for stream in idle.into_iter().chain(halves) {
+        assert_eq!(answer(stream), "");
+    }
 }
 
 #[test]
 fn a_push_that_reaches_a_standby_makes_the_leader_fetch() {
-    let (w, leader) = hooked();
-    let standby = Hooked::start(&w);
+    let (w, leader) = server();
+    let standby = WebhookDaemon::start(&w);
     standby.daemon.wait_log(&["standing by"]);
     commit(&w.repo, "2");
     assert_eq!(standby.send("push", "sesame", &push_to(&w.repo)), 202);

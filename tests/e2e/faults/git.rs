@@ -54,7 +54,8 @@ fn manifest(id: &str, value: usize) -> String {
     let mut object =
         json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": {"value": value.to_string()}}});
     if kind == "Deployment" {
-        (object["apiVersion"], object["spec"]) = ("apps/v1".into(), pods(name));
+        object["apiVersion"] = "apps/v1".into();
+        object["spec"] = pods(name);
     }
     format!("---\n{object}\n")
 }
@@ -62,8 +63,12 @@ fn manifest(id: &str, value: usize) -> String {
 impl Git {
     pub fn new(random: &mut Rng) -> Self {
         let mut git = Self { serial: FOLDERS, syncs: [0, 1, 2], ..Self::default() };
-        (0..MOST_OBJECTS / 2).for_each(|_| git.add_object(random));
-        OTHER_KINDS.iter().for_each(|kind| drop(git.documents.insert(kind, ("first".into(), 1))));
+        for _ in 0..MOST_OBJECTS / 2 {
+            git.add_object(random);
+        }
+        for kind in OTHER_KINDS.iter() {
+            git.documents.insert(kind, ("first".into(), 1));
+        }
         git
     }
 
@@ -78,11 +83,15 @@ impl Git {
         let (object, kind) = (random.choice(self.objects.keys()).cloned(), random.choice(OTHER_KINDS).unwrap());
         match (random.u8(..10), object) {
             (0 | 1, _) if self.objects.len() < MOST_OBJECTS => self.add_object(random),
-            (2, Some(id)) => drop(self.objects.remove(&id)),
+            (2, Some(id)) => {
+                self.objects.remove(&id);
+            }
             (3, Some(id)) => self.objects.get_mut(&id).unwrap().0 = random.usize(..FOLDERS),
             (4, Some(id)) => self.objects.get_mut(&id).unwrap().1 = self.serial,
             (5, _) => self.syncs[random.usize(..FOLDERS)] = self.serial,
-            (6, _) => drop(self.documents.remove(kind)),
+            (6, _) => {
+                self.documents.remove(kind);
+            }
             (7, _) => self.hydrated = self.serial,
             _ => self.documents.entry(kind).or_insert((format!("d{}", self.serial), 0)).1 = self.serial,
         }
@@ -147,7 +156,9 @@ impl Git {
         let mut steady: Vec<_> =
             api.list("Pod/app?labelSelector=set=steady").iter().map(|pod| pod["metadata"]["uid"].clone()).collect();
         steady.sort_by_key(Value::to_string);
-        live.extend((!steady.is_empty()).then(|| ("steady".into(), json!({"metadata": {"uid": steady}}))));
+        if !steady.is_empty() {
+            live.insert("steady".into(), json!({"metadata": {"uid": steady}}));
+        }
         for id in self.wanted().into_keys().chain(["steady".into()]) {
             let uid = live.get(&id).map(|object| object["metadata"]["uid"].clone());
             let before = uid.clone().map_or(self.uids.get(&id).cloned(), |uid| self.uids.insert(id.clone(), uid));

@@ -68,7 +68,9 @@ impl Browser {
     fn call(&self, method: &str, params: Value) -> Value {
         let (id, mut pipe) = (self.calls.replace(self.calls.get() + 1), self.pipe.borrow_mut());
         let mut request = json!({"id": id, "method": method, "params": params});
-        self.session.iter().for_each(|session| request["sessionId"] = session.clone());
+        if let Some(session) = &self.session {
+            request["sessionId"] = session.clone();
+        }
         pipe.get_mut().write_all(format!("{request}\0").as_bytes()).unwrap();
         loop {
             let mut bytes = Vec::new();

@@ -20,10 +20,10 @@ const CONTROLLERS: &str = "garbagecollector,namespace,endpoint,endpointslice,res
 #[derive(Clone)]
 pub struct Cluster {
     api: Api,
-    plane: Arc<Plane>,
+    plane: Arc<ControlPlane>,
 }
 
-struct Plane {
+struct ControlPlane {
     controllers: Mutex<Option<Process>>,
     apiserver: Mutex<Option<Process>>,
     _etcd: Process,
@@ -74,7 +74,7 @@ impl Cluster {
                 .arg(format!("--initial-cluster=default={peer}")),
         );
         let (controllers, apiserver) = Default::default();
-        let plane = Plane { controllers, apiserver, _etcd: etcd, etcd_url, port: free_port(), dir };
+        let plane = ControlPlane { controllers, apiserver, _etcd: etcd, etcd_url, port: free_port(), dir };
         Self { api: plane.start_apiserver(), plane: Arc::new(plane) }
     }
 
@@ -192,7 +192,7 @@ impl Deref for Cluster {
     }
 }
 
-impl Plane {
+impl ControlPlane {
     fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }

@@ -61,6 +61,7 @@ impl Server {
         Self::tcp(move |stream| serve(stream, &handler))
     }
 
+    #[allow(clippy::disallowed_methods, reason = "a panic in a test's server must not end the other tests")]
     pub fn tcp(handler: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { port: listener.local_addr().unwrap().port(), closed: Arc::default() };

@@ -14,36 +14,36 @@ use tempfile::TempDir;
 
 use super::{Value, assert_contains, wait_for};
 
-/// Destructors run neither for statics nor after SIGKILL, but a pipe always closes. `_sweeper` waits for that, then
+/// Destructors run neither for statics nor after SIGKILL, but a pipe always closes. `_watchdog` waits for that, then
 /// kills the process group that `leader` holds open and removes `root`.
-struct Janitor {
+struct Cleanup {
     root: PathBuf,
     leader: Child,
-    _sweeper: Child,
+    _watchdog: Child,
 }
 
-const SWEEP: &str = r#"read -r _; kill -s KILL -- "-$1"; for _ in 1 2 3; do rm -rf "$2" && break; sleep 1; done"#;
+const WATCHDOG: &str = r#"read -r _; kill -s KILL -- "-$1"; for _ in 1 2 3; do rm -rf "$2" && break; sleep 1; done"#;
 
-static JANITOR: LazyLock<Janitor> = LazyLock::new(|| {
+static CLEANUP: LazyLock<Cleanup> = LazyLock::new(|| {
     let waiter = |command: &mut Command| {
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
     };
     let root = TempDir::with_prefix("towline-e2e-").unwrap().keep();
     let leader = waiter(&mut Command::new("cat"));
-    let sweeper = waiter(Command::new("sh").args(["-c", SWEEP, "sh", &leader.id().to_string()]).arg(&root));
-    Janitor { root, leader, _sweeper: sweeper }
+    let watchdog = waiter(Command::new("sh").args(["-c", WATCHDOG, "sh", &leader.id().to_string()]).arg(&root));
+    Cleanup { root, leader, _watchdog: watchdog }
 });
 
 pub fn scratch() -> TempDir {
-    TempDir::with_prefix_in("t", &JANITOR.root).unwrap()
+    TempDir::with_prefix_in("t", &CLEANUP.root).unwrap()
 }
 
 /// A command that cannot outlive the run, and sees none of the user's settings, credentials or proxies.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
-    command.env("HOME", &JANITOR.root).env("TMPDIR", &JANITOR.root).env("GIT_CONFIG_NOSYSTEM", "1");
-    command.process_group(JANITOR.leader.id() as i32).stdin(Stdio::null());
+    command.env("HOME", &CLEANUP.root).env("TMPDIR", &CLEANUP.root).env("GIT_CONFIG_NOSYSTEM", "1");
+    command.process_group(CLEANUP.leader.id() as i32).stdin(Stdio::null());
     command
 }
 

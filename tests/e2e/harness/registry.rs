@@ -22,11 +22,11 @@ struct State {
     /// The registry itself. The test's own requests go straight there, and are not counted.
     behind: String,
     client: reqwest::blocking::Client,
-    front: Mutex<Front>,
+    front: Mutex<ProxyState>,
 }
 
 #[derive(Default)]
-struct Front {
+struct ProxyState {
     url: String,
     login: Option<String>,
     outage: bool,
@@ -159,7 +159,7 @@ impl State {
     }
 }
 
-impl Front {
+impl ProxyState {
     fn intercept(&mut self, request: &Request) -> Option<Response> {
         self.requests.push(Request { body: Vec::new(), ..request.clone() });
         if self.outage {

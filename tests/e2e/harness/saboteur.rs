@@ -34,12 +34,12 @@ pub struct Saboteur {
 struct Shared {
     server: String,
     client: reqwest::Client,
-    plot: Mutex<Plot>,
+    plot: Mutex<FaultSettings>,
     /// Ends every watch: with this last line, or with none by a cut.
     watches: broadcast::Sender<Option<Bytes>>,
 }
 
-pub struct Plot {
+pub struct FaultSettings {
     /// With its chance for each request.
     pub sabotage: Option<(Sabotage, f64)>,
     /// The only token that is accepted, and the one that the server gets in its place.
@@ -54,7 +54,8 @@ impl Saboteur {
     pub fn before(server: &str, authority: &[u8], seed: u64) -> Self {
         let roots = reqwest::Certificate::from_pem_bundle(authority).unwrap();
         let client = reqwest::Client::builder().no_proxy().tls_certs_only(roots).build().unwrap();
-        let plot = Plot { sabotage: None, login: None, hits: 0, random: fastrand::Rng::with_seed(seed) }.into();
+        let plot =
+            FaultSettings { sabotage: None, login: None, hits: 0, random: fastrand::Rng::with_seed(seed) }.into();
         let shared = Arc::new(Shared { server: server.into(), client, plot, watches: broadcast::Sender::new(1) });
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -66,7 +67,7 @@ impl Saboteur {
         Self { url, shared, _runtime: runtime }
     }
 
-    pub fn plot(&self) -> MutexGuard<'_, Plot> {
+    pub fn plot(&self) -> MutexGuard<'_, FaultSettings> {
         self.shared.plot.lock().unwrap()
     }
 
@@ -91,7 +92,7 @@ fn refusal(code: u16) -> Response {
     response
 }
 
-impl Plot {
+impl FaultSettings {
     fn choose(&mut self, request: &mut http::request::Parts) -> Option<Sabotage> {
         let mut chosen = self.sabotage.filter(|(_, chance)| self.random.f64() < *chance).map(|(it, _)| it);
         if let Some((valid, real)) = &self.login {

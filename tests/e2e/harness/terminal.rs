@@ -28,12 +28,15 @@ impl Terminal {
         // SAFETY: the pointers are valid or null, and nothing else owns the two new descriptors.
         let (mut near, far) = unsafe {
             assert_eq!(libc::openpty(&mut near, &mut far, null_mut(), null_mut(), &raw mut size), 0);
-            [near, far].iter().for_each(|fd| _ = libc::fcntl(*fd, libc::F_SETFD, libc::FD_CLOEXEC));
+            for fd in [near, far].iter() {
+                libc::fcntl(*fd, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
             (File::from_raw_fd(near), OwnedFd::from_raw_fd(far))
         };
         let child = command.env("TERM", "xterm").stdout(far.try_clone().unwrap()).stderr(far).spawn().unwrap();
         let bytes = Arc::new(Mutex::new(Vec::new()));
         let (sink, mut chunk) = (bytes.clone(), [0; 4096]);
+        #[allow(clippy::disallowed_methods, reason = "a panic here must fail one test, not end the run")]
         let reader = std::thread::spawn(move || {
             while let Ok(length @ 1..) = near.read(&mut chunk) {
                 sink.lock().unwrap().extend(&chunk[..length]);

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use super::*;
 
 /// Of each token so far, as `repositories permissions`.
-fn scopes(s: &Stage) -> BTreeSet<String> {
+fn scopes(s: &PullRequestFixture) -> BTreeSet<String> {
     let state = s.github.state();
     let scope = |scope: &Value| format!("{} {}", scope["repositories"], scope["permissions"]).replace('"', "");
     state.tokens.iter().map(|token| scope(&token.scope)).collect()
@@ -15,7 +15,7 @@ fn scopes(s: &Stage) -> BTreeSet<String> {
 
 #[test]
 fn each_token_is_narrowed_to_its_job() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     s.sync().ok();
     let mut expected = BTreeSet::from(
         [
@@ -37,14 +37,14 @@ fn each_token_is_narrowed_to_its_job() {
 
 #[test]
 fn a_missing_permission_is_named() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     s.github.state().granted = json!({"contents": "write"});
     s.sync().exits(1).says(&[DEST, "pull_requests", "grant the App"]);
 }
 
 #[test]
 fn a_personal_token_does_the_whole_trip() {
-    let s = Stage::new(&["merge: auto"]);
+    let s = PullRequestFixture::new(&["merge: auto"]);
     let token = s.github.state().personal_token();
     s.configure("auth", json!({"username": "git", "passwordFile": s.w.write("token", &token)}));
     s.sync().ok().never_says(&token);
@@ -53,7 +53,7 @@ fn a_personal_token_does_the_whole_trip() {
 
 #[test]
 fn a_fork_in_another_organisation_works_once_it_is_public() {
-    let s = Stage::new(&["merge: auto", "forkRepo: {org: bots, repo: hydrated, branch: web}"]);
+    let s = PullRequestFixture::new(&["merge: auto", "forkRepo: {org: bots, repo: hydrated, branch: web}"]);
     s.github.fork(DEST, "bots/hydrated");
     s.move_base("newer-than-the-fork.txt");
     s.sync().exits(1).says(&["bots:web", "public"]);
@@ -65,7 +65,7 @@ fn a_fork_in_another_organisation_works_once_it_is_public() {
 
 #[test]
 fn a_private_fork_with_the_same_owner_works() {
-    let s = Stage::new(&["forkRepo: {org: acme, repo: hydrated-fork, branch: web}"]);
+    let s = PullRequestFixture::new(&["forkRepo: {org: acme, repo: hydrated-fork, branch: web}"]);
     s.github.fork(DEST, "acme/hydrated-fork");
     s.sync().ok();
     assert_eq!(s.only_pull().fork, "acme/hydrated-fork");
@@ -74,7 +74,7 @@ fn a_private_fork_with_the_same_owner_works() {
 
 #[test]
 fn a_repository_that_is_no_fork_is_refused_by_name() {
-    let s = Stage::new(&["forkRepo: {org: bots, repo: hydrated, branch: web}"]);
+    let s = PullRequestFixture::new(&["forkRepo: {org: bots, repo: hydrated, branch: web}"]);
     s.github.fork(DEST, "bots/hydrated");
     s.github.state().repo("bots/hydrated").parent = None;
     s.sync().exits(1).says(&["forkRepo is a fork of destRepo"]);
@@ -82,9 +82,11 @@ fn a_repository_that_is_no_fork_is_refused_by_name() {
 
 #[test]
 fn tokens_that_expire_before_every_step_are_replaced() {
-    let s = Stage::new(&["prLabels: [deploy]", "merge: auto"]);
+    let s = PullRequestFixture::new(&["prLabels: [deploy]", "merge: auto"]);
     let steps = ["/git-receive-pack", "POST /api/v3/repos/acme/hydrated/pulls", "/labels", "/graphql", "/merge"];
-    steps.iter().for_each(|step| s.github.before(step, State::expire_tokens));
+    for step in steps.iter() {
+        s.github.before(step, State::expire_tokens);
+    }
     s.sync().ok();
     assert!(s.github.answered(401) >= steps.len());
     assert_eq!((s.only_pull().labels, s.value_on("main").unwrap()), (vec!["deploy".into()], "1".into()));
@@ -92,7 +94,7 @@ fn tokens_that_expire_before_every_step_are_replaced() {
 
 /// It returns how many requests were made while the limit lasted.
 fn waits_out_a_rate_limit_at(request: &str) -> usize {
-    let s = Stage::new(&["prLabels: [deploy]", "merge: auto"]);
+    let s = PullRequestFixture::new(&["prLabels: [deploy]", "merge: auto"]);
     s.github.before(request, |state| state.limited_until = Some(state.now() + SignedDuration::from_secs(2)));
     let daemon = s.w.daemon();
     wait_for("the merge", || {

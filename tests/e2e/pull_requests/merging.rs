@@ -10,7 +10,7 @@ fn reviewed() -> Protection {
 
 #[test]
 fn each_change_is_merged_by_a_method_that_the_repository_allows() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     for method in ["squash", "merge", "rebase"] {
         s.github.state().repo(DEST).merge_methods = vec![method];
         s.change(method);
@@ -23,7 +23,7 @@ fn each_change_is_merged_by_a_method_that_the_repository_allows() {
 
 #[test]
 fn a_method_that_a_ruleset_forbids_is_not_tried() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.github.state().repo(DEST).ruled_methods = vec!["rebase"];
     s.sync().ok();
     assert_eq!((s.open(), s.github.answered(405)), (vec![false], 0));
@@ -31,7 +31,7 @@ fn a_method_that_a_ruleset_forbids_is_not_tried() {
 
 #[test]
 fn without_auto_merge_towline_merges_once_protection_allows() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.protect("main", reviewed());
     s.sync().ok();
     s.sync_writes_nothing().ok();
@@ -47,7 +47,7 @@ fn without_auto_merge_towline_merges_once_protection_allows() {
 
 #[test]
 fn auto_merge_is_turned_on_once_and_off_again_with_the_setting() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.protect("main", reviewed());
     s.github.state().repo(DEST).allow_auto_merge = true;
     s.sync().ok();
@@ -66,7 +66,7 @@ fn auto_merge_is_turned_on_once_and_off_again_with_the_setting() {
 
 #[test]
 fn an_approval_that_races_auto_merge_ends_in_a_merge() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.protect("main", reviewed());
     s.github.state().repo(DEST).allow_auto_merge = true;
     s.github.before("/graphql", |state| state.approve(1));
@@ -76,7 +76,7 @@ fn an_approval_that_races_auto_merge_ends_in_a_merge() {
 
 #[test]
 fn a_merge_queue_is_joined_once_and_a_later_change_follows_it() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.protect("main", Protection { queue: true, ..Protection::default() });
     s.sync().ok();
     assert!(s.only_pull().queued);
@@ -93,7 +93,7 @@ fn a_merge_queue_is_joined_once_and_a_later_change_follows_it() {
 
 #[test]
 fn a_commit_that_races_the_merge_is_not_merged() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.github.before("/merge", intrude);
     s.sync();
     assert_eq!((s.open(), s.value_on("main"), s.github.answered(409)), (vec![true], None, 1));
@@ -101,7 +101,7 @@ fn a_commit_that_races_the_merge_is_not_merged() {
 
 #[test]
 fn a_base_that_moved_is_kept_and_costs_a_push_only_if_protection_asks() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.protect("main", reviewed());
     s.sync().ok();
     s.move_base("other.txt");
@@ -115,7 +115,7 @@ fn a_base_that_moved_is_kept_and_costs_a_push_only_if_protection_asks() {
 
 #[test]
 fn a_base_that_now_conflicts_gets_a_new_commit_in_the_same_pull_request() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.sync().ok();
     s.protect("main", reviewed());
     s.change("2");
@@ -128,7 +128,7 @@ fn a_base_that_now_conflicts_gets_a_new_commit_in_the_same_pull_request() {
 
 #[test]
 fn a_reverted_merge_is_proposed_again() {
-    let s = Stage::new(&[]);
+    let s = PullRequestFixture::new(&[]);
     s.sync().ok();
     s.github.state().merge(1);
     s.move_base("other.txt");
@@ -138,7 +138,7 @@ fn a_reverted_merge_is_proposed_again() {
 }
 
 /// The document `live` applies what `web` hydrates, from the destination repository.
-fn add_dependant(s: &Stage) {
+fn add_dependant(s: &PullRequestFixture) {
     let all = [format!("{}/*/hydrated*", s.github.origin)];
     let app = json!({"appID": APP_ID, "privateKey": s.w.file("app.pem")});
     let repo = format!("{}/acme/fleet.git", s.github.origin);
@@ -149,7 +149,7 @@ fn add_dependant(s: &Stage) {
 
 #[test]
 fn a_commit_is_ready_only_once_what_was_merged_is_applied() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     add_dependant(&s);
     for value in ["1", "2"] {
         s.change(value);
@@ -167,7 +167,7 @@ fn a_commit_is_ready_only_once_what_was_merged_is_applied() {
 
 #[test]
 fn a_hydration_that_may_not_push_ends_sync_at_once_and_is_not_called_applied() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     add_dependant(&s);
     s.protect(BRANCH, reviewed());
     s.w.sync_with(&["--wait"]).exits(1).says(&["which is failing"]).never_says("applied");
@@ -175,7 +175,7 @@ fn a_hydration_that_may_not_push_ends_sync_at_once_and_is_not_called_applied() {
 
 #[test]
 fn a_sync_that_merges_does_not_say_that_nothing_changed() {
-    let s = Stage::new(AUTO);
+    let s = PullRequestFixture::new(AUTO);
     s.sync().ok();
     s.move_base(FILE);
     s.sync().ok().never_says("nothing changed");

@@ -61,7 +61,9 @@ impl State {
     }
 
     pub fn expire_tokens(&mut self) {
-        self.tokens.iter_mut().for_each(|token| token.expires_at = Timestamp::UNIX_EPOCH);
+        for token in &mut self.tokens {
+            token.expires_at = Timestamp::UNIX_EPOCH;
+        }
     }
 
     /// The request's token, as git or the API takes it, unless it has expired.

@@ -56,7 +56,9 @@ impl State {
                 self.fetch_head(pull, index);
                 let emptied = self.repos[&pull.repo].is_ancestor(&tip, &format!("refs/heads/{}", pull.base));
                 let pull = &mut self.pulls[index];
-                (pull.head, pull.checked, pull.approved) = (tip, false, false);
+                pull.head = tip;
+                pull.checked = false;
+                pull.approved = false;
                 if emptied {
                     pull.close();
                 }

@@ -216,7 +216,10 @@ impl State {
 
 /// For `scripts/check-github`, which holds these against GitHub's own description.
 fn record(request: &Request, response: &Response) {
-    let Some(file) = std::env::var_os("GITHUB_EXCHANGES").filter(|_| request.path.starts_with("/api/")) else { return };
+    if !request.path.starts_with("/api/") {
+        return;
+    }
+    let Some(file) = std::env::var_os("GITHUB_EXCHANGES") else { return };
     let parse = |body| serde_json::from_slice::<Value>(body).ok();
     let exchange = json!({
         "method": request.method, "path": request.path, "query": request.query, "request": parse(&request.body),

@@ -177,7 +177,9 @@ impl State {
 
 impl Pull {
     pub fn close(&mut self) {
-        (self.open, self.queued, self.auto_merge) = (false, false, None);
+        self.open = false;
+        self.queued = false;
+        self.auto_merge = None;
     }
 
     fn state(&self) -> &'static str {
