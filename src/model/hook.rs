@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    marks::{BadAnnotation, bad, list},
+    annotation::{BadAnnotation, bad, list},
     names::suggest,
 };
 
@@ -15,9 +15,9 @@ type Words = [(&'static str, Option<Hook>)];
 
 const HELM_WORDS: &Words = &[
     ("pre-install", Some(Hook { phase: Phase::Pre, occasion: Occasion::Install })),
-    ("post-install", Some(Hook { phase: Phase::ControllerContext, occasion: Occasion::Install })),
+    ("post-install", Some(Hook { phase: Phase::Post, occasion: Occasion::Install })),
     ("pre-upgrade", Some(Hook { phase: Phase::Pre, occasion: Occasion::Upgrade })),
-    ("post-upgrade", Some(Hook { phase: Phase::ControllerContext, occasion: Occasion::Upgrade })),
+    ("post-upgrade", Some(Hook { phase: Phase::Post, occasion: Occasion::Upgrade })),
     ("pre-delete", None),
     ("post-delete", None),
     ("pre-rollback", None),
@@ -29,19 +29,20 @@ const HELM_WORDS: &Words = &[
 const ARGO_WORDS: &Words = &[
     ("PreSync", Some(Hook { phase: Phase::Pre, occasion: Occasion::Always })),
     ("Sync", Some(Hook { phase: Phase::Main, occasion: Occasion::Always })),
-    ("PostSync", Some(Hook { phase: Phase::ControllerContext, occasion: Occasion::Always })),
+    ("PostSync", Some(Hook { phase: Phase::Post, occasion: Occasion::Always })),
     ("Skip", None),
     ("SyncFail", None),
     ("PreDelete", None),
     ("PostDelete", None),
 ];
 
+/// When a hook runs. Records store the variants' names, so they must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Phase {
     Pre,
     #[default]
     Main,
-    ControllerContext,
+    Post,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ impl Hook {
         }))
     }
 
-    /// Whether it is only for tests, deletes, rollbacks or failures.
+    /// Whether the object is a hook only for tests, deletes, rollbacks or failures.
     pub fn is_dropped(metadata: &Value) -> bool {
         words(&metadata["annotations"]).is_ok_and(|words| !words.is_empty() && words.iter().all(Option::is_none))
     }
@@ -86,6 +87,19 @@ impl Hook {
     pub(super) fn weight(metadata: &Value) -> i32 {
         let weight = metadata["annotations"]["helm.sh/hook-weight"].as_str().and_then(|text| text.parse::<i64>().ok());
         weight.unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32
+    }
+}
+
+#[cfg(test)]
+mod stored_format {
+    use super::Phase;
+
+    #[test]
+    fn the_phases_keep_the_names_that_records_store() {
+        assert_eq!(
+            serde_json::json!([Phase::Pre, Phase::Main, Phase::Post]),
+            serde_json::json!(["Pre", "Main", "Post"])
+        );
     }
 }
 
@@ -99,7 +113,7 @@ mod tests {
     fn the_earliest_phase_wins_and_two_occasions_make_always() {
         for (words, phase, occasion) in [
             ("post-install, pre-upgrade", Phase::Pre, Occasion::Always),
-            ("post-install,pre-delete", Phase::ControllerContext, Occasion::Install),
+            ("post-install,pre-delete", Phase::Post, Occasion::Install),
             ("post-upgrade,pre-upgrade", Phase::Pre, Occasion::Upgrade),
         ] {
             assert_eq!(Hook::read(&json!({"annotations": {HELM: words}})), Ok(Some(Hook { phase, occasion })));
