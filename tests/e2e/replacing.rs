@@ -3,7 +3,15 @@
 use crate::git::world;
 use crate::harness::*;
 use crate::objects::*;
-use crate::pruning::{WEB, add_document, deleted, widget, widget_crd};
+use crate::pruning::{WEB, add_document, annotated, deleted, widget, widget_crd};
+
+const CONFIRM: (&str, &str) = ("argocd.argoproj.io/sync-options", "Prune=confirm");
+
+fn using(config_map: &str) -> Value {
+    let mut web = workload("web");
+    web["spec"]["template"]["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": config_map}}]);
+    web
+}
 
 #[test]
 fn an_object_that_moves_with_a_typo_is_held_until_that_is_corrected() {
@@ -113,11 +121,7 @@ fn an_operator_outlives_its_custom_resources_in_any_document() {
 
 #[test]
 fn a_config_map_outlives_the_pods_that_use_it() {
-    let version = |name: &str| {
-        let mut web = workload("web");
-        web["spec"]["template"]["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": name}}]);
-        file(&[settings(name, "1"), web])
-    };
+    let version = |name: &str| file(&[settings(name, "1"), using(name)]);
     let w = world();
     w.repo.write("app/web.yaml", version("old")).write("app/b.yaml", config_map("unused", "1")).commit();
     w.sync().ok();
@@ -170,4 +174,114 @@ fn a_namespace_in_use_names_its_object_and_cannot_be_approved() {
     on_record(&w, "approve", WEB, &[]).ok().says(&["deleting 1 object", "Not approved: 1 object"]);
     w.sync().exits(1);
     assert_eq!(deleted(&w), ["asking"]);
+}
+
+#[test]
+fn a_document_that_is_renamed_with_a_typo_is_held_until_that_is_corrected() {
+    let renamed = manifest_sync("site", "app");
+    let mistakes = [
+        manifest_sync("site", "docs"),
+        renamed.clone() + "  clusters: {matchLabels: {env: prdo}}\n",
+        renamed.replace("towline.dev", "towlin.dev"),
+    ];
+    for mistake in mistakes {
+        let w = world();
+        add_document(&w, "other", "");
+        w.repo.write("docs/README.md", "").commit();
+        w.sync().ok();
+        w.repo.write("sync.yaml", mistake).commit();
+        for _ in 0..2 {
+            w.sync().exits(1).says(&["Not deleting", "towline approve"]);
+        }
+        w.repo.write("sync.yaml", &renamed).commit();
+        w.sync().ok();
+        assert_eq!((deleted(&w), w.get(&w.record_id(WEB))), (Vec::new(), None));
+    }
+}
+
+#[test]
+fn a_document_that_has_long_been_empty_holds_no_removal_of_another() {
+    let w = world();
+    add_document(&w, "other", "  clusters: {matchLabels: {env: elsewhere}}\n");
+    add_document(&w, "third", "");
+    w.repo.commit();
+    w.sync().ok();
+    w.repo.remove("third.yaml").commit();
+    w.sync().ok();
+    assert_eq!(deleted(&w), ["third"]);
+}
+
+#[test]
+fn an_object_is_held_while_one_with_a_longer_name_fails() {
+    let service = object("v1", "Service", "web", json!({"ports": [{"port": 80}]}));
+    let w = world();
+    add_document(&w, "other", "");
+    w.repo.write("app/s.yaml", file(&[service])).commit();
+    w.sync().ok();
+    w.repo.write("other/s.yaml", file(&[refused("web-v2")])).commit();
+    w.sync().exits(1);
+    w.repo.remove("app/s.yaml").commit();
+    w.sync().exits(1).says(&["ManifestSync/other may replace them"]);
+    assert_eq!(deleted(&w), [""; 0]);
+}
+
+#[test]
+fn a_config_map_is_held_while_a_wanted_or_held_workload_uses_it() {
+    let w = world();
+    let web = with_annotation(using("used"), CONFIRM.0, CONFIRM.1);
+    w.repo.write("app/web.yaml", file(&[web])).write("app/used.yaml", config_map("used", "1")).commit();
+    w.sync().ok();
+    set_rolled_out(&w, "web", true);
+    w.repo.remove("app/used.yaml").commit();
+    w.sync().exits(1).says(&["/web still uses them"]);
+    w.repo.remove("app/web.yaml").commit();
+    w.sync().exits(1).says(&["/used", "/web"]);
+    assert_eq!(deleted(&w), [""; 0]);
+    on_record(&w, "approve", WEB, &[]).ok();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["a"]);
+}
+
+#[test]
+fn an_operator_is_held_with_a_custom_resource_that_has_finalizers() {
+    let w = world();
+    let held = annotated(&widget("v1"), &format!("{}: {}", CONFIRM.0, CONFIRM.1));
+    w.repo.write("app/crd.yaml", widget_crd(&["v1"])).write("app/operator.yaml", file(&[workload("operator")]));
+    w.repo.write("app/widget.yaml", held).commit();
+    w.sync().ok();
+    w.patch(&format!("Widget.{}.example.com/one", w.name), json!({"metadata": {"finalizers": ["example.com/f"]}}));
+    w.repo.remove("app/operator.yaml").remove("app/widget.yaml").commit();
+    w.sync().exits(1).says(&["/operator", "/one"]);
+    assert_eq!(deleted(&w), [""; 0]);
+}
+
+#[test]
+fn a_deletion_that_waits_for_a_wave_can_be_approved() {
+    let late = with_annotation(settings("late", "1"), "towline.dev/wave", "1");
+    let w = world();
+    w.repo.write("app/web.yaml", file(&[workload("old")])).commit();
+    w.sync().ok();
+    let daemon = w.daemon();
+    w.repo.write("app/web.yaml", file(&[workload("new"), late]));
+    push(&w, &daemon);
+    let record = wait_says(&w, WEB, "are in the way, run: towline approve");
+    assert_eq!((&record["status"]["held"], deleted(&w)), (&Value::Null, Vec::new()));
+    on_record(&w, "approve", WEB, &[]).ok().says(&["/old"]);
+    w.wait_gone("Deployment/old");
+    set_rolled_out(&w, "new", true);
+    assert_eq!(w.wait_condition(WEB, "Ready", "True")["status"]["waitingDeletions"], Value::Null);
+}
+
+#[test]
+fn a_renamed_document_that_waits_leaves_its_objects_repaired_after_a_restart() {
+    let w = world();
+    add_document(&w, "other", "");
+    w.repo.commit();
+    w.sync().ok();
+    w.repo.write("sync.yaml", manifest_sync("site", "app") + "  dependsOn: [ManifestSync/other]\n");
+    w.repo.write("other/bad.yaml", file(&[refused("s")])).commit();
+    w.sync().exits(1);
+    w.delete("ConfigMap/a");
+    w.sync().exits(1);
+    assert_eq!(w.config_maps(), ["a", "other"]);
 }

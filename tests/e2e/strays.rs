@@ -158,3 +158,33 @@ fn another_towline_with_the_same_repo_config_name_is_a_conflict_and_no_fight() {
     twin.repo.wait_polls(5);
     assert_eq!(edge.object("ConfigMap/a"), taken);
 }
+
+#[test]
+fn a_backup_is_held_although_its_document_has_another_hold() {
+    let w = synced();
+    let confirmed = with_annotation(settings("c", "1"), "argocd.argoproj.io/sync-options", "Prune=confirm");
+    w.repo.write("app/c.yaml", file(&[confirmed])).commit();
+    w.sync().ok();
+    let backup = w.object("ConfigMap/b");
+    w.repo.remove("app/b.yaml").remove("app/c.yaml").commit();
+    w.sync().exits(1);
+    restore(&w, &backup, "b");
+    w.sync().exits(1).says(&["restored backup"]);
+    assert_eq!(w.config_maps(), ["a", "b", "c"]);
+}
+
+#[test]
+fn what_lost_its_record_during_an_outage_is_found_afterwards() {
+    let w = world();
+    add_document(&w, "other", "");
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "of-other"}});
+    w.repo.write("other/main.yaml", file(&[account])).commit();
+    w.sync().ok();
+    w.delete(&w.record_id("manifestsync.other"));
+    w.repo.remove("other.yaml").commit();
+    w.repo.set_outage(true);
+    w.sync().exits(1);
+    w.repo.set_outage(false);
+    w.sync().exits(1).says(&["/of-other"]);
+    assert_eq!(deleted(&w), [""; 0]);
+}

@@ -75,7 +75,7 @@ impl World {
     }
 
     fn in_force(&self, repository: usize) -> Option<usize> {
-        let Content::File(bytes, _) = self.sources.states[&id(repository)].content.as_ref()? else { unreachable!() };
+        let Content::File(bytes, _) = self.sources.content(&id(repository))? else { unreachable!() };
         Some(str::from_utf8(bytes).unwrap().parse().unwrap())
     }
 

@@ -151,8 +151,12 @@ impl Sources {
         &self.main
     }
 
+    pub fn content(&self, id: &SourceId) -> Option<&Content> {
+        self.states.get(id)?.content.as_ref()
+    }
+
     pub fn snapshot(&self, id: &SourceId) -> Option<&Snapshot> {
-        self.states.get(id)?.content.as_ref()?.snapshot()
+        self.content(id)?.snapshot()
     }
 
     pub fn error(&self, id: &SourceId) -> Option<&String> {

@@ -66,3 +66,21 @@ fn members_whose_document_left_git_while_its_record_was_gone_are_held() {
     w.sync().ok();
     assert_eq!(ids(&w, "Pod"), [""; 0]);
 }
+
+#[test]
+fn a_set_that_is_renamed_while_paused_or_without_its_record_gets_no_second_set_of_members() {
+    let w = world(&runners(3));
+    w.sync().ok();
+    let before = ids(&w, "Pod");
+    on_record(&w, "pause", &record(&w), &[]).ok();
+    w.repo.write("set.yaml", renamed(3)).commit();
+    w.sync().exits(1).says(&["which is paused and may have its members"]);
+    on_record(&w, "resume", &record(&w), &[]).ok();
+    w.sync().ok();
+    assert_eq!(ids(&w, "Pod"), before);
+
+    w.delete(&w.record_id(&format!("replicaset.{}.worker", w.name)));
+    w.repo.write("set.yaml", runners(3)).commit();
+    w.sync().ok();
+    assert_eq!((ids(&w, "Pod"), writes(&w, "create")), (before, 3));
+}
