@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Exit, output};
 use crate::{
     config::{ClusterSpec, RepoConfigSpec},
-    document::{API_VERSION, Image, ManagedService, ManifestSync, Metadata, NodePool, ReplicaSet, VirtualKubelet},
+    document::{API_VERSION, Metadata, spec_type},
     model::DocumentKind,
 };
 
@@ -27,9 +27,11 @@ fn schema() -> Value {
     let mut generator = SchemaSettings::draft07().into_generator();
     let mut kinds: Vec<_> =
         DocumentKind::ALL.into_iter().map(|kind| (kind.name(), document(kind, &mut generator))).collect();
-    generator.definitions_mut().values_mut().for_each(allow_variables);
-    kinds.push(("RepoConfig", envelope::<RepoConfigSpec>(&mut generator)));
-    kinds.push(("Cluster", envelope::<ClusterSpec>(&mut generator)));
+    for definition in generator.definitions_mut().values_mut() {
+        allow_variables(definition);
+    }
+    kinds.push(("RepoConfig", config::<RepoConfigSpec>(&mut generator)));
+    kinds.push(("Cluster", config::<ClusterSpec>(&mut generator)));
     let names: Vec<_> = kinds.iter().map(|(name, _)| name).collect();
     let case = |(name, then): &(&str, Value)| json!({"if": {"properties": {"kind": {"const": name}}, "required": ["kind"]}, "then": then});
     json!({
@@ -47,20 +49,20 @@ fn schema() -> Value {
 }
 
 fn document(kind: DocumentKind, generator: &mut SchemaGenerator) -> Value {
-    match kind {
-        DocumentKind::ManifestSync => envelope::<ManifestSync>(generator),
-        DocumentKind::ManagedService => envelope::<ManagedService>(generator),
-        DocumentKind::VirtualKubelet => envelope::<VirtualKubelet>(generator),
-        DocumentKind::ReplicaSet => envelope::<ReplicaSet>(generator),
-        DocumentKind::Image => envelope::<Image>(generator),
-        DocumentKind::NodePool => envelope::<NodePool>(generator),
-    }
+    let spec_type = spec_type(kind);
+    let spec = spec_type.schema(generator);
+    envelope(spec, &spec_type.schema_name(), generator)
 }
 
-fn envelope<S: JsonSchema>(generator: &mut SchemaGenerator) -> Value {
-    let (metadata, spec) = (generator.subschema_for::<Metadata>(), generator.subschema_for::<S>());
+fn config<S: JsonSchema>(generator: &mut SchemaGenerator) -> Value {
+    let spec = generator.subschema_for::<S>();
+    envelope(spec, &S::schema_name(), generator)
+}
+
+fn envelope(spec: schemars::Schema, spec_name: &str, generator: &mut SchemaGenerator) -> Value {
+    let metadata = generator.subschema_for::<Metadata>();
     // An absent spec is read as an empty one.
-    let needs_spec = generator.definitions().get(&*S::schema_name()).is_some_and(|spec| spec.get("required").is_some());
+    let needs_spec = generator.definitions().get(spec_name).is_some_and(|spec| spec.get("required").is_some());
     json!({
         "properties": {"apiVersion": true, "kind": true, "metadata": metadata, "spec": spec},
         "required": if needs_spec { vec!["spec"] } else { vec![] },

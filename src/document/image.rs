@@ -6,26 +6,24 @@ use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Diagnostics};
+use super::{Check, Diagnostics, common::with_common_fields};
 use crate::model::{Period, RepoUrl};
 
-/// Makes sure that a container image exists for the current commit. It needs the RepoConfig's `allowImageBuilds`.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct Image {
-    /// Without a tag, such as `ghcr.io/acme/web`.
-    pub image: String,
-    /// What the build's context is made of. Default: the whole commit.
-    #[serde(default)]
-    pub source: Vec<ImageSource>,
-    #[serde(default)]
-    builder: Builder,
-    /// Build and push nothing.
-    #[serde(default)]
-    pub(super) paused: bool,
-    /// Documents that must be Ready before a new commit is built.
-    #[serde(default)]
-    pub(super) depends_on: Vec<Dependency>,
+with_common_fields! {
+    /// Makes sure that a container image exists for the current commit. It needs the RepoConfig's `allowImageBuilds`.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub(crate) struct Image {
+        /// Without a tag, such as `ghcr.io/acme/web`.
+        pub image: String,
+        /// What the build's context is made of. Default: the whole commit.
+        #[serde(default)]
+        pub source: Vec<ImageSource>,
+        #[serde(default)]
+        builder: Builder,
+    }
+    paused: "Build and push nothing.",
+    depends_on: "Documents that must be Ready before a new commit is built.",
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

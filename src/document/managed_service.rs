@@ -3,22 +3,20 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Dependency, Diagnostics};
+use super::{Check, Diagnostics, common::with_common_fields};
 use crate::model::{Destination, Labels, Selector, names};
 
-/// Keeps one Service, with the document's name and namespace, on many clusters.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct ManagedService {
-    /// `{}` is every cluster. Default: the home cluster alone.
-    pub(super) clusters: Option<Selector>,
-    pub template: Template,
-    /// Change and delete nothing.
-    #[serde(default)]
-    pub(super) paused: bool,
-    /// Documents that must be Ready before a new version is applied.
-    #[serde(default)]
-    pub(super) depends_on: Vec<Dependency>,
+with_common_fields! {
+    /// Keeps one Service, with the document's name and namespace, on many clusters.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub(crate) struct ManagedService {
+        /// `{}` is every cluster. Default: the home cluster alone.
+        pub(super) clusters: Option<Selector>,
+        pub template: Template,
+    }
+    paused: "Change and delete nothing.",
+    depends_on: "Documents that must be Ready before a new version is applied.",
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

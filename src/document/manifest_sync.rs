@@ -3,53 +3,51 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Diagnostics, Dialect, Merge, PinRule, hydration, pinning};
+use super::{Check, Diagnostics, Dialect, Merge, PinRule, common::with_common_fields, hydration, pinning};
 use crate::model::{Chart, GitRef, Labels, RepoUrl, Selector, names};
 
-/// Keeps the objects that a folder or file yields.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct ManifestSync {
-    /// A folder or a file, from the repository's root. Required unless `helm` names a published chart.
-    #[serde(default)]
-    pub source_path: String,
-    /// Default: the commit that holds this document.
-    pub source_repo: Option<RepoRef>,
-    /// Folders to leave out, from the repository's root.
-    #[serde(default)]
-    pub exclude_dirs: Vec<String>,
-    /// Build only the kustomizations below `sourcePath` whose `metadata.labels` match.
-    pub selector: Option<Selector>,
-    /// Build only the kustomizations below `sourcePath` whose `commonAnnotations` include these.
-    pub match_annotations: Option<Labels>,
-    /// How charts are rendered, or which published chart is.
-    pub helm: Option<Helm>,
-    /// For namespaced objects that name none. It is created if missing.
-    pub default_namespace: Option<String>,
-    /// Which images are pinned to a digest. The first rule that matches counts.
-    #[serde(default)]
-    pub image_tags_to_pin: Vec<PinRule>,
-    /// Pin only the images of these registries, such as ghcr.io. Default: any.
-    pub image_registries: Option<Vec<String>>,
-    /// Propose the objects to this branch as a pull request, and apply nothing.
-    pub(super) dest_repo: Option<RepoRef>,
-    /// The folder in `destRepo` that is replaced whole.
-    pub(super) dest_path: Option<String>,
-    /// Where the pull request's branch is pushed. Default: `destRepo`, and the branch `towline/<name>`.
-    pub(super) fork_repo: Option<RepoRef>,
-    /// For the pull request.
-    #[serde(default)]
-    pub(super) pr_labels: Vec<String>,
-    /// Default: `manual`, and under hydros.dev `auto`.
-    pub(super) merge: Option<Merge>,
-    /// The clusters to apply to: `{}` is all. Default: `home`.
-    pub(super) clusters: Option<Selector>,
-    /// Change and delete nothing.
-    #[serde(default)]
-    pub(super) paused: bool,
-    /// Documents that must be Ready before a new version is applied.
-    #[serde(default)]
-    pub(super) depends_on: Vec<Dependency>,
+with_common_fields! {
+    /// Keeps the objects that a folder or file yields.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub(crate) struct ManifestSync {
+        /// A folder or a file, from the repository's root. Required unless `helm` names a published chart.
+        #[serde(default)]
+        pub source_path: String,
+        /// Default: the commit that holds this document.
+        pub source_repo: Option<RepoRef>,
+        /// Folders to leave out, from the repository's root.
+        #[serde(default)]
+        pub exclude_dirs: Vec<String>,
+        /// Build only the kustomizations below `sourcePath` whose `metadata.labels` match.
+        pub selector: Option<Selector>,
+        /// Build only the kustomizations below `sourcePath` whose `commonAnnotations` include these.
+        pub match_annotations: Option<Labels>,
+        /// How charts are rendered, or which published chart is.
+        pub helm: Option<Helm>,
+        /// For namespaced objects that name none. It is created if missing.
+        pub default_namespace: Option<String>,
+        /// Which images are pinned to a digest. The first rule that matches counts.
+        #[serde(default)]
+        pub image_tags_to_pin: Vec<PinRule>,
+        /// Pin only the images of these registries, such as ghcr.io. Default: any.
+        pub image_registries: Option<Vec<String>>,
+        /// Propose the objects to this branch as a pull request, and apply nothing.
+        pub(super) dest_repo: Option<RepoRef>,
+        /// The folder in `destRepo` that is replaced whole.
+        pub(super) dest_path: Option<String>,
+        /// Where the pull request's branch is pushed. Default: `destRepo`, and the branch `towline/<name>`.
+        pub(super) fork_repo: Option<RepoRef>,
+        /// For the pull request.
+        #[serde(default)]
+        pub(super) pr_labels: Vec<String>,
+        /// Default: `manual`, and under hydros.dev `auto`.
+        pub(super) merge: Option<Merge>,
+        /// The clusters to apply to: `{}` is all. Default: `home`.
+        pub(super) clusters: Option<Selector>,
+    }
+    paused: "Change and delete nothing.",
+    depends_on: "Documents that must be Ready before a new version is applied.",
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

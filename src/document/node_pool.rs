@@ -3,30 +3,30 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Diagnostics};
+use super::{Check, Diagnostics, common::with_common_fields};
 use crate::model::{Labels, names};
 
 /// The API server's limit for all the annotations of one object.
 const MOST_ANNOTATION_BYTES: usize = 256 * 1024;
 
-/// Gives a group of the home cluster's nodes common labels, annotations and taints, and reports on them.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct NodePool {
-    /// Members have this label, with the pool's name as its value.
-    pub node_label: String,
-    /// Put on every member.
-    pub labels: Labels,
-    /// Put on every member.
-    pub annotations: Labels,
-    /// Put on every member, beside the taints that it has.
-    pub taints: Vec<Taint>,
-    /// If false, report only, and never write to a node.
-    pub sync_attributes: bool,
-    /// Change nothing.
-    pub(super) paused: bool,
-    /// Documents that must be Ready before a new version is applied.
-    pub(super) depends_on: Vec<Dependency>,
+with_common_fields! {
+    /// Gives a group of the home cluster's nodes common labels, annotations and taints, and reports on them.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+    pub(crate) struct NodePool {
+        /// Members have this label, with the pool's name as its value.
+        pub node_label: String,
+        /// Put on every member.
+        pub labels: Labels,
+        /// Put on every member.
+        pub annotations: Labels,
+        /// Put on every member, beside the taints that it has.
+        pub taints: Vec<Taint>,
+        /// If false, report only, and never write to a node.
+        pub sync_attributes: bool,
+    }
+    paused: "Change nothing.",
+    depends_on: "Documents that must be Ready before a new version is applied.",
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

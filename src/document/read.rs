@@ -2,19 +2,14 @@
 
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{
-    API_VERSION, Check, Dependency, Document, Image, Item, ManagedService, ManifestSync, NodePool, ReplicaSet, Spec,
-    VirtualKubelet, items, kind_names, read_strictly,
-};
+use super::{Dialect, Document, Item, common::known_kind, items, spec_type};
 use crate::{
     model::{
         Destination, Diagnostic, Digest, DocumentId, DocumentKind, Escapes, Labels, has_variables,
         json::text,
         marks::{PRUNE_ANNOTATION, PruneRule, refuse_unknown},
-        names::suggest,
     },
     yaml,
 };
@@ -22,32 +17,6 @@ use crate::{
 const GROUPS: [&str; 2] = ["towline.dev", "hydros.dev"];
 /// These are towline's, but mean nothing in a watched repository.
 const ELSEWHERE: [&str; 3] = ["RepoConfig", "Cluster", "SyncRecord"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dialect {
-    Towline,
-    Hydros,
-}
-
-impl Dialect {
-    /// By the group alone, so that a wrong version is an error and not a stranger's document.
-    pub fn of(value: &Value) -> Option<Self> {
-        match text(&value["apiVersion"]).split('/').next() {
-            Some("towline.dev") => Some(Self::Towline),
-            Some("hydros.dev") => Some(Self::Hydros),
-            _ => None,
-        }
-    }
-
-    pub fn check_version(item: &Item) -> Result<(), Diagnostic> {
-        match text(&item.value["apiVersion"]) {
-            API_VERSION | "hydros.dev/v1alpha1" => Ok(()),
-            other => {
-                Err(item.diagnostic(&["apiVersion".into()], format!("unknown apiVersion `{other}`; use {API_VERSION}")))
-            }
-        }
-    }
-}
 
 /// Something in a file that is, or was meant to be, a document.
 #[derive(Clone, Debug)]
@@ -77,11 +46,11 @@ fn declares_our_group(bytes: &[u8]) -> bool {
 
 pub(crate) fn parse_documents(path: &str, bytes: &[u8]) -> Vec<ParsedDocument> {
     let is_ours = std::cell::LazyCell::new(|| declares_our_group(bytes));
-    let sight = |item: Result<Item, Diagnostic>| match item {
-        Ok(item) => sight(item),
+    let parse = |item: Result<Item, Diagnostic>| match item {
+        Ok(item) => parse_document(item),
         Err(diagnostic) => is_ours.then(|| ParsedDocument { id: None, labels: None, read: Err(vec![diagnostic]) }),
     };
-    items(path, bytes).into_iter().filter_map(sight).collect()
+    items(path, bytes).into_iter().filter_map(parse).collect()
 }
 
 /// Whether `value` may be the document `id` with a slip in its `apiVersion` or `kind`.
@@ -91,7 +60,8 @@ pub(crate) fn resembles(value: &Value, id: &DocumentId) -> bool {
     value["metadata"]["name"] == id.name && (same_kind || has_no_type)
 }
 
-fn sight(item: Item) -> Option<ParsedDocument> {
+/// `None` if the item is not meant as one of towline's documents.
+fn parse_document(item: Item) -> Option<ParsedDocument> {
     let (dialect, kind_name) = (Dialect::of(&item.value)?, text(&item.value["kind"]));
     let kind = known_kind(kind_name);
     let in_hydros = ["ManifestSync", "Image"].iter().any(|name| name.eq_ignore_ascii_case(kind_name));
@@ -112,10 +82,6 @@ fn sight(item: Item) -> Option<ParsedDocument> {
         .map_err(|diagnostic| vec![diagnostic])
         .and_then(|kind| read_as_written(kind, Arc::new(item)).map(Arc::new));
     Some(ParsedDocument { id, labels, read })
-}
-
-pub(super) fn known_kind(name: &str) -> Result<DocumentKind, String> {
-    DocumentKind::named(name).ok_or_else(|| format!("unknown kind `{name}`; {}", suggest(name, &kind_names())))
 }
 
 /// `None` if its spec has no variables.
@@ -148,46 +114,18 @@ fn read_as_written(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<
 }
 
 pub(super) fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
-    match kind {
-        DocumentKind::ManifestSync => {
-            read_as(kind, item, |spec: ManifestSync| (spec.paused, spec.depends_on.clone(), Spec::ManifestSync(spec)))
-        }
-        DocumentKind::ManagedService => read_as(kind, item, |spec: ManagedService| {
-            (spec.paused, spec.depends_on.clone(), Spec::ManagedService(spec.into()))
-        }),
-        DocumentKind::VirtualKubelet => read_as(kind, item, |spec: VirtualKubelet| {
-            (spec.paused, spec.depends_on.clone(), Spec::VirtualKubelet(spec.into()))
-        }),
-        DocumentKind::ReplicaSet => {
-            read_as(kind, item, |spec: ReplicaSet| (spec.paused, spec.depends_on.clone(), Spec::ReplicaSet(spec)))
-        }
-        DocumentKind::Image => {
-            read_as(kind, item, |spec: Image| (spec.paused, spec.depends_on.clone(), Spec::Image(spec)))
-        }
-        DocumentKind::NodePool => {
-            read_as(kind, item, |spec: NodePool| (spec.paused, spec.depends_on.clone(), Spec::NodePool(spec)))
-        }
-    }
-}
-
-fn read_as<S: Check + DeserializeOwned>(
-    kind: DocumentKind,
-    item: Arc<Item>,
-    open: impl FnOnce(S) -> (bool, Vec<Dependency>, Spec),
-) -> Result<Document, Vec<Diagnostic>> {
-    let envelope = read_strictly::<S>(&item, item.value.clone())?;
+    let contents = spec_type(kind).read(&item)?;
     let metadata = &item.value["metadata"];
     let rule = refuse_unknown(&metadata["annotations"], &[PRUNE_ANNOTATION]).and_then(|()| PruneRule::read(metadata));
     let rule = rule.map_err(|bad| {
         vec![item.diagnostic(&["metadata".into(), "annotations".into(), bad.key.as_str().into()], bad.message)]
     })?;
-    let (paused, depends_on, spec) = open(envelope.spec);
     Ok(Document {
-        id: DocumentId::new(kind, envelope.metadata.namespace.as_deref(), &envelope.metadata.name),
-        paused,
+        id: DocumentId::new(kind, contents.metadata.namespace.as_deref(), &contents.metadata.name),
+        paused: contents.common.paused,
         keep: rule == PruneRule::Never,
-        depends_on: depends_on.into_iter().map(|Dependency(id)| id).collect(),
-        spec,
+        depends_on: contents.common.depends_on,
+        spec: contents.spec,
         digest: Digest::of([item.value.to_string()]),
         item,
     })

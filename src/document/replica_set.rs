@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Check, Dependency, Diagnostics};
+use super::{Check, Diagnostics, common::with_common_fields};
 use crate::model::{
     Labels, MemberKind, Selector,
     marks::{OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, refuse_unknown},
@@ -13,23 +13,21 @@ use crate::model::{
 
 const MOST_REPLICAS: i64 = 10_000;
 
-/// Keeps a number of Pods, or KubeVirt VirtualMachineInstances, running in the home cluster.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct ReplicaSet {
-    /// From 0 to 10,000. Default: 1.
-    replicas: Option<i64>,
-    /// Must match the template's labels.
-    pub selector: Selector,
-    /// Without it, a changed template affects new members only.
-    rolling_update: Option<RollingUpdate>,
-    pub template: Template,
-    /// Create and delete nothing.
-    #[serde(default)]
-    pub(super) paused: bool,
-    /// Documents that must be Ready before a new version is applied.
-    #[serde(default)]
-    pub(super) depends_on: Vec<Dependency>,
+with_common_fields! {
+    /// Keeps a number of Pods, or KubeVirt VirtualMachineInstances, running in the home cluster.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub(crate) struct ReplicaSet {
+        /// From 0 to 10,000. Default: 1.
+        replicas: Option<i64>,
+        /// Must match the template's labels.
+        pub selector: Selector,
+        /// Without it, a changed template affects new members only.
+        rolling_update: Option<RollingUpdate>,
+        pub template: Template,
+    }
+    paused: "Create and delete nothing.",
+    depends_on: "Documents that must be Ready before a new version is applied.",
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

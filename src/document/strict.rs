@@ -1,17 +1,18 @@
-//! From a value to a type, with every fault placed in its file.
+//! From a value to a type, with every error placed in its file.
 
-use serde::de::DeserializeOwned;
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::{Dialect, Item};
 use crate::{
-    model::{Diagnostic, Labels, marks::Rules, names},
+    model::{Diagnostic, DocumentKind, Labels, marks::Rules, names},
     yaml::Step,
 };
 
-/// Each fault costs another reading.
-const MOST_FAULTS: usize = 20;
+/// Each further error costs another reading of the document.
+const MOST_ERRORS: usize = 20;
 
 /// The rules that a type's shape does not express.
 pub(crate) trait Check {
@@ -27,6 +28,40 @@ pub(crate) struct Diagnostics<'a> {
     item: &'a Item,
     at: Vec<Step>,
     found: Vec<Diagnostic>,
+}
+
+/// What surrounds every `spec`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Envelope<S> {
+    #[serde(rename = "apiVersion")]
+    _api_version: String,
+    kind: String,
+    pub metadata: Metadata,
+    pub spec: S,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Metadata {
+    pub name: String,
+    pub namespace: Option<String>,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default, rename = "annotations")]
+    _annotations: Labels,
+}
+
+impl<S: Check> Check for Envelope<S> {
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.note("metadata/name", names::document_name(&self.metadata.name));
+        let is_namespaced = DocumentKind::named(&self.kind).is_some_and(DocumentKind::is_namespaced);
+        if is_namespaced && let Some(namespace) = &self.metadata.namespace {
+            diagnostics.note("metadata/namespace", names::dns_label(namespace));
+        }
+        diagnostics.labels("metadata/labels", &self.metadata.labels);
+        diagnostics.within("spec", |diagnostics| self.spec.check(diagnostics));
+    }
 }
 
 fn steps(field: &str) -> impl Iterator<Item = Step> {
@@ -80,11 +115,11 @@ fn about(field: &[Step], message: &str) -> String {
 pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
     item: &Item,
     mut value: Value,
-) -> Result<super::Envelope<S>, Vec<Diagnostic>> {
+) -> Result<Envelope<S>, Vec<Diagnostic>> {
     let (mut found, mut removed) = (Vec::new(), Vec::<Vec<Step>>::new());
     crate::model::json::as_map(&mut value).entry("spec").or_insert(Value::Object(Default::default()));
-    while found.len() < MOST_FAULTS {
-        let error = match serde_path_to_error::deserialize::<_, super::Envelope<S>>(&value) {
+    while found.len() < MOST_ERRORS {
+        let error = match serde_path_to_error::deserialize::<_, Envelope<S>>(&value) {
             Ok(read) if found.is_empty() => return checked(item, read),
             Ok(_) => break,
             Err(error) => error,

@@ -5,43 +5,41 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Diagnostics};
+use super::{Check, Diagnostics, common::with_common_fields};
 use crate::model::{Labels, names};
 
-/// Runs Liqo's virtual kubelet, which shows a remote cluster as a node of the home cluster.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct VirtualKubelet {
-    pub image: String,
-    pub home_cluster: Identity,
-    pub remote_cluster: Identity,
-    /// The host and port of Liqo's address manager.
-    pub ipam_endpoint: Option<String>,
-    /// Those of the remote cluster. The default one is used, else the first.
-    #[serde(default)]
-    pub storage_classes: Vec<StorageClass>,
-    #[serde(default)]
-    pub node_extra_labels: Labels,
-    #[serde(default)]
-    pub node_extra_annotations: Labels,
-    /// On the Deployment and its pods.
-    #[serde(default)]
-    pub extra_labels: Labels,
-    /// On the Deployment and its pods.
-    #[serde(default)]
-    pub extra_annotations: Labels,
-    #[serde(default)]
-    pub extra_args: Vec<String>,
-    #[serde(default)]
-    pub resources: Resources,
-    #[serde(default)]
-    pub metrics: Metrics,
-    /// Change and delete nothing.
-    #[serde(default)]
-    pub(super) paused: bool,
-    /// Documents that must be Ready before a new version is applied.
-    #[serde(default)]
-    pub(super) depends_on: Vec<Dependency>,
+with_common_fields! {
+    /// Runs Liqo's virtual kubelet, which shows a remote cluster as a node of the home cluster.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub(crate) struct VirtualKubelet {
+        pub image: String,
+        pub home_cluster: Identity,
+        pub remote_cluster: Identity,
+        /// The host and port of Liqo's address manager.
+        pub ipam_endpoint: Option<String>,
+        /// Those of the remote cluster. The default one is used, else the first.
+        #[serde(default)]
+        pub storage_classes: Vec<StorageClass>,
+        #[serde(default)]
+        pub node_extra_labels: Labels,
+        #[serde(default)]
+        pub node_extra_annotations: Labels,
+        /// On the Deployment and its pods.
+        #[serde(default)]
+        pub extra_labels: Labels,
+        /// On the Deployment and its pods.
+        #[serde(default)]
+        pub extra_annotations: Labels,
+        #[serde(default)]
+        pub extra_args: Vec<String>,
+        #[serde(default)]
+        pub resources: Resources,
+        #[serde(default)]
+        pub metrics: Metrics,
+    }
+    paused: "Change and delete nothing.",
+    depends_on: "Documents that must be Ready before a new version is applied.",
 }
 
 /// A cluster, as Liqo knows it.

@@ -155,15 +155,20 @@ impl DocumentKind {
     pub const ALL: [Self; 6] =
         [Self::ManifestSync, Self::ReplicaSet, Self::NodePool, Self::ManagedService, Self::VirtualKubelet, Self::Image];
 
-    pub fn name(self) -> &'static str {
+    /// The kind's name, and whether its documents have a namespace.
+    fn describe(self) -> (&'static str, bool) {
         match self {
-            Self::ManifestSync => "ManifestSync",
-            Self::ManagedService => "ManagedService",
-            Self::VirtualKubelet => "VirtualKubelet",
-            Self::NodePool => "NodePool",
-            Self::ReplicaSet => "ReplicaSet",
-            Self::Image => "Image",
+            Self::ManifestSync => ("ManifestSync", false),
+            Self::ManagedService => ("ManagedService", true),
+            Self::VirtualKubelet => ("VirtualKubelet", true),
+            Self::NodePool => ("NodePool", false),
+            Self::ReplicaSet => ("ReplicaSet", true),
+            Self::Image => ("Image", false),
         }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.describe().0
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -175,10 +180,7 @@ impl DocumentKind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        match self {
-            Self::ManifestSync | Self::NodePool | Self::Image => false,
-            Self::ReplicaSet | Self::ManagedService | Self::VirtualKubelet => true,
-        }
+        self.describe().1
     }
 }
 
