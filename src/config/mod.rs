@@ -71,20 +71,26 @@ impl RepoConfig {
         self.spec.credentials()
     }
 
+    /// Whether `allowedClusters` lets a document use a cluster. Hydration touches none, and is only recorded under `home`.
+    fn allows(&self, document: &Document, cluster: &Labels) -> bool {
+        document.hydrates() || self.spec.allowed_clusters.matches(cluster)
+    }
+
     /// Whether a document goes to a cluster.
     pub fn sends(&self, document: &Document, cluster: &str, labels: &Labels) -> bool {
-        // Hydration touches no cluster, and is only booked under `home`.
-        (document.hydrates() || self.spec.allowed_clusters.matches(labels))
+        self.allows(document, labels)
             && document.clusters().map_or(cluster == HOME, |selector| selector.matches(labels))
     }
 
-    /// A document that goes to `home` by default would otherwise do nothing, and not say why.
+    /// The error for a document that goes to `home` by default and may not. It would otherwise do nothing, silently.
     pub fn forbids(&self, document: &Document, home: &Labels) -> Option<Diagnostic> {
+        if document.clusters().is_some() || self.allows(document, home) {
+            return None;
+        }
         let message = format!(
             "the RepoConfig's allowedClusters does not allow {HOME}; change that, or choose others with spec.clusters"
         );
-        (document.clusters().is_none() && !document.hydrates() && !self.spec.allowed_clusters.matches(home))
-            .then(|| document.item.diagnostic(&[], message))
+        Some(document.item.diagnostic(&[], message))
     }
 
     pub fn credential_files(&self) -> Vec<PathBuf> {

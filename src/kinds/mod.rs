@@ -3,33 +3,27 @@
 //! A kind that is more than a set of objects, such as a number of Pods, has a controller. The planner sees its document
 //! as one placeholder object. Applying that puts the controller in charge, and deleting it has the controller clear up,
 //! so holds, pauses and dependencies work for every kind alike.
+//!
+//! A new kind is a folder here that implements `behavior::Behavior`, and one match arm in `table`.
 
+mod behavior;
 mod controller;
-pub(crate) mod hydration;
-pub(crate) mod image;
+mod hydration;
+mod image;
+mod look_up;
 mod managed_service;
+mod manifest_sync;
 pub(crate) mod node_pool;
 mod objects;
-mod plan;
 mod render_request;
+mod render_result;
 mod replica_set;
-mod survey;
+mod table;
 mod virtual_kubelet;
 
+pub(crate) use behavior::DiffContext;
 pub(crate) use controller::{ControllerContext, ControllerEvent, ControllerInput, ControllerMode, ControllerStatus};
-pub(crate) use plan::{plan, plan_build, plan_hydration};
-pub(crate) use render_request::{RenderCache, RenderOutcome, RenderRequest, RenderResult, source_repo};
-pub(crate) use survey::marked_records;
-
-use crate::model::DocumentKind;
-
-pub(crate) async fn run(context: ControllerContext) {
-    match context.id.kind {
-        DocumentKind::ManagedService => {}
-        DocumentKind::ManifestSync => hydration::controller::run(context).await,
-        DocumentKind::VirtualKubelet => virtual_kubelet::controller::run(context).await,
-        DocumentKind::Image => image::controller::run(context).await,
-        DocumentKind::NodePool => node_pool::controller::run(context).await,
-        DocumentKind::ReplicaSet => replica_set::controller::run(context).await,
-    }
-}
+pub(crate) use manifest_sync::source_repo;
+pub(crate) use render_request::{RenderCache, RenderOutcome, RenderRequest};
+pub(crate) use render_result::RenderResult;
+pub(crate) use table::{diff, marked_records, run};

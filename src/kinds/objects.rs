@@ -1,29 +1,13 @@
-//! What each kind of document wants. One module a kind.
+//! Helpers for the kinds that make their objects from the document alone.
 
 use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{image, managed_service, virtual_kubelet};
 use crate::{
-    document::{API_VERSION, Document, Spec},
-    model::{Diagnostic, Digest, Labels, Object, Origin, json::remove},
-    render::{self, RenderContext, Rendered},
+    document::{API_VERSION, COMMON_FIELDS, Document},
+    model::{Diagnostic, Labels, Object, Origin, json::remove},
 };
-
-pub(super) fn objects(context: &RenderContext) -> Rendered {
-    let document = context.document;
-    match &document.spec {
-        Spec::ManifestSync(spec) => render::render(context, spec),
-        Spec::ManagedService(spec) => Ok(vec![object(document, &managed_service::manifest(&document.id, spec))?]),
-        Spec::VirtualKubelet(spec) => {
-            let manifests = virtual_kubelet::objects::manifests(&document.id, spec);
-            manifests.iter().map(|manifest| object(document, manifest)).chain([placeholder(document)]).collect()
-        }
-        Spec::Image(spec) => Ok(vec![image::objects::placeholder(context, spec)?]),
-        Spec::NodePool(_) | Spec::ReplicaSet(_) => Ok(vec![placeholder(document)?]),
-    }
-}
 
 /// An object that is made from the document alone.
 pub(super) fn object(document: &Document, value: &serde_json::Value) -> Result<Arc<Object>, Vec<Diagnostic>> {
@@ -37,17 +21,12 @@ pub(super) fn metadata(labels: &Labels, annotations: &Labels) -> serde_json::Val
     maps.map(|(field, map)| (field, json!(map))).collect()
 }
 
-/// What the planner keeps in place of all that the document's controller keeps.
+/// The one object that the planner sees in place of all that the document's controller manages.
 pub(super) fn placeholder(document: &Document) -> Result<Arc<Object>, Vec<Diagnostic>> {
     let (id, mut spec) = (&document.id, document.item.value["spec"].clone());
-    ["paused", "dependsOn"].iter().for_each(|key| drop(remove(&mut spec, "", key)));
+    for field in COMMON_FIELDS {
+        remove(&mut spec, "", field);
+    }
     let metadata = json!({"name": id.name, "namespace": id.namespace});
     object(document, &json!({"apiVersion": API_VERSION, "kind": id.kind.name(), "metadata": metadata, "spec": spec}))
-}
-
-/// It changes with the files, and not with a commit that leaves them as they are.
-pub(super) fn hydrating_placeholder(document: &Document, files: Digest) -> Result<Arc<Object>, Vec<Diagnostic>> {
-    let mut value = placeholder(document)?.value();
-    value["files"] = files.to_string().into();
-    object(document, &value)
 }

@@ -1,28 +1,37 @@
 //! Rendering one document for one cluster, with as little work as its inputs allow.
+//!
+//! A render is a loop of attempts. An attempt holds a permit and does no network I/O. If it is missing a chart, the
+//! cluster's capabilities or an image's digest, it is void: those are looked up with no permit held, and the next
+//! attempt is given them. So a server that hangs delays only the renders that need it.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, Weak},
+};
 
+use tokio::sync::{OwnedMutexGuard, Semaphore};
+
+use super::{
+    look_up,
+    render_result::{RenderOutput, RenderResult},
+    table::behavior_of,
+};
 use crate::{
     cluster::Api,
-    config::RepoConfig,
-    document::{Document, Spec},
-    kinds::hydration::publish::{Hydrated, HydrationRequest, hydrate},
-    model::{
-        Destination, Diagnostic, Digest, Object, RepoUrl, Version, Wanted, foreign_marks::is_not_for_clusters, lock,
-        marks::ApplyRule,
-    },
-    render::{Inputs, Parts, Pinned, Pinner, Pins, Remotes, RenderContext, RenderEnv},
+    document::Document,
+    model::{Destination, Diagnostic, Digest, Version, Wanted, lock},
+    render::{Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId},
     source::Snapshot,
 };
 
-/// Renders at once, over all RepoConfigs.
-static RENDERERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
+/// Attempts at once, over all RepoConfigs.
+static RENDERERS: Semaphore = Semaphore::const_new(4);
 
 pub(crate) struct RenderOutcome {
-    /// `None` if it asked for a source that it was not given.
+    /// `None` if the render asked for a remote base or file that it was not given.
     pub result: Option<Result<Arc<RenderResult>, Vec<Diagnostic>>>,
-    /// The remote bases and files that it asked for.
-    pub asked: std::collections::BTreeSet<crate::render::SourceId>,
+    /// The remote bases and files that the render asked for.
+    pub asked: BTreeSet<SourceId>,
 }
 
 /// All that a render depends on.
@@ -34,208 +43,216 @@ pub(crate) struct RenderRequest {
     pub destination: Destination,
     /// The commit that holds the document.
     pub own: Snapshot,
-    /// That of its `sourceRepo`.
+    /// The commit of the document's `sourceRepo`.
     pub source: Option<Snapshot>,
     pub remotes: Remotes,
+    /// It is given back if nothing that it read has changed.
     pub previous: Option<Arc<RenderResult>>,
     pub cache: Arc<RenderCache>,
 }
 
-/// One document's yields, for its clusters to share.
+/// One document's outputs, for its clusters to share.
 #[derive(Debug, Default)]
 pub(crate) struct RenderCache {
-    yields: Mutex<Vec<(Digest, Weak<RenderOutput>)>>,
-    /// Keeps a yield whose images could not be pinned, so that trying again runs no renderer.
+    /// Locked while an output is made, so that clusters that would get the same one wait for it.
+    outputs: Arc<tokio::sync::Mutex<Outputs>>,
+    /// Keeps an output whose images could not be pinned, so that trying again runs no renderer.
     unpinned: Mutex<Option<Arc<RenderOutput>>>,
 }
 
-/// What an applier made, and what from.
-#[derive(Debug)]
-struct RenderOutput {
-    objects: Arc<[Arc<Object>]>,
-    /// They come from files, whose variables are still to be replaced.
-    has_variables: bool,
-    inputs: Inputs,
-    parts: Parts,
-}
-
-/// What a document wants on one cluster.
-#[derive(Debug)]
-pub(crate) struct RenderResult {
-    pub wanted: Wanted,
-    /// With its variables replaced.
-    pub document: Arc<Document>,
-    /// Of the document as it is written.
-    pub digest: Digest,
-    pub env: Arc<RenderEnv>,
-    destination: Destination,
-    made: Arc<RenderOutput>,
-    pins: Pins,
-    hydrated: Option<Arc<Hydrated>>,
-}
-
-/// The other repository that a document reads for a cluster.
-pub(crate) fn source_repo(
-    document: &Arc<Document>,
-    destination: &Destination,
-    config: &RepoConfig,
-) -> Result<Option<RepoUrl>, Vec<Diagnostic>> {
-    if document.item.value["spec"]["sourceRepo"].is_null() {
-        return Ok(None);
-    }
-    let document = document.for_cluster(destination)?;
-    let Spec::ManifestSync(spec) = &document.spec else { return Ok(None) };
-    let url = spec
-        .source_repo
-        .as_ref()
-        .map(|repo| repo.resolve(config.spec.repo.as_ref()).map(|url| config.mapped(url)))
-        .transpose();
-    url.map_err(|message| vec![document.diagnostic("sourceRepo", format!("spec.sourceRepo: {message}"))])
-}
-
-impl RenderResult {
-    pub fn inputs(&self) -> &Inputs {
-        &self.made.inputs
-    }
-
-    pub fn pinned(&self) -> &[Pinned] {
-        &self.pins.pinned
-    }
-
-    /// Whether it is still right in another commit, as far as can be told from that alone.
-    pub fn surely_holds_in(&self, own: &Snapshot) -> bool {
-        !self.pins.are_volatile() && self.inputs().surely_hold_in(own)
-    }
-
-    /// What it proposes, if it has a `destRepo`.
-    pub fn hydrated(&self) -> Option<&Arc<Hydrated>> {
-        self.hydrated.as_ref()
-    }
-
-    pub fn request(&self) -> HydrationRequest<'_> {
-        HydrationRequest { document: &self.document, hydrated: self.hydrated() }
-    }
-
-    pub fn placeholder(&self) -> Option<&Arc<Object>> {
-        self.wanted.objects.last().filter(|object| object.kind.is_placeholder())
-    }
+#[derive(Debug, Default)]
+struct Outputs {
+    /// Each with the digest of the document that it was made from.
+    finished: Vec<(Digest, Weak<RenderOutput>)>,
+    /// The parts that void attempts got done, so that the next attempt does not build them again.
+    unfinished: Parts,
 }
 
 impl RenderRequest {
-    /// A panic in the render becomes the document's error.
+    /// Renders with the remote bases and files that the request was given. A panic becomes the document's error.
     pub async fn run(self) -> RenderOutcome {
-        let _permit = RENDERERS.acquire().await;
-        let document = self.document.clone();
-        let render = move || {
-            let result = self.render();
-            let is_complete = self.remotes.lacking().is_empty();
-            RenderOutcome { result: is_complete.then_some(result), asked: self.remotes.asked() }
-        };
-        tokio::task::spawn_blocking(render).await.unwrap_or_else(|_| {
-            let diagnostic = document.item.diagnostic(&[], "towline failed while rendering this; please report it");
-            RenderOutcome { result: Some(Err(vec![diagnostic])), asked: Default::default() }
-        })
+        match Render::new(self).run().await {
+            Ok((render, result)) => {
+                let remotes = &render.request.remotes;
+                RenderOutcome { result: remotes.lacking().is_empty().then_some(result), asked: remotes.asked() }
+            }
+            Err(panic) => RenderOutcome { result: Some(Err(vec![panic])), asked: BTreeSet::new() },
+        }
     }
 
-    /// Blocks. It gives the previous render result back if nothing that it read has changed.
-    pub fn render(&self) -> Result<Arc<RenderResult>, Vec<Diagnostic>> {
-        let document = self.document.for_cluster(&self.destination)?;
-        let made = self.find_or_make(&document)?;
-        let is_same = |old: &&Arc<RenderResult>| Arc::ptr_eq(&old.made, &made) && old.destination == self.destination;
-        let commit = self.source.as_ref().unwrap_or(&self.own).revision();
-        let pinner = Pinner { env: &self.env, document: &document, inputs: &made.inputs, commit };
-        let holds = |old: &&Arc<RenderResult>| old.digest == self.document.digest && old.pins.hold_for(&pinner);
-        if let Some(previous) = self.previous.as_ref().filter(is_same).filter(holds) {
-            return Ok(previous.clone());
-        }
-        let expand =
-            |object: &Arc<Object>| object.for_cluster(&self.destination).map_err(|diagnostic| vec![diagnostic]);
-        let objects = if made.has_variables {
-            made.objects.iter().map(expand).collect::<Result<_, _>>()?
-        } else {
-            made.objects.clone()
-        };
-        let is_skipped = |object: &Arc<Object>| object.rules.apply == ApplyRule::Skip;
-        let mut objects: Arc<[Arc<Object>]> = objects;
-        let mut skipped: Arc<[Arc<Object>]> = objects.iter().filter(|object| is_skipped(object)).cloned().collect();
-        if !skipped.is_empty() {
-            // A hydrated folder keeps what only Flux is told to leave alone, for whatever applies it.
-            let is_hydrated =
-                |object: &Object| document.hydrates() && !is_not_for_clusters(&object.value()["metadata"]);
-            objects = objects.iter().filter(|object| !is_skipped(object) || is_hydrated(object)).cloned().collect();
-        }
-        if document.hydrates() {
-            skipped = Arc::default();
-        }
-        let pinned = pinner.pin(objects);
-        *lock(&self.cache.unpinned) = pinned.is_err().then(|| made.clone());
-        let (objects, pins) = pinned.map_err(|diagnostic| vec![diagnostic])?;
-        let context =
-            RenderContext::new(&self.env, &document, (&self.own, self.source.as_ref(), &self.remotes), None, None);
-        let hydrated = hydrate(context, &made.inputs, &objects, &pins.pinned)?.map(Arc::new);
-        let objects = match &hydrated {
-            Some(hydrated) => [super::objects::hydrating_placeholder(&document, hydrated.digest)?].into(),
-            None => objects,
-        };
-        let namespace = if document.hydrates() { "default" } else { document.default_namespace() };
-        let version = Arc::new(Version {
-            commit: self.own.revision().into(),
-            source_commit: self.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
-            path: self.document.item.path.to_string(),
-            ..Version::of(&objects, namespace)
-        });
-        let wanted = Wanted { objects, default_namespace: namespace.into(), skipped, version };
-        Ok(Arc::new(RenderResult {
-            wanted,
-            document,
-            digest: self.document.digest,
-            env: self.env.clone(),
-            destination: self.destination.clone(),
-            made,
-            pins,
-            hydrated,
-        }))
-    }
-
-    /// Like `render`, but it fetches each remote base and file that it turns out to need.
-    pub fn fetch_and_render(&mut self) -> Result<Arc<RenderResult>, Vec<Diagnostic>> {
+    /// Like `run`, but it fetches each remote base and file that the render turns out to need.
+    pub async fn run_fetching(self) -> Result<Arc<RenderResult>, Vec<Diagnostic>> {
+        let mut next = Render::new(self);
         loop {
-            let rendered = self.render();
-            let lacking = self.remotes.lacking();
+            let (mut render, result) = next.run().await.map_err(|panic| vec![panic])?;
+            let lacking = render.request.remotes.lacking();
             if lacking.is_empty() {
-                return rendered;
+                return result;
             }
             for id in lacking {
-                let fetched = self.env.fetch_now(&id);
-                self.remotes.insert(id, fetched);
+                let fetched = render.request.env.fetch(&id).await;
+                render.request.remotes.insert(id, fetched);
             }
+            next = render;
+        }
+    }
+}
+
+/// What an attempt gives. It means nothing if the attempt was void.
+type Attempted = Result<Arc<RenderResult>, Vec<Diagnostic>>;
+
+/// A request, and what its attempts have gathered so far.
+struct Render {
+    request: RenderRequest,
+    lookups: Lookups,
+    /// Keeps the output in the cache while its images are looked up.
+    output: Option<Arc<RenderOutput>>,
+}
+
+impl Render {
+    fn new(request: RenderRequest) -> Self {
+        Self { request, lookups: Lookups::default(), output: None }
+    }
+
+    /// Makes attempts until one is complete, or lacks a remote base or file. `Err` if one panics.
+    async fn run(mut self) -> Result<(Self, Attempted), Diagnostic> {
+        let document = self.request.document.clone();
+        loop {
+            // The lock comes first, so that clusters that wait for one another hold no permit.
+            let outputs = self.request.cache.outputs.clone().lock_owned().await;
+            let permit = RENDERERS.acquire().await;
+            let attempt = tokio::task::spawn_blocking(move || {
+                let _permit = permit;
+                let result = self.attempt(outputs);
+                (self, result)
+            });
+            let Ok((render, result)) = attempt.await else {
+                return Err(document.item.diagnostic(&[], "towline failed while rendering this; please report it"));
+            };
+            self = render;
+            if self.lookups.is_complete() || !self.request.remotes.lacking().is_empty() {
+                return Ok((self, result));
+            }
+            let RenderRequest { env, destination, api, .. } = &self.request;
+            look_up::missing(env, &destination.name, api.as_ref(), &mut self.lookups).await;
         }
     }
 
-    fn find_or_make(&self, document: &Document) -> Result<Arc<RenderOutput>, Vec<Diagnostic>> {
-        // Held while rendering, so that clusters that would get the same wait for it.
-        let mut cache = lock(&self.cache.yields);
-        cache.retain(|(_, made)| made.strong_count() > 0);
-        let before = self.previous.as_ref().map(|previous| previous.made.clone()).or_else(|| cache.last()?.1.upgrade());
-        let cluster = self.api.as_ref().map(|api| (&self.destination.name, api));
-        let context = RenderContext::new(
-            &self.env,
-            document,
-            (&self.own, self.source.as_ref(), &self.remotes),
-            cluster,
-            before.as_ref().map(|made| &made.parts),
-        );
-        let mut alike = cache.iter().filter(|(key, _)| *key == document.digest).filter_map(|(_, made)| made.upgrade());
-        if let Some(made) = alike.find(|made| made.inputs.hold_for(&context)) {
-            return Ok(made);
+    fn attempt(&mut self, mut outputs: OwnedMutexGuard<Outputs>) -> Attempted {
+        self.lookups.take_missing();
+        let document = self.request.document.for_cluster(&self.request.destination)?;
+        let output = self.find_or_make_output(&document, &mut outputs)?;
+        drop(outputs);
+        self.output = Some(output.clone());
+        self.result_for_cluster(document, output)
+    }
+
+    fn context<'a>(&'a self, document: &'a Document) -> RenderContext<'a> {
+        let request = &self.request;
+        let given = RenderSources {
+            own: &request.own,
+            source: request.source.as_ref(),
+            remotes: &request.remotes,
+            lookups: &self.lookups,
+            cluster: request.api.is_some().then_some(&request.destination.name),
+        };
+        RenderContext::new(&request.env, document, behavior_of(document).output(), given)
+    }
+
+    fn find_or_make_output(
+        &self,
+        document: &Document,
+        outputs: &mut Outputs,
+    ) -> Result<Arc<RenderOutput>, Vec<Diagnostic>> {
+        outputs.finished.retain(|(_, output)| output.strong_count() > 0);
+        let context = self.context(document);
+        for (digest, output) in &outputs.finished {
+            if *digest == document.digest
+                && let Some(output) = output.upgrade()
+                && context.is_unchanged(&output.inputs)
+            {
+                return Ok(output);
+            }
         }
-        let (objects, (inputs, parts)) = (super::objects::objects(&context)?, context.finish());
-        // What is hydrated keeps its variables, for whatever applies it.
-        let has_variables = matches!(document.spec, Spec::ManifestSync(_))
-            && !document.hydrates()
-            && objects.iter().any(|object| object.has_variables());
-        let made = Arc::new(RenderOutput { objects: objects.into(), has_variables, inputs, parts });
-        cache.push((document.digest, Arc::downgrade(&made)));
-        Ok(made)
+        if !self.lookups.is_complete() {
+            // An output may turn out to fit once the cluster's capabilities are known.
+            return Err(Vec::new());
+        }
+
+        let earlier = match &self.request.previous {
+            Some(previous) => Some(previous.output.clone()),
+            None => outputs.finished.last().and_then(|(_, output)| output.upgrade()),
+        };
+        let mut context = context.reusing(&outputs.unfinished);
+        if let Some(earlier) = &earlier {
+            context = context.reusing(&earlier.parts);
+        }
+        let behavior = behavior_of(document);
+        let objects = behavior.objects(&context);
+        let is_void = context.is_void();
+        let (inputs, parts) = context.finish();
+        if is_void {
+            outputs.unfinished.extend(parts);
+            return Err(Vec::new());
+        }
+        outputs.unfinished = Parts::default();
+        let objects = objects?;
+        let has_variables = behavior.replaces_variables() && objects.iter().any(|object| object.has_variables());
+        let output = Arc::new(RenderOutput { objects: objects.into(), has_variables, inputs, parts });
+        outputs.finished.push((document.digest, Arc::downgrade(&output)));
+        Ok(output)
+    }
+
+    /// Replaces the variables in `output` and pins its images.
+    fn result_for_cluster(&self, document: Arc<Document>, output: Arc<RenderOutput>) -> Attempted {
+        let request = &self.request;
+        let pinner = Pinner {
+            env: &request.env,
+            lookups: &self.lookups,
+            document: &document,
+            inputs: &output.inputs,
+            commit: request.source.as_ref().unwrap_or(&request.own).revision(),
+        };
+        if let Some(previous) = &request.previous
+            && Arc::ptr_eq(&previous.output, &output)
+            && previous.destination == request.destination
+            && previous.digest == request.document.digest
+            && previous.pins.hold_for(&pinner)
+        {
+            return Ok(previous.clone());
+        }
+
+        let mut objects = output.objects.clone();
+        if output.has_variables {
+            let replaced = objects.iter().map(|object| object.for_cluster(&request.destination));
+            objects = replaced.collect::<Result<_, _>>().map_err(|diagnostic| vec![diagnostic])?;
+        }
+        let behavior = behavior_of(&document);
+        let (objects, skipped) = behavior.split_skipped(objects);
+        let pinned = pinner.pin(objects);
+        if !self.lookups.is_complete() {
+            return Err(Vec::new());
+        }
+        *lock(&request.cache.unpinned) = pinned.is_err().then(|| output.clone());
+        let (objects, pins) = pinned.map_err(|diagnostic| vec![diagnostic])?;
+        let desired = behavior.desired(self.context(&document), &output.inputs, objects, &pins.pinned)?;
+
+        let version = Arc::new(Version {
+            commit: request.own.revision().into(),
+            source_commit: request.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
+            path: request.document.item.path.to_string(),
+            ..Version::of(&desired.objects, &desired.default_namespace)
+        });
+        let default_namespace = desired.default_namespace.as_str().into();
+        Ok(Arc::new(RenderResult {
+            wanted: Wanted { objects: desired.objects, default_namespace, skipped, version },
+            document,
+            digest: request.document.digest,
+            env: request.env.clone(),
+            destination: request.destination.clone(),
+            output,
+            pins,
+            hydrated: desired.hydrated,
+        }))
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::mask;
 use crate::{
     cluster::{self, Api, DryRun},
-    kinds::{self, ControllerStatus, RenderResult, image::build::Build},
+    kinds::{self, ControllerStatus, DiffContext, RenderResult},
     model::{
         Action, Apply, Cause, ClusterName, Difference, Kind, RecordName, Role,
         json::remove,
@@ -82,22 +82,9 @@ async fn differences(
     redefined: &BTreeSet<(ClusterName, Kind)>,
 ) -> Result<Vec<Difference>, String> {
     match (&change.planned, &change.controller) {
-        (PlannedAction::Apply(..), Some((render_result, ..))) if render_result.hydrated().is_some() => {
-            kinds::plan_hydration(&change.env, render_result).await
-        }
         (PlannedAction::Apply(apply, _), Some((render_result, status, is_new))) => {
-            if let Some(build) = Build::of(render_result) {
-                return kinds::plan_build(&build, &render_result.document).await;
-            }
-            let mut found = kinds::plan(&change.api, &change.record, &render_result.document, status).await?;
-            let action = if apply.live.is_none() { Action::Create } else { Action::Change };
-            if *is_new && render_result.wanted.objects.len() == 1 && (found.is_empty() || action == Action::Create) {
-                found.retain(|difference| difference.id != apply.id);
-                let note = (action == Action::Change).then(|| "its spec changes, and no member does yet".into());
-                let after = if action == Action::Create { apply.object.value() } else { Value::Null };
-                found.insert(0, Difference { after, ..Difference::new(apply.id.clone(), action, note) });
-            }
-            Ok(found)
+            let PlannedChange { api, env, record, .. } = change;
+            kinds::diff(&DiffContext { api, env, record, apply, render_result, status, is_new: *is_new }).await
         }
         (PlannedAction::Apply(apply, is_defined), None) => {
             let is_redefined = *is_defined && redefined.contains(&(change.cluster.clone(), apply.id.kind.clone()));

@@ -117,5 +117,5 @@ fn render(mut task: RenderRequest) -> Result<Arc<RenderResult>, Vec<Diagnostic>>
         task.source =
             fetched.map_err(|message| vec![task.document.diagnostic("sourceRepo", message)])?.snapshot().cloned();
     }
-    task.fetch_and_render()
+    task.env.clone().block_on(task.run_fetching())
 }

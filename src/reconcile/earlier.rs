@@ -145,7 +145,7 @@ impl EarlierRender {
                 Some(url) => Some(self.fetch_commit(&url, &version.source_commit)?),
                 None => None,
             };
-        let mut task = RenderRequest {
+        let task = RenderRequest {
             env: self.env.clone(),
             api: Some(self.api.clone()),
             document,
@@ -156,7 +156,7 @@ impl EarlierRender {
             previous: None,
             cache: Arc::default(),
         };
-        let render_result = task.fetch_and_render().map_err(|diagnostics| summarise(&diagnostics))?;
+        let render_result = self.env.block_on(task.run_fetching()).map_err(|diagnostics| summarise(&diagnostics))?;
         if render_result.wanted.version.digest != version.digest {
             return Err("that commit now gives other objects".into());
         }

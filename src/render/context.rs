@@ -1,10 +1,9 @@
-//! One render's view of the world. Whatever it reads through this is noted, which is what keeps the cache sound.
+//! All that one render can read. Each read is noted in its `Inputs`, which is what keeps the cache sound.
 
 use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
 
-use super::{Inputs, Place, Remotes, RenderEnv};
+use super::{Inputs, LookupError, Lookups, Place, Remotes, RenderEnv, inputs::folder_at};
 use crate::{
-    cluster::Api,
     document::Document,
     model::{Capabilities, ClusterName, Diagnostic, Digest, Object, RepoUrl, Secrets},
     source::{Found, ReadError, Snapshot, TreeEntry},
@@ -16,6 +15,33 @@ pub(crate) type Rendered = Result<Vec<Arc<Object>>, Vec<Diagnostic>>;
 #[derive(Debug, Default)]
 pub(crate) struct Parts(HashMap<Digest, Arc<Part>>);
 
+impl Parts {
+    pub fn extend(&mut self, newer: Self) {
+        self.0.extend(newer.0);
+    }
+}
+
+/// Where a render's objects go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Output {
+    Applied,
+    /// They are committed to git, for any cluster and anyone to read. So no cluster is asked, and nothing is decrypted.
+    Committed,
+}
+
+/// What a render is given.
+#[derive(Clone, Copy)]
+pub(crate) struct RenderSources<'a> {
+    /// The commit that holds the document.
+    pub own: &'a Snapshot,
+    /// The commit of the document's `sourceRepo`.
+    pub source: Option<&'a Snapshot>,
+    pub remotes: &'a Remotes,
+    pub lookups: &'a Lookups,
+    /// `None` when there is no cluster to ask.
+    pub cluster: Option<&'a ClusterName>,
+}
+
 #[derive(Debug)]
 struct Part {
     inputs: Inputs,
@@ -26,15 +52,13 @@ pub(crate) struct RenderContext<'a> {
     pub env: &'a RenderEnv,
     /// With its variables replaced.
     pub document: &'a Document,
-    own: &'a Snapshot,
-    source: Option<&'a Snapshot>,
-    pub(super) remotes: &'a Remotes,
-    /// `None` when there is no cluster to ask.
-    cluster: Option<(&'a ClusterName, &'a Api)>,
-    before: Option<&'a Parts>,
+    pub(super) output: Output,
+    pub(super) given: RenderSources<'a>,
+    /// The parts that may be reused.
+    earlier: Vec<&'a Parts>,
     inputs: RefCell<Inputs>,
     parts: RefCell<Parts>,
-    /// What the part in hand has decrypted.
+    /// What the current part has decrypted.
     pub(super) secrets: RefCell<Secrets>,
 }
 
@@ -47,50 +71,75 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> RenderContext<'a> {
-    pub fn new(
-        env: &'a RenderEnv,
-        document: &'a Document,
-        (own, source, remotes): (&'a Snapshot, Option<&'a Snapshot>, &'a Remotes),
-        cluster: Option<(&'a ClusterName, &'a Api)>,
-        before: Option<&'a Parts>,
-    ) -> Self {
+    pub fn new(env: &'a RenderEnv, document: &'a Document, output: Output, given: RenderSources<'a>) -> Self {
         Self {
             env,
             document,
-            own,
-            source,
-            remotes,
-            // What is hydrated may go to any cluster.
-            cluster: cluster.filter(|_| !document.hydrates()),
-            before,
+            output,
+            given,
+            earlier: Vec::new(),
             inputs: RefCell::default(),
             parts: RefCell::default(),
             secrets: RefCell::default(),
         }
     }
 
+    pub fn reusing(mut self, parts: &'a Parts) -> Self {
+        self.earlier.push(parts);
+        self
+    }
+
+    /// Whether the render has asked for something that it was not given.
+    pub fn is_void(&self) -> bool {
+        !self.given.lookups.is_complete() || !self.given.remotes.lacking().is_empty()
+    }
+
+    /// Call this before running a program, whose output a void render would throw away.
+    pub(super) fn require_complete(&self) -> Result<(), LookupError> {
+        if self.is_void() { Err(LookupError::Missing) } else { Ok(()) }
+    }
+
+    /// Whether all that an earlier render read is the same for this one.
+    pub fn is_unchanged(&self, inputs: &Inputs) -> bool {
+        let is_same_path = |((place, path), found): (&(Place, String), &Result<_, _>)| {
+            found.is_ok() && self.snapshot(place).is_ok_and(|snapshot| snapshot.find(path) == *found)
+        };
+        let is_same_folder = |((place, path), folder): (&(Place, String), &Result<_, _>)| {
+            folder.is_ok() && self.snapshot(place).is_ok_and(|snapshot| folder_at(&snapshot, path) == *folder)
+        };
+        let is_same_download = |(url, old): (&String, &Option<Digest>)| {
+            self.given.remotes.file(url).is_ok_and(|(_, new)| *old == Some(new))
+        };
+        inputs.paths.iter().all(is_same_path)
+            && inputs.folders.iter().all(is_same_folder)
+            && inputs.downloads.iter().all(is_same_download)
+            && inputs.allow_commit(self.given.own)
+            && inputs.age_key.is_none_or(|old| old == self.peek_age_key().1)
+            && inputs.capabilities.as_ref().is_none_or(|old| self.peek_capabilities().as_ref() == Ok(old))
+    }
+
     pub(super) fn snapshot(&self, place: &Place) -> Result<Snapshot, String> {
         match place {
-            Place::Own => Ok(self.own.clone()),
-            Place::Source => self.source.cloned().ok_or_else(|| "there is no sourceRepo".into()),
-            Place::Remote(url) => self.remotes.repository(url),
+            Place::Own => Ok(self.given.own.clone()),
+            Place::Source => self.given.source.cloned().ok_or_else(|| "there is no sourceRepo".into()),
+            Place::Remote(url) => self.given.remotes.repository(url),
         }
     }
 
     /// The commit that holds the document.
     pub fn own(&self) -> Reader<'_> {
-        Reader { place: Place::Own, snapshot: self.own.clone(), inputs: &self.inputs }
+        Reader { place: Place::Own, snapshot: self.given.own.clone(), inputs: &self.inputs }
     }
 
-    /// Its revision. The render is now repeated for every commit.
+    /// The revision of the commit that holds the document. The render is now repeated for every commit.
     pub fn whole_commit(&self) -> &str {
-        self.inputs.borrow_mut().commit = Some(self.own.clone());
-        self.own.revision()
+        self.inputs.borrow_mut().commit = Some(self.given.own.clone());
+        self.given.own.revision()
     }
 
-    /// Where `sourcePath` is.
+    /// The repository that holds `sourcePath`.
     pub fn source(&self) -> Reader<'_> {
-        self.source.map_or(self.own(), |source| Reader {
+        self.given.source.map_or(self.own(), |source| Reader {
             place: Place::Source,
             snapshot: source.clone(),
             inputs: &self.inputs,
@@ -99,12 +148,16 @@ impl<'a> RenderContext<'a> {
 
     /// Fetched with the RepoConfig's credentials only if it lists the repository.
     pub fn remote(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
-        Ok(Reader { place: Place::Remote(url.clone()), snapshot: self.remotes.repository(url)?, inputs: &self.inputs })
+        Ok(Reader {
+            place: Place::Remote(url.clone()),
+            snapshot: self.given.remotes.repository(url)?,
+            inputs: &self.inputs,
+        })
     }
 
     /// A public file, which is fetched again at each interval.
     pub(super) fn download(&self, url: &str) -> Result<bytes::Bytes, String> {
-        let fetched = self.remotes.file(url);
+        let fetched = self.given.remotes.file(url);
         self.inputs.borrow_mut().downloads.insert(url.into(), fetched.as_ref().ok().map(|(_, digest)| *digest));
         fetched.map(|(bytes, _)| bytes)
     }
@@ -113,48 +166,59 @@ impl<'a> RenderContext<'a> {
         self.inputs.borrow_mut().renamed_images.extend(super::pin::renamed_by(kustomization));
     }
 
-    pub(super) fn peek_capabilities(&self) -> Result<Option<Arc<Capabilities>>, String> {
-        self.cluster.map(|(name, api)| self.env.capabilities(name, api)).transpose()
+    fn peek_capabilities(&self) -> Result<Option<Arc<Capabilities>>, LookupError> {
+        match (self.output, self.given.cluster) {
+            (Output::Applied, Some(cluster)) => self.given.lookups.capabilities(self.env, cluster).map(Some),
+            _ => Ok(None),
+        }
     }
 
     /// The target cluster's version and APIs, if there is a cluster.
-    pub fn capabilities(&self) -> Result<Option<Arc<Capabilities>>, String> {
-        self.peek_capabilities().inspect(|found| self.inputs.borrow_mut().capabilities = Some(found.clone()))
+    pub(super) fn capabilities(&self) -> Result<Option<Arc<Capabilities>>, String> {
+        let capabilities = self.peek_capabilities()?;
+        self.inputs.borrow_mut().capabilities = Some(capabilities.clone());
+        Ok(capabilities)
     }
 
-    pub(super) fn peek_age_key(&self) -> (Option<io::Result<String>>, Digest) {
-        let key = self.env.config.spec.sops_age_key_file.as_ref();
-        let key = key.filter(|_| !self.document.hydrates()).map(|path| crate::sys::credential_file::read(path));
+    fn peek_age_key(&self) -> (Option<io::Result<String>>, Digest) {
+        let key = match self.output {
+            Output::Applied => self.env.config.spec.sops_age_key_file.as_ref(),
+            Output::Committed => None,
+        };
+        let key = key.map(|path| crate::sys::credential_file::read(path));
         let digest = Digest::of(key.iter().flatten());
         (key, digest)
     }
 
-    /// `None` if the RepoConfig names none, and for hydration, whose output is committed. This is a render's only way to it.
+    /// A render's only way to the age key. `None` if the RepoConfig names none, or if the output is committed.
     pub(super) fn age_key(&self) -> Option<io::Result<String>> {
         let (key, digest) = self.peek_age_key();
         self.inputs.borrow_mut().age_key = Some(digest);
         key
     }
 
-    /// Marks the objects that hold a decrypted value, and masks such values in faults.
+    /// Marks the objects that hold a decrypted value, and masks such values in diagnostics.
     fn guard_secrets(&self, render: impl FnOnce() -> Rendered) -> Rendered {
         let outer = self.secrets.borrow().clone();
-        let scrub = |diagnostic: Diagnostic| Diagnostic {
-            message: super::sops::scrub(self, &diagnostic.message),
-            ..diagnostic
-        };
-        let rendered = render().map_err(|diagnostics| diagnostics.into_iter().map(scrub).collect::<Vec<_>>());
+        let rendered = render();
         let secrets = self.secrets.replace(outer);
-        Ok(rendered?.into_iter().map(|object| object.holding(&secrets)).collect())
+        let scrub = |diagnostic: Diagnostic| Diagnostic { message: secrets.scrub(&diagnostic.message), ..diagnostic };
+        match rendered {
+            Ok(objects) => Ok(objects.into_iter().map(|object| object.holding(&secrets)).collect()),
+            Err(diagnostics) => Err(diagnostics.into_iter().map(scrub).collect()),
+        }
     }
 
-    /// Renders one part, unless what that read last time is unchanged. `key` must cover whatever else it depends on.
+    /// Renders one file, kustomization or chart, unless all that it read last time is unchanged. `key` must cover
+    /// whatever else the part depends on.
     pub(super) fn part(&self, key: Digest, render: impl FnOnce() -> Rendered) -> Rendered {
-        let part = match self.before.and_then(|before| before.0.get(&key)).filter(|part| part.inputs.hold_for(self)) {
+        let mut earlier = self.earlier.iter().filter_map(|parts| parts.0.get(&key));
+        let part = match earlier.find(|part| self.is_unchanged(&part.inputs)) {
             Some(part) => part.clone(),
             None => {
                 let outer = self.inputs.take();
-                let (objects, inputs) = (self.guard_secrets(render), self.inputs.replace(outer));
+                let objects = self.guard_secrets(render);
+                let inputs = self.inputs.replace(outer);
                 Arc::new(Part { objects: objects?, inputs })
             }
         };
@@ -168,7 +232,7 @@ impl<'a> RenderContext<'a> {
     }
 
     pub fn source_revision(&self) -> &str {
-        self.source.unwrap_or(self.own).revision()
+        self.given.source.unwrap_or(self.given.own).revision()
     }
 
     /// Each path that has been looked up so far, as it was asked for and without symlinks.
@@ -204,7 +268,7 @@ impl Reader<'_> {
 
     /// The path without symlinks, if it is a folder. The render does not come to depend on what is in it.
     pub(super) fn folder(&self, path: &str) -> Result<Option<String>, ReadError> {
-        let folder = super::inputs::folder_at(&self.snapshot, path);
+        let folder = folder_at(&self.snapshot, path);
         self.inputs.borrow_mut().folders.insert((self.place.clone(), path.into()), folder.clone());
         folder
     }

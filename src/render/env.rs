@@ -1,21 +1,23 @@
-//! What one RepoConfig's renders may use beside the commit.
+//! What all the renders of one RepoConfig share.
 
 use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    sync::{Arc, Mutex, OnceLock},
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use tokio::runtime::Handle;
+use bytes::Bytes;
+use tokio::{runtime::Handle, sync::Semaphore};
 
-use super::{Content, SourceId};
+use super::{Content, SourceId, memo::Memo};
 use crate::{
-    cluster::{self, Api},
     config::RepoConfig,
-    model::{Capabilities, ClusterName, lock},
-    registry,
+    model::{Capabilities, ClusterName, Digest},
     source::Repositories,
 };
+
+/// `helm pull` parses a repository's whole index, which can take hundreds of megabytes.
+const CHART_PULLS_AT_ONCE: usize = 2;
+const IMAGE_LOOKUPS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -29,56 +31,43 @@ pub(crate) enum Purpose {
 pub(crate) struct RenderEnv {
     pub config: Arc<RepoConfig>,
     pub purpose: Purpose,
-    /// For downloads that are worth keeping.
+    /// The folder for downloads that are worth keeping.
     pub cache: PathBuf,
     pub repositories: Arc<Repositories>,
-    /// Only `publish` uses these.
+    /// The repositories that hydration writes to. Only its publisher uses them.
     pub destinations: Repositories,
-    runtime: Handle,
+    /// By image reference: its digest, or `None` if the registry has no such tag.
+    pub images: Memo<String, Result<Option<String>, String>>,
+    pub image_permits: Semaphore,
+    pub capabilities: Memo<ClusterName, Result<Arc<Capabilities>, String>>,
+    /// Only the pulls that are under way. A pulled chart is kept on disk, and a failure is not kept.
+    pub chart_pulls: Memo<Digest, Result<Bytes, String>>,
+    pub chart_permits: Arc<Semaphore>,
     remotes: Memo<SourceId, Result<Content, String>>,
-    images: Memo<String, Result<Option<String>, registry::Error>>,
-    capabilities: Memo<ClusterName, Result<Arc<Capabilities>, String>>,
+    runtime: Handle,
 }
 
 impl std::fmt::Debug for RenderEnv {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Workshop").field(&self.config.name).finish()
-    }
-}
-
-/// Answers that all renders share until they are forgotten. Each is worked out once, however many ask at a time.
-pub(crate) struct Memo<K, V>(Mutex<BTreeMap<K, Arc<OnceLock<V>>>>);
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Ord, V: Clone> Memo<K, V> {
-    pub fn get(&self, key: K, work_out: impl FnOnce() -> V) -> V {
-        let cell = lock(&self.0).entry(key).or_default().clone();
-        cell.get_or_init(work_out).clone()
-    }
-
-    pub fn retain(&self, keep: impl Fn(&V) -> bool) {
-        lock(&self.0).retain(|_, cell| cell.get().is_some_and(&keep));
+        f.debug_tuple("RenderEnv").field(&self.config.name).finish()
     }
 }
 
 impl RenderEnv {
-    pub fn new(config: Arc<RepoConfig>, work_dir: &std::path::Path, purpose: Purpose) -> Self {
-        let (repositories, cache) = (config.repositories(work_dir).into(), work_dir.join(&config.name).join("cache"));
+    pub fn new(config: Arc<RepoConfig>, work_dir: &Path, purpose: Purpose) -> Self {
         Self {
+            purpose,
+            cache: work_dir.join(&config.name).join("cache"),
+            repositories: config.repositories(work_dir).into(),
             destinations: config.destinations(work_dir),
             config,
-            purpose,
-            cache,
-            repositories,
-            runtime: Handle::current(),
-            remotes: Memo::default(),
             images: Memo::default(),
+            image_permits: Semaphore::new(IMAGE_LOOKUPS_AT_ONCE),
             capabilities: Memo::default(),
+            chart_pulls: Memo::default(),
+            chart_permits: Arc::new(Semaphore::new(CHART_PULLS_AT_ONCE)),
+            remotes: Memo::default(),
+            runtime: Handle::current(),
         }
     }
 
@@ -86,39 +75,30 @@ impl RenderEnv {
         self.runtime.block_on(work)
     }
 
-    /// Whatever is outside the commit is looked up afresh from now on.
+    /// Has remote sources, image digests and unreachable clusters looked up afresh.
     pub fn next_round(&self) {
-        self.remotes.retain(|_| false);
+        self.remotes.forget_all();
         self.forget_images();
         self.capabilities.retain(Result::is_ok);
     }
 
     pub fn forget_images(&self) {
-        self.images.retain(|_| false);
+        self.images.forget_all();
     }
 
-    /// The digest that a tag stands for, if it exists.
-    pub(super) fn image(&self, reference: &str) -> Result<Option<String>, registry::Error> {
-        let logins = self.config.spec.registry_config_file.as_deref();
-        self.images.get(reference.into(), || self.block_on(registry::digest(logins, reference)))
-    }
-
-    /// Not at every round: at rest, a cluster is asked nothing.
+    /// `next_round` does not do this, so that a cluster is asked nothing while nothing changes.
     pub fn forget_capabilities(&self) {
-        self.capabilities.retain(|_| false);
+        self.capabilities.forget_all();
     }
 
-    /// For a render that no followed source serves: one by `validate`, or of an earlier version.
+    /// Fetches a source that no reconciler follows: one for `validate`, or for an earlier version.
+    pub async fn fetch(&self, id: &SourceId) -> Result<Content, String> {
+        let fetch = async { id.fetch(&self.repositories).await.map_err(|error| error.message) };
+        self.remotes.get_or_look_up(id.clone(), fetch).await
+    }
+
+    /// `fetch`, for a thread that may block.
     pub fn fetch_now(&self, id: &SourceId) -> Result<Content, String> {
-        self.remotes.get(id.clone(), || self.block_on(id.fetch(&self.repositories)).map_err(|error| error.message))
-    }
-
-    pub(super) fn capabilities(&self, cluster: &ClusterName, api: &Api) -> Result<Arc<Capabilities>, String> {
-        self.capabilities.get(cluster.clone(), || {
-            let asked = self.block_on(cluster::capabilities(api));
-            asked
-                .map(Arc::new)
-                .map_err(|refusal| format!("cannot read the version and APIs of the cluster {cluster}: {refusal}"))
-        })
+        self.block_on(self.fetch(id))
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{RenderContext, SourceId};
+use super::SourceId;
 use crate::{
     model::{Capabilities, Digest, RepoUrl},
     source::{EntryKind, Found, ReadError, Snapshot},
@@ -16,7 +16,7 @@ use crate::{
 pub(crate) enum Place {
     /// The commit that holds the document.
     Own,
-    /// That of its `sourceRepo`.
+    /// The commit of the document's `sourceRepo`.
     Source,
     Remote(RepoUrl),
 }
@@ -30,7 +30,7 @@ pub(crate) struct Inputs {
     /// By URL. `None` if it failed.
     pub(super) downloads: BTreeMap<String, Option<Digest>>,
     pub(super) capabilities: Option<Option<Arc<Capabilities>>>,
-    /// Of the age key, if a SOPS file was met. It is never stored.
+    /// The digest of the age key, if a SOPS file was met. It is never stored.
     pub(super) age_key: Option<Digest>,
     /// The commit that holds the document, if any other would not do.
     pub(super) commit: Option<Snapshot>,
@@ -53,23 +53,7 @@ impl Inputs {
         self.age_key = other.age_key.or(self.age_key);
     }
 
-    /// It may ask the cluster for its APIs.
-    pub fn hold_for(&self, context: &RenderContext) -> bool {
-        let is_same = |((place, path), found): (&(Place, String), &Result<_, _>)| {
-            found.is_ok() && context.snapshot(place).is_ok_and(|snapshot| snapshot.find(path) == *found)
-        };
-        let is_same_folder = |((place, path), folder): (&(Place, String), &Result<_, _>)| {
-            folder.is_ok() && context.snapshot(place).is_ok_and(|snapshot| folder_at(&snapshot, path) == *folder)
-        };
-        self.paths.iter().all(is_same)
-            && self.folders.iter().all(is_same_folder)
-            && self.downloads.iter().all(|(url, old)| context.remotes.file(url).is_ok_and(|(_, new)| *old == Some(new)))
-            && context.snapshot(&Place::Own).is_ok_and(|own| self.allow_commit(&own))
-            && self.age_key.is_none_or(|old| old == context.peek_age_key().1)
-            && self.capabilities.as_ref().is_none_or(|old| context.peek_capabilities().as_ref() == Ok(old))
-    }
-
-    /// Whether they hold, as far as can be told from this commit alone.
+    /// Whether this commit alone shows that the inputs are unchanged.
     pub fn surely_hold_in(&self, own: &Snapshot) -> bool {
         let is_same = |((place, path), found): (&(Place, String), &Result<_, _>)| {
             *place == Place::Own && found.is_ok() && own.find(path) == *found
@@ -85,7 +69,7 @@ impl Inputs {
             && self.paths.iter().all(is_same)
     }
 
-    /// Whether they can change with no fetch to show it, and so are checked at each interval.
+    /// Whether the inputs can change with no fetch to show it, and so are checked at each interval.
     pub fn are_volatile(&self) -> bool {
         self.age_key.is_some()
     }
@@ -94,7 +78,7 @@ impl Inputs {
         self.commit.as_ref()
     }
 
-    fn allow_commit(&self, own: &Snapshot) -> bool {
+    pub(super) fn allow_commit(&self, own: &Snapshot) -> bool {
         self.commit.as_ref().is_none_or(|commit| commit.revision() == own.revision())
     }
 

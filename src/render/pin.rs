@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Inputs, Purpose, RenderEnv};
+use super::{Inputs, LookupError, Lookups, Purpose, RenderEnv};
 use crate::{
     document::{Dialect, Document, ImageName, PinRule, Spec, Strategy},
     model::{Diagnostic, Object},
@@ -32,36 +32,51 @@ pub(crate) struct Pins {
     answers: BTreeMap<String, Option<String>>,
     /// The source commit, if an image was named after it.
     commit: Option<String>,
+    /// How many images were left unpinned because they are not built yet.
+    unbuilt: usize,
 }
 
 pub(crate) struct Pinner<'a> {
     pub env: &'a RenderEnv,
+    pub lookups: &'a Lookups,
     pub document: &'a Document,
     pub inputs: &'a Inputs,
     pub commit: &'a str,
 }
 
 impl Pins {
-    /// Whether they can change while the files do not.
+    /// Whether the pins can change while the files do not.
     pub fn are_volatile(&self) -> bool {
         !self.answers.is_empty()
     }
 
-    /// It may block on the network.
-    pub fn hold_for(&self, Pinner { env, commit, .. }: &Pinner) -> bool {
-        self.commit.as_ref().is_none_or(|old| old == commit)
-            && self.answers.iter().all(|(reference, old)| env.image(reference).as_ref() == Ok(old))
+    /// Whether pinning again would give the same. An image that has not been looked up makes the render void.
+    pub fn hold_for(&self, pinner: &Pinner) -> bool {
+        if self.commit.as_ref().is_some_and(|old| old != pinner.commit) {
+            return false;
+        }
+        self.answers.iter().all(|(reference, old)| match pinner.lookups.image(pinner.env, reference) {
+            Ok(digest) => digest == *old,
+            Err(LookupError::Missing) => true,
+            Err(LookupError::Failed(_)) => false,
+        })
     }
 }
 
 impl Pinner<'_> {
-    /// It gives up at the first image that cannot be resolved, since each may take a timeout to find out.
+    /// Stops at the first image that cannot be pinned. It passes over images that have not been looked up, so that one
+    /// void attempt finds them all.
     pub fn pin(&self, objects: Objects) -> Result<(Objects, Pins), Diagnostic> {
         let mut pins = Pins::default();
         if !self.document.pins_images() {
             return Ok((objects, pins));
         }
         let objects = objects.iter().map(|object| self.pin_object(object, &mut pins)).collect::<Result<_, _>>()?;
+        if self.lookups.is_complete() {
+            for _ in 0..pins.unbuilt {
+                tracing::warn!("{}: an image is not in its registry yet, and is shown unpinned", self.document.id);
+            }
+        }
         pins.pinned.sort();
         pins.pinned.dedup();
         Ok((objects, pins))
@@ -87,7 +102,7 @@ impl Pinner<'_> {
         Ok(if pins.pinned.len() == before { object.clone() } else { Arc::new(object.with_images_of(&value)) })
     }
 
-    /// `None` if it stays as it is.
+    /// The pinned reference, or `None` if the image stays as it is.
     fn resolve(&self, image: &str, pins: &mut Pins) -> Result<Option<String>, String> {
         let Some(name) = ImageName::of(image) else { return Ok(None) };
         let Some(strategy) = self.strategy(image, &name) else { return Ok(None) };
@@ -96,14 +111,18 @@ impl Pinner<'_> {
             Strategy::SourceCommit => pins.commit.insert(self.commit.into()),
         };
         let reference = format!("{}:{tag}", name.name);
-        let digest = self.env.image(&reference).map_err(|error| error.to_string())?;
+        let digest = match self.lookups.image(self.env, &reference) {
+            Ok(digest) => digest,
+            Err(LookupError::Missing) => return Ok(None),
+            Err(LookupError::Failed(why)) => return Err(why),
+        };
         pins.answers.insert(reference.clone(), digest.clone());
         let may_come_later = strategy == Strategy::SourceCommit || !self.document.depends_on.is_empty();
         match digest {
             Some(digest) => Ok(Some(format!("{reference}@{digest}"))),
             // A change is previewed before its images are built.
             None if may_come_later && self.env.purpose != Purpose::Apply => {
-                tracing::warn!("{}: an image is not in its registry yet, and is shown unpinned", self.document.id);
+                pins.unbuilt += 1;
                 Ok(None)
             }
             None => Err(format!(

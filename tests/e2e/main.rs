@@ -23,6 +23,7 @@ mod hooks;
 mod hydration;
 mod image;
 mod install;
+mod isolation;
 mod keeping;
 mod kustomize;
 mod leases;

@@ -13,7 +13,7 @@ use crate::{
         Chart, Diagnostic, is_exact,
         json::{items as list, text},
     },
-    render::{Reader, RenderContext},
+    render::{LookupError, Reader, RenderContext},
     source::{EntryKind, join},
     sys::tool::Scratch,
 };
@@ -58,12 +58,12 @@ pub(in crate::render) fn assemble(
         None => (chart, "Chart.lock"),
     };
     let locked = read(reader, path, lock)?.map(|lock| lock.value["dependencies"].clone()).unwrap_or_default();
-    Folder { context, reader, path, trail, locked }.fetch_missing(&needs, scratch)?;
+    Folder { context, reader, path, trail, locked }.add_dependencies(&needs, scratch)?;
     Ok(name)
 }
 
 impl Folder<'_> {
-    fn fetch_missing(&self, needs: &Item, scratch: &Scratch) -> Result<(), Diagnostic> {
+    fn add_dependencies(&self, needs: &Item, scratch: &Scratch) -> Result<(), Diagnostic> {
         let (all, vendored) = (list(&needs.value["dependencies"]), self.vendored()?);
         let mut fetched = BTreeSet::new();
         for (index, dependency) in all.iter().enumerate() {
@@ -77,7 +77,12 @@ impl Folder<'_> {
                 None => {
                     let version = self.pinned(dependency, &all[..index]).map_err(diagnostic)?;
                     let chart = Chart::new(repo, name, &version).map_err(|(_, why)| diagnostic(why))?;
-                    let archive = pull::archive(self.context, &chart).map_err(diagnostic)?;
+                    let archive = match pull::archive(self.context, &chart) {
+                        Ok(archive) => archive.to_vec(),
+                        // The render is void. Going on finds the other charts that are missing.
+                        Err(LookupError::Missing) => continue,
+                        Err(LookupError::Failed(why)) => return Err(diagnostic(why)),
+                    };
                     let checked = ChartLimits::default().archive(&format!("{name}-{version}"), &archive);
                     checked.map_err(|inner| diagnostic(inner.to_string()))?;
                     archive
@@ -149,6 +154,7 @@ impl Folder<'_> {
         }
         let scratch = scratch().map_err(diagnostic)?;
         assemble(self.context, self.reader, &path, &scratch, &trail)?;
+        self.context.require_complete().map_err(|error| diagnostic(error.into()))?;
         let args = ["package", pull::DESTINATION, "--", &format!("./{path}")];
         let packaged = helm(&scratch).and_then(|run| run.args(args).output());
         packaged.map_err(|error| Diagnostic::in_file(join(&path, CHART_FILE), complaint::words(&error)))?;

@@ -12,7 +12,8 @@ mod values;
 use std::sync::Arc;
 
 pub(super) use dependencies::assemble;
-pub(super) use pull::pull;
+pub(super) use pull::published_files;
+pub(crate) use pull::pull_chart;
 pub(super) use twice::twice;
 
 use super::{Reader, RenderContext, Rendered};
@@ -65,7 +66,7 @@ pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], 
         let diagnostic = |message: String| context.document.diagnostic("helm", message);
         let path = &format!("{name}-{version}");
         let stage = || {
-            let (files, scratch) = (pull(context, repo, name, version)?, scratch()?);
+            let (files, scratch) = (published_files(context, repo, name, version)?, scratch()?);
             let written = files.iter().try_for_each(|(file, bytes)| scratch.write(&join(path, file), bytes));
             written.map(|()| scratch).map_err(|error| format!("cannot unpack {name} {version}: {error}"))
         };
@@ -88,6 +89,7 @@ fn template(context: &RenderContext, spec: Option<&Helm>, chart: &Staged) -> Ren
         args.extend(cluster.apis.iter().map(|api| format!("--api-versions={api}")));
     }
     args.extend(values.flags().chain(["--".into(), release.into(), format!("./{}", chart.path)]));
+    context.require_complete().map_err(|error| diagnostic(error.into()))?;
     let objects = twice(|| match helm(chart.scratch).and_then(|run| run.args(&args).output()) {
         Ok(bytes) => output::objects(&bytes, chart.path),
         Err(error) => Err(vec![complaint::explain(&error, &values, chart)]),

@@ -3,25 +3,28 @@
 use std::{
     fs,
     io::{self, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
+
+use bytes::Bytes;
 
 use super::{complaint, helm, limits::ChartLimits, scratch};
 use crate::{
     model::{Chart, Digest},
-    render::RenderContext,
+    render::{LookupError, RenderContext, chart_key},
     sys::tool::Scratch,
 };
 
 pub(super) const DESTINATION: &str = "--destination=../home";
+const CACHE_FOLDER: &str = "charts";
 const MOST_ARCHIVE: u64 = 32 << 20;
 pub(super) const MOST_UNPACKED: u64 = 100 << 20;
 const MOST_KEPT: u64 = 256 << 20;
 const MOST_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// A published chart's files, by their paths from its root. The arguments are checked here.
-pub(in crate::render) fn pull(
+pub(in crate::render) fn published_files(
     context: &RenderContext,
     repo: &str,
     chart: &str,
@@ -40,7 +43,9 @@ pub(super) fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
     let read = tar.entries()?.try_for_each(|entry| {
         let (mut entry, mut bytes) = (entry?, Vec::new());
         let path = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
-        if let Some((_, path)) = path.split_once('/').filter(|_| entry.header().entry_type().is_file()) {
+        if entry.header().entry_type().is_file()
+            && let Some((_, path)) = path.split_once('/')
+        {
             entry.read_to_end(&mut bytes)?;
             files.push((path.to_owned(), bytes));
         }
@@ -52,19 +57,33 @@ pub(super) fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
     read.map(|()| files)
 }
 
-/// The chart as a `.tgz`. A published version is taken never to change.
-pub(super) fn archive(context: &RenderContext, chart: &Chart) -> Result<Vec<u8>, String> {
-    let folder = context.env.cache.join("charts");
-    let file = folder.join(Digest::of([&chart.repo, &chart.name, &chart.version]).to_string());
-    if let Some(archive) = recall(&file) {
-        return Ok(archive);
+/// The chart as a `.tgz`, from the cache folder or as the render was given it. A published version is taken never to
+/// change.
+pub(super) fn archive(context: &RenderContext, chart: &Chart) -> Result<Bytes, LookupError> {
+    match read_cached(&cache_file(&context.env.cache, chart)) {
+        Some(archive) => Ok(archive.into()),
+        None => context.given.lookups.chart(chart),
+    }
+}
+
+/// Downloads a chart that a render was missing, and keeps it below `cache`. It blocks on the network, so no render
+/// calls it.
+pub(crate) fn pull_chart(cache: &Path, chart: &Chart) -> Result<Bytes, String> {
+    let file = cache_file(cache, chart);
+    if let Some(archive) = read_cached(&file) {
+        return Ok(archive.into());
     }
     let archive = download(chart)
         .map_err(|why| format!("cannot pull {} {} from {}: {why}", chart.name, chart.version, chart.repo))?;
-    if let Err(error) = keep(&folder, &file, &archive).and_then(|()| trim(&folder, MOST_KEPT)) {
+    let folder = cache.join(CACHE_FOLDER);
+    if let Err(error) = write_cached(&folder, &file, &archive).and_then(|()| trim(&folder, MOST_KEPT)) {
         tracing::warn!("cannot keep the chart {} in {}: {error}", chart.name, folder.display());
     }
-    Ok(archive)
+    Ok(archive.into())
+}
+
+fn cache_file(cache: &Path, chart: &Chart) -> PathBuf {
+    cache.join(CACHE_FOLDER).join(chart_key(chart).to_string())
 }
 
 fn download(chart: &Chart) -> Result<Vec<u8>, String> {
@@ -95,14 +114,14 @@ pub(super) fn written(scratch: &Scratch) -> Result<Vec<u8>, String> {
 }
 
 /// A kept file starts with its digest, so that a damaged one is pulled again.
-fn keep(folder: &Path, file: &Path, archive: &[u8]) -> io::Result<()> {
+fn write_cached(folder: &Path, file: &Path, archive: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     draft.write_all(&[Digest::of([archive]).as_ref(), archive].concat())?;
     draft.persist(file).map(drop).map_err(|error| error.error)
 }
 
-fn recall(file: &Path) -> Option<Vec<u8>> {
+fn read_cached(file: &Path) -> Option<Vec<u8>> {
     let bytes = fs::read(file).ok()?;
     let (digest, archive) = bytes.split_at_checked(size_of::<Digest>())?;
     // The time only decides what is dropped first.
@@ -137,13 +156,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let file = |name: &str| folder.path().join(name);
         for (name, age) in [("a", 30), ("b", 20), ("c", 10)] {
-            keep(folder.path(), &file(name), b"1234").unwrap();
+            write_cached(folder.path(), &file(name), b"1234").unwrap();
             fs::File::open(file(name)).unwrap().set_modified(SystemTime::now() - Duration::from_secs(age)).unwrap();
         }
-        assert_eq!(recall(&file("a")).unwrap(), b"1234");
+        assert_eq!(read_cached(&file("a")).unwrap(), b"1234");
         trim(folder.path(), 40).unwrap();
         assert_eq!(["a", "b", "c"].map(|name| file(name).exists()), [true, false, true]);
         fs::write(file("c"), [0; 20]).unwrap();
-        assert_eq!(recall(&file("c")), None);
+        assert_eq!(read_cached(&file("c")), None);
     }
 }

@@ -35,7 +35,12 @@ impl Stage<'_> {
         }
         let home = setting(&item.value, "helmGlobals.chartHome");
         for (route, _) in select(&item.value, "helmCharts.*") {
-            self.chart(folder, home, at(value, &route)).map_err(|why| why.into_diagnostic(item, &route))?;
+            let staged = self.chart(folder, home, at(value, &route));
+            if self.context.is_void() {
+                // Going on finds the other charts that are missing.
+                continue;
+            }
+            staged.map_err(|why| why.into_diagnostic(item, &route))?;
             as_map(value).retain(|key, _| !is_key(key, "helmGlobals"));
             value["helmGlobals"] = json!({"chartHome": ASIDE});
         }
@@ -81,7 +86,7 @@ impl Stage<'_> {
         })?;
         let files = match (folder.reader.folder(&path).map_err(unreadable(&path))?, repo, version) {
             (Some(real), ..) => self.local_chart(folder, &real)?,
-            (None, Some(repo), Some(version)) => helm::pull(self.context, repo, name, version)?,
+            (None, Some(repo), Some(version)) => helm::published_files(self.context, repo, name, version)?,
             (None, Some(_), None) => return Err("a published chart needs an exact `version`".into()),
             (None, None, _) => return Err(format!("there is no chart at {path}; add it, or give `repo`").into()),
         };

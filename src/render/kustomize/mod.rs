@@ -89,6 +89,7 @@ fn build_configs<'a>(context: &'a RenderContext<'a>, folder: &Folder<'a>) -> Res
 }
 
 fn build(stage: &Stage, folder: &Folder, flags: &[&str]) -> Result<Vec<u8>, ReferenceError> {
+    stage.context.require_complete()?;
     let unwritable = |error| format!("cannot write kustomize's files to a temporary folder: {error}");
     let scratch = Scratch::new().map_err(unwritable)?;
     stage.files.iter().try_for_each(|(path, bytes)| scratch.write(path, bytes)).map_err(unwritable)?;

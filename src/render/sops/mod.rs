@@ -4,7 +4,7 @@ mod file;
 
 use std::io::ErrorKind;
 
-use super::{Purpose, RenderContext, limits::check_yaml};
+use super::{Output, Purpose, RenderContext, limits::check_yaml};
 use crate::{
     model::Diagnostic,
     sys::tool::{self, Run, Scratch},
@@ -14,16 +14,16 @@ use file::{File, Format};
 const NO_KEY_FOR_HYDRATION: &str = "hydration never decrypts, so it can only pass on whole manifests whose kind and \
     name are plain; commit the object itself, encrypted with `--encrypted-regex '^(data|stringData)$'`";
 
-/// For a file that is not a resource. `open` has left it encrypted only if the document hydrates.
+/// For a file that is not a resource. `open` has left it encrypted only if the output is committed.
 pub(crate) fn refuse_encrypted(context: &RenderContext, path: &str, bytes: &[u8]) -> Result<(), Vec<Diagnostic>> {
-    match context.document.hydrates() && File::detect(path, bytes).is_some() {
+    match context.output == Output::Committed && File::detect(path, bytes).is_some() {
         true => Err(vec![Diagnostic::in_file(path, format!("it is encrypted with SOPS, and {NO_KEY_FOR_HYDRATION}"))]),
         false => Ok(()),
     }
 }
 
-/// A SOPS file's plain text, and any other file as it is. Call it within `RenderContext::part`, which marks the objects that hold
-/// a decrypted value.
+/// A SOPS file's plain text, and any other file as it is. Call it within `RenderContext::part`, which marks the
+/// objects that hold a decrypted value.
 pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Result<Vec<u8>, Vec<Diagnostic>> {
     // This comes first, since a SOPS file that is over a limit cannot be recognised as one.
     if file::text_with_ciphertext(&bytes).is_some() {
@@ -31,7 +31,7 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
     }
     let Some(file) = File::detect(path, &bytes) else { return Ok(bytes) };
     let diagnostic = |why: String| vec![Diagnostic::in_file(path, format!("it is encrypted with SOPS, and {why}"))];
-    if context.document.hydrates() {
+    if context.output == Output::Committed {
         return if file.holds_named_objects() {
             Ok(bytes.clone())
         } else {
@@ -46,14 +46,10 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
             key.map_err(|error| diagnostic(format!("the RepoConfig's sopsAgeKeyFile cannot be read: {error}")))?
         }
     };
+    context.require_complete().map_err(|error| diagnostic(error.into()))?;
     let plain = decrypt(&file, &key).map_err(diagnostic)?;
     context.secrets.borrow_mut().absorb(&file.secrets(&plain));
     Ok(plain)
-}
-
-/// Masks the values that the part in hand has decrypted. `RenderContext::part` does this to its faults.
-pub(crate) fn scrub(context: &RenderContext, message: &str) -> String {
-    context.secrets.borrow().scrub(message)
 }
 
 fn sealed(path: &str, file: &File) -> Vec<u8> {

@@ -16,9 +16,9 @@ use lastsync::LastSync;
 pub(crate) use publisher::{HydrationRequest, Problem, PublishState, Publisher};
 
 use crate::{
-    document::Spec,
+    document::ManifestSync,
     model::{Diagnostic, Digest, Object},
-    render::{Inputs, Pinned, RenderContext},
+    render::{Pinned, RenderContext},
 };
 
 /// What a document wants in its `destPath`, apart from `.lastsync.yaml`.
@@ -31,27 +31,22 @@ pub(crate) struct Hydrated {
     provenance: LastSync,
 }
 
-/// `None` unless the job's document hydrates. `inputs` are those of the render that gave `objects`. It blocks.
+/// Lays `objects` out as files. `context` must hold the inputs of the render that gave them. It blocks.
 pub(crate) fn hydrate(
-    context: RenderContext,
-    inputs: &Inputs,
+    context: &RenderContext,
+    spec: &ManifestSync,
     objects: &[Arc<Object>],
     pinned: &[Pinned],
-) -> Result<Option<Hydrated>, Vec<Diagnostic>> {
-    let Spec::ManifestSync(spec) = &context.document.spec else { return Ok(None) };
-    if !context.document.hydrates() {
-        return Ok(None);
-    }
-    let context = &context.having_read(inputs);
+) -> Result<Hydrated, Vec<Diagnostic>> {
     let source = guards::check(context, spec).map_err(|diagnostic| vec![diagnostic])?;
     let files = layout::files(context, spec, objects)?;
     let source_commit = context.source_revision().to_owned();
     let source_url = source.map(|url| format!("{}/tree/{source_commit}", url.canonical()));
     let pinned = pinned.iter().map(|pin| (pin.image.clone(), pin.new_image.clone())).collect();
-    Ok(Some(Hydrated {
+    Ok(Hydrated {
         digest: Digest::of(files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes])),
         objects: objects.into(),
         files,
         provenance: LastSync { source_commit, source_url, pinned, paused_until: None },
-    }))
+    })
 }

@@ -1,0 +1,79 @@
+//! Looking up what a void render was missing. The caller holds no render permit and no lock meanwhile.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, future::join_all};
+
+use crate::{
+    cluster::{self, Api},
+    model::{Capabilities, Chart, ClusterName},
+    registry,
+    render::{self, Lookups, RenderEnv, chart_key},
+    sys::task::off_thread,
+};
+
+/// For one document, so that it does not take all of its RepoConfig's permits.
+const IMAGES_AT_ONCE: usize = 4;
+
+/// Adds the answers to `lookups`. A failure is an answer too, which the next attempt reports in its place.
+pub(super) async fn missing(env: &RenderEnv, cluster: &ClusterName, api: Option<&Api>, lookups: &mut Lookups) {
+    let missing = lookups.take_missing();
+    let answers = &mut lookups.answers;
+    let archives = join_all(missing.charts.iter().map(|chart| chart_archive(env, chart))).await;
+    answers.charts.extend(missing.charts.iter().map(chart_key).zip(archives));
+    if missing.capabilities
+        && let Some(api) = api
+    {
+        answers.capabilities = Some(capabilities(env, cluster, api).await);
+    }
+    let look_up = |reference: String| async move {
+        let digest = image_digest(env, &reference).await;
+        (reference, digest)
+    };
+    let mut digests = futures::stream::iter(missing.images).map(look_up).buffered(IMAGES_AT_ONCE);
+    while let Some((reference, digest)) = digests.next().await {
+        let has_failed = digest.is_err();
+        answers.images.insert(reference, digest);
+        // Pinning stops at this image, and each further one might take a timeout to fail.
+        if has_failed {
+            break;
+        }
+    }
+}
+
+async fn chart_archive(env: &RenderEnv, chart: &Chart) -> Result<Bytes, String> {
+    let pull = async {
+        let permit = env.chart_permits.clone().acquire_owned().await;
+        let cache = env.cache.clone();
+        let chart = chart.clone();
+        off_thread(move || {
+            let _permit = permit;
+            render::pull_chart(&cache, &chart)
+        })
+        .await
+    };
+    let key = chart_key(chart);
+    let archive = env.chart_pulls.get_or_look_up(key, pull).await;
+    env.chart_pulls.forget(&key);
+    archive
+}
+
+async fn capabilities(env: &RenderEnv, cluster: &ClusterName, api: &Api) -> Result<Arc<Capabilities>, String> {
+    let ask = async {
+        match cluster::capabilities(api).await {
+            Ok(capabilities) => Ok(Arc::new(capabilities)),
+            Err(error) => Err(format!("cannot read the version and APIs of the cluster {cluster}: {error}")),
+        }
+    };
+    env.capabilities.get_or_look_up(cluster.clone(), ask).await
+}
+
+async fn image_digest(env: &RenderEnv, reference: &str) -> Result<Option<String>, String> {
+    let ask = async {
+        let _permit = env.image_permits.acquire().await;
+        let logins = env.config.spec.registry_config_file.as_deref();
+        registry::digest(logins, reference).await.map_err(|error| error.to_string())
+    };
+    env.images.get_or_look_up(reference.into(), ask).await
+}

@@ -1,0 +1,64 @@
+//! What rendering a document gives.
+
+use std::sync::Arc;
+
+use super::hydration::publish::{Hydrated, HydrationRequest};
+use crate::{
+    document::Document,
+    model::{Destination, Digest, Object, Wanted},
+    render::{Inputs, Parts, Pinned, Pins, RenderEnv},
+    source::Snapshot,
+};
+
+/// A document's objects before variables are replaced and images pinned. Clusters that would get the same share one.
+#[derive(Debug)]
+pub(super) struct RenderOutput {
+    pub objects: Arc<[Arc<Object>]>,
+    /// Whether the objects have variables that are to be replaced for each cluster.
+    pub has_variables: bool,
+    pub inputs: Inputs,
+    pub parts: Parts,
+}
+
+/// What a document wants on one cluster.
+#[derive(Debug)]
+pub(crate) struct RenderResult {
+    pub wanted: Wanted,
+    /// With its variables replaced.
+    pub document: Arc<Document>,
+    /// The digest of the document as it is written.
+    pub digest: Digest,
+    pub env: Arc<RenderEnv>,
+    pub(super) destination: Destination,
+    pub(super) output: Arc<RenderOutput>,
+    pub(super) pins: Pins,
+    pub(super) hydrated: Option<Arc<Hydrated>>,
+}
+
+impl RenderResult {
+    pub fn inputs(&self) -> &Inputs {
+        &self.output.inputs
+    }
+
+    pub fn pinned(&self) -> &[Pinned] {
+        &self.pins.pinned
+    }
+
+    /// Whether another commit alone shows that the result is still right.
+    pub fn surely_holds_in(&self, own: &Snapshot) -> bool {
+        !self.pins.are_volatile() && self.inputs().surely_hold_in(own)
+    }
+
+    /// What the document proposes, if it has a `destRepo`.
+    pub fn hydrated(&self) -> Option<&Arc<Hydrated>> {
+        self.hydrated.as_ref()
+    }
+
+    pub fn request(&self) -> HydrationRequest<'_> {
+        HydrationRequest { document: &self.document, hydrated: self.hydrated() }
+    }
+
+    pub fn placeholder(&self) -> Option<&Arc<Object>> {
+        self.wanted.objects.last().filter(|object| object.kind.is_placeholder())
+    }
+}
