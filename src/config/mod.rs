@@ -101,7 +101,7 @@ impl RepoConfig {
         Repositories::new(work_dir.join(&self.name), self.spec.repo.clone(), self.auth(), self.read_repos.clone())
     }
 
-    /// Those that hydration reads and writes. They are kept apart, so that no render gains by `writeRepos`.
+    /// The repositories that hydration reads and writes. They are kept apart, so that no render gains by `writeRepos`.
     pub fn destinations(&self, work_dir: &std::path::Path) -> Repositories {
         let folder = work_dir.join(&self.name).join("destinations");
         Repositories::new(folder, self.spec.repo.clone(), self.auth(), self.write_repos.clone())
@@ -139,10 +139,19 @@ impl Config {
     /// Finds what is wrong with the credentials that can be found without the network.
     pub fn check_credentials(&self) -> Result<(), String> {
         self.repos.values().try_for_each(|repo| {
-            let blame = |error: &dyn std::fmt::Display| format!("RepoConfig {}: {error}", repo.name);
-            repo.auth().check().map_err(|error| blame(&error))?;
-            repo.spec.webhook_secret_file.as_deref().map(read_webhook_secret).transpose().map_err(|e| blame(&e))?;
-            repo.spec.registry_config_file.as_deref().map_or(Ok(()), crate::registry::check).map_err(|e| blame(&e))
+            let in_repo_config = |error: &dyn std::fmt::Display| format!("RepoConfig {}: {error}", repo.name);
+            repo.auth().check().map_err(|error| in_repo_config(&error))?;
+            repo.spec
+                .webhook_secret_file
+                .as_deref()
+                .map(read_webhook_secret)
+                .transpose()
+                .map_err(|e| in_repo_config(&e))?;
+            repo.spec
+                .registry_config_file
+                .as_deref()
+                .map_or(Ok(()), crate::registry::check)
+                .map_err(|e| in_repo_config(&e))
         })
     }
 }

@@ -9,7 +9,7 @@ use super::{Dialect, Document, ParsedDocument, clash, items, resembles};
 use crate::{
     model::{
         Diagnostic, DocumentId, RepoUrl, Selector,
-        names::{counted, suggest},
+        names::{closest, counted},
     },
     source::{EntryKind, Snapshot},
 };
@@ -42,27 +42,32 @@ impl DocumentSet {
         known: &BTreeMap<DocumentId, String>,
     ) -> Self {
         let mut document_set = Self::default();
-        let (mut rivals, mut passed_over) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        let mut definitions = BTreeMap::<_, Vec<_>>::new();
+        let mut deselected = BTreeSet::new();
         for (path, parsed) in files.iter().flat_map(|(path, all)| all.iter().map(move |parsed| (path, parsed))) {
             let selected = |labels| selectors.is_empty() || selectors.iter().any(|selector| selector.matches(labels));
             if !parsed.labels.as_ref().is_none_or(selected) {
-                passed_over.extend(&parsed.id);
+                deselected.extend(&parsed.id);
                 document_set.unselected += 1;
                 continue;
             }
             document_set.diagnostics.extend(parsed.read.as_ref().err().into_iter().flatten().cloned());
-            parsed.id.iter().for_each(|id| rivals.entry(id).or_default().push((path, parsed)));
+            if let Some(id) = &parsed.id {
+                definitions.entry(id).or_default().push((path, parsed));
+            }
         }
-        rivals.into_iter().for_each(|(id, rivals)| document_set.choose(id, &rivals, known.get(id)));
+        for (id, definitions) in definitions {
+            document_set.choose(id, &definitions, known.get(id));
+        }
         let mut former_files = BTreeMap::new();
         for (id, path) in known {
             if !document_set.documents.contains_key(id) {
                 let file = former_files.entry(path).or_insert_with(|| FormerFile::read(snapshot, path));
-                let listing = if passed_over.contains(id) { DocumentStatus::Deselected } else { file.fate(id) };
-                if let DocumentStatus::Invalid(diagnostics) = &listing {
+                let status = if deselected.contains(id) { DocumentStatus::Deselected } else { file.status_of(id) };
+                if let DocumentStatus::Invalid(diagnostics) = &status {
                     document_set.diagnostics.extend(diagnostics.iter().cloned());
                 }
-                document_set.documents.insert(id.clone(), (path.clone(), listing));
+                document_set.documents.insert(id.clone(), (path.clone(), status));
             }
         }
         document_set.check_dependencies();
@@ -89,20 +94,20 @@ impl DocumentSet {
     pub fn is_empty(&self) -> bool {
         self.documents
             .values()
-            .all(|(_, listing)| matches!(listing, DocumentStatus::Deselected | DocumentStatus::Removed))
+            .all(|(_, status)| matches!(status, DocumentStatus::Deselected | DocumentStatus::Removed))
     }
 
     pub fn valid(&self) -> impl Iterator<Item = &Arc<Document>> {
         self.documents
             .values()
-            .filter_map(|(_, listing)| if let DocumentStatus::Valid(d) = listing { Some(d) } else { None })
+            .filter_map(|(_, status)| if let DocumentStatus::Valid(d) = status { Some(d) } else { None })
     }
 
-    fn choose(&mut self, id: &DocumentId, rivals: &[(&String, &ParsedDocument)], in_force: Option<&String>) {
-        let place = rivals.iter().position(|(path, _)| Some(*path) == in_force).unwrap_or(0);
-        let (path, chosen) = rivals[place];
+    fn choose(&mut self, id: &DocumentId, definitions: &[(&String, &ParsedDocument)], in_force: Option<&String>) {
+        let place = definitions.iter().position(|(path, _)| Some(*path) == in_force).unwrap_or(0);
+        let (path, chosen) = definitions[place];
         let at = chosen.read.as_ref().map_or(path.clone(), |d| format!("{path}:{}", d.item.position().line));
-        for (_, (other, parsed)) in rivals.iter().enumerate().filter(|(index, _)| *index != place) {
+        for (_, (other, parsed)) in definitions.iter().enumerate().filter(|(index, _)| *index != place) {
             let message = format!("{id} is also defined at {at}, which stays in force; remove or rename one");
             self.diagnostics.push(match &parsed.read {
                 Ok(document) => document.item.diagnostic(&[], message),
@@ -122,7 +127,7 @@ impl DocumentSet {
             .collect();
         for (id, diagnostic) in diagnostics {
             self.diagnostics.push(diagnostic.clone());
-            self.documents.entry(id).and_modify(|(_, listing)| *listing = DocumentStatus::Invalid(vec![diagnostic]));
+            self.documents.entry(id).and_modify(|(_, status)| *status = DocumentStatus::Invalid(vec![diagnostic]));
         }
     }
 
@@ -134,8 +139,10 @@ impl DocumentSet {
         if let Some(first) = missing.first() {
             let others = self.documents.keys().filter(|id| present(id) && **id != document.id).map(|id| id.to_string());
             let others: Vec<_> = others.collect();
-            let hint = suggest(first, &others.iter().map(String::as_str).collect::<Vec<_>>());
-            let hint = if hint.starts_with("did you") { hint } else { "add it, or remove it from this list".into() };
+            let hint = match closest(first, &others.iter().map(String::as_str).collect::<Vec<_>>()) {
+                Some(nearest) => format!("did you mean `{nearest}`?"),
+                None => "add it, or remove it from this list".into(),
+            };
             return Some(format!("spec.dependsOn: no selected document is named {}; {hint}", missing.join(" or ")));
         }
         let cycle = self.cycle_through(&document.id)?;
@@ -143,7 +150,8 @@ impl DocumentSet {
     }
 
     fn cycle_through(&self, start: &DocumentId) -> Option<Vec<String>> {
-        let (mut reached_from, mut frontier) = (BTreeMap::new(), vec![start]);
+        let mut reached_from = BTreeMap::new();
+        let mut frontier = vec![start];
         while let Some(id) = frontier.pop() {
             let Some((_, DocumentStatus::Valid(document))) = self.documents.get(id) else { continue };
             for next in &document.depends_on {
@@ -193,16 +201,21 @@ impl FormerFile {
         let file = snapshot.find(path).map(|found| found.filter(|found| found.entry.kind == EntryKind::File));
         let mut former = Self::default();
         match file.and_then(|found| found.map(|found| snapshot.read(found.entry)).transpose()) {
-            Ok(bytes) => items(path, &bytes.unwrap_or_default()).into_iter().for_each(|item| match item {
-                Ok(item) => former.values.push(item.value),
-                Err(diagnostic) => former.diagnostics.push(diagnostic),
-            }),
+            Ok(bytes) => {
+                for item in items(path, &bytes.unwrap_or_default()) {
+                    match item {
+                        Ok(item) => former.values.push(item.value),
+                        Err(diagnostic) => former.diagnostics.push(diagnostic),
+                    }
+                }
+            }
             Err(error) => former.diagnostics.push(Diagnostic::in_file(path, error.to_string())),
         }
         former
     }
 
-    fn fate(&self, id: &DocumentId) -> DocumentStatus {
+    /// The status of a document that this file held, and that is no longer found anywhere.
+    fn status_of(&self, id: &DocumentId) -> DocumentStatus {
         let mistyped = |value: &serde_json::Value| {
             let has_known_kind = value["kind"].as_str().and_then(crate::model::DocumentKind::named).is_some();
             match Dialect::of(value) {
@@ -212,10 +225,12 @@ impl FormerFile {
                 None => resembles(value, id),
             }
         };
-        match () {
-            () if !self.diagnostics.is_empty() => DocumentStatus::Invalid(self.diagnostics.clone()),
-            () if self.values.iter().any(mistyped) => DocumentStatus::Deselected,
-            () => DocumentStatus::Removed,
+        if !self.diagnostics.is_empty() {
+            DocumentStatus::Invalid(self.diagnostics.clone())
+        } else if self.values.iter().any(mistyped) {
+            DocumentStatus::Deselected
+        } else {
+            DocumentStatus::Removed
         }
     }
 }
@@ -240,7 +255,8 @@ mod tests {
 
     /// The document set of these files, after a commit in which `b.yaml` held `web`.
     fn after(files: &[(&str, &str)]) -> DocumentSet {
-        let (mut discovery, globs) = (Discovery::default(), Globs::new(&[]).unwrap());
+        let mut discovery = Discovery::default();
+        let globs = Globs::new(&[]).unwrap();
         discovery.update(&Snapshot::of(&[("b.yaml", &document("web", ""))]), &globs).unwrap();
         let snapshot = Snapshot::of(files);
         DocumentSet::of(
@@ -253,13 +269,16 @@ mod tests {
 
     #[test]
     fn a_missing_document_is_removed_only_if_its_file_shows_no_trace_of_it() {
-        let fate = |text: &str| after(&[("b.yaml", text)]).documents[&id("web")].1.clone();
-        assert!(matches!(fate(&document("other", "")), DocumentStatus::Removed));
-        assert!(matches!(fate("a: [\n"), DocumentStatus::Invalid(_)));
+        let status_of = |text: &str| after(&[("b.yaml", text)]).documents[&id("web")].1.clone();
+        assert!(matches!(status_of(&document("other", "")), DocumentStatus::Removed));
+        assert!(matches!(status_of("a: [\n"), DocumentStatus::Invalid(_)));
         for (right, wrong) in
             [("towline.dev", "towlin.dev"), ("apiVersion", "apiversion"), ("ManifestSync", "Manifest")]
         {
-            assert!(matches!(fate(&document("web", "").replace(right, wrong)), DocumentStatus::Deselected), "{wrong}");
+            assert!(
+                matches!(status_of(&document("web", "").replace(right, wrong)), DocumentStatus::Deselected),
+                "{wrong}"
+            );
         }
     }
 

@@ -1,23 +1,12 @@
-//! The fields with which a ManifestSync proposes what it renders as a pull request.
+//! Where a ManifestSync with `destRepo` proposes what it renders.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use super::{Check, Diagnostics, Dialect, Document, ManifestSync, Spec};
+use super::{Dialect, Document, ManifestSync, Merge, Spec, paths_overlap, tidy};
 use crate::model::{Diagnostic, GitRef, RepoUrl};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub(crate) enum Merge {
-    /// As soon as branch protection allows.
-    Auto,
-    Manual,
-}
 
 /// A branch of a repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Branch {
-    /// It names the branch in full.
+    /// Its ref is in full, such as `refs/heads/main`.
     pub url: RepoUrl,
     pub name: String,
 }
@@ -36,19 +25,6 @@ pub(crate) struct Route {
 /// Hosts take no notice of case.
 pub(crate) fn is_same_repo(a: &RepoUrl, b: &RepoUrl) -> bool {
     a.authority() == b.authority() && a.path().eq_ignore_ascii_case(b.path())
-}
-
-/// Whether one of two tidy paths is the other, or holds it.
-pub(crate) fn paths_overlap(a: &str, b: &str) -> bool {
-    is_within(a, b) || is_within(b, a)
-}
-
-pub(crate) fn is_within(path: &str, folder: &str) -> bool {
-    folder.is_empty() || path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-pub(crate) fn tidy(path: &str) -> String {
-    path.split('/').filter(|name| !matches!(*name, "" | ".")).collect::<Vec<_>>().join("/")
 }
 
 impl Branch {
@@ -75,11 +51,12 @@ impl std::fmt::Display for Branch {
 }
 
 impl Document {
+    /// Whether the document proposes its objects as a pull request, instead of applying them.
     pub fn hydrates(&self) -> bool {
         matches!(&self.spec, Spec::ManifestSync(spec) if spec.dest_repo.is_some())
     }
 
-    /// `None` unless it hydrates. `main` is the RepoConfig's own repository.
+    /// `None` unless the document hydrates. `main` is the RepoConfig's own repository.
     pub fn route(&self, main: Option<&RepoUrl>) -> Result<Option<Route>, Diagnostic> {
         let Spec::ManifestSync(spec @ ManifestSync { dest_repo: Some(dest), .. }) = &self.spec else { return Ok(None) };
         let diagnostic =
@@ -103,41 +80,6 @@ impl Document {
         let path = tidy(spec.dest_path.as_deref().unwrap_or_default());
         Ok(Some(Route { dest, fork, path, labels: spec.pr_labels.clone(), merge: spec.merge.unwrap_or(default) }))
     }
-}
-
-fn check_path(path: &str) -> Result<(), String> {
-    let is_reserved = |name: &str| name == ".." || [".git", ".github"].iter().any(|own| name.eq_ignore_ascii_case(own));
-    match tidy(path) {
-        path if path.is_empty() => Err("it is replaced whole, so it must name a folder below the root".into()),
-        path if path.split('/').any(is_reserved) || path.contains(|c: char| c.is_control() || c == '\\') => {
-            Err("it cannot hold `..`, `.git`, `.github`, `\\` or a control character; name a plain folder".into())
-        }
-        _ => Ok(()),
-    }
-}
-
-pub(super) fn check(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
-    let Some(dest) = &spec.dest_repo else {
-        diagnostics.require(
-            "",
-            diagnostics.dialect() != Some(Dialect::Hydros),
-            "under hydros.dev, `destRepo` is required",
-        );
-        let given = [
-            ("forkRepo", spec.fork_repo.is_some()),
-            ("destPath", spec.dest_path.is_some()),
-            ("prLabels", !spec.pr_labels.is_empty()),
-            ("merge", spec.merge.is_some()),
-        ];
-        let message = "it needs `destRepo`, without which the objects would be applied; add that, or remove this";
-        return given.into_iter().for_each(|(field, is_given)| diagnostics.require(field, !is_given, message));
-    };
-    diagnostics.within("destRepo", |diagnostics| dest.check(diagnostics));
-    diagnostics.require("destRepo", dest.names_ref(), "it needs a `branch`, which pull requests are merged into");
-    diagnostics.within("forkRepo", |diagnostics| spec.fork_repo.iter().for_each(|fork| fork.check(diagnostics)));
-    diagnostics.note("destPath", check_path(spec.dest_path.as_deref().unwrap_or_default()));
-    let message = "with `destRepo` nothing is applied; move it to the ManifestSync that applies the result";
-    diagnostics.require("clusters", spec.clusters.is_none(), message);
 }
 
 /// Why these two cannot both be hydrated, as a field of `later` and a message.

@@ -34,7 +34,8 @@ impl Item {
     }
 
     fn open(mut self, found: &mut Vec<Result<Item, Diagnostic>>) {
-        let (kind, api_version) = (text(&self.value["kind"]).to_owned(), self.value["apiVersion"].clone());
+        let kind = text(&self.value["kind"]).to_owned();
+        let api_version = self.value["apiVersion"].clone();
         // An ordinary kind may end in "List" too.
         let Some(kind) = kind.strip_suffix("List").filter(|kind| kind.is_empty() || self.value.get("items").is_some())
         else {
@@ -61,7 +62,8 @@ impl Item {
 }
 
 pub(crate) fn items(path: &str, bytes: &[u8]) -> Vec<Result<Item, Diagnostic>> {
-    let (path, mut found) = (Arc::<str>::from(path), Vec::new());
+    let path = Arc::<str>::from(path);
+    let mut found = Vec::new();
     for document in yaml::read(bytes) {
         match document {
             Ok(yaml::Document { value, spans }) => {

@@ -125,8 +125,12 @@ impl Check for ServiceSpec {
             ("ipFamilyPolicy", &self.ip_family_policy, &["SingleStack", "PreferDualStack", "RequireDualStack"]),
             ("sessionAffinity", &self.session_affinity, &["None", "ClientIP"]),
         ];
-        choices.into_iter().for_each(|(field, value, known)| check_choice(diagnostics, field, value.as_deref(), known));
-        self.selector.iter().for_each(|selector| diagnostics.labels("selector", selector));
+        for (field, value, known) in choices {
+            check_choice(diagnostics, field, value.as_deref(), known);
+        }
+        if let Some(selector) = &self.selector {
+            diagnostics.labels("selector", selector);
+        }
 
         let ports = self.ports.as_deref().unwrap_or_default();
         let addresses = self.cluster_ip.iter().chain(self.cluster_ips.iter().flatten());

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Diagnostics, Dialect, Merge, PinRule, common::with_common_fields, hydration, pinning};
+use super::{Check, Diagnostics, Dialect, PinRule, common::with_common_fields, paths::tidy, pinning};
 use crate::model::{Chart, GitRef, Labels, RepoUrl, Selector, names};
 
 with_common_fields! {
@@ -124,7 +124,9 @@ impl Check for ManifestSync {
             self.helm.is_none() || !self.picks_kustomizations(),
             "a selector picks only kustomizations; remove one of them",
         );
-        diagnostics.within("helm", |diagnostics| self.helm.iter().for_each(|helm| helm.check(diagnostics)));
+        if let Some(helm) = &self.helm {
+            diagnostics.within("helm", |diagnostics| helm.check(diagnostics));
+        }
         diagnostics.note("defaultNamespace", self.default_namespace.as_deref().map_or(Ok(()), names::dns_label));
         diagnostics.note("selector", self.selector.as_ref().map_or(Ok(()), Selector::check));
         let picks_one_way = self.selector.is_none() || self.match_annotations.is_none();
@@ -141,9 +143,10 @@ impl Check for ManifestSync {
             self.image_registries.iter().flatten().try_for_each(|host| pinning::check_registry(host)),
         );
         diagnostics.note("clusters", self.clusters.as_ref().map_or(Ok(()), Selector::check));
-        diagnostics
-            .within("sourceRepo", |diagnostics| self.source_repo.iter().for_each(|repo| repo.check(diagnostics)));
-        hydration::check(self, diagnostics);
+        if let Some(repo) = &self.source_repo {
+            diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
+        }
+        check_hydration(self, diagnostics);
     }
 
     fn refusal(word: &str) -> Option<&'static str> {
@@ -188,4 +191,52 @@ impl RepoRef {
             None => Ok(url),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Merge {
+    /// As soon as branch protection allows.
+    Auto,
+    Manual,
+}
+
+fn check_dest_path(path: &str) -> Result<(), String> {
+    let is_reserved = |name: &str| name == ".." || [".git", ".github"].iter().any(|own| name.eq_ignore_ascii_case(own));
+    match tidy(path) {
+        path if path.is_empty() => Err("it is replaced whole, so it must name a folder below the root".into()),
+        path if path.split('/').any(is_reserved) || path.contains(|c: char| c.is_control() || c == '\\') => {
+            Err("it cannot hold `..`, `.git`, `.github`, `\\` or a control character; name a plain folder".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_hydration(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
+    let Some(dest) = &spec.dest_repo else {
+        diagnostics.require(
+            "",
+            diagnostics.dialect() != Some(Dialect::Hydros),
+            "under hydros.dev, `destRepo` is required",
+        );
+        let given = [
+            ("forkRepo", spec.fork_repo.is_some()),
+            ("destPath", spec.dest_path.is_some()),
+            ("prLabels", !spec.pr_labels.is_empty()),
+            ("merge", spec.merge.is_some()),
+        ];
+        let message = "it needs `destRepo`, without which the objects would be applied; add that, or remove this";
+        for (field, is_given) in given {
+            diagnostics.require(field, !is_given, message);
+        }
+        return;
+    };
+    diagnostics.within("destRepo", |diagnostics| dest.check(diagnostics));
+    diagnostics.require("destRepo", dest.names_ref(), "it needs a `branch`, which pull requests are merged into");
+    if let Some(fork) = &spec.fork_repo {
+        diagnostics.within("forkRepo", |diagnostics| fork.check(diagnostics));
+    }
+    diagnostics.note("destPath", check_dest_path(spec.dest_path.as_deref().unwrap_or_default()));
+    let message = "with `destRepo` nothing is applied; move it to the ManifestSync that applies the result";
+    diagnostics.require("clusters", spec.clusters.is_none(), message);
 }

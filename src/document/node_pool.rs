@@ -84,7 +84,9 @@ impl Check for NodePool {
         }
         let message = format!("`{}` is what makes a node a member; set it on the nodes instead", self.node_label);
         diagnostics.require("labels", !self.labels.contains_key(&self.node_label), &message);
-        self.annotations.keys().for_each(|key| diagnostics.note("annotations", foreign_key(key)));
+        for key in self.annotations.keys() {
+            diagnostics.note("annotations", foreign_key(key));
+        }
         let bytes: usize = self.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
         diagnostics.require(
             "annotations",

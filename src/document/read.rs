@@ -62,7 +62,8 @@ pub(crate) fn resembles(value: &Value, id: &DocumentId) -> bool {
 
 /// `None` if the item is not meant as one of towline's documents.
 fn parse_document(item: Item) -> Option<ParsedDocument> {
-    let (dialect, kind_name) = (Dialect::of(&item.value)?, text(&item.value["kind"]));
+    let dialect = Dialect::of(&item.value)?;
+    let kind_name = text(&item.value["kind"]);
     let kind = known_kind(kind_name);
     let in_hydros = ["ManifestSync", "Image"].iter().any(|name| name.eq_ignore_ascii_case(kind_name));
     if ELSEWHERE.contains(&kind_name) || (dialect == Dialect::Hydros && !in_hydros) {

@@ -102,7 +102,8 @@ impl ReplicaSet {
 
 impl Check for Template {
     fn check(&self, diagnostics: &mut Diagnostics) {
-        let (kind, version) = (self.kind.name(), self.kind.api_version());
+        let kind = self.kind.name();
+        let version = self.kind.api_version();
         let is_paired = self.api_version.as_deref().unwrap_or("v1") == version;
         diagnostics.require("apiVersion", is_paired, &format!("a {kind} needs `apiVersion: {version}`"));
         diagnostics.within("metadata", |diagnostics| self.metadata.check(diagnostics));
@@ -118,7 +119,9 @@ impl Check for TemplateMetadata {
         diagnostics.labels("labels", &self.labels);
         let reserved = format!("`{OWNER_LABEL}` is for towline to set; remove it");
         diagnostics.require("labels", !self.labels.contains_key(OWNER_LABEL), &reserved);
-        self.annotations.keys().for_each(|key| diagnostics.note("annotations", names::label_key(key)));
+        for key in self.annotations.keys() {
+            diagnostics.note("annotations", names::label_key(key));
+        }
         let metadata = serde_json::json!({"annotations": self.annotations});
         let rule =
             refuse_unknown(&metadata["annotations"], &[PRUNE_ANNOTATION]).and_then(|()| PruneRule::read(&metadata));

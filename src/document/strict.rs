@@ -84,12 +84,16 @@ impl Diagnostics<'_> {
     }
 
     pub fn labels(&mut self, field: &str, labels: &Labels) {
-        labels.iter().for_each(|(key, value)| self.note(field, names::label_key(key).and(names::label_value(value))));
+        for (key, value) in labels {
+            self.note(field, names::label_key(key).and(names::label_value(value)));
+        }
     }
 
-    /// Those that go on an object which the engine keeps, and so may hold towline's rules.
+    /// Checks annotations that go on an object which towline applies, and so may hold towline's rules.
     pub fn annotations(&mut self, field: &str, annotations: &Labels) {
-        annotations.keys().for_each(|key| self.note(field, names::label_key(key)));
+        for key in annotations.keys() {
+            self.note(field, names::label_key(key));
+        }
         let rules = Rules::read(&serde_json::json!({"annotations": annotations}));
         self.note(field, rules.map(drop).map_err(|bad| bad.message));
     }
@@ -116,7 +120,8 @@ pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
     item: &Item,
     mut value: Value,
 ) -> Result<Envelope<S>, Vec<Diagnostic>> {
-    let (mut found, mut removed) = (Vec::new(), Vec::<Vec<Step>>::new());
+    let mut found = Vec::new();
+    let mut removed = Vec::<Vec<Step>>::new();
     crate::model::json::as_map(&mut value).entry("spec").or_insert(Value::Object(Default::default()));
     while found.len() < MOST_ERRORS {
         let error = match serde_path_to_error::deserialize::<_, Envelope<S>>(&value) {
@@ -124,7 +129,8 @@ pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
             Ok(_) => break,
             Err(error) => error,
         };
-        let (field, message) = (path_of(error.path()), error.into_inner().to_string());
+        let field = path_of(error.path());
+        let message = error.into_inner().to_string();
         let is_missing = message.starts_with("missing field");
         // A field that was taken out above, or misspelt, is not missing as well.
         if is_missing && removed.iter().any(|gone| gone.split_last().is_some_and(|(_, parent)| parent == field)) {
@@ -190,7 +196,10 @@ fn reword(message: &str, refusal: fn(&str) -> Option<&'static str>) -> String {
     }
     let wrong_shape =
         ["invalid type", "invalid value", "invalid length"].iter().any(|start| message.starts_with(start));
-    match message.rsplit_once(", expected ").filter(|_| wrong_shape).map(|(_, expected)| expected) {
+    if !wrong_shape {
+        return message.into();
+    }
+    match message.rsplit_once(", expected ").map(|(_, expected)| expected) {
         Some("a string" | "path string") if message.contains("type: map") || message.contains("type: sequence") => {
             "it must be a string".into()
         }

@@ -103,7 +103,7 @@ impl Quantity {
         let (number, suffix) =
             text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
         let is_exponent = suffix.strip_prefix(['e', 'E']).is_some_and(|power| power.parse::<i32>().is_ok());
-        number.parse().ok().filter(|_| is_exponent || SUFFIXES.contains(&suffix))
+        if is_exponent || SUFFIXES.contains(&suffix) { number.parse().ok() } else { None }
     }
 }
 
@@ -137,9 +137,9 @@ impl Check for VirtualKubelet {
             );
         }
         diagnostics.labels("nodeExtraLabels", &self.node_extra_labels);
-        self.node_extra_annotations
-            .keys()
-            .for_each(|key| diagnostics.note("nodeExtraAnnotations", names::label_key(key)));
+        for key in self.node_extra_annotations.keys() {
+            diagnostics.note("nodeExtraAnnotations", names::label_key(key));
+        }
         for (key, _) in self.node_extra_annotations.iter().filter(|(_, value)| value.contains([',', '='])) {
             let message =
                 format!("the value of `{key}` has a `,` or `=`, which the kubelet's flag cannot carry; remove it");

@@ -16,13 +16,13 @@ use crate::{
     render::RenderEnv,
 };
 
-/// All that a controller is given. It runs until its task is dropped.
+/// All that a controller is given. A controller runs until its task is dropped.
 pub(crate) struct ControllerContext {
     pub api: Api,
     pub id: DocumentId,
     pub record: RecordName,
     pub env: Arc<RenderEnv>,
-    /// The `details` that its record had when it began.
+    /// The `details` that the document's record had when the controller began.
     pub stored: BTreeMap<String, Value>,
     pub input: watch::Receiver<ControllerInput>,
     pub tell: Arc<dyn Fn(ControllerEvent) + Send + Sync>,
@@ -30,18 +30,18 @@ pub(crate) struct ControllerContext {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ControllerInput {
-    /// Each must be answered by a `ControllerStatus` that quotes it.
+    /// Each new serial must be answered by a `ControllerStatus` that quotes it.
     pub serial: u64,
     pub mode: ControllerMode,
     /// `None` after a restart, if the document has left git or cannot be read. `Keep` always has one.
     pub render_result: Option<Arc<RenderResult>>,
     /// `None` while the record does not exist. It changes if someone deletes the record.
     pub record_uid: Option<String>,
-    /// Removed documents of its kind and namespace, whose members it may take over.
+    /// Removed documents of the same kind and namespace, whose members the controller may take over.
     pub predecessors: BTreeSet<RecordName>,
     /// Changes when whatever is backing off is to be tried now.
     pub retries: u64,
-    /// For hydration, it changes at each interval. That needs no answer, so `serial` stays.
+    /// Changes at each interval, for hydration. That needs no answer, so `serial` stays.
     pub round: u64,
 }
 
@@ -51,24 +51,24 @@ pub(crate) enum ControllerMode {
     #[default]
     Observe,
     Keep,
-    /// Delete or let go of everything. It is done once a status is neither busy nor failed.
+    /// Delete or let go of everything. The removal is done once a status is neither busy nor failed.
     Remove(Removal),
 }
 
 pub(crate) enum ControllerEvent {
     ControllerStatus(ControllerStatus),
-    /// With no subject, it is about the record.
+    /// With no subject, the event is about the record.
     Event(Option<Subject>, Event),
-    /// It has changed something, so a `sync` must not say that nothing changed.
+    /// The controller has changed something, so a `sync` must not say that nothing changed.
     Wrote,
     /// This repository has a commit that may not have been fetched yet.
     Merged(RepoUrl),
 }
 
-/// How things stand. Send one whenever any of it changes, and none before the first list.
+/// A controller's report. Send one whenever any of it changes, and none before the first list.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ControllerStatus {
-    /// That of the orders that this takes into account.
+    /// The `serial` of the last `ControllerInput` that this status takes into account.
     pub serial: u64,
     /// Writes are under way or due. Waiting for members to get ready, or backing off, is not busy.
     pub is_busy: bool,

@@ -23,7 +23,8 @@ pub(super) fn metadata(labels: &Labels, annotations: &Labels) -> serde_json::Val
 
 /// The one object that the planner sees in place of all that the document's controller manages.
 pub(super) fn placeholder(document: &Document) -> Result<Arc<Object>, Vec<Diagnostic>> {
-    let (id, mut spec) = (&document.id, document.item.value["spec"].clone());
+    let id = &document.id;
+    let mut spec = document.item.value["spec"].clone();
     for field in COMMON_FIELDS {
         remove(&mut spec, "", field);
     }

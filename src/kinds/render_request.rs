@@ -101,6 +101,9 @@ impl RenderRequest {
 /// What an attempt gives. It means nothing if the attempt was void.
 type Attempted = Result<Arc<RenderResult>, Vec<Diagnostic>>;
 
+/// What a void attempt stops with. `Render::run` goes by what is missing, and never reports it.
+const VOID: Vec<Diagnostic> = Vec::new();
+
 /// A request, and what its attempts have gathered so far.
 struct Render {
     request: RenderRequest,
@@ -176,7 +179,7 @@ impl Render {
         }
         if !self.lookups.is_complete() {
             // An output may turn out to fit once the cluster's capabilities are known.
-            return Err(Vec::new());
+            return Err(VOID);
         }
 
         let earlier = match &self.request.previous {
@@ -193,7 +196,7 @@ impl Render {
         let (inputs, parts) = context.finish();
         if is_void {
             outputs.unfinished.extend(parts);
-            return Err(Vec::new());
+            return Err(VOID);
         }
         outputs.unfinished = Parts::default();
         let objects = objects?;
@@ -231,7 +234,7 @@ impl Render {
         let (objects, skipped) = behavior.split_skipped(objects);
         let pinned = pinner.pin(objects);
         if !self.lookups.is_complete() {
-            return Err(Vec::new());
+            return Err(VOID);
         }
         *lock(&request.cache.unpinned) = pinned.is_err().then(|| output.clone());
         let (objects, pins) = pinned.map_err(|diagnostic| vec![diagnostic])?;

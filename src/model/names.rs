@@ -68,11 +68,16 @@ pub(crate) fn is_loopback(address: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-/// The way out of a misspelling: the nearest of `known`, else all of them.
-pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
+/// The one of `known` that `word` is most likely a misspelling of, if any is near enough.
+pub(crate) fn closest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let distance = |other: &str| strsim::osa_distance(&word.to_lowercase(), &other.to_lowercase());
     let plausible = |other: &&&str| word.len() <= 100 && distance(other) <= other.len() / 3 + 1;
-    match known.iter().filter(plausible).min_by_key(|other| distance(other)) {
+    known.iter().filter(plausible).min_by_key(|other| distance(other)).copied()
+}
+
+/// The way out of a misspelling: the nearest of `known`, else all of them.
+pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
+    match closest(word, known) {
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None if known.is_empty() => "remove it".into(),
         None => format!("use one of: {}", known.join(", ")),

@@ -1,4 +1,4 @@
-//! Turning what planners foresee into differences, by dry runs.
+//! Turning the planners' planned actions into differences, by dry runs.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -38,41 +38,42 @@ pub(crate) struct Preview {
     pub errors: Vec<String>,
 }
 
+impl PlannedChange {
+    /// The kind that the change defines, if it applies a CRD.
+    fn defined_kind(&self) -> Option<&Kind> {
+        let PlannedAction::Apply(apply, _) = &self.planned else { return None };
+        let Role::Definition(kind) = &apply.object.role else { return None };
+        Some(kind)
+    }
+}
+
 pub(crate) async fn compare(changes: Vec<PlannedChange>, preview: &mut Preview) {
-    // First, since an object that only a changed CRD allows is no error.
-    let defines = |change: &PlannedChange| match &change.planned {
-        PlannedAction::Apply(apply, _) => {
-            if let Role::Definition(kind) = &apply.object.role {
-                Some(kind.clone())
-            } else {
-                None
-            }
-        }
-        _ => None,
-    };
-    let (definitions, others): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| defines(change).is_some());
+    // CRDs come first, since an object that only a changed CRD allows is no error.
+    let (definitions, others): (Vec<_>, Vec<_>) =
+        changes.into_iter().partition(|change| change.defined_kind().is_some());
     let mut redefined = BTreeSet::new();
     for batch in [definitions, others] {
-        let results: Vec<_> = futures::stream::iter(&batch)
-            .map(|change| differences(change, &redefined))
-            .buffered(AT_ONCE)
-            .collect()
-            .await;
+        let dry_runs = futures::stream::iter(&batch).map(|change| differences(change, &redefined));
+        let results: Vec<_> = dry_runs.buffered(AT_ONCE).collect().await;
         for (change, result) in batch.iter().zip(results) {
-            let (record, cluster) = (&change.record, &change.cluster);
-            preview.paused.extend(matches!(change.planned, PlannedAction::Paused).then(|| record.clone()));
-            let found = result.unwrap_or_else(|error| {
-                preview.errors.push(if &**cluster == crate::model::HOME {
-                    error
-                } else {
-                    format!("cluster {cluster}: {error}")
-                });
-                Vec::new()
-            });
-            redefined.extend(defines(change).filter(|_| !found.is_empty()).map(|kind| (cluster.clone(), kind)));
-            preview
-                .differences
-                .extend(found.into_iter().map(|difference| (record.clone(), cluster.clone(), difference)));
+            let PlannedChange { record, cluster, .. } = change;
+            if matches!(change.planned, PlannedAction::Paused) {
+                preview.paused.insert(record.clone());
+            }
+            match result {
+                Ok(found) => {
+                    if !found.is_empty()
+                        && let Some(kind) = change.defined_kind()
+                    {
+                        redefined.insert((cluster.clone(), kind.clone()));
+                    }
+                    for difference in found {
+                        preview.differences.push((record.clone(), cluster.clone(), difference));
+                    }
+                }
+                Err(error) if &**cluster == crate::model::HOME => preview.errors.push(error),
+                Err(error) => preview.errors.push(format!("cluster {cluster}: {error}")),
+            }
         }
     }
 }
@@ -88,7 +89,7 @@ async fn differences(
         }
         (PlannedAction::Apply(apply, is_defined), None) => {
             let is_redefined = *is_defined && redefined.contains(&(change.cluster.clone(), apply.id.kind.clone()));
-            let dry_run = cluster::dry_run(&change.api, apply).await.map_err(|refusal| refusal.to_string());
+            let dry_run = cluster::dry_run(&change.api, apply).await.map_err(|error| error.to_string());
             let difference = dry_run.and_then(|dry_run| describe(apply, dry_run, is_redefined));
             difference.map(Vec::from_iter).map_err(|why| format!("{}: {}: {why}", apply.object.origin, apply.id))
         }
@@ -103,10 +104,10 @@ async fn differences(
     }
 }
 
-/// Takes the marks off, and gives the record that they name.
+/// Takes towline's label and annotations off, and gives the record that they name.
 fn unmark(object: &mut Value) -> Option<Value> {
-    let (label, record) =
-        (remove(object, "/metadata/labels", OWNER_LABEL), remove(object, "/metadata/annotations", RECORD_ANNOTATION));
+    let label = remove(object, "/metadata/labels", OWNER_LABEL);
+    let record = remove(object, "/metadata/annotations", RECORD_ANNOTATION);
     remove(object, "/metadata/annotations", HOOK_ANNOTATION);
     remove(object, "/metadata/annotations", OBJECT_ANNOTATION);
     remove(object, "/metadata", "uid");
@@ -123,7 +124,8 @@ fn describe(
     DryRun { mut action, mut before, mut after, refusal }: DryRun,
     is_redefined: bool,
 ) -> Result<Option<Difference>, String> {
-    let (owner, _) = (unmark(&mut before), unmark(&mut after));
+    let owner = unmark(&mut before);
+    unmark(&mut after);
     let mut notes = Vec::new();
     match refusal {
         Some(refusal) if refusal.cause == Cause::Refused && is_redefined => {

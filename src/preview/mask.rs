@@ -6,22 +6,29 @@ use crate::model::{Kind, Object, json::remove, was_decrypted};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// Masks both sides of a difference.
 pub(super) fn both(object: &Object, mut before: Value, mut after: Value) -> (Value, Value) {
-    // It repeats the whole manifest, secrets included, and no apply changes it.
-    [&mut before, &mut after].into_iter().for_each(|value| drop(remove(value, "/metadata/annotations", LAST_APPLIED)));
+    // This annotation repeats the whole manifest, secrets included, and no apply changes it.
+    remove(&mut before, "/metadata/annotations", LAST_APPLIED);
+    remove(&mut after, "/metadata/annotations", LAST_APPLIED);
     let mut shown_after = after.clone();
     object.masked(&mut shown_after);
     // Of a decrypted file only the new values are known, so anything that it held before may be secret.
-    let root = match () {
-        () if !object.secrets().is_empty() || was_decrypted(&before) => "",
-        () if object.kind.as_str() == Kind::SECRET => "/data",
-        () => return (before, shown_after),
+    let root = if !object.secrets().is_empty() || was_decrypted(&before) {
+        ""
+    } else if object.kind.as_str() == Kind::SECRET {
+        "/data"
+    } else {
+        return (before, shown_after);
     };
-    let (old, new) = (before.pointer(root).cloned().unwrap_or_default(), after.pointer(root).unwrap_or(&Value::Null));
+    let old = before.pointer(root).cloned().unwrap_or_default();
+    let new = after.pointer(root).unwrap_or(&Value::Null);
     if let Some(shown) = before.pointer_mut(root) {
         hide_old(shown, new, shown_after.pointer(root).unwrap_or(&Value::Null));
     }
-    if let Some(shown) = shown_after.pointer_mut(root).filter(|_| !before.is_null()) {
+    if !before.is_null()
+        && let Some(shown) = shown_after.pointer_mut(root)
+    {
         flag_new(shown, new, &old);
     }
     (before, shown_after)
@@ -30,9 +37,15 @@ pub(super) fn both(object: &Object, mut before: Value, mut after: Value) -> (Val
 fn hide_old(old: &mut Value, new: &Value, shown_new: &Value) {
     match old {
         _ if old == new => old.clone_from(shown_new),
-        Value::Object(map) => map.iter_mut().for_each(|(key, old)| hide_old(old, &new[key], &shown_new[key])),
+        Value::Object(map) => {
+            for (key, old) in map {
+                hide_old(old, &new[key], &shown_new[key]);
+            }
+        }
         Value::Array(items) => {
-            items.iter_mut().enumerate().for_each(|(index, old)| hide_old(old, &new[index], &shown_new[index]))
+            for (index, old) in items.iter_mut().enumerate() {
+                hide_old(old, &new[index], &shown_new[index]);
+            }
         }
         Value::Null => {}
         _ => *old = "*** (before)".into(),
@@ -42,9 +55,15 @@ fn hide_old(old: &mut Value, new: &Value, shown_new: &Value) {
 fn flag_new(shown: &mut Value, new: &Value, old: &Value) {
     match shown {
         _ if new == old || shown == new => {}
-        Value::Object(map) => map.iter_mut().for_each(|(key, shown)| flag_new(shown, &new[key], &old[key])),
+        Value::Object(map) => {
+            for (key, shown) in map {
+                flag_new(shown, &new[key], &old[key]);
+            }
+        }
         Value::Array(items) => {
-            items.iter_mut().enumerate().for_each(|(index, shown)| flag_new(shown, &new[index], &old[index]))
+            for (index, shown) in items.iter_mut().enumerate() {
+                flag_new(shown, &new[index], &old[index]);
+            }
         }
         Value::String(text) => text.push_str(" (after)"),
         _ => {}

@@ -26,8 +26,10 @@ async fn follow(mut url: Url) -> Result<Bytes, String> {
     let failed = |error: reqwest::Error| net::describe(&error.without_url());
     for _ in 0..=net::MAX_REDIRECTS {
         let mut response = net::client()?.get(url.clone()).send().await.map_err(failed)?;
-        let location = response.headers().get(http::header::LOCATION).filter(|_| response.status().is_redirection());
-        if let Some(next) = location.and_then(|location| response.url().join(location.to_str().ok()?).ok()) {
+        let location = response.headers().get(http::header::LOCATION);
+        if response.status().is_redirection()
+            && let Some(next) = location.and_then(|location| response.url().join(location.to_str().ok()?).ok())
+        {
             if next.scheme() != "https" && next.scheme() != url.scheme() {
                 return Err("the server redirects to a URL that is not https".into());
             }

@@ -75,7 +75,7 @@ impl RenderEnv {
         self.runtime.block_on(work)
     }
 
-    /// Has remote sources, image digests and unreachable clusters looked up afresh.
+    /// Forgets remote sources, image digests, and the failures to read a cluster's capabilities.
     pub fn next_round(&self) {
         self.remotes.forget_all();
         self.forget_images();

@@ -31,7 +31,8 @@ pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
         let diagnostics = duplicates(&objects, context.document.default_namespace());
         return if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) };
     }
-    let (reader, document) = (context.source(), context.document);
+    let reader = context.source();
+    let document = context.document;
     let bad_source =
         |why: String| vec![document.diagnostic("sourcePath", format!("spec.sourcePath: {}: {why}", spec.source_path))];
     let found = reader.find(&spec.source_path).map_err(|error| bad_source(error.to_string()))?;
@@ -123,7 +124,8 @@ impl Walk<'_> {
             return Ok(());
         }
         for (name, entry) in entries {
-            let (path, real) = (join(path, &name), join(&folder.path, &name));
+            let path = join(path, &name);
+            let real = join(&folder.path, &name);
             let is_hidden = name.starts_with('.') && (entry.kind != EntryKind::File || name == ".lastsync.yaml");
             if is_hidden || self.excluded.contains(&path) || self.excluded.contains(&real) {
                 continue;

@@ -2,7 +2,7 @@
 
 use crate::{model::Diagnostic, yaml};
 
-/// Only a limit is a fault. Whether the file is valid is for the renderer to say.
+/// Only an exceeded limit is an error. Whether the file is valid is for the renderer to say.
 pub(super) fn check_yaml(path: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
     yaml::check_limits(bytes).map_err(|error| Diagnostic::at(path, error.position, error.message))
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use crate::{
     document::{Dialect, Item, items},
-    model::{Diagnostic, Object, Origin, foreign_marks::is_not_for_clusters, names::suggest},
+    model::{Diagnostic, Object, Origin, foreign_marks::is_not_for_clusters, names::closest},
     yaml::Step,
 };
 
 pub(super) fn objects(path: &str, bytes: &[u8]) -> Result<Vec<Arc<Object>>, Vec<Diagnostic>> {
-    let (mut objects, mut diagnostics) = (Vec::new(), Vec::new());
+    let mut objects = Vec::new();
+    let mut diagnostics = Vec::new();
     for item in items(path, bytes) {
         match item.and_then(|item| object(&item)) {
             Ok(object) => objects.extend(object.map(Arc::new)),
@@ -26,7 +27,7 @@ pub(super) fn object(item: &Item) -> Result<Option<Object>, Diagnostic> {
     }
     if let Some(missing) = ["apiVersion", "kind"].into_iter().find(|key| !has(key)) {
         let mut keys = item.value.as_object().into_iter().flat_map(|map| map.keys());
-        return Err(match keys.find(|key| suggest(key, &[missing]).starts_with("did you")) {
+        return Err(match keys.find(|key| closest(key, &[missing]).is_some()) {
             Some(key) => {
                 item.key_diagnostic(&[key.as_str().into()], format!("unknown field `{key}`; did you mean `{missing}`?"))
             }

@@ -83,7 +83,8 @@ impl Pinner<'_> {
     }
 
     fn pin_object(&self, object: &Arc<Object>, pins: &mut Pins) -> Result<Arc<Object>, Diagnostic> {
-        let (mut value, before) = (object.value(), pins.pinned.len());
+        let mut value = object.value();
+        let before = pins.pinned.len();
         let scrub = |text: &str| object.secrets().scrub(text);
         for image in images(&mut value) {
             let pinned = self.resolve(image, pins).map_err(|why| Diagnostic {
@@ -151,7 +152,8 @@ pub(super) fn renamed_by(kustomization: &Value) -> impl Iterator<Item = String> 
 
 /// The image of each container, at any depth, so that the pod templates of custom kinds count too.
 fn images(root: &mut Value) -> Vec<&mut String> {
-    let (mut found, mut left) = (Vec::new(), vec![(root, false)]);
+    let mut found = Vec::new();
+    let mut left = vec![(root, false)];
     while let Some((value, is_container)) = left.pop() {
         match value {
             Value::Array(items) => left.extend(items.iter_mut().map(|item| (item, is_container))),

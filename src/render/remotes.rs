@@ -31,7 +31,7 @@ pub(crate) enum Content {
 #[derive(Clone, Debug)]
 pub(crate) struct FetchError {
     pub message: String,
-    /// A rate limit.
+    /// How long a rate limit says to wait.
     pub retry_after: Option<Duration>,
 }
 
@@ -41,7 +41,7 @@ impl From<&RepoUrl> for SourceId {
     }
 }
 
-/// It leaves out a file's query, which may hold a token.
+/// Leaves out a file's query, which may hold a token.
 impl fmt::Display for SourceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -9,13 +9,13 @@ use crate::kinds::{ControllerContext, ControllerEvent, ControllerInput, Controll
 use crate::{
     document::Branch,
     github::Waiting,
-    kinds::hydration::publish::{Problem, PublishState, Publisher},
+    kinds::hydration::publish::{PublishError, PublishState, Publisher},
     model::{Backoff, Health, Membership},
 };
 
 const RETRY: Backoff = Backoff::millis(1_000, 300_000);
 /// How often a merge that is under way is looked at, beside each interval. `sync --wait` has no intervals.
-const FOLLOW: Backoff = Backoff::millis(1_000, 60_000);
+const MERGE_POLL: Backoff = Backoff::millis(1_000, 60_000);
 /// In the record's status. With the two branches, a pull request can be closed after its document has gone.
 const DEST: &str = "destRepo";
 const FORK: &str = "forkRepo";
@@ -25,42 +25,47 @@ const PAUSED_UNTIL: &str = "pausedUntil";
 struct HydrationController {
     publisher: Publisher,
     /// The destination and fork branches of the pull request that may be open.
-    ends: Option<(Branch, Branch)>,
+    branches: Option<(Branch, Branch)>,
     details: BTreeMap<String, Value>,
     health: Health,
     failure: Option<String>,
     /// Passes in a row that failed or ended in waiting.
     tries: u32,
-    again_at: Option<Instant>,
+    next_pass_at: Option<Instant>,
     is_backing_off: bool,
 }
 
 pub(crate) async fn run(context: ControllerContext) {
-    let (mut desk, mut input) = (HydrationController::new(&context), context.input.clone());
-    let (mut done, mut told) = (None::<ControllerInput>, None);
+    let mut controller = HydrationController::new(&context);
+    let mut input = context.input.clone();
+    let mut last_input = None::<ControllerInput>;
+    let mut last_status = None::<ControllerStatus>;
     loop {
         let current = input.borrow_and_update().clone();
         if current.mode == ControllerMode::Observe {
-            (done, desk.again_at, desk.failure) = (None, None, None);
-        } else if desk.is_due(done.as_ref(), &current) {
+            last_input = None;
+            controller.next_pass_at = None;
+            controller.failure = None;
+        } else if controller.is_due(last_input.as_ref(), &current) {
             let mut watcher = input.clone();
-            let recalled = async { drop(watcher.wait_for(|new| new.mode != current.mode).await) };
+            let mode_changed = async { drop(watcher.wait_for(|new| new.mode != current.mode).await) };
             tokio::select! {
                 biased;
-                () = recalled => if input.has_changed().is_ok() { done = None; continue } else { return },
-                result = context.api.fence().guard(desk.work(&context, &current)) => {
-                    desk.note(&context, result.unwrap_or_else(|fenced| Err(fenced.to_string().into())));
+                () = mode_changed => if input.has_changed().is_ok() { last_input = None; continue } else { return },
+                result = context.api.fence().guard(controller.run_pass(&context, &current)) => {
+                    controller.record_result(&context, result.unwrap_or_else(|fenced| Err(fenced.to_string().into())));
                 }
             }
-            done = Some(current.clone());
+            last_input = Some(current.clone());
         }
-        let status = desk.status(current.serial);
-        if told.replace(status.clone()).as_ref() != Some(&status) {
+        let status = controller.status(current.serial);
+        if last_status.as_ref() != Some(&status) {
+            last_status = Some(status.clone());
             (context.tell)(ControllerEvent::ControllerStatus(status));
         }
         tokio::select! {
             changed = input.changed() => if changed.is_err() { return },
-            Some(()) = futures::future::OptionFuture::from(desk.again_at.map(sleep_until)) => {}
+            Some(()) = futures::future::OptionFuture::from(controller.next_pass_at.map(sleep_until)) => {}
         }
     }
 }
@@ -70,100 +75,104 @@ impl HydrationController {
         let branch = |key| Branch::of(&context.stored.get(key)?.as_str()?.parse().ok()?).ok();
         Self {
             publisher: Publisher::new(context.env.clone()),
-            ends: branch(DEST).zip(branch(FORK)),
+            branches: branch(DEST).zip(branch(FORK)),
             details: context.stored.clone(),
             health: Health::Progressing("its destination has not been looked at".into()),
             failure: None,
             tries: 0,
-            again_at: None,
+            next_pass_at: None,
             is_backing_off: false,
         }
     }
 
-    fn is_due(&mut self, done: Option<&ControllerInput>, input: &ControllerInput) -> bool {
-        let gist = |o: &ControllerInput| {
-            (o.mode, o.retries, o.render_result.as_ref().and_then(|r| Some(r.placeholder()?.digest)))
+    fn is_due(&mut self, last_input: Option<&ControllerInput>, input: &ControllerInput) -> bool {
+        let essentials = |input: &ControllerInput| {
+            let version = input.render_result.as_ref().and_then(|result| Some(result.placeholder()?.digest));
+            (input.mode, input.retries, version)
         };
-        let Some(done) = done.filter(|done| gist(done) == gist(input)) else {
+        let Some(last_input) = last_input.filter(|last_input| essentials(last_input) == essentials(input)) else {
             self.tries = 0;
             return true;
         };
-        self.again_at.is_some_and(|at| at <= Instant::now()) || (done.round != input.round && !self.is_backing_off)
+        self.next_pass_at.is_some_and(|at| at <= Instant::now())
+            || (last_input.round != input.round && !self.is_backing_off)
     }
 
-    /// `None` once it is removed.
-    async fn work(
+    /// One pass. `None` once the document is removed.
+    async fn run_pass(
         &mut self,
         context: &ControllerContext,
         input: &ControllerInput,
-    ) -> Result<Option<PublishState>, Problem> {
+    ) -> Result<Option<PublishState>, PublishError> {
         let config = &context.env.config;
-        let route =
-            input.render_result.as_ref().map(|render_result| render_result.document.route(config.spec.repo.as_ref()));
-        let ends = route
-            .transpose()
-            .map_err(|diagnostic| diagnostic.to_string())?
-            .flatten()
-            .map(|route| (route.dest, route.fork));
-        let kept = input.render_result.as_ref().filter(|_| input.mode == ControllerMode::Keep);
-        if let Some((dest, fork)) = self.ends.as_ref().filter(|_| kept.is_none() || self.ends != ends) {
-            match config.may_write(&dest.url) && config.may_write(&fork.url) {
-                true => self.publisher.withdraw(dest, fork).await?,
-                false => {
-                    tracing::warn!("{}: any pull request from {fork} stays open, as writeRepos has changed", context.id)
-                }
+        let route = match &input.render_result {
+            Some(result) => result.document.route(config.spec.repo.as_ref()).map_err(|error| error.to_string())?,
+            None => None,
+        };
+        let branches = route.map(|route| (route.dest, route.fork));
+        let to_publish = if input.mode == ControllerMode::Keep { input.render_result.as_ref() } else { None };
+        if let Some((dest, fork)) = &self.branches
+            && (to_publish.is_none() || self.branches != branches)
+        {
+            if config.may_write(&dest.url) && config.may_write(&fork.url) {
+                self.publisher.close_pull_request(dest, fork).await?;
+            } else {
+                tracing::warn!("{}: any pull request from {fork} stays open, as writeRepos has changed", context.id);
             }
-            (self.ends, self.details) = Default::default();
+            self.branches = None;
+            self.details.clear();
         }
-        let Some(render_result) = kept else { return Ok(None) };
-        let standing = self.publisher.publish(render_result.request()).await;
+        let Some(render_result) = to_publish else { return Ok(None) };
+        let state = self.publisher.publish(render_result.request()).await;
         // A document that was refused from the start has no claim on the branch's pull request.
-        if standing.is_ok() || self.publisher.has_offered() {
-            self.ends = ends;
+        if state.is_ok() || self.publisher.has_proposed() {
+            self.branches = branches;
         }
-        standing.map(Some)
+        state.map(Some)
     }
 
-    fn note(&mut self, context: &ControllerContext, result: Result<Option<PublishState>, Problem>) {
+    fn record_result(&mut self, context: &ControllerContext, result: Result<Option<PublishState>, PublishError>) {
         self.tries = self.tries.saturating_add(1);
         self.is_backing_off = result.is_err();
         let wait = match result {
-            Err(Problem { message, retry_after }) => {
-                (self.health, self.failure) = (Health::Progressing(message.as_str().into()), Some(message));
+            Err(PublishError { message, retry_after }) => {
+                self.health = Health::Progressing(message.as_str().into());
+                self.failure = Some(message);
                 Some(RETRY.jittered(self.tries).max(retry_after.unwrap_or_default()))
             }
-            Ok(standing) => {
+            Ok(state) => {
                 self.failure = None;
-                standing.and_then(|standing| self.stand(context, standing))
+                state.and_then(|state| self.record_state(context, state))
             }
         };
         if wait.is_none() {
             self.tries = 0;
         }
-        self.again_at = wait.and_then(|wait| Instant::now().checked_add(wait));
+        self.next_pass_at = wait.and_then(|wait| Instant::now().checked_add(wait));
     }
 
-    /// Gives how soon to look again, if before the next interval.
-    fn stand(&mut self, context: &ControllerContext, standing: PublishState) -> Option<Duration> {
-        let (progressing, soon) = (|text: String| Health::Progressing(text.into()), Some(FOLLOW.after(self.tries)));
+    /// Records how a pass ended. Gives how soon to look again, if before the next interval.
+    fn record_state(&mut self, context: &ControllerContext, state: PublishState) -> Option<Duration> {
+        let progressing = |text: String| Health::Progressing(text.into());
+        let soon = Some(MERGE_POLL.after(self.tries));
         self.details.remove(PAUSED_UNTIL);
         let old = self.details.remove(PULL_REQUEST).and_then(|url| url.as_str().map(String::from));
         // Not at every round: a fetch brings the next round.
-        if let PublishState::Current(merged) = &standing
+        if let PublishState::Current(merged) = &state
             && (merged.is_some() || self.health != Health::Ready)
-            && let Some((dest, _)) = &self.ends
+            && let Some((dest, _)) = &self.branches
         {
             (context.tell)(ControllerEvent::Merged(dest.url.clone()));
         }
-        let has_merged = matches!(standing, PublishState::Current(Some(_)));
-        let (health, url, wait) = match standing {
+        let has_merged = matches!(state, PublishState::Current(Some(_)));
+        let (health, url, wait) = match state {
             PublishState::Current(url) => (Health::Ready, url.or(old.clone()), None),
             PublishState::TakenOver(until) => {
                 self.details.insert(PAUSED_UNTIL.into(), format!("{until:.0}").into());
                 (progressing(format!("destPath is taken over until {until:.0}")), None, None)
             }
             PublishState::Open(url, waiting) => {
-                let wait = if waiting == Waiting::Person { Some(FOLLOW.most) } else { soon };
+                let wait = if waiting == Waiting::Person { Some(MERGE_POLL.most) } else { soon };
                 (progressing(format!("{url} waits for {waiting}")), Some(url), wait)
             }
             PublishState::Merged(url) => {
@@ -175,7 +184,9 @@ impl HydrationController {
                 (Health::Failed(message.into()), Some(url), None)
             }
         };
-        if let Some(url) = url.as_ref().filter(|_| url != old) {
+        if let Some(url) = &url
+            && Some(url) != old.as_ref()
+        {
             tracing::info!("{}: proposed in {url}", context.id);
         }
         if has_merged || (url.is_some() && url != old) {
@@ -188,9 +199,11 @@ impl HydrationController {
 
     fn status(&self, serial: u64) -> ControllerStatus {
         let mut details = self.details.clone();
-        let ends = self.ends.iter().flat_map(|(dest, fork)| [(DEST, dest), (FORK, fork)]);
-        details.extend(ends.map(|(key, branch)| (key.into(), branch.url.to_string().into())));
-        let (failure, health, members) = (self.failure.clone(), self.health.clone(), Ok(Membership::default()));
+        let branches = self.branches.iter().flat_map(|(dest, fork)| [(DEST, dest), (FORK, fork)]);
+        details.extend(branches.map(|(key, branch)| (key.into(), branch.url.to_string().into())));
+        let failure = self.failure.clone();
+        let health = self.health.clone();
+        let members = Ok(Membership::default());
         ControllerStatus { serial, is_busy: false, failure, health, members, details, conditions: Vec::new() }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
 
 pub(super) async fn diff(context: &DiffContext<'_>) -> Differences {
     let request = context.render_result.request();
-    let changes = Publisher::new(context.env.clone()).plan(request).await.map_err(|problem| problem.message)?;
+    let changes = Publisher::new(context.env.clone()).plan(request).await.map_err(|error| error.message)?;
     Ok(changes.into_iter().map(|(path, [old, new])| difference(&path, old, new)).collect())
 }
 

@@ -10,9 +10,10 @@ use crate::{
     render::{Purpose, RenderContext},
 };
 
-/// It names the commit, so each commit is a new version.
+/// The placeholder names the commit, so each commit is a new version.
 pub(crate) fn placeholder(context: &RenderContext, spec: &Image) -> Result<Arc<Object>, Vec<Diagnostic>> {
-    let (document, config) = (context.document, &context.env.config);
+    let document = context.document;
+    let config = &context.env.config;
     if !config.spec.allow_image_builds {
         let message = format!(
             "an Image needs `allowImageBuilds: true` in the RepoConfig {}, given with --config; that trusts the \
@@ -21,7 +22,9 @@ pub(crate) fn placeholder(context: &RenderContext, spec: &Image) -> Result<Arc<O
         );
         return Err(vec![document.item.diagnostic(&["kind".into()], message)]);
     }
-    if let Some(warning) = spec.warning().filter(|_| context.env.purpose == Purpose::Inspect) {
+    if context.env.purpose == Purpose::Inspect
+        && let Some(warning) = spec.warning()
+    {
         tracing::warn!("{}", document.diagnostic("builder", warning));
     }
     let mut value = crate::kinds::objects::placeholder(document)?.value();

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::{document::ManagedService, model::DocumentId};
 
 pub(crate) fn manifest(id: &DocumentId, service: &ManagedService) -> Value {
-    let (metadata, mut spec) = (&service.template.metadata, json!(service.template.spec));
+    let metadata = &service.template.metadata;
+    let mut spec = json!(service.template.spec);
     drop_unset(&mut spec);
     let mut metadata = crate::kinds::objects::metadata(&metadata.labels, &metadata.annotations);
     metadata["name"] = json!(id.name);
@@ -15,7 +16,11 @@ pub(crate) fn manifest(id: &DocumentId, service: &ManagedService) -> Value {
 /// To Kubernetes these all mean "fill it in". Declared, they would make towline the owner of what the server chose.
 fn drop_unset(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        Value::Array(items) => {
+            for item in items {
+                drop_unset(item);
+            }
+        }
         Value::Object(fields) => fields.retain(|name, field| {
             // A label's value may be empty.
             if name != "selector" {

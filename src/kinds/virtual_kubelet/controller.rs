@@ -36,11 +36,11 @@ pub(crate) async fn run(mut context: ControllerContext) {
             let details = node_watch.iter().map(|node_watch| ("nodeName".into(), node_watch.node.as_str().into()));
             (context.tell)(ControllerEvent::ControllerStatus(status(input.serial, health, details.collect())));
         }
-        let news =
+        let health_changed =
             futures::future::OptionFuture::from(node_watch.as_mut().map(|node_watch| node_watch.health.changed()));
         tokio::select! {
             changed = context.input.changed() => if changed.is_err() { return },
-            Some(Ok(())) = news => {}
+            Some(Ok(())) = health_changed => {}
         }
     }
 }
@@ -61,7 +61,8 @@ impl NodeWatch {
     fn start(api: Api, node: String) -> Self {
         let (sender, health) = watch::channel(None);
         let name = Arc::<str>::from(&*node);
-        let (version, plural) = ("v1".into(), "nodes".into());
+        let version = "v1".into();
+        let plural = "nodes".into();
         let resource = Resource { kind: "Node".into(), version, plural, namespaced: false, has_status: true };
         let scope = Scope { resource, namespace: String::new(), labels: String::new() };
         let task = crate::sys::task::spawn(async move {

@@ -88,7 +88,8 @@ fn metrics_port(id: &DocumentId, address: &str) -> u16 {
 }
 
 fn arguments(namespace: &str, spec: &VirtualKubelet) -> Vec<String> {
-    let (home, remote) = (&spec.home_cluster, &spec.remote_cluster);
+    let home = &spec.home_cluster;
+    let remote = &spec.remote_cluster;
     let mut arguments = vec![
         format!("--foreign-cluster-id={}", remote.id),
         format!("--foreign-cluster-name={}", remote.name),
@@ -215,7 +216,8 @@ mod tests {
     #[test]
     fn extras_go_on_the_deployment_and_its_pods_and_never_change_the_selector() {
         let extras = json!({"extraLabels": {"a": "1", "app.kubernetes.io/name": "x"}, "extraAnnotations": {"b": "2"}});
-        let (deployment, selector) = (objects(extras).remove(2), objects(json!({}))[2]["spec"]["selector"].clone());
+        let deployment = objects(extras).remove(2);
+        let selector = objects(json!({}))[2]["spec"]["selector"].clone();
         let mut labels = selector["matchLabels"].clone();
         labels["a"] = json!("1");
         for metadata in [&deployment["metadata"], &deployment["spec"]["template"]["metadata"]] {

@@ -21,7 +21,9 @@ pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Staged) -> D
         };
     }
     let mut secrets = Secrets::default();
-    values.secret_looking().iter().for_each(|value| secrets.add(value.as_bytes()));
+    for value in &values.secret_looking() {
+        secrets.add(value.as_bytes());
+    }
     (chart.diagnostic)(placed(&secrets.scrub(&text), chart.name, chart.path))
 }
 

@@ -26,7 +26,7 @@ struct Folder<'a> {
     reader: &'a Reader<'a>,
     path: &'a str,
     /// The charts that led here.
-    trail: &'a [&'a str],
+    ancestors: &'a [&'a str],
     locked: Value,
 }
 
@@ -46,7 +46,7 @@ pub(in crate::render) fn assemble(
     reader: &Reader,
     path: &str,
     scratch: &Scratch,
-    trail: &[&str],
+    ancestors: &[&str],
 ) -> Result<String, Diagnostic> {
     let chart = read(reader, path, CHART_FILE)?.filter(|chart| !text(&chart.value["name"]).is_empty());
     let chart =
@@ -58,16 +58,18 @@ pub(in crate::render) fn assemble(
         None => (chart, "Chart.lock"),
     };
     let locked = read(reader, path, lock)?.map(|lock| lock.value["dependencies"].clone()).unwrap_or_default();
-    Folder { context, reader, path, trail, locked }.add_dependencies(&needs, scratch)?;
+    Folder { context, reader, path, ancestors, locked }.add_dependencies(&needs, scratch)?;
     Ok(name)
 }
 
 impl Folder<'_> {
     fn add_dependencies(&self, needs: &Item, scratch: &Scratch) -> Result<(), Diagnostic> {
-        let (all, vendored) = (list(&needs.value["dependencies"]), self.vendored()?);
+        let all = list(&needs.value["dependencies"]);
+        let vendored = self.vendored()?;
         let mut fetched = BTreeSet::new();
         for (index, dependency) in all.iter().enumerate() {
-            let (name, repo) = (text(&dependency["name"]), text(&dependency["repository"]));
+            let name = text(&dependency["name"]);
+            let repo = text(&dependency["repository"]);
             let diagnostic = |why: String| {
                 needs.diagnostic(&["dependencies".into(), index.into()], format!("dependency {name}: {why}"))
             };
@@ -89,7 +91,8 @@ impl Folder<'_> {
                 }
             };
             // Aliases share one copy. Helm knows a chart by what is in it, but this name must not leave the folder.
-            let (plain, key) = (name.replace('/', ""), (name, repo, version(dependency)));
+            let plain = name.replace('/', "");
+            let key = (name, repo, version(dependency));
             if fetched.insert(key) {
                 let file = join(self.path, &format!("charts/{plain}-0.0.{index}.tgz"));
                 scratch.write(&file, &archive).map_err(|error| diagnostic(format!("cannot store it: {error}")))?;
@@ -143,8 +146,8 @@ impl Folder<'_> {
         }
         let found = self.reader.find(&join(self.path, relative)).map_err(|error| diagnostic(error.to_string()))?;
         let path = found.ok_or_else(|| diagnostic(format!("there is no folder {relative}")))?.path;
-        let trail = [self.trail, &[self.path]].concat();
-        if trail.contains(&path.as_str()) || trail.len() > MOST_DEPTH {
+        let ancestors = [self.ancestors, &[self.path]].concat();
+        if ancestors.contains(&path.as_str()) || ancestors.len() > MOST_DEPTH {
             return Err(diagnostic(format!("the dependencies form a loop, or go deeper than {MOST_DEPTH} charts")));
         }
         // `helm template` would pass over its alias and its condition without a word.
@@ -153,7 +156,7 @@ impl Folder<'_> {
             return Err(diagnostic(format!("{path} has version {has}, not `{asked}`; correct one of them")));
         }
         let scratch = scratch().map_err(diagnostic)?;
-        assemble(self.context, self.reader, &path, &scratch, &trail)?;
+        assemble(self.context, self.reader, &path, &scratch, &ancestors)?;
         self.context.require_complete().map_err(|error| diagnostic(error.into()))?;
         let args = ["package", pull::DESTINATION, "--", &format!("./{path}")];
         let packaged = helm(&scratch).and_then(|run| run.args(args).output());

@@ -66,7 +66,8 @@ pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], 
         let diagnostic = |message: String| context.document.diagnostic("helm", message);
         let path = &format!("{name}-{version}");
         let stage = || {
-            let (files, scratch) = (published_files(context, repo, name, version)?, scratch()?);
+            let files = published_files(context, repo, name, version)?;
+            let scratch = scratch()?;
             let written = files.iter().try_for_each(|(file, bytes)| scratch.write(&join(path, file), bytes));
             written.map(|()| scratch).map_err(|error| format!("cannot unpack {name} {version}: {error}"))
         };
@@ -77,10 +78,8 @@ pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], 
 
 fn template(context: &RenderContext, spec: Option<&Helm>, chart: &Staged) -> Rendered {
     let diagnostic = |message: String| vec![(chart.diagnostic)(message)];
-    let (release, namespace) = (
-        spec.and_then(|spec| spec.release_name.as_deref()).unwrap_or(chart.name),
-        context.document.default_namespace(),
-    );
+    let release = spec.and_then(|spec| spec.release_name.as_deref()).unwrap_or(chart.name);
+    let namespace = context.document.default_namespace();
     names::release_name(release).map_err(|why| diagnostic(format!("{why}; set spec.helm.releaseName")))?;
     let values = Values::stage(context, spec, chart.scratch)?;
     let mut args = vec!["template".into(), "--include-crds".into(), format!("--namespace={namespace}")];

@@ -14,7 +14,8 @@ const HEADING: &str = "\n---\n# Source: ";
 pub(super) fn objects(output: &[u8], folder: &str) -> Rendered {
     // A split takes a line break with it, which may be the end of a block scalar.
     let text = format!("\n{}", String::from_utf8_lossy(output)).replace(HEADING, &format!("\n{HEADING}"));
-    let (mut objects, mut diagnostics) = (Vec::new(), Vec::new());
+    let mut objects = Vec::new();
+    let mut diagnostics = Vec::new();
     for piece in text.split(HEADING).skip(1) {
         let (source, body) = piece.split_once('\n').unwrap_or((piece, ""));
         let path = join(folder, source.split_once('/').map_or(source, |(_chart, rest)| rest));
@@ -23,7 +24,9 @@ pub(super) fn objects(output: &[u8], folder: &str) -> Rendered {
             Err(found) => diagnostics.extend(found.into_iter().map(unplaced)),
         }
     }
-    objects.iter_mut().for_each(|object| Arc::make_mut(object).origin.position = None);
+    for object in &mut objects {
+        Arc::make_mut(object).origin.position = None;
+    }
     if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) }
 }
 

@@ -41,7 +41,8 @@ pub(super) fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
     let mut tar = tar::Archive::new(flate2::read::GzDecoder::new(archive).take(MOST_UNPACKED));
     let mut files = Vec::new();
     let read = tar.entries()?.try_for_each(|entry| {
-        let (mut entry, mut bytes) = (entry?, Vec::new());
+        let mut entry = entry?;
+        let mut bytes = Vec::new();
         let path = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
         if entry.header().entry_type().is_file()
             && let Some((_, path)) = path.split_once('/')

@@ -57,7 +57,8 @@ impl Copy<'_> {
             self.reader.list(folder.entry).map_err(|error| Diagnostic::in_file(&folder.path, error.to_string()))?;
         self.open.push(folder.path.clone());
         let copied = listing.into_iter().try_for_each(|(name, entry)| {
-            let (path, is_folder) = (join(path, &name), entry.kind != EntryKind::File);
+            let path = join(path, &name);
+            let is_folder = entry.kind != EntryKind::File;
             let copied = self.entry(&path, join(&folder.path, &name), entry);
             let is_excused = || self.ignored.matched_path_or_any_parents(path.trim_start_matches('/'), is_folder);
             if copied.is_err() && !self.is_too_large() && is_excused().is_ignore() { Ok(()) } else { copied }

@@ -19,19 +19,20 @@ pub(in crate::render) fn twice(render: impl Fn() -> Rendered) -> Rendered {
     second.retain(|object| !is_skipped(object));
     let id = |object: &Object| (object.kind.clone(), object.namespace.clone(), object.name.clone());
     let by_id = |objects: &[Arc<Object>]| objects.iter().map(|o| (id(o), o.clone())).collect::<HashMap<_, _>>();
-    let (firsts, seconds) = (by_id(&first), by_id(&second));
+    let firsts = by_id(&first);
+    let seconds = by_id(&second);
     let mut renamed = second.iter().filter(|object| !firsts.contains_key(&id(object)));
     let compare = |object: Arc<Object>| match seconds.get(&id(&object)) {
-        Some(again) => settle(object, again),
-        None => settle_name(&object, renamed.next().ok_or_else(|| unsteady(&object))?),
+        Some(again) => mark_generated(object, again),
+        None => strip_random_suffix(&object, renamed.next().ok_or_else(|| unstable(&object))?),
     };
     let mut objects: Vec<_> =
         first.into_iter().map(compare).collect::<Result<_, _>>().map_err(|diagnostic| vec![diagnostic])?;
     objects.extend(skipped);
-    renamed.next().map_or(Ok(objects), |extra| Err(vec![unsteady(extra)]))
+    renamed.next().map_or(Ok(objects), |extra| Err(vec![unstable(extra)]))
 }
 
-fn unsteady(object: &Object) -> Diagnostic {
+fn unstable(object: &Object) -> Diagnostic {
     let message = format!(
         "the {} is another object at each render, and would be replaced each time; give it a fixed name and shape",
         object.kind.name()
@@ -39,36 +40,36 @@ fn unsteady(object: &Object) -> Diagnostic {
     Diagnostic::in_file(&*object.origin.path, message)
 }
 
-fn settle(object: Arc<Object>, again: &Object) -> Result<Arc<Object>, Diagnostic> {
+fn mark_generated(object: Arc<Object>, again: &Object) -> Result<Arc<Object>, Diagnostic> {
     if object.digest == again.digest {
         return Ok(object);
     }
     let mut pointers = Vec::new();
     differences(&object.value(), &again.value(), "", &mut pointers);
     if pointers.iter().any(|pointer| matches!(pointer.as_str(), "" | "/apiVersion" | "/metadata")) {
-        return Err(unsteady(&object));
+        return Err(unstable(&object));
     }
     Ok(Arc::unwrap_or_clone(object).with_generated(pointers).into())
 }
 
 /// Charts end a Job's name with something random to get around its being immutable. Nothing refers to a Job by name,
 /// so it loses that ending and is recreated when it changes.
-fn settle_name(object: &Object, again: &Object) -> Result<Arc<Object>, Diagnostic> {
+fn strip_random_suffix(object: &Object, again: &Object) -> Result<Arc<Object>, Diagnostic> {
     let words = object.name.split('-').zip(again.name.split('-'));
     let stem = words.take_while(|(a, b)| a == b).map(|(word, _)| word).collect::<Vec<_>>().join("-");
     if stem.is_empty() || object.kind != again.kind || object.kind.as_str() != Kind::JOB {
-        return Err(unsteady(object));
+        return Err(unstable(object));
     }
     let rename = |object: &Object| {
         let mut value = object.value();
         value["metadata"]["name"] = stem.as_str().into();
-        Object::new(&value, object.origin.clone()).map_err(|_| unsteady(object))
+        Object::new(&value, object.origin.clone()).map_err(|_| unstable(object))
     };
     let mut renamed = rename(object)?;
     if renamed.rules.apply == ApplyRule::Always {
         renamed.rules.apply = ApplyRule::Recreate;
     }
-    settle(renamed.into(), &rename(again)?)
+    mark_generated(renamed.into(), &rename(again)?)
 }
 
 fn differences(a: &Value, b: &Value, pointer: &str, found: &mut Vec<String>) {
@@ -106,7 +107,8 @@ mod tests {
     #[test]
     fn generated_fields_are_ignored_and_stay_out_of_every_digest() {
         let text = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a/b: x?, c: d}}";
-        let (one, other) = (&rendered(text, 1).unwrap()[0], &rendered(text, 5).unwrap()[0]);
+        let one = &rendered(text, 1).unwrap()[0];
+        let other = &rendered(text, 5).unwrap()[0];
         assert_eq!(one.rules.ignore, ["/data/a~1b"]);
         assert_eq!((one.digest, one.public_digest()), (other.digest, other.public_digest()));
         assert_ne!(one.digest, rendered(&text.replace("c: d", "c: e"), 1).unwrap()[0].digest);
@@ -114,8 +116,8 @@ mod tests {
 
     #[test]
     fn a_job_loses_a_random_ending_and_any_other_random_name_is_an_error() {
-        let context = "{apiVersion: batch/v1, kind: Job, metadata: {name: db-migrate-x?}}";
-        assert_eq!(&*rendered(context, 1).unwrap()[0].name, "db-migrate");
+        let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: db-migrate-x?}}";
+        assert_eq!(&*rendered(job, 1).unwrap()[0].name, "db-migrate");
         let diagnostics = rendered("{apiVersion: v1, kind: Secret, metadata: {name: a-x?}}", 1).unwrap_err();
         assert!(diagnostics[0].message.contains("fixed name"));
     }

@@ -28,7 +28,8 @@ impl Values {
         let inline =
             (context.document.item.path.to_string(), Value::from(spec.values.clone()).to_string().into_bytes());
         let stage = |(index, read): (usize, Result<(String, _), Vec<Diagnostic>>)| {
-            let ((path, bytes), name) = (read?, format!("values-{index}.yaml"));
+            let (path, bytes) = read?;
+            let name = format!("values-{index}.yaml");
             std::fs::write(scratch.home().join(&name), &bytes)
                 .map_err(|error| vec![Diagnostic::in_file(&path, format!("cannot copy it for helm: {error}"))])?;
             Ok(Layer { file: format!("../home/{name}"), path, bytes })
@@ -44,7 +45,9 @@ impl Values {
     pub fn secret_looking(&self) -> Vec<String> {
         let mut found = Vec::new();
         let documents = self.0.iter().flat_map(|layer| yaml::read(&layer.bytes)).flatten();
-        documents.for_each(|document| gather(&document.value, false, &mut found));
+        for document in documents {
+            gather(&document.value, false, &mut found);
+        }
         found
     }
 }
@@ -54,9 +57,15 @@ fn gather(value: &Value, is_secret: bool, found: &mut Vec<String>) {
     match value {
         Value::String(text) if is_secret => found.push(text.clone()),
         Value::Number(number) if is_secret => found.push(number.to_string()),
-        Value::Array(items) => items.iter().for_each(|item| gather(item, is_secret, found)),
+        Value::Array(items) => {
+            for item in items {
+                gather(item, is_secret, found);
+            }
+        }
         Value::Object(map) => {
-            map.iter().for_each(|(key, item)| gather(item, is_secret || suggests(&key.to_lowercase()), found))
+            for (key, item) in map {
+                gather(item, is_secret || suggests(&key.to_lowercase()), found);
+            }
         }
         _ => {}
     }

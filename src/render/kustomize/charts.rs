@@ -59,12 +59,12 @@ impl Stage<'_> {
         let releases = select(chart, "releaseName").into_iter().filter_map(|(_, name)| name.as_str());
         releases.filter(|name| !name.is_empty()).try_for_each(names::release_name)?;
         let (name, files) = self.chart_files(folder, home.unwrap_or("charts"), chart)?;
-        let spot = self.aside(folder, &format!("chart {chart} {home:?}"), &name);
+        let local_path = self.aside(folder, &format!("chart {chart} {home:?}"), &name);
         // kustomize needs a values.yaml, and Helm does not.
-        self.put(folder, &join(&spot, "values.yaml"), b"{}".into())?;
-        files.into_iter().try_for_each(|(path, bytes)| self.put(folder, &join(&spot, &path), bytes).map(drop))?;
+        self.put(folder, &join(&local_path, "values.yaml"), b"{}".into())?;
+        files.into_iter().try_for_each(|(path, bytes)| self.put(folder, &join(&local_path, &path), bytes).map(drop))?;
         as_map(chart).retain(|key, _| !REPLACED.iter().any(|field| is_key(key, field)));
-        chart["name"] = spot.rsplit('/').next().into();
+        chart["name"] = local_path.rsplit('/').next().into();
         if let Some(cluster) = self.context.capabilities()? {
             for (field, default) in [("kubeVersion", json!(cluster.version)), ("apiVersions", json!(cluster.apis))] {
                 if select(chart, field).is_empty() {
@@ -79,7 +79,8 @@ impl Stage<'_> {
     /// As in kustomize, a copy in the repository comes before a published chart. Also gives its name in messages.
     fn chart_files(&self, folder: &Folder, home: &str, chart: &Value) -> Result<(String, Files), ReferenceError> {
         let name = setting(chart, "name").ok_or("a chart needs a `name`")?;
-        let (repo, version) = (setting(chart, "repo"), setting(chart, "version"));
+        let repo = setting(chart, "repo");
+        let version = setting(chart, "version");
         let path = folder.resolve(&match repo.and(version) {
             Some(version) => format!("{home}/{name}-{version}/{name}"),
             None => format!("{home}/{name}"),
@@ -96,7 +97,8 @@ impl Stage<'_> {
     /// With its dependencies.
     fn local_chart(&self, folder: &Folder, path: &str) -> Result<Files, ReferenceError> {
         let failed = |error| format!("cannot copy the chart {path}: {error}");
-        let (scratch, mut files) = (Scratch::new().map_err(failed)?, Files::new());
+        let scratch = Scratch::new().map_err(failed)?;
+        let mut files = Files::new();
         helm::assemble(self.context, &folder.reader, path, &scratch, &[]).map_err(ReferenceError::Elsewhere)?;
         read_all(&scratch.tree().join(path), "", &mut files).map_err(failed)?;
         Ok(files)

@@ -21,7 +21,7 @@ use stage::{Folder, ReferenceError, Stage};
 pub(crate) const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 fn diagnostics(path: &str) -> impl Fn(ReferenceError) -> Vec<Diagnostic> {
-    move |refusal| match refusal {
+    move |error| match error {
         ReferenceError::Here(message) => vec![Diagnostic::in_file(path, message)],
         ReferenceError::Elsewhere(diagnostic) => vec![diagnostic],
     }
@@ -35,7 +35,8 @@ pub(super) fn render<'a>(
     path: &str,
     name: &str,
 ) -> Rendered {
-    let (folder, file) = (Folder { reader: reader.clone(), path: path.into(), depth: 0 }, join(path, name));
+    let folder = Folder { reader: reader.clone(), path: path.into(), depth: 0 };
+    let file = join(path, name);
     if spec.picks_kustomizations() && !is_picked(spec, &folder).map_err(diagnostics(&file))? {
         return Ok(Vec::new());
     }
@@ -48,8 +49,11 @@ pub(super) fn render<'a>(
             return once();
         }
         // The output does not say which chart an object is from, so the kustomization counts as one release.
-        let (mut objects, release) = (helm::twice(once)?, Arc::<str>::from(file.as_str()));
-        objects.iter_mut().for_each(|object| Arc::make_mut(object).rules.release = release.clone());
+        let mut objects = helm::twice(once)?;
+        let release = Arc::<str>::from(file.as_str());
+        for object in &mut objects {
+            Arc::make_mut(object).rules.release = release.clone();
+        }
         Ok(objects)
     })
 }
@@ -132,7 +136,8 @@ fn explain(stage: &Stage, complaint: &str) -> ReferenceError {
 
 /// Lines of the output mean nothing to a reader, so all is put down to the kustomization's file.
 fn objects(file: &str, output: &[u8]) -> Rendered {
-    let (mut objects, mut diagnostics) = (Vec::new(), Vec::new());
+    let mut objects = Vec::new();
+    let mut diagnostics = Vec::new();
     for item in items(file, output) {
         let name = item.as_ref().map_or("kustomize's output".into(), |item| {
             format!("{}/{}", text(&item.value["kind"]), text(&item.value["metadata"]["name"]))

@@ -45,7 +45,9 @@ impl SecretWords {
 
     /// Whatever in a YAML file is bound for a Secret.
     pub fn search(&mut self, bytes: &[u8]) {
-        yaml::read(bytes).iter().flatten().for_each(|document| self.search_value(&document.value));
+        for document in yaml::read(bytes).iter().flatten() {
+            self.search_value(&document.value);
+        }
     }
 
     fn search_value(&mut self, value: &Value) {
@@ -53,9 +55,15 @@ impl SecretWords {
             // An inline patch or config.
             Value::String(inline) if inline.contains(['\n', '{']) => {
                 let inside = yaml::read(inline.as_bytes()).into_iter().flatten().map(|document| document.value);
-                inside.filter(|value| !value.is_string()).for_each(|value| self.search_value(&value));
+                for value in inside.filter(|value| !value.is_string()) {
+                    self.search_value(&value);
+                }
             }
-            Value::Array(list) => list.iter().for_each(|item| self.search_value(item)),
+            Value::Array(list) => {
+                for item in list {
+                    self.search_value(item);
+                }
+            }
             Value::Object(map) => {
                 let kind = text(&value["kind"]);
                 let path = text(&value["path"]).to_lowercase();
@@ -72,7 +80,9 @@ impl SecretWords {
                         _ => self.search_value(inside),
                     }
                 }
-                select(value, "secretGenerator.*.literals").iter().for_each(|(_, literals)| self.add_all(literals));
+                for (_, literals) in &select(value, "secretGenerator.*.literals") {
+                    self.add_all(literals);
+                }
             }
             _ => {}
         }
@@ -80,12 +90,22 @@ impl SecretWords {
 
     fn add_all(&mut self, value: &Value) {
         match value {
-            Value::Array(list) => list.iter().for_each(|item| self.add_all(item)),
-            Value::Object(map) => map.values().for_each(|item| self.add_all(item)),
+            Value::Array(list) => {
+                for item in list {
+                    self.add_all(item);
+                }
+            }
+            Value::Object(map) => {
+                for item in map.values() {
+                    self.add_all(item);
+                }
+            }
             Value::String(text) => {
                 self.add(text.as_bytes());
                 let decoded = decode_base64(text).filter(|bytes| str::from_utf8(bytes).is_ok());
-                decoded.iter().for_each(|bytes| self.add(bytes));
+                if let Some(bytes) = &decoded {
+                    self.add(bytes);
+                }
             }
             Value::Number(number) => self.add(number.to_string().as_bytes()),
             Value::Bool(_) | Value::Null => {}
@@ -102,7 +122,8 @@ impl SecretWords {
             })
         };
         let complaint = without_bytes(complaint);
-        let (mut shown, mut rest) = (String::new(), complaint.as_str());
+        let mut shown = String::new();
+        let mut rest = complaint.as_str();
         while !rest.is_empty() {
             let (word, after) = rest.split_at(rest.find(|c: char| !c.is_alphanumeric()).unwrap_or(rest.len()));
             let (gap, next) = after.split_at(after.find(char::is_alphanumeric).unwrap_or(after.len()));

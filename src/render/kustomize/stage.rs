@@ -39,7 +39,7 @@ pub(super) struct Folder<'a> {
 
 /// Why a reference cannot be followed.
 pub(super) enum ReferenceError {
-    /// It is the referring field's fault.
+    /// The error is in the field that holds the reference.
     Here(String),
     Elsewhere(Diagnostic),
 }
@@ -48,7 +48,7 @@ pub(super) struct Stage<'a> {
     pub context: &'a RenderContext<'a>,
     /// By their paths in the scratch folder.
     pub files: BTreeMap<String, Vec<u8>>,
-    /// Those that a Secret is generated from.
+    /// The files that a Secret is generated from.
     pub secret_files: Vec<String>,
     /// Paths in the scratch folder, and what a message calls them.
     pub aliases: Vec<(String, String)>,
@@ -89,8 +89,8 @@ impl Folder<'_> {
         }
     }
 
-    fn staged_at(&self, spot: &str) -> String {
-        join(self.staged().trim_end_matches('/'), spot)
+    fn staged_at(&self, local_path: &str) -> String {
+        join(self.staged().trim_end_matches('/'), local_path)
     }
 
     /// What a message calls a path of this repository.
@@ -143,7 +143,7 @@ enum Target<'a> {
 struct File {
     name: String,
     /// From the referring folder, and inside it.
-    spot: String,
+    local_path: String,
     bytes: Vec<u8>,
 }
 
@@ -167,8 +167,15 @@ fn is_inline(text: &str) -> bool {
 
 impl<'a> Stage<'a> {
     pub fn new(context: &'a RenderContext<'a>) -> Self {
-        let (files, visited) = Default::default();
-        Self { context, files, secret_files: Vec::new(), aliases: Vec::new(), has_charts: false, visited, bytes: 0 }
+        Self {
+            context,
+            files: BTreeMap::new(),
+            secret_files: Vec::new(),
+            aliases: Vec::new(),
+            has_charts: false,
+            visited: HashSet::new(),
+            bytes: 0,
+        }
     }
 
     /// Gathers a folder's kustomization and all that it refers to.
@@ -187,13 +194,13 @@ impl<'a> Stage<'a> {
     }
 
     /// Stages a file, and gives the reference to it.
-    pub fn put(&mut self, folder: &Folder, spot: &str, bytes: Vec<u8>) -> Result<String, ReferenceError> {
+    pub fn put(&mut self, folder: &Folder, local_path: &str, bytes: Vec<u8>) -> Result<String, ReferenceError> {
         self.bytes += bytes.len();
         if self.bytes > MOST_BYTES {
             return Err("the kustomization's files are over the limit of 128 MiB; split it".into());
         }
-        self.files.insert(folder.staged_at(spot), bytes);
-        Ok(format!("./{spot}"))
+        self.files.insert(folder.staged_at(local_path), bytes);
+        Ok(format!("./{local_path}"))
     }
 
     /// The item's value, with its references rewritten.
@@ -204,8 +211,8 @@ impl<'a> Stage<'a> {
             for (route, reference) in select(&item.value, field) {
                 let Some(reference) = reference.as_str().filter(|text| !text.is_empty()) else { continue };
                 let staged = self.follow(folder, reference, usage).map_err(|why| why.into_diagnostic(item, &route))?;
-                if let Some((_, spot)) = staged.split_once("./").filter(|_| is_secret) {
-                    self.secret_files.push(folder.staged_at(spot));
+                if is_secret && let Some((_, local_path)) = staged.split_once("./") {
+                    self.secret_files.push(folder.staged_at(local_path));
                 }
                 *at(&mut value, &route) = staged.into();
             }
@@ -223,7 +230,7 @@ impl<'a> Stage<'a> {
                 if usage != Use::Data {
                     file.check_limits()?;
                 }
-                self.put(folder, &file.spot, file.bytes)
+                self.put(folder, &file.local_path, file.bytes)
             }
             Use::Keyed => {
                 let base_name = reference.rsplit('/').next().unwrap_or(reference);
@@ -233,7 +240,7 @@ impl<'a> Stage<'a> {
             Use::Resource => match self.target(folder, reference)? {
                 Target::File(file) => {
                     file.check_limits()?;
-                    self.put(folder, &file.spot, file.bytes)
+                    self.put(folder, &file.local_path, file.bytes)
                 }
                 Target::Folder(base) => self.kustomization(&base).map(|()| relative(&folder.staged(), &base.staged())),
             },
@@ -251,20 +258,21 @@ impl<'a> Stage<'a> {
             // Its patches may change what the configs refer to, so only its output can be checked.
             Target::Folder(base) => File {
                 name: base.name(&base.path),
-                spot: format!("{ASIDE}/{}.yaml", Digest::of([reference])),
+                local_path: format!("{ASIDE}/{}.yaml", Digest::of([reference])),
                 bytes: super::build_configs(self.context, &base)?,
             },
         };
         let rewritten = self.configs(folder, &file.name, &file.bytes).map_err(ReferenceError::Elsewhere)?;
-        let Some(configs) = rewritten else { return self.put(folder, &file.spot, file.bytes) };
+        let Some(configs) = rewritten else { return self.put(folder, &file.local_path, file.bytes) };
         // Another kustomization may use the same file, and rewrite it otherwise.
-        let spot = self.aside(folder, &format!("configs {reference}"), &file.name);
-        self.put(folder, &spot, configs.into())
+        let local_path = self.aside(folder, &format!("configs {reference}"), &file.name);
+        self.put(folder, &local_path, configs.into())
     }
 
     /// Follows plugins' configs, whose paths start at the kustomization that uses them. `None` if they name nothing.
     fn configs(&mut self, folder: &Folder<'a>, name: &str, bytes: &[u8]) -> Result<Option<String>, Diagnostic> {
-        let (mut configs, mut has_changed) = (Vec::new(), false);
+        let mut configs = Vec::new();
+        let mut has_changed = false;
         for item in items(name, bytes) {
             let item = item?;
             let kind = text(&item.value["kind"]);
@@ -336,17 +344,17 @@ impl<'a> Stage<'a> {
         };
         let inside = path.and_then(|path| Some(relative(&folder.path, &path).strip_prefix("./")?.to_owned()));
         // A kustomization's place is taken by its rewritten self.
-        let spot = inside
-            .filter(|spot| !NAMES.iter().any(|name| spot.ends_with(name)))
+        let local_path = inside
+            .filter(|local_path| !NAMES.iter().any(|name| local_path.ends_with(name)))
             .unwrap_or_else(|| self.aside(folder, reference, &name));
         let opened = sops::open(self.context, &name, bytes);
-        Ok(File { bytes: opened.map_err(ReferenceError::first)?, name, spot })
+        Ok(File { bytes: opened.map_err(ReferenceError::first)?, name, local_path })
     }
 
-    /// A spot in the folder for what `key` stands for, and messages call `name`.
+    /// A path within the folder for what `key` stands for, and messages call `name`.
     pub fn aside(&mut self, folder: &Folder, key: &str, name: &str) -> String {
-        let spot = format!("{ASIDE}/{}", Digest::of([key]));
-        self.aliases.extend([folder.staged_at(&spot), format!("./{spot}")].map(|path| (path, name.into())));
-        spot
+        let local_path = format!("{ASIDE}/{}", Digest::of([key]));
+        self.aliases.extend([folder.staged_at(&local_path), format!("./{local_path}")].map(|path| (path, name.into())));
+        local_path
     }
 }

@@ -112,7 +112,10 @@ impl<'a> File<'a> {
 
     /// The file's plain text, from what `sops` made of `for_age`.
     pub fn plain(&self, output: Vec<u8>) -> Vec<u8> {
-        output.strip_prefix(b"{}\n---\n").filter(|_| self.format == Format::Yaml).map(Vec::from).unwrap_or(output)
+        match output.strip_prefix(b"{}\n---\n") {
+            Some(rest) if self.format == Format::Yaml => rest.to_vec(),
+            _ => output,
+        }
     }
 
     /// Whether it is all manifests that can be told apart without the key.
@@ -145,7 +148,11 @@ impl<'a> File<'a> {
             Format::Yaml | Format::Json => {
                 for (index, mut document) in documents(plain).into_iter().enumerate() {
                     if document.get("apiVersion").is_some() {
-                        IDENTITY.iter().for_each(|pointer| drop(document.pointer_mut(pointer).map(Value::take)));
+                        for pointer in IDENTITY {
+                            if let Some(field) = document.pointer_mut(pointer) {
+                                field.take();
+                            }
+                        }
                     }
                     changed(self.documents.get(index).unwrap_or(&Value::Null), &document, &mut secrets);
                 }
@@ -155,9 +162,9 @@ impl<'a> File<'a> {
                     String::from_utf8_lossy(plain).lines().filter(|line| !self.text.lines().any(|it| it == *line))
                 {
                     let value = line.split_once('=').map_or(line, |(_, value)| value).trim();
-                    [value, value.trim_matches(['"', '\'', '`'])]
-                        .iter()
-                        .for_each(|value| secrets.add(value.as_bytes()));
+                    for value in [value, value.trim_matches(['"', '\'', '`'])] {
+                        secrets.add(value.as_bytes());
+                    }
                 }
             }
         }
@@ -167,9 +174,23 @@ impl<'a> File<'a> {
 
 fn changed(sealed: &Value, plain: &Value, secrets: &mut Secrets) {
     match plain {
-        Value::Object(map) => map.iter().for_each(|(key, value)| changed(&sealed[key], value, secrets)),
-        Value::Array(items) => items.iter().enumerate().for_each(|(at, value)| changed(&sealed[at], value, secrets)),
-        _ => scalar(plain).filter(|_| sealed != plain).iter().for_each(|text| secrets.add(text.as_bytes())),
+        Value::Object(map) => {
+            for (key, value) in map {
+                changed(&sealed[key], value, secrets);
+            }
+        }
+        Value::Array(items) => {
+            for (at, value) in items.iter().enumerate() {
+                changed(&sealed[at], value, secrets);
+            }
+        }
+        _ => {
+            if sealed != plain
+                && let Some(text) = scalar(plain)
+            {
+                secrets.add(text.as_bytes());
+            }
+        }
     }
 }
 

@@ -10,20 +10,20 @@ use crate::{document::Route, model::Digest};
 pub(super) const EMAIL: &str = "towline@towline.invalid";
 const HYDROS_EMAILS: [&str; 2] = ["hydros@notvalid.primer.ai", "hydros@yourdomain.com"];
 
-pub(super) struct Situation<'a> {
+pub(super) struct DestState<'a> {
     pub route: &'a Route,
     pub files: &'a BTreeMap<String, Vec<u8>>,
     pub dest: &'a Folder,
-    pub role: Role,
+    pub takeover: Takeover,
     pub now: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    Ordinary,
-    /// It has `takeoverFor`, and has yet to see its pause in force.
+pub(super) enum Takeover {
+    Off,
+    /// The RepoConfig has `takeoverFor`, and has yet to see its pause on the destination branch.
     Claiming,
-    /// Its pause may run out, and only a change renews it.
+    /// The pause has been seen there. It may run out, and only a change renews it.
     Holding,
 }
 
@@ -39,8 +39,9 @@ pub(super) struct Tip {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Step {
     /// No pull request is needed.
-    Rest,
-    StandStill(Timestamp),
+    UpToDate,
+    /// Another RepoConfig has taken `destPath` over until then.
+    Paused(Timestamp),
     /// The fork branch is as it should be.
     Propose,
     Push,
@@ -52,14 +53,14 @@ impl Tip {
     }
 
     /// The committer counts too, since amending a commit keeps its author.
-    pub fn is_a_tools(&self) -> bool {
+    pub fn is_by_towline_or_hydros(&self) -> bool {
         let header = |name| self.text.lines().take_while(|line| !line.is_empty()).find(|line| line.starts_with(name));
         let is_known = |line: &str| HYDROS_EMAILS.iter().chain([&EMAIL]).any(|it| line.contains(&format!("<{it}>")));
         ["author ", "committer "].into_iter().all(|name| header(name).is_some_and(is_known))
     }
 }
 
-impl Situation<'_> {
+impl DestState<'_> {
     /// A line of the commit's message. While it holds, the commit merges cleanly however the rest of the branch moves.
     pub fn trailer(&self) -> String {
         let Route { dest, path, .. } = self.route;
@@ -72,15 +73,17 @@ impl Situation<'_> {
     }
 
     pub fn is_current(&self) -> bool {
-        let is_claimed = self.role != Role::Claiming || self.pause(self.dest).is_some();
+        let is_claimed = self.takeover != Takeover::Claiming || self.pause(self.dest).is_some();
         self.dest.last_sync.is_some() && self.dest.holds(self.files) && is_claimed
     }
 
     /// Whether `destPath` may be replaced.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         let Route { dest, path, .. } = self.route;
-        let why = match &self.dest.rival {
-            Some(rival) => format!("it overlaps another hydrated folder on {dest}; move it, or remove {rival} there"),
+        let why = match &self.dest.overlapping {
+            Some(overlapping) => {
+                format!("it overlaps another hydrated folder on {dest}; move it, or remove {overlapping} there")
+            }
             None if self.dest.last_sync.is_none() && !self.dest.files.is_empty() => format!(
                 "{path} on {dest} has files and no {}, and would be replaced whole; empty it, or name another folder",
                 lastsync::NAME
@@ -93,26 +96,33 @@ impl Situation<'_> {
     /// A takeover counts from when it is proposed, or two RepoConfigs would fight over one fork branch.
     pub fn step(&self, tip: Option<&Tip>) -> Result<Step, (&'static str, String)> {
         self.check()?;
-        let proposed = tip.filter(|tip| tip.is_a_tools() && tip.text.lines().any(|line| line == self.trailer()));
+        let proposed =
+            tip.filter(|tip| tip.is_by_towline_or_hydros() && tip.text.lines().any(|line| line == self.trailer()));
         let proposed = proposed.and_then(|tip| tip.folder.as_ref());
         let pause = self.pause(self.dest).or(proposed.and_then(|folder| self.pause(folder)));
         let is_right = |folder: &Folder| {
-            let pauses_rightly = self.pause(folder).is_some() == (self.role != Role::Ordinary);
+            let pauses_rightly = self.pause(folder).is_some() == (self.takeover != Takeover::Off);
             folder.last_sync.is_some() && folder.holds(self.files) && pauses_rightly
         };
-        match pause.filter(|_| self.role == Role::Ordinary) {
-            Some(until) => Ok(Step::StandStill(until)),
-            None if self.is_current() => Ok(Step::Rest),
-            None if proposed.is_some_and(is_right) => Ok(Step::Propose),
-            None if tip.is_none_or(Tip::is_a_tools) => Ok(Step::Push),
-            None => Err((
-                "forkRepo",
-                format!(
-                    "neither towline nor hydros wrote the last commit on {}, which would be lost; \
-                     delete that branch, or name another",
-                    self.route.fork
-                ),
-            )),
+        if self.takeover == Takeover::Off
+            && let Some(until) = pause
+        {
+            return Ok(Step::Paused(until));
         }
+        if self.is_current() {
+            return Ok(Step::UpToDate);
+        }
+        if proposed.is_some_and(is_right) {
+            return Ok(Step::Propose);
+        }
+        if tip.is_none_or(Tip::is_by_towline_or_hydros) {
+            return Ok(Step::Push);
+        }
+        let why = format!(
+            "neither towline nor hydros wrote the last commit on {}, which would be lost; \
+             delete that branch, or name another",
+            self.route.fork
+        );
+        Err(("forkRepo", why))
     }
 }

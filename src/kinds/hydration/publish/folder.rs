@@ -13,17 +13,20 @@ pub(super) struct Folder {
     pub files: BTreeMap<String, TreeEntry>,
     pub last_sync: Option<LastSync>,
     /// The `.lastsync.yaml` of a folder that holds this one, or is in it.
-    pub rival: Option<String>,
+    pub overlapping: Option<String>,
 }
 
 impl Folder {
     /// It follows no symlink: what is replaced must be what was looked at.
     pub fn read(commit: &Snapshot, path: &str) -> Result<Self, String> {
         let unreadable = |error: ReadError| format!("cannot read {path}: {error}");
-        let (mut folder, mut here, mut reached) = (Self::default(), commit.root(), String::new());
+        let mut folder = Self::default();
+        let mut here = commit.root();
+        let mut reached = String::new();
         for name in path.split('/') {
             let entries: BTreeMap<_, _> = commit.list(here).map_err(unreadable)?.into_iter().collect();
-            folder.rival = folder.rival.or(entries.get(lastsync::NAME).map(|_| join(&reached, lastsync::NAME)));
+            folder.overlapping =
+                folder.overlapping.or(entries.get(lastsync::NAME).map(|_| join(&reached, lastsync::NAME)));
             reached = join(&reached, name);
             match entries.get(name) {
                 Some(entry) if entry.kind == EntryKind::Folder => here = *entry,
@@ -31,13 +34,14 @@ impl Folder {
                 None => return Ok(folder),
             }
         }
-        (folder.id, folder.files) = (Some(here.id), files(commit, here).map_err(unreadable)?);
+        folder.id = Some(here.id);
+        folder.files = files(commit, here).map_err(unreadable)?;
         if let Some(entry) = folder.files.remove(lastsync::NAME) {
             let read = commit.read(entry).map_err(|error| error.to_string()).and_then(|bytes| LastSync::read(&bytes));
             folder.last_sync = Some(read.map_err(|why| format!("{path}/{}: {why}; correct it", lastsync::NAME))?);
         }
         let inner = folder.files.keys().find(|file| file.rsplit('/').next() == Some(lastsync::NAME));
-        folder.rival = folder.rival.or(inner.map(|file| join(path, file)));
+        folder.overlapping = folder.overlapping.or(inner.map(|file| join(path, file)));
         Ok(folder)
     }
 
@@ -48,7 +52,9 @@ impl Folder {
 }
 
 fn files(commit: &Snapshot, folder: TreeEntry) -> Result<BTreeMap<String, TreeEntry>, ReadError> {
-    let (mut files, mut queue, mut count) = (BTreeMap::new(), vec![(String::new(), folder)], 0);
+    let mut files = BTreeMap::new();
+    let mut queue = vec![(String::new(), folder)];
+    let mut count = 0;
     while let Some((path, folder)) = queue.pop() {
         for (name, entry) in commit.list(folder)? {
             count += 1;

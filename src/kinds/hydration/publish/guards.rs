@@ -11,7 +11,8 @@ type FieldError = (&'static str, String);
 
 /// Gives the repository that the sources were fetched from, unless they are a local folder's.
 pub(super) fn check(context: &RenderContext, spec: &ManifestSync) -> Result<Option<RepoUrl>, Diagnostic> {
-    let (config, document) = (&context.env.config, context.document);
+    let config = &context.env.config;
+    let document = context.document;
     let own = config.spec.repo.as_ref();
     if own.is_none() && context.env.purpose == Purpose::Inspect {
         // A bare folder is being checked, and the rest depends on a RepoConfig.

@@ -36,7 +36,9 @@ pub(super) fn files(
     }
     let found = context.source().find(&spec.source_path).ok().flatten();
     let root = found.map_or_else(|| tidy(&spec.source_path), |found| found.path);
-    let (mut files, mut firsts, mut diagnostics) = (BTreeMap::new(), BTreeMap::<_, &Object>::new(), Vec::new());
+    let mut files = BTreeMap::new();
+    let mut firsts = BTreeMap::<_, &Object>::new();
+    let mut diagnostics = Vec::new();
     let mut copied = BTreeSet::new();
     for (object, path) in objects.iter().zip(paths(&root, objects)) {
         match (check_path(&path, &firsts), content(context, object, objects, &mut copied)) {
@@ -121,9 +123,12 @@ fn namespace(object: &Object) -> Option<&str> {
 fn paths(root: &str, objects: &[Arc<Object>]) -> Vec<String> {
     let build = |o: &Object| if is_kustomization(&o.origin.path) { o.origin.path.to_string() } else { folder(root, o) };
     let mut namespaces = BTreeMap::<_, BTreeSet<_>>::new();
-    objects.iter().for_each(|object| namespaces.entry(build(object)).or_default().extend(namespace(object)));
+    for object in objects {
+        namespaces.entry(build(object)).or_default().extend(namespace(object));
+    }
     let path = |object: &Arc<Object>| {
-        let prefix = namespace(object).filter(|_| namespaces[&build(object)].len() > 1).unwrap_or_default();
+        let has_several = namespaces[&build(object)].len() > 1;
+        let prefix = if has_several { namespace(object).unwrap_or_default() } else { "" };
         let words = [prefix, object.kind.group(), &object.version, object.kind.name(), &object.name];
         let name = words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
         join(&folder(root, object), &format!("{}.yaml", name.to_lowercase().replace('/', "_")))

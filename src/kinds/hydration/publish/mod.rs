@@ -13,7 +13,7 @@ mod text;
 use std::{collections::BTreeMap, sync::Arc};
 
 use lastsync::LastSync;
-pub(crate) use publisher::{HydrationRequest, Problem, PublishState, Publisher};
+pub(crate) use publisher::{HydrationRequest, PublishError, PublishState, Publisher};
 
 use crate::{
     document::ManifestSync,

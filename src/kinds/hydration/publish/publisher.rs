@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Hydrated,
-    decide::{EMAIL, Role, Situation, Step, Tip},
+    decide::{DestState, EMAIL, Step, Takeover, Tip},
     folder::Folder,
     lastsync::{self, LastSync},
     text,
@@ -26,31 +26,31 @@ pub(crate) enum PublishState {
     Current(Option<String>),
     TakenOver(Timestamp),
     Open(String, Waiting),
-    /// The destination branch does not show it yet.
+    /// The pull request is merged, but the destination branch does not show that yet.
     Merged(String),
     Declined(String),
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Problem {
+pub(crate) struct PublishError {
     pub message: String,
-    /// A rate limit's.
+    /// How long a rate limit says to wait.
     pub retry_after: Option<Duration>,
 }
 
-impl From<String> for Problem {
+impl From<String> for PublishError {
     fn from(message: String) -> Self {
         Self { message, retry_after: None }
     }
 }
 
-impl From<source::Error> for Problem {
+impl From<source::Error> for PublishError {
     fn from(error: source::Error) -> Self {
         Self { message: error.to_string(), retry_after: error.retry_after() }
     }
 }
 
-impl From<github::Error> for Problem {
+impl From<github::Error> for PublishError {
     fn from(error: github::Error) -> Self {
         Self { message: error.to_string(), retry_after: error.retry_after() }
     }
@@ -58,10 +58,10 @@ impl From<github::Error> for Problem {
 
 pub(crate) struct Publisher {
     env: Arc<RenderEnv>,
-    role: Role,
+    takeover: Takeover,
     /// The destination and fork branches between which no pull request is open, so that GitHub is not asked at rest.
-    quiet: Option<(Branch, Branch)>,
-    has_offered: bool,
+    without_pull_request: Option<(Branch, Branch)>,
+    has_proposed: bool,
 }
 
 /// A document, and its files unless it has no `destRepo`.
@@ -81,57 +81,59 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn situation(&self, role: Role) -> Situation<'_> {
-        Situation { route: &self.route, files: &self.hydrated.files, dest: &self.dest, role, now: Timestamp::now() }
+    fn dest_state(&self, takeover: Takeover) -> DestState<'_> {
+        DestState { route: &self.route, files: &self.hydrated.files, dest: &self.dest, takeover, now: Timestamp::now() }
     }
 
-    fn refusal(&self, (field, why): (&str, String)) -> Problem {
+    fn field_error(&self, (field, why): (&str, String)) -> PublishError {
         self.document.diagnostic(field, format!("spec.{field}: {why}")).to_string().into()
     }
 }
 
 impl Publisher {
     pub fn new(env: Arc<RenderEnv>) -> Self {
-        let role = if env.config.spec.takeover().is_some() { Role::Claiming } else { Role::Ordinary };
-        Self { env, role, quiet: None, has_offered: false }
+        let takeover = if env.config.spec.takeover().is_some() { Takeover::Claiming } else { Takeover::Off };
+        Self { env, takeover, without_pull_request: None, has_proposed: false }
     }
 
-    /// Whether the last pass got as far as a pull request may have been opened.
-    pub fn has_offered(&self) -> bool {
-        self.has_offered
+    /// Whether the last pass got so far that a pull request may have been opened.
+    pub fn has_proposed(&self) -> bool {
+        self.has_proposed
     }
 
-    pub async fn publish(&mut self, request: HydrationRequest<'_>) -> Result<PublishState, Problem> {
-        self.has_offered = false;
+    pub async fn publish(&mut self, request: HydrationRequest<'_>) -> Result<PublishState, PublishError> {
+        self.has_proposed = false;
         let pass = self.begin(request).await?;
-        let (situation, ends) = (pass.situation(self.role), (pass.route.dest.clone(), pass.route.fork.clone()));
-        if self.role == Role::Claiming && situation.is_current() {
-            self.role = Role::Holding;
+        let dest_state = pass.dest_state(self.takeover);
+        let branches = (pass.route.dest.clone(), pass.route.fork.clone());
+        if self.takeover == Takeover::Claiming && dest_state.is_current() {
+            self.takeover = Takeover::Holding;
         }
-        let is_quiet = situation.is_current() && self.quiet.as_ref() == Some(&ends);
-        let tip = if is_quiet { None } else { self.tip(&pass.route).await? };
-        let step = situation.step(tip.as_ref()).map_err(|refusal| pass.refusal(refusal))?;
+        let is_settled = dest_state.is_current() && self.without_pull_request.as_ref() == Some(&branches);
+        let tip = if is_settled { None } else { self.tip(&pass.route).await? };
+        let step = dest_state.step(tip.as_ref()).map_err(|error| pass.field_error(error))?;
         let state = match step {
-            Step::StandStill(_) if situation.is_current() => return Ok(PublishState::Current(None)),
-            Step::StandStill(until) => return Ok(PublishState::TakenOver(until)),
-            Step::Rest => {
+            Step::Paused(_) if dest_state.is_current() => return Ok(PublishState::Current(None)),
+            Step::Paused(until) => return Ok(PublishState::TakenOver(until)),
+            Step::UpToDate => {
                 // A branch that a person has written is theirs, and so is its pull request.
-                if tip.is_some_and(|tip| tip.is_a_tools()) {
-                    self.withdraw(&ends.0, &ends.1).await?;
+                if tip.is_some_and(|tip| tip.is_by_towline_or_hydros()) {
+                    self.close_pull_request(&branches.0, &branches.1).await?;
                 }
-                self.quiet = Some(ends);
+                self.without_pull_request = Some(branches);
                 return Ok(PublishState::Current(None));
             }
             Step::Propose | Step::Push => {
-                (self.quiet, self.has_offered) = (None, true);
-                self.offer(request, &pass, tip, step).await?
+                self.without_pull_request = None;
+                self.has_proposed = true;
+                self.propose(request, &pass, tip, step).await?
             }
         };
         Ok(match state {
             State::Open { url, waiting_for } => PublishState::Open(url, waiting_for),
             State::Declined { url } => PublishState::Declined(url),
             State::Merged { url } if self.is_current(request).await? => {
-                self.quiet = Some(ends);
+                self.without_pull_request = Some(branches);
                 PublishState::Current(Some(url))
             }
             State::Merged { url } => PublishState::Merged(url),
@@ -139,44 +141,52 @@ impl Publisher {
     }
 
     /// Closes the pull request between two branches, if there is one.
-    pub async fn withdraw(&self, dest: &Branch, fork: &Branch) -> Result<(), Problem> {
+    pub async fn close_pull_request(&self, dest: &Branch, fork: &Branch) -> Result<(), PublishError> {
         Ok(self.pulls(dest)?.close(&fork.url, &fork.name, &dest.name).await?)
     }
 
     /// The files that a pass would change, each with its text before and after. It writes nothing.
-    pub async fn plan(&self, request: HydrationRequest<'_>) -> Result<Vec<(String, [Option<Vec<u8>>; 2])>, Problem> {
+    pub async fn plan(
+        &self,
+        request: HydrationRequest<'_>,
+    ) -> Result<Vec<(String, [Option<Vec<u8>>; 2])>, PublishError> {
         let pass = self.begin(request).await?;
-        let step = pass.situation(self.role).step(self.tip(&pass.route).await?.as_ref());
-        if matches!(step.map_err(|refusal| pass.refusal(refusal))?, Step::Rest | Step::StandStill(_)) {
+        let step = pass.dest_state(self.takeover).step(self.tip(&pass.route).await?.as_ref());
+        if matches!(step.map_err(|error| pass.field_error(error))?, Step::UpToDate | Step::Paused(_)) {
             return Ok(Vec::new());
         }
-        let (old, new, mut changes) = (&pass.dest.files, &pass.hydrated.files, Vec::new());
+        let old = &pass.dest.files;
+        let new = &pass.hydrated.files;
+        let mut changes = Vec::new();
         for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
             let path = format!("{}/{name}", pass.route.path);
             let before = old.get(name).map(|entry| pass.base.read(*entry)).transpose();
             let sides = [before.map_err(|error| format!("{path}: {error}"))?, new.get(name).cloned()];
-            changes.extend((sides[0] != sides[1]).then_some((path, sides)));
+            if sides[0] != sides[1] {
+                changes.push((path, sides));
+            }
         }
         Ok(changes)
     }
 
-    async fn begin<'a>(&self, request: HydrationRequest<'a>) -> Result<Pass<'a>, Problem> {
+    async fn begin<'a>(&self, request: HydrationRequest<'a>) -> Result<Pass<'a>, PublishError> {
         let document = request.document;
         let route = document.route(self.env.config.spec.repo.as_ref()).map_err(|diagnostic| diagnostic.to_string())?;
         let (route, hydrated) = route.zip(request.hydrated).ok_or_else(|| "it has no destRepo".to_owned())?;
         let base = self.env.destinations.fetch(&route.dest.url).await?;
-        let (commit, path) = (base.clone(), route.path.clone());
+        let commit = base.clone();
+        let path = route.path.clone();
         let diagnostic =
             |why| document.diagnostic("destPath", format!("spec.destPath: on {}, {why}", route.dest)).to_string();
         let dest = off_thread(move || Folder::read(&commit, &path)).await.map_err(diagnostic)?;
         Ok(Pass { document, hydrated, route, base, dest })
     }
 
-    async fn is_current(&self, request: HydrationRequest<'_>) -> Result<bool, Problem> {
-        Ok(self.begin(request).await?.situation(self.role).is_current())
+    async fn is_current(&self, request: HydrationRequest<'_>) -> Result<bool, PublishError> {
+        Ok(self.begin(request).await?.dest_state(self.takeover).is_current())
     }
 
-    async fn tip(&self, route: &Route) -> Result<Option<Tip>, Problem> {
+    async fn tip(&self, route: &Route) -> Result<Option<Tip>, PublishError> {
         let commit = match self.env.destinations.fetch(&route.fork.url).await {
             Err(error) if error.is_missing_ref() => return Ok(None),
             fetched => fetched?,
@@ -190,24 +200,26 @@ impl Publisher {
     }
 
     /// Proposes the fork branch as it is if that will do, and otherwise a new commit.
-    async fn offer(
+    async fn propose(
         &self,
         request: HydrationRequest<'_>,
         pass: &Pass<'_>,
         tip: Option<Tip>,
         step: Step,
-    ) -> Result<State, Problem> {
+    ) -> Result<State, PublishError> {
         let pulls = self.pulls(&pass.route.dest)?;
         let sync = tip.as_ref().and_then(|tip| tip.folder.as_ref()?.last_sync.as_ref());
-        if let Some((tip, sync)) = tip.as_ref().zip(sync).filter(|_| step == Step::Propose) {
+        if step == Step::Propose
+            && let Some((tip, sync)) = tip.as_ref().zip(sync)
+        {
             let state = pulls.ensure(&proposal(pass, tip.id.clone(), sync)).await?;
-            let is_spent = match &state {
+            let is_outdated = match &state {
                 State::Open { waiting_for, .. } => *waiting_for == Waiting::Rebase,
                 // It has been reverted since.
                 State::Merged { .. } => !self.is_current(request).await?,
                 State::Declined { .. } => false,
             };
-            if !is_spent || tip.is_child_of(pass.base.revision()) {
+            if !is_outdated || tip.is_child_of(pass.base.revision()) {
                 return Ok(state);
             }
         }
@@ -224,20 +236,22 @@ impl Publisher {
         LastSync { paused_until: self.env.config.spec.takeover().map(until), ..hydrated.provenance.clone() }
     }
 
-    async fn draft(&self, pass: &Pass<'_>, sync: &LastSync) -> Result<Draft, Problem> {
-        let (base, path, hydrated) = (pass.base.clone(), pass.route.path.clone(), pass.hydrated.clone());
+    async fn draft(&self, pass: &Pass<'_>, sync: &LastSync) -> Result<Draft, PublishError> {
+        let base = pass.base.clone();
+        let path = pass.route.path.clone();
+        let hydrated = pass.hydrated.clone();
         let message =
-            format!("{}\n\n{}", text::title(&pass.document.id.name, sync), pass.situation(self.role).trailer());
+            format!("{}\n\n{}", text::title(&pass.document.id.name, sync), pass.dest_state(self.takeover).trailer());
         let author = format!("towline <{EMAIL}> {} +0000", Timestamp::now().as_second());
         let mark = sync.write(&pass.document.item.value);
         let drafted = off_thread(move || {
             let files = hydrated.files.iter().map(|(path, bytes)| (&**path, &**bytes));
             Draft::new(&base, &path, files.chain([(lastsync::NAME, mark.as_bytes())]).collect(), &author, &message)
         });
-        drafted.await.map_err(|error| pass.refusal(("destPath", error.to_string())))
+        drafted.await.map_err(|error| pass.field_error(("destPath", error.to_string())))
     }
 
-    fn pulls(&self, dest: &Branch) -> Result<Pulls, Problem> {
+    fn pulls(&self, dest: &Branch) -> Result<Pulls, PublishError> {
         Ok(Pulls::new(self.env.destinations.api_credential(&dest.url)?, &dest.url)?)
     }
 }

@@ -43,7 +43,8 @@ mod tests {
 
     #[test]
     fn only_changed_images_are_named_and_a_repositorys_text_stays_text() {
-        let (before, after) = (sync(&[("a", "a@1"), ("b", "b@1")]), sync(&[("a", "a@1"), ("b", "b@2")]));
+        let before = sync(&[("a", "a@1"), ("b", "b@1")]);
+        let after = sync(&[("a", "a@1"), ("b", "b@2")]);
         assert_eq!(
             body("x`\n\nFixes #1", &after, Some(&before)),
             "towline rendered `x   Fixes #1` from commit `abc`.\n\nChanged images:\n- `b`: `b@2`"

@@ -49,7 +49,8 @@ impl BuildDir {
 
 impl Drop for BuildDir {
     fn drop(&mut self) {
-        let (root, lock) = (self.root.clone(), self.lock.take());
+        let root = self.root.clone();
+        let lock = self.lock.take();
         crate::sys::task::spawn_thread(move || {
             remove(&root);
             drop(lock);

@@ -58,7 +58,8 @@ impl<'a> Buildah<'a> {
 
     /// Gives the digest of what it pushed.
     pub async fn push(&self, reference: &str) -> Result<String, String> {
-        let (mut push, file) = (self.reaching("push", reference), self.build_dir.root.join("digest"));
+        let mut push = self.reaching("push", reference);
+        let file = self.build_dir.root.join("digest");
         push.arg(flag("digestfile", &file))
             .args(["--quiet", "--format=oci", "--", BUILT])
             .arg(format!("docker://{reference}"));
@@ -69,7 +70,8 @@ impl<'a> Buildah<'a> {
     }
 
     fn command(&self, verb: &str) -> Command {
-        let (mut command, root) = (Command::new(&self.program), &self.build_dir.root);
+        let mut command = Command::new(&self.program);
+        let root = &self.build_dir.root;
         // vfs mounts nothing, so it needs no privilege and a killed build leaves only files.
         command.args([flag("root", &root.join("storage")), flag("runroot", &root.join("run"))]);
         command.args(["--storage-driver=vfs", "--log-level=error", verb]);
@@ -117,7 +119,8 @@ async fn supervise(mut command: Command) -> io::Result<(ExitStatus, String)> {
     let mut child = command.spawn()?;
     // It holds the pipe's other end.
     drop(command);
-    let (mut output, mut kept) = (pipe::Receiver::from_owned_fd(reader.into())?, Vec::new());
+    let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
+    let mut kept = Vec::new();
     while output.read_buf(&mut kept).await? > 0 {
         kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
     }

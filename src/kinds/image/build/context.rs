@@ -98,7 +98,8 @@ impl Files {
             Self::Unpacked(root) => walk(root.clone(), |folder| {
                 let node = |entry: io::Result<fs::DirEntry>| {
                     let entry = entry?;
-                    let (name, path) = (entry.file_name().to_string_lossy().into(), entry.path());
+                    let name = entry.file_name().to_string_lossy().into();
+                    let path = entry.path();
                     Ok((
                         name,
                         if entry.file_type()?.is_dir() { Node::Folder(path) } else { Node::Leaf(Leaf::Disk(path)) },
@@ -120,7 +121,9 @@ fn walk<'a, F>(
     root: F,
     list: impl Fn(F) -> io::Result<Vec<(String, Node<'a, F>)>>,
 ) -> Result<Vec<(String, Leaf<'a>)>, String> {
-    let (mut folders, mut leaves, mut seen) = (vec![(String::new(), root)], Vec::new(), 0);
+    let mut folders = vec![(String::new(), root)];
+    let mut leaves = Vec::new();
+    let mut seen = 0;
     while let Some((prefix, folder)) = folders.pop() {
         for (name, node) in list(folder).map_err(|error| format!("cannot list /{prefix}: {error}"))? {
             seen += 1;
@@ -181,7 +184,8 @@ mod tests {
         fs::write(files.join("a"), "inside").unwrap();
         symlink(&outside, links.join("out")).unwrap();
         symlink(outside.join("a"), links.join("a")).unwrap();
-        let (context, files) = (Context::at(root.clone()), Files::Unpacked(files));
+        let context = Context::at(root.clone());
+        let files = Files::Unpacked(files);
         context.add(&Files::Unpacked(links), &[]).unwrap();
         assert!(context.dockerfile("a").is_err());
 

@@ -60,7 +60,7 @@ impl<'a> Build<'a> {
 
     /// Dropping the future ends the build and removes its files.
     pub async fn run(&self) -> Result<(), String> {
-        let _turn = BUILDERS.acquire().await;
+        let _permit = BUILDERS.acquire().await;
         let deadline = self.spec.timeout().unwrap_or(DEADLINE);
         let late = |_| Err(format!("it took over the limit of {} s a build", deadline.as_secs()));
         tokio::time::timeout(deadline, self.build_and_push()).await.unwrap_or_else(late)
@@ -114,6 +114,7 @@ fn arguments(commit: &str, now: jiff::Timestamp) -> [(&'static str, String); 3] 
 }
 
 async fn add(build_dir: &Arc<BuildDir>, files: Files, mappings: &[FileMapping]) -> Result<(), String> {
-    let (build_dir, mappings) = (build_dir.clone(), mappings.to_vec());
+    let build_dir = build_dir.clone();
+    let mappings = mappings.to_vec();
     off_thread(move || Context::at(build_dir.context()).add(&files, &mappings)).await
 }
