@@ -33,7 +33,10 @@ fn schema() -> Value {
     kinds.push(("RepoConfig", config::<RepoConfigSpec>(&mut generator)));
     kinds.push(("Cluster", config::<ClusterSpec>(&mut generator)));
     let names: Vec<_> = kinds.iter().map(|(name, _)| name).collect();
-    let case = |(name, then): &(&str, Value)| json!({"if": {"properties": {"kind": {"const": name}}, "required": ["kind"]}, "then": then});
+    let case = |(name, then): &(&str, Value)| {
+        let is_kind = json!({"properties": {"kind": {"const": name}}, "required": ["kind"]});
+        json!({"if": is_kind, "then": then})
+    };
     json!({
         "$schema": generator.settings().meta_schema,
         "title": "towline",

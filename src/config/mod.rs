@@ -71,7 +71,7 @@ impl RepoConfig {
         self.spec.credentials()
     }
 
-    /// Whether `allowedClusters` lets a document use a cluster. Hydration touches none, and is only recorded under `home`.
+    /// Whether `allowedClusters` lets a document use a cluster. Hydration uses none, though its status is `home`'s.
     fn allows(&self, document: &Document, cluster: &Labels) -> bool {
         document.hydrates() || self.spec.allowed_clusters.matches(cluster)
     }

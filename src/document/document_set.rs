@@ -27,7 +27,7 @@ pub(crate) enum DocumentStatus {
 pub(crate) struct DocumentSet {
     /// Each with the file that holds it, or last did.
     pub documents: BTreeMap<DocumentId, (String, DocumentStatus)>,
-    /// Every fault, whether or not it is in a document listed above.
+    /// Every error, whether or not it is in a document listed above.
     pub diagnostics: Vec<Diagnostic>,
     /// How many documents the selectors passed over.
     pub unselected: usize,

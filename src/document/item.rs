@@ -24,7 +24,7 @@ impl Item {
         self.spans.value(self.start, &[])
     }
 
-    /// A fault in the value at `field`, or in the nearest one around it.
+    /// An error in the value at `field`, or in the nearest one around it.
     pub fn diagnostic(&self, field: &[Step], message: impl Into<String>) -> Diagnostic {
         Diagnostic::at(&*self.path, self.spans.value(self.start, field), message)
     }

@@ -40,7 +40,7 @@ pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};
 
-use crate::model::{Destination, Diagnostic, Digest, DocumentId, Selector};
+use crate::model::{Diagnostic, Digest, DocumentId, Selector};
 
 /// A valid document.
 #[derive(Debug)]
@@ -77,14 +77,6 @@ impl Document {
 
     pub fn pins_images(&self) -> bool {
         matches!(&self.spec, Spec::ManifestSync(spec) if !spec.image_tags_to_pin.is_empty())
-    }
-
-    /// With the variables in its spec replaced.
-    pub fn for_cluster(self: &Arc<Self>, destination: &Destination) -> Result<Arc<Self>, Vec<Diagnostic>> {
-        match read::expanded(&self.item, destination)? {
-            Some(item) => read::read(self.id.kind, item).map(Arc::new),
-            None => Ok(self.clone()),
-        }
     }
 
     /// An error in a field of `spec`.

@@ -85,8 +85,18 @@ fn parse_document(item: Item) -> Option<ParsedDocument> {
     Some(ParsedDocument { id, labels, read })
 }
 
-/// `None` if its spec has no variables.
-pub(super) fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>, Vec<Diagnostic>> {
+impl Document {
+    /// The document with the variables in its spec replaced.
+    pub fn for_cluster(self: &Arc<Self>, destination: &Destination) -> Result<Arc<Self>, Vec<Diagnostic>> {
+        match expanded(&self.item, destination)? {
+            Some(item) => read(self.id.kind, item).map(Arc::new),
+            None => Ok(self.clone()),
+        }
+    }
+}
+
+/// `None` if the spec has no variables.
+fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>, Vec<Diagnostic>> {
     if !has_variables(&item.value["spec"].to_string()) {
         return Ok(None);
     }
@@ -114,7 +124,7 @@ fn read_as_written(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<
     Ok(Document { digest: Digest::of([item.value.to_string()]), item, ..read(kind, sample)? })
 }
 
-pub(super) fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
+fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
     let contents = spec_type(kind).read(&item)?;
     let metadata = &item.value["metadata"];
     let rule = refuse_unknown(&metadata["annotations"], &[PRUNE_ANNOTATION]).and_then(|()| PruneRule::read(metadata));

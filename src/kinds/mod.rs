@@ -1,4 +1,4 @@
-//! All of each kind's behaviour, one folder a kind: its objects, its controller, that controller's planner, and its diff.
+//! All of each kind's behaviour, one folder a kind: its objects, controller, planner and diff.
 //!
 //! A kind that is more than a set of objects, such as a number of Pods, has a controller. The planner sees its document
 //! as one placeholder object. Applying that puts the controller in charge, and deleting it has the controller clear up,

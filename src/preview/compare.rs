@@ -128,15 +128,15 @@ fn describe(
     unmark(&mut after);
     let mut notes = Vec::new();
     match refusal {
-        Some(refusal) if refusal.cause == Cause::Refused && is_redefined => {
+        Some(error) if error.cause == Cause::Refused && is_redefined => {
             notes.push("not checked, since its CRD changes too".into())
         }
-        Some(refusal) if refusal.cause == Cause::Immutable => {
+        Some(error) if error.cause == Cause::Immutable => {
             return Err(format!(
-                "{refusal}; to delete and create it again, add the annotation towline.dev/apply: recreate"
+                "{error}; to delete and create it again, add the annotation towline.dev/apply: recreate"
             ));
         }
-        Some(refusal) => return Err(refusal.to_string()),
+        Some(error) => return Err(error.to_string()),
         None => {}
     }
     if action == Action::Recreate

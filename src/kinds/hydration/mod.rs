@@ -48,7 +48,7 @@ impl Behavior for Hydration {
         (objects.iter().filter(|object| !is_left_out(object)).cloned().collect(), Objects::default())
     }
 
-    /// The planner sees only a placeholder. It changes with the files, and not with a commit that leaves them as they are.
+    /// The planner sees only a placeholder, which changes when the hydrated files do, and not at every commit.
     fn desired(
         &self,
         context: RenderContext,

@@ -15,7 +15,7 @@ use crate::{
 const RETRY: Backoff = Backoff::millis(10_000, 1_800_000);
 /// Between look-ups, where the RepoConfig sets no interval.
 const RECHECK: Duration = Duration::from_secs(300);
-/// How long the first status waits for the registry, so that a restart does not build_and_push a Ready image unready.
+/// How long the first status waits for the registry, so that a restart does not make a Ready image unready.
 const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]

@@ -1,6 +1,6 @@
 //! Helm's own words for a failure, with the repository's paths and without the values that they may quote.
 
-use super::{Staged, values::Values};
+use super::{program::Staged, values::Values};
 use crate::{
     model::{Diagnostic, Secrets},
     source::join,

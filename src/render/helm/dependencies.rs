@@ -6,7 +6,12 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{CHART_FILE, complaint, helm, limits::ChartLimits, pull, scratch, stage};
+use super::{
+    complaint,
+    limits::ChartLimits,
+    program::{CHART_FILE, helm, scratch},
+    pull, stage,
+};
 use crate::{
     document::{Item, items},
     model::{

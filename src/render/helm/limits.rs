@@ -1,6 +1,6 @@
 //! Holding the files of a chart that Helm parses to towline's limits on YAML.
 
-use super::pull::{MOST_UNPACKED, unpack};
+use super::archive::{MOST_UNPACKED, unpack};
 use crate::{model::Diagnostic, render::limits::check_yaml, source::join};
 
 /// Archives of subcharts, one inside another.
@@ -49,7 +49,7 @@ pub(super) struct ChartLimits {
 }
 
 impl ChartLimits {
-    /// `path` is from the chart's root, and `shown` is what a fault calls the file.
+    /// `path` is from the chart's root, and `shown` is what an error calls the file.
     pub fn file(&mut self, path: &str, shown: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
         match use_of(path) {
             Use::Yaml => check_yaml(shown, bytes),

@@ -1,9 +1,11 @@
 //! Charts, through `helm template`.
 
+mod archive;
 mod complaint;
 mod dependencies;
 mod limits;
 mod output;
+mod program;
 mod pull;
 mod stage;
 mod twice;
@@ -12,6 +14,7 @@ mod values;
 use std::sync::Arc;
 
 pub(super) use dependencies::assemble;
+pub(super) use program::CHART_FILE;
 pub(super) use pull::published_files;
 pub(crate) use pull::pull_chart;
 pub(super) use twice::twice;
@@ -21,32 +24,13 @@ use crate::{
     document::Helm,
     model::{Diagnostic, Digest, Object, names},
     source::join,
-    sys::tool::{self, Run, Scratch},
 };
+use program::{Staged, helm, scratch};
 use values::Values;
-
-pub(super) const CHART_FILE: &str = "Chart.yaml";
-
-/// A chart that lies ready in a scratch folder.
-struct Staged<'a> {
-    scratch: &'a Scratch,
-    /// Below the scratch folder's tree.
-    path: &'a str,
-    name: &'a str,
-    diagnostic: &'a dyn Fn(String) -> Diagnostic,
-}
 
 fn key(context: &RenderContext, what: &str) -> Digest {
     let spec = context.document.item.value["spec"]["helm"].to_string();
     Digest::of(["helm", what, &spec, context.document.default_namespace()])
-}
-
-fn scratch() -> Result<Scratch, String> {
-    Scratch::new().map_err(|error| format!("cannot make a scratch folder: {error}"))
-}
-
-fn helm(scratch: &Scratch) -> Result<Run<'_>, tool::Error> {
-    Ok(Run::new("helm", scratch)?.env("HELM_NO_PLUGINS", "1"))
 }
 
 /// The chart in a folder of the repository.

@@ -2,14 +2,19 @@
 
 use std::{
     fs,
-    io::{self, Read, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
 
-use super::{complaint, helm, limits::ChartLimits, scratch};
+use super::{
+    archive::unpack,
+    complaint,
+    limits::ChartLimits,
+    program::{helm, scratch},
+};
 use crate::{
     model::{Chart, Digest},
     render::{LookupError, RenderContext, chart_key},
@@ -19,7 +24,6 @@ use crate::{
 pub(super) const DESTINATION: &str = "--destination=../home";
 const CACHE_FOLDER: &str = "charts";
 const MOST_ARCHIVE: u64 = 32 << 20;
-pub(super) const MOST_UNPACKED: u64 = 100 << 20;
 const MOST_KEPT: u64 = 256 << 20;
 const MOST_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -34,28 +38,6 @@ pub(in crate::render) fn published_files(
     let files = unpack(&archive).map_err(|error| format!("cannot unpack {chart} {version}: {error}"))?;
     ChartLimits::default().files(&format!("{chart}-{version}"), &files).map_err(|diagnostic| diagnostic.to_string())?;
     Ok(files)
-}
-
-/// Links are left out. `Scratch::write` refuses a path that leads outside.
-pub(super) fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
-    let mut tar = tar::Archive::new(flate2::read::GzDecoder::new(archive).take(MOST_UNPACKED));
-    let mut files = Vec::new();
-    let read = tar.entries()?.try_for_each(|entry| {
-        let mut entry = entry?;
-        let mut bytes = Vec::new();
-        let path = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
-        if entry.header().entry_type().is_file()
-            && let Some((_, path)) = path.split_once('/')
-        {
-            entry.read_to_end(&mut bytes)?;
-            files.push((path.to_owned(), bytes));
-        }
-        Ok(())
-    });
-    if tar.into_inner().limit() == 0 {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 100 MiB a chart"));
-    }
-    read.map(|()| files)
 }
 
 /// The chart as a `.tgz`, from the cache folder or as the render was given it. A published version is taken never to

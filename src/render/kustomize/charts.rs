@@ -5,8 +5,9 @@ use std::{fs, io, path::Path};
 use serde_json::{Value, json};
 
 use super::{
+    folder::{ASIDE, Folder, ReferenceError, unreadable},
     references::{at, is_key, select},
-    stage::{ASIDE, Folder, ReferenceError, Stage, unreadable},
+    stage::Stage,
 };
 use crate::{
     document::Item,
@@ -72,7 +73,7 @@ impl Stage<'_> {
                 }
             }
         }
-        self.has_charts = true;
+        self.staged.has_charts = true;
         Ok(())
     }
 

@@ -3,13 +3,14 @@
 //! Each reference is rewritten to a plain local path, and a file from outside a kustomization's folder is copied into
 //! it. So kustomize has nothing to fetch, and its own rule against leaving that folder stays in force.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use serde_json::Value;
 
 use super::{
-    NAMES,
-    references::{self, Fields, KUSTOMIZATION, Use, at, relative, resolve, select},
+    build::{StagedFiles, build},
+    folder::{ASIDE, Folder, NAMES, ReferenceError, unreadable},
+    references::{self, Fields, KUSTOMIZATION, Use, at, relative, select},
     remote,
 };
 use crate::{
@@ -18,120 +19,19 @@ use crate::{
         Diagnostic, Digest,
         json::{for_yaml_parser, text},
     },
-    render::{Place, Reader, RenderContext, limits::check_yaml, sops},
-    source::{EntryKind, Found, ReadError, join},
-    yaml::{self, Step},
+    render::{RenderContext, limits::check_yaml, sops},
+    source::Found,
+    yaml,
 };
 
-/// The folder for what is not at its place in the repository.
-pub(super) const ASIDE: &str = ".staged-by-towline";
 const MOST_DEPTH: usize = 32;
 const MOST_BYTES: usize = 128 << 20;
 
-/// A folder of some repository, without symlinks.
-#[derive(Clone)]
-pub(super) struct Folder<'a> {
-    pub reader: Reader<'a>,
-    pub path: String,
-    /// How many kustomizations led here.
-    pub depth: usize,
-}
-
-/// Why a reference cannot be followed.
-pub(super) enum ReferenceError {
-    /// The error is in the field that holds the reference.
-    Here(String),
-    Elsewhere(Diagnostic),
-}
-
 pub(super) struct Stage<'a> {
     pub context: &'a RenderContext<'a>,
-    /// By their paths in the scratch folder.
-    pub files: BTreeMap<String, Vec<u8>>,
-    /// The files that a Secret is generated from.
-    pub secret_files: Vec<String>,
-    /// Paths in the scratch folder, and what a message calls them.
-    pub aliases: Vec<(String, String)>,
-    pub has_charts: bool,
+    pub staged: StagedFiles,
     visited: HashSet<String>,
     bytes: usize,
-}
-
-impl<T: Into<String>> From<T> for ReferenceError {
-    fn from(message: T) -> Self {
-        Self::Here(message.into())
-    }
-}
-
-impl ReferenceError {
-    pub fn first(diagnostics: Vec<Diagnostic>) -> Self {
-        diagnostics.into_iter().next().map_or("it cannot be read".into(), Self::Elsewhere)
-    }
-
-    pub fn into_diagnostic(self, item: &Item, route: &[Step]) -> Diagnostic {
-        match self {
-            Self::Here(message) => item.diagnostic(route, message),
-            Self::Elsewhere(diagnostic) => diagnostic,
-        }
-    }
-}
-
-pub(super) fn unreadable(path: &str) -> impl Fn(ReadError) -> ReferenceError {
-    move |error| format!("{path}: {error}").into()
-}
-
-impl Folder<'_> {
-    /// Where it is in the scratch folder.
-    pub fn staged(&self) -> String {
-        match &self.reader.place {
-            Place::Remote(url) => format!("{ASIDE}/{}/{}", Digest::of([url.to_string()]), self.path),
-            Place::Own | Place::Source => self.path.clone(),
-        }
-    }
-
-    fn staged_at(&self, local_path: &str) -> String {
-        join(self.staged().trim_end_matches('/'), local_path)
-    }
-
-    /// What a message calls a path of this repository.
-    pub fn name(&self, path: &str) -> String {
-        match &self.reader.place {
-            Place::Remote(url) => format!("{}//{path}", url.location()),
-            Place::Own | Place::Source => path.into(),
-        }
-    }
-
-    pub fn resolve(&self, reference: &str) -> Result<String, ReferenceError> {
-        let path = resolve(&self.path, reference).ok_or(ReadError::Outside).map_err(unreadable(reference))?;
-        if path.contains(ASIDE) || self.path.contains(ASIDE) {
-            return Err(format!("towline uses the name {ASIDE} itself; rename that folder").into());
-        }
-        Ok(path)
-    }
-
-    /// Its kustomization, which must exist.
-    pub fn kustomization(&self) -> Result<(&'static str, Item), ReferenceError> {
-        let mut present = Vec::new();
-        for name in NAMES {
-            let path = join(&self.path, name);
-            let found = self.reader.find(&path).map_err(unreadable(&path))?;
-            present.extend(found.filter(|found| found.entry.kind == EntryKind::File).map(|found| (name, found)));
-        }
-        let shown = self.name(&self.path);
-        let (name, found) = match &present[..] {
-            [one] => one,
-            [] => return Err(format!("{shown} has no kustomization.yaml; add one, or list its files").into()),
-            _ => return Err(format!("{shown} has more than one kustomization file; keep one").into()),
-        };
-        let path = self.name(&join(&self.path, name));
-        let bytes = self.reader.read(found.entry).map_err(unreadable(&path))?;
-        let item = match items(&path, &bytes).into_iter().next() {
-            Some(Ok(item)) if !item.value.is_object() => Err(item.diagnostic(&[], "a kustomization must be a map")),
-            Some(item) => item,
-            None => Err(Diagnostic::in_file(path, "it is empty; write `resources: []` if that is meant")),
-        };
-        Ok((name, item.map_err(ReferenceError::Elsewhere)?))
-    }
 }
 
 /// What a reference to a file or a folder leads to.
@@ -167,15 +67,7 @@ fn is_inline(text: &str) -> bool {
 
 impl<'a> Stage<'a> {
     pub fn new(context: &'a RenderContext<'a>) -> Self {
-        Self {
-            context,
-            files: BTreeMap::new(),
-            secret_files: Vec::new(),
-            aliases: Vec::new(),
-            has_charts: false,
-            visited: HashSet::new(),
-            bytes: 0,
-        }
+        Self { context, staged: StagedFiles::default(), visited: HashSet::new(), bytes: 0 }
     }
 
     /// Gathers a folder's kustomization and all that it refers to.
@@ -186,7 +78,7 @@ impl<'a> Stage<'a> {
         if !self.visited.insert(folder.staged()) {
             return Ok(());
         }
-        self.aliases.push((folder.staged(), folder.name(&folder.path)));
+        self.staged.aliases.push((folder.staged(), folder.name(&folder.path)));
         let (name, item) = folder.kustomization()?;
         let mut value = self.follow_all(folder, &item, KUSTOMIZATION).map_err(ReferenceError::Elsewhere)?;
         self.charts(folder, &item, &mut value).map_err(ReferenceError::Elsewhere)?;
@@ -199,7 +91,7 @@ impl<'a> Stage<'a> {
         if self.bytes > MOST_BYTES {
             return Err("the kustomization's files are over the limit of 128 MiB; split it".into());
         }
-        self.files.insert(folder.staged_at(local_path), bytes);
+        self.staged.files.insert(folder.staged_at(local_path), bytes);
         Ok(format!("./{local_path}"))
     }
 
@@ -212,7 +104,7 @@ impl<'a> Stage<'a> {
                 let Some(reference) = reference.as_str().filter(|text| !text.is_empty()) else { continue };
                 let staged = self.follow(folder, reference, usage).map_err(|why| why.into_diagnostic(item, &route))?;
                 if is_secret && let Some((_, local_path)) = staged.split_once("./") {
-                    self.secret_files.push(folder.staged_at(local_path));
+                    self.staged.secret_files.push(folder.staged_at(local_path));
                 }
                 *at(&mut value, &route) = staged.into();
             }
@@ -259,7 +151,7 @@ impl<'a> Stage<'a> {
             Target::Folder(base) => File {
                 name: base.name(&base.path),
                 local_path: format!("{ASIDE}/{}.yaml", Digest::of([reference])),
-                bytes: super::build_configs(self.context, &base)?,
+                bytes: build_configs(self.context, &base)?,
             },
         };
         let rewritten = self.configs(folder, &file.name, &file.bytes).map_err(ReferenceError::Elsewhere)?;
@@ -354,7 +246,22 @@ impl<'a> Stage<'a> {
     /// A path within the folder for what `key` stands for, and messages call `name`.
     pub fn aside(&mut self, folder: &Folder, key: &str, name: &str) -> String {
         let local_path = format!("{ASIDE}/{}", Digest::of([key]));
-        self.aliases.extend([folder.staged_at(&local_path), format!("./{local_path}")].map(|path| (path, name.into())));
+        self.staged
+            .aliases
+            .extend([folder.staged_at(&local_path), format!("./{local_path}")].map(|path| (path, name.into())));
         local_path
     }
+}
+
+/// Builds a folder under `generators`, `transformers` or `validators`, in its own order and with nothing left out.
+fn build_configs<'a>(context: &'a RenderContext<'a>, folder: &Folder<'a>) -> Result<Vec<u8>, ReferenceError> {
+    const LEAVE_OUT: &str = "config.kubernetes.io/local-config";
+    let mut stage = Stage::new(context);
+    stage.kustomization(folder)?;
+    for bytes in stage.staged.files.values_mut() {
+        if let Ok(text) = str::from_utf8(bytes) {
+            *bytes = text.replace(LEAVE_OUT, "towline.dev/local-config").into();
+        }
+    }
+    build(context, &stage.staged, folder, &["--reorder=none"])
 }

@@ -25,7 +25,7 @@ impl BuildDir {
 
     fn make(place: &Path) -> io::Result<Self> {
         fs::create_dir_all(place)?;
-        // Taking turns keeps a sweep away from a folder that is not locked yet.
+        // Taking turns keeps another build from removing a folder that is not locked yet.
         let turn = fs::File::open(place)?;
         turn.lock()?;
         for path in fs::read_dir(place)?.flatten().map(|entry| entry.path()) {

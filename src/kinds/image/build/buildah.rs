@@ -95,7 +95,7 @@ impl<'a> Buildah<'a> {
         }
     }
 
-    /// Without the yard's name, so that the same failure reads the same each time.
+    /// The end of buildah's output, without the build folder's name, so that one failure always reads the same.
     fn ending(&self, said: &str) -> String {
         let said = said.replace(&*self.build_dir.context().to_string_lossy(), ".");
         let said = said.replace(&*self.build_dir.root.to_string_lossy(), "");
@@ -111,13 +111,13 @@ fn flag(name: &str, path: &Path) -> OsString {
     flag
 }
 
-/// How it ended, and the last of what it wrote. Dropping the future kills it, and all that it started.
+/// Runs a command, and gives its status and the end of its output. Dropping the future kills all that it started.
 async fn supervise(mut command: Command) -> io::Result<(ExitStatus, String)> {
     let group = ProcessGroup::new()?;
     let (reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(group.id());
     let mut child = command.spawn()?;
-    // It holds the pipe's other end.
+    // The command holds the pipe's other end.
     drop(command);
     let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
     let mut kept = Vec::new();
