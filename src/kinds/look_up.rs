@@ -61,7 +61,7 @@ async fn chart_archive(env: &RenderEnv, chart: &Chart) -> Result<Bytes, String> 
 
 async fn capabilities(env: &RenderEnv, cluster: &ClusterName, api: &Api) -> Result<Arc<Capabilities>, String> {
     let ask = async {
-        match cluster::capabilities(api).await {
+        match Box::pin(cluster::capabilities(api)).await {
             Ok(capabilities) => Ok(Arc::new(capabilities)),
             Err(error) => Err(format!("cannot read the version and APIs of the cluster {cluster}: {error}")),
         }
@@ -73,7 +73,7 @@ async fn image_digest(env: &RenderEnv, reference: &str) -> Result<Option<String>
     let ask = async {
         let _permit = env.image_permits.acquire().await;
         let logins = env.config.spec.registry_config_file.as_deref();
-        registry::digest(logins, reference).await.map_err(|error| error.to_string())
+        Box::pin(registry::digest(logins, reference)).await.map_err(|error| error.to_string())
     };
     env.images.get_or_look_up(reference.into(), ask).await
 }

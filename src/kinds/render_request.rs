@@ -137,7 +137,8 @@ impl Render {
                 return Ok((self, result));
             }
             let RenderRequest { env, destination, api, .. } = &self.request;
-            look_up::missing(env, &destination.name, api.as_ref(), &mut self.lookups).await;
+            // Boxed, since its future is so large that moving a render into its task would overflow the stack.
+            Box::pin(look_up::missing(env, &destination.name, api.as_ref(), &mut self.lookups)).await;
         }
     }
 

@@ -94,7 +94,7 @@ impl RenderEnv {
     /// Fetches a source that no reconciler follows: one for `validate`, or for an earlier version.
     pub async fn fetch(&self, id: &SourceId) -> Result<Content, String> {
         let fetch = async { id.fetch(&self.repositories).await.map_err(|error| error.message) };
-        self.remotes.get_or_look_up(id.clone(), fetch).await
+        self.remotes.get_or_look_up(id.clone(), Box::pin(fetch)).await
     }
 
     /// `fetch`, for a thread that may block.
