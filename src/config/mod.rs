@@ -71,20 +71,26 @@ impl RepoConfig {
         self.spec.credentials()
     }
 
+    /// Whether `allowedClusters` lets a document use a cluster. Hydration uses none, though its status is `home`'s.
+    fn allows(&self, document: &Document, cluster: &Labels) -> bool {
+        document.hydrates() || self.spec.allowed_clusters.matches(cluster)
+    }
+
     /// Whether a document goes to a cluster.
     pub fn sends(&self, document: &Document, cluster: &str, labels: &Labels) -> bool {
-        // Hydration touches no cluster, and is only booked under `home`.
-        (document.hydrates() || self.spec.allowed_clusters.matches(labels))
+        self.allows(document, labels)
             && document.clusters().map_or(cluster == HOME, |selector| selector.matches(labels))
     }
 
-    /// A document that goes to `home` by default would otherwise do nothing, and not say why.
+    /// The error for a document that goes to `home` by default and may not. It would otherwise do nothing, silently.
     pub fn forbids(&self, document: &Document, home: &Labels) -> Option<Diagnostic> {
+        if document.clusters().is_some() || self.allows(document, home) {
+            return None;
+        }
         let message = format!(
             "the RepoConfig's allowedClusters does not allow {HOME}; change that, or choose others with spec.clusters"
         );
-        (document.clusters().is_none() && !document.hydrates() && !self.spec.allowed_clusters.matches(home))
-            .then(|| document.item.diagnostic(&[], message))
+        Some(document.item.diagnostic(&[], message))
     }
 
     pub fn credential_files(&self) -> Vec<PathBuf> {
@@ -95,7 +101,7 @@ impl RepoConfig {
         Repositories::new(work_dir.join(&self.name), self.spec.repo.clone(), self.auth(), self.read_repos.clone())
     }
 
-    /// Those that hydration reads and writes. They are kept apart, so that no render gains by `writeRepos`.
+    /// The repositories that hydration reads and writes. They are kept apart, so that no render gains by `writeRepos`.
     pub fn destinations(&self, work_dir: &std::path::Path) -> Repositories {
         let folder = work_dir.join(&self.name).join("destinations");
         Repositories::new(folder, self.spec.repo.clone(), self.auth(), self.write_repos.clone())
@@ -133,10 +139,19 @@ impl Config {
     /// Finds what is wrong with the credentials that can be found without the network.
     pub fn check_credentials(&self) -> Result<(), String> {
         self.repos.values().try_for_each(|repo| {
-            let blame = |error: &dyn std::fmt::Display| format!("RepoConfig {}: {error}", repo.name);
-            repo.auth().check().map_err(|error| blame(&error))?;
-            repo.spec.webhook_secret_file.as_deref().map(read_webhook_secret).transpose().map_err(|e| blame(&e))?;
-            repo.spec.registry_config_file.as_deref().map_or(Ok(()), crate::registry::check).map_err(|e| blame(&e))
+            let in_repo_config = |error: &dyn std::fmt::Display| format!("RepoConfig {}: {error}", repo.name);
+            repo.auth().check().map_err(|error| in_repo_config(&error))?;
+            repo.spec
+                .webhook_secret_file
+                .as_deref()
+                .map(read_webhook_secret)
+                .transpose()
+                .map_err(|e| in_repo_config(&e))?;
+            repo.spec
+                .registry_config_file
+                .as_deref()
+                .map_or(Ok(()), crate::registry::check)
+                .map_err(|e| in_repo_config(&e))
         })
     }
 }

@@ -3,53 +3,51 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Dependency, Diagnostics, Dialect, Merge, PinRule, hydration, pinning};
+use super::{Check, Diagnostics, Dialect, PinRule, common::with_common_fields, paths::tidy, pinning};
 use crate::model::{Chart, GitRef, Labels, RepoUrl, Selector, names};
 
-/// Keeps the objects that a folder or file yields.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct ManifestSync {
-    /// A folder or a file, from the repository's root. Required unless `helm` names a published chart.
-    #[serde(default)]
-    pub source_path: String,
-    /// Default: the commit that holds this document.
-    pub source_repo: Option<RepoRef>,
-    /// Folders to leave out, from the repository's root.
-    #[serde(default)]
-    pub exclude_dirs: Vec<String>,
-    /// Build only the kustomizations below `sourcePath` whose `metadata.labels` match.
-    pub selector: Option<Selector>,
-    /// Build only the kustomizations below `sourcePath` whose `commonAnnotations` include these.
-    pub match_annotations: Option<Labels>,
-    /// How charts are rendered, or which published chart is.
-    pub helm: Option<Helm>,
-    /// For namespaced objects that name none. It is created if missing.
-    pub default_namespace: Option<String>,
-    /// Which images are pinned to a digest. The first rule that matches counts.
-    #[serde(default)]
-    pub image_tags_to_pin: Vec<PinRule>,
-    /// Pin only the images of these registries, such as ghcr.io. Default: any.
-    pub image_registries: Option<Vec<String>>,
-    /// Propose the objects to this branch as a pull request, and apply nothing.
-    pub(super) dest_repo: Option<RepoRef>,
-    /// The folder in `destRepo` that is replaced whole.
-    pub(super) dest_path: Option<String>,
-    /// Where the pull request's branch is pushed. Default: `destRepo`, and the branch `towline/<name>`.
-    pub(super) fork_repo: Option<RepoRef>,
-    /// For the pull request.
-    #[serde(default)]
-    pub(super) pr_labels: Vec<String>,
-    /// Default: `manual`, and under hydros.dev `auto`.
-    pub(super) merge: Option<Merge>,
-    /// The clusters to apply to: `{}` is all. Default: `home`.
-    pub(super) clusters: Option<Selector>,
-    /// Change and delete nothing.
-    #[serde(default)]
-    pub(super) paused: bool,
-    /// Documents that must be Ready before a new version is applied.
-    #[serde(default)]
-    pub(super) depends_on: Vec<Dependency>,
+with_common_fields! {
+    /// Keeps the objects that a folder or file yields.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub(crate) struct ManifestSync {
+        /// A folder or a file, from the repository's root. Required unless `helm` names a published chart.
+        #[serde(default)]
+        pub source_path: String,
+        /// Default: the commit that holds this document.
+        pub source_repo: Option<RepoRef>,
+        /// Folders to leave out, from the repository's root.
+        #[serde(default)]
+        pub exclude_dirs: Vec<String>,
+        /// Build only the kustomizations below `sourcePath` whose `metadata.labels` match.
+        pub selector: Option<Selector>,
+        /// Build only the kustomizations below `sourcePath` whose `commonAnnotations` include these.
+        pub match_annotations: Option<Labels>,
+        /// How charts are rendered, or which published chart is.
+        pub helm: Option<Helm>,
+        /// For namespaced objects that name none. It is created if missing.
+        pub default_namespace: Option<String>,
+        /// Which images are pinned to a digest. The first rule that matches counts.
+        #[serde(default)]
+        pub image_tags_to_pin: Vec<PinRule>,
+        /// Pin only the images of these registries, such as ghcr.io. Default: any.
+        pub image_registries: Option<Vec<String>>,
+        /// Propose the objects to this branch as a pull request, and apply nothing.
+        pub(super) dest_repo: Option<RepoRef>,
+        /// The folder in `destRepo` that is replaced whole.
+        pub(super) dest_path: Option<String>,
+        /// Where the pull request's branch is pushed. Default: `destRepo`, and the branch `towline/<name>`.
+        pub(super) fork_repo: Option<RepoRef>,
+        /// For the pull request.
+        #[serde(default)]
+        pub(super) pr_labels: Vec<String>,
+        /// Default: `manual`, and under hydros.dev `auto`.
+        pub(super) merge: Option<Merge>,
+        /// The clusters to apply to: `{}` is all. Default: `home`.
+        pub(super) clusters: Option<Selector>,
+    }
+    paused: "Change and delete nothing.",
+    depends_on: "Documents that must be Ready before a new version is applied.",
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -126,7 +124,9 @@ impl Check for ManifestSync {
             self.helm.is_none() || !self.picks_kustomizations(),
             "a selector picks only kustomizations; remove one of them",
         );
-        diagnostics.within("helm", |diagnostics| self.helm.iter().for_each(|helm| helm.check(diagnostics)));
+        if let Some(helm) = &self.helm {
+            diagnostics.within("helm", |diagnostics| helm.check(diagnostics));
+        }
         diagnostics.note("defaultNamespace", self.default_namespace.as_deref().map_or(Ok(()), names::dns_label));
         diagnostics.note("selector", self.selector.as_ref().map_or(Ok(()), Selector::check));
         let picks_one_way = self.selector.is_none() || self.match_annotations.is_none();
@@ -143,9 +143,10 @@ impl Check for ManifestSync {
             self.image_registries.iter().flatten().try_for_each(|host| pinning::check_registry(host)),
         );
         diagnostics.note("clusters", self.clusters.as_ref().map_or(Ok(()), Selector::check));
-        diagnostics
-            .within("sourceRepo", |diagnostics| self.source_repo.iter().for_each(|repo| repo.check(diagnostics)));
-        hydration::check(self, diagnostics);
+        if let Some(repo) = &self.source_repo {
+            diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
+        }
+        check_hydration(self, diagnostics);
     }
 
     fn refusal(word: &str) -> Option<&'static str> {
@@ -190,4 +191,52 @@ impl RepoRef {
             None => Ok(url),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Merge {
+    /// As soon as branch protection allows.
+    Auto,
+    Manual,
+}
+
+fn check_dest_path(path: &str) -> Result<(), String> {
+    let is_reserved = |name: &str| name == ".." || [".git", ".github"].iter().any(|own| name.eq_ignore_ascii_case(own));
+    match tidy(path) {
+        path if path.is_empty() => Err("it is replaced whole, so it must name a folder below the root".into()),
+        path if path.split('/').any(is_reserved) || path.contains(|c: char| c.is_control() || c == '\\') => {
+            Err("it cannot hold `..`, `.git`, `.github`, `\\` or a control character; name a plain folder".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_hydration(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
+    let Some(dest) = &spec.dest_repo else {
+        diagnostics.require(
+            "",
+            diagnostics.dialect() != Some(Dialect::Hydros),
+            "under hydros.dev, `destRepo` is required",
+        );
+        let given = [
+            ("forkRepo", spec.fork_repo.is_some()),
+            ("destPath", spec.dest_path.is_some()),
+            ("prLabels", !spec.pr_labels.is_empty()),
+            ("merge", spec.merge.is_some()),
+        ];
+        let message = "it needs `destRepo`, without which the objects would be applied; add that, or remove this";
+        for (field, is_given) in given {
+            diagnostics.require(field, !is_given, message);
+        }
+        return;
+    };
+    diagnostics.within("destRepo", |diagnostics| dest.check(diagnostics));
+    diagnostics.require("destRepo", dest.names_ref(), "it needs a `branch`, which pull requests are merged into");
+    if let Some(fork) = &spec.fork_repo {
+        diagnostics.within("forkRepo", |diagnostics| fork.check(diagnostics));
+    }
+    diagnostics.note("destPath", check_dest_path(spec.dest_path.as_deref().unwrap_or_default()));
+    let message = "with `destRepo` nothing is applied; move it to the ManifestSync that applies the result";
+    diagnostics.require("clusters", spec.clusters.is_none(), message);
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Check, Dependency, Diagnostics};
+use super::{Check, Diagnostics, common::with_common_fields};
 use crate::model::{
     Labels, MemberKind, Selector,
     marks::{OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, refuse_unknown},
@@ -13,23 +13,21 @@ use crate::model::{
 
 const MOST_REPLICAS: i64 = 10_000;
 
-/// Keeps a number of Pods, or KubeVirt VirtualMachineInstances, running in the home cluster.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct ReplicaSet {
-    /// From 0 to 10,000. Default: 1.
-    replicas: Option<i64>,
-    /// Must match the template's labels.
-    pub selector: Selector,
-    /// Without it, a changed template affects new members only.
-    rolling_update: Option<RollingUpdate>,
-    pub template: Template,
-    /// Create and delete nothing.
-    #[serde(default)]
-    pub(super) paused: bool,
-    /// Documents that must be Ready before a new version is applied.
-    #[serde(default)]
-    pub(super) depends_on: Vec<Dependency>,
+with_common_fields! {
+    /// Keeps a number of Pods, or KubeVirt VirtualMachineInstances, running in the home cluster.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields, rename_all = "camelCase")]
+    pub(crate) struct ReplicaSet {
+        /// From 0 to 10,000. Default: 1.
+        replicas: Option<i64>,
+        /// Must match the template's labels.
+        pub selector: Selector,
+        /// Without it, a changed template affects new members only.
+        rolling_update: Option<RollingUpdate>,
+        pub template: Template,
+    }
+    paused: "Create and delete nothing.",
+    depends_on: "Documents that must be Ready before a new version is applied.",
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -104,7 +102,8 @@ impl ReplicaSet {
 
 impl Check for Template {
     fn check(&self, diagnostics: &mut Diagnostics) {
-        let (kind, version) = (self.kind.name(), self.kind.api_version());
+        let kind = self.kind.name();
+        let version = self.kind.api_version();
         let is_paired = self.api_version.as_deref().unwrap_or("v1") == version;
         diagnostics.require("apiVersion", is_paired, &format!("a {kind} needs `apiVersion: {version}`"));
         diagnostics.within("metadata", |diagnostics| self.metadata.check(diagnostics));
@@ -120,7 +119,9 @@ impl Check for TemplateMetadata {
         diagnostics.labels("labels", &self.labels);
         let reserved = format!("`{OWNER_LABEL}` is for towline to set; remove it");
         diagnostics.require("labels", !self.labels.contains_key(OWNER_LABEL), &reserved);
-        self.annotations.keys().for_each(|key| diagnostics.note("annotations", names::label_key(key)));
+        for key in self.annotations.keys() {
+            diagnostics.note("annotations", names::label_key(key));
+        }
         let metadata = serde_json::json!({"annotations": self.annotations});
         let rule =
             refuse_unknown(&metadata["annotations"], &[PRUNE_ANNOTATION]).and_then(|()| PruneRule::read(&metadata));

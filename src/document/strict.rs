@@ -1,17 +1,18 @@
-//! From a value to a type, with every fault placed in its file.
+//! From a value to a type, with every error placed in its file.
 
-use serde::de::DeserializeOwned;
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::{Dialect, Item};
 use crate::{
-    model::{Diagnostic, Labels, marks::Rules, names},
+    model::{Diagnostic, DocumentKind, Labels, marks::Rules, names},
     yaml::Step,
 };
 
-/// Each fault costs another reading.
-const MOST_FAULTS: usize = 20;
+/// Each further error costs another reading of the document.
+const MOST_ERRORS: usize = 20;
 
 /// The rules that a type's shape does not express.
 pub(crate) trait Check {
@@ -27,6 +28,40 @@ pub(crate) struct Diagnostics<'a> {
     item: &'a Item,
     at: Vec<Step>,
     found: Vec<Diagnostic>,
+}
+
+/// What surrounds every `spec`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Envelope<S> {
+    #[serde(rename = "apiVersion")]
+    _api_version: String,
+    kind: String,
+    pub metadata: Metadata,
+    pub spec: S,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Metadata {
+    pub name: String,
+    pub namespace: Option<String>,
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default, rename = "annotations")]
+    _annotations: Labels,
+}
+
+impl<S: Check> Check for Envelope<S> {
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.note("metadata/name", names::document_name(&self.metadata.name));
+        let is_namespaced = DocumentKind::named(&self.kind).is_some_and(DocumentKind::is_namespaced);
+        if is_namespaced && let Some(namespace) = &self.metadata.namespace {
+            diagnostics.note("metadata/namespace", names::dns_label(namespace));
+        }
+        diagnostics.labels("metadata/labels", &self.metadata.labels);
+        diagnostics.within("spec", |diagnostics| self.spec.check(diagnostics));
+    }
 }
 
 fn steps(field: &str) -> impl Iterator<Item = Step> {
@@ -49,12 +84,16 @@ impl Diagnostics<'_> {
     }
 
     pub fn labels(&mut self, field: &str, labels: &Labels) {
-        labels.iter().for_each(|(key, value)| self.note(field, names::label_key(key).and(names::label_value(value))));
+        for (key, value) in labels {
+            self.note(field, names::label_key(key).and(names::label_value(value)));
+        }
     }
 
-    /// Those that go on an object which the engine keeps, and so may hold towline's rules.
+    /// Checks annotations that go on an object which towline applies, and so may hold towline's rules.
     pub fn annotations(&mut self, field: &str, annotations: &Labels) {
-        annotations.keys().for_each(|key| self.note(field, names::label_key(key)));
+        for key in annotations.keys() {
+            self.note(field, names::label_key(key));
+        }
         let rules = Rules::read(&serde_json::json!({"annotations": annotations}));
         self.note(field, rules.map(drop).map_err(|bad| bad.message));
     }
@@ -80,16 +119,18 @@ fn about(field: &[Step], message: &str) -> String {
 pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
     item: &Item,
     mut value: Value,
-) -> Result<super::Envelope<S>, Vec<Diagnostic>> {
-    let (mut found, mut removed) = (Vec::new(), Vec::<Vec<Step>>::new());
+) -> Result<Envelope<S>, Vec<Diagnostic>> {
+    let mut found = Vec::new();
+    let mut removed = Vec::<Vec<Step>>::new();
     crate::model::json::as_map(&mut value).entry("spec").or_insert(Value::Object(Default::default()));
-    while found.len() < MOST_FAULTS {
-        let error = match serde_path_to_error::deserialize::<_, super::Envelope<S>>(&value) {
+    while found.len() < MOST_ERRORS {
+        let error = match serde_path_to_error::deserialize::<_, Envelope<S>>(&value) {
             Ok(read) if found.is_empty() => return checked(item, read),
             Ok(_) => break,
             Err(error) => error,
         };
-        let (field, message) = (path_of(error.path()), error.into_inner().to_string());
+        let field = path_of(error.path());
+        let message = error.into_inner().to_string();
         let is_missing = message.starts_with("missing field");
         // A field that was taken out above, or misspelt, is not missing as well.
         if is_missing && removed.iter().any(|gone| gone.split_last().is_some_and(|(_, parent)| parent == field)) {
@@ -155,7 +196,10 @@ fn reword(message: &str, refusal: fn(&str) -> Option<&'static str>) -> String {
     }
     let wrong_shape =
         ["invalid type", "invalid value", "invalid length"].iter().any(|start| message.starts_with(start));
-    match message.rsplit_once(", expected ").filter(|_| wrong_shape).map(|(_, expected)| expected) {
+    if !wrong_shape {
+        return message.into();
+    }
+    match message.rsplit_once(", expected ").map(|(_, expected)| expected) {
         Some("a string" | "path string") if message.contains("type: map") || message.contains("type: sequence") => {
             "it must be a string".into()
         }

@@ -1,6 +1,6 @@
 //! Helm's own words for a failure, with the repository's paths and without the values that they may quote.
 
-use super::{Staged, values::Values};
+use super::{program::Staged, values::Values};
 use crate::{
     model::{Diagnostic, Secrets},
     source::join,
@@ -21,7 +21,9 @@ pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Staged) -> D
         };
     }
     let mut secrets = Secrets::default();
-    values.secret_looking().iter().for_each(|value| secrets.add(value.as_bytes()));
+    for value in &values.secret_looking() {
+        secrets.add(value.as_bytes());
+    }
     (chart.diagnostic)(placed(&secrets.scrub(&text), chart.name, chart.path))
 }
 

@@ -6,14 +6,19 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{CHART_FILE, complaint, helm, limits::ChartLimits, pull, scratch, stage};
+use super::{
+    complaint,
+    limits::ChartLimits,
+    program::{CHART_FILE, helm, scratch},
+    pull, stage,
+};
 use crate::{
     document::{Item, items},
     model::{
         Chart, Diagnostic, is_exact,
         json::{items as list, text},
     },
-    render::{Reader, RenderContext},
+    render::{LookupError, Reader, RenderContext},
     source::{EntryKind, join},
     sys::tool::Scratch,
 };
@@ -26,7 +31,7 @@ struct Folder<'a> {
     reader: &'a Reader<'a>,
     path: &'a str,
     /// The charts that led here.
-    trail: &'a [&'a str],
+    ancestors: &'a [&'a str],
     locked: Value,
 }
 
@@ -46,7 +51,7 @@ pub(in crate::render) fn assemble(
     reader: &Reader,
     path: &str,
     scratch: &Scratch,
-    trail: &[&str],
+    ancestors: &[&str],
 ) -> Result<String, Diagnostic> {
     let chart = read(reader, path, CHART_FILE)?.filter(|chart| !text(&chart.value["name"]).is_empty());
     let chart =
@@ -58,16 +63,18 @@ pub(in crate::render) fn assemble(
         None => (chart, "Chart.lock"),
     };
     let locked = read(reader, path, lock)?.map(|lock| lock.value["dependencies"].clone()).unwrap_or_default();
-    Folder { context, reader, path, trail, locked }.fetch_missing(&needs, scratch)?;
+    Folder { context, reader, path, ancestors, locked }.add_dependencies(&needs, scratch)?;
     Ok(name)
 }
 
 impl Folder<'_> {
-    fn fetch_missing(&self, needs: &Item, scratch: &Scratch) -> Result<(), Diagnostic> {
-        let (all, vendored) = (list(&needs.value["dependencies"]), self.vendored()?);
+    fn add_dependencies(&self, needs: &Item, scratch: &Scratch) -> Result<(), Diagnostic> {
+        let all = list(&needs.value["dependencies"]);
+        let vendored = self.vendored()?;
         let mut fetched = BTreeSet::new();
         for (index, dependency) in all.iter().enumerate() {
-            let (name, repo) = (text(&dependency["name"]), text(&dependency["repository"]));
+            let name = text(&dependency["name"]);
+            let repo = text(&dependency["repository"]);
             let diagnostic = |why: String| {
                 needs.diagnostic(&["dependencies".into(), index.into()], format!("dependency {name}: {why}"))
             };
@@ -77,14 +84,20 @@ impl Folder<'_> {
                 None => {
                     let version = self.pinned(dependency, &all[..index]).map_err(diagnostic)?;
                     let chart = Chart::new(repo, name, &version).map_err(|(_, why)| diagnostic(why))?;
-                    let archive = pull::archive(self.context, &chart).map_err(diagnostic)?;
+                    let archive = match pull::archive(self.context, &chart) {
+                        Ok(archive) => archive.to_vec(),
+                        // The render is void. Going on finds the other charts that are missing.
+                        Err(LookupError::Missing) => continue,
+                        Err(LookupError::Failed(why)) => return Err(diagnostic(why)),
+                    };
                     let checked = ChartLimits::default().archive(&format!("{name}-{version}"), &archive);
                     checked.map_err(|inner| diagnostic(inner.to_string()))?;
                     archive
                 }
             };
             // Aliases share one copy. Helm knows a chart by what is in it, but this name must not leave the folder.
-            let (plain, key) = (name.replace('/', ""), (name, repo, version(dependency)));
+            let plain = name.replace('/', "");
+            let key = (name, repo, version(dependency));
             if fetched.insert(key) {
                 let file = join(self.path, &format!("charts/{plain}-0.0.{index}.tgz"));
                 scratch.write(&file, &archive).map_err(|error| diagnostic(format!("cannot store it: {error}")))?;
@@ -138,8 +151,8 @@ impl Folder<'_> {
         }
         let found = self.reader.find(&join(self.path, relative)).map_err(|error| diagnostic(error.to_string()))?;
         let path = found.ok_or_else(|| diagnostic(format!("there is no folder {relative}")))?.path;
-        let trail = [self.trail, &[self.path]].concat();
-        if trail.contains(&path.as_str()) || trail.len() > MOST_DEPTH {
+        let ancestors = [self.ancestors, &[self.path]].concat();
+        if ancestors.contains(&path.as_str()) || ancestors.len() > MOST_DEPTH {
             return Err(diagnostic(format!("the dependencies form a loop, or go deeper than {MOST_DEPTH} charts")));
         }
         // `helm template` would pass over its alias and its condition without a word.
@@ -148,7 +161,8 @@ impl Folder<'_> {
             return Err(diagnostic(format!("{path} has version {has}, not `{asked}`; correct one of them")));
         }
         let scratch = scratch().map_err(diagnostic)?;
-        assemble(self.context, self.reader, &path, &scratch, &trail)?;
+        assemble(self.context, self.reader, &path, &scratch, &ancestors)?;
+        self.context.require_complete().map_err(|error| diagnostic(error.into()))?;
         let args = ["package", pull::DESTINATION, "--", &format!("./{path}")];
         let packaged = helm(&scratch).and_then(|run| run.args(args).output());
         packaged.map_err(|error| Diagnostic::in_file(join(&path, CHART_FILE), complaint::words(&error)))?;

@@ -1,9 +1,11 @@
 //! Charts, through `helm template`.
 
+mod archive;
 mod complaint;
 mod dependencies;
 mod limits;
 mod output;
+mod program;
 mod pull;
 mod stage;
 mod twice;
@@ -12,7 +14,9 @@ mod values;
 use std::sync::Arc;
 
 pub(super) use dependencies::assemble;
-pub(super) use pull::pull;
+pub(super) use program::CHART_FILE;
+pub(super) use pull::published_files;
+pub(crate) use pull::pull_chart;
 pub(super) use twice::twice;
 
 use super::{Reader, RenderContext, Rendered};
@@ -20,32 +24,13 @@ use crate::{
     document::Helm,
     model::{Diagnostic, Digest, Object, names},
     source::join,
-    sys::tool::{self, Run, Scratch},
 };
+use program::{Staged, helm, scratch};
 use values::Values;
-
-pub(super) const CHART_FILE: &str = "Chart.yaml";
-
-/// A chart that lies ready in a scratch folder.
-struct Staged<'a> {
-    scratch: &'a Scratch,
-    /// Below the scratch folder's tree.
-    path: &'a str,
-    name: &'a str,
-    diagnostic: &'a dyn Fn(String) -> Diagnostic,
-}
 
 fn key(context: &RenderContext, what: &str) -> Digest {
     let spec = context.document.item.value["spec"]["helm"].to_string();
     Digest::of(["helm", what, &spec, context.document.default_namespace()])
-}
-
-fn scratch() -> Result<Scratch, String> {
-    Scratch::new().map_err(|error| format!("cannot make a scratch folder: {error}"))
-}
-
-fn helm(scratch: &Scratch) -> Result<Run<'_>, tool::Error> {
-    Ok(Run::new("helm", scratch)?.env("HELM_NO_PLUGINS", "1"))
 }
 
 /// The chart in a folder of the repository.
@@ -65,7 +50,8 @@ pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], 
         let diagnostic = |message: String| context.document.diagnostic("helm", message);
         let path = &format!("{name}-{version}");
         let stage = || {
-            let (files, scratch) = (pull(context, repo, name, version)?, scratch()?);
+            let files = published_files(context, repo, name, version)?;
+            let scratch = scratch()?;
             let written = files.iter().try_for_each(|(file, bytes)| scratch.write(&join(path, file), bytes));
             written.map(|()| scratch).map_err(|error| format!("cannot unpack {name} {version}: {error}"))
         };
@@ -76,10 +62,8 @@ pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], 
 
 fn template(context: &RenderContext, spec: Option<&Helm>, chart: &Staged) -> Rendered {
     let diagnostic = |message: String| vec![(chart.diagnostic)(message)];
-    let (release, namespace) = (
-        spec.and_then(|spec| spec.release_name.as_deref()).unwrap_or(chart.name),
-        context.document.default_namespace(),
-    );
+    let release = spec.and_then(|spec| spec.release_name.as_deref()).unwrap_or(chart.name);
+    let namespace = context.document.default_namespace();
     names::release_name(release).map_err(|why| diagnostic(format!("{why}; set spec.helm.releaseName")))?;
     let values = Values::stage(context, spec, chart.scratch)?;
     let mut args = vec!["template".into(), "--include-crds".into(), format!("--namespace={namespace}")];
@@ -88,6 +72,7 @@ fn template(context: &RenderContext, spec: Option<&Helm>, chart: &Staged) -> Ren
         args.extend(cluster.apis.iter().map(|api| format!("--api-versions={api}")));
     }
     args.extend(values.flags().chain(["--".into(), release.into(), format!("./{}", chart.path)]));
+    context.require_complete().map_err(|error| diagnostic(error.into()))?;
     let objects = twice(|| match helm(chart.scratch).and_then(|run| run.args(&args).output()) {
         Ok(bytes) => output::objects(&bytes, chart.path),
         Err(error) => Err(vec![complaint::explain(&error, &values, chart)]),

@@ -58,7 +58,8 @@ impl<'a> Buildah<'a> {
 
     /// Gives the digest of what it pushed.
     pub async fn push(&self, reference: &str) -> Result<String, String> {
-        let (mut push, file) = (self.reaching("push", reference), self.build_dir.root.join("digest"));
+        let mut push = self.reaching("push", reference);
+        let file = self.build_dir.root.join("digest");
         push.arg(flag("digestfile", &file))
             .args(["--quiet", "--format=oci", "--", BUILT])
             .arg(format!("docker://{reference}"));
@@ -69,7 +70,8 @@ impl<'a> Buildah<'a> {
     }
 
     fn command(&self, verb: &str) -> Command {
-        let (mut command, root) = (Command::new(&self.program), &self.build_dir.root);
+        let mut command = Command::new(&self.program);
+        let root = &self.build_dir.root;
         // vfs mounts nothing, so it needs no privilege and a killed build leaves only files.
         command.args([flag("root", &root.join("storage")), flag("runroot", &root.join("run"))]);
         command.args(["--storage-driver=vfs", "--log-level=error", verb]);
@@ -93,7 +95,7 @@ impl<'a> Buildah<'a> {
         }
     }
 
-    /// Without the yard's name, so that the same failure reads the same each time.
+    /// The end of buildah's output, without the build folder's name, so that one failure always reads the same.
     fn ending(&self, said: &str) -> String {
         let said = said.replace(&*self.build_dir.context().to_string_lossy(), ".");
         let said = said.replace(&*self.build_dir.root.to_string_lossy(), "");
@@ -109,15 +111,16 @@ fn flag(name: &str, path: &Path) -> OsString {
     flag
 }
 
-/// How it ended, and the last of what it wrote. Dropping the future kills it, and all that it started.
+/// Runs a command, and gives its status and the end of its output. Dropping the future kills all that it started.
 async fn supervise(mut command: Command) -> io::Result<(ExitStatus, String)> {
     let group = ProcessGroup::new()?;
     let (reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(group.id());
     let mut child = command.spawn()?;
-    // It holds the pipe's other end.
+    // The command holds the pipe's other end.
     drop(command);
-    let (mut output, mut kept) = (pipe::Receiver::from_owned_fd(reader.into())?, Vec::new());
+    let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
+    let mut kept = Vec::new();
     while output.read_buf(&mut kept).await? > 0 {
         kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
     }
