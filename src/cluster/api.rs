@@ -1,7 +1,7 @@
 //! Requests to one API server, as JSON values: typed objects would silently drop a misspelt field.
 
 use std::{
-    sync::{Arc, PoisonError, RwLock},
+    sync::{Arc, Mutex, PoisonError, RwLock},
     time::Duration,
 };
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore};
 
 use super::ApiError;
-use crate::model::{Cause, Fence, json, marks::MANAGER};
+use crate::model::{Cause, Fence, json, lock, marks::MANAGER};
 
 /// Longer than admission webhooks may take.
 const DEADLINE: Duration = Duration::from_secs(40);
@@ -46,6 +46,7 @@ struct Shared {
     permits: Semaphore,
     slow_permits: Semaphore,
     unauthorized: Notify,
+    per_cluster: Mutex<http::Extensions>,
 }
 
 /// How a write is made.
@@ -66,10 +67,19 @@ impl Query {
 
 impl Api {
     pub(super) fn new(client: kube::Client, impersonates: bool) -> Self {
-        let (login, permits) = (Login { client, impersonates }.into(), Semaphore::new(MOST_IN_FLIGHT));
-        let shared =
-            Arc::new(Shared { login, permits, slow_permits: Semaphore::new(MOST_SLOW), unauthorized: Notify::new() });
+        let shared = Arc::new(Shared {
+            login: RwLock::new(Login { client, impersonates }),
+            permits: Semaphore::new(MOST_IN_FLIGHT),
+            slow_permits: Semaphore::new(MOST_SLOW),
+            unauthorized: Notify::new(),
+            per_cluster: Mutex::default(),
+        });
         Self { shared, fence: Fence::default(), user: None, urgency: None }
+    }
+
+    /// The one value of this type that all clones of the `Api` share, such as the registry of its watches.
+    pub(super) fn per_cluster<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        lock(&self.shared.per_cluster).get_or_insert_default::<Arc<T>>().clone()
     }
 
     pub fn behind(&self, fence: Fence) -> Self {
@@ -108,7 +118,7 @@ impl Api {
     }
 
     /// Every refusal passes through here, so that credentials that stopped working are fetched again.
-    pub(super) fn noted(&self, api_error: ApiError) -> ApiError {
+    pub(super) fn note_error(&self, api_error: ApiError) -> ApiError {
         if api_error.code == 401 {
             self.shared.unauthorized.notify_one();
         }
@@ -221,7 +231,7 @@ impl Api {
                 return json::parse(&bytes).map_err(|_| ApiError::unanswered("the server's answer is not JSON".into()));
             }
             if head.status != 429 || throttled == MOST_THROTTLED || self.urgency.is_some() {
-                return Err(self.noted(ApiError::read(head.status.as_u16(), &bytes)));
+                return Err(self.note_error(ApiError::read(head.status.as_u16(), &bytes)));
             }
             throttled += 1;
             let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());

@@ -18,6 +18,7 @@ const LONGEST_MESSAGE: usize = 600;
 const UNTYPED: &str = "failed to create typed patch object";
 const WEBHOOK_DENIAL: &str = "admission webhook \"";
 const WEBHOOK_FAILURE: &str = "Internal error occurred: failed calling webhook ";
+const VERSION_TOO_LARGE: [&str; 2] = ["Timeout: Too large resource version", "Too large resource version"];
 /// Faults of the object that come as HTTP 500.
 const BAD_OBJECT: [&str; 7] = [
     "failed to create typed ",
@@ -90,6 +91,11 @@ impl ApiError {
     /// Whether an apply's body does not fit the schema: it has an unknown field, a wrong type or a repeated key.
     pub(super) fn is_untyped(&self) -> bool {
         self.code == 500 && self.message.starts_with(UNTYPED)
+    }
+
+    /// Whether a watch cannot resume: its resourceVersion has been compacted, or lies ahead of a restored etcd.
+    pub(super) fn is_version_unavailable(&self) -> bool {
+        self.code == 410 || (self.code == 504 && VERSION_TOO_LARGE.iter().any(|start| self.message.starts_with(start)))
     }
 
     pub(super) fn is_about_missing(&self, name: &str) -> bool {

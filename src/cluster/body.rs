@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{fields::counterpart, lists, placeholders::is_custom};
+use super::{fields::counterpart, keyed_lists, placeholders::is_custom};
 use crate::model::{
     Apply, Kind, Object, ObjectId, Resource, decode_base64, encode_base64,
     json::{self, as_map, items, map_at, remove, text},
@@ -84,7 +84,7 @@ fn normalize_part(name: &str, value: &mut Value, is_built_in: bool) -> bool {
             }
         }
         Value::Array(list) => {
-            let is_keyed = is_built_in && lists::keys(name, list).is_some_and(|keys| !keys.is_empty());
+            let is_keyed = is_built_in && keyed_lists::keys(name, list).is_some_and(|keys| !keys.is_empty());
             for item in list {
                 // An apply refuses a null item, which the server otherwise reads as an empty one.
                 if is_keyed && item.is_null() {

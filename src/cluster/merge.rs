@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::{fields::is_deployer, lists::same_key, owners::Owners, placeholders::is_empty};
+use super::{fields::is_deployer, keyed_lists::same_key, owners::Owners, placeholders::is_empty};
 use crate::model::json::items;
 
 /// Maps that several parties write to. When one leaves git, only the keys that git had go with it.

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{fields::is_our_apply, lists};
+use super::{fields::is_our_apply, keyed_lists};
 use crate::model::{
     json::text,
     managers,
@@ -54,7 +54,7 @@ impl<'a> Owners<'a> {
     pub fn item(&self, keys: &[String], item: &Value) -> Self {
         let mut identity = Map::new();
         for key in keys {
-            identity.insert(key.clone(), lists::key_value(item, key));
+            identity.insert(key.clone(), keyed_lists::key_value(item, key));
         }
         let (prefix, identity) = if keys.is_empty() { ("v:", item.clone()) } else { ("k:", identity.into()) };
         let step = format!("{prefix}{identity}");
@@ -64,7 +64,7 @@ impl<'a> Owners<'a> {
     /// The fields that identify this list's items: none for a set of scalars. `None` if it is replaced as a whole.
     pub fn list_keys(&self, name: &str, live: &[Value]) -> Option<Vec<String>> {
         if self.sets().next().is_none() {
-            return lists::keys(name, live);
+            return keyed_lists::keys(name, live);
         }
         let step = self.steps().next()?;
         if step.starts_with("v:") {

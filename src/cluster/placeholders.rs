@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{fields::is_deployer, lists::same_key, owners::Owners};
+use super::{fields::is_deployer, keyed_lists::same_key, owners::Owners};
 use crate::model::{Kind, json::items};
 
 /// The built-in kinds that controllers fill in. In the others, such as a Role or a NetworkPolicy, empty means "none".

@@ -1,44 +1,52 @@
-//! Looking through whole kinds once, by their metadata.
+//! Looking through whole kinds once, by their metadata. RepoConfigs that ask at about the same time share the requests.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures::StreamExt;
 use serde_json::Value;
+use tokio::sync::mpsc;
 
-use super::{Api, ApiError};
+use super::{Api, ApiError, batch::Batcher, list::Detail};
 use crate::{
     model::{
         Live, ObjectId, Owner, Resource,
         json::{items, text},
+        lock,
         marks::OWNER_LABEL,
     },
     sys::net::encode,
 };
 
-const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const PAGE_SIZE: usize = 500;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 const AT_ONCE: usize = 4;
 
-/// Calls `see` for each object with this label, or with an empty one for all. A kind that towline may not list, or that
-/// is not served, has none of its objects.
-pub(crate) async fn each_metadata(
-    api: &Api,
-    resource: &Resource,
-    label: &str,
-    mut see: impl FnMut(&Value),
-) -> Result<(), ApiError> {
-    let first = format!("{}?limit={PAGE_SIZE}&labelSelector={}", resource.collection(""), encode(label));
-    let mut path = first.clone();
+/// Each caller gets the pages as they come, so that few are in memory together.
+type ListBatcher = Batcher<mpsc::UnboundedSender<Arc<Value>>, Result<(), ApiError>>;
+/// By the path of the first page.
+type ListBatchers = Mutex<BTreeMap<String, Arc<ListBatcher>>>;
+/// The marked objects of each collection, by its path.
+type Marked = BTreeMap<String, Result<Vec<(ObjectId, Owner)>, ApiError>>;
+
+fn first_page(resource: &Resource, label: &str) -> String {
+    format!("{}?limit={PAGE_SIZE}&labelSelector={}", resource.collection(""), encode(label))
+}
+
+/// A kind that towline may not list, or that is not served, has no pages.
+async fn each_page(api: &Api, first: &str, mut see: impl FnMut(Arc<Value>)) -> Result<(), ApiError> {
+    let mut path = first.to_owned();
     loop {
-        let answer = tokio::time::timeout(PAGE_DEADLINE, api.get_as::<Value>(&path, METADATA)).await;
-        let page = match answer.map_err(|_| ApiError::timed_out(PAGE_DEADLINE))? {
-            Err(error) if matches!(error.code, 403..=405) => return Ok(()),
-            page => page?,
+        let request = api.get_as::<Value>(&path, Detail::Metadata.list_format());
+        let page = match tokio::time::timeout(PAGE_DEADLINE, request).await {
+            Err(_) => return Err(ApiError::timed_out(PAGE_DEADLINE)),
+            Ok(Err(error)) if matches!(error.code, 403..=405) => return Ok(()),
+            Ok(page) => Arc::new(page?),
         };
-        for object in items(&page["items"]) {
-            see(object);
-        }
+        see(page.clone());
         match text(&page["metadata"]["continue"]) {
             "" => return Ok(()),
             token => path = format!("{first}&continue={}", encode(token)),
@@ -46,27 +54,91 @@ pub(crate) async fn each_metadata(
     }
 }
 
+/// Calls `see` at least once for each object with this label, or with an empty label for all. A kind that towline may
+/// not list, or that is not served, has none of its objects.
+pub(crate) async fn each_metadata(
+    api: &Api,
+    resource: &Resource,
+    label: &str,
+    mut see: impl FnMut(&Value),
+) -> Result<(), ApiError> {
+    let first = &first_page(resource, label);
+    let batcher = lock(&api.per_cluster::<ListBatchers>()).entry(first.clone()).or_default().clone();
+    let (sender, mut pages) = mpsc::unbounded_channel();
+    let list = batcher.ask(sender, |callers| {
+        each_page(api, first, move |page| {
+            for caller in &callers {
+                // It fails only for a caller that was cancelled.
+                caller.send(page.clone()).ok();
+            }
+        })
+    });
+    let mut see_page = |page: Arc<Value>| {
+        for object in items(&page["items"]) {
+            see(object);
+        }
+    };
+    let mut list = std::pin::pin!(list);
+    let result = loop {
+        tokio::select! {
+            Some(page) = pages.recv() => see_page(page),
+            result = &mut list => break result,
+        }
+    };
+    while let Ok(page) = pages.try_recv() {
+        see_page(page);
+    }
+    Result::clone(&result)
+}
+
 /// The objects of these kinds that a RepoConfig of this name has marked, and whether every kind answered.
-pub(crate) async fn survey(api: &Api, resources: Vec<Resource>, repo_config: &str) -> (Vec<(ObjectId, Owner)>, bool) {
-    let list = async |resource: Resource| {
-        let mut found = Vec::new();
-        let listed = each_metadata(api, &resource, OWNER_LABEL, |object| {
+pub(crate) async fn survey(
+    api: &Api,
+    mut resources: Vec<Resource>,
+    repo_config: &str,
+) -> (Vec<(ObjectId, Owner)>, bool) {
+    // There can be very many Events, and they expire by themselves.
+    resources.retain(|resource| resource.kind.name() != "Event");
+    let batcher = api.per_cluster::<Batcher<Vec<Resource>, Marked>>();
+    let marked = batcher.ask(resources.clone(), |asked| list_all_marked(api, asked)).await;
+    let mut found = Vec::new();
+    let mut is_complete = true;
+    for resource in resources {
+        match &marked[&resource.collection("")] {
+            Ok(objects) => {
+                found.extend(objects.iter().filter(|(_, owner)| owner.record.repo_config() == repo_config).cloned());
+            }
+            Err(error) => {
+                tracing::warn!("cannot look for objects of {} that lost their record: {error}", resource.kind);
+                is_complete = false;
+            }
+        }
+    }
+    (found, is_complete)
+}
+
+async fn list_all_marked(api: &Api, asked: Vec<Vec<Resource>>) -> Marked {
+    let mut lists = BTreeMap::new();
+    for resource in asked.into_iter().flatten() {
+        let path = resource.collection("");
+        lists.insert(path.clone(), async move { (path, list_marked(api, &resource).await) });
+    }
+    let lists: Vec<_> = lists.into_values().collect();
+    futures::stream::iter(lists).buffer_unordered(AT_ONCE).collect().await
+}
+
+async fn list_marked(api: &Api, resource: &Resource) -> Result<Vec<(ObjectId, Owner)>, ApiError> {
+    let mut found = Vec::new();
+    let see = |page: Arc<Value>| {
+        for object in items(&page["items"]) {
             let (id, live) = Live::read(&resource.kind, object);
-            if let Some(owner) =
-                live.owner.filter(|owner| !live.terminating && owner.record.repo_config() == repo_config)
+            if let Some(owner) = live.owner
+                && !live.terminating
             {
                 found.push((id, owner));
             }
-        });
-        let listed = listed.await;
-        if let Err(error) = &listed {
-            tracing::warn!("cannot look for objects of {} that lost their record: {error}", resource.kind);
         }
-        (found, listed.is_ok())
     };
-    // There can be very many Events, and they expire by themselves.
-    let lists: Vec<_> = resources.into_iter().filter(|resource| resource.kind.name() != "Event").map(list).collect();
-    let answers: Vec<_> = futures::stream::iter(lists).buffer_unordered(AT_ONCE).collect().await;
-    let is_complete = answers.iter().all(|(_, has_answered)| *has_answered);
-    (answers.into_iter().flat_map(|(found, _)| found).collect(), is_complete)
+    each_page(api, &first_page(resource, OWNER_LABEL), see).await?;
+    Ok(found)
 }

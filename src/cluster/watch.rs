@@ -1,163 +1,191 @@
 //! Listing and watching one kind, for ever.
+//!
+//! A watch that is cut resumes from its last resourceVersion. kube's `watcher` does so too, but it does not say when it
+//! has resumed, and it does not notice that etcd was restored.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
-use futures::StreamExt;
-use kube::{
-    core::{DynamicResourceScope, ObjectMeta},
-    runtime::watcher::{self, Event},
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Api, ApiError,
+    list::{self, PAGE_DEADLINE, Scope},
 };
-use serde::{Deserialize, Deserializer, de::Error};
-use serde_json::{Value, value::RawValue};
+use crate::{
+    model::{
+        Backoff, Cause, Change,
+        json::{self, text},
+    },
+    sys::net::encode,
+};
 
-use super::{Api, ApiError};
-use crate::model::{Backoff, Cause, Change, Resource, json};
-
-const RELIST: Backoff = Backoff::millis(100, 10_000);
-const PAGE_DEADLINE: Duration = Duration::from_secs(40);
-const PAGE_SIZE: u32 = 250;
-/// Fewer failures in a row than this are a blip.
-const PATIENCE: u32 = 3;
+const RETRY: Backoff = Backoff::millis(100, 10_000);
+/// A watch is reported as lost after this many failures in a row.
+const MOST_FAILURES: u32 = 3;
 /// A watch that lasted this long was not part of a run of failures.
 const STEADY: Duration = Duration::from_secs(5);
+/// The server is asked to end each watch request after this long.
+const REQUEST_LIFETIME: Duration = Duration::from_secs(290);
+/// A connection that is silent for longer than a request lives is dead.
+const IDLE_LIMIT: Duration = Duration::from_secs(295);
+/// The server sends the missed events at once but does not mark their end, so a pause this long counts as the end.
+const END_OF_BACKLOG: Duration = Duration::from_millis(200);
 
-/// Which objects to follow. Of a kind that has no status, only the metadata is read.
-#[derive(Clone, Debug)]
-pub(crate) struct Scope {
-    pub resource: Resource,
-    /// Empty for the whole cluster.
-    pub namespace: String,
-    pub labels: String,
+/// Reports every change, with each object cut down by `read`. It never returns.
+pub(crate) async fn follow<T>(api: Api, scope: Scope, read: impl Fn(Value) -> T, report: impl Fn(Change<T>)) {
+    follow_named(api, scope, None, read, report).await;
 }
 
-/// An object as the server sent it: a page of these takes far less memory than parsed ones.
-#[derive(Clone, Debug)]
-struct Raw<const METADATA_ONLY: bool> {
-    metadata: ObjectMeta,
-    json: Box<RawValue>,
-}
-
-impl<'de, const M: bool> Deserialize<'de> for Raw<M> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: Version,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Version {
-            resource_version: Option<String>,
-        }
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Head { metadata: Version { resource_version } } =
-            serde_json::from_str(json.get()).map_err(D::Error::custom)?;
-        Ok(Self { metadata: ObjectMeta { resource_version, ..Default::default() }, json })
-    }
-}
-
-impl<const M: bool> kube::Resource for Raw<M> {
-    type DynamicType = Resource;
-    type Scope = DynamicResourceScope;
-
-    fn kind(resource: &Resource) -> Cow<'_, str> {
-        resource.kind.name().into()
-    }
-    fn group(resource: &Resource) -> Cow<'_, str> {
-        resource.kind.group().into()
-    }
-    fn version(resource: &Resource) -> Cow<'_, str> {
-        resource.version.as_str().into()
-    }
-    fn plural(resource: &Resource) -> Cow<'_, str> {
-        resource.plural.as_str().into()
-    }
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-    fn metadata_api() -> bool {
-        M
-    }
-}
-
-/// Tells of every change, with each object cut down by `read`. It never returns.
-pub(crate) async fn follow<T>(api: Api, scope: Scope, read: impl Fn(Value) -> T, tell: impl Fn(Change<T>)) {
-    follow_named(api, scope, None, read, tell).await;
-}
-
-/// With a name, the server sends that one object alone.
+/// With a name, the server sends that one object alone. Such a watch lists after every cut, which costs no more than
+/// resuming, and so it never reports `Resumed`.
 pub(crate) async fn follow_named<T>(
     api: Api,
     scope: Scope,
     name: Option<&str>,
     read: impl Fn(Value) -> T,
-    tell: impl Fn(Change<T>),
+    report: impl Fn(Change<T>),
 ) {
+    let mut watcher = Watcher { api, scope, name, read, report, version: None, is_current: false };
     let mut failures = 0;
     loop {
-        let (started, mut has_listed) = (tokio::time::Instant::now(), false);
-        let api_error = match scope.resource.has_status {
-            true => until_error::<false, T>(&api, &scope, name, &read, &tell, &mut has_listed).await,
-            false => until_error::<true, T>(&api, &scope, name, &read, &tell, &mut has_listed).await,
-        };
-        tracing::debug!(kind = %scope.resource.kind, "a watch ended: {api_error}");
-        failures = if has_listed && started.elapsed() > STEADY { 1 } else { failures + 1 };
-        let has_hung = !has_listed && started.elapsed() >= PAGE_DEADLINE;
-        let is_lost = failures >= PATIENCE || api_error.cause == Cause::Missing || has_hung;
-        tell(if is_lost && api_error.code != 410 { Change::Lost(api_error.failure()) } else { Change::Interrupted });
-        tokio::time::sleep(RELIST.jittered(failures)).await;
+        let started = Instant::now();
+        let error = watcher.run().await;
+        tracing::debug!(kind = %watcher.scope.resource.kind, "a watch ended: {error}");
+        let was_current = std::mem::take(&mut watcher.is_current);
+        if name.is_some() || error.is_version_unavailable() || error.cause == Cause::Missing {
+            watcher.version = None;
+        }
+        failures = if was_current && started.elapsed() > STEADY { 1 } else { failures + 1 };
+        let has_hung = !was_current && started.elapsed() >= PAGE_DEADLINE;
+        let is_lost = failures >= MOST_FAILURES || error.cause == Cause::Missing || has_hung;
+        if is_lost && error.code != 410 {
+            (watcher.report)(Change::Lost(error.failure()));
+        } else {
+            (watcher.report)(Change::Interrupted);
+        }
+        tokio::time::sleep(RETRY.jittered(failures)).await;
     }
 }
 
-async fn until_error<const M: bool, T>(
-    api: &Api,
-    scope: &Scope,
-    name: Option<&str>,
-    read: &impl Fn(Value) -> T,
-    tell: &impl Fn(Change<T>),
-    has_listed: &mut bool,
-) -> ApiError {
-    let objects = match &*scope.namespace {
-        "" => kube::Api::<Raw<M>>::all_with(api.client(), &scope.resource),
-        namespace => kube::Api::namespaced_with(api.client(), namespace, &scope.resource),
-    };
-    let mut config = watcher::Config::default().page_size(PAGE_SIZE);
-    config.label_selector = Some(scope.labels.clone()).filter(|labels| !labels.is_empty());
-    config.field_selector = name.map(|name| format!("metadata.name={name}"));
-    let (mut events, mut list) = (watcher::watcher(objects, config).boxed(), Some(Vec::new()));
-    let read = |raw: Raw<M>| json::parse(raw.json.get().as_bytes()).map(read);
-    loop {
-        // Once it is watching, kube has an idle limit of its own.
-        let deadline = if list.is_some() { PAGE_DEADLINE } else { Duration::MAX };
-        let told = match tokio::time::timeout(deadline, events.next()).await {
-            Ok(Some(Ok(Event::Init))) => {
-                list = Some(Vec::new());
-                continue;
-            }
-            Ok(Some(Ok(Event::InitDone))) => {
-                *has_listed = true;
-                tell(Change::Listed(list.take().unwrap_or_default()));
-                continue;
-            }
-            Ok(Some(Ok(Event::InitApply(raw)))) => read(raw).map(|object| list.get_or_insert_default().push(object)),
-            Ok(Some(Ok(Event::Apply(raw)))) => read(raw).map(|object| tell(Change::Seen(object))),
-            Ok(Some(Ok(Event::Delete(raw)))) => read(raw).map(|object| tell(Change::Gone(object))),
-            Ok(Some(Err(error))) => return api.noted(api_error(error)),
-            Ok(None) | Err(_) => return ApiError::timed_out(PAGE_DEADLINE),
+struct Watcher<'a, Read, Report> {
+    api: Api,
+    scope: Scope,
+    name: Option<&'a str>,
+    read: Read,
+    report: Report,
+    /// The resourceVersion up to which every change has been reported. Without one, the next attempt lists.
+    version: Option<String>,
+    /// Whether this attempt has reported `Listed` or `Resumed`.
+    is_current: bool,
+}
+
+impl<T, Read: Fn(Value) -> T, Report: Fn(Change<T>)> Watcher<'_, Read, Report> {
+    /// One attempt, which only an error ends.
+    async fn run(&mut self) -> ApiError {
+        let server_version = match self.list_unless_resumable().await {
+            Ok(version) => version,
+            Err(error) => return error,
         };
-        if let Err(error) = told {
-            return ApiError::unanswered(format!("an object cannot be read: {error}"));
+        loop {
+            if let Err(error) = self.watch(server_version).await {
+                return error;
+            }
         }
     }
-}
 
-fn api_error(error: watcher::Error) -> ApiError {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => ApiError::of(&error),
-        WatchError(status) => ApiError::of(&kube::Error::Api(status)),
-        other => ApiError::unanswered(other.to_string()),
+    /// Gives the version that a resumed watch must catch up with, or `None` after a list.
+    ///
+    /// After etcd is restored, the last version lies in the future. The API server refuses a list from there as "too
+    /// large", but it may accept a watch and stay silent. So the server's own version is asked for first.
+    async fn list_unless_resumable(&mut self) -> Result<Option<u64>, ApiError> {
+        if let Some(own) = self.ordered_version()
+            && let Some(server) = list::current_version(&self.api, &self.scope).await?
+            && server >= own
+        {
+            return Ok(Some(server));
+        }
+        self.version = None;
+        let mut objects = Vec::new();
+        let keep = |raw: &str| {
+            objects.push((self.read)(json::parse(raw.as_bytes())?));
+            Ok(())
+        };
+        let version = list::each_item(&self.api, &self.scope, self.name, self.scope.detail(), keep).await?;
+        self.version = Some(version);
+        self.is_current = true;
+        (self.report)(Change::Listed(objects));
+        Ok(None)
+    }
+
+    /// An aggregated server may use versions that cannot be ordered.
+    fn ordered_version(&self) -> Option<u64> {
+        self.version.as_ref()?.parse().ok()
+    }
+
+    /// One watch request. `Ok` if it lasted its whole lifetime.
+    async fn watch(&mut self, server_version: Option<u64>) -> Result<(), ApiError> {
+        let path = format!(
+            "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
+            self.scope.path(self.name),
+            REQUEST_LIFETIME.as_secs(),
+            encode(self.version.as_deref().unwrap_or_default()),
+        );
+        let started = Instant::now();
+        let request = list::request(&path, self.scope.detail().event_format())?;
+        let client = self.api.client();
+        let answer = timeout(PAGE_DEADLINE, client.request_stream(request)).await;
+        let answer = answer.map_err(|_| ApiError::timed_out(PAGE_DEADLINE))?;
+        let mut lines = answer.map_err(|error| self.api.note_error(ApiError::of(&error)))?.lines().boxed();
+        loop {
+            let limit = if self.is_current { IDLE_LIMIT } else { END_OF_BACKLOG };
+            let has_caught_up = match timeout(limit, lines.next()).await {
+                Ok(Some(Ok(line))) => {
+                    self.handle_event(&line)?;
+                    self.ordered_version() >= server_version
+                }
+                Ok(Some(Err(error))) => return Err(ApiError::of(&kube::Error::ReadEvents(error))),
+                Ok(None) if started.elapsed() >= REQUEST_LIFETIME => return Ok(()),
+                Ok(None) => return Err(ApiError::unanswered("the API server ended the watch early".into())),
+                Err(_) if self.is_current => return Err(ApiError::timed_out(IDLE_LIMIT)),
+                Err(_) => true,
+            };
+            if has_caught_up && !self.is_current {
+                self.is_current = true;
+                (self.report)(Change::Resumed);
+            }
+        }
+    }
+
+    fn handle_event(&mut self, line: &str) -> Result<(), ApiError> {
+        let mut event: Value = json::parse(line.as_bytes()).map_err(|error| {
+            // Unless the line was merely cut short, a resumed watch would meet it again.
+            if !error.is_eof() {
+                self.version = None;
+            }
+            list::unreadable(&error)
+        })?;
+        let object = event.get_mut("object").map(Value::take).unwrap_or_default();
+        let version = object["metadata"]["resourceVersion"].as_str().map(String::from);
+        match text(&event["type"]) {
+            "ADDED" | "MODIFIED" => (self.report)(Change::Seen((self.read)(object))),
+            "DELETED" => (self.report)(Change::Gone((self.read)(object))),
+            "BOOKMARK" => {}
+            _ => {
+                let code = object["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
+                return Err(self.api.note_error(ApiError::read(code, object.to_string().as_bytes())));
+            }
+        }
+        match version {
+            Some(version) if !version.is_empty() => {
+                self.version = Some(version);
+                Ok(())
+            }
+            _ => {
+                self.version = None;
+                Err(list::unversioned())
+            }
+        }
     }
 }

@@ -46,7 +46,7 @@ async fn watch(api: Api, namespace: String, name: String, news: Arc<Notify>) {
             Change::Listed(leases) => leases.into_iter().next().map(|lease| (lease.holder, lease.nudge)),
             Change::Seen(lease) => Some((lease.holder, lease.nudge)),
             Change::Gone(_) => None,
-            Change::Interrupted | Change::Lost(_) => return,
+            Change::Interrupted | Change::Resumed | Change::Lost(_) => return,
         };
         if last.lock().is_ok_and(|mut last| std::mem::replace(&mut *last, gist.clone()) != gist) {
             news.notify_one();

@@ -189,8 +189,10 @@ pub(crate) enum Change<T> {
     Seen(T),
     /// Deleted, or no longer matching the watch's selector.
     Gone(T),
-    /// Changes may be missed until the next `Listed`.
+    /// Changes may be missed until the next `Listed` or `Resumed`.
     Interrupted,
+    /// The changes that were missed since `Interrupted` or `Lost` have been reported. It never comes before `Listed`.
+    Resumed,
     /// Still interrupted after several tries.
     Lost(Failure),
 }

@@ -83,6 +83,7 @@ impl Planner {
             Change::Seen((id, live)) => return self.see(&id, live, true),
             Change::Gone((id, live)) => return self.see(&id, live, false),
             Change::Listed(objects) => (WatchState::Current, Some(objects)),
+            Change::Resumed => (WatchState::Current, None),
             Change::Interrupted if watch.state == WatchState::Current => (WatchState::Interrupted, None),
             Change::Interrupted => return,
             Change::Lost(failure) => (WatchState::Lost(failure), None),

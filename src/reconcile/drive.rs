@@ -100,6 +100,7 @@ async fn act(
     let fetching = Fetcher::start(&context, env.repositories.clone(), mailbox.clone());
     let (stop, mut early) = (context.stop.clone(), Vec::new());
     let store = Store::new(home.api.clone()).noting(leadership.map(Leadership::namespace));
+    let store = store.for_repo_config(&context.config.name);
     let listing = async {
         let Some(leadership) = leadership else { return list(&store).await };
         follow(&store, leadership, RecordName::of_repo_config(&context.config.name), &mailbox);

@@ -120,7 +120,7 @@ impl ClusterSync {
             }
             Change::Seen((name, true)) => drop(self.late_binding.insert(name)),
             Change::Seen((name, false)) | Change::Gone((name, _)) => drop(self.late_binding.remove(&name)),
-            Change::Interrupted => return,
+            Change::Interrupted | Change::Resumed => return,
             Change::Lost(failure) => tracing::debug!("cannot tell how claims are bound: {}", failure.message),
         }
         self.planner.set_late_binding(self.late_binding.clone());

@@ -17,7 +17,7 @@ impl Reconciler {
             Change::Listed(records) => self.relisted(records),
             Change::Seen(record) => self.saw(record, true),
             Change::Gone(record) => self.saw(record, false),
-            Change::Interrupted | Change::Lost(_) => {}
+            Change::Interrupted | Change::Resumed | Change::Lost(_) => {}
         }
     }
 

@@ -1,6 +1,7 @@
 //! SyncRecords and their Events: the only durable state that towline writes.
 
 mod event;
+mod filter;
 mod format;
 mod state;
 mod store;

@@ -1,12 +1,16 @@
 //! Reading and writing records in the home cluster.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
-use super::{Record, Status, format::LEASE_NAMESPACE};
+use super::{Record, Status, filter::RecordFilter, format::LEASE_NAMESPACE};
 use crate::{
-    cluster::{Api, ApiError, Query, Scope, follow},
+    cluster::{Api, ApiError, Query, Scope, Subscription},
     document::API_VERSION,
     model::{
         Cause, Change, Failure, Kind, RecordName, Resource,
@@ -28,6 +32,7 @@ const ESTABLISHING: (u32, Duration) = (1000, Duration::from_millis(10));
 pub(crate) struct Store {
     pub(super) api: Api,
     lease_namespace: Option<Arc<str>>,
+    repo_config: Option<Arc<str>>,
 }
 
 pub(super) fn resource() -> Resource {
@@ -47,13 +52,21 @@ fn blank(name: &RecordName, lease_namespace: Option<&str>) -> Value {
     json!({"apiVersion": API_VERSION, "kind": "SyncRecord", "metadata": metadata})
 }
 
-fn definition() -> Value {
-    yaml::read(CRD.as_bytes()).remove(0).expect("the CRD in the source is valid YAML").value
+static DEFINITION: LazyLock<Value> =
+    LazyLock::new(|| yaml::read(CRD.as_bytes()).remove(0).expect("the CRD in the source is valid YAML").value);
+
+fn revision(crd: &Value) -> Option<u32> {
+    text(crd.pointer(CRD_REVISION)?).parse().ok()
 }
 
 impl Store {
     pub fn new(api: Api) -> Self {
-        Self { api, lease_namespace: None }
+        Self { api, lease_namespace: None, repo_config: None }
+    }
+
+    /// `follow` then reports another RepoConfig's record only when it comes, goes or changes its kinds.
+    pub fn for_repo_config(self, name: &str) -> Self {
+        Self { repo_config: Some(name.into()), ..self }
     }
 
     /// For the leader, whose RepoConfig's record says where its Lease is even after someone has deleted the record.
@@ -89,11 +102,9 @@ impl Store {
 
     /// An account that may not touch CRDs works if someone else has installed it.
     async fn install(&self) -> Result<(), ApiError> {
-        let (wanted, revision) =
-            (definition(), |crd: &Value| crd.pointer(CRD_REVISION).and_then(|r| text(r).parse::<u32>().ok()));
         let applied = match self.api.find(CRD_PATH).await {
-            Ok(Some(live)) if revision(&live) >= revision(&wanted) => return Ok(()),
-            Ok(_) => self.api.apply(CRD_PATH, &wanted, Query::WRITE, true).await,
+            Ok(Some(live)) if revision(&live) >= revision(&DEFINITION) => return Ok(()),
+            Ok(_) => self.api.apply(CRD_PATH, &DEFINITION, Query::WRITE, true).await,
             Err(error) => Err(error),
         };
         let mut tries = if applied.is_ok() { ESTABLISHING.0 } else { 0 };
@@ -107,28 +118,45 @@ impl Store {
         }
     }
 
-    /// Installs the CRD, now and whenever it goes missing, and tells of every record. It never returns.
-    pub async fn follow(self, tell: impl Fn(Change<Record>)) {
-        let missing = tokio::sync::Notify::new();
-        let tell = |change: Change<Record>| match change {
-            Change::Lost(failure) if failure.cause == Cause::Missing => missing.notify_one(),
-            change => tell(change),
-        };
+    /// Installs the CRD, now and whenever it goes missing, and reports the records. It never returns.
+    ///
+    /// All callers share one watch. The first list holds whatever an earlier leader wrote before the call.
+    pub async fn follow(self, report: impl Fn(Change<Record>)) {
+        let since = Instant::now();
         let install = || async {
             if let Err(error) = self.install().await {
                 let message = format!("cannot install the SyncRecord CRD: {error}");
-                tell(Change::Lost(Failure { cause: Cause::Refused, message }));
+                report(Change::Lost(Failure { cause: Cause::Refused, message }));
             }
         };
         install().await;
         let scope = Scope { resource: resource(), namespace: String::new(), labels: String::new() };
+        let filter = RecordFilter { repo_config: self.repo_config.clone() };
+        let has_changes = Arc::new(Notify::new());
+        let wake = {
+            let has_changes = has_changes.clone();
+            move || has_changes.notify_one()
+        };
+        let subscription = Subscription::new(&self.api, scope, |object| Record::read(&object), filter, since, wake);
+        let is_missing = Notify::new();
+        let forward = async {
+            loop {
+                has_changes.notified().await;
+                for change in subscription.take_changes() {
+                    match change {
+                        Change::Lost(failure) if failure.cause == Cause::Missing => is_missing.notify_one(),
+                        change => report(change),
+                    }
+                }
+            }
+        };
         let reinstall = async {
             loop {
-                missing.notified().await;
+                is_missing.notified().await;
                 install().await;
             }
         };
-        tokio::join!(follow(self.api.clone(), scope, |object| Record::read(&object), tell), reinstall);
+        tokio::join!(forward, reinstall);
     }
 
     /// None if the CRD is not installed.

@@ -50,6 +50,7 @@ mod replacing;
 mod replica_set;
 mod saved;
 mod secrets;
+mod shared_watches;
 #[cfg(target_os = "linux")]
 mod soak;
 mod sops;

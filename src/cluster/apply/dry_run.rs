@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Applier, MOST_ROUNDS, body, naming_editors};
 use crate::{
-    cluster::{Api, ApiError, Query, lists},
+    cluster::{Api, ApiError, Query, keyed_lists},
     model::{Action, Apply, json::remove, marks::ApplyRule},
 };
 
@@ -70,7 +70,7 @@ impl Applier<'_> {
         let mut after = self.body.clone();
         body::mark(&mut after, self.request);
         let mut refusal = self.api.apply(&self.path, &after, Query::DRY_RUN, true).await.err();
-        if refusal.as_ref().is_some_and(ApiError::is_untyped) && lists::without_repeats(&after).is_some() {
+        if refusal.as_ref().is_some_and(ApiError::is_untyped) && keyed_lists::without_repeats(&after).is_some() {
             let collection = self.request.resource.collection(&self.request.id.namespace);
             refusal = self.api.dry_run_create(&collection, &after).await.err();
         }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Applier, REPAIR};
 use crate::{
     cluster::{
-        ApiError, Query, body, fields, lists,
+        ApiError, Query, body, fields, keyed_lists,
         merge::{self, Merge},
         placeholders::{self, Keep},
     },
@@ -178,7 +178,7 @@ impl Applier<'_> {
     async fn claim_fields(&self, live: &Value, body: &Value) -> Result<Value, ApiError> {
         let body = at_version_of(body, live);
         match self.apply_fully(&body, Query::WRITE).await {
-            Err(refusal) if refusal.is_untyped() => match lists::without_repeats(&body) {
+            Err(refusal) if refusal.is_untyped() => match keyed_lists::without_repeats(&body) {
                 Some(single) => self.claim_repeated(live, &single).await,
                 None => Err(refusal),
             },
@@ -203,7 +203,7 @@ impl Applier<'_> {
         };
         let mut body = self.body.clone();
         body::mark(&mut body, self.request);
-        let Some(single) = lists::without_repeats(&body) else { return Err(refusal) };
+        let Some(single) = keyed_lists::without_repeats(&body) else { return Err(refusal) };
         let collection = self.request.resource.collection(&self.request.id.namespace);
         let created = self.api.create_strictly(&collection, &body).await?;
         self.claim_repeated(&created, &at_version_of(&single, &created)).await
@@ -221,7 +221,7 @@ fn at_version_of(body: &Value, live: &Value) -> Value {
 
 fn update_may_succeed(refusal: &ApiError, body: &Value, live: &Value) -> bool {
     refusal.is_invalid()
-        || (refusal.is_untyped() && lists::without_repeats(body).is_some())
+        || (refusal.is_untyped() && keyed_lists::without_repeats(body).is_some())
         || fails_on_old_version(refusal, live)
 }
 

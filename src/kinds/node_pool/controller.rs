@@ -126,6 +126,7 @@ impl NodePoolController {
                 self.planner.list(sights);
                 self.view = View::Current;
             }
+            Change::Resumed => self.view = View::Current,
             Change::Interrupted if self.view == View::Current => self.view = View::Interrupted,
             Change::Interrupted => {}
             Change::Lost(failure) => self.view = View::Lost(format!("cannot watch nodes: {}", failure.message)),

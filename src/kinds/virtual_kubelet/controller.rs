@@ -84,7 +84,7 @@ fn health_after(node: &str, change: Change<bool>) -> Option<Health> {
         Change::Listed(nodes) => nodes.first().copied(),
         Change::Seen(is_ready) => Some(is_ready),
         Change::Gone(_) => None,
-        Change::Interrupted => return None,
+        Change::Interrupted | Change::Resumed => return None,
         Change::Lost(failure) => {
             return Some(Health::Progressing(format!("cannot read the node {node}: {}", failure.message).into()));
         }

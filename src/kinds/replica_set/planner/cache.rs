@@ -56,6 +56,7 @@ impl MemberCache {
                 cache.newest = member.version;
                 cache.entries.remove(&member.name);
             }
+            Change::Resumed => cache.cache_state = CacheState::Current,
             Change::Interrupted => cache.cache_state = CacheState::Unlisted,
             Change::Lost(failure) => cache.cache_state = CacheState::Lost(failure.message),
         }
