@@ -14,16 +14,19 @@ from gauges import (
     cold_sync,
     commits,
     connections,
+    cpu_seconds,
     drifts,
     has,
     peak_mib,
+    requests,
     rest,
     settle,
     undo_drift,
 )
 from growth import NEAR_LIMITS, validate
 from plane import control_plane, wait_for
-from workload import Overlays, Workload, manifest_sync, service, to_yaml
+from repo import served_repo
+from workload import Files, Overlays, Workload, manifest_sync, service, to_yaml
 
 ROUNDS = 5
 # Two of towline's polls.
@@ -182,6 +185,35 @@ def fleet(binary: Path) -> Outcome:
     return outcome
 
 
+def under_repo_configs(count: int, workload: Workload, binary: Path) -> Figures:
+    """Each RepoConfig has a repository of its own, with an equal share of the apps."""
+    with arena(Towline, workload, binary) as towline, ExitStack() as stack:
+        assert isinstance(towline, Towline)
+        files, config = workload.files(), []
+        for tenant in range(count):
+            share: Files = {}
+            for app in range(tenant, workload.apps, count):
+                share |= {path: text for path, text in files.items() if path.startswith(f"apps/app{app}/")}
+                share |= manifest_sync(f"app{app}", f"apps/app{app}")
+            repo = stack.enter_context(served_repo(share))
+            head = {"apiVersion": "towline.dev/v1alpha1", "kind": "RepoConfig"}
+            config.append({**head, "metadata": {"name": f"tenant{tenant}"}, "spec": {"repo": repo.url}})
+        path = towline.plane.folder / "config.yaml"
+        path.write_text(to_yaml(*config))
+        towline.start("--config", path)
+        wait_for("every object", lambda: has(towline.plane, workload.services), pause=0.1)
+        settle(towline)
+        return {"cpu_s": cpu_seconds(towline), "requests": len(requests(towline.plane)), "peak_mib": peak_mib(towline)}
+
+
+def tenants(binary: Path) -> Outcome:
+    """The CPU that towline takes to sync the same 3,000 objects under 1 RepoConfig and under 30."""
+    one, thirty = (under_repo_configs(count, Workload(apps=60), binary) for count in [1, 30])
+    outcome = Outcome({"one": one, "thirty": thirty}, [])
+    outcome.ratio("thirty", "one", "cpu_s", 1.5)
+    return outcome
+
+
 def growth(binary: Path) -> Outcome:
     """The CPU that `validate` takes for a file just below a limit, and for a quarter of that."""
     outcome = Outcome({}, [])
@@ -191,4 +223,15 @@ def growth(binary: Path) -> Outcome:
     return outcome
 
 
-ALL: list[Callable[[Path], Outcome]] = [small, large, overlays, monorepo, crowd, single, fairness, fleet, growth]
+ALL: list[Callable[[Path], Outcome]] = [
+    small,
+    large,
+    overlays,
+    monorepo,
+    crowd,
+    single,
+    fairness,
+    fleet,
+    tenants,
+    growth,
+]
