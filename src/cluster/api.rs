@@ -13,11 +13,11 @@ use tokio::sync::{Notify, Semaphore};
 use super::ApiError;
 use crate::model::{Cause, Fence, json, lock, marks::MANAGER};
 
-/// Longer than admission webhooks may take.
+/// A request may take longer than admission webhooks may take.
 const DEADLINE: Duration = Duration::from_secs(40);
 /// Requests in flight to one cluster, over all RepoConfigs. Watches do not count.
 const MOST_IN_FLIGHT: usize = 48;
-/// Nor does a request that has had no answer for this long, so that those that hang on a webhook delay no others.
+/// A request with no answer after this long counts towards `MOST_SLOW` instead, so a hung webhook delays no others.
 const SLOW: Duration = Duration::from_secs(1);
 const MOST_SLOW: usize = 512;
 const MOST_THROTTLED: u32 = 4;
@@ -27,22 +27,23 @@ const JSON: &str = "application/json";
 #[derive(Clone)]
 pub(crate) struct Api {
     shared: Arc<Shared>,
-    /// These two apply to writes and dry runs.
+    /// Stops writes and dry runs while the process does not lead.
     fence: Fence,
+    /// Whom writes and dry runs impersonate.
     user: Option<Arc<str>>,
     /// The deadline of requests that wait behind no others.
-    urgency: Option<Duration>,
+    urgent_deadline: Option<Duration>,
 }
 
 #[derive(Clone)]
-struct Login {
+struct Credentials {
     client: kube::Client,
-    /// Its kubeconfig says `as`, whose groups would be added to any other user's.
+    /// The kubeconfig says `as`, whose groups would be added to any other user's.
     impersonates: bool,
 }
 
 struct Shared {
-    login: RwLock<Login>,
+    credentials: RwLock<Credentials>,
     permits: Semaphore,
     slow_permits: Semaphore,
     unauthorized: Notify,
@@ -68,13 +69,13 @@ impl Query {
 impl Api {
     pub(super) fn new(client: kube::Client, impersonates: bool) -> Self {
         let shared = Arc::new(Shared {
-            login: RwLock::new(Login { client, impersonates }),
+            credentials: RwLock::new(Credentials { client, impersonates }),
             permits: Semaphore::new(MOST_IN_FLIGHT),
             slow_permits: Semaphore::new(MOST_SLOW),
             unauthorized: Notify::new(),
             per_cluster: Mutex::default(),
         });
-        Self { shared, fence: Fence::default(), user: None, urgency: None }
+        Self { shared, fence: Fence::default(), user: None, urgent_deadline: None }
     }
 
     /// The one value of this type that all clones of the `Api` share, such as the registry of its watches.
@@ -82,6 +83,7 @@ impl Api {
         lock(&self.shared.per_cluster).get_or_insert_default::<Arc<T>>().clone()
     }
 
+    /// A clone whose writes stop when the fence shuts.
     pub fn behind(&self, fence: Fence) -> Self {
         Self { fence, ..self.clone() }
     }
@@ -94,35 +96,36 @@ impl Api {
         Self { user: user.map(Into::into), ..self.clone() }
     }
 
+    /// A clone whose requests wait behind no others, and are not retried when throttled.
     pub fn urgent(&self, deadline: Duration) -> Self {
-        Self { urgency: Some(deadline), ..self.clone() }
+        Self { urgent_deadline: Some(deadline), ..self.clone() }
     }
 
-    /// The pod's own, else the kubeconfig context's, else `default`.
+    /// The pod's own namespace, else the kubeconfig context's, else `default`.
     pub fn namespace(&self) -> String {
         self.client().default_namespace().into()
     }
 
-    fn login(&self) -> Login {
-        self.shared.login.read().unwrap_or_else(PoisonError::into_inner).clone()
+    fn credentials(&self) -> Credentials {
+        self.shared.credentials.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(super) fn client(&self) -> kube::Client {
-        self.login().client
+        self.credentials().client
     }
 
     /// Every clone uses the other's credentials from its next request on.
     pub(super) fn take_credentials(&self, other: &Self) {
-        let login = other.login();
-        *self.shared.login.write().unwrap_or_else(PoisonError::into_inner) = login;
+        let credentials = other.credentials();
+        *self.shared.credentials.write().unwrap_or_else(PoisonError::into_inner) = credentials;
     }
 
-    /// Every refusal passes through here, so that credentials that stopped working are fetched again.
-    pub(super) fn note_error(&self, api_error: ApiError) -> ApiError {
-        if api_error.code == 401 {
+    /// Every error answer passes through here, so that credentials that stopped working are fetched again.
+    pub(super) fn note_error(&self, error: ApiError) -> ApiError {
+        if error.code == 401 {
             self.shared.unauthorized.notify_one();
         }
-        api_error
+        error
     }
 
     /// Waits until the server has refused the credentials.
@@ -140,14 +143,15 @@ impl Api {
 
     pub async fn find(&self, path: &str) -> Result<Option<Value>, ApiError> {
         match self.get(path).await {
-            Err(api_error) if api_error.code == 404 => Ok(None),
+            Err(error) if error.code == 404 => Ok(None),
             found => found.map(Some),
         }
     }
 
     /// Without `force`, a field that someone else set to another value is a conflict.
     pub async fn apply(&self, path: &str, body: &Value, query: Query, force: bool) -> Result<Value, ApiError> {
-        let (path, format) = (format!("{}&force={force}", query.on(path)), "application/apply-patch+yaml");
+        let path = format!("{}&force={force}", query.on(path));
+        let format = "application/apply-patch+yaml";
         self.call(Method::PATCH, &path, (header::CONTENT_TYPE, format), json::for_yaml_parser(body).into_bytes()).await
     }
 
@@ -178,18 +182,18 @@ impl Api {
         self.write(Method::POST, &format!("{}&fieldValidation=Strict", Query::DRY_RUN.on(collection)), JSON, body).await
     }
 
-    /// Only the object with this UID, and with `version` only if it has not changed since.
+    /// Deletes only the object with this UID, and with `version` only if it has not changed since.
     pub async fn delete(&self, path: &str, uid: &str, version: Option<&str>) -> Result<Value, ApiError> {
         let preconditions = json!({"uid": uid, "resourceVersion": version});
         let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
         self.write(Method::DELETE, path, JSON, &options).await
     }
 
-    /// It gets no marks, so it is never deleted.
+    /// The Namespace gets no marks, so it is never deleted.
     pub async fn ensure_namespace(&self, name: &str) -> Result<(), ApiError> {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         match self.create("/api/v1/namespaces", &namespace, Query::WRITE).await {
-            Err(api_error) if api_error.code != 409 => Err(api_error),
+            Err(error) if error.code != 409 => Err(error),
             _ => Ok(()),
         }
     }
@@ -205,9 +209,10 @@ impl Api {
         (name, value): (header::HeaderName, &str),
         body: Vec<u8>,
     ) -> Result<T, ApiError> {
-        // Held while throttled too, so that a server that asks for less gets less.
-        let mut permit = if self.urgency.is_none() { self.shared.permits.acquire().await.ok() } else { None };
-        let (body, mut throttled) = (bytes::Bytes::from(body), 0);
+        // The permit is held while throttled too, so that a server that asks for less gets less.
+        let mut permit = if self.urgent_deadline.is_none() { self.shared.permits.acquire().await.ok() } else { None };
+        let body = bytes::Bytes::from(body);
+        let mut throttled = 0;
         loop {
             if method != Method::GET {
                 // Unlike one that the fence cuts short, this request is known not to have happened.
@@ -215,7 +220,7 @@ impl Api {
             }
             let request = http::Request::builder().method(&method).uri(path).header(&name, value);
             let request = request.body(body.clone().into()).map_err(|error| ApiError::unsent(error.to_string()))?;
-            let deadline = self.urgency.unwrap_or(DEADLINE);
+            let deadline = self.urgent_deadline.unwrap_or(DEADLINE);
             let mut exchange = std::pin::pin!(tokio::time::timeout(deadline, self.send(request)));
             let answer = match tokio::time::timeout(SLOW, &mut exchange).await {
                 Ok(answer) => answer,
@@ -230,7 +235,7 @@ impl Api {
             if head.status.is_success() {
                 return json::parse(&bytes).map_err(|_| ApiError::unanswered("the server's answer is not JSON".into()));
             }
-            if head.status != 429 || throttled == MOST_THROTTLED || self.urgency.is_some() {
+            if head.status != 429 || throttled == MOST_THROTTLED || self.urgent_deadline.is_some() {
                 return Err(self.note_error(ApiError::read(head.status.as_u16(), &bytes)));
             }
             throttled += 1;
@@ -243,8 +248,11 @@ impl Api {
         &self,
         mut request: http::Request<kube::client::Body>,
     ) -> Result<(http::response::Parts, bytes::Bytes), ApiError> {
-        let (Login { client, impersonates }, is_read) = (self.login(), request.method() == Method::GET);
-        if let Some(user) = self.user.as_deref().filter(|_| !is_read) {
+        let Credentials { client, impersonates } = self.credentials();
+        let is_read = request.method() == Method::GET;
+        if let Some(user) = self.user.as_deref()
+            && !is_read
+        {
             let refused = |why| ApiError::new(0, Cause::Refused, format!("cannot act as {user}: {why}"));
             if impersonates {
                 return Err(refused("the kubeconfig impersonates someone itself; remove its `as`"));

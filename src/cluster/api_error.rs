@@ -2,6 +2,7 @@
 
 use std::{fmt, io, time::Duration};
 
+use kube::client::AuthError;
 use serde_json::Value;
 
 use crate::model::{
@@ -78,6 +79,18 @@ fn invalid_fields(code: u16, message: &str, causes: &[Value]) -> Vec<String> {
     causes.iter().filter(|cause| cause["reason"].is_string()).map(|cause| text(&cause["field"]).into()).collect()
 }
 
+/// kube's own messages quote what an exec plugin printed, which may be a token.
+pub(super) fn describe_exec_error(error: &kube::Error) -> Option<String> {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let what = match causes.find_map(|cause| cause.downcast_ref())? {
+        AuthError::AuthExecRun { cmd, out } => format!("{cmd} failed ({})", out.status),
+        AuthError::AuthExecParse(_) => "printed no valid ExecCredential".into(),
+        AuthError::AuthExecStart(error) => format!("cannot be started ({error})"),
+        _ => return None,
+    };
+    Some(format!("the kubeconfig's exec plugin {what}; try that kubeconfig with kubectl"))
+}
+
 impl ApiError {
     pub fn new(code: u16, cause: Cause, message: String) -> Self {
         Self { code, cause, message, fields: Vec::new(), lacks_namespace: false, subject: String::new() }
@@ -136,7 +149,7 @@ impl ApiError {
     }
 
     pub(super) fn of(error: &kube::Error) -> Self {
-        if let Some(message) = super::connect::plugin_diagnostic(error) {
+        if let Some(message) = describe_exec_error(error) {
             return Self::unsent(message);
         }
         let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();

@@ -4,7 +4,11 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{fields::counterpart, keyed_lists, placeholders::is_custom};
+use super::{
+    empty_values::is_custom,
+    fields::{LAST_APPLIED, matching_pointer},
+    keyed_lists,
+};
 use crate::model::{
     Apply, Kind, Object, ObjectId, Resource, decode_base64, encode_base64,
     json::{self, as_map, items, map_at, remove, text},
@@ -12,8 +16,8 @@ use crate::model::{
 };
 use crate::sys::net::encode;
 
-/// A manifest that was exported from a cluster has these, and the server refuses or misreads them.
-const SERVERS_OWN: [&str; 8] = [
+/// A manifest that was exported from a cluster has these fields, and the server refuses or misreads them.
+const SERVER_SET_FIELDS: [&str; 8] = [
     "resourceVersion",
     "uid",
     "managedFields",
@@ -23,8 +27,6 @@ const SERVERS_OWN: [&str; 8] = [
     "generation",
     "selfLink",
 ];
-
-pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub(super) fn path_of(resource: &Resource, id: &ObjectId) -> String {
     format!("{}/{}", resource.collection(&id.namespace), encode(&id.name))
@@ -49,7 +51,7 @@ pub(super) fn last_applied(live: &Value, kind: &Kind) -> Value {
     if kind.as_str() == Kind::SECRET {
         fold_string_data(&mut manifest);
     }
-    omit_placeholders(kind, &mut manifest);
+    omit_controller_filled(kind, &mut manifest);
     remove(&mut manifest, "/metadata", "uid");
     content(manifest)
 }
@@ -70,7 +72,8 @@ fn normalize_part(name: &str, value: &mut Value, is_built_in: bool) -> bool {
     let mut has_dropped = false;
     match value {
         Value::Object(map) => {
-            let (count, is_port) = (map.len(), map.contains_key("port") || map.contains_key("containerPort"));
+            let count = map.len();
+            let is_port = map.contains_key("port") || map.contains_key("containerPort");
             map.retain(|key, value| match key.as_str() {
                 // Generators write this null into every pod template, and the server takes it well.
                 "creationTimestamp" if is_built_in => true,
@@ -105,7 +108,7 @@ fn normalize_part(name: &str, value: &mut Value, is_built_in: bool) -> bool {
 
 fn complete(mut body: Value, object: &Object, id: &ObjectId) -> Value {
     let metadata = map_at(as_map(&mut body), "metadata");
-    metadata.retain(|key, _| key != "namespace" && !SERVERS_OWN.contains(&key.as_str()));
+    metadata.retain(|key, _| key != "namespace" && !SERVER_SET_FIELDS.contains(&key.as_str()));
     if !id.namespace.is_empty() {
         metadata.insert("namespace".into(), json!(id.namespace));
     }
@@ -118,7 +121,7 @@ fn complete(mut body: Value, object: &Object, id: &ObjectId) -> Value {
     if id.kind.as_str() == Kind::SECRET {
         fold_string_data(&mut body);
     }
-    omit_placeholders(&id.kind, &mut body);
+    omit_controller_filled(&id.kind, &mut body);
     body
 }
 
@@ -139,8 +142,8 @@ fn fold_string_data(secret: &mut Value) {
         .extend(plain.into_iter().map(|(key, value)| (key, encode_base64(text(&value)).into())));
 }
 
-/// These are declared empty for a controller to fill in, and a forced apply would wipe them each time it did.
-fn omit_placeholders(kind: &Kind, body: &mut Value) {
+/// CA bundles and aggregated rules are declared empty for a controller to fill in. A forced apply would wipe them.
+fn omit_controller_filled(kind: &Kind, body: &mut Value) {
     let holders: Vec<String> = match (kind.name(), kind.group()) {
         ("CustomResourceDefinition", "apiextensions.k8s.io") => vec!["/spec/conversion/webhook/clientConfig".into()],
         ("APIService", "apiregistration.k8s.io") => vec!["/spec".into()],
@@ -151,7 +154,7 @@ fn omit_placeholders(kind: &Kind, body: &mut Value) {
     };
     for holder in holders {
         let bundle = body.pointer(&holder).map_or("", |holder| text(&holder["caBundle"]));
-        // kubebuilder's placeholder is an encoded newline.
+        // kubebuilder's empty bundle is an encoded newline.
         if decode_base64(bundle).is_some_and(|bytes| bytes.trim_ascii().is_empty()) {
             remove(body, &holder, "caBundle");
         }
@@ -169,12 +172,15 @@ pub(super) fn keep_live(body: &mut Value, live: &Value, rules: &Rules) {
             Some(rest) if body["kind"] == Kind::SECRET => format!("/data{rest}"),
             _ => pointer.clone(),
         };
-        match (counterpart(body, live, &pointer).and_then(|there| live.pointer(&there)), body.pointer_mut(&pointer)) {
+        match (
+            matching_pointer(body, live, &pointer).and_then(|there| live.pointer(&there)),
+            body.pointer_mut(&pointer),
+        ) {
             (Some(value), Some(declared)) => declared.clone_from(value),
             (None, Some(_)) if !is_generated => {
                 let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
                 // An item or a map that is new brings all its fields with it.
-                if counterpart(body, live, parent).is_some_and(|there| live.pointer(&there).is_some()) {
+                if matching_pointer(body, live, parent).is_some_and(|there| live.pointer(&there).is_some()) {
                     remove(body, parent, &key.replace("~1", "/").replace("~0", "~"));
                 }
             }
@@ -186,7 +192,7 @@ pub(super) fn keep_live(body: &mut Value, live: &Value, rules: &Rules) {
 /// Copies the live value at `pointer` into the body, if the body has the map around it and lacks the value.
 pub(super) fn copy_missing(body: &mut Value, live: &Value, pointer: &str) {
     let Some((parent, key)) = pointer.rsplit_once('/') else { return };
-    let value = counterpart(body, live, parent).and_then(|there| live.pointer(&format!("{there}/{key}")));
+    let value = matching_pointer(body, live, parent).and_then(|there| live.pointer(&format!("{there}/{key}")));
     if let (Some(value), Some(Value::Object(map))) = (value, body.pointer_mut(parent)) {
         map.entry(key.replace("~1", "/").replace("~0", "~")).or_insert_with(|| value.clone());
     }
@@ -199,7 +205,7 @@ pub(super) fn addresses(service: &Value) -> Vec<IpAddr> {
 }
 
 /// Drops the node ports and cluster IPs that deleting the live Service would free. A dry run would find them taken.
-pub(super) fn omit_held(service: &mut Value, live: &Value) {
+pub(super) fn omit_allocated(service: &mut Value, live: &Value) {
     let ports = items(&live["spec"]["ports"]).iter().map(|port| &port["nodePort"]);
     let held: Vec<_> = ports.chain([&live["spec"]["healthCheckNodePort"]]).collect();
     let ports = (0..items(&service["spec"]["ports"]).len()).map(|index| (format!("/spec/ports/{index}"), "nodePort"));
@@ -208,7 +214,8 @@ pub(super) fn omit_held(service: &mut Value, live: &Value) {
             remove(service, &holder, key);
         }
     }
-    let (wanted, held) = (addresses(service), addresses(live));
+    let wanted = addresses(service);
+    let held = addresses(live);
     if !wanted.is_empty() && wanted.iter().all(|address| held.contains(address)) {
         remove(service, "/spec", "clusterIP");
         remove(service, "/spec", "clusterIPs");
@@ -218,7 +225,7 @@ pub(super) fn omit_held(service: &mut Value, live: &Value) {
 /// What an apply can change of an object.
 pub(super) fn content(mut object: Value) -> Value {
     remove(&mut object, "", "status");
-    for key in SERVERS_OWN.into_iter().filter(|key| *key != "uid") {
+    for key in SERVER_SET_FIELDS.into_iter().filter(|key| *key != "uid") {
         remove(&mut object, "/metadata", key);
     }
     object

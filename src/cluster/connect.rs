@@ -2,44 +2,33 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use kube::{client::AuthError, config::KubeConfigOptions};
+use kube::config::KubeConfigOptions;
 
-use super::{Api, ApiError, discover, kubeconfig};
+use super::{Api, ApiError, api_error::describe_exec_error, discover, kubeconfig};
 use crate::{
     config::ClusterSpec,
     model::{ApiResources, explain, json::text},
     sys::net,
 };
 
-/// For an exec plugin, and for a first answer.
+/// How long an exec plugin may run, and how long the server may take over its first answers.
 const DEADLINE: Duration = Duration::from_secs(15);
 const USER_AGENT: &str = concat!("towline/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub api: Api,
-    /// That of the `kube-system` namespace.
+    /// The UID of the `kube-system` namespace.
     pub uid: Arc<str>,
-    /// As it was on connecting.
+    /// The kinds that the cluster served when the connection was made.
     pub api_resources: Arc<ApiResources>,
 }
 
 impl Connection {
+    /// Whether both are clones of one connection. A second connection to the same cluster is another.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.uid, &other.uid)
     }
-}
-
-/// kube's own messages quote what an exec plugin printed, which may be a token.
-pub(super) fn plugin_diagnostic(error: &kube::Error) -> Option<String> {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    let what = match causes.find_map(|cause| cause.downcast_ref())? {
-        AuthError::AuthExecRun { cmd, out } => format!("{cmd} failed ({})", out.status),
-        AuthError::AuthExecParse(_) => "printed no valid ExecCredential".into(),
-        AuthError::AuthExecStart(error) => format!("cannot be started ({error})"),
-        _ => return None,
-    };
-    Some(format!("the kubeconfig's exec plugin {what}; try that kubeconfig with kubectl"))
 }
 
 /// As in kubectl, a file in KUBECONFIG that does not exist is passed over, unless none of them does.
@@ -66,22 +55,22 @@ pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String>
     } else {
         return Err("there is no kubeconfig to find that context in; give --kubeconfig, or set KUBECONFIG".into());
     };
-    // Its retries would sleep for minutes, unseen.
+    // kube's retries would sleep for minutes, unseen.
     config.default_retry = false;
     config.connect_timeout = Some(net::CONNECT_TIMEOUT);
     config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(USER_AGENT)));
     Ok(config)
 }
 
-/// Asks the cluster nothing.
+/// Builds a client, and sends no request.
 pub(crate) async fn open(spec: &ClusterSpec) -> Result<Api, String> {
     let config = settings(spec).await?;
     let impersonates = config.auth_info.impersonate.is_some() || config.auth_info.impersonate_groups.is_some();
-    // It runs any exec plugin, and waits for it.
+    // Building the client runs any exec plugin, and waits for it.
     let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config));
     match tokio::time::timeout(DEADLINE, client).await {
         Ok(Ok(Ok(client))) => Ok(Api::new(client, impersonates)),
-        Ok(Ok(Err(error))) => Err(plugin_diagnostic(&error)
+        Ok(Ok(Err(error))) => Err(describe_exec_error(&error)
             .unwrap_or_else(|| format!("cannot use the kubeconfig's credentials: {}", explain(&error)))),
         _ => Err(format!("the kubeconfig's exec plugin gave no credentials within {} s", DEADLINE.as_secs())),
     }
@@ -91,6 +80,6 @@ pub(super) async fn connect(spec: &ClusterSpec) -> Result<Connection, String> {
     let api = open(spec).await?;
     let answers = async { tokio::try_join!(api.get("/api/v1/namespaces/kube-system"), discover(&api)) };
     let answers = tokio::time::timeout(DEADLINE, answers).await.unwrap_or_else(|_| Err(ApiError::timed_out(DEADLINE)));
-    let (system, api_resources) = answers.map_err(|api_error| api_error.to_string())?;
+    let (system, api_resources) = answers.map_err(|error| error.to_string())?;
     Ok(Connection { uid: text(&system["metadata"]["uid"]).into(), api_resources: api_resources.into(), api })
 }

@@ -23,19 +23,23 @@ fn name_of(group: &APIGroupDiscovery) -> &str {
 pub(crate) async fn capabilities(api: &Api) -> Result<Capabilities, ApiError> {
     let (version, groups) = tokio::try_join!(api.get("/version"), groups(api))?;
     let mut apis = BTreeSet::new();
-    for (group, version) in
-        groups.iter().flat_map(|group| group.versions.iter().map(move |version| (name_of(group), version)))
-    {
-        let api = Kind::new(group, "").api_version(version.version.as_deref().unwrap_or_default());
-        let kinds = version.resources.iter().filter_map(|resource| resource.response_kind.as_ref()?.kind.as_deref());
-        apis.extend(kinds.map(|kind| format!("{api}/{kind}")).chain([api.clone()]));
+    for group in &groups {
+        for version in &group.versions {
+            let api_version = Kind::new(name_of(group), "").api_version(version.version.as_deref().unwrap_or_default());
+            for kind in version.resources.iter().filter_map(|it| it.response_kind.as_ref()?.kind.as_deref()) {
+                apis.insert(format!("{api_version}/{kind}"));
+            }
+            apis.insert(api_version);
+        }
     }
     Ok(Capabilities { version: text(&version["gitVersion"]).into(), apis })
 }
 
 pub(crate) async fn discover(api: &Api) -> Result<ApiResources, ApiError> {
     let mut api_resources = ApiResources::default();
-    groups(api).await?.iter().for_each(|group| add(&mut api_resources, group));
+    for group in groups(api).await? {
+        add(&mut api_resources, &group);
+    }
     if api_resources.preferred(&Kind::NAMESPACE.into()).is_none() {
         let message = "the API server lists no kinds; towline needs Kubernetes 1.30 or later";
         return Err(ApiError::new(0, Cause::Transient, message.into()));
@@ -56,7 +60,7 @@ fn add(api_resources: &mut ApiResources, group: &APIGroupDiscovery) {
     }
 }
 
-/// A kind that cannot be watched cannot be kept.
+/// A kind that cannot be watched cannot be managed.
 fn read(group: &str, version: &str, resource: &APIResourceDiscovery) -> Option<Resource> {
     let has_subresource = resource.subresources.iter().any(|sub| sub.subresource.as_deref() == Some("status"));
     let is_built_in = !group.contains('.') || group.ends_with(".authorization.k8s.io");

@@ -2,15 +2,16 @@
 
 use serde_json::Value;
 
-use super::body::LAST_APPLIED;
 use crate::model::{
     json::{items, remove, text},
     managers,
     marks::{MANAGER, REPAIR_MANAGER},
 };
 
+pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// Tools that deploy, as opposed to controllers that fill fields in. `kubectl-rollout` is not among them.
-const PREDECESSORS: [&str; 17] = [
+const DEPLOY_TOOLS: [&str; 17] = [
     "argocd-application-controller",
     "argocd-controller",
     "argocd-server",
@@ -33,7 +34,7 @@ const PREDECESSORS: [&str; 17] = [
 /// Whether the manager deploys whole manifests. kubectl's other commands are also used to fill in single values.
 pub(super) fn is_deployer(manager: &str) -> bool {
     let is_command = manager.starts_with("kubectl-") && manager != "kubectl-client-side-apply";
-    PREDECESSORS.contains(&manager) && !is_command && manager != "before-first-apply"
+    DEPLOY_TOOLS.contains(&manager) && !is_command && manager != "before-first-apply"
 }
 
 fn overlap(ours: &Value, theirs: &Value) -> bool {
@@ -48,16 +49,16 @@ pub(super) fn is_our_apply(entry: &Value) -> bool {
 }
 
 /// The entries without those that would keep a field alive after it has left git, if there are any.
-pub(super) fn without_predecessors(live: &Value) -> Option<Vec<Value>> {
+pub(super) fn without_deploy_tools(live: &Value) -> Option<Vec<Value>> {
     let ours = &managers(live).iter().find(|entry| is_our_apply(entry))?["fieldsV1"];
     let goes = |entry: &Value| {
-        let is_known = PREDECESSORS.iter().any(|name| entry["manager"] == *name) && entry["subresource"].is_null();
+        let is_known = DEPLOY_TOOLS.iter().any(|name| entry["manager"] == *name) && entry["subresource"].is_null();
         entry["manager"] == REPAIR_MANAGER || (is_known && overlap(ours, &entry["fieldsV1"]))
     };
     managers(live).iter().any(goes).then(|| managers(live).iter().filter(|entry| !goes(entry)).cloned().collect())
 }
 
-/// Whether the manifest in kubectl's annotation is still the last word. It is not once towline has taken over.
+/// Whether the manifest in kubectl's annotation is still the newest one. It is not once towline has taken over.
 pub(super) fn awaits_adoption(live: &Value, is_new_to_us: bool) -> bool {
     if live["metadata"]["annotations"].get(LAST_APPLIED).is_none() {
         return false;
@@ -69,7 +70,7 @@ pub(super) fn awaits_adoption(live: &Value, is_new_to_us: bool) -> bool {
         .filter(|entry| !is_our_apply(entry) && entry["fieldsV1"]["f:metadata"]["f:annotations"].get(&step).is_some());
     // An adoption ends by dropping such an entry, so one that is still here means that it was interrupted.
     let is_due_to_go = |entry: &Value| {
-        PREDECESSORS.contains(&text(&entry["manager"])) && overlap(&ours["fieldsV1"], &entry["fieldsV1"])
+        DEPLOY_TOOLS.contains(&text(&entry["manager"])) && overlap(&ours["fieldsV1"], &entry["fieldsV1"])
     };
     writers.any(|entry| is_new_to_us || is_due_to_go(entry))
 }
@@ -84,9 +85,9 @@ pub(super) fn at_own_version(live: &Value) -> Vec<Value> {
 }
 
 /// The entries that a dry run of an apply ended with, less towline's updates, unless `live` has them already.
-pub(super) fn as_rehearsed(live: &Value, rehearsed: &Value) -> Option<Vec<Value>> {
+pub(super) fn entries_after_dry_run(live: &Value, dry_run: &Value) -> Option<Vec<Value>> {
     let is_our_update = |entry: &Value| entry["manager"] == MANAGER && !is_our_apply(entry);
-    let mut entries = without_predecessors(rehearsed).unwrap_or_else(|| managers(rehearsed).to_vec());
+    let mut entries = without_deploy_tools(dry_run).unwrap_or_else(|| managers(dry_run).to_vec());
     entries.retain(|entry| !is_our_update(entry));
     let is_live = |entry: &Value| {
         let keys = ["manager", "operation", "apiVersion", "fieldsV1"];
@@ -111,12 +112,14 @@ pub(super) fn without_replicas(live: &Value) -> Option<Vec<Value>> {
 }
 
 /// The pointer in `to` to what `pointer` is in `from`. Others may add items to a list, so those go by name.
-pub(super) fn counterpart(from: &Value, to: &Value, pointer: &str) -> Option<String> {
-    let (mut here, mut there) = (String::new(), String::new());
+pub(super) fn matching_pointer(from: &Value, to: &Value, pointer: &str) -> Option<String> {
+    let mut here = String::new();
+    let mut there = String::new();
     for step in pointer.split('/').skip(1) {
         let in_list = from.pointer(&here).is_some_and(Value::is_array);
         here = format!("{here}/{step}");
-        there = match from.pointer(&here).and_then(|item| item.get("name")).filter(|_| in_list) {
+        let name = if in_list { from.pointer(&here).and_then(|item| item.get("name")) } else { None };
+        there = match name {
             Some(name) => {
                 format!("{there}/{}", items(to.pointer(&there)?).iter().position(|item| item["name"] == *name)?)
             }
@@ -128,7 +131,7 @@ pub(super) fn counterpart(from: &Value, to: &Value, pointer: &str) -> Option<Str
 
 /// How much is replaced around a field that the server objects to.
 #[derive(Clone, Copy, PartialEq)]
-enum Reach {
+enum Extent {
     /// The map or list that holds the field.
     Parent,
     /// The innermost list, less the items that others added.
@@ -137,41 +140,46 @@ enum Reach {
 }
 
 /// The part to replace when the server objects to `field`. Where it is in no list, that is the map around it.
-fn subtree(field: &str, reach: Reach) -> Option<String> {
-    let end = match reach {
-        Reach::Parent => field.rfind(['.', '[']),
-        Reach::DeclaredItems | Reach::WholeList => field.rfind('[').or(field.rfind('.')),
+fn subtree(field: &str, extent: Extent) -> Option<String> {
+    let end = match extent {
+        Extent::Parent => field.rfind(['.', '[']),
+        Extent::DeclaredItems | Extent::WholeList => field.rfind('[').or(field.rfind('.')),
     };
     let pointer = format!("/{}", field[..end?].replace(['.', '['], "/").replace(']', ""));
     (pointer.matches('/').count() >= 2 && !pointer.starts_with("/metadata")).then_some(pointer)
 }
 
 /// Versions of `live` with the parts that clash with `body` replaced by those of `body`, the gentlest first.
-pub(super) fn mendings(body: &Value, live: &Value, objections: &[String]) -> Vec<Value> {
-    let reaches = [Reach::Parent, Reach::DeclaredItems, Reach::WholeList];
-    let mut all: Vec<_> = reaches.into_iter().filter_map(|reach| mended(body, live, objections, reach)).collect();
+pub(super) fn conflict_resolutions(body: &Value, live: &Value, invalid_fields: &[String]) -> Vec<Value> {
+    let extents = [Extent::Parent, Extent::DeclaredItems, Extent::WholeList];
+    let mut all: Vec<_> =
+        extents.into_iter().filter_map(|extent| resolve_conflicts(body, live, invalid_fields, extent)).collect();
     all.dedup();
     all
 }
 
-fn mended(body: &Value, live: &Value, objections: &[String], reach: Reach) -> Option<Value> {
-    let mut mended = live.clone();
-    for field in objections {
+fn resolve_conflicts(body: &Value, live: &Value, invalid_fields: &[String], extent: Extent) -> Option<Value> {
+    let mut resolved = live.clone();
+    for field in invalid_fields {
         // The server's indexes count the items that others added.
-        let there = subtree(field, reach)?;
+        let there = subtree(field, extent)?;
         // The server names some fields by a path that the object does not have.
         if live.pointer(&there).is_none() {
             continue;
         }
-        match body.pointer(&counterpart(live, body, &there)?) {
-            Some(Value::Array(declared)) if reach != Reach::WholeList => {
-                *mended.pointer_mut(&there)? = with_added(declared, items(live.pointer(&there)?)).into();
+        match body.pointer(&matching_pointer(live, body, &there)?) {
+            Some(Value::Array(declared)) if extent != Extent::WholeList => {
+                *resolved.pointer_mut(&there)? = with_added(declared, items(live.pointer(&there)?)).into();
             }
-            Some(declared) => mended.pointer_mut(&there)?.clone_from(declared),
-            None => drop(there.rsplit_once('/').and_then(|(parent, key)| remove(&mut mended, parent, key))),
+            Some(declared) => resolved.pointer_mut(&there)?.clone_from(declared),
+            None => {
+                if let Some((parent, key)) = there.rsplit_once('/') {
+                    remove(&mut resolved, parent, key);
+                }
+            }
         }
     }
-    (mended != *live).then_some(mended)
+    (resolved != *live).then_some(resolved)
 }
 
 /// The declared items, with the named items that only `live` has in their places.
@@ -210,7 +218,7 @@ mod tests {
         let entry = |manager: &str, key: &str| json!({"manager": manager, "operation": "Apply", "fieldsV1": {"f:data": {".": {}, key: {}}}});
         let entries =
             [entry("towline", "f:a"), entry("helm", "f:a"), entry("kubectl-edit", "f:b"), entry("operator", "f:a")];
-        let left = without_predecessors(&json!({"metadata": {"managedFields": entries}})).unwrap();
+        let left = without_deploy_tools(&json!({"metadata": {"managedFields": entries}})).unwrap();
         assert_eq!(
             left.iter().map(|entry| &entry["manager"]).collect::<Vec<_>>(),
             ["towline", "kubectl-edit", "operator"]
@@ -218,10 +226,10 @@ mod tests {
     }
 
     #[test]
-    fn a_clash_is_mended_at_its_list_or_map_and_never_at_the_whole_spec() {
-        let parent = subtree("spec.containers[0].livenessProbe.exec", Reach::Parent);
+    fn a_clash_is_resolved_at_its_list_or_map_and_never_at_the_whole_spec() {
+        let parent = subtree("spec.containers[0].livenessProbe.exec", Extent::Parent);
         assert_eq!(parent.as_deref(), Some("/spec/containers/0/livenessProbe"));
-        let subtree = |field| subtree(field, Reach::WholeList);
+        let subtree = |field| subtree(field, Extent::WholeList);
         assert_eq!(subtree("spec.strategy.rollingUpdate").as_deref(), Some("/spec/strategy"));
         assert_eq!(subtree("spec.containers[0].env[2].valueFrom").as_deref(), Some("/spec/containers/0/env"));
         assert_eq!((subtree("spec.template"), subtree("spec")), (None, None));

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     config::{ClusterConfig, ClusterSpec},
     model::{Backoff, ClusterName, HOME, Labels},
+    sys::task,
 };
 
 const RECONNECT: Backoff = Backoff::millis(250, 15_000);
@@ -27,12 +28,23 @@ pub(crate) struct Member {
 }
 
 impl Member {
+    fn connection(&self) -> Option<&Connection> {
+        match &self.link {
+            ConnectionState::Up(connection) => Some(connection),
+            ConnectionState::Connecting | ConnectionState::Down(_) => None,
+        }
+    }
+
+    fn is_down(&self) -> bool {
+        matches!(self.link, ConnectionState::Down(_))
+    }
+
     pub fn is_connecting(&self) -> bool {
         matches!(self.link, ConnectionState::Connecting)
     }
 }
 
-/// A link that is up stays up through an outage, which its watches and requests then report.
+/// A connection that is up stays up through an outage, which its watches and requests then report.
 #[derive(Clone)]
 pub(crate) enum ConnectionState {
     Connecting,
@@ -77,7 +89,7 @@ impl Fleet {
             self.connectors.entry(name.clone()).or_insert_with(|| {
                 let reload = Arc::new(Notify::new());
                 let task =
-                    crate::sys::task::spawn(keep(name.clone(), spec.clone(), self.members.clone(), reload.clone()));
+                    task::spawn(stay_connected(name.clone(), spec.clone(), self.members.clone(), reload.clone()));
                 Connector { spec: spec.clone(), reload, _task: AbortOnDropHandle::new(task) }
             });
         }
@@ -86,68 +98,66 @@ impl Fleet {
     /// Reads the kubeconfigs that `changed` picks again, and tries the clusters that are down now.
     pub fn reload(&self, changed: impl Fn(&ClusterSpec) -> bool) {
         let members = self.members.borrow();
-        let is_down = |name| members.get(name).is_some_and(|member| matches!(member.link, ConnectionState::Down(_)));
-        self.connectors
-            .iter()
-            .filter(|(name, c)| changed(&c.spec) || is_down(*name))
-            .for_each(|(_, c)| c.reload.notify_one());
+        for (name, connector) in &self.connectors {
+            if changed(&connector.spec) || members.get(name).is_some_and(Member::is_down) {
+                connector.reload.notify_one();
+            }
+        }
     }
 }
 
-async fn keep(name: ClusterName, spec: ClusterSpec, members: watch::Sender<Members>, reload: Arc<Notify>) {
-    let (mut failures, mut reported) = (0, String::new());
+async fn stay_connected(name: ClusterName, spec: ClusterSpec, members: watch::Sender<Members>, reload: Arc<Notify>) {
+    let mut failures = 0;
+    let mut last_error = None;
     loop {
         let connected = connect(&spec).await;
         if &*name != HOME {
             // Of two names for one cluster, `home` must be the one that works.
-            members
-                .subscribe()
-                .wait_for(|all| all.get(HOME).is_none_or(|home| matches!(home.link, ConnectionState::Up(_))))
-                .await
-                .ok();
+            let is_home_up = |all: &Members| all.get(HOME).is_none_or(|home| home.connection().is_some());
+            members.subscribe().wait_for(is_home_up).await.ok();
         }
-        let mut result = Ok(None);
-        members.send_if_modified(|members| {
-            let (changed, outcome) = update(members, &name, connected);
-            result = outcome;
-            changed
-        });
-        let wait = match result {
-            Ok(expiry) => {
-                if !std::mem::take(&mut reported).is_empty() {
+        let wait = match publish(&members, &name, connected) {
+            Ok(connection) => {
+                if last_error.take().is_some() {
                     tracing::info!(cluster = %name, "connected");
                 }
                 failures = 0;
-                expiry.map_or(Duration::MAX, |left: Duration| left.saturating_sub(RENEWAL_MARGIN).max(RECONNECT.most))
+                time_to_renewal(&connection)
             }
             Err(message) => {
-                if message != reported {
+                if last_error.as_ref() != Some(&message) {
                     tracing::warn!(cluster = %name, "{message}");
                 }
-                (failures, reported) = (failures + 1, message);
+                failures += 1;
+                last_error = Some(message);
                 RECONNECT.jittered(failures)
             }
         };
-        let spoilt = async {
-            until_spoilt(&name, members.subscribe()).await;
+        let must_reconnect = async {
+            wait_until_unusable(&name, members.subscribe()).await;
             tokio::time::sleep(RECONNECT.jittered(failures.max(1))).await;
         };
         tokio::select! {
             _ = tokio::time::timeout(wait, reload.notified()) => {}
-            () = spoilt => {}
+            () = must_reconnect => {}
         }
     }
 }
 
-/// Ends when a link that is up needs connecting again: its credentials are refused, or `home` took its cluster.
-async fn until_spoilt(name: &str, mut members: watch::Receiver<Members>) {
-    let Some(ConnectionState::Up(connection)) = members.borrow().get(name).map(|member| member.link.clone()) else {
+fn time_to_renewal(connection: &Connection) -> Duration {
+    let Some(expiry) = *connection.api.client().valid_until() else { return Duration::MAX };
+    let left: Duration = jiff::Timestamp::now().duration_until(expiry).try_into().unwrap_or_default();
+    left.saturating_sub(RENEWAL_MARGIN).max(RECONNECT.most)
+}
+
+/// Ends when a connection that is up must be made again: its credentials are refused, or `home` took its cluster.
+async fn wait_until_unusable(name: &str, mut members: watch::Receiver<Members>) {
+    let Some(connection) = members.borrow().get(name).and_then(Member::connection).cloned() else {
         return std::future::pending().await;
     };
-    let is_down = |all: &Members| all.get(name).is_some_and(|member| matches!(member.link, ConnectionState::Down(_)));
     tokio::select! {
         () = connection.api.unauthorized() => {}
-        _ = members.wait_for(is_down) => {}
+        _ = members.wait_for(|all| all.get(name).is_some_and(Member::is_down)) => {}
     }
 }
 
@@ -155,39 +165,48 @@ fn same_as(other: &str) -> String {
     format!("it is the same cluster as {other}; remove one of the two from the config")
 }
 
-/// Whether the members changed, and how long the new credentials last.
-fn update(
-    members: &mut Members,
+/// Enters the result of connecting in the members. It becomes an error if another name has the same cluster.
+fn publish(
+    members: &watch::Sender<Members>,
     name: &str,
-    connected: Result<Connection, String>,
-) -> (bool, Result<Option<Duration>, String>) {
-    let left = |at| jiff::Timestamp::now().duration_until(at).try_into().unwrap_or_default();
-    let mut outcome = connected.as_ref().map(|new| new.api.client().valid_until().map(left)).map_err(Clone::clone);
-    let link = match (members.get(name).map(|member| &member.link), connected) {
-        (None, _) | (Some(ConnectionState::Up(_)), Err(_)) => return (false, outcome),
-        (Some(ConnectionState::Up(old)), Ok(new)) if old.uid == new.uid => {
-            old.api.take_credentials(&new.api);
-            return (false, outcome);
-        }
-        (_, Err(message)) => ConnectionState::Down(message),
-        (_, Ok(new)) => {
-            let is_same = |link: &ConnectionState| matches!(link, ConnectionState::Up(other) if other.uid == new.uid);
-            match members.iter_mut().find(|(_, member)| is_same(&member.link)) {
-                // It lets go of its old cluster too, or two names could never trade kubeconfigs.
-                Some((twin, _)) if name != HOME => {
-                    outcome = Err(same_as(twin));
-                    ConnectionState::Down(same_as(twin))
-                }
-                twin => {
-                    twin.into_iter().for_each(|(_, twin)| twin.link = ConnectionState::Down(same_as(HOME)));
-                    ConnectionState::Up(new)
-                }
+    mut connected: Result<Connection, String>,
+) -> Result<Connection, String> {
+    members.send_if_modified(|members| {
+        let Some(member) = members.get(name) else { return false };
+        match (member.connection(), &connected) {
+            (Some(_), Err(_)) => return false,
+            (Some(old), Ok(new)) if old.uid == new.uid => {
+                old.api.take_credentials(&new.api);
+                return false;
             }
+            _ => {}
         }
-    };
-    let Some(member) = members.get_mut(name) else { return (false, outcome) };
-    let is_no_news =
-        matches!((&member.link, &link), (ConnectionState::Down(old), ConnectionState::Down(new)) if old == new);
-    member.link = link;
-    (!is_no_news, outcome)
+        if let Ok(new) = &connected
+            && let Err(message) = resolve_duplicate(members, name, new)
+        {
+            // The name lets go of its old cluster too, or two names could never trade kubeconfigs.
+            connected = Err(message);
+        }
+        let Some(member) = members.get_mut(name) else { return false };
+        match (&member.link, &connected) {
+            (ConnectionState::Down(old), Err(new)) if old == new => return false,
+            (_, Err(message)) => member.link = ConnectionState::Down(message.clone()),
+            (_, Ok(connection)) => member.link = ConnectionState::Up(connection.clone()),
+        }
+        true
+    });
+    connected
+}
+
+/// Of two names for one cluster, `home` wins, and otherwise the name that connected first.
+fn resolve_duplicate(members: &mut Members, name: &str, new: &Connection) -> Result<(), String> {
+    for (other_name, other) in members {
+        if other.connection().is_some_and(|connection| connection.uid == new.uid) {
+            if name != HOME {
+                return Err(same_as(other_name));
+            }
+            other.link = ConnectionState::Down(same_as(HOME));
+        }
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::{fields::is_deployer, keyed_lists::same_key, owners::Owners, placeholders::is_empty};
+use super::{empty_values::is_empty, fields::is_deployer, keyed_lists::same_key, owners::Owners};
 use crate::model::json::items;
 
 /// Maps that several parties write to. When one leaves git, only the keys that git had go with it.
@@ -15,7 +15,7 @@ pub(super) struct Merge {
     /// The live object with what is declared, and without what is no longer declared.
     pub object: Value,
     /// The managers whose claims would make an apply keep something that has left git.
-    pub keepers: BTreeSet<String>,
+    pub co_owners: BTreeSet<String>,
     /// Whether something goes that only the previous tool, or an interrupted update, declared. An apply would keep it.
     pub drops_unclaimed: bool,
 }
@@ -129,7 +129,7 @@ impl Merge {
 
     fn note_removal(&mut self, before: &Before) {
         if before.owners.is_ours() {
-            self.keepers.extend(before.owners.others().map(String::from));
+            self.co_owners.extend(before.owners.others().map(String::from));
         }
         if !before.owners.is_ours() || before.owners.is_unclaimed() {
             self.drops_unclaimed = true;
@@ -164,12 +164,12 @@ mod tests {
 
     #[test]
     fn an_item_that_leaves_git_goes_and_names_its_other_owner() {
-        let (a, b, c) = (r#"k:{"name":"a"}"#, r#"k:{"name":"b"}"#, r#"k:{"name":"c"}"#);
+        let [a, b, c] = ["a", "b", "c"].map(|name| format!(r#"k:{{"name":"{name}"}}"#));
         let object = json!({"env": [{"name": "a"}, {"name": "b"}, {"name": "c"}]});
-        let live = live(object, json!({"f:env": {a: {}, b: {}}}), json!({"f:env": {b: {}, c: {}}}));
+        let live = live(object, json!({"f:env": {&a: {}, &b: {}}}), json!({"f:env": {&b: {}, &c: {}}}));
         let merge = three_way(&live, &json!({"env": [{"name": "a"}]}), &Value::Null);
         assert_eq!(merge.object["env"], json!([{"name": "a"}, {"name": "c"}]));
-        assert_eq!(Vec::from_iter(merge.keepers), ["other"]);
+        assert_eq!(Vec::from_iter(merge.co_owners), ["other"]);
     }
 
     #[test]
@@ -178,11 +178,11 @@ mod tests {
         let live = live(object, json!({"f:data": {"f:a": {}}}), json!({"f:data": {"f:b": {}}}));
         let merge = three_way(&live, &json!({}), &Value::Null);
         assert_eq!(merge.object["data"], json!({"b": "2"}));
-        assert!(merge.keepers.is_empty() && !merge.drops_unclaimed);
+        assert!(merge.co_owners.is_empty() && !merge.drops_unclaimed);
     }
 
     #[test]
-    fn what_the_previous_tool_declared_goes_unless_it_was_a_placeholder() {
+    fn what_the_previous_tool_declared_goes_unless_it_was_empty_and_is_filled() {
         let object = json!({"spec": {"old": 1, "filled": "x", "default": 1}});
         let live = live(object, json!({}), json!({"f:spec": {"f:filled": {}}}));
         let merge = three_way(&live, &json!({"spec": {}}), &json!({"spec": {"old": 1, "filled": ""}}));

@@ -5,7 +5,7 @@ use crate::model::{Failure, Probe};
 
 pub(crate) async fn probe(api: &Api, probe: &Probe) -> Result<bool, Failure> {
     for (resource, id) in &probe.objects {
-        if api.find(&path_of(resource, id)).await.map_err(|refusal| refusal.failure())?.is_some() {
+        if api.find(&path_of(resource, id)).await.map_err(|error| error.failure())?.is_some() {
             return Ok(true);
         }
     }

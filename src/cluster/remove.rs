@@ -25,7 +25,7 @@ pub(crate) async fn remove(api: &Api, request: &Remove) -> Outcome {
     match done {
         Ok(outcome) => outcome,
         // A server that is starting answers 404 for whole kinds too, but then names no object.
-        Err(refusal) if refusal.is_about_missing(&id.name) => Outcome::AlreadyGone,
-        Err(refusal) => Outcome::Failed(refusal.scrubbed(api, &path, None).await.failure()),
+        Err(error) if error.is_about_missing(&id.name) => Outcome::AlreadyGone,
+        Err(error) => Outcome::Failed(error.scrubbed(api, &path, None).await.failure()),
     }
 }

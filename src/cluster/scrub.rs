@@ -6,20 +6,22 @@ use super::{Api, ApiError};
 use crate::model::{Cause, Object, Secrets};
 
 impl ApiError {
-    /// `live` is null if there is no such object.
+    /// Masks secret values in the message. `live` is null if there is no such object.
     pub(super) fn scrub(&mut self, sent: Option<&Object>, live: &Value) {
         let manifest = sent.map(Object::value).unwrap_or_default();
         let mut secrets = Secrets::of_secret(&manifest);
         secrets.absorb(&Secrets::of_live(live, &manifest));
-        sent.inspect(|object| secrets.absorb(object.secrets()));
+        if let Some(object) = sent {
+            secrets.absorb(object.secrets());
+        }
         self.message = secrets.scrub(&self.message);
     }
 
-    /// Reads the object at `path` for that, if the server can have looked at it.
+    /// Like `scrub`, with the live object read from `path` if the server can have looked at it.
     pub(super) async fn scrubbed(mut self, api: &Api, path: &str, sent: Option<&Object>) -> Self {
-        let was_judged = self.code != 0 && matches!(self.cause, Cause::Refused | Cause::Immutable);
+        let was_refused = self.code != 0 && matches!(self.cause, Cause::Refused | Cause::Immutable);
         // With no right to read it, the refusal's own reason matters most.
-        let live = if was_judged { api.find(path).await.ok().flatten() } else { None };
+        let live = if was_refused { api.find(path).await.ok().flatten() } else { None };
         self.scrub(sent, &live.unwrap_or_default());
         self
     }

@@ -9,13 +9,11 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    DURATION,
-    rules::{Lease, NUDGE},
-};
+use super::rules::{FETCH_REQUESTED, LEASE_DURATION, Lease};
 use crate::{
     cluster::{Api, ApiError, Query, Scope, follow_named},
-    model::{Change, Kind, Resource},
+    model::{Change, Kind, Resource, lock},
+    sys::task,
 };
 
 /// A renewal that hangs must leave time for another.
@@ -25,8 +23,8 @@ pub(super) struct LeaseClient {
     api: Api,
     pub namespace: String,
     name: String,
-    /// The holder changed, or a standby asks for a fetch. It only saves waiting for the next look.
-    pub news: Arc<Notify>,
+    /// The holder changed, or a standby asks for a fetch. The signal only saves waiting for the next read.
+    pub changed: Arc<Notify>,
     _watch: AbortOnDropHandle<()>,
 }
 
@@ -39,21 +37,23 @@ fn now() -> String {
     format!("{:.6}", jiff::Timestamp::now())
 }
 
-async fn watch(api: Api, namespace: String, name: String, news: Arc<Notify>) {
+async fn watch(api: Api, namespace: String, name: String, changed: Arc<Notify>) {
     let last = Mutex::new(None);
-    let tell = |change: Change<Lease>| {
-        let gist = match change {
-            Change::Listed(leases) => leases.into_iter().next().map(|lease| (lease.holder, lease.nudge)),
-            Change::Seen(lease) => Some((lease.holder, lease.nudge)),
+    let report = |change: Change<Lease>| {
+        let current = match change {
+            Change::Listed(leases) => leases.into_iter().next().map(|lease| (lease.holder, lease.fetch_request)),
+            Change::Seen(lease) => Some((lease.holder, lease.fetch_request)),
             Change::Gone(_) => None,
             Change::Interrupted | Change::Resumed | Change::Lost(_) => return,
         };
-        if last.lock().is_ok_and(|mut last| std::mem::replace(&mut *last, gist.clone()) != gist) {
-            news.notify_one();
+        let mut last = lock(&last);
+        if *last != current {
+            *last = current;
+            changed.notify_one();
         }
     };
     let scope = Scope { resource: resource(), namespace, labels: String::new() };
-    follow_named(api, scope, Some(&name), |object| Lease::read(&object), tell).await;
+    follow_named(api, scope, Some(&name), |object| Lease::read(&object), report).await;
 }
 
 impl std::fmt::Display for LeaseClient {
@@ -64,9 +64,11 @@ impl std::fmt::Display for LeaseClient {
 
 impl LeaseClient {
     pub fn new(api: &Api, namespace: String, repo_config: &str) -> Self {
-        let (api, name, news) = (api.urgent(DEADLINE), format!("towline-{repo_config}"), Arc::new(Notify::new()));
-        let watching = crate::sys::task::spawn(watch(api.clone(), namespace.clone(), name.clone(), news.clone()));
-        Self { api, namespace, name, news, _watch: AbortOnDropHandle::new(watching) }
+        let api = api.urgent(DEADLINE);
+        let name = format!("towline-{repo_config}");
+        let changed = Arc::new(Notify::new());
+        let watching = task::spawn(watch(api.clone(), namespace.clone(), name.clone(), changed.clone()));
+        Self { api, namespace, name, changed, _watch: AbortOnDropHandle::new(watching) }
     }
 
     fn path(&self) -> String {
@@ -77,9 +79,10 @@ impl LeaseClient {
         Ok(self.api.find(&self.path()).await?.as_ref().map(Lease::read))
     }
 
-    /// Takes or renews it. That is a conflict unless it is still as `seen`.
-    pub async fn hold(&self, seen: Option<&Lease>, me: &str) -> Result<Lease, ApiError> {
-        let mut spec = json!({"holderIdentity": me, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now()});
+    /// The server answers with a conflict unless the Lease is still as `seen`.
+    pub async fn acquire_or_renew(&self, seen: Option<&Lease>, me: &str) -> Result<Lease, ApiError> {
+        let mut spec =
+            json!({"holderIdentity": me, "leaseDurationSeconds": LEASE_DURATION.as_secs(), "renewTime": now()});
         if seen.is_none_or(|seen| seen.holder != me) {
             spec["acquireTime"] = now().into();
             spec["leaseTransitions"] = seen.map_or(0, |seen| (seen.transitions + 1).min(i32::MAX as u64)).into();
@@ -105,9 +108,9 @@ impl LeaseClient {
         }
     }
 
-    pub async fn nudge(&self) -> Result<(), ApiError> {
+    pub async fn request_fetch(&self) -> Result<(), ApiError> {
         self.api
-            .merge(&self.path(), &json!({"metadata": {"annotations": {NUDGE: now()}}}), Query::WRITE)
+            .merge(&self.path(), &json!({"metadata": {"annotations": {FETCH_REQUESTED: now()}}}), Query::WRITE)
             .await
             .map(drop)
     }

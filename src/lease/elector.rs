@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use super::{
-    Leadership, RENEW, TRUST,
+    Leadership,
     client::LeaseClient,
     identity::Identity,
-    rules::{HolderWatch, Lease},
+    rules::{Lease, ObservedHolder, RENEW_DEADLINE, RENEW_INTERVAL},
 };
 use crate::{
     cluster::{Api, ApiError},
@@ -22,10 +22,10 @@ use crate::{
 };
 
 /// Where the Lease goes if the process's own namespace does not exist.
-const LAST_RESORT: &str = "default";
-/// After a conflict, which mostly means that someone else has just taken it.
-const SOON: Duration = Duration::from_millis(50);
-/// Failed requests in a row that a candidate with no patience puts up with.
+const FALLBACK_NAMESPACE: &str = "default";
+/// The wait after a conflict, which mostly means that another process has just taken the Lease.
+const QUICK_RETRY: Duration = Duration::from_millis(50);
+/// Unless `is_patient`, the elector gives up after this many failed attempts in a row.
 const MOST_FAILURES: u32 = 3;
 
 pub(crate) struct LeaderElector<'a> {
@@ -39,100 +39,110 @@ pub(crate) struct LeaderElector<'a> {
     pub is_patient: bool,
 }
 
-enum Round {
-    Won { lease: Lease, end: Moment, follows_crash: bool },
+enum Attempt {
+    Acquired { lease: Lease, end: Moment, follows_crash: bool },
     Blocked { holder: String, is_alive: bool, left: Duration },
     Again,
 }
 
 impl LeaderElector<'_> {
-    /// Fails only if it is not patient.
+    /// Never fails if `is_patient`.
     pub async fn acquire(self) -> Result<Leadership, String> {
         let me = Identity::claim(self.work_dir, self.repo_config);
-        let (mut client, mut holder_watch, mut said, mut failures) = (None, HolderWatch::default(), String::new(), 0);
+        let mut client = None;
+        let mut observed = ObservedHolder::default();
+        let mut last_logged = String::new();
+        let mut failures = 0;
         loop {
-            let round = self.round(&mut client, &mut holder_watch, &me.name).await;
-            let place = client.as_ref().map_or("a Lease".into(), LeaseClient::to_string);
-            failures = if round.is_err() { failures + 1 } else { 0 };
-            let wait = match round {
-                Ok(Round::Won { lease, end, follows_crash }) => match client.take() {
+            let attempt = self.attempt(&mut client, &mut observed, &me.name).await;
+            let lease_name = client.as_ref().map_or("a Lease".into(), LeaseClient::to_string);
+            failures = if attempt.is_err() { failures + 1 } else { 0 };
+            let wait = match attempt {
+                Ok(Attempt::Acquired { lease, end, follows_crash }) => match client.take() {
                     Some(client) => {
                         if self.is_patient {
-                            tracing::info!("leading, by {place}");
+                            tracing::info!("leading, by {lease_name}");
                         }
                         return Ok(Leadership::start(client, me, lease, end, self.trigger.clone(), follows_crash));
                     }
-                    None => SOON,
+                    None => QUICK_RETRY,
                 },
-                Ok(Round::Blocked { holder, is_alive: true, .. }) if !self.is_patient => {
+                Ok(Attempt::Blocked { holder, is_alive: true, .. }) if !self.is_patient => {
                     return Err(format!(
-                        "{holder} holds {place}, and is acting on this RepoConfig; let it, or stop it and try again"
+                        "{holder} holds {lease_name}, and is acting on this RepoConfig; let it, or stop it and try again"
                     ));
                 }
-                Ok(Round::Blocked { holder, left, .. }) => {
-                    if std::mem::replace(&mut said, holder) != said {
-                        tracing::info!("standing by: {said} holds {place}");
+                Ok(Attempt::Blocked { holder, left, .. }) => {
+                    if holder != last_logged {
+                        tracing::info!("standing by: {holder} holds {lease_name}");
+                        last_logged = holder;
                     }
-                    left.min(RENEW)
+                    left.min(RENEW_INTERVAL)
                 }
-                Ok(Round::Again) => SOON,
+                Ok(Attempt::Again) => QUICK_RETRY,
                 Err(error) => {
-                    let message = format!("cannot take {place}: {error}");
+                    let message = format!("cannot take {lease_name}: {error}");
                     if !self.is_patient && failures >= MOST_FAILURES {
                         return Err(message);
                     }
-                    if self.is_patient && std::mem::replace(&mut said, message) != said {
-                        tracing::warn!("{said}");
+                    if self.is_patient && message != last_logged {
+                        tracing::warn!("{message}");
+                        last_logged = message;
                     }
-                    if failures < MOST_FAILURES { SOON } else { RENEW }
+                    if failures < MOST_FAILURES { QUICK_RETRY } else { RENEW_INTERVAL }
                 }
             };
-            self.pass_time(client.as_ref(), wait).await;
+            self.wait_for_change(client.as_ref(), wait).await;
         }
     }
 
-    async fn round(
+    async fn attempt(
         &self,
-        place: &mut Option<LeaseClient>,
-        holder_watch: &mut HolderWatch,
+        lease_client: &mut Option<LeaseClient>,
+        observed: &mut ObservedHolder,
         me: &str,
-    ) -> Result<Round, ApiError> {
-        let (store, record) = (Store::new(self.api.clone()), RecordName::of_repo_config(self.repo_config));
-        let client = match place {
+    ) -> Result<Attempt, ApiError> {
+        let store = Store::new(self.api.clone());
+        let record = RecordName::of_repo_config(self.repo_config);
+        let client = match lease_client {
             Some(client) => client,
             None => {
                 let namespace = store.lease_namespace(&record, &self.api.namespace(), None).await?;
-                place.insert(LeaseClient::new(self.api, namespace, self.repo_config))
+                lease_client.insert(LeaseClient::new(self.api, namespace, self.repo_config))
             }
         };
-        let (seen, now) = (client.read().await?, Timestamp::now());
-        if let Some((lease, left)) = holder_watch.look(seen.as_ref(), me, (Instant::now(), now)) {
-            let (holder, is_fresh) = (lease.holder.clone(), lease.looks_fresh(now));
-            return Ok(Round::Blocked { holder, is_alive: is_fresh || holder_watch.saw_life, left });
+        let seen = client.read().await?;
+        let now = Timestamp::now();
+        if let Some((lease, left)) = observed.observe(seen.as_ref(), me, Instant::now(), now) {
+            let holder = lease.holder.clone();
+            let is_fresh = lease.looks_fresh(now);
+            return Ok(Attempt::Blocked { holder, is_alive: is_fresh || observed.saw_renewal, left });
         }
-        let end = Moment::after(TRUST);
-        match client.hold(seen.as_ref(), me).await {
+        let end = Moment::after(RENEW_DEADLINE);
+        match client.acquire_or_renew(seen.as_ref(), me).await {
             Ok(lease) => {
                 let follows_crash = seen.is_none_or(|seen| !seen.holder.is_empty() && seen.holder != me);
-                Ok(Round::Won { lease, end, follows_crash })
+                Ok(Attempt::Acquired { lease, end, follows_crash })
             }
-            Err(error) if error.code == 409 => Ok(Round::Again),
+            Err(error) if error.code == 409 => Ok(Attempt::Again),
             // An earlier installation was removed with its namespace.
-            Err(error) if error.lacks_namespace && client.namespace != LAST_RESORT => {
+            Err(error) if error.lacks_namespace && client.namespace != FALLBACK_NAMESPACE => {
                 let own = Some(self.api.namespace()).filter(|own| *own != client.namespace);
-                store.lease_namespace(&record, own.as_deref().unwrap_or(LAST_RESORT), Some(&client.namespace)).await?;
-                *place = None;
-                Ok(Round::Again)
+                store
+                    .lease_namespace(&record, own.as_deref().unwrap_or(FALLBACK_NAMESPACE), Some(&client.namespace))
+                    .await?;
+                *lease_client = None;
+                Ok(Attempt::Again)
             }
             Err(error) => Err(error),
         }
     }
 
-    async fn pass_time(&self, client: Option<&LeaseClient>, wait: Duration) {
+    async fn wait_for_change(&self, client: Option<&LeaseClient>, wait: Duration) {
         let Some(client) = client else { return tokio::time::sleep(wait).await };
         tokio::select! {
-            _ = tokio::time::timeout(wait, client.news.notified()) => {}
-            () = self.trigger.notified() => if let Err(error) = client.nudge().await {
+            _ = tokio::time::timeout(wait, client.changed.notified()) => {}
+            () = self.trigger.notified() => if let Err(error) = client.request_fetch().await {
                 tracing::warn!("cannot ask the leader to fetch now: {error}");
             },
         }

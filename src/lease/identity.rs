@@ -9,7 +9,8 @@ use std::{
 
 use crate::model::Digest;
 
-/// The same after a restart on the same host and work folder. Holding the lock proves that the earlier process is gone.
+/// The name is the same after a restart on the same host and work folder.
+/// Holding the lock proves that the earlier process is gone.
 pub(super) struct Identity {
     pub name: String,
     _lock: Option<File>,
@@ -19,30 +20,31 @@ fn random() -> String {
     format!("{:032x}", fastrand::u128(..) ^ jiff::Timestamp::now().as_nanosecond().cast_unsigned())
 }
 
-fn remembered(work_dir: &Path, repo_config: &str) -> io::Result<(File, String)> {
+fn lock_holder_file(work_dir: &Path, repo_config: &str) -> io::Result<(File, String)> {
     fs::create_dir_all(work_dir)?;
     let path = work_dir.join(format!("{repo_config}.holder"));
-    let (mut file, mut secret) = (File::options().read(true).append(true).create(true).open(path)?, Vec::new());
+    let mut file = File::options().read(true).append(true).create(true).open(path)?;
+    let mut secret = Vec::new();
     file.try_lock()?;
     if (&file).take(64).read_to_end(&mut secret)? == 0 {
         secret = random().into();
         file.write_all(&secret)?;
     }
     // A copy of the folder has another lock, and so must have another name.
-    let place = file.metadata().map(|file| format!("{} {}", file.dev(), file.ino()))?;
-    Ok((file, Digest::of([secret, place.into()]).to_string()))
+    let inode = file.metadata().map(|file| format!("{} {}", file.dev(), file.ino()))?;
+    Ok((file, Digest::of([secret, inode.into()]).to_string()))
 }
 
 impl Identity {
     pub fn claim(work_dir: &Path, repo_config: &str) -> Self {
-        let (_lock, mark) = match remembered(work_dir, repo_config) {
-            Ok((file, mark)) => (Some(file), mark),
+        let (_lock, suffix) = match lock_holder_file(work_dir, repo_config) {
+            Ok((file, suffix)) => (Some(file), suffix),
             Err(error) => {
                 tracing::debug!("a restart will have to wait for the Lease: {error}");
                 (None, Digest::of([random()]).to_string())
             }
         };
-        Self { name: format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), &mark[..16]), _lock }
+        Self { name: format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), &suffix[..16]), _lock }
     }
 }
 

@@ -4,20 +4,24 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
-use super::{RENEW, TRUST, client::LeaseClient, identity::Identity, rules::Lease};
+use super::{
+    client::LeaseClient,
+    identity::Identity,
+    rules::{Lease, RENEW_DEADLINE, RENEW_INTERVAL},
+};
 use crate::{
     cluster::ApiError,
     model::{Fence, Moment},
+    sys::task,
 };
 
-/// After a failed renewal.
+/// The wait after a failed renewal.
 const RETRY: Duration = Duration::from_millis(500);
-/// For giving it up. With the grace for requests in flight, a stop stays within 10 s.
-const PARTING: Duration = Duration::from_secs(2);
+/// The time to release the Lease. With the grace for requests in flight, a stop stays within 10 s.
+const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Dropping it shuts the fence.
+/// A Lease that this process holds. Dropping the value shuts the fence.
 pub(crate) struct Leadership {
     state: Arc<LeaderState>,
     renewals: AbortOnDropHandle<()>,
@@ -29,8 +33,14 @@ struct LeaderState {
     client: LeaseClient,
     me: Identity,
     fence: Fence,
-    /// Why it ended.
+    /// Why the leadership ended.
     lost: watch::Sender<Option<String>>,
+}
+
+enum Renewal {
+    Renewed(Lease),
+    /// Who or what ended the leadership.
+    Lost(String),
 }
 
 impl Leadership {
@@ -43,7 +53,7 @@ impl Leadership {
         follows_crash: bool,
     ) -> Self {
         let state = Arc::new(LeaderState { client, me, fence: Fence::until(end), lost: Default::default() });
-        let renewals = crate::sys::task::spawn(state.clone().keep(lease, trigger).in_current_span());
+        let renewals = task::spawn(state.clone().keep_renewing(lease, trigger));
         Self { state, renewals: AbortOnDropHandle::new(renewals), follows_crash }
     }
 
@@ -55,12 +65,14 @@ impl Leadership {
         &self.state.client.namespace
     }
 
-    /// To be told what the RepoConfig's record notes. If that was deleted, another process may have noted its own
-    /// namespace since, and lead by a Lease there.
+    /// Gives a function to call with the Lease namespace in the RepoConfig's record. It ends the leadership if that
+    /// differs: the record was then deleted, and another process has written its own namespace and may lead there.
     pub fn referee(&self) -> impl Fn(Option<&str>) + Send + Sync + use<> {
         let state = Arc::downgrade(&self.state);
         move |noted| {
-            if let Some((state, noted)) = state.upgrade().zip(noted).filter(|(it, noted)| it.client.namespace != *noted)
+            if let Some(state) = state.upgrade()
+                && let Some(noted) = noted
+                && state.client.namespace != noted
             {
                 state.lose(format!("the record says that the Lease is now in the namespace {noted}"));
             }
@@ -78,7 +90,7 @@ impl Leadership {
         let LeaderState { client, me, fence, .. } = &*self.state;
         fence.shut();
         self.renewals.abort();
-        if !matches!(tokio::time::timeout(PARTING, client.release(&me.name)).await, Ok(Ok(()))) {
+        if !matches!(tokio::time::timeout(RELEASE_DEADLINE, client.release(&me.name)).await, Ok(Ok(()))) {
             tracing::warn!("cannot release {client}; the next process must wait for it to run out");
         }
     }
@@ -96,44 +108,48 @@ impl LeaderState {
         self.lost.send_replace(Some(why));
     }
 
-    async fn keep(self: Arc<Self>, mut lease: Lease, trigger: Arc<Notify>) {
-        let (mut wait, mut nudge, mut has_warned) = (RENEW, lease.nudge.clone(), false);
+    async fn keep_renewing(self: Arc<Self>, mut lease: Lease, trigger: Arc<Notify>) {
+        let mut wait = RENEW_INTERVAL;
+        let mut has_warned = false;
         loop {
-            tokio::time::timeout(wait, self.client.news.notified()).await.ok();
-            let end = Moment::after(TRUST);
-            match self.renew(&lease).await {
-                Ok(Ok(renewed)) => (lease, wait) = (renewed, RENEW),
-                Ok(Err(why)) => return self.lose(why),
+            tokio::time::timeout(wait, self.client.changed.notified()).await.ok();
+            let end = Moment::after(RENEW_DEADLINE);
+            let renewed = match self.renew(&lease).await {
+                Ok(Renewal::Renewed(renewed)) => renewed,
+                Ok(Renewal::Lost(why)) => return self.lose(why),
                 Err(error) => {
-                    if !self.fence.is_open() && !std::mem::replace(&mut has_warned, true) {
+                    if !self.fence.is_open() && !has_warned {
+                        has_warned = true;
                         tracing::warn!("writing nothing until {} is renewed: {error}", self.client);
                     }
                     wait = RETRY;
                     continue;
                 }
-            }
+            };
             let was_fenced = !self.fence.is_open();
             self.fence.extend(end);
             if std::mem::take(&mut has_warned) {
                 tracing::info!("renewed {}", self.client);
             }
-            if std::mem::replace(&mut nudge, lease.nudge.clone()) != nudge || was_fenced {
+            if renewed.fetch_request != lease.fetch_request || was_fenced {
                 trigger.notify_one();
             }
+            lease = renewed;
+            wait = RENEW_INTERVAL;
         }
     }
 
-    /// The inner error says who or what ended the tenure.
-    async fn renew(&self, lease: &Lease) -> Result<Result<Lease, String>, ApiError> {
-        let (client, me) = (&self.client, &self.me.name);
-        match client.hold(Some(lease), me).await {
+    async fn renew(&self, lease: &Lease) -> Result<Renewal, ApiError> {
+        let client = &self.client;
+        let me = &self.me.name;
+        match client.acquire_or_renew(Some(lease), me).await {
             Err(error) if matches!(error.code, 404 | 409) => {}
-            renewed => return renewed.map(Ok),
+            renewed => return renewed.map(Renewal::Renewed),
         }
         Ok(match client.read().await? {
-            Some(lease) if lease.holder == *me => Ok(client.hold(Some(&lease), me).await?),
-            Some(lease) if !lease.holder.is_empty() => Err(format!("{} has taken {client}", lease.holder)),
-            _ => Err(format!("{client} was deleted, or released by someone else")),
+            Some(lease) if lease.holder == *me => Renewal::Renewed(client.acquire_or_renew(Some(&lease), me).await?),
+            Some(lease) if !lease.holder.is_empty() => Renewal::Lost(format!("{} has taken {client}", lease.holder)),
+            _ => Renewal::Lost(format!("{client} was deleted, or released by someone else")),
         })
     }
 }

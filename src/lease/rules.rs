@@ -1,38 +1,42 @@
-//! When a Lease may be taken.
+//! When a Lease must be renewed, and when it may be taken.
 
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::DURATION;
 use crate::model::json::text;
 
-/// A standby changes it to have the leader fetch.
-pub(super) const NUDGE: &str = "towline.dev/fetch-requested";
+pub(super) const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+pub(super) const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const LEASE_DURATION: Duration = Duration::from_secs(15);
+
+/// A standby changes this annotation to have the leader fetch.
+pub(super) const FETCH_REQUESTED: &str = "towline.dev/fetch-requested";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Lease {
     pub version: String,
-    /// Empty once it is released.
+    /// Empty once the Lease is released.
     pub holder: String,
     pub renewed: Option<Timestamp>,
     pub duration: Duration,
     pub transitions: u64,
-    pub nudge: String,
+    pub fetch_request: String,
 }
 
 impl Lease {
     pub fn read(object: &Value) -> Self {
-        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let metadata = &object["metadata"];
+        let spec = &object["spec"];
         let seconds = spec["leaseDurationSeconds"].as_u64().map(|seconds| seconds.min(u32::MAX.into()));
         Self {
             version: text(&metadata["resourceVersion"]).into(),
             holder: text(&spec["holderIdentity"]).into(),
             renewed: text(&spec["renewTime"]).parse().ok(),
-            duration: seconds.map_or(DURATION, Duration::from_secs),
+            duration: seconds.map_or(LEASE_DURATION, Duration::from_secs),
             transitions: spec["leaseTransitions"].as_u64().unwrap_or(0),
-            nudge: text(&metadata["annotations"][NUDGE]).into(),
+            fetch_request: text(&metadata["annotations"][FETCH_REQUESTED]).into(),
         }
     }
 
@@ -44,27 +48,34 @@ impl Lease {
 
 /// What a standby has seen of another holder.
 #[derive(Default)]
-pub(super) struct HolderWatch {
+pub(super) struct ObservedHolder {
     last: Option<(Lease, Instant)>,
-    /// The Lease was renewed while it watched.
-    pub saw_life: bool,
+    /// The Lease was renewed while the standby watched.
+    pub saw_renewal: bool,
 }
 
-impl HolderWatch {
+impl ObservedHolder {
     /// The Lease that is in the way and for how long, or `None` if `me` may take it now.
-    pub fn look(&mut self, seen: Option<&Lease>, me: &str, now: (Instant, Timestamp)) -> Option<(&Lease, Duration)> {
-        let sign = |lease: &Lease| (lease.holder.clone(), lease.renewed);
+    pub fn observe(
+        &mut self,
+        seen: Option<&Lease>,
+        me: &str,
+        now: Instant,
+        wall_clock: Timestamp,
+    ) -> Option<(&Lease, Duration)> {
+        let renewal = |lease: &Lease| (lease.holder.clone(), lease.renewed);
         match seen {
             Some(lease) if lease.holder.is_empty() || lease.holder == me => self.last = None,
-            Some(lease) if self.last.as_ref().is_none_or(|(last, _)| sign(last) != sign(lease)) => {
-                self.saw_life = self.last.replace((lease.clone(), now.0)).is_some();
+            Some(lease) if self.last.as_ref().is_none_or(|(last, _)| renewal(last) != renewal(lease)) => {
+                self.saw_renewal = self.last.replace((lease.clone(), now)).is_some();
             }
             // Deleting a Lease does not tell its holder.
             _ => {}
         }
         let (lease, since) = self.last.as_ref()?;
-        let patience = if lease.looks_fresh(now.1) { lease.duration } else { lease.duration.min(DURATION) };
-        patience.checked_sub(now.0 - *since).filter(|left| !left.is_zero()).map(|left| (lease, left))
+        let duration = if lease.looks_fresh(wall_clock) { lease.duration } else { lease.duration.min(LEASE_DURATION) };
+        let left = duration.saturating_sub(now - *since);
+        if left.is_zero() { None } else { Some((lease, left)) }
     }
 }
 
@@ -72,19 +83,22 @@ impl HolderWatch {
 mod tests {
     use super::*;
 
-    /// Each sighting is a second and a Lease. Gives the seconds left to wait after the last.
-    fn wait(parse_documents: &[(u64, Option<Lease>)]) -> Option<u64> {
-        let (start, mut holder_watch, mut left) = (Instant::now(), HolderWatch::default(), None);
-        for (second, lease) in parse_documents {
-            let now = (start + Duration::from_secs(*second), Timestamp::from_second(*second as i64).unwrap());
-            left = holder_watch.look(lease.as_ref(), "me", now).map(|(_, left)| left.as_secs());
+    /// Each observation is a second and a Lease. Gives the seconds left to wait after the last.
+    fn wait(observations: &[(u64, Option<Lease>)]) -> Option<u64> {
+        let start = Instant::now();
+        let mut observed = ObservedHolder::default();
+        let mut left = None;
+        for (second, lease) in observations {
+            let now = start + Duration::from_secs(*second);
+            let wall_clock = Timestamp::from_second(*second as i64).unwrap();
+            left = observed.observe(lease.as_ref(), "me", now, wall_clock).map(|(_, left)| left.as_secs());
         }
         left
     }
 
     fn held(holder: &str, renewed: i64) -> Option<Lease> {
         let renewed = Timestamp::from_second(renewed).ok();
-        Some(Lease { holder: holder.into(), renewed, duration: DURATION, ..Lease::default() })
+        Some(Lease { holder: holder.into(), renewed, duration: LEASE_DURATION, ..Lease::default() })
     }
 
     #[test]
@@ -105,9 +119,10 @@ mod tests {
     }
 
     #[test]
-    fn a_nudge_is_no_sign_of_life() {
-        let nudged = held("other", 0).map(|lease| Lease { nudge: "now".into(), version: "2".into(), ..lease });
-        assert_eq!(wait(&[(0, held("other", 0)), (15, nudged)]), None);
+    fn a_fetch_request_is_no_sign_of_life() {
+        let requested =
+            held("other", 0).map(|lease| Lease { fetch_request: "now".into(), version: "2".into(), ..lease });
+        assert_eq!(wait(&[(0, held("other", 0)), (15, requested)]), None);
     }
 
     #[test]

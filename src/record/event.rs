@@ -11,7 +11,7 @@ use crate::{
 
 pub(super) const COLLECTION: &str = "/apis/events.k8s.io/v1/namespaces/default/events";
 pub(super) const CONTROLLER: &str = "towline.dev/towline";
-/// The server refuses more.
+/// The server refuses a longer note.
 const LONGEST_NOTE: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ pub(crate) const SYNCED: &str = "Synced";
 pub(crate) const READY: &str = "Ready";
 pub(crate) const PAUSED: &str = "Paused";
 pub(super) const LEASE_NAMESPACE: &str = "towline.dev/lease-namespace";
-/// Annotations, so that they work with any revision of the CRD. A new value is a new request.
+/// `RETRY` and `REFRESH` are annotations, so that they work with any CRD. A new value is a new request.
 pub(crate) const RETRY: &str = "towline.dev/retry";
 pub(crate) const REFRESH: &str = "towline.dev/refresh";
 
@@ -26,7 +26,7 @@ pub(crate) struct Record {
     pub name: RecordName,
     pub uid: String,
     pub version: u64,
-    /// Of a RepoConfig's record.
+    /// Only on a RepoConfig's record: the namespace of its Lease.
     pub lease_namespace: Option<String>,
     pub spec: RecordSpec,
     pub status: Status,
@@ -39,7 +39,7 @@ pub(crate) struct RecordSpec {
     pub pause: Option<Pause>,
     pub cluster_pauses: BTreeMap<ClusterName, Pause>,
     pub approval: Option<ApprovalSpec>,
-    /// These two are from the annotations `RETRY` and `REFRESH`.
+    /// `retry` and `refresh` are from the annotations `RETRY` and `REFRESH`.
     #[serde(skip)]
     pub retry: String,
     #[serde(skip)]
@@ -86,7 +86,7 @@ pub(crate) struct Status {
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub inventory: BTreeMap<ClusterName, Inventory>,
-    /// These two order and guard the deletions of a document that git no longer has.
+    /// `depends_on` and `keep` order and guard the deletions of a document that git no longer has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<RecordName>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -121,9 +121,9 @@ pub(crate) struct Surveyed {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct HeldGroup {
     pub reason: String,
-    /// How many of `HeldStatus::objects` they are. Those are in the order of the groups.
+    /// How many of `HeldStatus::objects` are in this group. That list is in the order of the groups.
     pub listed: usize,
-    /// No approval deletes them.
+    /// No approval deletes this group's objects.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_use: bool,
 }
@@ -133,7 +133,7 @@ pub(crate) struct HeldGroup {
 pub(crate) struct HeldStatus {
     pub count: usize,
     pub reason: String,
-    /// Empty if an approval would delete none of them.
+    /// The command that approves. Empty if an approval would delete none of them.
     pub command: String,
     pub objects: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -284,7 +284,9 @@ impl Status {
         self.conditions.retain(|c| {
             [SYNCED, READY, PAUSED].contains(&&*c.name) || further.iter().any(|(name, ..)| *name == c.name)
         });
-        further.iter().for_each(|(name, reason, message)| self.set(name, true, reason, message));
+        for (name, reason, message) in further {
+            self.set(name, true, reason, message);
+        }
     }
 
     pub fn kinds_on(&self, cluster: &str) -> BTreeSet<Kind> {

@@ -3,9 +3,9 @@
 mod event;
 mod filter;
 mod format;
+mod paging;
 mod state;
 mod store;
-mod survey;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{

@@ -1,4 +1,4 @@
-//! How a record stands, in one word.
+//! A record's state, in one word.
 
 use super::{PAUSED, READY, Status, Truth};
 
@@ -7,13 +7,13 @@ pub(crate) const FAILURES: [&str; 7] =
     ["FetchFailed", "Invalid", "NoDocuments", "ApplyFailed", "Unreachable", "Unhealthy", "Blocked"];
 pub(crate) const REMOVED: &str = "Removed";
 
-/// The one that most needs attention last.
+/// The states are ordered by how much attention they need, the most last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum State {
     Ready,
     Progressing,
     Paused,
-    /// It has left git, and some of its objects remain.
+    /// The document has left git, and some of its objects remain.
     Removed,
     Failed,
 }

@@ -26,7 +26,8 @@ const CRD_REVISION: &str = "/metadata/annotations/crd.towline.dev~1revision";
 pub(super) const REPO_CONFIG_LABEL: &str = "towline.dev/repoconfig";
 const COMMAND: Query = Query { manager: "towline-cli", dry_run: false };
 /// How often, and how far apart, to look whether a new CRD is served yet.
-const ESTABLISHING: (u32, Duration) = (1000, Duration::from_millis(10));
+const ESTABLISHED_CHECKS: u32 = 1000;
+const ESTABLISHED_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub(crate) struct Store {
@@ -44,7 +45,7 @@ fn path(name: &RecordName) -> String {
     format!("{}/{}", resource().collection(""), encode(name.as_str()))
 }
 
-fn blank(name: &RecordName, lease_namespace: Option<&str>) -> Value {
+fn empty_record(name: &RecordName, lease_namespace: Option<&str>) -> Value {
     let mut metadata = json!({"name": name, "labels": {REPO_CONFIG_LABEL: name.repo_config()}});
     if let Some(namespace) = lease_namespace {
         metadata["annotations"] = json!({LEASE_NAMESPACE: namespace});
@@ -69,7 +70,7 @@ impl Store {
         Self { repo_config: Some(name.into()), ..self }
     }
 
-    /// For the leader, whose RepoConfig's record says where its Lease is even after someone has deleted the record.
+    /// Each write of the RepoConfig's record then names the Lease's namespace, even after the record was deleted.
     pub fn noting(self, lease_namespace: Option<&str>) -> Self {
         Self { lease_namespace: lease_namespace.map(Into::into), ..self }
     }
@@ -77,11 +78,11 @@ impl Store {
     /// Where the record says that the Lease is. If it says nothing, or names what is `gone`, the first to ask decides.
     pub async fn lease_namespace(&self, name: &RecordName, own: &str, gone: Option<&str>) -> Result<String, ApiError> {
         loop {
-            let record = Record::read(&self.find_or_make(name).await?);
+            let record = Record::read(&self.find_or_create(name).await?);
             if let Some(noted) = record.lease_namespace.filter(|noted| Some(&**noted) != gone) {
                 return Ok(noted);
             }
-            let mut note = blank(name, Some(own));
+            let mut note = empty_record(name, Some(own));
             note["metadata"]["resourceVersion"] = record.version.to_string().into();
             match self.api.merge(&path(name), &note, Query::WRITE).await {
                 Err(error) if error.code == 409 => {}
@@ -90,14 +91,16 @@ impl Store {
         }
     }
 
-    async fn find_or_make(&self, name: &RecordName) -> Result<Value, ApiError> {
+    async fn find_or_create(&self, name: &RecordName) -> Result<Value, ApiError> {
         if let Some(found) = self.api.find(&path(name)).await? {
             return Ok(found);
         }
         self.install().await?;
         // The server holds a create back for 2 s while the CRD is new, but not an apply. As another manager, this
         // removes nothing that a leader has written since.
-        self.api.apply(&path(name), &blank(name, None), Query { manager: "towline-lease", dry_run: false }, true).await
+        self.api
+            .apply(&path(name), &empty_record(name, None), Query { manager: "towline-lease", dry_run: false }, true)
+            .await
     }
 
     /// An account that may not touch CRDs works if someone else has installed it.
@@ -107,14 +110,14 @@ impl Store {
             Ok(_) => self.api.apply(CRD_PATH, &DEFINITION, Query::WRITE, true).await,
             Err(error) => Err(error),
         };
-        let mut tries = if applied.is_ok() { ESTABLISHING.0 } else { 0 };
+        let mut tries = if applied.is_ok() { ESTABLISHED_CHECKS } else { 0 };
         loop {
             match self.api.get(&format!("{}?limit=1", resource().collection(""))).await {
                 Err(error) if error.code == 404 && tries > 0 => tries -= 1,
                 Err(error) => return Err(applied.err().unwrap_or(error)),
                 Ok(_) => return Ok(()),
             }
-            tokio::time::sleep(ESTABLISHING.1).await;
+            tokio::time::sleep(ESTABLISHED_INTERVAL).await;
         }
     }
 
@@ -166,7 +169,8 @@ impl Store {
     }
 
     pub async fn write(&self, name: &RecordName, status: &Status) -> Result<Record, ApiError> {
-        let mut body = blank(name, self.lease_namespace.as_deref().filter(|_| name.document().is_none()));
+        let lease_namespace = if name.document().is_none() { self.lease_namespace.as_deref() } else { None };
+        let mut body = empty_record(name, lease_namespace);
         body["status"] = json!(status);
         self.api.apply(&path(name), &body, Query::WRITE, true).await.map(|object| Record::read(&object))
     }

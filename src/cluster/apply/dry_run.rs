@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Applier, MOST_ROUNDS, body, naming_editors};
+use super::applier::{Applier, MOST_ROUNDS, naming_editors};
 use crate::{
-    cluster::{Api, ApiError, Query, keyed_lists},
+    cluster::{Api, ApiError, Query, body, keyed_lists},
     model::{Action, Apply, json::remove, marks::ApplyRule},
 };
 
@@ -21,8 +21,11 @@ pub(crate) async fn dry_run(api: &Api, request: &Apply) -> Result<DryRun, ApiErr
     let mut dry_run = dry_run_once(api, request).await;
     // A dry run of an update conflicts with any write since the read.
     for _ in 1..MOST_ROUNDS {
-        let refusal = dry_run.as_ref().map_or_else(Some, |dry_run| dry_run.refusal.as_ref());
-        if refusal.is_none_or(|refusal| refusal.code != 409) {
+        let error = match &dry_run {
+            Ok(dry_run) => dry_run.refusal.as_ref(),
+            Err(error) => Some(error),
+        };
+        if error.is_none_or(|error| error.code != 409) {
             break;
         }
         dry_run = dry_run_once(api, request).await;
@@ -65,7 +68,7 @@ fn overlaid(mut live: Value, body: &Value) -> Value {
 }
 
 impl Applier<'_> {
-    /// It is shown as it is written, without the server's defaults.
+    /// A new object is shown as it is written, without the server's defaults.
     async fn dry_run_creation(&self) -> DryRun {
         let mut after = self.body.clone();
         body::mark(&mut after, self.request);
@@ -95,15 +98,15 @@ impl Applier<'_> {
             );
         }
         let yields_replicas = self.yields_replicas(live).await?;
-        if self.body_as_before(live, yields_replicas).await?.is_some() {
+        if self.legacy_body(live, yields_replicas).await?.is_some() {
             let mut after = live.clone();
             body::mark(&mut after, self.request);
             return ending(Action::Change, after, None);
         }
-        let mut draft = self.draft(self.body.clone(), live, yields_replicas);
+        let mut prepared = self.prepare_change(self.body.clone(), live, yields_replicas);
         // A write since the read is no reason for a dry run to fail.
-        remove(&mut draft.body, "/metadata", "resourceVersion");
-        let refusal = match self.change(live, &draft, Query::DRY_RUN).await {
+        remove(&mut prepared.body, "/metadata", "resourceVersion");
+        let refusal = match self.change(live, &prepared, Query::DRY_RUN).await {
             Ok(after) => return ending(Action::Change, after, None),
             Err(refusal) => refusal,
         };

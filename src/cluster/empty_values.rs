@@ -224,14 +224,15 @@ mod tests {
     fn a_filled_value_is_omitted_and_one_that_git_emptied_is_not() {
         let body = json!({"data": {"filled": "", "emptied": ""}});
         let live = json!({"data": {"filled": "x", "emptied": "x"}});
-        let (ours, theirs) =
-            (json!({"f:data": {"f:emptied": {}}}), json!({"f:data": {"f:filled": {}, "f:emptied": {}}}));
+        let ours = json!({"f:data": {"f:emptied": {}}});
+        let theirs = json!({"f:data": {"f:filled": {}, "f:emptied": {}}});
         assert_eq!(kept(&Kind::new("", "Secret"), body, live, ours, theirs), json!({"data": {"emptied": ""}}));
     }
 
     #[test]
-    fn an_empty_list_of_rules_is_no_placeholder() {
-        let (role, body) = (Kind::new("rbac.authorization.k8s.io", "Role"), json!({"rules": []}));
+    fn an_empty_list_of_rules_is_not_left_for_a_controller() {
+        let role = Kind::new("rbac.authorization.k8s.io", "Role");
+        let body = json!({"rules": []});
         assert_eq!(kept(&role, body.clone(), json!({"rules": [1]}), json!({}), json!({"f:rules": {}})), body);
     }
 

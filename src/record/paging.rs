@@ -14,7 +14,7 @@ use crate::{cluster::ApiError, model::json::text, sys::net::encode};
 const RECORDS_A_PAGE: usize = 200;
 const EVENTS_A_PAGE: usize = 500;
 const MOST_EVENT_PAGES: usize = 20;
-/// For each page. Someone is waiting, and would rather hear that the cluster is silent.
+/// The deadline of each page. Someone is waiting, and would rather hear that the cluster is silent.
 const DEADLINE: Duration = Duration::from_secs(8);
 
 impl Store {
@@ -43,7 +43,9 @@ impl Store {
             let answer = tokio::time::timeout(DEADLINE, self.api.get(&next)).await;
             let mut page = answer.map_err(|_| ApiError::timed_out(DEADLINE))??;
             if let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) {
-                items.into_iter().for_each(&mut see);
+                for item in items {
+                    see(item);
+                }
             }
             match text(&page["metadata"]["continue"]) {
                 "" => return Ok(true),

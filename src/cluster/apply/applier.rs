@@ -1,0 +1,361 @@
+//! Applying one object. Usually that is one request; the rest is for what a forced apply alone gets wrong.
+
+use serde_json::{Value, json};
+
+use crate::cluster::{
+    Api, ApiError, Query,
+    body::{self, content, path_of},
+    empty_values, fields,
+    owners::Owners,
+};
+use crate::model::{
+    Apply, Cause, Kind, Live, Outcome, Role, foreign_marks,
+    json::{items, text},
+    marks::{ApplyRule, HOOK_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, REPAIR_MANAGER},
+};
+
+/// Each round follows a conflict, or a step that removed an obstacle.
+pub(super) const MOST_ROUNDS: usize = 6;
+pub(super) const REPAIR: Query = Query { manager: REPAIR_MANAGER, dry_run: false };
+
+pub(crate) async fn apply(api: &Api, request: &Apply) -> Outcome {
+    let mut applier = Applier::new(api, request);
+    match applier.run().await {
+        Ok(after) => {
+            let live = Box::new(Live::read(&request.id.kind, &after).1);
+            let changed = match applier.before {
+                Some(before) if !applier.has_applied_without_read => Some(content(before) != content(after)),
+                _ => None,
+            };
+            Outcome::Applied { live, changed }
+        }
+        Err(error) => Outcome::Failed(error.scrubbed(api, &applier.path, Some(&request.object)).await.failure()),
+    }
+}
+
+fn being_deleted() -> ApiError {
+    ApiError::new(0, Cause::Transient, "it is being deleted, and is created again once it is gone".into())
+}
+
+/// Adds the other managers to the error of a manifest that is valid by itself, and
+/// clashes with a field that git does not have.
+pub(super) fn naming_editors(mut error: ApiError, live: &Value) -> ApiError {
+    let editors = fields::editors(live).join(", ");
+    if !editors.is_empty() {
+        error.message += &format!("; it clashes with a field set by {editors}: remove that with kubectl edit");
+    }
+    error
+}
+
+pub(super) struct Applier<'a> {
+    pub api: &'a Api,
+    pub request: &'a Apply,
+    pub path: String,
+    /// The manifest to apply, without the marks.
+    pub body: Value,
+    pub had_nulls: bool,
+    /// The object as it was first read, if it was; null once it is known to be gone.
+    before: Option<Value>,
+    /// Whether an apply went through before the object was read, so that `before` is not what it started as.
+    has_applied_without_read: bool,
+    /// Whether the last try was an update, as far as is known.
+    existed: bool,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(api: &'a Api, request: &'a Apply) -> Self {
+        let path = path_of(&request.resource, &request.id);
+        let (body, had_nulls) = body::prepare(&request.object, &request.id);
+        let existed = request.live.is_some();
+        Self { api, request, path, body, had_nulls, before: None, has_applied_without_read: false, existed }
+    }
+
+    async fn run(&mut self) -> Result<Value, ApiError> {
+        if self.can_skip_reading() {
+            match self.apply_without_read().await {
+                Ok(after) if self.is_complete(&after) => return self.finish_adoption(after).await,
+                Ok(_) => self.has_applied_without_read = true,
+                // What the object holds tells whether an update gets past these.
+                Err(error) if error.is_invalid() => {}
+                Err(error) if error.code == 500 && error.cause != Cause::Transient => {}
+                Err(error) => self.prepare_retry(error).await?,
+            }
+        }
+        let mut round = 0;
+        loop {
+            round += 1;
+            match self.read_and_apply().await {
+                Ok(after) => return self.finish_adoption(after).await,
+                Err(error) if round == MOST_ROUNDS => return Err(error),
+                Err(error) => self.prepare_retry(error).await?,
+            }
+        }
+    }
+
+    /// Whether an apply without a read has done all that there is to do.
+    fn is_complete(&self, after: &Value) -> bool {
+        !empty_values::lost_any(&self.request.id.kind, &self.body, after)
+            && self.adopted_manifest(after).is_null()
+            && !Owners::of(after).is_unclaimed()
+    }
+
+    fn can_skip_reading(&self) -> bool {
+        let Apply { object, live, autoscaled, .. } = self.request;
+        let replicas_stay = match (&object.role, live) {
+            (_, None) => true,
+            (Role::Scaled, Some(live)) => live.owns_replicas && live.replicas == self.body["spec"]["replicas"].as_i64(),
+            (_, Some(live)) => !live.owns_replicas,
+        };
+        // Another manager may share a field that has left git, and an earlier release may have sent the nulls.
+        let has_history = live.as_ref().is_some_and(|live| !live.editors.is_empty() || self.had_nulls);
+        let may_be_needless = live.is_some() && empty_values::always_counts_as_change(&object.kind, &self.body);
+        object.rules.apply != ApplyRule::Once
+            && !may_be_needless
+            && !has_history
+            && !object.is_rerun()
+            && self.request.rerun.is_none()
+            && object.rules.ignore.is_empty()
+            && !autoscaled
+            && replicas_stay
+    }
+
+    /// An autoscaler, a controller or another tool may have got there first. That must be a conflict.
+    async fn apply_without_read(&self) -> Result<Value, ApiError> {
+        let mut body = self.body.clone();
+        if let Some(live) = &self.request.live
+            && self.request.object.role == Role::Scaled
+        {
+            body["metadata"]["resourceVersion"] = json!(live.resource_version);
+        }
+        let force = self.request.live.is_some() && !empty_values::has_any(&self.request.id.kind, &body);
+        self.send(body, force).await
+    }
+
+    pub async fn send(&self, mut body: Value, force: bool) -> Result<Value, ApiError> {
+        body::mark(&mut body, self.request);
+        self.require_job_uid(&mut body);
+        self.api.apply(&self.path, &body, Query::WRITE, force).await
+    }
+
+    /// A Job's TTL may remove it at any moment, and an apply without its UID would then run it again.
+    fn require_job_uid(&self, body: &mut Value) {
+        if self.is_known_job()
+            && let Some(live) = &self.request.live
+        {
+            body["metadata"]["uid"] = json!(live.uid);
+        }
+    }
+
+    fn is_known_job(&self) -> bool {
+        self.request.object.role == Role::ExpiringJob && self.request.live.is_some() && self.before != Some(Value::Null)
+    }
+
+    /// A hook that has run only needs its marks, and must not run again.
+    fn is_known_hook(&self) -> bool {
+        let Apply { object, live, .. } = self.request;
+        object.rules.hook.is_some() && object.rules.apply == ApplyRule::Once && live.is_some()
+    }
+
+    /// A hook with no digest was made by another tool, and is adopted without running again.
+    pub fn is_changed_hook(&self, live: &Value) -> bool {
+        let [ran, wanted] = [live, &self.body].map(|object| &object["metadata"]["annotations"][HOOK_ANNOTATION]);
+        self.request.object.is_rerun() && !ran.is_null() && ran != wanted
+    }
+
+    async fn rerun(&mut self, live: &Value) -> Result<Value, ApiError> {
+        self.check_creatable(live).await?;
+        self.api.delete(&self.path, text(&live["metadata"]["uid"]), None).await?;
+        self.before = Some(Value::Null);
+        if self.api.find(&self.path).await?.is_some() {
+            return Err(being_deleted());
+        }
+        self.create().await
+    }
+
+    async fn read_and_apply(&mut self) -> Result<Value, ApiError> {
+        let found = self.api.find(&self.path).await?;
+        self.existed = found.is_some();
+        let Some(mut live) = found else {
+            if self.is_known_job() || self.is_known_hook() {
+                return Err(ApiError::new(0, Cause::Transient, "it was removed just now".into()));
+            }
+            self.before = Some(Value::Null);
+            return self.create().await;
+        };
+        self.before.get_or_insert_with(|| live.clone());
+        if self.request.rerun.as_deref() == Some(text(&live["metadata"]["uid"])) {
+            return self.rerun(&live).await;
+        }
+        if self.request.object.rules.apply == ApplyRule::Once {
+            return self.mark_only(live).await;
+        }
+        if self.is_changed_hook(&live) {
+            return self.rerun(&live).await;
+        }
+        let yields_replicas = self.yields_replicas(&live).await?;
+        // Replicas that leave git while they are ours alone would fall to 1.
+        if yields_replicas
+            && self.request.object.role != Role::Scaled
+            && let Some(entries) = fields::without_replicas(&live)
+        {
+            live = self.set_managers(&live, entries).await?;
+        }
+        if let Some(body) = self.legacy_body(&live, yields_replicas).await? {
+            return if self.is_needless(&body, &live).await { Ok(live) } else { self.send(body, true).await };
+        }
+        let mut prepared = self.prepare_change(self.body.clone(), &live, yields_replicas);
+        if !prepared.needs_update() && self.is_needless(&prepared.body, &live).await {
+            return Ok(live);
+        }
+        self.require_job_uid(&mut prepared.body);
+        self.change(&live, &prepared, Query::WRITE).await
+    }
+
+    pub async fn is_autoscaled(&self) -> Result<bool, ApiError> {
+        let id = &self.request.id;
+        if self.request.autoscaled || id.namespace.is_empty() {
+            return Ok(self.request.autoscaled);
+        }
+        let list =
+            self.api.get(&format!("/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers", id.namespace)).await?;
+        Ok(items(&list["items"]).iter().map(|item| &item["spec"]["scaleTargetRef"]).any(|target| {
+            target["name"] == *id.name
+                && Kind::versioned(text(&target["apiVersion"]), text(&target["kind"])).0 == id.kind
+        }))
+    }
+
+    /// Writes only the marks, for an object that is never updated. They include its prune rule, or adding one later
+    /// would protect nothing.
+    async fn mark_only(&self, mut live: Value) -> Result<Value, ApiError> {
+        let Apply { id, owner, object, .. } = self.request;
+        let known = Live::read(&id.kind, &live).1;
+        if known.owner.as_ref() == Some(owner) && known.is_protected_as(&object.rules) {
+            return Ok(live);
+        }
+        if known.owner.is_none() && live["metadata"]["labels"][OWNER_LABEL] == *owner.label {
+            // Writing the same value would not make the label ours.
+            live = self.api.merge(&self.path, &json!({"metadata": {"labels": {OWNER_LABEL: null}}}), REPAIR).await?;
+        }
+        let rule = match object.rules.prune {
+            PruneRule::Never => json!("never"),
+            PruneRule::Allow => json!("allow"),
+            PruneRule::Guarded | PruneRule::Confirm | PruneRule::Unknown => Value::Null,
+        };
+        let version = &live["metadata"]["resourceVersion"];
+        let mut patch = json!({"metadata": {"resourceVersion": version, "annotations": {PRUNE_ANNOTATION: rule}}});
+        for key in foreign_marks::PRUNE_KEYS {
+            if let Some(mark) = self.body["metadata"]["annotations"].get(key) {
+                patch["metadata"]["annotations"][key] = mark.clone();
+            }
+        }
+        body::mark(&mut patch, self.request);
+        let marked = self.api.merge(&self.path, &patch, Query::WRITE).await?;
+        match Live::read(&id.kind, &marked).1.owner {
+            Some(_) => Ok(marked),
+            None => Err(ApiError::new(0, Cause::Refused, format!("the cluster drops the label {OWNER_LABEL}"))),
+        }
+    }
+
+    pub async fn set_managers(&self, live: &Value, entries: Vec<Value>) -> Result<Value, ApiError> {
+        let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries});
+        self.api.merge(&self.path, &json!({"metadata": metadata}), REPAIR).await
+    }
+
+    async fn finish_adoption(&self, after: Value) -> Result<Value, ApiError> {
+        let Some(entries) = fields::without_deploy_tools(&after) else { return Ok(after) };
+        let mut adopted = self.set_managers(&after, entries).await;
+        for _ in 0..MOST_ROUNDS {
+            if !adopted.as_ref().is_err_and(|error| error.code == 409) {
+                break;
+            }
+            let live = self.api.get(&self.path).await?;
+            // Someone's edit must not become part of the baseline. A controller's status is no edit.
+            if live["metadata"]["generation"].is_null()
+                || live["metadata"]["generation"] != after["metadata"]["generation"]
+            {
+                break;
+            }
+            let Some(entries) = fields::without_deploy_tools(&live) else { return Ok(live) };
+            adopted = self.set_managers(&live, entries).await;
+        }
+        adopted
+    }
+
+    /// `Ok` if another try may now succeed.
+    async fn prepare_retry(&mut self, error: ApiError) -> Result<(), ApiError> {
+        match error.code {
+            409 => Ok(()),
+            404 if error.lacks_namespace && self.request.creates_namespace => {
+                self.api.ensure_namespace(&self.request.id.namespace).await
+            }
+            // The object went between the read and an update.
+            404 if self.existed && error.is_about_missing(&self.request.id.name) => Ok(()),
+            422 if error.is_invalid() => self.handle_invalid(error).await,
+            _ => Err(error),
+        }
+    }
+
+    /// The manifest may be bad, may clash with what others or defaults set, or may change what cannot be changed.
+    async fn handle_invalid(&mut self, error: ApiError) -> Result<(), ApiError> {
+        let Some(live) = self.api.find(&self.path).await? else {
+            // What the server objected to may have been the old object, which has gone since.
+            return if self.existed { Ok(()) } else { Err(error) };
+        };
+        if !live["metadata"]["deletionTimestamp"].is_null() {
+            return Err(being_deleted());
+        }
+        self.check_creatable(&live).await?;
+        self.before.get_or_insert_with(|| live.clone());
+        let mut body = self.body.clone();
+        body::keep_live(&mut body, &live, &self.request.object.rules);
+        if self.could_replace(body, &live).await? {
+            return Err(naming_editors(error, &live));
+        }
+        if !self.request.may_recreate {
+            return Err(error.into_immutable());
+        }
+        self.api.delete(&self.path, text(&live["metadata"]["uid"]), None).await?;
+        self.before = Some(Value::Null);
+        Ok(())
+    }
+
+    /// Whether an update would pass. If so, nothing immutable has changed, and
+    /// the manifest only clashes with what someone added.
+    pub async fn could_replace(&self, mut body: Value, live: &Value) -> Result<bool, ApiError> {
+        body::mark(&mut body, self.request);
+        body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        match self.api.replace(&self.path, &body, Query::DRY_RUN).await {
+            Err(error) if error.code == 422 => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    /// Nothing is replaced or deleted for a manifest that the server would not create either.
+    pub async fn check_creatable(&self, live: &Value) -> Result<(), ApiError> {
+        let mut body = self.body.clone();
+        body::mark(&mut body, self.request);
+        if self.request.id.kind.as_str() == "Service" {
+            body::omit_allocated(&mut body, live);
+            self.check_addresses(&body).await?;
+        }
+        let collection = self.request.resource.collection(&self.request.id.namespace);
+        match self.api.dry_run_create(&collection, &body).await {
+            Err(error) if error.code == 409 => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    /// A server that keeps IPAddress objects does not look at them in a dry run.
+    async fn check_addresses(&self, service: &Value) -> Result<(), ApiError> {
+        for address in body::addresses(service) {
+            if self.api.find(&format!("/apis/networking.k8s.io/v1/ipaddresses/{address}")).await?.is_some() {
+                return Err(ApiError::new(
+                    422,
+                    Cause::Refused,
+                    format!("another Service has the cluster IP {address}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+}
