@@ -187,7 +187,7 @@ def fleet(binary: Path) -> Outcome:
 
 def under_repo_configs(count: int, workload: Workload, binary: Path) -> Figures:
     """Each RepoConfig has a repository of its own, with an equal share of the apps."""
-    with arena(Towline, workload, binary) as towline, ExitStack() as stack:
+    with ExitStack() as stack, arena(Towline, workload, binary) as towline:
         assert isinstance(towline, Towline)
         files, config = workload.files(), []
         for tenant in range(count):
