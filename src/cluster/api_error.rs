@@ -2,6 +2,7 @@
 
 use std::{fmt, io, time::Duration};
 
+use kube::client::AuthError;
 use serde_json::Value;
 
 use crate::model::{
@@ -18,6 +19,7 @@ const LONGEST_MESSAGE: usize = 600;
 const UNTYPED: &str = "failed to create typed patch object";
 const WEBHOOK_DENIAL: &str = "admission webhook \"";
 const WEBHOOK_FAILURE: &str = "Internal error occurred: failed calling webhook ";
+const VERSION_TOO_LARGE: [&str; 2] = ["Timeout: Too large resource version", "Too large resource version"];
 /// Faults of the object that come as HTTP 500.
 const BAD_OBJECT: [&str; 7] = [
     "failed to create typed ",
@@ -77,6 +79,18 @@ fn invalid_fields(code: u16, message: &str, causes: &[Value]) -> Vec<String> {
     causes.iter().filter(|cause| cause["reason"].is_string()).map(|cause| text(&cause["field"]).into()).collect()
 }
 
+/// kube's own messages quote what an exec plugin printed, which may be a token.
+pub(super) fn describe_exec_error(error: &kube::Error) -> Option<String> {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let what = match causes.find_map(|cause| cause.downcast_ref())? {
+        AuthError::AuthExecRun { cmd, out } => format!("{cmd} failed ({})", out.status),
+        AuthError::AuthExecParse(_) => "printed no valid ExecCredential".into(),
+        AuthError::AuthExecStart(error) => format!("cannot be started ({error})"),
+        _ => return None,
+    };
+    Some(format!("the kubeconfig's exec plugin {what}; try that kubeconfig with kubectl"))
+}
+
 impl ApiError {
     pub fn new(code: u16, cause: Cause, message: String) -> Self {
         Self { code, cause, message, fields: Vec::new(), lacks_namespace: false, subject: String::new() }
@@ -90,6 +104,11 @@ impl ApiError {
     /// Whether an apply's body does not fit the schema: it has an unknown field, a wrong type or a repeated key.
     pub(super) fn is_untyped(&self) -> bool {
         self.code == 500 && self.message.starts_with(UNTYPED)
+    }
+
+    /// Whether a watch cannot resume: its resourceVersion has been compacted, or lies ahead of a restored etcd.
+    pub(super) fn is_version_unavailable(&self) -> bool {
+        self.code == 410 || (self.code == 504 && VERSION_TOO_LARGE.iter().any(|start| self.message.starts_with(start)))
     }
 
     pub(super) fn is_about_missing(&self, name: &str) -> bool {
@@ -130,7 +149,7 @@ impl ApiError {
     }
 
     pub(super) fn of(error: &kube::Error) -> Self {
-        if let Some(message) = super::connect::plugin_diagnostic(error) {
+        if let Some(message) = describe_exec_error(error) {
             return Self::unsent(message);
         }
         let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();

@@ -90,6 +90,7 @@ async fn reconcile(
     let mut messages = Vec::new();
     let pipeline = start_pipeline(&context, &tasks);
     let store = Store::new(home.api.clone()).noting(leadership.map(Leadership::namespace));
+    let store = store.for_repo_config(&context.config.name);
     let listing = async {
         let Some(leadership) = leadership else { return list_records(&store).await };
         watch_records(&store, leadership, RecordName::of_repo_config(&context.config.name), &tasks);

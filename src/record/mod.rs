@@ -1,10 +1,11 @@
 //! SyncRecords and their Events: the only durable state that towline writes.
 
 mod event;
+mod filter;
 mod format;
+mod paging;
 mod state;
 mod store;
-mod survey;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{

@@ -1,12 +1,16 @@
 //! Reading and writing records in the home cluster.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
-use super::{Record, Status, format::LEASE_NAMESPACE};
+use super::{Record, Status, filter::RecordFilter, format::LEASE_NAMESPACE};
 use crate::{
-    cluster::{Api, ApiError, Query, Scope, follow},
+    cluster::{Api, ApiError, Query, Scope, Subscription},
     document::API_VERSION,
     model::{
         Cause, Change, Failure, Fence, Kind, RecordName, Resource,
@@ -22,12 +26,14 @@ const CRD_REVISION: &str = "/metadata/annotations/crd.towline.dev~1revision";
 pub(super) const REPO_CONFIG_LABEL: &str = "towline.dev/repoconfig";
 const COMMAND: Query = Query { manager: "towline-cli", dry_run: false };
 /// How often, and how far apart, to look whether a new CRD is served yet.
-const ESTABLISHING: (u32, Duration) = (1000, Duration::from_millis(10));
+const ESTABLISHED_CHECKS: u32 = 1000;
+const ESTABLISHED_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub(crate) struct Store {
     pub(super) api: Api,
     lease_namespace: Option<Arc<str>>,
+    repo_config: Option<Arc<str>>,
 }
 
 pub(super) fn resource() -> Resource {
@@ -39,7 +45,7 @@ fn path(name: &RecordName) -> String {
     format!("{}/{}", resource().collection(""), encode(name.as_str()))
 }
 
-fn blank(name: &RecordName, lease_namespace: Option<&str>) -> Value {
+fn empty_record(name: &RecordName, lease_namespace: Option<&str>) -> Value {
     let mut metadata = json!({"name": name, "labels": {REPO_CONFIG_LABEL: name.repo_config()}});
     if let Some(namespace) = lease_namespace {
         metadata["annotations"] = json!({LEASE_NAMESPACE: namespace});
@@ -47,20 +53,28 @@ fn blank(name: &RecordName, lease_namespace: Option<&str>) -> Value {
     json!({"apiVersion": API_VERSION, "kind": "SyncRecord", "metadata": metadata})
 }
 
-fn definition() -> Value {
-    yaml::read(CRD.as_bytes()).remove(0).expect("the CRD in the source is valid YAML").value
+static DEFINITION: LazyLock<Value> =
+    LazyLock::new(|| yaml::read(CRD.as_bytes()).remove(0).expect("the CRD in the source is valid YAML").value);
+
+fn revision(crd: &Value) -> Option<u32> {
+    text(crd.pointer(CRD_REVISION)?).parse().ok()
 }
 
 impl Store {
     pub fn new(api: Api) -> Self {
-        Self { api, lease_namespace: None }
+        Self { api, lease_namespace: None, repo_config: None }
     }
 
     pub fn fence(&self) -> &Fence {
         self.api.fence()
     }
 
-    /// For the leader, whose RepoConfig's record says where its Lease is even after someone has deleted the record.
+    /// `follow` then reports another RepoConfig's record only when it comes, goes or changes its kinds.
+    pub fn for_repo_config(self, name: &str) -> Self {
+        Self { repo_config: Some(name.into()), ..self }
+    }
+
+    /// Each write of the RepoConfig's record then names the Lease's namespace, even after the record was deleted.
     pub fn noting(self, lease_namespace: Option<&str>) -> Self {
         Self { lease_namespace: lease_namespace.map(Into::into), ..self }
     }
@@ -68,11 +82,11 @@ impl Store {
     /// Where the record says that the Lease is. If it says nothing, or names what is `gone`, the first to ask decides.
     pub async fn lease_namespace(&self, name: &RecordName, own: &str, gone: Option<&str>) -> Result<String, ApiError> {
         loop {
-            let record = Record::read(&self.find_or_make(name).await?);
+            let record = Record::read(&self.find_or_create(name).await?);
             if let Some(noted) = record.lease_namespace.filter(|noted| Some(&**noted) != gone) {
                 return Ok(noted);
             }
-            let mut note = blank(name, Some(own));
+            let mut note = empty_record(name, Some(own));
             note["metadata"]["resourceVersion"] = record.version.to_string().into();
             match self.api.merge(&path(name), &note, Query::WRITE).await {
                 Err(error) if error.code == 409 => {}
@@ -81,58 +95,75 @@ impl Store {
         }
     }
 
-    async fn find_or_make(&self, name: &RecordName) -> Result<Value, ApiError> {
+    async fn find_or_create(&self, name: &RecordName) -> Result<Value, ApiError> {
         if let Some(found) = self.api.find(&path(name)).await? {
             return Ok(found);
         }
         self.install().await?;
         // The server holds a create back for 2 s while the CRD is new, but not an apply. As another manager, this
         // removes nothing that a leader has written since.
-        self.api.apply(&path(name), &blank(name, None), Query { manager: "towline-lease", dry_run: false }, true).await
+        self.api
+            .apply(&path(name), &empty_record(name, None), Query { manager: "towline-lease", dry_run: false }, true)
+            .await
     }
 
     /// An account that may not touch CRDs works if someone else has installed it.
     async fn install(&self) -> Result<(), ApiError> {
-        let (wanted, revision) =
-            (definition(), |crd: &Value| crd.pointer(CRD_REVISION).and_then(|r| text(r).parse::<u32>().ok()));
         let applied = match self.api.find(CRD_PATH).await {
-            Ok(Some(live)) if revision(&live) >= revision(&wanted) => return Ok(()),
-            Ok(_) => self.api.apply(CRD_PATH, &wanted, Query::WRITE, true).await,
+            Ok(Some(live)) if revision(&live) >= revision(&DEFINITION) => return Ok(()),
+            Ok(_) => self.api.apply(CRD_PATH, &DEFINITION, Query::WRITE, true).await,
             Err(error) => Err(error),
         };
-        let mut tries = if applied.is_ok() { ESTABLISHING.0 } else { 0 };
+        let mut tries = if applied.is_ok() { ESTABLISHED_CHECKS } else { 0 };
         loop {
             match self.api.get(&format!("{}?limit=1", resource().collection(""))).await {
                 Err(error) if error.code == 404 && tries > 0 => tries -= 1,
                 Err(error) => return Err(applied.err().unwrap_or(error)),
                 Ok(_) => return Ok(()),
             }
-            tokio::time::sleep(ESTABLISHING.1).await;
+            tokio::time::sleep(ESTABLISHED_INTERVAL).await;
         }
     }
 
-    /// Installs the CRD, now and whenever it goes missing, and tells of every record. It never returns.
-    pub async fn follow(self, tell: impl Fn(Change<Record>)) {
-        let missing = tokio::sync::Notify::new();
-        let tell = |change: Change<Record>| match change {
-            Change::Lost(failure) if failure.cause == Cause::Missing => missing.notify_one(),
-            change => tell(change),
-        };
+    /// Installs the CRD, now and whenever it goes missing, and reports the records. It never returns.
+    ///
+    /// All callers share one watch. The first list holds whatever an earlier leader wrote before the call.
+    pub async fn follow(self, report: impl Fn(Change<Record>)) {
+        let since = Instant::now();
         let install = || async {
             if let Err(error) = self.install().await {
                 let message = format!("cannot install the SyncRecord CRD: {error}");
-                tell(Change::Lost(Failure { cause: Cause::Refused, message }));
+                report(Change::Lost(Failure { cause: Cause::Refused, message }));
             }
         };
         install().await;
         let scope = Scope { resource: resource(), namespace: String::new(), labels: String::new() };
+        let filter = RecordFilter { repo_config: self.repo_config.clone() };
+        let has_changes = Arc::new(Notify::new());
+        let wake = {
+            let has_changes = has_changes.clone();
+            move || has_changes.notify_one()
+        };
+        let subscription = Subscription::new(&self.api, scope, |object| Record::read(&object), filter, since, wake);
+        let is_missing = Notify::new();
+        let forward = async {
+            loop {
+                has_changes.notified().await;
+                for change in subscription.take_changes() {
+                    match change {
+                        Change::Lost(failure) if failure.cause == Cause::Missing => is_missing.notify_one(),
+                        change => report(change),
+                    }
+                }
+            }
+        };
         let reinstall = async {
             loop {
-                missing.notified().await;
+                is_missing.notified().await;
                 install().await;
             }
         };
-        tokio::join!(follow(self.api.clone(), scope, |object| Record::read(&object), tell), reinstall);
+        tokio::join!(forward, reinstall);
     }
 
     /// None if the CRD is not installed.
@@ -142,7 +173,8 @@ impl Store {
     }
 
     pub async fn write(&self, name: &RecordName, status: &Status) -> Result<Record, ApiError> {
-        let mut body = blank(name, self.lease_namespace.as_deref().filter(|_| name.document().is_none()));
+        let lease_namespace = if name.document().is_none() { self.lease_namespace.as_deref() } else { None };
+        let mut body = empty_record(name, lease_namespace);
         body["status"] = json!(status);
         self.api.apply(&path(name), &body, Query::WRITE, true).await.map(|object| Record::read(&object))
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::{runtime::Handle, sync::Semaphore};
+use tokio::sync::Semaphore;
 
 use super::{Content, SourceId, memo::Memo};
 use crate::{
@@ -44,7 +44,6 @@ pub(crate) struct RenderEnv {
     pub chart_pulls: Memo<Digest, Result<Bytes, String>>,
     pub chart_permits: Arc<Semaphore>,
     remotes: Memo<SourceId, Result<Content, String>>,
-    runtime: Handle,
 }
 
 impl std::fmt::Debug for RenderEnv {
@@ -67,12 +66,7 @@ impl RenderEnv {
             chart_pulls: Memo::default(),
             chart_permits: Arc::new(Semaphore::new(CHART_PULLS_AT_ONCE)),
             remotes: Memo::default(),
-            runtime: Handle::current(),
         }
-    }
-
-    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.block_on(work)
     }
 
     /// Forgets remote sources, image digests, and the failures to read a cluster's capabilities.
@@ -91,14 +85,9 @@ impl RenderEnv {
         self.capabilities.forget_all();
     }
 
-    /// Fetches a source that no reconciler follows: one for `validate`, or for an earlier version.
+    /// Fetches a source that no reconciler follows, such as a remote base of an earlier version.
     pub async fn fetch(&self, id: &SourceId) -> Result<Content, String> {
         let fetch = async { id.fetch(&self.repositories).await.map_err(|error| error.message) };
         self.remotes.get_or_look_up(id.clone(), Box::pin(fetch)).await
-    }
-
-    /// `fetch`, for a thread that may block.
-    pub fn fetch_now(&self, id: &SourceId) -> Result<Content, String> {
-        self.block_on(self.fetch(id))
     }
 }

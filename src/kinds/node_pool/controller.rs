@@ -130,6 +130,7 @@ impl NodePoolController {
             Change::Interrupted if self.watch_state == WatchState::Current => {
                 self.watch_state = WatchState::Interrupted
             }
+            Change::Resumed => self.watch_state = WatchState::Current,
             Change::Interrupted => {}
             Change::Lost(failure) => {
                 self.watch_state = WatchState::Lost(format!("cannot watch nodes: {}", failure.message))

@@ -44,7 +44,7 @@ pub(super) fn update(late_binding: &mut BTreeSet<Box<str>>, change: Change<Stora
         Change::Seen(class) | Change::Gone(class) => {
             late_binding.remove(&class.name);
         }
-        Change::Interrupted => return false,
+        Change::Interrupted | Change::Resumed => return false,
         Change::Lost(failure) => tracing::debug!("cannot tell how claims are bound: {}", failure.message),
     }
     true

@@ -142,7 +142,7 @@ impl StatusWriter {
                 Change::Listed(records) => self.observe_list(records, clusters, queue),
                 Change::Seen(record) => self.observe(record, true, clusters, queue),
                 Change::Gone(record) => self.observe(record, false, clusters, queue),
-                Change::Interrupted | Change::Lost(_) => {}
+                Change::Interrupted | Change::Resumed | Change::Lost(_) => {}
             },
             StatusEvent::Written(name, result) => {
                 self.change_record(&name, clusters, queue, |records| records.finish(&name, *result, now));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{fields::is_deployer, lists::same_key, owners::Owners};
+use super::{fields::is_deployer, keyed_lists::same_key, owners::Owners};
 use crate::model::{Kind, json::items};
 
 /// The built-in kinds that controllers fill in. In the others, such as a Role or a NetworkPolicy, empty means "none".
@@ -224,14 +224,15 @@ mod tests {
     fn a_filled_value_is_omitted_and_one_that_git_emptied_is_not() {
         let body = json!({"data": {"filled": "", "emptied": ""}});
         let live = json!({"data": {"filled": "x", "emptied": "x"}});
-        let (ours, theirs) =
-            (json!({"f:data": {"f:emptied": {}}}), json!({"f:data": {"f:filled": {}, "f:emptied": {}}}));
+        let ours = json!({"f:data": {"f:emptied": {}}});
+        let theirs = json!({"f:data": {"f:filled": {}, "f:emptied": {}}});
         assert_eq!(kept(&Kind::new("", "Secret"), body, live, ours, theirs), json!({"data": {"emptied": ""}}));
     }
 
     #[test]
-    fn an_empty_list_of_rules_is_no_placeholder() {
-        let (role, body) = (Kind::new("rbac.authorization.k8s.io", "Role"), json!({"rules": []}));
+    fn an_empty_list_of_rules_is_not_left_for_a_controller() {
+        let role = Kind::new("rbac.authorization.k8s.io", "Role");
+        let body = json!({"rules": []});
         assert_eq!(kept(&role, body.clone(), json!({"rules": [1]}), json!({}), json!({"f:rules": {}})), body);
     }
 
