@@ -79,6 +79,8 @@ fn normalize_part(name: &str, value: &mut Value, is_built_in: bool) -> bool {
                 "creationTimestamp" if is_built_in => true,
                 // The server stores TCP, so the next apply would take the item for another one.
                 "protocol" if is_built_in && is_port && *value == "" => false,
+                // `{key:value}` is one key with no value. The server refuses that key, so the typo loses no data.
+                _ if is_built_in && matches!(name, "data" | "stringData") && key.contains(':') => true,
                 _ => !value.is_null(),
             });
             has_dropped = map.len() < count;

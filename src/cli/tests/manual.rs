@@ -116,17 +116,44 @@ fn imports(source: &str) -> Vec<String> {
     source.split("crate::").skip(1).flat_map(of).collect()
 }
 
+/// Each folder in the table of `docs/architecture.md`, in its order, with the folders that it is said to use.
+fn documented_imports() -> Vec<(String, BTreeSet<String>)> {
+    let (_, section) = include_str!("../../../docs/architecture.md").split_once("## Folders").unwrap();
+    let (section, _) = section.split_once("\n## ").unwrap();
+    let names = |cell: &str| cell.split('`').skip(1).step_by(2).map(String::from).collect::<Vec<_>>();
+    let mut rows = Vec::new();
+    for line in section.lines().filter(|line| line.starts_with("| `")) {
+        let cells: Vec<_> = line.split('|').collect();
+        rows.push((names(cells[1]).remove(0), BTreeSet::from_iter(names(cells[3]))));
+    }
+    rows
+}
+
 #[test]
-fn no_module_imports_one_that_imports_it() {
-    let mut uses = BTreeMap::<String, BTreeSet<String>>::new();
-    for (path, source) in files("src", "rs").into_iter().filter(|(path, _)| !path.ends_with("fuzz.rs")) {
-        let top = path.strip_prefix(Path::new(ROOT).join("src")).unwrap().iter().next().unwrap();
-        let module = top.to_str().unwrap().trim_end_matches(".rs");
-        uses.entry(module.into()).or_default().extend(imports(&source).into_iter().filter(|other| other != module));
+fn the_folders_import_what_the_architecture_says_and_only_from_above() {
+    let mut actual = BTreeMap::<String, BTreeSet<String>>::new();
+    for (path, source) in files("src", "rs") {
+        let top = path.strip_prefix(Path::new(ROOT).join("src")).unwrap().iter().next().unwrap().to_str().unwrap();
+        // The fuzz tests and this file belong to no layer.
+        if top != "main.rs" && !path.ends_with("fuzz.rs") && !path.ends_with(file!()) {
+            let used = imports(&source).into_iter().filter(|other| ![top, "model", ""].contains(&other.as_str()));
+            actual.entry(top.into()).or_default().extend(used);
+        }
     }
-    assert!(uses["cli"].contains("daemon") && uses["net"].contains("model"));
-    while let Some(leaf) = uses.keys().find(|module| uses[*module].iter().all(|it| !uses.contains_key(it))).cloned() {
-        uses.remove(&leaf);
+    let documented = documented_imports();
+    assert_eq!(actual, BTreeMap::from_iter(documented.clone()));
+    for (place, (folder, used)) in documented.iter().enumerate() {
+        let below: Vec<_> = documented[place..].iter().filter(|(other, _)| used.contains(other)).collect();
+        assert!(below.is_empty(), "{folder} uses {below:?}");
     }
-    assert!(uses.is_empty(), "some of these form a cycle: {uses:?}");
+}
+
+#[test]
+fn every_file_that_the_architecture_names_exists() {
+    let quoted = include_str!("../../../docs/architecture.md").split('`').skip(1).step_by(2);
+    let paths: Vec<_> = quoted.filter(|text| text.ends_with(".rs") && !text.contains("greeting")).collect();
+    assert!(!paths.is_empty());
+    for path in paths {
+        assert!(Path::new(ROOT).join("src").join(path.trim_start_matches("src/")).exists(), "{path}");
+    }
 }
