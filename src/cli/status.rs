@@ -11,7 +11,7 @@ use super::{
     summary::state_counts,
 };
 use crate::{
-    model::names::{counted, short_revision, suggest},
+    model::names::{counted, short_revision, closest},
     record::{ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
 };
 
@@ -48,11 +48,8 @@ pub(super) async fn list(store: &Store) -> Result<Vec<Value>, Exit> {
 pub(super) fn named<'a>(all: &'a [Value], name: &str) -> Result<&'a Value, Exit> {
     all.iter().find(|record| record["metadata"]["name"] == name).ok_or_else(|| {
         let names: Vec<_> = all.iter().filter_map(|record| record["metadata"]["name"].as_str()).collect();
-        let by_ending = names
-            .iter()
-            .find(|known| known.ends_with(&format!(".{name}")))
-            .map(|known| format!("did you mean `{known}`?"));
-        let hint = by_ending.or(Some(suggest(name, &names)).filter(|hint| hint.starts_with("did you")));
+        let by_ending = names.iter().copied().find(|known| known.ends_with(&format!(".{name}")));
+        let hint = by_ending.or_else(|| closest(name, &names)).map(|known| format!("did you mean `{known}`?"));
         Exit::Usage(format!(
             "there is no record `{name}`; {}",
             hint.as_deref().unwrap_or("`towline status` lists them")

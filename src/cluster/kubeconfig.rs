@@ -45,7 +45,7 @@ fn parse_diagnostic(path: String, bytes: &[u8]) -> Diagnostic {
     // The project's own reader quotes nothing, apart from a duplicate key.
     if !matches!(error, Error::DuplicateMappingKey { .. })
         && let Some(syntax) = yaml::read(bytes).into_iter().find_map(Result::err)
-        && !syntax.message.starts_with("duplicate key")
+        && !syntax.is_duplicate_key()
     {
         return Diagnostic::at(path, syntax.position, syntax.message);
     }

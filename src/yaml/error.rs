@@ -24,6 +24,11 @@ impl Error {
         Self { position, message: message.into(), category: ErrorCategory::Other }
     }
 
+    /// Such a message quotes the key.
+    pub fn is_duplicate_key(&self) -> bool {
+        self.category == ErrorCategory::DuplicateKey
+    }
+
     pub(super) fn with_category(self, category: ErrorCategory) -> Self {
         Self { category, ..self }
     }
