@@ -23,60 +23,59 @@ impl Planner {
 
     /// Brings the queues, the timers and each claimant's entry in line with the object's object's state.
     pub(super) fn refresh(&mut self, id: &ObjectId) {
-        self.drop_what_no_longer_holds(id);
+        self.drop_stale_state(id);
         self.note_job_run(id);
         self.repairs.remove(id);
         self.retries.remove(id);
-        self.prune_candidates.remove(id);
+        self.ids_to_check_for_prune.remove(id);
         self.suspended.remove(id);
-        let Some(object_state) = self.objects.get(id) else { return };
-        if object_state.is_empty() {
-            if object_state.is_of_interest {
+        let Some(state) = self.objects.get(id) else { return };
+        if state.is_empty() {
+            if state.is_of_interest {
                 self.interests.push((id.clone(), false));
             }
             self.objects.remove(id);
             return;
         }
-        if self.is_prune_candidate(object_state) {
-            self.prune_candidates.insert(id.clone());
+        if self.needs_prune_check(state) {
+            self.ids_to_check_for_prune.insert(id.clone());
         }
-        if !object_state.claims.is_empty() {
-            self.has_unbound_claims |= object_state.live.as_ref().is_some_and(|live| live.unbound_class.is_some());
-            if object_state.is_suspended() {
+        if !state.wanted_by.is_empty() {
+            self.has_unbound_pvcs |= state.live.as_ref().is_some_and(|live| live.unbound_class.is_some());
+            if state.is_suspended() {
                 self.suspended.insert(id.clone());
             }
         }
-        if self.needs_repair(id, object_state) {
+        if self.needs_repair(id, state) {
             self.repairs.insert(id.clone());
         }
-        if object_state.flight.is_none()
-            && object_state.retry_state.as_ref().is_some_and(|retry_state| retry_state.retry_at <= self.now)
+        if state.in_flight.is_none()
+            && state.retry_state.as_ref().is_some_and(|retry_state| retry_state.retry_at <= self.now)
         {
-            match object_state.claims.is_empty() {
+            match state.wanted_by.is_empty() {
                 true => self.prune_due = true,
                 false => drop(self.retries.insert(id.clone())),
             }
         }
-        let retries = [&object_state.retry_state, &object_state.repair_retry_state]
+        let retries = [&state.retry_state, &state.repair_retry_state]
             .into_iter()
             .flatten()
             .map(|retry_state| retry_state.retry_at);
-        let times = retries.chain(object_state.fight.iter().flat_map(|fight| [fight.resume_at, fight.ends_at()]));
+        let times = retries.chain(state.fight.iter().flat_map(|fight| [fight.resume_at, fight.ends_at()]));
         self.timers.extend(times.filter(|at| *at > self.now).map(|at| (at, id.clone())));
-        for (record, place) in &object_state.claims {
+        for (record, index) in &state.wanted_by {
             let document = &self.documents[record];
-            let apply_state = self.apply_state(record, document, &document.entries[*place], object_state);
+            let apply_state = self.apply_state(record, document, &document.entries[*index], state);
             let Some(document) = self.documents.get_mut(record) else { continue };
             let was_applied = document.is_applied();
-            document.set(*place, apply_state);
+            document.set_apply_state(*index, apply_state);
             self.touched.insert(record.clone());
             // Deletes follow a document's applies, and a moved object frees its old document.
             if !was_applied && document.is_applied() {
                 document.finish_version();
-                self.prune_due |= object_state.fight.is_none();
+                self.prune_due |= state.fight.is_none();
             }
-            let has_old_pods =
-                apply_state != ApplyState::Done && object_state.live.as_ref().is_some_and(|live| live.has_pods);
+            let has_old_pods = apply_state != ApplyState::Done && state.live.as_ref().is_some_and(|live| live.has_pods);
             if !document.inventory.rollouts.is_empty() && apply_state >= ApplyState::Unhealthy && !has_old_pods {
                 self.prune_due |= document.inventory.rollouts.remove(&id.to_string()).is_some();
             }
@@ -86,59 +85,58 @@ impl Planner {
 
     /// Whether the object is still repaired to what was last applied. One that has left that document is, for as long
     /// as the change that takes it away has not had its turn.
-    fn keeps_baseline(&self, id: &ObjectId, object_state: &ObjectState) -> bool {
-        let Some(baseline) = &object_state.baseline else { return false };
+    fn keeps_baseline(&self, id: &ObjectId, state: &ObjectState) -> bool {
+        let Some(baseline) = &state.baseline else { return false };
         let Some(document) = self.documents.get(&baseline.record) else { return false };
-        if object_state.live.as_ref().is_some_and(|live| live.owner.is_some() && !document.has_marked(live)) {
+        if state.live.as_ref().is_some_and(|live| live.owner.is_some() && !document.has_marked(live)) {
             return false;
         }
-        if object_state.is_claimed_by(&baseline.record) || document.is_frozen() {
+        if state.is_wanted_by(&baseline.record) || document.is_frozen() {
             return true;
         }
         let is_repeatable = !id.kind.runs_once() && !id.kind.is_placeholder() && baseline.object.rules.hook.is_none();
-        let is_moving = !object_state.claims.is_empty();
-        is_repeatable && !self.skipped.contains_key(id) && (is_moving || document.awaits_turn())
+        let is_moving = !state.wanted_by.is_empty();
+        is_repeatable && !self.skipped.contains_key(id) && (is_moving || document.awaits_apply())
     }
 
-    fn drop_what_no_longer_holds(&mut self, id: &ObjectId) {
-        let Some(object_state) = self.objects.get(id) else { return };
-        let loses_baseline = object_state.baseline.is_some() && !self.keeps_baseline(id, object_state);
-        if loses_baseline && let Some(owner) = object_state.live.as_ref().and_then(|live| live.owner.clone()) {
-            self.note_rival(&owner.label);
+    fn drop_stale_state(&mut self, id: &ObjectId) {
+        let Some(state) = self.objects.get(id) else { return };
+        let loses_baseline = state.baseline.is_some() && !self.keeps_baseline(id, state);
+        if loses_baseline && let Some(owner) = state.live.as_ref().and_then(|live| live.owner.clone()) {
+            self.note_other_towline(&owner.label);
         }
-        let Some(object_state) = self.objects.get_mut(id) else { return };
+        let Some(state) = self.objects.get_mut(id) else { return };
         if loses_baseline {
-            object_state.baseline = None;
-            object_state.fight = None;
+            state.baseline = None;
+            state.fight = None;
         }
-        if !object_state.has_drifted() {
-            object_state.repair_retry_state = None;
+        if !state.has_drifted() {
+            state.repair_retry_state = None;
         }
-        object_state.fight.take_if(|fight| fight.ends_at() <= self.now);
-        let wanted = |(record, place): &(RecordName, usize)| {
-            let (document, object) = (&self.documents[record], &self.documents[record].entries[*place].object);
-            object_state.retry_state_with(record, object).is_some() && !document.rests(record, object, object_state)
+        state.fight.take_if(|fight| fight.ends_at() <= self.now);
+        let wanted = |(record, index): &(RecordName, usize)| {
+            let (document, object) = (&self.documents[record], &self.documents[record].entries[*index].object);
+            state.retry_state_with(record, object).is_some() && !document.can_skip_hook(record, object, state)
         };
-        let of_removal =
-            object_state.claims.is_empty() && object_state.retry_state.as_ref().is_some_and(|t| t.subject.is_none());
-        if !of_removal && !object_state.claims.iter().any(wanted) {
-            (object_state.retry_state, object_state.may_recreate) = (None, false);
+        let of_removal = state.wanted_by.is_empty() && state.retry_state.as_ref().is_some_and(|t| t.subject.is_none());
+        if !of_removal && !state.wanted_by.iter().any(wanted) {
+            (state.retry_state, state.may_recreate) = (None, false);
         }
     }
 
-    fn needs_repair(&self, id: &ObjectId, object_state: &ObjectState) -> bool {
-        let Some(baseline) = object_state.baseline.as_ref().filter(|_| object_state.has_drifted()) else {
+    fn needs_repair(&self, id: &ObjectId, state: &ObjectState) -> bool {
+        let Some(baseline) = state.baseline.as_ref().filter(|_| state.has_drifted()) else {
             return false;
         };
         let document = &self.documents[&baseline.record];
-        object_state.flight.is_none()
-            && !object_state.is_terminating()
-            && !object_state.is_suspended()
+        state.in_flight.is_none()
+            && !state.is_terminating()
+            && !state.is_suspended()
             && !document.controls.paused
-            && !document.is_dormant(&baseline.object)
-            && object_state.repair_retry_state.as_ref().is_none_or(|retry_state| retry_state.retry_at <= self.now)
-            && object_state.fight.as_ref().is_none_or(|fight| fight.resume_at <= self.now)
-            && self.spent(document, id, &baseline.object, object_state).is_none()
+            && !document.is_inactive_hook(&baseline.object)
+            && state.repair_retry_state.as_ref().is_none_or(|retry_state| retry_state.retry_at <= self.now)
+            && state.fight.as_ref().is_none_or(|fight| fight.resume_at <= self.now)
+            && self.expired_job_result(document, id, &baseline.object, state).is_none()
     }
 
     fn apply_state(
@@ -146,34 +144,31 @@ impl Planner {
         record: &RecordName,
         document: &DocumentState,
         entry: &WantedObject,
-        object_state: &ObjectState,
+        state: &ObjectState,
     ) -> ApplyState {
-        let is_left_alone = object_state.flight.is_none()
-            && object_state.live.as_ref().is_some_and(|live| live.suspended_by.is_some() && document.has_marked(live));
-        if is_left_alone || document.rests(record, &entry.object, object_state) {
+        let is_left_alone = state.in_flight.is_none()
+            && state.live.as_ref().is_some_and(|live| live.suspended_by.is_some() && document.has_marked(live));
+        if is_left_alone || document.can_skip_hook(record, &entry.object, state) {
             return ApplyState::Done;
         }
-        if let Some(result) = self.spent(document, &entry.id, &entry.object, object_state) {
+        if let Some(result) = self.expired_job_result(document, &entry.id, &entry.object, state) {
             return if result == JobResult::Complete { ApplyState::Done } else { ApplyState::Unhealthy };
         }
-        let applied = object_state.has_applied(record, &entry.object);
-        let retry_state = if applied {
-            object_state.repair_retry_state.as_deref()
-        } else {
-            object_state.retry_state_with(record, &entry.object)
-        };
-        let fighting = applied && object_state.fight.as_ref().is_some_and(|fight| fight.is_reported());
+        let applied = state.has_applied(record, &entry.object);
+        let retry_state =
+            if applied { state.repair_retry_state.as_deref() } else { state.retry_state_with(record, &entry.object) };
+        let fighting = applied && state.fight.as_ref().is_some_and(|fight| fight.is_reported());
         match retry_state {
             Some(retry_state) if retry_state.is_reported() => return ApplyState::Failed,
             Some(_) => return ApplyState::Busy,
             None if fighting => return ApplyState::Failed,
             None => {}
         }
-        match &object_state.live {
-            _ if object_state.flight.is_some() => ApplyState::Busy,
+        match &state.live {
+            _ if state.in_flight.is_some() => ApplyState::Busy,
             _ if !applied => ApplyState::Due,
             Some(live) if live.terminating => ApplyState::Unhealthy,
-            _ if object_state.has_drifted() => ApplyState::Busy,
+            _ if state.has_drifted() => ApplyState::Busy,
             Some(live) if live.health == Health::Ready => ApplyState::Done,
             Some(Live { unbound_class: Some(class), .. }) => match &self.late_binding {
                 None => ApplyState::Busy,
@@ -186,12 +181,12 @@ impl Planner {
     }
 
     /// How this version of a Job ended, if its TTL has removed it.
-    pub(super) fn spent(
+    pub(super) fn expired_job_result(
         &self,
         document: &DocumentState,
         id: &ObjectId,
         object: &Object,
-        object_state: &ObjectState,
+        state: &ObjectState,
     ) -> Option<JobResult> {
         if object.role != Role::ExpiringJob || !self.has_listed(&id.kind) {
             return None;
@@ -202,12 +197,12 @@ impl Planner {
             .get(&id.to_string())
             .filter(|run| run.manifest == object.public_digest().to_string())?;
         let expiring = |live: &Live| live.terminating && run.result != JobResult::Unknown;
-        object_state.live.as_ref().is_none_or(expiring).then_some(run.result)
+        state.live.as_ref().is_none_or(expiring).then_some(run.result)
     }
 
     fn note_job_run(&mut self, id: &ObjectId) {
-        let Some(object_state) = self.objects.get(id).filter(|_| id.kind.as_str() == Kind::JOB) else { return };
-        if let (Some(baseline), Some(live)) = (&object_state.baseline, &object_state.live)
+        let Some(state) = self.objects.get(id).filter(|_| id.kind.as_str() == Kind::JOB) else { return };
+        if let (Some(baseline), Some(live)) = (&state.baseline, &state.live)
             && baseline.object.role == Role::ExpiringJob
             && !live.terminating
             && let Some(document) = self.documents.get_mut(&baseline.record)
@@ -220,9 +215,8 @@ impl Planner {
 
     /// A TTL removes only finished Jobs. One that went unfinished was deleted by someone, which is drift.
     pub(super) fn note_job_end(&mut self, id: &ObjectId, health: &Health) {
-        let gone =
-            self.objects.get(id).filter(|object_state| id.kind.as_str() == Kind::JOB && object_state.live.is_none());
-        for (record, _) in gone.into_iter().flat_map(|object_state| &object_state.claims) {
+        let gone = self.objects.get(id).filter(|state| id.kind.as_str() == Kind::JOB && state.live.is_none());
+        for (record, _) in gone.into_iter().flat_map(|state| &state.wanted_by) {
             let Some(jobs) = self.documents.get_mut(record).map(|document| &mut document.inventory.jobs) else {
                 continue;
             };

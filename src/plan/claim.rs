@@ -3,59 +3,58 @@
 use super::{
     Freshness, Planner,
     document_state::{ApplyState, RenderState, WantedObject},
-    kinds::{CacheState, PATIENT_READS},
+    kinds::{CacheState, DISCOVERY_ATTEMPTS},
     object_state::ObjectState,
 };
 use crate::model::{Health, Kind, ObjectId, Owner, RecordName, Resource, Role, marks::OWNER_LABEL};
 
 #[derive(Debug)]
-pub(super) enum Obstacle {
+pub(super) enum ApplyBlocker {
     /// It passes in a moment.
-    Soon,
-    Wait(String),
-    Refuse(String),
+    Pending,
+    Waiting(String),
+    Refused(String),
 }
 
 impl Planner {
-    pub(super) fn clearance(&self, record: &RecordName, place: usize) -> Result<&Resource, Obstacle> {
+    pub(super) fn check_apply(&self, record: &RecordName, index: usize) -> Result<&Resource, ApplyBlocker> {
         let document = &self.documents[record];
-        let WantedObject { id, object, .. } = &document.entries[place];
-        let object_state = &self.objects[id];
+        let WantedObject { id, object, .. } = &document.entries[index];
+        let state = &self.objects[id];
         let resource = self.api_resources.resource(&id.kind, &object.version);
         let resource = resource.ok_or_else(|| self.unserved(&id.kind, &object.version))?;
-        if let CacheState::Blind(message) = self.cache_state(&id.kind) {
-            return Err(Obstacle::Refuse(message));
+        if let CacheState::Unavailable(message) = self.cache_state(&id.kind) {
+            return Err(ApplyBlocker::Refused(message));
         }
         if !self.has_listed(&id.kind) || !document.stored.kinds.contains(&id.kind) {
-            return Err(Obstacle::Soon);
+            return Err(ApplyBlocker::Pending);
         }
-        if let Some((_, first)) =
-            object_state.claims.iter().find(|(claimant, first)| claimant == record && *first < place)
-        {
+        if let Some((_, first)) = state.wanted_by.iter().find(|(wanting, first)| wanting == record && *first < index) {
             let other = &document.entries[*first].object.origin;
-            return Err(Obstacle::Refuse(format!("it is also defined at {other}; remove one")));
+            return Err(ApplyBlocker::Refused(format!("it is also defined at {other}; remove one")));
         }
-        self.ownership(record, id, object_state)?;
-        if let Some(key) = object_state.live.as_ref().and_then(|live| live.suspended_by) {
-            return Err(Obstacle::Refuse(format!("it is marked {key} in the cluster; it moves once that is removed")));
+        self.check_ownership(record, id, state)?;
+        if let Some(key) = state.live.as_ref().and_then(|live| live.suspended_by) {
+            return Err(ApplyBlocker::Refused(format!(
+                "it is marked {key} in the cluster; it moves once that is removed"
+            )));
         }
-        if object_state.is_terminating() {
-            return Err(Obstacle::Wait("it is being deleted, and is created again once it is gone".into()));
+        if state.is_terminating() {
+            return Err(ApplyBlocker::Waiting("it is being deleted, and is created again once it is gone".into()));
         }
         // The autoscaler that takes `replicas` over may be in a document that is still rendering.
-        let drops_replicas =
-            object.role != Role::Scaled && object_state.live.as_ref().is_some_and(|live| live.owns_replicas);
+        let drops_replicas = object.role != Role::Scaled && state.live.as_ref().is_some_and(|live| live.owns_replicas);
         if drops_replicas && self.is_rendering() {
-            return Err(Obstacle::Soon);
+            return Err(ApplyBlocker::Pending);
         }
-        if document.must_store_wave(document.entries[place].stage.wave) {
-            return Err(Obstacle::Soon);
+        if document.must_store_wave(document.entries[index].stage.wave) {
+            return Err(ApplyBlocker::Pending);
         }
         Ok(resource)
     }
 
     pub(super) fn is_rendering(&self) -> bool {
-        self.documents.values().any(|document| document.state == RenderState::Rendering)
+        self.documents.values().any(|document| document.render_state == RenderState::Rendering)
     }
 
     /// The wanted entries of one kind.
@@ -63,56 +62,56 @@ impl Planner {
         &'a self,
         ids: impl Iterator<Item = &'a ObjectId>,
     ) -> impl Iterator<Item = &'a WantedObject> {
-        let claims = ids.flat_map(|id| &self.objects[id].claims);
-        claims.map(|(record, place)| &self.documents[record].entries[*place])
+        let wanted_by = ids.flat_map(|id| &self.objects[id].wanted_by);
+        wanted_by.map(|(record, index)| &self.documents[record].entries[*index])
     }
 
-    fn unserved(&self, kind: &Kind, version: &str) -> Obstacle {
+    fn unserved(&self, kind: &Kind, version: &str) -> ApplyBlocker {
         let crd = Kind::from(Kind::CRD);
         let definition = self.wanted_of(self.ids_of(&crd)).find(|e| e.object.role == Role::Definition(kind.clone()));
         let refused = |entry: &WantedObject| {
             self.objects[&entry.id].live.as_ref().is_some_and(|l| matches!(l.health, Health::Failed(_)))
         };
         match definition.map(|entry| (entry, entry.apply_state)) {
-            Some((_, ApplyState::Busy)) => Obstacle::Soon,
-            Some((entry, ApplyState::Due | ApplyState::Parked | ApplyState::Unhealthy)) if !refused(entry) => {
-                Obstacle::Wait(format!("it waits for {}", entry.id))
+            Some((_, ApplyState::Busy)) => ApplyBlocker::Pending,
+            Some((entry, ApplyState::Due | ApplyState::Waiting | ApplyState::Unhealthy)) if !refused(entry) => {
+                ApplyBlocker::Waiting(format!("it waits for {}", entry.id))
             }
-            Some((_, ApplyState::Done)) if self.discovery.reads < PATIENT_READS => Obstacle::Soon,
-            _ if self.discovery.reads == 0 => Obstacle::Soon,
-            _ => Obstacle::Refuse(self.api_resources.explain_missing(kind, version)),
+            Some((_, ApplyState::Done)) if self.discovery.reads < DISCOVERY_ATTEMPTS => ApplyBlocker::Pending,
+            _ if self.discovery.reads == 0 => ApplyBlocker::Pending,
+            _ => ApplyBlocker::Refused(self.api_resources.explain_missing(kind, version)),
         }
     }
 
-    pub(super) fn ownership(
+    pub(super) fn check_ownership(
         &self,
         record: &RecordName,
         id: &ObjectId,
-        object_state: &ObjectState,
-    ) -> Result<(), Obstacle> {
-        let marked = object_state.live.as_ref().and_then(|live| live.owner.as_ref());
-        let incumbent = match (self.owner_of(object_state), marked) {
+        state: &ObjectState,
+    ) -> Result<(), ApplyBlocker> {
+        let marked = state.live.as_ref().and_then(|live| live.owner.as_ref());
+        let incumbent = match (self.owner_of(state), marked) {
             // Under another name than it had in an earlier home cluster, the document may be another towline's rival.
             (Some(ours), Some(owner)) if ours != record && owner.label != self.documents[ours].label => {
                 return Err(in_another_home(id, ours));
             }
             (Some(ours), _) => Some(ours),
             (None, Some(owner)) => self.check_foreign(id, owner).map(|()| None)?,
-            (None, None) => object_state.baseline.as_ref().map(|baseline| &baseline.record),
+            (None, None) => state.baseline.as_ref().map(|baseline| &baseline.record),
         };
         if incumbent == Some(record) {
             return Ok(());
         }
-        let first = object_state.claims.first().map(|(first, _)| first).filter(|first| *first != record);
+        let first = state.wanted_by.first().map(|(first, _)| first).filter(|first| *first != record);
         for rival in incumbent.into_iter().chain(first) {
             let document = &self.documents[rival];
-            let refuse = |why: &str| Err(Obstacle::Refuse(format!("it belongs to the record {rival}, {why}")));
+            let refuse = |why: &str| Err(ApplyBlocker::Refused(format!("it belongs to the record {rival}, {why}")));
             match () {
-                () if document.state == RenderState::Rendering => return Err(Obstacle::Soon),
-                () if object_state.is_claimed_by(rival) && *self.freshness() == Freshness::Unconfirmed => {
-                    return Err(Obstacle::Soon);
+                () if document.render_state == RenderState::Rendering => return Err(ApplyBlocker::Pending),
+                () if state.is_wanted_by(rival) && *self.freshness() == Freshness::Unconfirmed => {
+                    return Err(ApplyBlocker::Pending);
                 }
-                () if object_state.is_claimed_by(rival) => {
+                () if state.is_wanted_by(rival) => {
                     return refuse("whose document still wants it; remove it from one of them");
                 }
                 () if document.controls.paused => return refuse("which is paused; it moves once that is resumed"),
@@ -125,10 +124,10 @@ impl Planner {
         Ok(())
     }
 
-    fn check_foreign(&self, id: &ObjectId, owner: &Owner) -> Result<(), Obstacle> {
+    fn check_foreign(&self, id: &ObjectId, owner: &Owner) -> Result<(), ApplyBlocker> {
         let Owner { label, record } = owner;
-        if self.others.contains_key(record) {
-            return Err(Obstacle::Refuse(format!(
+        if self.other_records.contains_key(record) {
+            return Err(ApplyBlocker::Refused(format!(
                 "it belongs to the record {record} of another RepoConfig; remove it there with the annotation \
                  towline.dev/prune: never, or if that RepoConfig is gone, run: kubectl delete syncrecord {record}"
             )));
@@ -140,8 +139,8 @@ impl Planner {
     }
 }
 
-fn in_another_home(id: &ObjectId, record: &RecordName) -> Obstacle {
-    Obstacle::Refuse(format!(
+fn in_another_home(id: &ObjectId, record: &RecordName) -> ApplyBlocker {
+    ApplyBlocker::Refused(format!(
         "it belongs to the record {record} in another home cluster; if that no longer wants it, run: \
          kubectl label {} {OWNER_LABEL}-",
         id.for_kubectl()

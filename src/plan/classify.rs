@@ -6,7 +6,7 @@ use super::{
     Planner, RemovalReason,
     document_state::{DocumentState, RenderState},
     object_state::ObjectState,
-    prune::{Candidate, Decision, Situation, Usage, decide},
+    prune::{Candidate, Decision, NamespacesAndKinds, PruneContext, decide},
     removal_waits::Wait,
 };
 use crate::model::{
@@ -30,13 +30,13 @@ impl Planner {
     /// Each with the document that it belongs to.
     pub(super) fn candidates(&self) -> Vec<(RecordName, Candidate)> {
         let mut found: Vec<_> =
-            self.prune_candidate_states().filter_map(|(id, object_state)| self.candidate(id, object_state)).collect();
+            self.objects_to_check_for_prune().filter_map(|(id, state)| self.candidate(id, state)).collect();
         if found.is_empty() {
             return found;
         }
         // One object can be served under two kinds, and be wanted under the other.
-        let wanted = self.objects.values().filter(|object_state| !object_state.claims.is_empty());
-        let wanted: BTreeSet<_> = wanted.filter_map(|object_state| Some(&object_state.live.as_ref()?.uid)).collect();
+        let wanted = self.objects.values().filter(|state| !state.wanted_by.is_empty());
+        let wanted: BTreeSet<_> = wanted.filter_map(|state| Some(&state.live.as_ref()?.uid)).collect();
         found.retain(|(_, candidate)| {
             candidate.replacing || self.objects[&candidate.id].live.as_ref().is_some_and(|l| !wanted.contains(&l.uid))
         });
@@ -54,14 +54,14 @@ impl Planner {
         }
         let candidates: Vec<_> = found.iter().map(|(_, candidate)| candidate.clone()).collect();
         let staying = self.staying(&found);
-        let situation = Situation {
+        let context = PruneContext {
             mode: self.setup.prune,
             unreadable,
             total: self.count_before_change(),
             staying: &staying,
             api_resources: &self.api_resources,
         };
-        let decisions = decide(&candidates, &situation);
+        let decisions = decide(&candidates, &context);
 
         let mut cases = Vec::new();
         for (((record, candidate), decision), wait) in found.into_iter().zip(decisions).zip(waits) {
@@ -80,45 +80,42 @@ impl Planner {
         cases
     }
 
-    fn staying(&self, found: &[(RecordName, Candidate)]) -> Usage<'_> {
+    fn staying(&self, found: &[(RecordName, Candidate)]) -> NamespacesAndKinds<'_> {
         let active = found.iter().filter(|(record, c)| !c.replacing && !self.documents[record].controls.paused);
         let leaving: BTreeSet<_> = active.map(|(_, candidate)| &candidate.id).collect();
-        let stays = |id: &ObjectId, object_state: &ObjectState| {
-            !object_state.claims.is_empty() || (object_state.is_marked() && !leaving.contains(id))
+        let stays = |id: &ObjectId, state: &ObjectState| {
+            !state.wanted_by.is_empty() || (state.is_marked() && !leaving.contains(id))
         };
-        self.objects.iter().filter(|(id, object_state)| stays(id, object_state)).map(|(id, _)| id).collect()
+        self.objects.iter().filter(|(id, state)| stays(id, state)).map(|(id, _)| id).collect()
     }
 
     /// The inventories' counts leave out what this change has added, and may be old; the live count is neither.
     fn count_before_change(&self) -> usize {
-        let ours = self
-            .objects
-            .values()
-            .filter(|object_state| object_state.is_marked() && self.owner_of(object_state).is_some());
-        let live: usize = ours.map(|object_state| object_state.weight()).sum();
+        let ours = self.objects.values().filter(|state| state.is_marked() && self.owner_of(state).is_some());
+        let live: usize = ours.map(|state| state.weight()).sum();
         live.min(self.documents.values().map(|document| document.inventory.objects).sum())
     }
 
-    fn candidate(&self, id: &ObjectId, object_state: &ObjectState) -> Option<(RecordName, Candidate)> {
+    fn candidate(&self, id: &ObjectId, state: &ObjectState) -> Option<(RecordName, Candidate)> {
         let mut candidate = Candidate {
             id: id.clone(),
-            weight: object_state.weight(),
+            weight: state.weight(),
             rule: PruneRule::Guarded,
             holds_data: id.kind.is_protected(),
             is_blocked: false,
             may_be_renamed: false,
-            suspicion: None,
+            hold_reason: None,
             provisional: false,
-            approved: object_state.approved,
-            replacing: !object_state.claims.is_empty(),
+            approved: state.approved,
+            replacing: !state.wanted_by.is_empty(),
         };
         if candidate.replacing {
-            let retry_state = object_state.retry_state.as_ref()?;
-            let (record, place) =
-                object_state.claims.iter().find(|(r, _)| retry_state.subject.as_ref().is_some_and(|s| s.0 == *r))?;
-            let entry = &self.documents[record].entries[*place];
+            let retry_state = state.retry_state.as_ref()?;
+            let (record, index) =
+                state.wanted_by.iter().find(|(r, _)| retry_state.subject.as_ref().is_some_and(|s| s.0 == *r))?;
+            let entry = &self.documents[record].entries[*index];
             if retry_state.failure.cause != Cause::Immutable
-                || object_state.may_recreate
+                || state.may_recreate
                 || !entry.needs_approval_to_recreate()
             {
                 return None;
@@ -127,8 +124,8 @@ impl Planner {
             candidate.holds_data = true;
             return Some((record.clone(), candidate));
         }
-        let record = self.owner_of(object_state)?;
-        let live = object_state.live.as_ref()?;
+        let record = self.owner_of(state)?;
+        let live = state.live.as_ref()?;
         let document = &self.documents[record];
         if live.terminating || document.is_frozen() || !document.inventory.kinds.contains(&id.kind) {
             return None;
@@ -138,11 +135,11 @@ impl Planner {
         candidate.rule = self.prune_rule(document, id, live);
         candidate.holds_data |= document.inventory.generated.contains(&key);
         candidate.provisional = hold.is_some_and(|hold| hold.provisional);
-        candidate.suspicion = match hold {
+        candidate.hold_reason = match hold {
             _ if candidate.is_empty_replica_set() => None,
             _ if !document.has_marked(live) => Some(HoldReason::OtherHome),
             Some(hold) => Some(hold.reason),
-            None => self.suspicion(document, key),
+            None => self.hold_reason(document, key),
         };
         Some((record.clone(), candidate))
     }
@@ -150,7 +147,7 @@ impl Planner {
     fn prune_rule(&self, document: &DocumentState, id: &ObjectId, live: &Live) -> PruneRule {
         if document.controls.keep || self.skipped.contains_key(id) {
             PruneRule::Never
-        } else if matches!(document.state, RenderState::Departed(_)) {
+        } else if matches!(document.render_state, RenderState::Absent(_)) {
             live.prune_with_document
         } else {
             live.prune
@@ -158,16 +155,16 @@ impl Planner {
     }
 
     /// Why whatever leaves this document now may not have been meant to.
-    fn suspicion(&self, document: &DocumentState, key: u64) -> Option<HoldReason> {
-        match document.state {
+    fn hold_reason(&self, document: &DocumentState, key: u64) -> Option<HoldReason> {
+        match document.render_state {
             _ if !document.inventory.settled.is_empty() && !document.inventory.held_when_settled.contains(&key) => {
                 Some(HoldReason::Reappeared)
             }
             _ if document.inventory.source != self.setup.source => Some(HoldReason::SourceChanged),
-            RenderState::Departed(RemovalReason::Deselected) => Some(HoldReason::Deselected),
+            RenderState::Absent(RemovalReason::Deselected) => Some(HoldReason::Deselected),
             RenderState::Current if document.entries.is_empty() => Some(HoldReason::Emptied),
             _ if self.commit.as_ref().is_some_and(|commit| commit.has_no_documents) => Some(HoldReason::Emptied),
-            RenderState::Departed(_) if self.commit.as_ref().is_some_and(|commit| commit.has_newly_empty_document) => {
+            RenderState::Absent(_) if self.commit.as_ref().is_some_and(|commit| commit.has_newly_empty_document) => {
                 Some(HoldReason::EmptySuccessor)
             }
             _ => None,

@@ -18,7 +18,7 @@ pub(super) enum RenderState {
     Deferred,
     Current,
     Broken(String),
-    Departed(RemovalReason),
+    Absent(RemovalReason),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,7 @@ pub(super) enum ApplyState {
     /// A request is in flight, or about to be.
     Busy,
     /// Its turn came, but it must wait for something that is under way.
-    Parked,
+    Waiting,
     /// Its turn came, but towline will not apply it as things are.
     Refused,
     Failed,
@@ -53,11 +53,11 @@ impl WantedObject {
 
 /// How a document's deletions stand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) enum Removing {
+pub(super) enum RemovalState {
     #[default]
     Nothing,
     /// They follow applies that are not done, or a pause.
-    Behind,
+    AfterApplies,
     Working,
     Waiting(String),
     /// Only old pods keep them back, which does not keep the document from being Synced.
@@ -69,13 +69,13 @@ pub(super) enum Removing {
 #[derive(Debug)]
 pub(super) struct DocumentState {
     pub label: Arc<str>,
-    pub state: RenderState,
+    pub render_state: RenderState,
     pub wanted: Option<Wanted>,
     /// In the order of applying.
     pub entries: Vec<WantedObject>,
     /// Finds the first entry of a standing without a scan, which keeps a large document's cost linear.
-    index: BTreeSet<(ApplyState, usize)>,
-    pub versions: BTreeSet<(Kind, Box<str>)>,
+    by_state: BTreeSet<(ApplyState, usize)>,
+    pub api_versions: BTreeSet<(Kind, Box<str>)>,
     pub releases: BTreeMap<Arc<str>, ReleaseState>,
     pub controls: Controls,
     pub gate: Gate,
@@ -83,16 +83,16 @@ pub(super) struct DocumentState {
     /// What a restart would find. It lists no kind that `inventory` has dropped, since that write may land at any time.
     pub stored: Inventory,
     /// Its kinds are not all listed and stored yet.
-    pub admitting: bool,
+    pub awaits_kinds: bool,
     /// Until then, a write that got no answer may still create an object, so no kind is dropped.
-    pub doubt_until: Option<Instant>,
+    pub unanswered_write_until: Option<Instant>,
     pub held: Option<Arc<Held>>,
     /// The deletions that wait for health. They are no hold, but may be in the way of what they wait for, so they can
     /// be approved too.
     pub waiting: Option<Arc<Held>>,
     /// It has left git, and a document that is waiting has yet to take some of its objects over.
     pub awaits_successor: bool,
-    pub removing: Removing,
+    pub removal_state: RemovalState,
     /// The approval being carried out.
     pub approving: Option<String>,
     /// Of the ids of `entries`.
@@ -107,7 +107,7 @@ pub(super) struct DocumentState {
 }
 
 /// What others refer to comes first, so that a pod rarely starts before its configuration exists.
-fn rank(kind: &Kind) -> u8 {
+fn kind_order(kind: &Kind) -> u8 {
     match kind.name() {
         "ResourceQuota" | "LimitRange" | "PriorityClass" | "StorageClass" | "NetworkPolicy" => 0,
         "ServiceAccount" | "Secret" | "ConfigMap" | "PersistentVolume" | "ClusterRole" | "Role" => 1,
@@ -125,7 +125,7 @@ fn stage(object: &Object, first: Option<Wave>) -> Stage {
 }
 
 /// The entries of a render, all due, in the order of applying.
-pub(super) fn lay_out(wanted: &Wanted, api_resources: &ApiResources) -> Vec<WantedObject> {
+pub(super) fn ordered_entries(wanted: &Wanted, api_resources: &ApiResources) -> Vec<WantedObject> {
     let first = wanted.objects.iter().map(|object| object.rules.wave).min();
     let entry = |object: &Arc<Object>| WantedObject {
         id: object.id(api_resources, &wanted.default_namespace),
@@ -134,7 +134,7 @@ pub(super) fn lay_out(wanted: &Wanted, api_resources: &ApiResources) -> Vec<Want
         apply_state: ApplyState::Due,
     };
     let mut entries: Vec<_> = wanted.objects.iter().map(entry).collect();
-    entries.sort_by_cached_key(|entry| (entry.stage, rank(&entry.id.kind)));
+    entries.sort_by_cached_key(|entry| (entry.stage, kind_order(&entry.id.kind)));
     entries
 }
 
@@ -142,11 +142,11 @@ impl DocumentState {
     pub fn new(label: Arc<str>, inventory: Inventory) -> Self {
         Self {
             label,
-            state: RenderState::Rendering,
+            render_state: RenderState::Rendering,
             wanted: None,
             entries: Vec::new(),
-            index: BTreeSet::new(),
-            versions: BTreeSet::new(),
+            by_state: BTreeSet::new(),
+            api_versions: BTreeSet::new(),
             releases: BTreeMap::new(),
             controls: Controls::default(),
             gate: Gate::Open,
@@ -157,19 +157,19 @@ impl DocumentState {
             controller_phase: None,
             stored: inventory.clone(),
             inventory,
-            admitting: true,
-            doubt_until: None,
+            awaits_kinds: true,
+            unanswered_write_until: None,
             held: None,
             waiting: None,
             awaits_successor: false,
-            removing: Removing::Nothing,
+            removal_state: RemovalState::Nothing,
             approving: None,
         }
     }
 
     /// Lays out `wanted` with every entry due, and returns the entries that it replaces.
-    pub fn lay_out(&mut self, api_resources: &ApiResources) -> Vec<WantedObject> {
-        let entries = self.wanted.as_ref().map(|wanted| lay_out(wanted, api_resources)).unwrap_or_default();
+    pub fn rebuild_entries(&mut self, api_resources: &ApiResources) -> Vec<WantedObject> {
+        let entries = self.wanted.as_ref().map(|wanted| ordered_entries(wanted, api_resources)).unwrap_or_default();
         let has_same_ids = entries.iter().map(|entry| &entry.id).eq(self.entries.iter().map(|entry| &entry.id));
         if !has_same_ids || self.ids_digest.is_empty() {
             let sum = entries.iter().fold(0, |sum: u64, entry| sum.wrapping_add(entry.id.key()));
@@ -178,13 +178,13 @@ impl DocumentState {
         if self.inventory.settled != self.ids_digest {
             self.inventory.unsettle();
         }
-        self.index = (0..entries.len()).map(|place| (ApplyState::Due, place)).collect();
-        self.versions = entries.iter().map(|entry| (entry.id.kind.clone(), entry.object.version.clone())).collect();
+        self.by_state = (0..entries.len()).map(|index| (ApplyState::Due, index)).collect();
+        self.api_versions = entries.iter().map(|entry| (entry.id.kind.clone(), entry.object.version.clone())).collect();
         std::mem::replace(&mut self.entries, entries)
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
-        self.versions.iter().map(|(kind, _)| kind)
+        self.api_versions.iter().map(|(kind, _)| kind)
     }
 
     /// How many objects it has. A placeholder comes last.
@@ -206,69 +206,70 @@ impl DocumentState {
     }
 
     pub fn unapplied(&self) -> impl Iterator<Item = &WantedObject> {
-        self.index.range(..(ApplyState::Unhealthy, 0)).map(|(_, place)| &self.entries[*place])
+        self.by_state.range(..(ApplyState::Unhealthy, 0)).map(|(_, index)| &self.entries[*index])
     }
 
     /// Requests are in flight, or will be at once.
     pub fn is_working(&self) -> bool {
-        self.next_due().is_some() || self.first(&[ApplyState::Busy]).is_some()
+        self.next_due().is_some() || self.first_in(&[ApplyState::Busy]).is_some()
     }
 
     pub fn has_failures(&self) -> bool {
-        self.first(&[ApplyState::Refused, ApplyState::Failed]).is_some()
+        self.first_in(&[ApplyState::Refused, ApplyState::Failed]).is_some()
     }
 
     /// Its newest version has not had its turn, so the one before stays in force.
-    pub fn awaits_turn(&self) -> bool {
-        !matches!(self.state, RenderState::Departed(_))
+    pub fn awaits_apply(&self) -> bool {
+        !matches!(self.render_state, RenderState::Absent(_))
             && !self.has_failures()
-            && (self.is_frozen() || self.gate != Gate::Open || self.first(&[ApplyState::Due]).is_some())
+            && (self.is_frozen() || self.gate != Gate::Open || self.first_in(&[ApplyState::Due]).is_some())
     }
 
-    pub fn set(&mut self, place: usize, apply_state: ApplyState) {
-        let old = std::mem::replace(&mut self.entries[place].apply_state, apply_state);
+    pub fn set_apply_state(&mut self, index: usize, apply_state: ApplyState) {
+        let old = std::mem::replace(&mut self.entries[index].apply_state, apply_state);
         if old != apply_state {
-            self.index.remove(&(old, place));
-            self.index.insert((apply_state, place));
+            self.by_state.remove(&(old, index));
+            self.by_state.insert((apply_state, index));
         }
     }
 
-    pub fn places(&self, apply_state: ApplyState) -> impl Iterator<Item = usize> {
-        self.index.range((apply_state, 0)..=(apply_state, usize::MAX)).map(|(_, place)| *place)
+    pub fn indices(&self, apply_state: ApplyState) -> impl Iterator<Item = usize> {
+        self.by_state.range((apply_state, 0)..=(apply_state, usize::MAX)).map(|(_, index)| *index)
     }
 
-    pub fn first(&self, apply_states: &[ApplyState]) -> Option<usize> {
-        apply_states.iter().filter_map(|apply_state| self.places(*apply_state).next()).min()
+    pub fn first_in(&self, apply_states: &[ApplyState]) -> Option<usize> {
+        apply_states.iter().filter_map(|apply_state| self.indices(*apply_state).next()).min()
     }
 
     pub fn is_applied(&self) -> bool {
-        self.index.first().is_none_or(|(apply_state, _)| *apply_state >= ApplyState::Unhealthy)
+        self.by_state.first().is_none_or(|(apply_state, _)| *apply_state >= ApplyState::Unhealthy)
     }
 
     /// Nothing is known of what it wants, so whatever it has is taken as wanted.
     pub fn is_frozen(&self) -> bool {
         self.wanted.is_none()
-            && matches!(self.state, RenderState::Broken(_) | RenderState::Rendering | RenderState::Deferred)
+            && matches!(self.render_state, RenderState::Broken(_) | RenderState::Rendering | RenderState::Deferred)
     }
 
     pub fn accepts_new_versions(&self) -> bool {
         !self.controls.paused
-            && !self.admitting
-            && !matches!(self.state, RenderState::Rendering | RenderState::Deferred)
+            && !self.awaits_kinds
+            && !matches!(self.render_state, RenderState::Rendering | RenderState::Deferred)
             && self.gate == Gate::Open
             && !self.awaits_releases()
     }
 
-    /// The earlier entry that `place` waits for: one not yet tried in a lower tier, or not healthy in a lower wave.
-    pub fn blocker(&self, place: usize) -> Option<usize> {
-        use ApplyState::{Busy, Due, Failed, Parked, Refused, Unhealthy};
-        let stage = |place: usize| self.entries[place].stage;
-        let untried = self.first(&[Due, Busy, Parked]).filter(|first| stage(*first) < stage(place));
-        untried.or_else(|| self.first(&[Refused, Failed, Unhealthy]).filter(|f| stage(*f).wave < stage(place).wave))
+    /// The earlier entry that `index` waits for: one not yet tried in a lower tier, or not healthy in a lower wave.
+    pub fn awaited_entry(&self, index: usize) -> Option<usize> {
+        use ApplyState::{Busy, Due, Failed, Refused, Unhealthy, Waiting};
+        let stage = |index: usize| self.entries[index].stage;
+        let untried = self.first_in(&[Due, Busy, Waiting]).filter(|first| stage(*first) < stage(index));
+        untried.or_else(|| self.first_in(&[Refused, Failed, Unhealthy]).filter(|f| stage(*f).wave < stage(index).wave))
     }
 
     /// The entry whose turn it is.
     pub fn next_due(&self) -> Option<usize> {
-        self.first(&[ApplyState::Due]).filter(|place| self.accepts_new_versions() && self.blocker(*place).is_none())
+        self.first_in(&[ApplyState::Due])
+            .filter(|index| self.accepts_new_versions() && self.awaited_entry(*index).is_none())
     }
 }

@@ -13,7 +13,7 @@ const SLOW: Duration = Duration::from_secs(1);
 /// For a document that has a slow request.
 const SLOW_CONCURRENCY: usize = 4;
 /// Slow requests included. It spares a server that is slow for everyone.
-const MOST: usize = 128;
+const MAX_IN_FLIGHT: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Priority {
@@ -29,9 +29,9 @@ impl Priority {
 
 /// Oldest first.
 #[derive(Debug, Default)]
-pub(super) struct Flights(Vec<(Instant, ObjectId, RecordName)>);
+pub(super) struct RequestLimiter(Vec<(Instant, ObjectId, RecordName)>);
 
-impl Flights {
+impl RequestLimiter {
     pub fn start(&mut self, id: &ObjectId, record: &RecordName, now: Instant) {
         self.0.push((now, id.clone(), record.clone()));
     }
@@ -49,13 +49,14 @@ impl Flights {
     }
 
     pub fn has_room(&self, priority: Priority, now: Instant) -> bool {
-        self.len() - self.count_slow(now) < CONCURRENCY + priority.reserve() && self.len() < MOST + priority.reserve()
+        self.len() - self.count_slow(now) < CONCURRENCY + priority.reserve()
+            && self.len() < MAX_IN_FLIGHT + priority.reserve()
     }
 
     /// Only the document's own limit.
     pub fn has_room_for(&self, record: &RecordName, priority: Priority, now: Instant) -> bool {
         let is_its = |(.., owner): &&(Instant, ObjectId, RecordName)| owner == record;
-        let has_slow = self.0[..self.count_slow(now)].iter().any(|flight| is_its(&flight));
+        let has_slow = self.0[..self.count_slow(now)].iter().any(|request| is_its(&request));
         !has_slow || self.0.iter().filter(is_its).count() < SLOW_CONCURRENCY + priority.reserve()
     }
 
@@ -74,16 +75,16 @@ mod tests {
 
     #[test]
     fn requests_that_hang_make_room_for_other_documents_only() {
-        let (mut flights, start) = (Flights::default(), Instant::now());
+        let (mut limiter, start) = (RequestLimiter::default(), Instant::now());
         let [hanging, other] = ["a", "b"].map(RecordName::from);
         for n in 0..CONCURRENCY {
-            flights.start(&ObjectId::new("ConfigMap".into(), "a", &n.to_string()), &hanging, start);
+            limiter.start(&ObjectId::new("ConfigMap".into(), "a", &n.to_string()), &hanging, start);
         }
-        assert!(!flights.has_room(Priority::Normal, start) && flights.has_room(Priority::Repair, start));
-        let later = flights.wake_at(start).unwrap();
-        assert!(flights.has_room(Priority::Normal, later));
-        assert!(flights.has_room_for(&other, Priority::Normal, later));
-        assert!(!flights.has_room_for(&hanging, Priority::Normal, later));
-        assert_eq!(flights.wake_at(later), None);
+        assert!(!limiter.has_room(Priority::Normal, start) && limiter.has_room(Priority::Repair, start));
+        let later = limiter.wake_at(start).unwrap();
+        assert!(limiter.has_room(Priority::Normal, later));
+        assert!(limiter.has_room_for(&other, Priority::Normal, later));
+        assert!(!limiter.has_room_for(&hanging, Priority::Normal, later));
+        assert_eq!(limiter.wake_at(later), None);
     }
 }

@@ -30,8 +30,8 @@ pub(crate) struct HeldObject {
 impl Held {
     pub const LISTED: usize = 100;
 
-    /// Of cases that are held or waiting. `blind_spot` is what cannot be read, if anything.
-    pub(super) fn of(cases: &[&PruneCase], blind_spot: Option<&str>) -> Option<Arc<Self>> {
+    /// Of cases that are held or waiting. `unreadable_reason` is what cannot be read, if anything.
+    pub(super) fn of(cases: &[&PruneCase], unreadable_reason: Option<&str>) -> Option<Arc<Self>> {
         let mut held = cases.to_vec();
         if held.is_empty() {
             return None;
@@ -53,14 +53,14 @@ impl Held {
                 _ => std::slice::from_ref(&case.candidate.id),
             };
             for id in shown.iter().take(Self::LISTED - all.objects.len()) {
-                all.objects.push(HeldObject { id: id.clone(), reason: why_held(case, blind_spot), is_in_use });
+                all.objects.push(HeldObject { id: id.clone(), reason: why_held(case, unreadable_reason), is_in_use });
             }
         }
         Some(Arc::new(all))
     }
 }
 
-pub(super) fn why_held(case: &PruneCase, blind_spot: Option<&str>) -> String {
+pub(super) fn why_held(case: &PruneCase, unreadable_reason: Option<&str>) -> String {
     let Verdict::Hold(reason) = case.decision.verdict else {
         return "they left git, and what replaces them is not applied and healthy yet".into();
     };
@@ -80,7 +80,7 @@ pub(super) fn why_held(case: &PruneCase, blind_spot: Option<&str>) -> String {
         },
         HoldReason::Unreadable => format!(
             "they may have moved to what cannot be read yet ({}), so this lasts until it can",
-            blind_spot.unwrap_or_default()
+            unreadable_reason.unwrap_or_default()
         ),
         HoldReason::Blocked => match &case.wait {
             Some(Wait::Stuck(why)) => format!("{why}, so this lasts until that ends, unless you approve"),

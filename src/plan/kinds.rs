@@ -13,7 +13,7 @@ use crate::model::{
 
 const REDISCOVERY: Backoff = Backoff::millis(50, 5_000);
 /// A kind shows in the list of API resources a moment after its CRD is established, and after an API server starts.
-pub(super) const PATIENT_READS: u32 = 5;
+pub(super) const DISCOVERY_ATTEMPTS: u32 = 5;
 
 #[derive(Debug)]
 pub(super) struct Watch {
@@ -33,9 +33,9 @@ pub(super) enum WatchState {
 
 /// Whether the objects of a kind are known.
 pub(super) enum CacheState {
-    Clear,
-    Soon,
-    Blind(String),
+    Synced,
+    Pending,
+    Unavailable(String),
 }
 
 #[derive(Debug, Default)]
@@ -54,7 +54,7 @@ impl Discovery {
         (self.reads, self.next_at, self.in_flight) = (0, None, self.in_flight.map(|_| false));
     }
 
-    pub fn hurry(&mut self) {
+    pub fn skip_backoff(&mut self) {
         self.next_at = None;
     }
 
@@ -80,8 +80,8 @@ impl Planner {
     pub fn observe(&mut self, kind: &Kind, serial: u64, change: Change<(ObjectId, Live)>) {
         let Some(watch) = self.watches.get_mut(kind).filter(|watch| watch.serial == serial) else { return };
         let (state, list) = match change {
-            Change::Seen((id, live)) => return self.see(&id, live, true),
-            Change::Gone((id, live)) => return self.see(&id, live, false),
+            Change::Seen((id, live)) => return self.observe_object(&id, live, true),
+            Change::Gone((id, live)) => return self.observe_object(&id, live, false),
             Change::Listed(objects) => (WatchState::Current, Some(objects)),
             Change::Interrupted if watch.state == WatchState::Current => (WatchState::Interrupted, None),
             Change::Interrupted => return,
@@ -92,7 +92,7 @@ impl Planner {
             self.replace_all(kind, objects);
         }
         if matches!(was, WatchState::Lost(_)) && self.has_listed(kind) {
-            self.hurry(|failure| failure.cause != Cause::Refused);
+            self.reset_backoffs(|failure| failure.cause != Cause::Refused);
         }
         self.touched.extend(self.documents.keys().cloned());
         self.invalidate();
@@ -156,30 +156,34 @@ impl Planner {
     }
 
     pub(super) fn cache_state(&self, kind: &Kind) -> CacheState {
-        let patient = self.discovery.reads < PATIENT_READS;
+        let may_yet_be_served = self.discovery.reads < DISCOVERY_ATTEMPTS;
         match self.watches.get(kind).map(|watch| &watch.state) {
-            Some(WatchState::Current) => CacheState::Clear,
-            Some(WatchState::Lost(failure)) if patient && failure.cause == Cause::Missing => CacheState::Soon,
-            Some(WatchState::Lost(failure)) => CacheState::Blind(format!("cannot watch {kind}: {}", failure.message)),
-            Some(_) => CacheState::Soon,
-            None if patient || self.api_resources.preferred(kind).is_some() => CacheState::Soon,
+            Some(WatchState::Current) => CacheState::Synced,
+            Some(WatchState::Lost(failure)) if may_yet_be_served && failure.cause == Cause::Missing => {
+                CacheState::Pending
+            }
+            Some(WatchState::Lost(failure)) => {
+                CacheState::Unavailable(format!("cannot watch {kind}: {}", failure.message))
+            }
+            Some(_) => CacheState::Pending,
+            None if may_yet_be_served || self.api_resources.preferred(kind).is_some() => CacheState::Pending,
             None if self.api_resources.stale_groups.contains(kind.group()) => {
-                CacheState::Blind(format!("the server for {kind} is not answering"))
+                CacheState::Unavailable(format!("the server for {kind} is not answering"))
             }
             // Its CRD is gone, and its objects with it.
-            None => CacheState::Clear,
+            None => CacheState::Synced,
         }
     }
 
     /// The kinds that the prune decision must see.
     pub(super) fn recorded_kinds(&self) -> BTreeSet<&Kind> {
-        let surveyed = self.others.values().flatten().filter(|_| self.surveying);
-        self.documents.values().flat_map(|document| &document.inventory.kinds).chain(surveyed).collect()
+        let of_others = self.other_records.values().flatten().filter(|_| self.may_delete_namespace_or_crd);
+        self.documents.values().flat_map(|document| &document.inventory.kinds).chain(of_others).collect()
     }
 
     pub(super) fn review_kinds(&mut self) {
         let mut needed: BTreeSet<_> = self.recorded_kinds().into_iter().map(|kind| (kind.clone(), None)).collect();
-        let versions: BTreeSet<_> = self.documents.values().flat_map(|document| &document.versions).collect();
+        let versions: BTreeSet<_> = self.documents.values().flat_map(|document| &document.api_versions).collect();
         needed.extend(versions.into_iter().map(|(kind, version)| (kind.clone(), Some(version.clone()))));
         self.review_watches(
             needed.iter().filter_map(|(kind, _)| self.api_resources.preferred(kind).cloned()).collect(),
@@ -197,22 +201,22 @@ impl Planner {
         }
         self.discovery.missing = needed;
         let records: Vec<_> = self.documents.keys().cloned().collect();
-        records.iter().for_each(|record| self.admit(record));
+        records.iter().for_each(|record| self.record_new_kinds(record));
     }
 
     fn review_watches(&mut self, resources: Vec<Resource>) {
         let mut old = std::mem::take(&mut self.watches);
         for resource in resources {
-            let kept = old
-                .remove(&resource.kind)
-                .filter(|watch| watch.resource == resource && watch.has_all_objects == self.surveying);
+            let kept = old.remove(&resource.kind).filter(|watch| {
+                watch.resource == resource && watch.has_all_objects == self.may_delete_namespace_or_crd
+            });
             self.watches.entry(resource.kind.clone()).or_insert_with(|| {
                 kept.unwrap_or_else(|| {
                     self.watches_started += 1;
                     Watch {
                         resource,
                         serial: self.watches_started,
-                        has_all_objects: self.surveying,
+                        has_all_objects: self.may_delete_namespace_or_crd,
                         state: WatchState::Starting,
                     }
                 })
@@ -227,27 +231,24 @@ impl Planner {
     }
 
     /// Adds a document's new kinds to its inventory, all in one write, once they are listed.
-    fn admit(&mut self, record: &RecordName) {
+    fn record_new_kinds(&mut self, record: &RecordName) {
         let document = &self.documents[record];
         let new = || document.kinds().filter(|kind| !document.inventory.kinds.contains(kind));
         let starting = |kind| self.watches.get(kind).is_some_and(|watch| watch.state == WatchState::Starting);
         let listing = document.kinds().any(starting);
-        let admitted: BTreeSet<_> = new().filter(|kind| !listing && self.has_listed(kind)).cloned().collect();
+        let new_kinds: BTreeSet<_> = new().filter(|kind| !listing && self.has_listed(kind)).cloned().collect();
         let is_known = !listing
             && !document.is_frozen()
-            && document.inventory.kinds.iter().all(|kind| matches!(self.cache_state(kind), CacheState::Clear));
+            && document.inventory.kinds.iter().all(|kind| matches!(self.cache_state(kind), CacheState::Synced));
         let is_new_here = is_known && *document.inventory.owner != *document.label;
-        if is_new_here || !admitted.is_empty() {
+        if is_new_here || !new_kinds.is_empty() {
             self.find_former_owners(record);
         }
         // What already bears our mark dates from a record that was deleted, and deleting a record deletes no workload.
         let mut strays = BTreeSet::new();
-        if !admitted.is_empty() {
-            for (id, object_state) in self.prune_candidate_states() {
-                if admitted.contains(&id.kind)
-                    && object_state.claims.is_empty()
-                    && self.owner_of(object_state) == Some(record)
-                {
+        if !new_kinds.is_empty() {
+            for (id, state) in self.objects_to_check_for_prune() {
+                if new_kinds.contains(&id.kind) && state.wanted_by.is_empty() && self.owner_of(state) == Some(record) {
                     strays.insert(id.key());
                 }
             }
@@ -257,20 +258,20 @@ impl Planner {
             document.inventory.owner = document.label.to_string();
             self.touched.insert(record.clone());
         }
-        if !admitted.is_empty() {
-            document.inventory.kinds.extend(admitted);
+        if !new_kinds.is_empty() {
+            document.inventory.kinds.extend(new_kinds);
             document.inventory.hold(HoldReason::Unrecorded, strays);
             self.touched.insert(record.clone());
         }
-        let admitting = listing || document.stored.kinds != document.inventory.kinds;
-        if std::mem::replace(&mut document.admitting, admitting) != admitting {
+        let awaits_kinds = listing || document.stored.kinds != document.inventory.kinds;
+        if std::mem::replace(&mut document.awaits_kinds, awaits_kinds) != awaits_kinds {
             self.touched.insert(record.clone());
         }
     }
 
     /// Someone deleted the record, and with it any pause that kept deletions back.
     pub fn record_deleted(&mut self, record: &RecordName) {
-        let unwanted = self.objects.iter().filter(|(_, s)| s.claims.is_empty() && self.owner_of(s) == Some(record));
+        let unwanted = self.objects.iter().filter(|(_, s)| s.wanted_by.is_empty() && self.owner_of(s) == Some(record));
         let unwanted: BTreeSet<_> = unwanted.map(|(id, _)| id.key()).collect();
         let Some(document) = self.documents.get_mut(record) else { return };
         if document.controls.paused {

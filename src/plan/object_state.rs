@@ -10,19 +10,19 @@ use crate::model::{Backoff, Cause, Digest, Failure, Live, Object, RecordName, Re
 const QUICK_RETRY: Backoff = Backoff::millis(50, 30_000);
 const SLOW_RETRY: Backoff = Backoff::millis(1_000, 120_000);
 const FIGHT_BACKOFF: Backoff = Backoff::millis(250, 60_000);
-/// This many repairs in a row, each undone within `TRUCE`, are a fight.
+/// This many repairs in a row, each undone within `FIGHT_WINDOW`, are a fight.
 const FIGHT_ROUNDS: u32 = 10;
-const TRUCE: Duration = Duration::from_secs(10);
+const FIGHT_WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(super) struct ObjectState {
     pub live: Option<Live>,
     /// The newest version seen. Replies and watch events race, and the older must not overwrite the newer.
-    age: u64,
+    newest_version: u64,
     /// Each document that wants the object, with its place among that document's entries.
-    pub claims: Vec<(RecordName, usize)>,
+    pub wanted_by: Vec<(RecordName, usize)>,
     pub baseline: Option<Baseline>,
-    pub flight: Option<Box<Flight>>,
+    pub in_flight: Option<Box<InFlightRequest>>,
     /// With a new version, or with a removal.
     pub retry_state: Option<Box<RetryState>>,
     pub repair_retry_state: Option<Box<RetryState>>,
@@ -49,7 +49,7 @@ pub(super) struct Baseline {
 }
 
 #[derive(Debug)]
-pub(super) struct Flight {
+pub(super) struct InFlightRequest {
     pub record: RecordName,
     pub purpose: Purpose,
     pub before: Option<Live>,
@@ -116,17 +116,17 @@ impl Fight {
     }
 
     pub fn ends_at(&self) -> Instant {
-        self.resume_at + TRUCE
+        self.resume_at + FIGHT_WINDOW
     }
 }
 
 impl ObjectState {
     /// Takes in a version of the object, or with `exists` false its removal, unless a newer one is known.
     pub fn see(&mut self, live: Live, exists: bool) {
-        if self.knows(&live) && (exists || live.age() != Some(self.age)) {
+        if self.knows(&live) && (exists || live.age() != Some(self.newest_version)) {
             return;
         }
-        self.age = live.age().unwrap_or(0);
+        self.newest_version = live.age().unwrap_or(0);
         let known = self.live.as_ref().map_or(&[][..], |old| &old.editors);
         if let Some((name, _)) = live.editors.iter().find(|editor| !known.contains(editor)) {
             self.editor = Some(name.clone());
@@ -136,20 +136,20 @@ impl ObjectState {
 
     /// Whether this version, or a newer one, has been taken in.
     pub fn knows(&self, live: &Live) -> bool {
-        live.age().is_some_and(|age| age <= self.age)
+        live.age().is_some_and(|age| age <= self.newest_version)
     }
 
     /// A list is believed whatever its versions, since they go backwards when a cluster is restored.
     pub fn reset(&mut self, live: Option<Live>) {
-        self.age = 0;
+        self.newest_version = 0;
         match live {
             Some(live) => self.see(live, true),
             None => self.live = None,
         }
     }
 
-    pub fn is_claimed_by(&self, record: &RecordName) -> bool {
-        self.claims.iter().any(|(claimant, _)| claimant == record)
+    pub fn is_wanted_by(&self, record: &RecordName) -> bool {
+        self.wanted_by.iter().any(|(wanting, _)| wanting == record)
     }
 
     pub fn has_applied(&self, record: &RecordName, object: &Object) -> bool {
@@ -188,6 +188,6 @@ impl ObjectState {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.live.is_none() && self.claims.is_empty() && self.flight.is_none() && self.baseline.is_none()
+        self.live.is_none() && self.wanted_by.is_empty() && self.in_flight.is_none() && self.baseline.is_none()
     }
 }

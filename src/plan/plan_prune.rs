@@ -11,7 +11,7 @@ use super::{
     document_state::{ApplyState, DocumentState, RenderState},
     kinds::CacheState,
     prune::{Contents, Verdict},
-    removal_order::Turn,
+    removal_order::RemovalStage,
     removal_waits::Wait,
 };
 use crate::model::{Hold, HoldReason, Kind, ObjectId, RecordName};
@@ -21,23 +21,23 @@ pub(super) type CasesByRecord<'a> = BTreeMap<RecordName, Vec<&'a PruneCase>>;
 
 /// What one document still has in the cluster, beside what it wants.
 #[derive(Default)]
-pub(super) struct Remains {
+pub(super) struct Leftovers {
     kinds: BTreeSet<Kind>,
     /// Of the objects that are not being deleted.
     count: usize,
     /// Another document wants one of them, and its version has not had its turn.
     awaits_successor: bool,
     /// The deleted objects that are not gone yet.
-    pub terminating: Vec<(Turn, ObjectId)>,
+    pub terminating: Vec<(RemovalStage, ObjectId)>,
     /// By `ObjectId::key`.
     secrets: BTreeSet<u64>,
 }
 
 impl Planner {
     /// `Err` while the facts are still coming in; else why some cannot be known, if so.
-    pub(super) fn blind_spot(&self) -> Result<Option<String>, ()> {
+    pub(super) fn unreadable_reason(&self) -> Result<Option<String>, ()> {
         let commit = self.commit.as_ref().filter(|_| !self.is_rendering()).ok_or(())?;
-        let broken = self.documents.iter().find_map(|(record, document)| match document.state {
+        let broken = self.documents.iter().find_map(|(record, document)| match document.render_state {
             RenderState::Broken(_) => Some(format!("the document of {record} cannot be rendered")),
             RenderState::Deferred => Some(format!("the document of {record} waits for what it depends on")),
             _ => None,
@@ -45,9 +45,9 @@ impl Planner {
         let mut cause = commit.unreadable.clone().or(broken);
         for kind in self.recorded_kinds() {
             match self.cache_state(kind) {
-                CacheState::Clear => {}
-                CacheState::Soon => return Err(()),
-                CacheState::Blind(message) => cause = cause.or(Some(message)),
+                CacheState::Synced => {}
+                CacheState::Pending => return Err(()),
+                CacheState::Unavailable(message) => cause = cause.or(Some(message)),
             }
         }
         Ok(cause)
@@ -55,15 +55,15 @@ impl Planner {
 
     pub(super) fn plan_prune(&mut self) {
         self.removals.clear();
-        self.undecided = true;
+        self.is_prune_undecided = true;
         self.awaits_sources = false;
-        let Ok(mut blind_spot) = self.blind_spot() else { return };
-        if !self.admit_strays() {
+        let Ok(mut unreadable_reason) = self.unreadable_reason() else { return };
+        if !self.record_strays() {
             return;
         }
         let candidates = self.candidates();
         // Two documents that want one object may be the two ends of a move, of which only one has been fetched.
-        let is_contested = || self.prune_candidate_states().any(|(_, object_state)| object_state.claims.len() > 1);
+        let is_contested = || self.objects_to_check_for_prune().any(|(_, state)| state.wanted_by.len() > 1);
         // A document that fails may replace what another source is about to be seen to lose.
         let is_failing = |it: &DocumentState| it.inventory.decided != it.ids_digest && it.has_failures();
         let needs_fresh_sources = || {
@@ -78,38 +78,38 @@ impl Planner {
                 self.awaits_sources = true;
                 return;
             }
-            Freshness::Failing(source) => blind_spot = Some(format!("{source} cannot be fetched")),
+            Freshness::Failing(source) => unreadable_reason = Some(format!("{source} cannot be fetched")),
         }
-        let may_delete_container = candidates.iter().any(|(_, candidate)| candidate.id.kind.contains_objects());
-        if std::mem::replace(&mut self.surveying, may_delete_container) != may_delete_container {
+        let has_namespace_or_crd = candidates.iter().any(|(_, candidate)| candidate.id.kind.contains_objects());
+        if std::mem::replace(&mut self.may_delete_namespace_or_crd, has_namespace_or_crd) != has_namespace_or_crd {
             return self.invalidate();
         }
-        self.undecided = false;
+        self.is_prune_undecided = false;
         self.note_awaited_documents(&candidates);
-        let cases = self.classify(candidates, blind_spot.is_some());
+        let cases = self.classify(candidates, unreadable_reason.is_some());
         let mut by_record: CasesByRecord = self.documents.keys().map(|record| (record.clone(), Vec::new())).collect();
         for case in &cases {
             let PruneCase { record, candidate, decision, wait, .. } = case;
             tracing::debug!(%record, object = %candidate.id, verdict = ?decision.verdict, ?wait, "decided on a removal");
             by_record.entry(record.clone()).or_default().push(case);
         }
-        let remains = self.remains();
-        let dependants = self.dependants(&by_record, &remains);
+        let leftovers = self.leftovers();
+        let dependants = self.dependants(&by_record, &leftovers);
         let is_working = cases.iter().any(|case| case.wait == Some(Wait::Working));
         for (record, cases) in &by_record {
             let is_behind_dependant = dependants.any.contains_key(record) && !dependants.active.contains_key(record);
             let (held, others): (Vec<&PruneCase>, Vec<_>) = cases.iter().partition(|case| case.is_held());
             let waiting: Vec<_> =
                 others.into_iter().filter(|case| case.waits_for_health(is_behind_dependant)).collect();
-            self.record_holds(record, cases, Held::of(&held, blind_spot.as_deref()), Held::of(&waiting, None));
+            self.record_holds(record, cases, Held::of(&held, unreadable_reason.as_deref()), Held::of(&waiting, None));
             self.consider_approval(record, cases, if held.is_empty() { &waiting } else { &held }, is_working);
         }
-        self.blind_spot = blind_spot;
+        self.unreadable_reason = unreadable_reason;
         if self.prune_due {
             return;
         }
-        self.queue_removals(&by_record, &remains, &dependants);
-        self.close_inventories(&by_record, &remains, self.blind_spot.is_some());
+        self.queue_removals(&by_record, &leftovers, &dependants);
+        self.close_inventories(&by_record, &leftovers, self.unreadable_reason.is_some());
         self.forget_former_owners();
     }
 
@@ -129,11 +129,11 @@ impl Planner {
             .inventory
             .kinds
             .iter()
-            .all(|kind| matches!(self.cache_state(kind), CacheState::Clear));
+            .all(|kind| matches!(self.cache_state(kind), CacheState::Synced));
         let Some(document) = self.documents.get_mut(record) else { return };
         let mut holds: BTreeMap<_, BTreeSet<u64>> = BTreeMap::new();
         for PruneCase { candidate, decision, .. } in cases {
-            let Some(reason) = decision.lasting else { continue };
+            let Some(reason) = decision.stored_hold else { continue };
             let provisional =
                 reason == HoldReason::MassDeletion && (candidate.provisional || candidate.suspicion.is_none());
             holds.entry((reason, provisional)).or_default().insert(candidate.id.key());
@@ -144,7 +144,7 @@ impl Planner {
         }
         let holds =
             holds.into_iter().map(|((reason, provisional), objects)| Hold { reason, provisional, objects }).collect();
-        let source = if complete && !matches!(document.state, RenderState::Broken(_) | RenderState::Deferred) {
+        let source = if complete && !matches!(document.render_state, RenderState::Broken(_) | RenderState::Deferred) {
             &self.setup.source
         } else {
             &document.inventory.source
@@ -204,33 +204,33 @@ impl Planner {
         }
     }
 
-    fn remains(&self) -> BTreeMap<RecordName, Remains> {
-        let mut all: BTreeMap<RecordName, Remains> = BTreeMap::new();
-        for (id, object_state) in self.prune_candidate_states() {
-            let writer = object_state.flight.as_ref().map(|flight| &flight.record);
-            let repairer = object_state.baseline.as_ref().map(|baseline| &baseline.record);
+    fn leftovers(&self) -> BTreeMap<RecordName, Leftovers> {
+        let mut all: BTreeMap<RecordName, Leftovers> = BTreeMap::new();
+        for (id, state) in self.objects_to_check_for_prune() {
+            let writer = state.in_flight.as_ref().map(|request| &request.record);
+            let repairer = state.baseline.as_ref().map(|baseline| &baseline.record);
             // What a document still wants is covered by its wanted kinds.
-            for record in BTreeSet::from_iter([self.owner_of(object_state), writer, repairer].into_iter().flatten()) {
-                if object_state.is_claimed_by(record) {
+            for record in BTreeSet::from_iter([self.owner_of(state), writer, repairer].into_iter().flatten()) {
+                if state.is_wanted_by(record) {
                     continue;
                 }
-                let remains = all.entry(record.clone()).or_default();
-                match &object_state.live {
-                    Some(live) if live.terminating && object_state.flight.is_none() => {
-                        remains.terminating.push((Turn::of(&id.kind, live.wave), id.clone()));
+                let leftovers = all.entry(record.clone()).or_default();
+                match &state.live {
+                    Some(live) if live.terminating && state.in_flight.is_none() => {
+                        leftovers.terminating.push((RemovalStage::of(&id.kind, live.wave), id.clone()));
                     }
                     _ => {
-                        remains.kinds.insert(id.kind.clone());
-                        remains.count += 1;
+                        leftovers.kinds.insert(id.kind.clone());
+                        leftovers.count += 1;
                     }
                 }
                 let is_waiting = |successor: &DocumentState| {
-                    !successor.admitting && !successor.is_working() && successor.gate != Gate::Soon
+                    !successor.awaits_kinds && !successor.is_working() && successor.gate != Gate::Soon
                 };
-                remains.awaits_successor |=
-                    object_state.claims.iter().any(|(other, _)| is_waiting(&self.documents[other]));
+                leftovers.awaits_successor |=
+                    state.wanted_by.iter().any(|(other, _)| is_waiting(&self.documents[other]));
                 if id.kind.as_str() == Kind::SECRET {
-                    remains.secrets.insert(id.key());
+                    leftovers.secrets.insert(id.key());
                 }
             }
         }
@@ -241,7 +241,7 @@ impl Planner {
     fn close_inventories(
         &mut self,
         by_record: &CasesByRecord,
-        remains: &BTreeMap<RecordName, Remains>,
+        leftovers: &BTreeMap<RecordName, Leftovers>,
         unreadable: bool,
     ) {
         let cases: Vec<_> = by_record.values().flatten().collect();
@@ -258,18 +258,18 @@ impl Planner {
         let clear: BTreeSet<_> = self
             .recorded_kinds()
             .into_iter()
-            .filter(|k| matches!(self.cache_state(k), CacheState::Clear))
+            .filter(|k| matches!(self.cache_state(k), CacheState::Synced))
             .cloned()
             .collect();
-        let nothing = Remains::default();
+        let nothing = Leftovers::default();
         for (record, document) in self.documents.iter_mut().filter(|(_, document)| !document.is_frozen()) {
             let before = document.inventory.clone();
-            let remains = remains.get(record).unwrap_or(&nothing);
+            let leftovers = leftovers.get(record).unwrap_or(&nothing);
             let is_present = document.wanted.is_some();
             // A record outlasts its objects' finalizers only where others wait for them. A custom resource's operator
             // may leave git with a later commit.
             let is_awaited = |kind: &Kind| {
-                remains.terminating.iter().any(|(_, id)| id.kind == *kind)
+                leftovers.terminating.iter().any(|(_, id)| id.kind == *kind)
                     && (is_removing || (is_present && kind.is_custom()))
             };
             let wanted_kinds: BTreeSet<_> = document.kinds().cloned().collect();
@@ -277,23 +277,24 @@ impl Planner {
                 (wanted_kinds.contains(kind) && self.api_resources.preferred(kind).is_some())
                     || is_awaited(kind)
                     || !clear.contains(kind)
-                    || document.doubt_until.is_some()
-                    || remains.kinds.contains(kind)
+                    || document.unanswered_write_until.is_some()
+                    || leftovers.kinds.contains(kind)
             });
             let sees_all = before.kinds.is_subset(&clear);
             let held = || by_record[record].iter().filter(|case| case.is_held() && !case.candidate.replacing);
-            if is_present && sees_all && remains.count == held().count() && document.doubt_until.is_none() {
+            if is_present && sees_all && leftovers.count == held().count() && document.unanswered_write_until.is_none()
+            {
                 document.inventory.settled.clone_from(&document.ids_digest);
-                let unlisted = held().filter(|case| case.decision.lasting.is_none());
+                let unlisted = held().filter(|case| case.decision.stored_hold.is_none());
                 document.inventory.held_when_settled = unlisted.map(|case| case.candidate.id.key()).collect();
             }
-            let awaits_successor = !is_present && remains.awaits_successor;
+            let awaits_successor = !is_present && leftovers.awaits_successor;
             if std::mem::replace(&mut document.awaits_successor, awaits_successor) != awaits_successor {
                 self.touched.insert(record.clone());
             }
             if sees_all && !document.inventory.generated.is_empty() {
                 let wanted: BTreeSet<_> = document.generated_secrets().collect();
-                document.inventory.generated.retain(|key| wanted.contains(key) || remains.secrets.contains(key));
+                document.inventory.generated.retain(|key| wanted.contains(key) || leftovers.secrets.contains(key));
             }
             document.forget_lost_rollouts();
             // Until the sources are confirmed, the other half of this document's change may be unseen.
@@ -320,15 +321,17 @@ impl Planner {
 
     /// Once no object has an earlier home cluster's label, one that gets it again is another towline's.
     fn forget_former_owners(&mut self) {
-        if self.labels.len() == self.documents.len() || self.is_surveying() || self.blind_spot.is_some() {
+        if self.records_by_label.len() == self.documents.len()
+            || self.is_surveying()
+            || self.unreadable_reason.is_some()
+        {
             return;
         }
-        let owners =
-            self.prune_candidate_states().filter_map(|(_, object_state)| object_state.live.as_ref()?.owner.as_ref());
+        let owners = self.objects_to_check_for_prune().filter_map(|(_, state)| state.live.as_ref()?.owner.as_ref());
         let in_use: BTreeSet<Arc<str>> = owners.map(|owner| owner.label.clone()).collect();
         for (record, document) in &mut self.documents {
             for label in document.inventory.former_owners.extract_if(.., |label| !in_use.contains(label)) {
-                self.labels.remove(&label);
+                self.records_by_label.remove(&label);
                 self.touched.insert(record.clone());
             }
         }
@@ -338,6 +341,6 @@ impl Planner {
 /// After a restart, such a hold shows only once the server has refused the change again.
 fn may_yet_hold_a_recreate(document: &DocumentState) -> bool {
     let mut untried =
-        [ApplyState::Due, ApplyState::Busy, ApplyState::Parked].into_iter().flat_map(|s| document.places(s));
-    untried.any(|place| document.entries[place].needs_approval_to_recreate())
+        [ApplyState::Due, ApplyState::Busy, ApplyState::Waiting].into_iter().flat_map(|s| document.indices(s));
+    untried.any(|index| document.entries[index].needs_approval_to_recreate())
 }

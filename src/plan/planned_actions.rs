@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{
     Planner,
-    claim::Obstacle,
+    claim::ApplyBlocker,
     document_state::{ApplyState, RenderState, WantedObject},
     held::why_held,
     kinds::CacheState,
@@ -49,7 +49,7 @@ impl Planner {
     }
 
     fn has_facts(&self) -> bool {
-        !self.is_rendering() && self.watches.keys().all(|kind| !matches!(self.cache_state(kind), CacheState::Soon))
+        !self.is_rendering() && self.watches.keys().all(|kind| !matches!(self.cache_state(kind), CacheState::Pending))
     }
 
     /// Waves and dependencies only delay, so they are left out.
@@ -57,24 +57,24 @@ impl Planner {
         let mut all = Vec::new();
         for (record, document) in &self.documents {
             let blind =
-                |kind| if let CacheState::Blind(message) = self.cache_state(kind) { Some(message) } else { None };
-            let retry_state =
+                |kind| if let CacheState::Unavailable(message) = self.cache_state(kind) { Some(message) } else { None };
+            let failure =
                 document.inventory.kinds.iter().find_map(blind).or_else(|| Some(document.probe_failure()?.0.into()));
-            let planned = match (&document.state, retry_state) {
+            let planned = match (&document.render_state, failure) {
                 (RenderState::Broken(message), _) => vec![PlannedAction::Error(message.clone())],
                 (_, Some(message)) => vec![PlannedAction::Error(message)],
                 _ if document.controls.paused => vec![PlannedAction::Paused],
-                _ => document.places(ApplyState::Due).map(|place| self.plan_apply(record, place)).collect(),
+                _ => document.indices(ApplyState::Due).map(|index| self.plan_apply(record, index)).collect(),
             };
             all.extend(planned.into_iter().map(|planned| (record.clone(), planned)));
         }
-        let cases = self.classify(self.candidates(), self.blind_spot.is_some());
+        let cases = self.classify(self.candidates(), self.unreadable_reason.is_some());
         for case in cases.iter().filter(|case| !self.documents[&case.record].controls.paused) {
             let (id, members) = (&case.candidate.id, case.members.as_ref());
             let (action, note) = match case.decision.verdict {
                 Verdict::Remove(Removal::Delete) => (Action::Delete, None),
                 Verdict::Remove(Removal::Orphan) | Verdict::Defer => (Action::Orphan, None),
-                Verdict::Hold(_) => (Action::Hold, Some(why_held(case, self.blind_spot.as_deref()))),
+                Verdict::Hold(_) => (Action::Hold, Some(why_held(case, self.unreadable_reason.as_deref()))),
             };
             let notes: Vec<_> =
                 members.map(|m| crate::model::names::counted(m.count, "member")).into_iter().chain(note).collect();
@@ -84,8 +84,8 @@ impl Planner {
         all
     }
 
-    fn plan_apply(&self, record: &RecordName, place: usize) -> PlannedAction {
-        let WantedObject { id, object, .. } = &self.documents[record].entries[place];
+    fn plan_apply(&self, record: &RecordName, index: usize) -> PlannedAction {
+        let WantedObject { id, object, .. } = &self.documents[record].entries[index];
         let refuse = |why| PlannedAction::Error(format!("{}: {id}: {why}", object.origin));
         let crd = Kind::from(Kind::CRD);
         let is_defined =
@@ -96,10 +96,10 @@ impl Planner {
                 false => refuse(self.api_resources.explain_missing(&id.kind, &object.version)),
             };
         };
-        if let CacheState::Blind(why) = self.cache_state(&id.kind) {
+        if let CacheState::Unavailable(why) = self.cache_state(&id.kind) {
             return refuse(why);
         }
-        if let Err(Obstacle::Refuse(why)) = self.ownership(record, id, &self.objects[id]) {
+        if let Err(ApplyBlocker::Refused(why)) = self.check_ownership(record, id, &self.objects[id]) {
             return refuse(why);
         }
         let mut apply = self.apply_request(id, record, resource.clone(), object.clone());
@@ -109,7 +109,7 @@ impl Planner {
             .values()
             .flat_map(|document| &document.wanted)
             .any(|wanted| wanted.default_namespace == id.namespace);
-        apply.creates_namespace = is_default || namespace.is_some_and(|object_state| !object_state.claims.is_empty());
+        apply.creates_namespace = is_default || namespace.is_some_and(|state| !state.wanted_by.is_empty());
         PlannedAction::Apply(apply.into(), is_defined)
     }
 }

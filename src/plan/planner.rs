@@ -9,7 +9,7 @@ use std::{
 use super::{
     Commit, Controls, Gate, Intent, Notice, Phase, Setup,
     document_state::{DocumentState, RenderState},
-    flights::Flights,
+    flights::RequestLimiter,
     kinds::{Discovery, Watch},
     object_state::ObjectState,
     strays::Survey,
@@ -23,15 +23,15 @@ pub(crate) struct Planner {
     pub(super) commit: Option<Commit>,
     pub(super) documents: BTreeMap<RecordName, DocumentState>,
     /// The record behind each of our owner labels.
-    pub(super) labels: HashMap<Arc<str>, RecordName>,
+    pub(super) records_by_label: HashMap<Arc<str>, RecordName>,
     /// The labels of other towlines that have taken objects from this process.
-    pub(super) rivals: BTreeSet<Arc<str>>,
+    pub(super) other_towlines: BTreeSet<Arc<str>>,
     /// Other RepoConfigs' records, and their kinds on this cluster.
-    pub(super) others: BTreeMap<RecordName, BTreeSet<Kind>>,
+    pub(super) other_records: BTreeMap<RecordName, BTreeSet<Kind>>,
     /// Boxed, since a tree's nodes are rarely full.
     pub(super) objects: BTreeMap<ObjectId, Box<ObjectState>>,
     /// The objects that a prune decision must look at, so that it does not cost as much as all of them.
-    pub(super) prune_candidates: BTreeSet<ObjectId>,
+    pub(super) ids_to_check_for_prune: BTreeSet<ObjectId>,
     pub(super) watches: BTreeMap<Kind, Watch>,
     pub(super) watches_started: u64,
     pub(super) discovery: Discovery,
@@ -43,7 +43,7 @@ pub(crate) struct Planner {
     pub(super) suspended: BTreeSet<ObjectId>,
     /// The StorageClasses that bind a claim only once a pod uses it. `None` until they have been listed.
     pub(super) late_binding: Option<BTreeSet<Box<str>>>,
-    pub(super) has_unbound_claims: bool,
+    pub(super) has_unbound_pvcs: bool,
 
     pub(super) repairs: BTreeSet<ObjectId>,
     pub(super) retries: BTreeSet<ObjectId>,
@@ -51,30 +51,30 @@ pub(crate) struct Planner {
     pub(super) removals: BTreeMap<ObjectId, (RecordName, Arc<str>, Removal)>,
     pub(super) timers: BTreeSet<(Instant, ObjectId)>,
     pub(super) documents_to_retry: BTreeSet<RecordName>,
-    pub(super) flights: Flights,
+    pub(super) limiter: RequestLimiter,
     pub(super) removals_in_flight: usize,
     /// The document that was served last, so that they take turns.
-    pub(super) turn: Option<RecordName>,
+    pub(super) last_served: Option<RecordName>,
 
     /// Something changed that kinds or parked entries depend on.
     pub(super) is_invalidated: bool,
     /// Something changed that the prune decision depends on.
     pub(super) prune_due: bool,
     /// The last attempt at a prune decision lacked facts.
-    pub(super) undecided: bool,
+    pub(super) is_prune_undecided: bool,
     /// The fact that it lacked was whether the sources are fresh.
     pub(super) awaits_sources: bool,
     /// What could not be read at the last prune decision.
-    pub(super) blind_spot: Option<String>,
+    pub(super) unreadable_reason: Option<String>,
     /// Some removal waits for an apply or a rollout, so progress with those calls for a new decision.
     pub(super) has_waiting_removals: bool,
     /// A deleted object is gone, and may have been in the way of an apply.
-    pub(super) has_made_room: bool,
+    pub(super) has_completed_deletion: bool,
     /// A Namespace or CRD may go, so other RepoConfigs' kinds are watched too.
-    pub(super) surveying: bool,
+    pub(super) may_delete_namespace_or_crd: bool,
     /// Whether any document may have releases, or a write in doubt. They spare each step a walk over all documents.
     pub(super) has_releases: bool,
-    pub(super) has_doubts: bool,
+    pub(super) has_unanswered_writes: bool,
     /// One of our CRDs was established or removed.
     has_new_kinds: bool,
     pub(super) touched: BTreeSet<RecordName>,
@@ -92,11 +92,11 @@ impl Planner {
             api_resources,
             commit: None,
             documents: BTreeMap::new(),
-            labels: HashMap::new(),
-            rivals: BTreeSet::new(),
-            others: BTreeMap::new(),
+            records_by_label: HashMap::new(),
+            other_towlines: BTreeSet::new(),
+            other_records: BTreeMap::new(),
             objects: BTreeMap::new(),
-            prune_candidates: BTreeSet::new(),
+            ids_to_check_for_prune: BTreeSet::new(),
             watches: BTreeMap::new(),
             watches_started: 0,
             discovery: Discovery::default(),
@@ -104,25 +104,25 @@ impl Planner {
             skipped: BTreeMap::new(),
             suspended: BTreeSet::new(),
             late_binding: None,
-            has_unbound_claims: false,
+            has_unbound_pvcs: false,
             repairs: BTreeSet::new(),
             retries: BTreeSet::new(),
             removals: BTreeMap::new(),
             timers: BTreeSet::new(),
             documents_to_retry: BTreeSet::new(),
-            flights: Flights::default(),
+            limiter: RequestLimiter::default(),
             removals_in_flight: 0,
-            turn: None,
+            last_served: None,
             is_invalidated: true,
             prune_due: true,
-            undecided: true,
+            is_prune_undecided: true,
             awaits_sources: false,
-            blind_spot: None,
+            unreadable_reason: None,
             has_waiting_removals: false,
-            has_made_room: false,
-            surveying: false,
+            has_completed_deletion: false,
+            may_delete_namespace_or_crd: false,
             has_releases: false,
-            has_doubts: false,
+            has_unanswered_writes: false,
             has_new_kinds: false,
             touched: BTreeSet::new(),
             interests: Vec::new(),
@@ -155,7 +155,7 @@ impl Planner {
         let inventory =
             stored.unwrap_or_else(|| Inventory { source: self.setup.source.clone(), ..Inventory::default() });
         for label in inventory.former_owners.iter().chain([&label]) {
-            self.labels.insert(label.clone(), record.clone());
+            self.records_by_label.insert(label.clone(), record.clone());
         }
         self.documents.insert(record.clone(), DocumentState::new(label, inventory));
         self.touched.insert(record.clone());
@@ -166,7 +166,7 @@ impl Planner {
     pub fn forget(&mut self, record: &RecordName) {
         if let Some(document) = self.documents.remove(record) {
             for label in document.inventory.former_owners.iter().chain([&document.label]) {
-                self.labels.remove(label);
+                self.records_by_label.remove(label);
             }
             self.invalidate();
         }
@@ -174,24 +174,24 @@ impl Planner {
 
     pub fn set_intent(&mut self, record: &RecordName, intent: Intent) {
         let Some(document) = self.documents.get_mut(record) else { return };
-        let (state, wanted) = match intent {
+        let (render_state, wanted) = match intent {
             Intent::Rendering => (RenderState::Rendering, document.wanted.clone()),
             Intent::Deferred => (RenderState::Deferred, document.wanted.clone()),
             Intent::Broken(message) => (RenderState::Broken(message), document.wanted.clone()),
             Intent::Wants(wanted) => (RenderState::Current, Some(wanted)),
-            Intent::Departed(removal_reason) => (RenderState::Departed(removal_reason), None),
+            Intent::Departed(removal_reason) => (RenderState::Absent(removal_reason), None),
         };
         let same = match (&document.wanted, &wanted) {
             (Some(old), Some(new)) => Wanted::same_as(old, new),
             (old, new) => old.is_none() && new.is_none(),
         };
-        if same && document.state == state {
+        if same && document.render_state == render_state {
             return;
         }
-        if matches!(state, RenderState::Departed(_)) {
+        if matches!(render_state, RenderState::Absent(_)) {
             document.inventory.unsettle();
         }
-        document.state = state;
+        document.render_state = render_state;
         document.wanted = wanted;
         if !same {
             self.reindex(record);
@@ -203,8 +203,8 @@ impl Planner {
     /// Replaces a document's claims with those of what it wants now.
     pub(super) fn reindex(&mut self, record: &RecordName) {
         let Some(document) = self.documents.get_mut(record) else { return };
-        let old = document.lay_out(&self.api_resources);
-        document.admitting = true;
+        let old = document.rebuild_entries(&self.api_resources);
+        document.awaits_kinds = true;
         document.track_releases();
         let generated: Vec<_> = document.generated_secrets().collect();
         document.inventory.generated.extend(generated);
@@ -222,20 +222,20 @@ impl Planner {
         }
         self.has_releases |= !document.releases.is_empty();
         for entry in &old {
-            if let Some(object_state) = self.objects.get_mut(&entry.id) {
-                object_state.claims.retain(|(claimant, _)| claimant != record);
+            if let Some(state) = self.objects.get_mut(&entry.id) {
+                state.wanted_by.retain(|(wanting, _)| wanting != record);
             }
         }
-        for (place, entry) in document.entries.iter().enumerate() {
-            let object_state = self.objects.entry(entry.id.clone()).or_default();
-            if !std::mem::replace(&mut object_state.is_of_interest, true) {
+        for (index, entry) in document.entries.iter().enumerate() {
+            let state = self.objects.entry(entry.id.clone()).or_default();
+            if !std::mem::replace(&mut state.is_of_interest, true) {
                 self.interests.push((entry.id.clone(), true));
             }
-            object_state.claims.reserve_exact(1);
-            object_state.claims.push((record.clone(), place));
-            object_state.approved = None;
-            if object_state.has_applied(record, &entry.object)
-                && let Some(baseline) = &mut object_state.baseline
+            state.wanted_by.reserve_exact(1);
+            state.wanted_by.push((record.clone(), index));
+            state.approved = None;
+            if state.has_applied(record, &entry.object)
+                && let Some(baseline) = &mut state.baseline
             {
                 // Lets go of the older render's copy.
                 baseline.object = entry.object.clone();
@@ -288,10 +288,10 @@ impl Planner {
 
     /// Another RepoConfig's record, with its kinds on this cluster, or `None` once it is deleted.
     pub fn set_other(&mut self, record: &RecordName, kinds: Option<BTreeSet<Kind>>) {
-        if self.others.get(record) != kinds.as_ref() {
+        if self.other_records.get(record) != kinds.as_ref() {
             match kinds {
-                Some(kinds) => self.others.insert(record.clone(), kinds),
-                None => self.others.remove(record),
+                Some(kinds) => self.other_records.insert(record.clone(), kinds),
+                None => self.other_records.remove(record),
             };
             self.invalidate();
         }
@@ -308,33 +308,28 @@ impl Planner {
         }
     }
 
-    pub(super) fn see(&mut self, id: &ObjectId, live: Live, exists: bool) {
-        let object_state = self.objects.entry(id.clone()).or_default();
+    pub(super) fn observe_object(&mut self, id: &ObjectId, live: Live, exists: bool) {
+        let state = self.objects.entry(id.clone()).or_default();
         // The watch repeats what the answer to each write has told.
-        if exists && object_state.knows(&live) {
+        if exists && state.knows(&live) {
             return;
         }
-        let facts = |object_state: &ObjectState| {
-            object_state
-                .live
-                .as_ref()
-                .map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.prune_with_document, l.terminating))
+        let facts = |state: &ObjectState| {
+            state.live.as_ref().map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.prune_with_document, l.terminating))
         };
-        let (before, was_ready) =
-            (facts(object_state), object_state.live.as_ref().is_some_and(|live| live.health == Health::Ready));
+        let (before, was_ready) = (facts(state), state.live.as_ref().is_some_and(|live| live.health == Health::Ready));
         let final_health = (!exists).then(|| live.health.clone());
-        let weight = object_state.weight();
-        object_state.see(live, exists);
-        self.has_made_room |=
-            !exists && object_state.claims.is_empty() && before.as_ref().is_some_and(|facts| facts.1.is_some());
-        self.prune_due |= object_state.weight() != weight;
-        if object_state.claims.is_empty() && facts(object_state) != before {
+        let weight = state.weight();
+        state.see(live, exists);
+        self.has_completed_deletion |=
+            !exists && state.wanted_by.is_empty() && before.as_ref().is_some_and(|facts| facts.1.is_some());
+        self.prune_due |= state.weight() != weight;
+        if state.wanted_by.is_empty() && facts(state) != before {
             // While a decision is being carried out, its end brings the next one.
             self.removals.remove(id);
             self.prune_due |= self.removals.is_empty() && self.removals_in_flight == 0;
         }
-        if id.kind.as_str() == Kind::CRD
-            && object_state.live.as_ref().is_some_and(|l| l.health == Health::Ready) != was_ready
+        if id.kind.as_str() == Kind::CRD && state.live.as_ref().is_some_and(|l| l.health == Health::Ready) != was_ready
         {
             self.has_new_kinds = true;
             self.expect_new_kinds();
@@ -347,7 +342,7 @@ impl Planner {
 
     /// Whether the cluster's StorageClasses must be watched.
     pub fn needs_storage_classes(&self) -> bool {
-        self.has_unbound_claims
+        self.has_unbound_pvcs
     }
 
     /// The StorageClasses whose `volumeBindingMode` is `WaitForFirstConsumer`.
@@ -360,25 +355,28 @@ impl Planner {
 
     /// When to call `next` if nothing happens first.
     pub fn wake_at(&self) -> Option<Instant> {
-        let doubts =
-            self.documents.values().take_while(|_| self.has_doubts).filter_map(|document| document.doubt_until);
+        let doubts = self
+            .documents
+            .values()
+            .take_while(|_| self.has_unanswered_writes)
+            .filter_map(|document| document.unanswered_write_until);
         let probes = self
             .documents
             .values()
             .take_while(|_| self.has_releases)
-            .filter(|document| !document.admitting)
+            .filter(|document| !document.awaits_kinds)
             .filter_map(|document| Some(document.probe_failure()?.1));
-        let others = [self.timers.first().map(|(at, _)| *at), self.discovery.wake_at(), self.flights.wake_at(self.now)];
+        let others = [self.timers.first().map(|(at, _)| *at), self.discovery.wake_at(), self.limiter.wake_at(self.now)];
         doubts.chain(probes).chain(others.into_iter().flatten()).min()
     }
 
     pub fn in_flight(&self) -> usize {
-        self.flights.len()
+        self.limiter.len()
     }
 
     /// Whether deletions have been decided on the newest facts.
     pub fn has_decided(&self) -> bool {
-        !self.undecided && !self.prune_due
+        !self.is_prune_undecided && !self.prune_due
     }
 
     /// Whether every source must be fetched again before deletions can be decided.
@@ -416,7 +414,7 @@ impl Planner {
 
     /// While a Namespace or CRD may be deleted, it needs every RepoConfig's objects. The watches get new serials then.
     pub fn needs_all_objects(&self) -> bool {
-        self.surveying
+        self.may_delete_namespace_or_crd
     }
 
     pub fn take_notices(&mut self) -> Vec<(RecordName, Notice)> {
@@ -432,29 +430,29 @@ impl Planner {
     }
 
     /// Unless exactly one document wants it, nothing is wrong with it, and no other has written or is writing it.
-    pub(super) fn is_prune_candidate(&self, object_state: &ObjectState) -> bool {
-        let [(record, _)] = object_state.claims.as_slice() else { return true };
-        let owner = object_state.live.as_ref().and_then(|live| live.owner.as_ref());
-        object_state.retry_state.is_some()
-            || object_state.baseline.as_ref().is_some_and(|baseline| baseline.record != *record)
-            || object_state.flight.as_ref().is_some_and(|flight| flight.record != *record)
+    pub(super) fn needs_prune_check(&self, state: &ObjectState) -> bool {
+        let [(record, _)] = state.wanted_by.as_slice() else { return true };
+        let owner = state.live.as_ref().and_then(|live| live.owner.as_ref());
+        state.retry_state.is_some()
+            || state.baseline.as_ref().is_some_and(|baseline| baseline.record != *record)
+            || state.in_flight.as_ref().is_some_and(|request| request.record != *record)
             || owner.is_some_and(|owner| owner.label != self.documents[record].label)
     }
 
-    pub(super) fn prune_candidate_states(&self) -> impl Iterator<Item = (&ObjectId, &ObjectState)> {
+    pub(super) fn objects_to_check_for_prune(&self) -> impl Iterator<Item = (&ObjectId, &ObjectState)> {
         #[cfg(test)]
         assert!(
             self.objects
                 .iter()
-                .filter(|(_, object_state)| self.is_prune_candidate(object_state))
+                .filter(|(_, state)| self.needs_prune_check(state))
                 .map(|(id, _)| id)
-                .eq(&self.prune_candidates)
+                .eq(&self.ids_to_check_for_prune)
         );
-        self.prune_candidates.iter().filter_map(|id| Some((id, &**self.objects.get(id)?)))
+        self.ids_to_check_for_prune.iter().filter_map(|id| Some((id, &**self.objects.get(id)?)))
     }
 
     /// Which of this RepoConfig's documents wrote the object.
-    pub(super) fn owner_of(&self, object_state: &ObjectState) -> Option<&RecordName> {
-        self.labels.get(&object_state.live.as_ref()?.owner.as_ref()?.label)
+    pub(super) fn owner_of(&self, state: &ObjectState) -> Option<&RecordName> {
+        self.records_by_label.get(&state.live.as_ref()?.owner.as_ref()?.label)
     }
 }

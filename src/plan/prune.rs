@@ -21,7 +21,7 @@ pub(super) struct Candidate {
     /// It is a placeholder whose members another document may be about to take over.
     pub may_be_renamed: bool,
     /// A hold that is already on its record, or a reason for one that its document gives.
-    pub suspicion: Option<HoldReason>,
+    pub hold_reason: Option<HoldReason>,
     /// It is held as part of a change that may not be recorded in full yet.
     pub provisional: bool,
     pub approved: Option<Removal>,
@@ -30,14 +30,14 @@ pub(super) struct Candidate {
 }
 
 #[derive(Debug)]
-pub(super) struct Situation<'a> {
+pub(super) struct PruneContext<'a> {
     pub mode: PruneMode,
     /// Some document or kind cannot be read, so what is wanted is not fully known.
     pub unreadable: bool,
     /// The RepoConfig's objects on this cluster before the change.
     pub total: usize,
     /// The objects that stay: wanted, frozen, paused or someone else's.
-    pub staying: &'a Usage<'a>,
+    pub staying: &'a NamespacesAndKinds<'a>,
     pub api_resources: &'a ApiResources,
 }
 
@@ -53,7 +53,7 @@ pub(super) enum Verdict {
 pub(super) struct Decision {
     pub verdict: Verdict,
     /// What to keep on the record, so that the hold outlives its cause.
-    pub lasting: Option<HoldReason>,
+    pub stored_hold: Option<HoldReason>,
     pub contents: Option<Contents>,
 }
 
@@ -66,12 +66,12 @@ pub(super) enum Contents {
 
 /// The Namespaces and kinds that some objects are in, each with the first such object.
 #[derive(Debug, Default)]
-pub(super) struct Usage<'a> {
+pub(super) struct NamespacesAndKinds<'a> {
     namespaces: BTreeMap<&'a str, &'a ObjectId>,
     kinds: BTreeMap<&'a Kind, &'a ObjectId>,
 }
 
-impl<'a> FromIterator<&'a ObjectId> for Usage<'a> {
+impl<'a> FromIterator<&'a ObjectId> for NamespacesAndKinds<'a> {
     fn from_iter<T: IntoIterator<Item = &'a ObjectId>>(ids: T) -> Self {
         let mut usage = Self::default();
         for id in ids {
@@ -82,7 +82,7 @@ impl<'a> FromIterator<&'a ObjectId> for Usage<'a> {
     }
 }
 
-impl<'a> Usage<'a> {
+impl<'a> NamespacesAndKinds<'a> {
     /// One of the objects that deleting `id` would take with it.
     pub fn inside(&self, id: &ObjectId, api_resources: &ApiResources) -> Option<&'a ObjectId> {
         let defines = |kind: &Kind| {
@@ -106,18 +106,18 @@ impl Candidate {
         !self.replacing && (self.rule == PruneRule::Never || mode == PruneMode::Never)
     }
 
-    fn suspicion(&self, mode: PruneMode) -> Option<HoldReason> {
+    fn hold_reason(&self, mode: PruneMode) -> Option<HoldReason> {
         use HoldReason::{OtherHome, Protected, Reappeared, Unrecorded};
         let always = |reason: &HoldReason| matches!(reason, Protected | Unrecorded | Reappeared | OtherHome);
-        self.suspicion.filter(|reason| mode != PruneMode::Unguarded || always(reason))
+        self.hold_reason.filter(|reason| mode != PruneMode::Unguarded || always(reason))
     }
 }
 
 /// One decision for each candidate, in order.
-pub(super) fn decide(candidates: &[Candidate], situation: &Situation) -> Vec<Decision> {
-    let mass = is_mass_deletion(candidates, situation);
-    let mut decisions: Vec<_> = candidates.iter().map(|candidate| decide_one(candidate, mass, situation)).collect();
-    let with = |wanted: fn(Verdict) -> bool| -> Usage {
+pub(super) fn decide(candidates: &[Candidate], context: &PruneContext) -> Vec<Decision> {
+    let mass = is_mass_deletion(candidates, context);
+    let mut decisions: Vec<_> = candidates.iter().map(|candidate| decide_one(candidate, mass, context)).collect();
+    let with = |wanted: fn(Verdict) -> bool| -> NamespacesAndKinds {
         let chosen = candidates.iter().zip(&decisions).filter(|(_, decision)| wanted(decision.verdict));
         chosen.map(|(candidate, _)| &candidate.id).collect()
     };
@@ -127,43 +127,43 @@ pub(super) fn decide(candidates: &[Candidate], situation: &Situation) -> Vec<Dec
         if decision.verdict != Verdict::Remove(Removal::Delete) {
             continue;
         }
-        if candidate.approved.is_none() && kept.inside(&candidate.id, situation.api_resources).is_some() {
+        if candidate.approved.is_none() && kept.inside(&candidate.id, context.api_resources).is_some() {
             decision.verdict = Verdict::Hold(HoldReason::Protected);
             // It must last: once orphaned, the contents are out of sight.
-            decision.lasting = Some(HoldReason::Protected);
-        } else if let Some(inner) = held.inside(&candidate.id, situation.api_resources) {
+            decision.stored_hold = Some(HoldReason::Protected);
+        } else if let Some(inner) = held.inside(&candidate.id, context.api_resources) {
             decision.verdict = Verdict::Hold(HoldReason::InUse);
-            decision.lasting = Some(HoldReason::Protected);
+            decision.stored_hold = Some(HoldReason::Protected);
             decision.contents = Some(Contents::Held(inner.clone()));
         }
     }
     decisions
 }
 
-fn is_mass_deletion(candidates: &[Candidate], situation: &Situation) -> bool {
-    let mode = situation.mode;
+fn is_mass_deletion(candidates: &[Candidate], context: &PruneContext) -> bool {
+    let mode = context.mode;
     let at_risk = |c: &&Candidate| !c.replacing && !c.may_be_renamed && !c.is_kept(mode) && c.approved.is_none();
     let count: usize = candidates
         .iter()
         .filter(at_risk)
-        .filter(|c| c.suspicion(mode).is_none() || c.provisional)
+        .filter(|c| c.hold_reason(mode).is_none() || c.provisional)
         .map(|c| c.weight)
         .sum();
-    mode == PruneMode::Guarded && !situation.unreadable && count > ALWAYS_DELETABLE && count * 2 > situation.total
+    mode == PruneMode::Guarded && !context.unreadable && count > ALWAYS_DELETABLE && count * 2 > context.total
 }
 
-fn decide_one(candidate: &Candidate, mass: bool, situation: &Situation) -> Decision {
-    let Situation { mode, unreadable, staying, api_resources, .. } = *situation;
+fn decide_one(candidate: &Candidate, mass: bool, context: &PruneContext) -> Decision {
+    let PruneContext { mode, unreadable, staying, api_resources, .. } = *context;
     let staying = staying.inside(&candidate.id, api_resources);
     let in_use = staying.is_some();
-    let mut lasting = None;
+    let mut stored_hold = None;
     if !candidate.replacing && !candidate.is_kept(mode) {
         let fresh = candidate.approved.is_none();
-        lasting = candidate.suspicion(mode);
-        lasting = lasting.or((mass && fresh).then_some(HoldReason::MassDeletion));
-        lasting = lasting.or((in_use && !unreadable).then_some(HoldReason::Protected));
+        stored_hold = candidate.hold_reason(mode);
+        stored_hold = stored_hold.or((mass && fresh).then_some(HoldReason::MassDeletion));
+        stored_hold = stored_hold.or((in_use && !unreadable).then_some(HoldReason::Protected));
     }
-    let verdict = match (candidate.approved, lasting) {
+    let verdict = match (candidate.approved, stored_hold) {
         _ if candidate.is_kept(mode) && unreadable => Verdict::Defer,
         _ if candidate.is_kept(mode) => Verdict::Remove(Removal::Orphan),
         (Some(Removal::Orphan), _) if !candidate.replacing => Verdict::Remove(Removal::Orphan),
@@ -181,7 +181,7 @@ fn decide_one(candidate: &Candidate, mass: bool, situation: &Situation) -> Decis
     if verdict == Verdict::Hold(HoldReason::InUse) {
         contents = staying.cloned().map(Contents::Staying);
     }
-    Decision { verdict, lasting, contents }
+    Decision { verdict, stored_hold, contents }
 }
 
 #[cfg(test)]
@@ -199,7 +199,7 @@ mod tests {
             id,
             weight: 1,
             rule: PruneRule::Guarded,
-            suspicion: None,
+            hold_reason: None,
             provisional: false,
             approved: None,
             replacing: false,
@@ -208,8 +208,8 @@ mod tests {
 
     fn verdicts(candidates: &[Candidate], total: usize, staying: &[ObjectId]) -> Vec<Verdict> {
         let (staying, api_resources) = (&staying.iter().collect(), &ApiResources::default());
-        let situation = Situation { mode: PruneMode::Guarded, unreadable: false, total, staying, api_resources };
-        decide(candidates, &situation).iter().map(|decision| decision.verdict).collect()
+        let context = PruneContext { mode: PruneMode::Guarded, unreadable: false, total, staying, api_resources };
+        decide(candidates, &context).iter().map(|decision| decision.verdict).collect()
     }
 
     #[test]

@@ -23,16 +23,16 @@ const PROBE_RETRY: Duration = Duration::from_secs(2);
 pub(super) struct ReleaseState {
     /// Of all its objects, with no secret value.
     version: String,
-    check: Check,
+    check: ReleaseCheck,
 }
 
 /// Whether the cluster has been looked at since towline started.
 #[derive(Debug, PartialEq, Eq)]
-enum Check {
+enum ReleaseCheck {
     Due,
-    Asked,
+    InFlight,
     Failed(String, Instant),
-    Made,
+    Done,
 }
 
 fn occasion(object: &Object) -> Occasion {
@@ -47,7 +47,7 @@ impl DocumentState {
             tracked.entry(hook.object.rules.release.clone()).or_insert_with_key(|name| {
                 let mut digests: Vec<_> = self.entries_of(name).map(|entry| entry.object.public_digest()).collect();
                 digests.sort();
-                let check = old.remove(name).map_or(Check::Due, |old| old.check);
+                let check = old.remove(name).map_or(ReleaseCheck::Due, |old| old.check);
                 ReleaseState { version: Digest::of(digests).to_string(), check }
             });
         }
@@ -68,11 +68,12 @@ impl DocumentState {
         let is_installing =
             |inventory: &crate::model::Inventory, name| inventory.releases.get(name) == Some(&Release::Installing);
         self.releases.iter().any(|(name, tracked)| {
-            tracked.check != Check::Made || (is_installing(&self.inventory, name) && !is_installing(&self.stored, name))
+            tracked.check != ReleaseCheck::Done
+                || (is_installing(&self.inventory, name) && !is_installing(&self.stored, name))
         })
     }
 
-    pub(super) fn is_dormant(&self, object: &Object) -> bool {
+    pub(super) fn is_inactive_hook(&self, object: &Object) -> bool {
         match (occasion(object), self.inventory.releases.get(&object.rules.release)) {
             (Occasion::Always, _) | (_, None) => false,
             (Occasion::Install, Some(release)) => *release != Release::Installing,
@@ -81,19 +82,18 @@ impl DocumentState {
     }
 
     /// A dormant hook needs a write only to get its marks: when it comes from another document, or gains protection.
-    pub(super) fn rests(&self, record: &RecordName, object: &Object, object_state: &ObjectState) -> bool {
-        self.is_dormant(object)
-            && object_state.flight.is_none()
-            && object_state.live.as_ref().is_none_or(|live| {
-                object_state.has_applied(record, object)
-                    || (self.has_marked(live) && live.is_protected_as(&object.rules))
+    pub(super) fn can_skip_hook(&self, record: &RecordName, object: &Object, state: &ObjectState) -> bool {
+        self.is_inactive_hook(object)
+            && state.in_flight.is_none()
+            && state.live.as_ref().is_none_or(|live| {
+                state.has_applied(record, object) || (self.has_marked(live) && live.is_protected_as(&object.rules))
             })
     }
 
     /// Why the cluster could not be looked at, and when that is tried again.
     pub(super) fn probe_failure(&self) -> Option<(&str, Instant)> {
         self.releases.values().find_map(|tracked| match &tracked.check {
-            Check::Failed(message, at) if !self.controls.paused => Some((message.as_str(), *at)),
+            ReleaseCheck::Failed(message, at) if !self.controls.paused => Some((message.as_str(), *at)),
             _ => None,
         })
     }
@@ -118,7 +118,7 @@ impl Planner {
         let active = self.documents.values().filter(|document| !document.controls.paused);
         active
             .flat_map(|document| document.releases.values())
-            .all(|tracked| !matches!(tracked.check, Check::Due | Check::Asked))
+            .all(|tracked| !matches!(tracked.check, ReleaseCheck::Due | ReleaseCheck::InFlight))
     }
 
     /// Only of the documents whose kinds are listed, as `is_listed` tells.
@@ -131,12 +131,14 @@ impl Planner {
             active.flat_map(|(record, document)| document.releases.keys().map(|name| (record.clone(), name.clone())));
         for (record, name) in all.collect::<Vec<_>>() {
             match self.documents[&record].releases[&name].check {
-                Check::Due => requests.extend(self.check_release(&record, &name)),
-                Check::Failed(_, at) if at <= self.now => requests.extend(self.check_release(&record, &name)),
+                ReleaseCheck::Due => requests.extend(self.check_release(&record, &name)),
+                ReleaseCheck::Failed(_, at) if at <= self.now => requests.extend(self.check_release(&record, &name)),
                 _ => {}
             }
             let (document, tracked) = (&self.documents[&record], &self.documents[&record].releases[&name]);
-            if let Some(release) = document.progress(&name, &tracked.version).filter(|_| tracked.check == Check::Made) {
+            if let Some(release) =
+                document.progress(&name, &tracked.version).filter(|_| tracked.check == ReleaseCheck::Done)
+            {
                 self.set_release(&record, &name, release);
             }
         }
@@ -145,17 +147,13 @@ impl Planner {
     fn check_release(&mut self, record: &RecordName, name: &Arc<str>) -> Option<Request> {
         let document = &self.documents[record];
         let recorded = document.inventory.releases.get(name).cloned();
-        let seen = document
-            .members(name)
-            .map(|entry| &self.objects[&entry.id])
-            .find(|object_state| object_state.live.is_some());
+        let seen = document.members(name).map(|entry| &self.objects[&entry.id]).find(|state| state.live.is_some());
         let known = match (seen, recorded) {
             (_, Some(Release::Installing)) => Some(Release::Installing),
             (Some(_), Some(recorded)) => Some(recorded),
             // A release that moves between documents is not upgraded by that.
-            (Some(object_state), None) => {
-                let moved =
-                    self.owner_of(object_state).and_then(|owner| self.documents[owner].stored.releases.get(name));
+            (Some(state), None) => {
+                let moved = self.owner_of(state).and_then(|owner| self.documents[owner].stored.releases.get(name));
                 Some(moved.cloned().unwrap_or(Release::Upgraded))
             }
             (None, recorded) => recorded.filter(|_| document.members(name).next().is_none()),
@@ -168,7 +166,7 @@ impl Planner {
         let served =
             |entry: &WantedObject| Some((self.api_resources.preferred(&entry.id.kind)?.clone(), entry.id.clone()));
         let objects = document.members(name).filter_map(served).collect();
-        self.documents.get_mut(record)?.releases.get_mut(name)?.check = Check::Asked;
+        self.documents.get_mut(record)?.releases.get_mut(name)?.check = ReleaseCheck::InFlight;
         Some(Request::Probe(Probe { record: record.clone(), release: name.clone(), objects }))
     }
 
@@ -176,7 +174,8 @@ impl Planner {
     pub fn probed(&mut self, probe: &Probe, exists: Result<bool, Failure>, now: Instant) {
         let Probe { record, release: name, .. } = probe;
         let Some(document) = self.documents.get_mut(record) else { return };
-        let Some(tracked) = document.releases.get_mut(name).filter(|tracked| tracked.check == Check::Asked) else {
+        let Some(tracked) = document.releases.get_mut(name).filter(|tracked| tracked.check == ReleaseCheck::InFlight)
+        else {
             return;
         };
         let release = match exists {
@@ -184,7 +183,7 @@ impl Planner {
             Ok(false) => Release::Installing,
             Err(Failure { message, .. }) => {
                 let message = format!("cannot tell whether the release exists, which its hooks depend on: {message}");
-                tracked.check = Check::Failed(message, now + PROBE_RETRY);
+                tracked.check = ReleaseCheck::Failed(message, now + PROBE_RETRY);
                 self.touched.insert(record.clone());
                 return;
             }
@@ -200,7 +199,7 @@ impl Planner {
     fn set_release(&mut self, record: &RecordName, name: &Arc<str>, release: Release) {
         let Some(document) = self.documents.get_mut(record) else { return };
         document.inventory.releases.insert(name.clone(), release);
-        document.releases.entry(name.clone()).and_modify(|tracked| tracked.check = Check::Made);
+        document.releases.entry(name.clone()).and_modify(|tracked| tracked.check = ReleaseCheck::Done);
         self.refresh_document(record);
     }
 }

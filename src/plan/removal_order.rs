@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Planner,
     classify::PruneCase,
-    document_state::Removing,
-    plan_prune::{CasesByRecord, Remains},
+    document_state::RemovalState,
+    plan_prune::{CasesByRecord, Leftovers},
     prune::Verdict,
     removal_waits::Wait,
 };
@@ -17,7 +17,7 @@ use crate::model::{
 
 /// Removals start with the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
+pub(super) struct RemovalStage {
     wave: Wave,
     group: Group,
 }
@@ -31,7 +31,7 @@ enum Group {
     Admission,
 }
 
-impl Turn {
+impl RemovalStage {
     pub fn of(kind: &Kind, wave: Wave) -> Self {
         let group = match Stage::of(kind, wave).tier {
             Tier::Foundation => Group::Foundation,
@@ -66,8 +66,8 @@ impl PruneCase {
         self.is_deleted() && self.candidate.approved.is_none() && (is_waiting || is_behind_dependant)
     }
 
-    fn turn(&self) -> Turn {
-        Turn::of(&self.candidate.id.kind, self.wave)
+    fn stage(&self) -> RemovalStage {
+        RemovalStage::of(&self.candidate.id.kind, self.wave)
     }
 
     fn is_deleted(&self) -> bool {
@@ -97,48 +97,54 @@ impl Planner {
     pub(super) fn queue_removals(
         &mut self,
         by_record: &CasesByRecord,
-        remains: &BTreeMap<RecordName, Remains>,
+        leftovers: &BTreeMap<RecordName, Leftovers>,
         dependants: &Dependants,
     ) {
-        let finalizing = self.custom_resources_going(by_record, remains, &dependants.any);
+        let finalizing = self.finalizing_documents(by_record, leftovers, &dependants.any);
         self.has_waiting_removals = by_record.values().flatten().any(|case| case.wait.is_some());
 
         for (record, cases) in by_record {
-            let mut going = Vec::new();
+            let mut to_remove = Vec::new();
             for case in cases.iter().filter(|case| matches!(case.decision.verdict, Verdict::Remove(_))) {
                 if case.candidate.replacing {
                     self.permit_recreate(&case.candidate.id);
                 } else {
-                    going.push(*case);
+                    to_remove.push(*case);
                 }
             }
-            let is_approved = going.iter().all(|case| case.candidate.approved.is_some());
+            let is_approved = to_remove.iter().all(|case| case.candidate.approved.is_some());
             let dependant = if is_approved { dependants.active.get(record) } else { dependants.any.get(record) };
-            let removing = if going.is_empty() {
-                Removing::Nothing
+            let removal_state = if to_remove.is_empty() {
+                RemovalState::Nothing
             } else if self.documents[record].controls.paused {
-                Removing::Behind
+                RemovalState::AfterApplies
             } else if let Some(other) = dependant {
-                Removing::Waiting(format!("its deletions wait for those of {other}"))
+                RemovalState::Waiting(format!("its deletions wait for those of {other}"))
             } else {
                 // The operator of another document's custom resource may be among this one's workloads.
-                let stops_pods = going.iter().any(|case| case.stops_pods());
+                let stops_pods = to_remove.iter().any(|case| case.stops_pods());
                 let is_awaited = |other| stops_pods && other != record && !self.depends(record, other);
                 let awaited = finalizing.iter().find(|(other, _)| is_awaited(other)).map(|(_, why)| why.as_str());
-                self.queue_turn(record, &going, remains.get(record), awaited)
+                self.queue_stage(record, &to_remove, leftovers.get(record), awaited)
             };
-            if let Some(document) = self.documents.get_mut(record).filter(|document| document.removing != removing) {
-                document.removing = removing;
+            if let Some(document) =
+                self.documents.get_mut(record).filter(|document| document.removal_state != removal_state)
+            {
+                document.removal_state = removal_state;
                 self.touched.insert(record.clone());
             }
         }
     }
 
-    pub(super) fn dependants(&self, by_record: &CasesByRecord, remains: &BTreeMap<RecordName, Remains>) -> Dependants {
+    pub(super) fn dependants(
+        &self,
+        by_record: &CasesByRecord,
+        leftovers: &BTreeMap<RecordName, Leftovers>,
+    ) -> Dependants {
         let mut deleting = BTreeSet::new();
         let mut active = BTreeSet::new();
         for (record, cases) in by_record {
-            let is_finalizing = remains.get(record).is_some_and(|remains| !remains.terminating.is_empty());
+            let is_finalizing = leftovers.get(record).is_some_and(|leftovers| !leftovers.terminating.is_empty());
             if is_finalizing || cases.iter().any(|case| case.is_deleted()) {
                 deleting.insert(record);
             }
@@ -180,7 +186,7 @@ impl Planner {
         let stopping: BTreeSet<_> = cases.iter().filter(|it| it.stops_pods()).map(|it| it.record.clone()).collect();
         for case in cases.iter_mut().filter(|case| case.is_deleted() && case.candidate.approved.is_none()) {
             let mut needing = users.get(&case.candidate.id.key());
-            if stopping.contains(&case.record) && case.turn().group < Group::Custom {
+            if stopping.contains(&case.record) && case.stage().group < Group::Custom {
                 needing = needing.or(custom_resource.as_ref());
             }
             if let Some(id) = needing {
@@ -224,26 +230,26 @@ impl Planner {
 
     /// The documents whose custom resources are being deleted, each with what to tell those that wait for it. One that
     /// waits for some document's workloads itself is left out, or the two could wait for each other.
-    fn custom_resources_going(
+    fn finalizing_documents(
         &self,
         by_record: &CasesByRecord,
-        remains: &BTreeMap<RecordName, Remains>,
+        leftovers: &BTreeMap<RecordName, Leftovers>,
         dependants: &BTreeMap<RecordName, RecordName>,
     ) -> Vec<(RecordName, String)> {
         let mut found = Vec::new();
         for (record, cases) in by_record {
-            let mut terminating = remains.get(record).into_iter().flat_map(|remains| &remains.terminating);
-            if let Some((_, id)) = terminating.find(|(turn, _)| turn.group == Group::Custom) {
+            let mut terminating = leftovers.get(record).into_iter().flat_map(|leftovers| &leftovers.terminating);
+            if let Some((_, id)) = terminating.find(|(stage, _)| stage.group == Group::Custom) {
                 found.push((record.clone(), until_gone(id)));
                 continue;
             }
             if dependants.contains_key(record) || self.documents[record].controls.paused {
                 continue;
             }
-            let custom = cases.iter().filter(|case| case.is_deleted() && case.turn().group == Group::Custom);
-            let Some(first) = custom.max_by_key(|case| case.turn()) else { continue };
+            let custom = cases.iter().filter(|case| case.is_deleted() && case.stage().group == Group::Custom);
+            let Some(first) = custom.max_by_key(|case| case.stage()) else { continue };
             let may_wait_for_others = cases.iter().any(|case| case.stops_pods())
-                && cases.iter().any(|case| case.turn() > first.turn() && case.turn().group < Group::Custom);
+                && cases.iter().any(|case| case.stage() > first.stage() && case.stage().group < Group::Custom);
             if !may_wait_for_others {
                 found.push((record.clone(), format!("its deletions wait until {} is gone", first.candidate.id)));
             }
@@ -252,57 +258,57 @@ impl Planner {
     }
 
     /// Queues the greatest turn of a document's removals, if its time has come.
-    fn queue_turn(
+    fn queue_stage(
         &mut self,
         record: &RecordName,
-        going: &[&PruneCase],
-        remains: Option<&Remains>,
+        to_remove: &[&PruneCase],
+        leftovers: Option<&Leftovers>,
         custom_resource: Option<&str>,
-    ) -> Removing {
+    ) -> RemovalState {
         // An approved removal may be what the others wait for, so they do not hold it up.
-        let has_approved = going.iter().any(|case| case.candidate.approved.is_some());
-        let counting = || going.iter().filter(|case| !has_approved || case.is_free_to_go());
-        let Some(turn) = counting().map(|case| case.turn()).max() else { return Removing::Nothing };
+        let has_approved = to_remove.iter().any(|case| case.candidate.approved.is_some());
+        let counting = || to_remove.iter().filter(|case| !has_approved || case.is_free_to_go());
+        let Some(stage) = counting().map(|case| case.stage()).max() else { return RemovalState::Nothing };
         let (ready, waiting): (Vec<&PruneCase>, Vec<&PruneCase>) =
-            counting().filter(|case| case.turn() == turn).partition(|case| case.is_free_to_go());
+            counting().filter(|case| case.stage() == stage).partition(|case| case.is_free_to_go());
         if ready.is_empty() {
             return match waiting.iter().filter_map(|case| case.wait.clone()).max() {
-                Some(Wait::Rollout(why)) => Removing::AfterRollout(why),
-                Some(Wait::Waiting(why)) => Removing::Waiting(why),
-                Some(Wait::Stuck(why)) => Removing::Blocked(format!("it still has objects that left git: {why}")),
-                Some(Wait::Working) | None => Removing::Behind,
+                Some(Wait::Rollout(why)) => RemovalState::AfterRollout(why),
+                Some(Wait::Waiting(why)) => RemovalState::Waiting(why),
+                Some(Wait::Stuck(why)) => RemovalState::Blocked(format!("it still has objects that left git: {why}")),
+                Some(Wait::Working) | None => RemovalState::AfterApplies,
             };
         }
-        let mut terminating = remains.into_iter().flat_map(|remains| &remains.terminating);
-        if let Some((_, id)) = terminating.find(|(earlier, _)| earlier.must_end_before(turn)) {
-            return Removing::Waiting(until_gone(id));
+        let mut terminating = leftovers.into_iter().flat_map(|leftovers| &leftovers.terminating);
+        if let Some((_, id)) = terminating.find(|(earlier, _)| earlier.must_end_before(stage)) {
+            return RemovalState::Waiting(until_gone(id));
         }
         if let Some(why) = custom_resource
-            && turn.group < Group::Custom
+            && stage.group < Group::Custom
         {
-            return Removing::Waiting(why.into());
+            return RemovalState::Waiting(why.into());
         }
-        let mut removing = Removing::Working;
+        let mut removal_state = RemovalState::Working;
         for PruneCase { candidate, decision, uid, .. } in ready {
             let Verdict::Remove(removal) = decision.verdict else { continue };
-            let object_state = &self.objects[&candidate.id];
-            if let Some(retry_state) = object_state.retry_state.as_ref().filter(|retry_state| retry_state.is_reported())
-            {
-                removing = Removing::Failed(format!("cannot remove {}: {}", candidate.id, retry_state.failure.message));
+            let state = &self.objects[&candidate.id];
+            if let Some(retry_state) = state.retry_state.as_ref().filter(|retry_state| retry_state.is_reported()) {
+                removal_state =
+                    RemovalState::Failed(format!("cannot remove {}: {}", candidate.id, retry_state.failure.message));
             }
-            if object_state.flight.is_none()
-                && object_state.retry_state.as_ref().is_none_or(|retry_state| retry_state.retry_at <= self.now)
+            if state.in_flight.is_none()
+                && state.retry_state.as_ref().is_none_or(|retry_state| retry_state.retry_at <= self.now)
             {
                 self.removals.insert(candidate.id.clone(), (record.clone(), uid.clone(), removal));
             }
         }
-        removing
+        removal_state
     }
 
     fn permit_recreate(&mut self, id: &ObjectId) {
-        let Some(object_state) = self.objects.get_mut(id) else { return };
-        object_state.may_recreate = true;
-        if let Some(retry_state) = &mut object_state.retry_state {
+        let Some(state) = self.objects.get_mut(id) else { return };
+        state.may_recreate = true;
+        if let Some(retry_state) = &mut state.retry_state {
             retry_state.retry_at = self.now;
             retry_state.attempts = 0;
         }

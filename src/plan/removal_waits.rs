@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::{
     Gate, Phase, Planner,
     document_state::{ApplyState, DocumentState, RenderState, WantedObject},
-    prune::{Candidate, Usage},
+    prune::{Candidate, NamespacesAndKinds},
 };
 use crate::model::{Health, Kind, Object, ObjectId, RecordName, references};
 
@@ -27,15 +27,15 @@ pub(super) enum Wait {
 }
 
 /// The documents that are not applied in full, and how they stand.
-type Behind<'a> = BTreeMap<&'a RecordName, Wait>;
+type UnappliedDocuments<'a> = BTreeMap<&'a RecordName, Wait>;
 
 impl Planner {
     /// One for each candidate, in order.
     pub(super) fn removal_waits(&self, found: &[(RecordName, Candidate)]) -> Vec<Option<Wait>> {
-        let behind: Behind =
+        let unapplied: UnappliedDocuments =
             self.documents.keys().filter_map(|record| Some((record, self.wait_for(record)?))).collect();
         let mut new_by_name: BTreeMap<&str, Vec<(&RecordName, &WantedObject)>> = BTreeMap::new();
-        for record in behind.keys() {
+        for record in unapplied.keys() {
             for entry in self.new_entries(record) {
                 new_by_name.entry(&entry.id.name).or_default().push((record, entry));
             }
@@ -43,7 +43,7 @@ impl Planner {
         let is_configuration = |id: &ObjectId| matches!(id.kind.as_str(), Kind::CONFIG_MAP | Kind::SECRET);
         let mut users = HashMap::new();
         if found.iter().any(|(_, candidate)| is_configuration(&candidate.id)) {
-            users = self.users(&behind);
+            users = self.users(&unapplied);
         }
 
         let mut waits = Vec::new();
@@ -68,10 +68,10 @@ impl Planner {
                     awaited.push(other);
                 }
             }
-            let for_documents = awaited.into_iter().filter_map(|other| behind.get(other));
+            let for_documents = awaited.into_iter().filter_map(|other| unapplied.get(other));
             waits.push(for_documents.chain(users.get(&id.key())).max().cloned());
         }
-        self.pass_waits_to_containers(found, &mut waits);
+        self.pass_waits_to_namespaces_and_crds(found, &mut waits);
         waits
     }
 
@@ -81,14 +81,14 @@ impl Planner {
     }
 
     /// A Namespace or CRD would take the objects that are waiting with it.
-    fn pass_waits_to_containers(&self, found: &[(RecordName, Candidate)], waits: &mut [Option<Wait>]) {
+    fn pass_waits_to_namespaces_and_crds(&self, found: &[(RecordName, Candidate)], waits: &mut [Option<Wait>]) {
         let mut waiting = BTreeMap::new();
         for ((_, candidate), wait) in found.iter().zip(waits.iter()) {
             if let Some(wait) = wait {
                 waiting.insert(&candidate.id, wait.clone());
             }
         }
-        let usage: Usage = waiting.keys().copied().collect();
+        let usage: NamespacesAndKinds = waiting.keys().copied().collect();
         for ((_, candidate), wait) in found.iter().zip(waits) {
             if let Some(inner) = usage.inside(&candidate.id, &self.api_resources) {
                 *wait = wait.take().max(Some(waiting[inner].clone()));
@@ -160,7 +160,7 @@ impl Planner {
     }
 
     /// By `ObjectId::key`, the ConfigMaps and Secrets that the pods of wanted workloads use.
-    fn users(&self, behind: &Behind) -> HashMap<u64, Wait> {
+    fn users(&self, unapplied: &UnappliedDocuments) -> HashMap<u64, Wait> {
         let mut users = HashMap::new();
         let mut note = |key: u64, wait: &Wait| {
             if users.get(&key).is_none_or(|known| known < wait) {
@@ -171,7 +171,7 @@ impl Planner {
             for entry in &document.entries {
                 let live = self.objects[&entry.id].live.as_ref();
                 let Some(live) = live.filter(|live| live.has_pods && !live.uses.is_empty()) else { continue };
-                let wait = match behind.get(record) {
+                let wait = match unapplied.get(record) {
                     Some(wait) if entry.apply_state < ApplyState::Unhealthy => wait.clone(),
                     _ => Wait::Stuck(format!("{} still uses them", entry.id)),
                 };
@@ -184,7 +184,7 @@ impl Planner {
             }
             for entry in &document.entries {
                 let Some(old_pods) = document.inventory.rollouts.get(&entry.id.to_string()) else { continue };
-                let wait = match (behind.get(record), &self.objects[&entry.id].live) {
+                let wait = match (unapplied.get(record), &self.objects[&entry.id].live) {
                     (Some(wait), _) if entry.apply_state < ApplyState::Unhealthy => wait.clone(),
                     (_, Some(live)) if matches!(live.health, Health::Failed(_)) => {
                         Wait::Stuck(format!("the old pods of {} use them, and its rollout has failed", entry.id))
@@ -223,7 +223,7 @@ impl Planner {
 impl DocumentState {
     /// Forgets the rollouts of workloads that it no longer has.
     pub(super) fn forget_lost_rollouts(&mut self) {
-        if !self.inventory.rollouts.is_empty() && self.state == RenderState::Current && self.is_applied() {
+        if !self.inventory.rollouts.is_empty() && self.render_state == RenderState::Current && self.is_applied() {
             let wanted: BTreeSet<_> = self.entries.iter().map(|entry| entry.id.to_string()).collect();
             self.inventory.rollouts.retain(|name, _| wanted.contains(name));
         }

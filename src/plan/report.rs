@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::{
     Gate, Held, Planner,
-    claim::Obstacle,
-    document_state::{ApplyState, DocumentState, Removing, RenderState, WantedObject},
+    claim::ApplyBlocker,
+    document_state::{ApplyState, DocumentState, RemovalState, RenderState, WantedObject},
     kinds::CacheState,
 };
 use crate::model::{Cause, Health, JobResult, ObjectId, RecordName, marks::ApplyRule};
 
 /// A record's size must not grow with the number of its objects.
-const MOST_QUOTED: usize = 5;
+const MAX_QUOTED: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -85,9 +85,9 @@ pub(crate) struct ObjectCounts {
 }
 
 fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
-    let mut text = lines.by_ref().take(MOST_QUOTED).collect::<Vec<_>>().join("\n");
-    if total > MOST_QUOTED {
-        text += &format!("\nand {} more", total - MOST_QUOTED);
+    let mut text = lines.by_ref().take(MAX_QUOTED).collect::<Vec<_>>().join("\n");
+    if total > MAX_QUOTED {
+        text += &format!("\nand {} more", total - MAX_QUOTED);
     }
     text
 }
@@ -97,7 +97,7 @@ impl Planner {
     pub fn object_counts(&self) -> impl Iterator<Item = ObjectCounts> {
         self.documents.values().map(|document| {
             let [healthy, unhealthy] =
-                [ApplyState::Done, ApplyState::Unhealthy].map(|apply_state| document.places(apply_state).count());
+                [ApplyState::Done, ApplyState::Unhealthy].map(|apply_state| document.indices(apply_state).count());
             ObjectCounts { applied: healthy + unhealthy, healthy, total: document.entries.len() }
         })
     }
@@ -106,24 +106,24 @@ impl Planner {
         let document = self.documents.get(record)?;
         let applying = self.apply_phase(record, document);
         let working = applying == Phase::Working || document.is_working();
-        let phase = match (&document.state, applying, &document.removing) {
+        let phase = match (&document.render_state, applying, &document.removal_state) {
             (RenderState::Rendering, ..) => Phase::Working,
             (RenderState::Deferred, ..) => document.gate.phase().unwrap_or(Phase::Working),
             (RenderState::Broken(message), ..) => Phase::Invalid(message.clone()),
-            (_, Phase::Applied(_), Removing::Failed(message)) => Phase::Failed(message.clone()),
-            (_, Phase::Applied(_), Removing::Waiting(message)) => Phase::Waiting(message.clone()),
-            (_, Phase::Applied(_), Removing::Blocked(message)) => Phase::Blocked(message.clone()),
-            (RenderState::Departed(_), _, Removing::AfterRollout(message)) => Phase::Waiting(message.clone()),
-            (_, Phase::Applied(Health::Ready), Removing::AfterRollout(message)) => {
+            (_, Phase::Applied(_), RemovalState::Failed(message)) => Phase::Failed(message.clone()),
+            (_, Phase::Applied(_), RemovalState::Waiting(message)) => Phase::Waiting(message.clone()),
+            (_, Phase::Applied(_), RemovalState::Blocked(message)) => Phase::Blocked(message.clone()),
+            (RenderState::Absent(_), _, RemovalState::AfterRollout(message)) => Phase::Waiting(message.clone()),
+            (_, Phase::Applied(Health::Ready), RemovalState::AfterRollout(message)) => {
                 Phase::Applied(Health::Progressing(message.as_str().into()))
             }
-            (_, Phase::Applied(_), Removing::Behind) if document.controls.paused => Phase::Paused,
-            (RenderState::Current, Phase::Applied(_), Removing::Behind) => {
+            (_, Phase::Applied(_), RemovalState::AfterApplies) if document.controls.paused => Phase::Paused,
+            (RenderState::Current, Phase::Applied(_), RemovalState::AfterApplies) => {
                 document.gate.phase().unwrap_or(Phase::Working)
             }
-            (_, Phase::Applied(_), Removing::Working | Removing::Behind) => Phase::Working,
-            (RenderState::Departed(_), Phase::Applied(_), _) if !self.has_decided() => Phase::Working,
-            (RenderState::Departed(_), Phase::Applied(_), _) => {
+            (_, Phase::Applied(_), RemovalState::Working | RemovalState::AfterApplies) => Phase::Working,
+            (RenderState::Absent(_), Phase::Applied(_), _) if !self.has_decided() => Phase::Working,
+            (RenderState::Absent(_), Phase::Applied(_), _) => {
                 match document.inventory.kinds.len() + document.inventory.jobs.len() {
                     0 => Phase::Gone,
                     _ => Phase::Departed,
@@ -134,7 +134,7 @@ impl Planner {
         let is_recalling = document.recall_failure.is_none() && self.versions_to_recall(record).is_some();
         Some(Report {
             busy: phase == Phase::Working || is_recalling || (working && !document.controls.paused),
-            is_outdated: document.is_outdated() || document.removing == Removing::Working,
+            is_outdated: document.is_outdated() || document.removal_state == RemovalState::Working,
             may_recover: !matches!(phase, Phase::Failed(_)) || self.may_recover(record, document),
             note: self.note(record, document),
             objects: document.weight(&self.objects),
@@ -145,16 +145,16 @@ impl Planner {
     }
 
     fn may_recover(&self, record: &RecordName, document: &DocumentState) -> bool {
-        let may_pass = |place: usize| {
-            let WantedObject { id, object, .. } = &document.entries[place];
-            let object_state = &self.objects[id];
-            match object_state.retry_state_with(record, object).or(object_state.repair_retry_state.as_deref()) {
+        let may_pass = |index: usize| {
+            let WantedObject { id, object, .. } = &document.entries[index];
+            let state = &self.objects[id];
+            match state.retry_state_with(record, object).or(state.repair_retry_state.as_deref()) {
                 Some(retry_state) => !matches!(retry_state.failure.cause, Cause::Refused | Cause::Immutable),
                 // An operator may be about to install the CRD.
                 None => self.api_resources.preferred(&id.kind).is_none(),
             }
         };
-        let mut failed = document.places(ApplyState::Refused).chain(document.places(ApplyState::Failed));
+        let mut failed = document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));
         document.probe_failure().is_some() || (document.has_failures() && failed.all(may_pass))
     }
 
@@ -162,10 +162,10 @@ impl Planner {
         if let Some(why) = &document.recall_failure {
             return Some(Note::NotRepaired(why.clone()));
         }
-        if document.state == RenderState::Current && document.entries.is_empty() {
+        if document.render_state == RenderState::Current && document.entries.is_empty() {
             return Some(Note::NoObjects);
         }
-        let id = self.suspended.iter().find(|id| self.objects[*id].is_claimed_by(record))?;
+        let id = self.suspended.iter().find(|id| self.objects[*id].is_wanted_by(record))?;
         Some(Note::Suspended(id.clone(), self.objects[id].live.as_ref()?.suspended_by?))
     }
 
@@ -173,17 +173,18 @@ impl Planner {
     /// they wait for the dependants' own.
     pub fn readiness(&self, record: &RecordName) -> Option<Phase> {
         let document = self.documents.get(record)?;
-        Some(match &document.state {
+        Some(match &document.render_state {
             RenderState::Rendering => Phase::Working,
             RenderState::Deferred => document.gate.phase().unwrap_or(Phase::Working),
             RenderState::Broken(message) => Phase::Invalid(message.clone()),
-            RenderState::Departed(_) => Phase::Departed,
+            RenderState::Absent(_) => Phase::Departed,
             RenderState::Current => self.apply_phase(record, document),
         })
     }
 
     pub(super) fn apply_phase(&self, record: &RecordName, document: &DocumentState) -> Phase {
-        let blind = |kind| if let CacheState::Blind(message) = self.cache_state(kind) { Some(message) } else { None };
+        let blind =
+            |kind| if let CacheState::Unavailable(message) = self.cache_state(kind) { Some(message) } else { None };
         if let Some(message) = document.inventory.kinds.iter().find_map(blind) {
             return Phase::Unreachable(message);
         }
@@ -193,25 +194,25 @@ impl Planner {
         if let Some((message, _)) = document.probe_failure() {
             return Phase::Failed(message.into());
         }
-        let failed = || document.places(ApplyState::Refused).chain(document.places(ApplyState::Failed));
+        let failed = || document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));
         if failed().next().is_some() {
-            return Phase::Failed(quoted(failed().map(|place| self.problem(record, place)), failed().count()));
+            return Phase::Failed(quoted(failed().map(|index| self.problem(record, index)), failed().count()));
         }
         if document.is_working() {
             return Phase::Working;
         }
-        if let Some(place) = document.first(&[ApplyState::Parked]) {
-            return match self.clearance(record, place) {
-                Err(Obstacle::Wait(_)) => Phase::Waiting(self.problem(record, place)),
+        if let Some(index) = document.first_in(&[ApplyState::Waiting]) {
+            return match self.check_apply(record, index) {
+                Err(ApplyBlocker::Waiting(_)) => Phase::Waiting(self.problem(record, index)),
                 _ => Phase::Working,
             };
         }
-        let Some(due) = document.first(&[ApplyState::Due]) else {
+        let Some(due) = document.first_in(&[ApplyState::Due]) else {
             let is_sure = document.controls.paused || !document.awaits_releases();
             return if is_sure { Phase::Applied(self.health(record, document)) } else { Phase::Working };
         };
         let wave = document.entries[due].stage.wave;
-        match (document.gate.phase(), document.blocker(due).map(|_| self.health(record, document))) {
+        match (document.gate.phase(), document.awaited_entry(due).map(|_| self.health(record, document))) {
             (Some(phase), _) => phase,
             (_, Some(Health::Progressing(why))) => Phase::Waiting(format!("{wave} waits for {why}")),
             (_, Some(Health::Failed(why))) => Phase::Blocked(format!("{wave} waits for {why}")),
@@ -219,10 +220,10 @@ impl Planner {
         }
     }
 
-    fn problem(&self, record: &RecordName, place: usize) -> String {
-        let WantedObject { id, object, apply_state, .. } = &self.documents[record].entries[place];
-        let object_state = &self.objects[id];
-        let retry_state = object_state.retry_state_with(record, object).or(object_state.repair_retry_state.as_deref());
+    fn problem(&self, record: &RecordName, index: usize) -> String {
+        let WantedObject { id, object, apply_state, .. } = &self.documents[record].entries[index];
+        let state = &self.objects[id];
+        let retry_state = state.retry_state_with(record, object).or(state.repair_retry_state.as_deref());
         let why = match (apply_state, retry_state) {
             (ApplyState::Failed, Some(retry_state)) => {
                 let advice = match (retry_state.failure.cause, object.rules.apply) {
@@ -236,10 +237,10 @@ impl Planner {
             }
             (ApplyState::Failed, None) => format!(
                 "{} keeps changing it back, so repairs are slowed; remove the field from git, or list it in towline.dev/ignore",
-                object_state.fight.as_ref().and_then(|fight| fight.opponent.as_deref()).unwrap_or("another controller")
+                state.fight.as_ref().and_then(|fight| fight.opponent.as_deref()).unwrap_or("another controller")
             ),
-            _ => match self.clearance(record, place) {
-                Err(Obstacle::Refuse(why) | Obstacle::Wait(why)) => why,
+            _ => match self.check_apply(record, index) {
+                Err(ApplyBlocker::Refused(why) | ApplyBlocker::Waiting(why)) => why,
                 _ => "it is being tried again".into(),
             },
         };
@@ -248,10 +249,10 @@ impl Planner {
 
     /// The worst health among the applied objects, with the first object that has it.
     fn health(&self, record: &RecordName, document: &DocumentState) -> Health {
-        let health = |place: usize| {
-            let WantedObject { id, object, .. } = &document.entries[place];
-            let object_state = &self.objects[id];
-            let health = match (self.spent(document, id, object, object_state), &object_state.live) {
+        let health = |index: usize| {
+            let WantedObject { id, object, .. } = &document.entries[index];
+            let state = &self.objects[id];
+            let health = match (self.expired_job_result(document, id, object, state), &state.live) {
                 (Some(result), _) => {
                     let what = match result {
                         JobResult::Failed => "it failed, and its TTL removed it",
@@ -273,7 +274,7 @@ impl Planner {
             };
             (id, health)
         };
-        let mut unhealthy = document.places(ApplyState::Unhealthy).map(health).peekable();
+        let mut unhealthy = document.indices(ApplyState::Unhealthy).map(health).peekable();
         let Some(first) = unhealthy.peek().cloned() else { return Health::Ready };
         match unhealthy.find(|(_, health)| matches!(health, Health::Failed(_))).unwrap_or(first) {
             (id, Health::Failed(why)) => Health::Failed(format!("{id}: {why}").into()),

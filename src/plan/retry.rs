@@ -6,8 +6,8 @@ use crate::model::{Failure, Health, JobResult, RecordName};
 impl Planner {
     /// Retries whatever is backing off.
     pub fn retry_now(&mut self) {
-        self.hurry(|_| true);
-        self.discovery.hurry();
+        self.reset_backoffs(|_| true);
+        self.discovery.skip_backoff();
         self.invalidate();
     }
 
@@ -20,13 +20,11 @@ impl Planner {
     }
 
     /// Starts the chosen failures afresh, so that they count as work until they have failed again.
-    pub(super) fn hurry(&mut self, chosen: impl Fn(&Failure) -> bool) {
+    pub(super) fn reset_backoffs(&mut self, chosen: impl Fn(&Failure) -> bool) {
         let waiting: Vec<_> = self.timers.iter().map(|(_, id)| id.clone()).collect();
         for id in waiting {
-            let Some(object_state) = self.objects.get_mut(&id) else { continue };
-            for retry_state in
-                [&mut object_state.retry_state, &mut object_state.repair_retry_state].into_iter().flatten()
-            {
+            let Some(state) = self.objects.get_mut(&id) else { continue };
+            for retry_state in [&mut state.retry_state, &mut state.repair_retry_state].into_iter().flatten() {
                 if chosen(&retry_state.failure) {
                     retry_state.retry_at = self.now;
                     retry_state.attempts = 0;
@@ -40,8 +38,8 @@ impl Planner {
     pub(super) fn start_document_retries(&mut self) {
         for record in std::mem::take(&mut self.documents_to_retry) {
             let Some(document) = self.documents.get(&record) else { continue };
-            if document.state == RenderState::Rendering
-                || (document.state == RenderState::Current && document.admitting)
+            if document.render_state == RenderState::Rendering
+                || (document.render_state == RenderState::Current && document.awaits_kinds)
             {
                 self.documents_to_retry.insert(record);
             } else {
@@ -54,13 +52,13 @@ impl Planner {
         let document = &self.documents[record];
         let mut failed = Vec::new();
         for entry in document.entries.iter().filter(|entry| entry.id.kind.runs_once()) {
-            let object_state = &self.objects[&entry.id];
-            let has_failed = match (self.spent(document, &entry.id, &entry.object, object_state), &object_state.live) {
+            let state = &self.objects[&entry.id];
+            let has_failed = match (self.expired_job_result(document, &entry.id, &entry.object, state), &state.live) {
                 (Some(result), _) => result != JobResult::Complete,
                 (None, Some(live)) => document.has_marked(live) && matches!(live.health, Health::Failed(_)),
                 (None, None) => false,
             };
-            if has_failed && object_state.flight.is_none() && !document.is_dormant(&entry.object) {
+            if has_failed && state.in_flight.is_none() && !document.is_inactive_hook(&entry.object) {
                 failed.push(entry.id.clone());
             }
         }
@@ -68,9 +66,9 @@ impl Planner {
             if let Some(document) = self.documents.get_mut(record) {
                 document.inventory.jobs.remove(&id.to_string());
             }
-            if let Some(object_state) = self.objects.get_mut(&id) {
-                object_state.baseline = None;
-                object_state.rerun = object_state.live.as_ref().map(|live| live.uid.clone());
+            if let Some(state) = self.objects.get_mut(&id) {
+                state.baseline = None;
+                state.rerun = state.live.as_ref().map(|live| live.uid.clone());
             }
             self.refresh(&id);
         }

@@ -8,10 +8,10 @@ use std::{
 
 use super::{
     Notice, Planner,
-    claim::Obstacle,
+    claim::ApplyBlocker,
     document_state::ApplyState,
     flights::Priority,
-    object_state::{Baseline, Fight, Flight, Purpose, RetryState},
+    object_state::{Baseline, Fight, InFlightRequest, Purpose, RetryState},
 };
 use crate::model::{
     Apply, Cause, Failure, Kind, Live, Object, ObjectId, Outcome, Owner, RecordName, Remove, Request, Resource, Role,
@@ -19,7 +19,7 @@ use crate::model::{
 };
 
 /// Longer than an API server works on a request.
-const DOUBT: Duration = Duration::from_secs(90);
+const UNANSWERED_WRITE_TIMEOUT: Duration = Duration::from_secs(90);
 
 impl Planner {
     /// The requests to start now. Each must be answered through `finished`, `discovered`, `probed` or `surveyed`.
@@ -29,14 +29,14 @@ impl Planner {
         loop {
             if std::mem::take(&mut self.is_invalidated) {
                 self.review_kinds();
-                self.unpark();
+                self.recheck_blocked_objects();
             }
-            if self.has_made_room && self.removals.is_empty() && self.removals_in_flight == 0 {
-                self.has_made_room = false;
-                self.hurry(|failure| failure.cause == Cause::Refused);
+            if self.has_completed_deletion && self.removals.is_empty() && self.removals_in_flight == 0 {
+                self.has_completed_deletion = false;
+                self.reset_backoffs(|failure| failure.cause == Cause::Refused);
             }
             self.start_document_retries();
-            self.review_releases(|document| !document.admitting, &mut requests);
+            self.review_releases(|document| !document.awaits_kinds, &mut requests);
             self.start_applies(&mut requests);
             if std::mem::take(&mut self.prune_due) {
                 self.plan_prune();
@@ -58,24 +58,23 @@ impl Planner {
                 self.refresh(&id);
             }
         }
-        if std::mem::take(&mut self.has_doubts) {
+        if std::mem::take(&mut self.has_unanswered_writes) {
             for document in self.documents.values_mut() {
-                self.prune_due |= document.doubt_until.take_if(|until| *until <= now).is_some();
-                self.has_doubts |= document.doubt_until.is_some();
+                self.prune_due |= document.unanswered_write_until.take_if(|until| *until <= now).is_some();
+                self.has_unanswered_writes |= document.unanswered_write_until.is_some();
             }
         }
     }
 
-    fn unpark(&mut self) {
+    fn recheck_blocked_objects(&mut self) {
         let held_back = self.documents.values().flat_map(|document| {
-            let places = document.places(ApplyState::Parked).chain(document.places(ApplyState::Refused));
-            places.map(|place| document.entries[place].id.clone())
+            let indices = document.indices(ApplyState::Waiting).chain(document.indices(ApplyState::Refused));
+            indices.map(|index| document.entries[index].id.clone())
         });
         let mut ids: Vec<_> = held_back.collect();
         // No entry leads to an object that has left its document and is still repaired.
-        let missing = self
-            .prune_candidate_states()
-            .filter(|(_, object_state)| object_state.baseline.is_some() && object_state.live.is_none());
+        let missing =
+            self.objects_to_check_for_prune().filter(|(_, state)| state.baseline.is_some() && state.live.is_none());
         ids.extend(missing.map(|(id, _)| id.clone()));
         for id in &ids {
             self.refresh(id);
@@ -87,9 +86,9 @@ impl Planner {
             self.repairs.remove(&id);
             requests.extend(self.repair(&id));
         }
-        while let Some((record, place)) = self.next_turn() {
-            requests.extend(self.attempt(&record, place));
-            self.turn = Some(record);
+        while let Some((record, index)) = self.next_due_entry() {
+            requests.extend(self.attempt(&record, index));
+            self.last_served = Some(record);
         }
         while let Some(id) = self.next_retry() {
             self.retries.remove(&id);
@@ -98,11 +97,11 @@ impl Planner {
     }
 
     fn has_room_for(&self, record: Option<&RecordName>, priority: Priority) -> bool {
-        record.is_none_or(|record| self.flights.has_room_for(record, priority, self.now))
+        record.is_none_or(|record| self.limiter.has_room_for(record, priority, self.now))
     }
 
     fn next_repair(&self) -> Option<ObjectId> {
-        if !self.flights.has_room(Priority::Repair, self.now) {
+        if !self.limiter.has_room(Priority::Repair, self.now) {
             return None;
         }
         let record = |id| Some(&self.objects.get(id)?.baseline.as_ref()?.record);
@@ -110,56 +109,58 @@ impl Planner {
     }
 
     fn next_retry(&self) -> Option<ObjectId> {
-        if !self.flights.has_room(Priority::Normal, self.now) {
+        if !self.limiter.has_room(Priority::Normal, self.now) {
             return None;
         }
         let record = |id| Some(&self.objects.get(id)?.retry_state.as_ref()?.subject.as_ref()?.0);
         self.retries.iter().find(|id| self.has_room_for(record(id), Priority::Normal)).cloned()
     }
 
-    fn next_turn(&self) -> Option<(RecordName, usize)> {
-        if !self.flights.has_room(Priority::Normal, self.now) {
+    fn next_due_entry(&self) -> Option<(RecordName, usize)> {
+        if !self.limiter.has_room(Priority::Normal, self.now) {
             return None;
         }
         let later =
-            self.turn.iter().flat_map(|last| self.documents.range::<RecordName, _>((Excluded(last), Unbounded)));
+            self.last_served.iter().flat_map(|last| self.documents.range::<RecordName, _>((Excluded(last), Unbounded)));
         for (record, document) in later.chain(&self.documents) {
-            if let Some(place) = document.next_due()
+            if let Some(index) = document.next_due()
                 && self.has_room_for(Some(record), Priority::Normal)
             {
-                return Some((record.clone(), place));
+                return Some((record.clone(), index));
             }
         }
         None
     }
 
-    fn attempt(&mut self, record: &RecordName, place: usize) -> Option<Request> {
+    fn attempt(&mut self, record: &RecordName, index: usize) -> Option<Request> {
         let document = self.documents.get_mut(record)?;
-        document.begin_wave(document.entries[place].stage.wave);
-        let cleared = self.clearance(record, place).cloned();
+        document.begin_wave(document.entries[index].stage.wave);
+        let cleared = self.check_apply(record, index).cloned();
         let document = self.documents.get_mut(record)?;
         self.touched.insert(record.clone());
         match cleared {
             Ok(resource) => {
-                let id = document.entries[place].id.clone();
-                let object = document.entries[place].object.clone();
+                let id = document.entries[index].id.clone();
+                let object = document.entries[index].object.clone();
                 document.is_changing |= self.objects[&id].baseline.is_some();
                 self.note_rollout(record, &id, &object);
-                return self.launch(&id, record, resource, object, Purpose::Apply);
+                return self.start_apply(&id, record, resource, object, Purpose::Apply);
             }
-            Err(Obstacle::Soon | Obstacle::Wait(_)) => document.set(place, ApplyState::Parked),
-            Err(Obstacle::Refuse(_)) => document.set(place, ApplyState::Refused),
+            Err(ApplyBlocker::Pending | ApplyBlocker::Waiting(_)) => {
+                document.set_apply_state(index, ApplyState::Waiting)
+            }
+            Err(ApplyBlocker::Refused(_)) => document.set_apply_state(index, ApplyState::Refused),
         }
         self.prune_due |= self.has_waiting_removals && !document.is_working();
         None
     }
 
     fn retry(&mut self, id: &ObjectId) -> Option<Request> {
-        let object_state = self.objects.get(id)?;
-        let (record, _) = object_state.retry_state.as_ref()?.subject.as_ref()?;
-        let (record, place) = object_state.claims.iter().find(|(claimant, _)| claimant == record)?.clone();
-        if self.documents[&record].accepts_new_versions() && self.clearance(&record, place).is_ok() {
-            return self.attempt(&record, place);
+        let state = self.objects.get(id)?;
+        let (record, _) = state.retry_state.as_ref()?.subject.as_ref()?;
+        let (record, index) = state.wanted_by.iter().find(|(wanting, _)| wanting == record)?.clone();
+        if self.documents[&record].accepts_new_versions() && self.check_apply(&record, index).is_ok() {
+            return self.attempt(&record, index);
         }
         // Back to the queue, where it waits for whatever is in the way.
         self.objects.get_mut(id)?.retry_state = None;
@@ -169,11 +170,11 @@ impl Planner {
 
     /// Puts back what was last applied, even while a newer version waits for its turn.
     fn repair(&mut self, id: &ObjectId) -> Option<Request> {
-        let object_state = self.objects.get(id)?;
-        let Baseline { record, object, .. } = object_state.baseline.as_ref()?;
+        let state = self.objects.get(id)?;
+        let Baseline { record, object, .. } = state.baseline.as_ref()?;
         let (record, object) = (record.clone(), object.clone());
         match self.api_resources.resource(&id.kind, &object.version) {
-            Some(resource) => self.launch(id, &record, resource.clone(), object, Purpose::Repair),
+            Some(resource) => self.start_apply(id, &record, resource.clone(), object, Purpose::Repair),
             None => {
                 self.objects.get_mut(id)?.baseline = None;
                 self.refresh(id);
@@ -189,25 +190,24 @@ impl Planner {
         resource: Resource,
         mut object: Arc<Object>,
     ) -> Apply {
-        let (document, object_state) = (&self.documents[record], &self.objects[id]);
-        if document.is_dormant(&object) {
+        let (document, state) = (&self.documents[record], &self.objects[id]);
+        if document.is_inactive_hook(&object) {
             Arc::make_mut(&mut object).rules.apply = ApplyRule::Once;
         }
-        let scaled = object.role == Role::Scaled || object_state.live.as_ref().is_none_or(|live| live.owns_replicas);
+        let scaled = object.role == Role::Scaled || state.live.as_ref().is_none_or(|live| live.owns_replicas);
         let holds_data = id.kind.is_protected() || object.is_generated_secret();
-        let is_new_version = object_state.baseline.as_ref().is_some_and(|last| last.object.digest != object.digest);
+        let is_new_version = state.baseline.as_ref().is_some_and(|last| last.object.digest != object.digest);
         Apply {
             id: id.clone(),
             resource,
             owner: Owner { label: document.label.clone(), record: record.clone() },
-            live: object_state.live.clone(),
+            live: state.live.clone(),
             autoscaled: scaled && self.is_autoscaled(id),
             creates_namespace: document.wanted.as_ref().is_some_and(|wanted| wanted.default_namespace == id.namespace),
             may_recreate: object.is_rerun()
-                || (object.rules.apply == ApplyRule::Recreate && (object_state.may_recreate || !holds_data)),
-            marks_name: is_new_version
-                || object_state.live.as_ref().is_none_or(|live| live.is_named || live.owner.is_none()),
-            rerun: object_state.rerun.clone(),
+                || (object.rules.apply == ApplyRule::Recreate && (state.may_recreate || !holds_data)),
+            marks_name: is_new_version || state.live.as_ref().is_none_or(|live| live.is_named || live.owner.is_none()),
+            rerun: state.rerun.clone(),
             object,
         }
     }
@@ -220,7 +220,7 @@ impl Planner {
         self.wanted_of(beside).any(|entry| entry.object.role == role)
     }
 
-    fn launch(
+    fn start_apply(
         &mut self,
         id: &ObjectId,
         record: &RecordName,
@@ -229,21 +229,21 @@ impl Planner {
         purpose: fn(Arc<Object>) -> Purpose,
     ) -> Option<Request> {
         let request = self.apply_request(id, record, resource, object.clone());
-        self.take_off(id, record, purpose(object))?;
+        self.mark_in_flight(id, record, purpose(object))?;
         Some(Request::Apply(Box::new(request)))
     }
 
-    fn take_off(&mut self, id: &ObjectId, record: &RecordName, purpose: Purpose) -> Option<()> {
-        let object_state = self.objects.get_mut(id)?;
-        object_state.flight =
-            Some(Box::new(Flight { record: record.clone(), purpose, before: object_state.live.clone() }));
-        self.flights.start(id, record, self.now);
+    fn mark_in_flight(&mut self, id: &ObjectId, record: &RecordName, purpose: Purpose) -> Option<()> {
+        let state = self.objects.get_mut(id)?;
+        state.in_flight =
+            Some(Box::new(InFlightRequest { record: record.clone(), purpose, before: state.live.clone() }));
+        self.limiter.start(id, record, self.now);
         self.refresh(id);
         Some(())
     }
 
     fn next_removal(&self) -> Option<ObjectId> {
-        if !self.flights.has_room(Priority::Normal, self.now) {
+        if !self.limiter.has_room(Priority::Normal, self.now) {
             return None;
         }
         let mut queued = self.removals.iter();
@@ -254,15 +254,12 @@ impl Planner {
         while let Some(id) = self.next_removal()
             && let Some((record, uid, removal)) = self.removals.remove(&id)
         {
-            let idle = self
-                .objects
-                .get(&id)
-                .filter(|object_state| object_state.claims.is_empty() && object_state.flight.is_none());
-            let live = idle.and_then(|object_state| object_state.live.as_ref()).filter(|live| live.uid == uid);
+            let idle = self.objects.get(&id).filter(|state| state.wanted_by.is_empty() && state.in_flight.is_none());
+            let live = idle.and_then(|state| state.live.as_ref()).filter(|live| live.uid == uid);
             let Some((live, resource)) = live.zip(self.api_resources.preferred(&id.kind).cloned()) else { continue };
             let resource_version = live.resource_version.clone();
             self.objects.entry(id.clone()).or_default().baseline = None;
-            self.take_off(&id, &record, Purpose::Remove);
+            self.mark_in_flight(&id, &record, Purpose::Remove);
             self.removals_in_flight += 1;
             requests.push(Request::Remove(Remove { id, resource, uid, resource_version, removal }));
         }
@@ -270,110 +267,109 @@ impl Planner {
 
     pub fn finished(&mut self, id: &ObjectId, outcome: Outcome, now: Instant) {
         self.now = now;
-        let Some(flight) = self.objects.get_mut(id).and_then(|object_state| object_state.flight.take()) else { return };
-        self.flights.end(id);
-        match (&flight.purpose, outcome) {
-            (_, Outcome::Failed(failure)) => self.failed(id, &flight, failure),
+        let Some(request) = self.objects.get_mut(id).and_then(|state| state.in_flight.take()) else { return };
+        self.limiter.end(id);
+        match (&request.purpose, outcome) {
+            (_, Outcome::Failed(failure)) => self.failed(id, &request, failure),
             (Purpose::Apply(_) | Purpose::Repair(_), Outcome::Applied { live, changed }) => {
-                self.applied(id, &flight, *live, changed)
+                self.applied(id, &request, *live, changed)
             }
-            (_, outcome) => self.removed(id, &flight, &outcome),
+            (_, outcome) => self.removed(id, &request, &outcome),
         }
-        let removal = matches!(flight.purpose, Purpose::Remove);
+        let removal = matches!(request.purpose, Purpose::Remove);
         self.removals_in_flight -= usize::from(removal);
         self.prune_due |= match removal {
             true => self.removals.is_empty() && self.removals_in_flight == 0,
             // The last apply to end may free the documents that its objects moved from.
             false => {
-                self.objects[id].claims.is_empty()
-                    || (self.flights.len() == 0 && matches!(flight.purpose, Purpose::Apply(_)))
+                self.objects[id].wanted_by.is_empty()
+                    || (self.limiter.len() == 0 && matches!(request.purpose, Purpose::Apply(_)))
             }
         };
         if id.kind.as_str() == Kind::CRD {
             self.expect_new_kinds();
         }
         // Another document may be waiting to claim it.
-        self.is_invalidated |= self.objects[id].claims.len() > 1;
+        self.is_invalidated |= self.objects[id].wanted_by.len() > 1;
         self.refresh(id);
     }
 
-    fn applied(&mut self, id: &ObjectId, flight: &Flight, live: Live, changed: Option<bool>) {
-        let Some(object_state) = self.objects.get_mut(id) else { return };
-        let (Flight { record, before, .. }, editor) = (flight, object_state.editor.take());
-        let (Purpose::Apply(object) | Purpose::Repair(object)) = &flight.purpose else { return };
-        let notice = if matches!(flight.purpose, Purpose::Repair(_)) {
+    fn applied(&mut self, id: &ObjectId, request: &InFlightRequest, live: Live, changed: Option<bool>) {
+        let Some(state) = self.objects.get_mut(id) else { return };
+        let (InFlightRequest { record, before, .. }, editor) = (request, state.editor.take());
+        let (Purpose::Apply(object) | Purpose::Repair(object)) = &request.purpose else { return };
+        let notice = if matches!(request.purpose, Purpose::Repair(_)) {
             let changed =
                 changed.unwrap_or_else(|| before.as_ref().is_none_or(|before| before.managed != live.managed));
-            let editor = editor.or_else(|| object_state.fight.as_ref()?.opponent.clone());
+            let editor = editor.or_else(|| state.fight.as_ref()?.opponent.clone());
             changed.then(|| {
-                object_state.fight = Some(Fight::after(object_state.fight.take(), editor.clone(), self.now));
+                state.fight = Some(Fight::after(state.fight.take(), editor.clone(), self.now));
                 Notice::Repaired { id: id.clone(), editor, recreated: before.is_none() }
             })
         } else {
-            (object_state.retry_state, object_state.may_recreate, object_state.approved, object_state.fight) =
-                (None, false, None, None);
-            object_state.rerun = None;
-            let differs =
-                object_state.baseline.is_some() || before.as_ref().is_none_or(|before| before.state != live.state);
+            (state.retry_state, state.may_recreate, state.approved, state.fight) = (None, false, None, None);
+            state.rerun = None;
+            let differs = state.baseline.is_some() || before.as_ref().is_none_or(|before| before.state != live.state);
             changed.unwrap_or(differs).then(|| Notice::Applied(id.clone()))
         };
-        object_state.baseline = Some(Baseline {
+        state.baseline = Some(Baseline {
             record: record.clone(),
             object: object.clone(),
             state: Some(live.state),
             older: Vec::new(),
         });
-        object_state.repair_retry_state = None;
-        object_state.see(live, true);
-        if !object_state.has_drifted() {
-            object_state.editor = None;
+        state.repair_retry_state = None;
+        state.see(live, true);
+        if !state.has_drifted() {
+            state.editor = None;
         }
         self.notices.extend(notice.map(|notice| (record.clone(), notice)));
         if id.kind.contains_objects() {
-            self.hurry(|failure| failure.cause == Cause::Missing);
+            self.reset_backoffs(|failure| failure.cause == Cause::Missing);
         }
     }
 
-    fn removed(&mut self, id: &ObjectId, flight: &Flight, outcome: &Outcome) {
-        let Some(object_state) = self.objects.get_mut(id) else { return };
-        (object_state.retry_state, object_state.approved) = (None, None);
-        let same = |live: &mut Live| flight.before.as_ref().is_some_and(|before| before.uid == live.uid);
-        if let (Outcome::Deleted, Some(live)) = (outcome, object_state.live.take_if(same)) {
+    fn removed(&mut self, id: &ObjectId, request: &InFlightRequest, outcome: &Outcome) {
+        let Some(state) = self.objects.get_mut(id) else { return };
+        (state.retry_state, state.approved) = (None, None);
+        let same = |live: &mut Live| request.before.as_ref().is_some_and(|before| before.uid == live.uid);
+        if let (Outcome::Deleted, Some(live)) = (outcome, state.live.take_if(same)) {
             // The watch says when it is really gone.
-            object_state.live = Some(Live { terminating: true, ..live });
+            state.live = Some(Live { terminating: true, ..live });
         }
         let notice = match outcome {
             Outcome::Deleted => Notice::Deleted(id.clone()),
             Outcome::Orphaned => Notice::Orphaned(id.clone()),
             _ => return,
         };
-        self.notices.push((flight.record.clone(), notice));
+        self.notices.push((request.record.clone(), notice));
     }
 
-    fn failed(&mut self, id: &ObjectId, flight: &Flight, failure: Failure) {
-        let Some(object_state) = self.objects.get_mut(id) else { return };
+    fn failed(&mut self, id: &ObjectId, request: &InFlightRequest, failure: Failure) {
+        let Some(state) = self.objects.get_mut(id) else { return };
         let cause = failure.cause;
         if cause == Cause::Refused
-            && matches!(flight.purpose, Purpose::Repair(_))
-            && object_state.live.is_none()
-            && let Some(baseline) = object_state.baseline.as_mut().filter(|baseline| !baseline.older.is_empty())
+            && matches!(request.purpose, Purpose::Repair(_))
+            && state.live.is_none()
+            && let Some(baseline) = state.baseline.as_mut().filter(|baseline| !baseline.older.is_empty())
         {
             // The server may never have accepted this version, so the one before it is tried.
             baseline.object = baseline.older.remove(0);
             return;
         }
-        let (last, subject) = match &flight.purpose {
-            Purpose::Apply(object) => (&mut object_state.retry_state, Some((flight.record.clone(), object.digest))),
-            Purpose::Repair(_) => (&mut object_state.repair_retry_state, None),
-            Purpose::Remove => (&mut object_state.retry_state, None),
+        let (last, subject) = match &request.purpose {
+            Purpose::Apply(object) => (&mut state.retry_state, Some((request.record.clone(), object.digest))),
+            Purpose::Repair(_) => (&mut state.repair_retry_state, None),
+            Purpose::Remove => (&mut state.retry_state, None),
         };
         *last = Some(RetryState::after(last.take(), subject, failure, self.now, id.key()));
-        if matches!(flight.purpose, Purpose::Apply(_)) && matches!(cause, Cause::Unknown | Cause::Transient) {
+        if matches!(request.purpose, Purpose::Apply(_)) && matches!(cause, Cause::Unknown | Cause::Transient) {
             // The new version may have landed, and must not be "repaired" back to the old one.
-            object_state.baseline = None;
+            state.baseline = None;
         }
-        if let Some(document) = self.documents.get_mut(&flight.record).filter(|_| cause == Cause::Unknown) {
-            (document.doubt_until, self.has_doubts) = (Some(self.now + DOUBT), true);
+        if let Some(document) = self.documents.get_mut(&request.record).filter(|_| cause == Cause::Unknown) {
+            (document.unanswered_write_until, self.has_unanswered_writes) =
+                (Some(self.now + UNANSWERED_WRITE_TIMEOUT), true);
         }
         self.prune_due |= cause == Cause::Immutable;
         self.is_invalidated |= id.kind.as_str() == Kind::CRD;

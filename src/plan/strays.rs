@@ -52,10 +52,10 @@ impl Planner {
     }
 
     /// `false` if it found any, since the facts of a prune decision have then changed.
-    pub(super) fn admit_strays(&mut self) -> bool {
+    pub(super) fn record_strays(&mut self) -> bool {
         let mut strays = Vec::new();
-        for (id, object_state) in self.prune_candidate_states().filter(|(_, object_state)| object_state.is_marked()) {
-            strays.extend(object_state.live.iter().flat_map(|live| &live.owner).map(|owner| (id, owner)));
+        for (id, state) in self.objects_to_check_for_prune().filter(|(_, state)| state.is_marked()) {
+            strays.extend(state.live.iter().flat_map(|live| &live.owner).map(|owner| (id, owner)));
         }
         if let Survey::Answered(found, _) = &self.survey {
             strays.extend(found.iter().map(|(id, owner)| (id, owner)));
@@ -88,23 +88,24 @@ impl Planner {
     }
 
     fn is_stray(&self, id: &ObjectId, Owner { label, record }: &Owner) -> bool {
-        if record.repo_config() != self.setup.repo_config || self.objects.get(id).is_some_and(|s| !s.claims.is_empty())
+        if record.repo_config() != self.setup.repo_config
+            || self.objects.get(id).is_some_and(|s| !s.wanted_by.is_empty())
         {
             return false;
         }
-        if self.labels.get(label) == Some(record) {
+        if self.records_by_label.get(label) == Some(record) {
             let document = &self.documents[record];
             return !document.inventory.kinds.contains(&id.kind);
         }
         let is_from_this_home = *label == record.owner_label(&self.setup.home_uid);
-        let may_be_from_lost_home = self.setup.is_new_home && self.is_surveying() && !self.rivals.contains(label);
-        (is_from_this_home || may_be_from_lost_home) && record.is_valid() && !self.labels.contains_key(label)
+        let may_be_from_lost_home =
+            self.setup.is_new_home && self.is_surveying() && !self.other_towlines.contains(label);
+        (is_from_this_home || may_be_from_lost_home) && record.is_valid() && !self.records_by_label.contains_key(label)
     }
 
     /// A document that is new here takes over the objects that it had under an earlier home cluster.
     pub(super) fn find_former_owners(&mut self, record: &RecordName) {
-        let owners =
-            self.prune_candidate_states().filter_map(|(_, object_state)| object_state.live.as_ref()?.owner.as_ref());
+        let owners = self.objects_to_check_for_prune().filter_map(|(_, state)| state.live.as_ref()?.owner.as_ref());
         let labels: BTreeSet<_> = owners.filter(|owner| owner.record == *record).map(|o| o.label.clone()).collect();
         for label in labels {
             self.accept_former_owner(record, &label);
@@ -113,26 +114,26 @@ impl Planner {
 
     fn accept_former_owner(&mut self, record: &RecordName, label: &Arc<str>) {
         if let Some(document) = self.documents.get_mut(record)
-            && !self.labels.contains_key(label)
-            && !self.rivals.contains(label)
+            && !self.records_by_label.contains_key(label)
+            && !self.other_towlines.contains(label)
         {
             document.inventory.former_owners.insert(label.clone());
-            self.labels.insert(label.clone(), record.clone());
+            self.records_by_label.insert(label.clone(), record.clone());
             self.touched.insert(record.clone());
             self.prune_due = true;
         }
     }
 
     /// An object that this process applied has been given this label, so whoever writes that is running.
-    pub(super) fn note_rival(&mut self, label: &Arc<str>) {
-        if let Some(record) = self.labels.get(label).cloned() {
+    pub(super) fn note_other_towline(&mut self, label: &Arc<str>) {
+        if let Some(record) = self.records_by_label.get(label).cloned() {
             if !self.documents.get_mut(&record).is_some_and(|document| document.inventory.former_owners.remove(label)) {
                 return;
             }
-            self.labels.remove(label);
+            self.records_by_label.remove(label);
             self.touched.insert(record);
             self.invalidate();
         }
-        self.rivals.insert(label.clone());
+        self.other_towlines.insert(label.clone());
     }
 }

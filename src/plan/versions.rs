@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 
 use super::{
     Phase, Planner,
-    document_state::{DocumentState, RenderState, lay_out},
+    document_state::{DocumentState, RenderState, ordered_entries},
     object_state::{Baseline, ObjectState},
 };
 use crate::model::{AppliedVersion, Cause, ObjectId, RecordName, Version, Wanted, marks::Wave};
 
 /// Objects of still older versions are left as they are until their turn comes.
-const MOST_VERSIONS: usize = 4;
+const MAX_VERSIONS: usize = 4;
 
 impl DocumentState {
     fn version(&self) -> Option<&Version> {
@@ -37,7 +37,7 @@ impl DocumentState {
             versions.remove(0);
         }
         versions.insert(0, AppliedVersion { version, through: Some(wave) });
-        versions.truncate(MOST_VERSIONS);
+        versions.truncate(MAX_VERSIONS);
     }
 
     pub(super) fn finish_version(&mut self) {
@@ -81,8 +81,8 @@ impl Planner {
     /// The versions that must be rendered again and given to `recall`, newest first.
     pub fn versions_to_recall(&self, record: &RecordName) -> Option<&[AppliedVersion]> {
         let document = self.documents.get(record)?;
-        let is_waiting = || match document.state {
-            RenderState::Departed(_) => document.awaits_successor,
+        let is_waiting = || match document.render_state {
+            RenderState::Absent(_) => document.awaits_successor,
             RenderState::Current | RenderState::Deferred => {
                 matches!(self.readiness(record), Some(Phase::Waiting(_) | Phase::Blocked(_) | Phase::Failed(_)))
             }
@@ -91,7 +91,7 @@ impl Planner {
         let is_known = |kind| self.has_listed(kind) || self.api_resources.preferred(kind).is_none();
         let is_ready = !document.versions_to_recall.is_empty()
             && !document.controls.paused
-            && !document.admitting
+            && !document.awaits_kinds
             && !document.is_working()
             && !document.awaits_releases()
             && document.inventory.kinds.iter().all(is_known)
@@ -109,22 +109,21 @@ impl Planner {
         };
         document.recall_failure = failure;
         self.touched.insert(record.clone());
-        let mut placed = BTreeSet::new();
+        let mut recalled = BTreeSet::new();
         for (version, render) in versions.iter().zip(renders) {
-            for entry in lay_out(render, &self.api_resources) {
-                let object_state = self.objects.get(&entry.id);
-                let retry_state =
-                    object_state.and_then(|object_state| object_state.retry_state_with(record, &entry.object));
+            for entry in ordered_entries(render, &self.api_resources) {
+                let state = self.objects.get(&entry.id);
+                let retry_state = state.and_then(|state| state.retry_state_with(record, &entry.object));
                 // The server has just refused this very manifest, so an older one is what it has.
                 if retry_state.is_some() || !version.has_begun(entry.stage.wave) {
                     continue;
                 }
-                if !placed.insert(entry.id.clone()) {
+                if !recalled.insert(entry.id.clone()) {
                     let baseline = self.objects.get_mut(&entry.id).and_then(|it| it.baseline.as_mut());
                     if let Some(baseline) = baseline.filter(|baseline| baseline.state.is_none()) {
                         baseline.older.push(entry.object);
                     }
-                } else if self.may_recall(record, &entry.id, object_state.map(|object_state| &**object_state)) {
+                } else if self.may_recall(record, &entry.id, state.map(|state| &**state)) {
                     let baseline =
                         Baseline { record: record.clone(), object: entry.object, state: None, older: Vec::new() };
                     self.objects.entry(entry.id.clone()).or_default().baseline = Some(baseline);
@@ -135,24 +134,22 @@ impl Planner {
         self.prune_due = true;
     }
 
-    fn may_recall(&self, record: &RecordName, id: &ObjectId, object_state: Option<&ObjectState>) -> bool {
+    fn may_recall(&self, record: &RecordName, id: &ObjectId, state: Option<&ObjectState>) -> bool {
         let document = &self.documents[record];
         if !self.has_listed(&id.kind) || !document.stored.kinds.contains(&id.kind) {
             return false;
         }
-        let Some(object_state) = object_state else { return document.is_frozen() };
-        let may_have_landed = object_state
-            .retry_state
-            .as_ref()
-            .is_some_and(|t| matches!(t.failure.cause, Cause::Unknown | Cause::Transient));
-        let is_ours = match &object_state.live {
+        let Some(state) = state else { return document.is_frozen() };
+        let may_have_landed =
+            state.retry_state.as_ref().is_some_and(|t| matches!(t.failure.cause, Cause::Unknown | Cause::Transient));
+        let is_ours = match &state.live {
             Some(live) => document.has_marked(live),
             // A document that takes it over may have written it since, unless that has applied nothing yet.
-            None => object_state
-                .claims
+            None => state
+                .wanted_by
                 .iter()
-                .any(|(claimant, _)| claimant == record || self.documents[claimant].inventory.versions.is_empty()),
+                .any(|(wanting, _)| wanting == record || self.documents[wanting].inventory.versions.is_empty()),
         };
-        is_ours && object_state.baseline.is_none() && object_state.flight.is_none() && !may_have_landed
+        is_ours && state.baseline.is_none() && state.in_flight.is_none() && !may_have_landed
     }
 }
