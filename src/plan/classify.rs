@@ -1,30 +1,16 @@
 //! Gathering the facts for the prune rules, and what they make of each object.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use super::{
-    Planner, RemovalReason,
     document_state::{DocumentState, RenderState},
+    input::RemovalReason,
     object_state::ObjectState,
-    prune::{Candidate, Decision, NamespacesAndKinds, PruneContext, decide},
-    removal_waits::Wait,
+    planner::Planner,
+    prune_case::{PruneCase, Wait},
+    prune_rules::{Candidate, NamespacesAndKinds, PruneContext, decide},
 };
-use crate::model::{
-    Cause, HoldReason, Live, Membership, ObjectId, RecordName,
-    marks::{PruneRule, Wave},
-};
-
-/// A candidate, whose it is, and what was decided.
-pub(super) struct PruneCase {
-    pub record: RecordName,
-    pub candidate: Candidate,
-    pub decision: Decision,
-    /// What its removal waits for, unless it is approved.
-    pub wait: Option<Wait>,
-    pub uid: Arc<str>,
-    pub wave: Wave,
-    pub members: Option<Arc<Membership>>,
-}
+use crate::model::{Cause, HoldReason, Live, ObjectId, RecordName, marks::PruneRule};
 
 impl Planner {
     /// Each with the document that it belongs to.

@@ -6,9 +6,15 @@ use std::{
     time::Instant,
 };
 
-use super::{Controls, Gate, Held, RemovalReason, object_state::ObjectState, release::ReleaseState};
+use super::{
+    held::Held,
+    input::{Controls, Gate, RemovalReason},
+    object_state::ObjectState,
+    output::Phase,
+    release_state::ReleaseState,
+};
 use crate::model::{
-    ApiResources, AppliedVersion, Inventory, Kind, Live, Object, ObjectId, Phase, Wanted,
+    self, ApiResources, AppliedVersion, Inventory, Kind, Live, Object, ObjectId, Wanted,
     marks::{ApplyRule, Stage, Wave},
 };
 
@@ -103,7 +109,7 @@ pub(super) struct DocumentState {
     /// A new version of an object is on its way.
     pub is_changing: bool,
     /// While its controller has yet to carry out the version that its placeholder stands for.
-    pub controller_phase: Option<super::Phase>,
+    pub controller_phase: Option<Phase>,
 }
 
 /// What others refer to comes first, so that a pod rarely starts before its configuration exists.
@@ -121,7 +127,10 @@ fn kind_order(kind: &Kind) -> u8 {
 /// Hooks may need the Namespaces and CRDs that come with them, so those precede the first hook unless they name a wave.
 fn stage(object: &Object, first: Option<Wave>) -> Stage {
     let is_needed = object.kind.contains_objects() && object.rules.wave == Wave::default();
-    Stage::of(&object.kind, first.filter(|first| is_needed && first.phase == Phase::Pre).unwrap_or(object.rules.wave))
+    Stage::of(
+        &object.kind,
+        first.filter(|first| is_needed && first.phase == model::Phase::Pre).unwrap_or(object.rules.wave),
+    )
 }
 
 /// The entries of a render, all due, in the order of applying.

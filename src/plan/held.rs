@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    classify::PruneCase,
-    prune::{Contents, Verdict},
-    removal_waits::Wait,
+    prune_case::{PruneCase, Wait},
+    prune_rules::{Contents, Verdict},
 };
 use crate::model::{Digest, HoldReason, Kind, ObjectId};
 

@@ -9,32 +9,44 @@
 //! - an object has at most one request in flight;
 //! - at rest it asks for nothing.
 
-mod apply_state;
-mod claim;
+mod check_apply;
 mod classify;
+mod desired;
+mod discovery;
 mod document_state;
-mod flights;
+mod dry_run;
 mod held;
+mod holds;
 mod input;
-mod kinds;
+mod inventories;
+mod jobs;
 mod object_state;
+mod outcomes;
+mod output;
 mod plan_prune;
-mod planned_actions;
 mod planner;
-mod prune;
+mod prune_case;
+mod prune_rules;
+mod refresh;
 mod release;
+mod release_state;
 mod removal_order;
+mod removal_stage;
 mod removal_waits;
 mod report;
+mod request_limiter;
 mod retry;
 mod schedule;
 mod strays;
+mod survey_state;
 #[cfg(test)]
 mod tests;
 mod versions;
+mod watch_state;
+mod watches;
 
+pub(crate) use dry_run::PlannedAction;
 pub(crate) use held::Held;
 pub(crate) use input::{Approval, Commit, Controls, Freshness, Gate, Intent, RemovalReason, Setup};
-pub(crate) use planned_actions::PlannedAction;
+pub(crate) use output::{Note, Notice, Phase, Report};
 pub(crate) use planner::Planner;
-pub(crate) use report::{Note, Notice, Phase, Report};

@@ -1,4 +1,4 @@
-//! A planner's state, and how news changes it.
+//! A planner's state, and simple questions about it. The files that import it add its behaviour.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -7,14 +7,16 @@ use std::{
 };
 
 use super::{
-    Commit, Controls, Gate, Intent, Notice, Phase, Setup,
-    document_state::{DocumentState, RenderState},
-    flights::RequestLimiter,
-    kinds::{Discovery, Watch},
+    discovery::Discovery,
+    document_state::DocumentState,
+    input::{Commit, Gate, Setup},
     object_state::ObjectState,
-    strays::Survey,
+    output::Notice,
+    request_limiter::RequestLimiter,
+    survey_state::Survey,
+    watch_state::Watch,
 };
-use crate::model::{ApiResources, Health, Inventory, Kind, Live, ObjectId, Owner, RecordName, Removal, Role, Wanted};
+use crate::model::{ApiResources, Inventory, Kind, ObjectId, Owner, RecordName, Removal};
 
 pub(crate) struct Planner {
     pub(super) setup: Setup,
@@ -76,7 +78,7 @@ pub(crate) struct Planner {
     pub(super) has_releases: bool,
     pub(super) has_unanswered_writes: bool,
     /// One of our CRDs was established or removed.
-    has_new_kinds: bool,
+    pub(super) has_new_kinds: bool,
     pub(super) touched: BTreeSet<RecordName>,
     /// The objects that were first wanted, or are no longer known, since `take_interests`.
     pub(super) interests: Vec<(ObjectId, bool)>,
@@ -137,220 +139,12 @@ impl Planner {
         self.removals.clear();
     }
 
-    /// Every document must get its intent for this commit before the next call of `next`.
-    pub fn set_commit(&mut self, commit: Commit) {
-        if self.commit.as_ref() != Some(&commit) {
-            self.commit = Some(commit);
-            self.invalidate();
-        }
-    }
-
     pub fn knows(&self, record: &RecordName) -> bool {
         self.documents.contains_key(record)
     }
 
-    /// Starts keeping a document, from its stored inventory if it has one.
-    pub fn add(&mut self, record: &RecordName, stored: Option<Inventory>) {
-        let label = record.owner_label(&self.setup.home_uid);
-        let inventory =
-            stored.unwrap_or_else(|| Inventory { source: self.setup.source.clone(), ..Inventory::default() });
-        for label in inventory.former_owners.iter().chain([&label]) {
-            self.records_by_label.insert(label.clone(), record.clone());
-        }
-        self.documents.insert(record.clone(), DocumentState::new(label, inventory));
-        self.touched.insert(record.clone());
-        self.invalidate();
-    }
-
-    /// Only for a document whose report says that it is gone.
-    pub fn forget(&mut self, record: &RecordName) {
-        if let Some(document) = self.documents.remove(record) {
-            for label in document.inventory.former_owners.iter().chain([&document.label]) {
-                self.records_by_label.remove(label);
-            }
-            self.invalidate();
-        }
-    }
-
-    pub fn set_intent(&mut self, record: &RecordName, intent: Intent) {
-        let Some(document) = self.documents.get_mut(record) else { return };
-        let (render_state, wanted) = match intent {
-            Intent::Rendering => (RenderState::Rendering, document.wanted.clone()),
-            Intent::Deferred => (RenderState::Deferred, document.wanted.clone()),
-            Intent::Broken(message) => (RenderState::Broken(message), document.wanted.clone()),
-            Intent::Wants(wanted) => (RenderState::Current, Some(wanted)),
-            Intent::Departed(removal_reason) => (RenderState::Absent(removal_reason), None),
-        };
-        let same = match (&document.wanted, &wanted) {
-            (Some(old), Some(new)) => Wanted::same_as(old, new),
-            (old, new) => old.is_none() && new.is_none(),
-        };
-        if same && document.render_state == render_state {
-            return;
-        }
-        if matches!(render_state, RenderState::Absent(_)) {
-            document.inventory.unsettle();
-        }
-        document.render_state = render_state;
-        document.wanted = wanted;
-        if !same {
-            self.reindex(record);
-        }
-        self.touched.insert(record.clone());
-        self.invalidate();
-    }
-
-    /// Replaces a document's claims with those of what it wants now.
-    pub(super) fn reindex(&mut self, record: &RecordName) {
-        let Some(document) = self.documents.get_mut(record) else { return };
-        let old = document.rebuild_entries(&self.api_resources);
-        document.awaits_kinds = true;
-        document.track_releases();
-        let generated: Vec<_> = document.generated_secrets().collect();
-        document.inventory.generated.extend(generated);
-        self.skipped.retain(|_, records| {
-            records.remove(record);
-            !records.is_empty()
-        });
-        if let Some(wanted) = &document.wanted {
-            for object in wanted.skipped.iter() {
-                self.skipped
-                    .entry(object.id(&self.api_resources, &wanted.default_namespace))
-                    .or_default()
-                    .insert(record.clone());
-            }
-        }
-        self.has_releases |= !document.releases.is_empty();
-        for entry in &old {
-            if let Some(state) = self.objects.get_mut(&entry.id) {
-                state.wanted_by.retain(|(wanting, _)| wanting != record);
-            }
-        }
-        for (index, entry) in document.entries.iter().enumerate() {
-            let state = self.objects.entry(entry.id.clone()).or_default();
-            if !std::mem::replace(&mut state.is_of_interest, true) {
-                self.interests.push((entry.id.clone(), true));
-            }
-            state.wanted_by.reserve_exact(1);
-            state.wanted_by.push((record.clone(), index));
-            state.approved = None;
-            if state.has_applied(record, &entry.object)
-                && let Some(baseline) = &mut state.baseline
-            {
-                // Lets go of the older render's copy.
-                baseline.object = entry.object.clone();
-            }
-        }
-        self.inherit_job_runs(record);
-        self.refresh_document(record);
-        for entry in &old {
-            self.refresh(&entry.id);
-        }
-        if let Some(document) = self.documents.get_mut(record).filter(|document| document.is_applied()) {
-            document.finish_version();
-        }
-    }
-
-    /// A Job that has run does not run again just because it moved to another document.
-    fn inherit_job_runs(&mut self, record: &RecordName) {
-        let jobs = self.documents[record].entries.iter().filter(|entry| entry.object.role == Role::ExpiringJob);
-        let run = |key: String| Some((self.documents.values().find_map(|t| t.inventory.jobs.get(&key))?.clone(), key));
-        let runs: Vec<_> = jobs.filter_map(|entry| run(entry.id.to_string())).collect();
-        let Some(document) = self.documents.get_mut(record) else { return };
-        for (run, key) in runs {
-            document.inventory.jobs.entry(key).or_insert(run);
-        }
-    }
-
-    pub fn set_controls(&mut self, record: &RecordName, controls: Controls) {
-        let Some(document) = self.documents.get_mut(record).filter(|document| document.controls != controls) else {
-            return;
-        };
-        let was_paused = std::mem::replace(&mut document.controls, controls).paused;
-        if was_paused != document.controls.paused {
-            self.refresh_document(record);
-        }
-        self.touched.insert(record.clone());
-        self.invalidate();
-    }
-
     pub fn is_gated(&self, record: &RecordName) -> bool {
         self.documents.get(record).is_some_and(|document| document.gate != Gate::Open)
-    }
-
-    pub fn set_gate(&mut self, record: &RecordName, gate: Gate) {
-        if let Some(document) = self.documents.get_mut(record).filter(|document| document.gate != gate) {
-            document.gate = gate;
-            self.touched.insert(record.clone());
-            self.prune_due = true;
-        }
-    }
-
-    /// Another RepoConfig's record, with its kinds on this cluster, or `None` once it is deleted.
-    pub fn set_other(&mut self, record: &RecordName, kinds: Option<BTreeSet<Kind>>) {
-        if self.other_records.get(record) != kinds.as_ref() {
-            match kinds {
-                Some(kinds) => self.other_records.insert(record.clone(), kinds),
-                None => self.other_records.remove(record),
-            };
-            self.invalidate();
-        }
-    }
-
-    /// The record now holds this inventory.
-    pub fn stored(&mut self, record: &RecordName, mut inventory: Inventory) {
-        let Some(document) = self.documents.get_mut(record) else { return };
-        inventory.kinds.retain(|kind| document.inventory.kinds.contains(kind));
-        if document.stored != inventory {
-            document.stored = inventory;
-            self.is_invalidated = true;
-            self.prune_due |= self.removals.is_empty();
-        }
-    }
-
-    pub(super) fn observe_object(&mut self, id: &ObjectId, live: Live, exists: bool) {
-        let state = self.objects.entry(id.clone()).or_default();
-        // The watch repeats what the answer to each write has told.
-        if exists && state.knows(&live) {
-            return;
-        }
-        let facts = |state: &ObjectState| {
-            state.live.as_ref().map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.prune_with_document, l.terminating))
-        };
-        let (before, was_ready) = (facts(state), state.live.as_ref().is_some_and(|live| live.health == Health::Ready));
-        let final_health = (!exists).then(|| live.health.clone());
-        let weight = state.weight();
-        state.see(live, exists);
-        self.has_completed_deletion |=
-            !exists && state.wanted_by.is_empty() && before.as_ref().is_some_and(|facts| facts.1.is_some());
-        self.prune_due |= state.weight() != weight;
-        if state.wanted_by.is_empty() && facts(state) != before {
-            // While a decision is being carried out, its end brings the next one.
-            self.removals.remove(id);
-            self.prune_due |= self.removals.is_empty() && self.removals_in_flight == 0;
-        }
-        if id.kind.as_str() == Kind::CRD && state.live.as_ref().is_some_and(|l| l.health == Health::Ready) != was_ready
-        {
-            self.has_new_kinds = true;
-            self.expect_new_kinds();
-        }
-        if let Some(health) = final_health {
-            self.note_job_end(id, &health);
-        }
-        self.refresh(id);
-    }
-
-    /// Whether the cluster's StorageClasses must be watched.
-    pub fn needs_storage_classes(&self) -> bool {
-        self.has_unbound_pvcs
-    }
-
-    /// The StorageClasses whose `volumeBindingMode` is `WaitForFirstConsumer`.
-    pub fn set_late_binding(&mut self, classes: BTreeSet<Box<str>>) {
-        self.late_binding = Some(classes);
-        for id in self.ids_of(&Kind::CLAIM.into()).cloned().collect::<Vec<_>>() {
-            self.refresh(&id);
-        }
     }
 
     /// When to call `next` if nothing happens first.
@@ -396,14 +190,6 @@ impl Planner {
     pub fn add_notice(&mut self, record: &RecordName, notice: Notice) {
         self.notices.push((record.clone(), notice));
         self.touched.insert(record.clone());
-    }
-
-    /// How a document's controller stands with its new version. `None` once it has carried that out.
-    pub fn set_controller_phase(&mut self, record: &RecordName, phase: Option<Phase>) {
-        if let Some(document) = self.documents.get_mut(record).filter(|document| document.controller_phase != phase) {
-            document.controller_phase = phase;
-            self.prune_due = true;
-        }
     }
 
     /// Of other RepoConfigs' objects the planner needs only those that it wants too. Each id comes with whether it is

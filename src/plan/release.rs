@@ -10,30 +10,14 @@ use std::{
 };
 
 use super::{
-    Planner,
     document_state::{ApplyState, DocumentState, WantedObject},
     object_state::ObjectState,
+    planner::Planner,
+    release_state::{ReleaseCheck, ReleaseState},
 };
-use crate::model::{Digest, Failure, Object, Occasion, Probe, RecordName, Release, Request};
+use crate::model::{Digest, Failure, Inventory, Object, Occasion, Probe, RecordName, Release, Request};
 
 const PROBE_RETRY: Duration = Duration::from_secs(2);
-
-/// A release that has install-only or upgrade-only hooks.
-#[derive(Debug)]
-pub(super) struct ReleaseState {
-    /// Of all its objects, with no secret value.
-    version: String,
-    check: ReleaseCheck,
-}
-
-/// Whether the cluster has been looked at since towline started.
-#[derive(Debug, PartialEq, Eq)]
-enum ReleaseCheck {
-    Due,
-    InFlight,
-    Failed(String, Instant),
-    Done,
-}
 
 fn occasion(object: &Object) -> Occasion {
     object.rules.hook.map_or(Occasion::Always, |hook| hook.occasion)
@@ -65,8 +49,7 @@ impl DocumentState {
     }
 
     pub(super) fn awaits_releases(&self) -> bool {
-        let is_installing =
-            |inventory: &crate::model::Inventory, name| inventory.releases.get(name) == Some(&Release::Installing);
+        let is_installing = |inventory: &Inventory, name| inventory.releases.get(name) == Some(&Release::Installing);
         self.releases.iter().any(|(name, tracked)| {
             tracked.check != ReleaseCheck::Done
                 || (is_installing(&self.inventory, name) && !is_installing(&self.stored, name))

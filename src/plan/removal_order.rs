@@ -3,86 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Planner,
-    classify::PruneCase,
     document_state::RemovalState,
-    plan_prune::{CasesByRecord, Leftovers},
-    prune::Verdict,
-    removal_waits::Wait,
+    planner::Planner,
+    prune_case::{CasesByRecord, Leftovers, PruneCase, Wait},
+    prune_rules::Verdict,
+    removal_stage::Group,
 };
-use crate::model::{
-    HoldReason, Kind, ObjectId, RecordName, Removal,
-    marks::{Stage, Tier, Wave},
-};
-
-/// Removals start with the greatest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct RemovalStage {
-    wave: Wave,
-    group: Group,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Group {
-    Foundation,
-    BuiltIn,
-    /// Their finalizers need an operator, which is made of built-in kinds.
-    Custom,
-    Admission,
-}
-
-impl RemovalStage {
-    pub fn of(kind: &Kind, wave: Wave) -> Self {
-        let group = match Stage::of(kind, wave).tier {
-            Tier::Foundation => Group::Foundation,
-            Tier::Admission => Group::Admission,
-            Tier::Ordinary if kind.is_custom() => Group::Custom,
-            Tier::Ordinary => Group::BuiltIn,
-        };
-        Self { wave, group }
-    }
-
-    /// Whether a deleted object of this turn must be gone before `next` begins.
-    fn must_end_before(self, next: Self) -> bool {
-        self.wave > next.wave || (self.group == Group::Custom && self > next)
-    }
-}
+use crate::model::{HoldReason, ObjectId, RecordName};
 
 /// For each document that has one, a document that depends on it and whose own deletions are not over.
 pub(super) struct Dependants {
     pub any: BTreeMap<RecordName, RecordName>,
     /// Without those whose deletions wait for health, which may be waiting for this very document.
     pub active: BTreeMap<RecordName, RecordName>,
-}
-
-impl PruneCase {
-    pub fn is_held(&self) -> bool {
-        matches!(self.decision.verdict, Verdict::Hold(_))
-    }
-
-    /// With `is_behind_dependant`, its document waits for another's deletions, which wait for health.
-    pub fn waits_for_health(&self, is_behind_dependant: bool) -> bool {
-        let is_waiting = matches!(self.wait, Some(Wait::Waiting(_) | Wait::Rollout(_)));
-        self.is_deleted() && self.candidate.approved.is_none() && (is_waiting || is_behind_dependant)
-    }
-
-    fn stage(&self) -> RemovalStage {
-        RemovalStage::of(&self.candidate.id.kind, self.wave)
-    }
-
-    fn is_deleted(&self) -> bool {
-        !self.candidate.replacing && self.decision.verdict == Verdict::Remove(Removal::Delete)
-    }
-
-    fn is_free_to_go(&self) -> bool {
-        self.wait.is_none() || self.candidate.approved.is_some()
-    }
-
-    /// Whether its deletion may stop an operator.
-    fn stops_pods(&self) -> bool {
-        let kind = self.candidate.id.kind.as_str();
-        self.is_deleted() && matches!(kind, "Deployment.apps" | "StatefulSet.apps" | "DaemonSet.apps" | Kind::NAMESPACE)
-    }
 }
 
 fn until_gone(id: &ObjectId) -> String {

@@ -7,24 +7,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
-    Gate, Phase, Planner,
     document_state::{ApplyState, DocumentState, RenderState, WantedObject},
-    prune::{Candidate, NamespacesAndKinds},
+    input::Gate,
+    output::Phase,
+    planner::Planner,
+    prune_case::Wait,
+    prune_rules::{Candidate, NamespacesAndKinds},
 };
 use crate::model::{Health, Kind, Object, ObjectId, RecordName, references};
-
-/// Of several, the greatest counts.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Wait {
-    /// Everything is applied, and old pods are still being replaced.
-    Rollout(String),
-    /// For a wave or a dependency.
-    Waiting(String),
-    /// Requests are under way.
-    Working,
-    /// Waiting alone may never end it, and the object itself may be the cause. The removal becomes a hold.
-    Stuck(String),
-}
 
 /// The documents that are not applied in full, and how they stand.
 type UnappliedDocuments<'a> = BTreeMap<&'a RecordName, Wait>;

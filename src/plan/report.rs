@@ -1,88 +1,16 @@
 //! How a document stands on a cluster, in words.
 
-use std::sync::Arc;
-
 use super::{
-    Gate, Held, Planner,
-    claim::ApplyBlocker,
+    check_apply::ApplyBlocker,
     document_state::{ApplyState, DocumentState, RemovalState, RenderState, WantedObject},
-    kinds::CacheState,
+    output::{Note, ObjectCounts, Phase, Report},
+    planner::Planner,
+    watch_state::CacheState,
 };
-use crate::model::{Cause, Health, JobResult, ObjectId, RecordName, marks::ApplyRule};
+use crate::model::{Cause, Health, JobResult, RecordName, marks::ApplyRule};
 
 /// A record's size must not grow with the number of its objects.
 const MAX_QUOTED: usize = 5;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
-    /// Requests or renders are under way, with nothing wrong so far.
-    Working,
-    /// For a wave, a dependency or a finalizer.
-    Waiting(String),
-    /// Like waiting, but for something that has failed or is paused.
-    Blocked(String),
-    /// The document cannot be read or rendered.
-    Invalid(String),
-    Failed(String),
-    Unreachable(String),
-    /// It is paused, and the cluster may differ from git.
-    Paused,
-    Applied(Health),
-    /// It has left git, and what it still has is held or moving to another document.
-    Departed,
-    /// It has left git, and has nothing left.
-    Gone,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Report {
-    pub phase: Phase,
-    /// More outcomes are coming without anything else having to happen.
-    pub busy: bool,
-    /// The cluster is known to lack some of the newest version, so what was said of the last one no longer holds.
-    pub is_outdated: bool,
-    /// What has failed may pass without anyone doing anything.
-    pub may_recover: bool,
-    /// What a reader should know even if it is Ready.
-    pub note: Option<Note>,
-    pub objects: usize,
-    pub held: Option<Arc<Held>>,
-    /// Deletions that are not held, and that an approval would hurry.
-    pub waiting: Option<Arc<Held>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Note {
-    NoObjects,
-    /// An object with this mark in the cluster is not applied.
-    Suspended(ObjectId, &'static str),
-    /// Why the version that is in force cannot be rendered again.
-    NotRepaired(String),
-}
-
-impl Report {
-    pub fn of(phase: Phase) -> Self {
-        let busy = phase == Phase::Working;
-        Self { phase, busy, is_outdated: false, may_recover: true, note: None, objects: 0, held: None, waiting: None }
-    }
-}
-
-/// Something that happened once, as opposed to how things stand.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Notice {
-    Applied(ObjectId),
-    Repaired { id: ObjectId, editor: Option<Box<str>>, recreated: bool },
-    Deleted(ObjectId),
-    Orphaned(ObjectId),
-    ApprovalVoid,
-}
-
-/// How many of a document's objects have come how far.
-pub(crate) struct ObjectCounts {
-    pub applied: usize,
-    pub healthy: usize,
-    pub total: usize,
-}
 
 fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
     let mut text = lines.by_ref().take(MAX_QUOTED).collect::<Vec<_>>().join("\n");
@@ -280,18 +208,6 @@ impl Planner {
             (id, Health::Failed(why)) => Health::Failed(format!("{id}: {why}").into()),
             (id, Health::Progressing(why)) => Health::Progressing(format!("{id}: {why}").into()),
             (_, Health::Ready) => Health::Ready,
-        }
-    }
-}
-
-impl Gate {
-    /// That of a document which waits at it.
-    pub(super) fn phase(&self) -> Option<Phase> {
-        match self {
-            Self::Open => None,
-            Self::Soon => Some(Phase::Working),
-            Self::Waiting(why) => Some(Phase::Waiting(why.clone())),
-            Self::Stuck(why) => Some(Phase::Blocked(why.clone())),
         }
     }
 }

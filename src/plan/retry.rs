@@ -1,6 +1,6 @@
 //! Trying again before a backoff has ended.
 
-use super::{Planner, document_state::RenderState};
+use super::{document_state::RenderState, planner::Planner};
 use crate::model::{Failure, Health, JobResult, RecordName};
 
 impl Planner {

@@ -5,21 +5,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::Planner;
+use super::{planner::Planner, survey_state::Survey};
 use crate::model::{HoldReason, ObjectId, Owner, RecordName, Request};
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Survey {
-    /// It begins after the first prune decision, when it is known which kinds are watched anyway.
-    Due,
-    Ready,
-    Running,
-    /// What it found, and whether every kind answered.
-    Answered(Vec<(ObjectId, Owner)>, bool),
-    Over {
-        is_complete: bool,
-    },
-}
 
 impl Planner {
     /// The answer to `Request::Survey`.
@@ -135,5 +122,23 @@ impl Planner {
             self.invalidate();
         }
         self.other_towlines.insert(label.clone());
+    }
+
+    /// Once no object has an earlier home cluster's label, one that gets it again is another towline's.
+    pub(super) fn forget_former_owners(&mut self) {
+        if self.records_by_label.len() == self.documents.len()
+            || self.is_surveying()
+            || self.unreadable_reason.is_some()
+        {
+            return;
+        }
+        let owners = self.objects_to_check_for_prune().filter_map(|(_, state)| state.live.as_ref()?.owner.as_ref());
+        let in_use: BTreeSet<Arc<str>> = owners.map(|owner| owner.label.clone()).collect();
+        for (record, document) in &mut self.documents {
+            for label in document.inventory.former_owners.extract_if(.., |label| !in_use.contains(label)) {
+                self.records_by_label.remove(&label);
+                self.touched.insert(record.clone());
+            }
+        }
     }
 }

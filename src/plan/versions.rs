@@ -7,9 +7,10 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Phase, Planner,
-    document_state::{DocumentState, RenderState, ordered_entries},
+    document_state::{DocumentState, RenderState, WantedObject, ordered_entries},
     object_state::{Baseline, ObjectState},
+    output::Phase,
+    planner::Planner,
 };
 use crate::model::{AppliedVersion, Cause, ObjectId, RecordName, Version, Wanted, marks::Wave};
 
@@ -52,7 +53,7 @@ impl DocumentState {
     }
 
     pub(super) fn can_wait(&self) -> bool {
-        let wave = |entry: Option<&super::document_state::WantedObject>| entry.map(|entry| entry.stage.wave);
+        let wave = |entry: Option<&WantedObject>| entry.map(|entry| entry.stage.wave);
         !self.controls.depends_on.is_empty() || wave(self.entries.first()) != wave(self.entries.last())
     }
 

@@ -1,10 +1,12 @@
 //! Whether a document may write an object now.
 
 use super::{
-    Freshness, Planner,
+    discovery::DISCOVERY_ATTEMPTS,
     document_state::{ApplyState, RenderState, WantedObject},
-    kinds::{CacheState, DISCOVERY_ATTEMPTS},
+    input::Freshness,
     object_state::ObjectState,
+    planner::Planner,
+    watch_state::CacheState,
 };
 use crate::model::{Health, Kind, ObjectId, Owner, RecordName, Resource, Role, marks::OWNER_LABEL};
 

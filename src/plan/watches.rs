@@ -1,4 +1,4 @@
-//! Which kinds are watched, which are in each inventory, and when to read the list of API resources again.
+//! Which kinds are watched, and taking in what the watches and API discovery tell.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,70 +6,13 @@ use std::{
     time::Instant,
 };
 
-use super::Planner;
-use crate::model::{
-    ApiResources, Backoff, Cause, Change, Failure, HoldReason, Kind, Live, ObjectId, RecordName, Resource,
+use super::{
+    discovery::DISCOVERY_ATTEMPTS,
+    object_state::ObjectState,
+    planner::Planner,
+    watch_state::{CacheState, Watch, WatchState},
 };
-
-const REDISCOVERY: Backoff = Backoff::millis(50, 5_000);
-/// A kind shows in the list of API resources a moment after its CRD is established, and after an API server starts.
-pub(super) const DISCOVERY_ATTEMPTS: u32 = 5;
-
-#[derive(Debug)]
-pub(super) struct Watch {
-    resource: Resource,
-    serial: u64,
-    has_all_objects: bool,
-    pub state: WatchState,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum WatchState {
-    Starting,
-    Current,
-    Interrupted,
-    Lost(Failure),
-}
-
-/// Whether the objects of a kind are known.
-pub(super) enum CacheState {
-    Synced,
-    Pending,
-    Unavailable(String),
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Discovery {
-    /// Kinds, some with a version, that are needed but not served.
-    missing: BTreeSet<(Kind, Option<Box<str>>)>,
-    /// Reads that began since something went missing.
-    pub reads: u32,
-    next_at: Option<Instant>,
-    /// Whether the read in flight counts towards `reads`.
-    in_flight: Option<bool>,
-}
-
-impl Discovery {
-    fn restart(&mut self) {
-        (self.reads, self.next_at, self.in_flight) = (0, None, self.in_flight.map(|_| false));
-    }
-
-    pub fn skip_backoff(&mut self) {
-        self.next_at = None;
-    }
-
-    pub fn wake_at(&self) -> Option<Instant> {
-        self.next_at.filter(|_| !self.missing.is_empty() && self.in_flight.is_none())
-    }
-
-    pub fn start(&mut self, now: Instant) -> bool {
-        let due = !self.missing.is_empty() && self.in_flight.is_none() && self.next_at.is_none_or(|at| at <= now);
-        if due {
-            self.in_flight = Some(true);
-        }
-        due
-    }
-}
+use crate::model::{ApiResources, Cause, Change, Failure, Health, Kind, Live, ObjectId, Resource};
 
 impl Planner {
     /// What must be watched. A new serial means that the watch must start afresh.
@@ -118,10 +61,7 @@ impl Planner {
 
     /// The answer to `Request::Discover`.
     pub fn discovered(&mut self, api_resources: Option<Arc<ApiResources>>, now: Instant) {
-        if self.discovery.in_flight.take() == Some(true) {
-            self.discovery.reads = self.discovery.reads.saturating_add(1);
-            self.discovery.next_at = Some(now + REDISCOVERY.after(self.discovery.reads));
-        }
+        self.discovery.finish(now);
         match api_resources {
             Some(api_resources) if api_resources != self.api_resources => self.replace_api_resources(api_resources),
             Some(_) => {}
@@ -230,55 +170,48 @@ impl Planner {
         }
     }
 
-    /// Adds a document's new kinds to its inventory, all in one write, once they are listed.
-    fn record_new_kinds(&mut self, record: &RecordName) {
-        let document = &self.documents[record];
-        let new = || document.kinds().filter(|kind| !document.inventory.kinds.contains(kind));
-        let starting = |kind| self.watches.get(kind).is_some_and(|watch| watch.state == WatchState::Starting);
-        let listing = document.kinds().any(starting);
-        let new_kinds: BTreeSet<_> = new().filter(|kind| !listing && self.has_listed(kind)).cloned().collect();
-        let is_known = !listing
-            && !document.is_frozen()
-            && document.inventory.kinds.iter().all(|kind| matches!(self.cache_state(kind), CacheState::Synced));
-        let is_new_here = is_known && *document.inventory.owner != *document.label;
-        if is_new_here || !new_kinds.is_empty() {
-            self.find_former_owners(record);
+    pub(super) fn observe_object(&mut self, id: &ObjectId, live: Live, exists: bool) {
+        let state = self.objects.entry(id.clone()).or_default();
+        // The watch repeats what the answer to each write has told.
+        if exists && state.knows(&live) {
+            return;
         }
-        // What already bears our mark dates from a record that was deleted, and deleting a record deletes no workload.
-        let mut strays = BTreeSet::new();
-        if !new_kinds.is_empty() {
-            for (id, state) in self.objects_to_check_for_prune() {
-                if new_kinds.contains(&id.kind) && state.wanted_by.is_empty() && self.owner_of(state) == Some(record) {
-                    strays.insert(id.key());
-                }
-            }
+        let facts = |state: &ObjectState| {
+            state.live.as_ref().map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.prune_with_document, l.terminating))
+        };
+        let (before, was_ready) = (facts(state), state.live.as_ref().is_some_and(|live| live.health == Health::Ready));
+        let final_health = (!exists).then(|| live.health.clone());
+        let weight = state.weight();
+        state.see(live, exists);
+        self.has_completed_deletion |=
+            !exists && state.wanted_by.is_empty() && before.as_ref().is_some_and(|facts| facts.1.is_some());
+        self.prune_due |= state.weight() != weight;
+        if state.wanted_by.is_empty() && facts(state) != before {
+            // While a decision is being carried out, its end brings the next one.
+            self.removals.remove(id);
+            self.prune_due |= self.removals.is_empty() && self.removals_in_flight == 0;
         }
-        let Some(document) = self.documents.get_mut(record) else { return };
-        if is_new_here {
-            document.inventory.owner = document.label.to_string();
-            self.touched.insert(record.clone());
+        if id.kind.as_str() == Kind::CRD && state.live.as_ref().is_some_and(|l| l.health == Health::Ready) != was_ready
+        {
+            self.has_new_kinds = true;
+            self.expect_new_kinds();
         }
-        if !new_kinds.is_empty() {
-            document.inventory.kinds.extend(new_kinds);
-            document.inventory.hold(HoldReason::Unrecorded, strays);
-            self.touched.insert(record.clone());
+        if let Some(health) = final_health {
+            self.note_job_end(id, &health);
         }
-        let awaits_kinds = listing || document.stored.kinds != document.inventory.kinds;
-        if std::mem::replace(&mut document.awaits_kinds, awaits_kinds) != awaits_kinds {
-            self.touched.insert(record.clone());
-        }
+        self.refresh(id);
     }
 
-    /// Someone deleted the record, and with it any pause that kept deletions back.
-    pub fn record_deleted(&mut self, record: &RecordName) {
-        let unwanted = self.objects.iter().filter(|(_, s)| s.wanted_by.is_empty() && self.owner_of(s) == Some(record));
-        let unwanted: BTreeSet<_> = unwanted.map(|(id, _)| id.key()).collect();
-        let Some(document) = self.documents.get_mut(record) else { return };
-        if document.controls.paused {
-            document.inventory.hold(HoldReason::Unrecorded, unwanted);
+    /// Whether the cluster's StorageClasses must be watched.
+    pub fn needs_storage_classes(&self) -> bool {
+        self.has_unbound_pvcs
+    }
+
+    /// The StorageClasses whose `volumeBindingMode` is `WaitForFirstConsumer`.
+    pub fn set_late_binding(&mut self, classes: BTreeSet<Box<str>>) {
+        self.late_binding = Some(classes);
+        for id in self.ids_of(&Kind::CLAIM.into()).cloned().collect::<Vec<_>>() {
+            self.refresh(&id);
         }
-        document.stored = Default::default();
-        self.touched.insert(record.clone());
-        self.invalidate();
     }
 }

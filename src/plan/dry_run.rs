@@ -1,22 +1,22 @@
 //! What a planner would do, were it let.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use super::{
-    Planner,
-    claim::ApplyBlocker,
+    check_apply::ApplyBlocker,
     document_state::{ApplyState, RenderState, WantedObject},
     held::why_held,
-    kinds::CacheState,
-    prune::Verdict,
+    planner::Planner,
+    prune_rules::Verdict,
+    watch_state::CacheState,
 };
-use crate::model::{Action, Apply, Difference, Kind, ObjectId, RecordName, Removal, Request, Role};
+use crate::model::{Action, Apply, Difference, Kind, Object, ObjectId, RecordName, Removal, Request, Role};
 
 pub(crate) enum PlannedAction {
     /// Only a dry run can tell what it changes. The flag says that the CRD of its kind is wanted too.
     Apply(Box<Apply>, bool),
     /// Its kind is served once a wanted CRD is.
-    Unserved(ObjectId, std::sync::Arc<crate::model::Object>),
+    Unserved(ObjectId, Arc<Object>),
     Certain(Difference),
     Paused,
     Error(String),

@@ -1,0 +1,162 @@
+//! Taking in what git wants: the commit, the documents and their controls.
+
+use std::collections::BTreeSet;
+
+use super::{
+    document_state::{DocumentState, RenderState},
+    input::{Commit, Controls, Gate, Intent},
+    output::Phase,
+    planner::Planner,
+};
+use crate::model::{Inventory, Kind, RecordName, Wanted};
+
+impl Planner {
+    /// Every document must get its intent for this commit before the next call of `next`.
+    pub fn set_commit(&mut self, commit: Commit) {
+        if self.commit.as_ref() != Some(&commit) {
+            self.commit = Some(commit);
+            self.invalidate();
+        }
+    }
+
+    /// Starts keeping a document, from its stored inventory if it has one.
+    pub fn add(&mut self, record: &RecordName, stored: Option<Inventory>) {
+        let label = record.owner_label(&self.setup.home_uid);
+        let inventory =
+            stored.unwrap_or_else(|| Inventory { source: self.setup.source.clone(), ..Inventory::default() });
+        for label in inventory.former_owners.iter().chain([&label]) {
+            self.records_by_label.insert(label.clone(), record.clone());
+        }
+        self.documents.insert(record.clone(), DocumentState::new(label, inventory));
+        self.touched.insert(record.clone());
+        self.invalidate();
+    }
+
+    /// Only for a document whose report says that it is gone.
+    pub fn forget(&mut self, record: &RecordName) {
+        if let Some(document) = self.documents.remove(record) {
+            for label in document.inventory.former_owners.iter().chain([&document.label]) {
+                self.records_by_label.remove(label);
+            }
+            self.invalidate();
+        }
+    }
+
+    pub fn set_intent(&mut self, record: &RecordName, intent: Intent) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        let (render_state, wanted) = match intent {
+            Intent::Rendering => (RenderState::Rendering, document.wanted.clone()),
+            Intent::Deferred => (RenderState::Deferred, document.wanted.clone()),
+            Intent::Broken(message) => (RenderState::Broken(message), document.wanted.clone()),
+            Intent::Wants(wanted) => (RenderState::Current, Some(wanted)),
+            Intent::Departed(removal_reason) => (RenderState::Absent(removal_reason), None),
+        };
+        let same = match (&document.wanted, &wanted) {
+            (Some(old), Some(new)) => Wanted::same_as(old, new),
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        if same && document.render_state == render_state {
+            return;
+        }
+        if matches!(render_state, RenderState::Absent(_)) {
+            document.inventory.unsettle();
+        }
+        document.render_state = render_state;
+        document.wanted = wanted;
+        if !same {
+            self.reindex(record);
+        }
+        self.touched.insert(record.clone());
+        self.invalidate();
+    }
+
+    /// Replaces a document's claims with those of what it wants now.
+    pub(super) fn reindex(&mut self, record: &RecordName) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        let old = document.rebuild_entries(&self.api_resources);
+        document.awaits_kinds = true;
+        document.track_releases();
+        let generated: Vec<_> = document.generated_secrets().collect();
+        document.inventory.generated.extend(generated);
+        self.skipped.retain(|_, records| {
+            records.remove(record);
+            !records.is_empty()
+        });
+        if let Some(wanted) = &document.wanted {
+            for object in wanted.skipped.iter() {
+                self.skipped
+                    .entry(object.id(&self.api_resources, &wanted.default_namespace))
+                    .or_default()
+                    .insert(record.clone());
+            }
+        }
+        self.has_releases |= !document.releases.is_empty();
+        for entry in &old {
+            if let Some(state) = self.objects.get_mut(&entry.id) {
+                state.wanted_by.retain(|(wanting, _)| wanting != record);
+            }
+        }
+        for (index, entry) in document.entries.iter().enumerate() {
+            let state = self.objects.entry(entry.id.clone()).or_default();
+            if !std::mem::replace(&mut state.is_of_interest, true) {
+                self.interests.push((entry.id.clone(), true));
+            }
+            state.wanted_by.reserve_exact(1);
+            state.wanted_by.push((record.clone(), index));
+            state.approved = None;
+            if state.has_applied(record, &entry.object)
+                && let Some(baseline) = &mut state.baseline
+            {
+                // Lets go of the older render's copy.
+                baseline.object = entry.object.clone();
+            }
+        }
+        self.inherit_job_runs(record);
+        self.refresh_document(record);
+        for entry in &old {
+            self.refresh(&entry.id);
+        }
+        if let Some(document) = self.documents.get_mut(record).filter(|document| document.is_applied()) {
+            document.finish_version();
+        }
+    }
+
+    pub fn set_controls(&mut self, record: &RecordName, controls: Controls) {
+        let Some(document) = self.documents.get_mut(record).filter(|document| document.controls != controls) else {
+            return;
+        };
+        let was_paused = std::mem::replace(&mut document.controls, controls).paused;
+        if was_paused != document.controls.paused {
+            self.refresh_document(record);
+        }
+        self.touched.insert(record.clone());
+        self.invalidate();
+    }
+
+    pub fn set_gate(&mut self, record: &RecordName, gate: Gate) {
+        if let Some(document) = self.documents.get_mut(record).filter(|document| document.gate != gate) {
+            document.gate = gate;
+            self.touched.insert(record.clone());
+            self.prune_due = true;
+        }
+    }
+
+    /// How a document's controller stands with its new version. `None` once it has carried that out.
+    pub fn set_controller_phase(&mut self, record: &RecordName, phase: Option<Phase>) {
+        if let Some(document) = self.documents.get_mut(record).filter(|document| document.controller_phase != phase) {
+            document.controller_phase = phase;
+            self.prune_due = true;
+        }
+    }
+
+    /// Another RepoConfig's record, with its kinds on this cluster, or `None` once it is deleted.
+    pub fn set_other(&mut self, record: &RecordName, kinds: Option<BTreeSet<Kind>>) {
+        if self.other_records.get(record) != kinds.as_ref() {
+            match kinds {
+                Some(kinds) => self.other_records.insert(record.clone(), kinds),
+                None => self.other_records.remove(record),
+            };
+            self.invalidate();
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Keeping each document's inventory true: a kind enters before its first write, and leaves after its last object.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    document_state::DocumentState,
+    input::Freshness,
+    planner::Planner,
+    prune_case::{CasesByRecord, Leftovers},
+    prune_rules::Verdict,
+    watch_state::{CacheState, WatchState},
+};
+use crate::model::{HoldReason, Inventory, Kind, RecordName};
+
+impl Planner {
+    /// The record now holds this inventory.
+    pub fn stored(&mut self, record: &RecordName, mut inventory: Inventory) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        inventory.kinds.retain(|kind| document.inventory.kinds.contains(kind));
+        if document.stored != inventory {
+            document.stored = inventory;
+            self.is_invalidated = true;
+            self.prune_due |= self.removals.is_empty();
+        }
+    }
+
+    /// Someone deleted the record, and with it any pause that kept deletions back.
+    pub fn record_deleted(&mut self, record: &RecordName) {
+        let unwanted = self.objects.iter().filter(|(_, s)| s.wanted_by.is_empty() && self.owner_of(s) == Some(record));
+        let unwanted: BTreeSet<_> = unwanted.map(|(id, _)| id.key()).collect();
+        let Some(document) = self.documents.get_mut(record) else { return };
+        if document.controls.paused {
+            document.inventory.hold(HoldReason::Unrecorded, unwanted);
+        }
+        document.stored = Default::default();
+        self.touched.insert(record.clone());
+        self.invalidate();
+    }
+
+    /// Adds a document's new kinds to its inventory, all in one write, once they are listed.
+    pub(super) fn record_new_kinds(&mut self, record: &RecordName) {
+        let document = &self.documents[record];
+        let new = || document.kinds().filter(|kind| !document.inventory.kinds.contains(kind));
+        let starting = |kind| self.watches.get(kind).is_some_and(|watch| watch.state == WatchState::Starting);
+        let listing = document.kinds().any(starting);
+        let new_kinds: BTreeSet<_> = new().filter(|kind| !listing && self.has_listed(kind)).cloned().collect();
+        let is_known = !listing
+            && !document.is_frozen()
+            && document.inventory.kinds.iter().all(|kind| matches!(self.cache_state(kind), CacheState::Synced));
+        let is_new_here = is_known && *document.inventory.owner != *document.label;
+        if is_new_here || !new_kinds.is_empty() {
+            self.find_former_owners(record);
+        }
+        // What already bears our mark dates from a record that was deleted, and deleting a record deletes no workload.
+        let mut strays = BTreeSet::new();
+        if !new_kinds.is_empty() {
+            for (id, state) in self.objects_to_check_for_prune() {
+                if new_kinds.contains(&id.kind) && state.wanted_by.is_empty() && self.owner_of(state) == Some(record) {
+                    strays.insert(id.key());
+                }
+            }
+        }
+        let Some(document) = self.documents.get_mut(record) else { return };
+        if is_new_here {
+            document.inventory.owner = document.label.to_string();
+            self.touched.insert(record.clone());
+        }
+        if !new_kinds.is_empty() {
+            document.inventory.kinds.extend(new_kinds);
+            document.inventory.hold(HoldReason::Unrecorded, strays);
+            self.touched.insert(record.clone());
+        }
+        let awaits_kinds = listing || document.stored.kinds != document.inventory.kinds;
+        if std::mem::replace(&mut document.awaits_kinds, awaits_kinds) != awaits_kinds {
+            self.touched.insert(record.clone());
+        }
+    }
+
+    /// Drops from each inventory what is over, and once the whole change is, takes the new counts as the base for the next.
+    pub(super) fn close_inventories(
+        &mut self,
+        by_record: &CasesByRecord,
+        leftovers: &BTreeMap<RecordName, Leftovers>,
+        unreadable: bool,
+    ) {
+        let cases: Vec<_> = by_record.values().flatten().collect();
+        let is_confirmed = *self.freshness() == Freshness::Confirmed;
+        let is_stored = self.documents.values().all(|DocumentState { stored, inventory, .. }| {
+            stored.holds == inventory.holds && stored.jobs == inventory.jobs && stored.awaits == inventory.awaits
+        });
+        let is_final = is_stored && !unreadable;
+        let is_removing = cases.iter().any(|case| matches!(case.decision.verdict, Verdict::Remove(_)));
+        let is_over = is_final
+            && cases
+                .iter()
+                .all(|case| matches!(case.decision.verdict, Verdict::Hold(why) if why != HoldReason::Blocked));
+        let clear: BTreeSet<_> = self
+            .recorded_kinds()
+            .into_iter()
+            .filter(|k| matches!(self.cache_state(k), CacheState::Synced))
+            .cloned()
+            .collect();
+        let nothing = Leftovers::default();
+        for (record, document) in self.documents.iter_mut().filter(|(_, document)| !document.is_frozen()) {
+            let before = document.inventory.clone();
+            let leftovers = leftovers.get(record).unwrap_or(&nothing);
+            let is_present = document.wanted.is_some();
+            // A record outlasts its objects' finalizers only where others wait for them. A custom resource's operator
+            // may leave git with a later commit.
+            let is_awaited = |kind: &Kind| {
+                leftovers.terminating.iter().any(|(_, id)| id.kind == *kind)
+                    && (is_removing || (is_present && kind.is_custom()))
+            };
+            let wanted_kinds: BTreeSet<_> = document.kinds().cloned().collect();
+            document.inventory.kinds.retain(|kind| {
+                (wanted_kinds.contains(kind) && self.api_resources.preferred(kind).is_some())
+                    || is_awaited(kind)
+                    || !clear.contains(kind)
+                    || document.unanswered_write_until.is_some()
+                    || leftovers.kinds.contains(kind)
+            });
+            let sees_all = before.kinds.is_subset(&clear);
+            let held = || by_record[record].iter().filter(|case| case.is_held() && !case.candidate.replacing);
+            if is_present && sees_all && leftovers.count == held().count() && document.unanswered_write_until.is_none()
+            {
+                document.inventory.settled.clone_from(&document.ids_digest);
+                let unlisted = held().filter(|case| case.decision.stored_hold.is_none());
+                document.inventory.held_when_settled = unlisted.map(|case| case.candidate.id.key()).collect();
+            }
+            let awaits_successor = !is_present && leftovers.awaits_successor;
+            if std::mem::replace(&mut document.awaits_successor, awaits_successor) != awaits_successor {
+                self.touched.insert(record.clone());
+            }
+            if sees_all && !document.inventory.generated.is_empty() {
+                let wanted: BTreeSet<_> = document.generated_secrets().collect();
+                document.inventory.generated.retain(|key| wanted.contains(key) || leftovers.secrets.contains(key));
+            }
+            document.forget_lost_rollouts();
+            // Until the sources are confirmed, the other half of this document's change may be unseen.
+            if is_final && (is_confirmed || document.is_applied()) {
+                document.inventory.decided.clone_from(&document.ids_digest);
+            }
+            if is_final && !document.inventory.jobs.is_empty() {
+                let wanted: BTreeSet<_> = document.entries.iter().map(|entry| entry.id.to_string()).collect();
+                document.inventory.jobs.retain(|job, _| wanted.contains(job));
+            }
+            if is_over {
+                document.inventory.objects = document.weight(&self.objects);
+                for hold in &mut document.inventory.holds {
+                    hold.provisional = false;
+                }
+            }
+            if document.inventory != before {
+                document.stored.kinds.retain(|kind| document.inventory.kinds.contains(kind));
+                self.is_invalidated |= document.inventory.kinds != before.kinds;
+                self.touched.insert(record.clone());
+            }
+        }
+    }
+}

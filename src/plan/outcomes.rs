@@ -1,0 +1,125 @@
+//! Taking in the outcome of an apply or a removal.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    object_state::{Baseline, Fight, InFlightRequest, Purpose, RetryState},
+    output::Notice,
+    planner::Planner,
+};
+use crate::model::{Cause, Failure, Kind, Live, ObjectId, Outcome};
+
+/// Longer than an API server works on a request.
+const UNANSWERED_WRITE_TIMEOUT: Duration = Duration::from_secs(90);
+
+impl Planner {
+    pub fn finished(&mut self, id: &ObjectId, outcome: Outcome, now: Instant) {
+        self.now = now;
+        let Some(request) = self.objects.get_mut(id).and_then(|state| state.in_flight.take()) else { return };
+        self.limiter.end(id);
+        match (&request.purpose, outcome) {
+            (_, Outcome::Failed(failure)) => self.failed(id, &request, failure),
+            (Purpose::Apply(_) | Purpose::Repair(_), Outcome::Applied { live, changed }) => {
+                self.applied(id, &request, *live, changed)
+            }
+            (_, outcome) => self.removed(id, &request, &outcome),
+        }
+        let removal = matches!(request.purpose, Purpose::Remove);
+        self.removals_in_flight -= usize::from(removal);
+        self.prune_due |= match removal {
+            true => self.removals.is_empty() && self.removals_in_flight == 0,
+            // The last apply to end may free the documents that its objects moved from.
+            false => {
+                self.objects[id].wanted_by.is_empty()
+                    || (self.limiter.len() == 0 && matches!(request.purpose, Purpose::Apply(_)))
+            }
+        };
+        if id.kind.as_str() == Kind::CRD {
+            self.expect_new_kinds();
+        }
+        // Another document may be waiting to claim it.
+        self.is_invalidated |= self.objects[id].wanted_by.len() > 1;
+        self.refresh(id);
+    }
+
+    fn applied(&mut self, id: &ObjectId, request: &InFlightRequest, live: Live, changed: Option<bool>) {
+        let Some(state) = self.objects.get_mut(id) else { return };
+        let (InFlightRequest { record, before, .. }, editor) = (request, state.editor.take());
+        let (Purpose::Apply(object) | Purpose::Repair(object)) = &request.purpose else { return };
+        let notice = if matches!(request.purpose, Purpose::Repair(_)) {
+            let changed =
+                changed.unwrap_or_else(|| before.as_ref().is_none_or(|before| before.managed != live.managed));
+            let editor = editor.or_else(|| state.fight.as_ref()?.opponent.clone());
+            changed.then(|| {
+                state.fight = Some(Fight::after(state.fight.take(), editor.clone(), self.now));
+                Notice::Repaired { id: id.clone(), editor, recreated: before.is_none() }
+            })
+        } else {
+            (state.retry_state, state.may_recreate, state.approved, state.fight) = (None, false, None, None);
+            state.rerun = None;
+            let differs = state.baseline.is_some() || before.as_ref().is_none_or(|before| before.state != live.state);
+            changed.unwrap_or(differs).then(|| Notice::Applied(id.clone()))
+        };
+        state.baseline = Some(Baseline {
+            record: record.clone(),
+            object: object.clone(),
+            state: Some(live.state),
+            older: Vec::new(),
+        });
+        state.repair_retry_state = None;
+        state.see(live, true);
+        if !state.has_drifted() {
+            state.editor = None;
+        }
+        self.notices.extend(notice.map(|notice| (record.clone(), notice)));
+        if id.kind.contains_objects() {
+            self.reset_backoffs(|failure| failure.cause == Cause::Missing);
+        }
+    }
+
+    fn removed(&mut self, id: &ObjectId, request: &InFlightRequest, outcome: &Outcome) {
+        let Some(state) = self.objects.get_mut(id) else { return };
+        (state.retry_state, state.approved) = (None, None);
+        let same = |live: &mut Live| request.before.as_ref().is_some_and(|before| before.uid == live.uid);
+        if let (Outcome::Deleted, Some(live)) = (outcome, state.live.take_if(same)) {
+            // The watch says when it is really gone.
+            state.live = Some(Live { terminating: true, ..live });
+        }
+        let notice = match outcome {
+            Outcome::Deleted => Notice::Deleted(id.clone()),
+            Outcome::Orphaned => Notice::Orphaned(id.clone()),
+            _ => return,
+        };
+        self.notices.push((request.record.clone(), notice));
+    }
+
+    fn failed(&mut self, id: &ObjectId, request: &InFlightRequest, failure: Failure) {
+        let Some(state) = self.objects.get_mut(id) else { return };
+        let cause = failure.cause;
+        if cause == Cause::Refused
+            && matches!(request.purpose, Purpose::Repair(_))
+            && state.live.is_none()
+            && let Some(baseline) = state.baseline.as_mut().filter(|baseline| !baseline.older.is_empty())
+        {
+            // The server may never have accepted this version, so the one before it is tried.
+            baseline.object = baseline.older.remove(0);
+            return;
+        }
+        let (last, subject) = match &request.purpose {
+            Purpose::Apply(object) => (&mut state.retry_state, Some((request.record.clone(), object.digest))),
+            Purpose::Repair(_) => (&mut state.repair_retry_state, None),
+            Purpose::Remove => (&mut state.retry_state, None),
+        };
+        *last = Some(RetryState::after(last.take(), subject, failure, self.now, id.key()));
+        if matches!(request.purpose, Purpose::Apply(_)) && matches!(cause, Cause::Unknown | Cause::Transient) {
+            // The new version may have landed, and must not be "repaired" back to the old one.
+            state.baseline = None;
+        }
+        if let Some(document) = self.documents.get_mut(&request.record).filter(|_| cause == Cause::Unknown) {
+            (document.unanswered_write_until, self.has_unanswered_writes) =
+                (Some(self.now + UNANSWERED_WRITE_TIMEOUT), true);
+        }
+        self.prune_due |= cause == Cause::Immutable;
+        self.is_invalidated |= id.kind.as_str() == Kind::CRD;
+    }
+}
