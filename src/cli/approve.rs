@@ -5,7 +5,8 @@ use serde_json::json;
 use super::{
     Exit,
     flags::Global,
-    output::{held_objects, print, tame},
+    output::{held_objects, print},
+    sanitize::sanitize,
     status::{list, named},
 };
 use crate::{
@@ -42,7 +43,7 @@ impl Approve {
                 Err(refusal) => refusals.push(refusal),
             }
         }
-        if refusals.is_empty() { Ok(()) } else { Err(Exit::Failed(tame(&refusals.join("\n")))) }
+        if refusals.is_empty() { Ok(()) } else { Err(Exit::Failed(sanitize(&refusals.join("\n")))) }
     }
 
     /// `Err` if an approval would do nothing.
@@ -80,6 +81,6 @@ impl Approve {
                 &format!("Not approved: {}.\n{}", counted(staying, "object"), held_objects(held, usize::MAX, stays));
         }
         text += "A running towline acts on it at once; otherwise the next `towline sync` does.\n";
-        print(&tame(&text))
+        print(&sanitize(&text))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use tracing::field::Field;
 use tracing_subscriber::{EnvFilter, field::MakeExt, fmt::format};
 
-use super::{progress_bar, sanitize::tame, screen::Screen};
+use super::{progress_bar, sanitize::sanitize, screen::Screen};
 use crate::record::State;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -18,7 +18,7 @@ pub(super) enum Format {
 }
 
 /// Whatever RUST_LOG says: these log the bodies of requests and answers, Secrets and tokens among them.
-const SILENCED: [&str; 4] = ["kube_client=off", "kube_runtime=off", "octocrab=off", "oci_client=off"];
+const SILENCED: [&str; 3] = ["kube_client=off", "octocrab=off", "oci_client=off"];
 
 pub(super) fn init(format: Format) {
     let asked = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty());
@@ -36,7 +36,7 @@ pub(super) fn init(format: Format) {
 
 /// Messages quote repositories and clusters.
 fn field(writer: &mut format::Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
-    let value = tame(&format!("{value:?}"));
+    let value = sanitize(&format!("{value:?}"));
     if field.name() == "message" { writer.write_str(&value) } else { write!(writer, "{field}={value}") }
 }
 
@@ -58,7 +58,7 @@ impl Write for Stderr {
 pub(super) fn print_fatal(format: Format, message: &str) {
     match format {
         Format::Text => {
-            writeln!(io::stderr(), "{} {}", Screen::stderr().tint(State::Failed, "error:"), tame(message)).ok();
+            writeln!(io::stderr(), "{} {}", Screen::stderr().tint(State::Failed, "error:"), sanitize(message)).ok();
         }
         // Not through the filter, or RUST_LOG could leave a failure unexplained.
         Format::Json => {

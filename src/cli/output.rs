@@ -4,8 +4,11 @@ use std::io::{ErrorKind, Write};
 
 use serde_json::Value;
 
-pub(super) use super::sanitize::tame;
-use super::{Exit, sanitize::is_terminal_control, screen::Screen};
+use super::{
+    Exit,
+    sanitize::{is_terminal_control, sanitize},
+    screen::Screen,
+};
 use crate::{
     model::names::counted,
     record::{HeldGroup, HeldStatus, READY, State, Status},
@@ -22,7 +25,7 @@ pub(super) fn print(text: &str) -> Result<(), Exit> {
 }
 
 pub(super) fn one_line(text: &str) -> String {
-    tame(text).replace('\n', " ")
+    sanitize(text).replace('\n', " ")
 }
 
 /// The same value, with escapes for the controls that JSON itself would let through.
@@ -38,7 +41,7 @@ pub(super) fn json(value: &Value) -> String {
 }
 
 /// The reason and the message of a record's Ready condition.
-pub(super) fn verdict(status: &Status) -> (&str, &str) {
+pub(super) fn ready_reason_and_message(status: &Status) -> (&str, &str) {
     match status.condition(READY) {
         Some(ready) => (&ready.reason, &ready.message),
         None => ("Unknown", ""),

@@ -3,7 +3,7 @@
 use super::{
     Exit,
     flags::Global,
-    output::{one_line, print, verdict},
+    output::{one_line, print, ready_reason_and_message},
     status::{list, named},
 };
 use crate::record::{FAILURES, PAUSED, READY, RETRY, Record};
@@ -33,7 +33,7 @@ fn check(record @ Record { name, status, .. }: &Record) -> Result<(), String> {
         ));
     }
     if !has_failed(record) {
-        return Err(format!("nothing of {name} has failed; it is {}", one_line(verdict(status).0)));
+        return Err(format!("nothing of {name} has failed; it is {}", one_line(ready_reason_and_message(status).0)));
     }
     Ok(())
 }

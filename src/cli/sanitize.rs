@@ -6,6 +6,6 @@ pub(super) fn is_terminal_control(c: char) -> bool {
 }
 
 /// Replaces control characters with spaces, so that the text cannot control the terminal.
-pub(super) fn tame(text: &str) -> String {
+pub(super) fn sanitize(text: &str) -> String {
     text.replace(is_terminal_control, " ")
 }

@@ -2,7 +2,7 @@
 
 use console::{Color, Style, Term, measure_text_width};
 
-use super::sanitize::tame;
+use super::sanitize::sanitize;
 use crate::record::State;
 
 /// However deep the indent or narrow the terminal, a line holds this much text.
@@ -34,7 +34,7 @@ impl Screen {
 
     /// The only way for an escape sequence to reach the output: any in `text` are taken out.
     pub fn paint(self, style: Style, text: &str) -> String {
-        style.force_styling(self.has_colour && !text.is_empty()).apply_to(tame(text)).to_string()
+        style.force_styling(self.has_colour && !text.is_empty()).apply_to(sanitize(text)).to_string()
     }
 
     pub fn bold(self, text: &str) -> String {
@@ -60,7 +60,7 @@ impl Screen {
             let parts = textwrap::wrap(line, options.word_splitter(textwrap::WordSplitter::NoHyphenation));
             parts.iter().map(|part| format!("{:depth$}{part}\n", "")).collect::<String>()
         };
-        tame(text).lines().map(wrap).collect()
+        sanitize(text).lines().map(wrap).collect()
     }
 }
 

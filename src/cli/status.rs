@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 use super::{
     Exit,
     flags::Global,
-    output::{self, held, one_line, print, verdict},
+    output::{self, held, one_line, print, ready_reason_and_message},
     screen::{Screen, table},
     summary::state_counts,
 };
 use crate::{
-    model::names::{counted, short_revision, closest},
+    model::names::{closest, counted, short_revision},
     record::{ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
 };
 
@@ -115,7 +115,7 @@ fn row(Record { name, status, .. }: &Record, screen: Screen) -> [String; 5] {
 fn note(Record { status, .. }: &Record) -> String {
     let paused = if status.is(PAUSED) { status.condition(PAUSED).map(|paused| &*paused.message) } else { None };
     let held = status.held.as_ref().map(|held| &*held.reason);
-    one_line(paused.or(verdict(status).1.lines().next()).or(held).unwrap_or_default())
+    one_line(paused.or(ready_reason_and_message(status).1.lines().next()).or(held).unwrap_or_default())
 }
 
 fn below(note: &str, screen: Screen) -> String {
@@ -126,7 +126,7 @@ fn below(note: &str, screen: Screen) -> String {
 /// For a terminal too narrow for the columns. A name is never cut, since commands take it.
 fn stacked(record @ Record { status, .. }: &Record, screen: Screen) -> String {
     let [name, .., revision, _] = row(record, screen);
-    let word = verdict(status).0;
+    let word = ready_reason_and_message(status).0;
     let at = if status.revision.is_empty() { String::new() } else { format!(" at {revision}") };
     let held = status.held.as_ref().map_or(String::new(), |held| format!(", {} held", held.count));
     let line =

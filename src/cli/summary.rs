@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    output::{held, one_line, verdict},
+    output::{held, one_line, ready_reason_and_message},
     screen::{Screen, table},
 };
 use crate::{
@@ -29,7 +29,7 @@ pub(super) fn text(summaries: &[Summary], mode: Mode, took: Duration, screen: Sc
 fn is_quiet((_, status, counts): &Document) -> bool {
     counts.is_empty()
         && status.as_ref().is_some_and(|status| {
-            State::of(status) == State::Ready && status.held.is_none() && verdict(status).1.is_empty()
+            State::of(status) == State::Ready && status.held.is_none() && ready_reason_and_message(status).1.is_empty()
         })
 }
 
@@ -44,15 +44,17 @@ fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, scr
     for (line, (_, status, _)) in table(&rows).iter().zip(&shown) {
         text += &format!("  {line}\n");
         if let Some(status) = status {
-            text += &screen.indented(verdict(status).1, 6);
+            text += &screen.indented(ready_reason_and_message(status).1, 6);
             text.extend(status.held.iter().map(|all| held(all, MOST_HELD_SHOWN, 6, screen)));
         }
     }
     if folds {
         text += &format!("  {quiet} documents are Ready and unchanged\n");
     }
-    let mut printed: String = shown.iter().filter_map(|(_, status, _)| Some(verdict(status.as_ref()?).1)).collect();
-    let advice = Some(verdict(status)).filter(|(word, _)| *word == "NoDocuments").map(|(_, message)| message);
+    let mut printed: String =
+        shown.iter().filter_map(|(_, status, _)| Some(ready_reason_and_message(status.as_ref()?).1)).collect();
+    let advice =
+        Some(ready_reason_and_message(status)).filter(|(word, _)| *word == "NoDocuments").map(|(_, message)| message);
     for problem in status.errors.iter().chain(error).map(String::as_str).chain(advice) {
         if !printed.contains(problem) {
             text += &screen.indented(problem, 2);
@@ -65,7 +67,7 @@ fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, scr
 fn row((record, status, counts): &Document, screen: Screen) -> [String; 4] {
     let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
     let (state, word, objects) = match status {
-        Some(status) => (State::of(status), verdict(status).0, status.objects()),
+        Some(status) => (State::of(status), ready_reason_and_message(status).0, status.objects()),
         None => (State::Removed, "Removed", 0),
     };
     [one_line(&name), screen.tint(state, word), counted(objects, "object"), counts.to_string()]

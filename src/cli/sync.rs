@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cluster::Fleet,
     daemon::{Signal, Signals},
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::parse_duration,
     reconcile::{self, Mode, Progress, ReconcilerContext, Summary},
     sys::task,
@@ -62,7 +62,7 @@ pub(super) async fn once(
         let members = fleet.members();
         let stop = stop.clone();
         task::spawn(reconcile::run(ReconcilerContext {
-            meter: Meter::of(&config.name),
+            metrics: RepoMetrics::of(&config.name),
             progress,
             config,
             mode,

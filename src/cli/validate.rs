@@ -3,7 +3,8 @@
 use super::{
     Exit,
     flags::{Global, Source},
-    output::{print, tame},
+    output::print,
+    sanitize::sanitize,
 };
 use crate::{
     config,
@@ -58,7 +59,7 @@ pub(super) fn problems(all: &Inspections) -> Vec<String> {
             |found| found.diagnostics.iter().map(ToString::to_string).collect(),
         );
         let which = which(name, all.len());
-        lines.into_iter().map(move |line| tame(&format!("{line}{which}")))
+        lines.into_iter().map(move |line| sanitize(&format!("{line}{which}")))
     };
     all.iter().flat_map(of).collect()
 }

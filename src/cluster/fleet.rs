@@ -24,23 +24,23 @@ pub(crate) type Members = BTreeMap<ClusterName, Member>;
 #[derive(Clone)]
 pub(crate) struct Member {
     pub labels: Labels,
-    pub link: ConnectionState,
+    pub state: ConnectionState,
 }
 
 impl Member {
     fn connection(&self) -> Option<&Connection> {
-        match &self.link {
+        match &self.state {
             ConnectionState::Up(connection) => Some(connection),
             ConnectionState::Connecting | ConnectionState::Down(_) => None,
         }
     }
 
     fn is_down(&self) -> bool {
-        matches!(self.link, ConnectionState::Down(_))
+        matches!(self.state, ConnectionState::Down(_))
     }
 
     pub fn is_connecting(&self) -> bool {
-        matches!(self.link, ConnectionState::Connecting)
+        matches!(self.state, ConnectionState::Connecting)
     }
 }
 
@@ -81,7 +81,7 @@ impl Fleet {
             for (name, ClusterConfig { labels, .. }) in clusters {
                 let member = members
                     .entry(name.clone())
-                    .or_insert(Member { labels: Labels::new(), link: ConnectionState::Connecting });
+                    .or_insert(Member { labels: Labels::new(), state: ConnectionState::Connecting });
                 member.labels.clone_from(labels);
             }
         });
@@ -188,10 +188,10 @@ fn publish(
             connected = Err(message);
         }
         let Some(member) = members.get_mut(name) else { return false };
-        match (&member.link, &connected) {
+        match (&member.state, &connected) {
             (ConnectionState::Down(old), Err(new)) if old == new => return false,
-            (_, Err(message)) => member.link = ConnectionState::Down(message.clone()),
-            (_, Ok(connection)) => member.link = ConnectionState::Up(connection.clone()),
+            (_, Err(message)) => member.state = ConnectionState::Down(message.clone()),
+            (_, Ok(connection)) => member.state = ConnectionState::Up(connection.clone()),
         }
         true
     });
@@ -205,7 +205,7 @@ fn resolve_duplicate(members: &mut Members, name: &str, new: &Connection) -> Res
             if name != HOME {
                 return Err(same_as(other_name));
             }
-            other.link = ConnectionState::Down(same_as(HOME));
+            other.state = ConnectionState::Down(same_as(HOME));
         }
     }
     Ok(())

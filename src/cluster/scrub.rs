@@ -10,9 +10,9 @@ impl ApiError {
     pub(super) fn scrub(&mut self, sent: Option<&Object>, live: &Value) {
         let manifest = sent.map(Object::value).unwrap_or_default();
         let mut secrets = Secrets::of_secret(&manifest);
-        secrets.absorb(&Secrets::of_live(live, &manifest));
+        secrets.extend(&Secrets::of_live(live, &manifest));
         if let Some(object) = sent {
-            secrets.absorb(object.secrets());
+            secrets.extend(object.secrets());
         }
         self.message = secrets.scrub(&self.message);
     }

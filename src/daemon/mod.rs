@@ -20,7 +20,7 @@ pub(crate) use signals::{Signal, Signals};
 use crate::{
     cluster::Fleet,
     config::{self, Config, ConfigSources, RepoConfig, Watcher},
-    metrics::{self, Meter},
+    metrics::{self, RepoMetrics},
     model::{Digest, summarise},
     reconcile::{self, Following, Mode, ReconcilerContext},
     sys::task,
@@ -163,7 +163,7 @@ impl Daemon {
             let context = ReconcilerContext {
                 config: config.clone(),
                 mode: Mode::Forever(self.interval),
-                meter: Meter::of(name),
+                metrics: RepoMetrics::of(name),
                 progress: None,
                 work_dir: self.work_dir.clone(),
                 members: self.fleet.members(),

@@ -25,7 +25,7 @@ pub(crate) struct ControllerContext {
     /// The `details` that the document's record had when the controller began.
     pub stored: BTreeMap<String, Value>,
     pub input: watch::Receiver<ControllerInput>,
-    pub tell: Arc<dyn Fn(ControllerEvent) + Send + Sync>,
+    pub send: Arc<dyn Fn(ControllerEvent) + Send + Sync>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cluster::{Api, ApiError},
-    model::{Moment, RecordName},
+    model::{RecordName, Timepoint},
     record::Store,
 };
 
@@ -25,7 +25,7 @@ use crate::{
 const FALLBACK_NAMESPACE: &str = "default";
 /// The wait after a conflict, which mostly means that another process has just taken the Lease.
 const QUICK_RETRY: Duration = Duration::from_millis(50);
-/// Unless `is_patient`, the elector gives up after this many failed attempts in a row.
+/// Unless `waits_forever`, the elector gives up after this many failed attempts in a row.
 const MOST_FAILURES: u32 = 3;
 
 pub(crate) struct LeaderElector<'a> {
@@ -36,17 +36,17 @@ pub(crate) struct LeaderElector<'a> {
     /// Asks whoever leads to fetch now.
     pub trigger: &'a Arc<Notify>,
     /// Whether to stand by while another process lives, and through errors.
-    pub is_patient: bool,
+    pub waits_forever: bool,
 }
 
 enum Attempt {
-    Acquired { lease: Lease, end: Moment, follows_crash: bool },
+    Acquired { lease: Lease, end: Timepoint, follows_crash: bool },
     Blocked { holder: String, is_alive: bool, left: Duration },
     Again,
 }
 
 impl LeaderElector<'_> {
-    /// Never fails if `is_patient`.
+    /// Never fails if `waits_forever`.
     pub async fn acquire(self) -> Result<Leadership, String> {
         let me = Identity::claim(self.work_dir, self.repo_config);
         let mut client = None;
@@ -60,14 +60,14 @@ impl LeaderElector<'_> {
             let wait = match attempt {
                 Ok(Attempt::Acquired { lease, end, follows_crash }) => match client.take() {
                     Some(client) => {
-                        if self.is_patient {
+                        if self.waits_forever {
                             tracing::info!("leading, by {lease_name}");
                         }
                         return Ok(Leadership::start(client, me, lease, end, self.trigger.clone(), follows_crash));
                     }
                     None => QUICK_RETRY,
                 },
-                Ok(Attempt::Blocked { holder, is_alive: true, .. }) if !self.is_patient => {
+                Ok(Attempt::Blocked { holder, is_alive: true, .. }) if !self.waits_forever => {
                     return Err(format!(
                         "{holder} holds {lease_name}, and is acting on this RepoConfig; let it, or stop it and try again"
                     ));
@@ -82,10 +82,10 @@ impl LeaderElector<'_> {
                 Ok(Attempt::Again) => QUICK_RETRY,
                 Err(error) => {
                     let message = format!("cannot take {lease_name}: {error}");
-                    if !self.is_patient && failures >= MOST_FAILURES {
+                    if !self.waits_forever && failures >= MOST_FAILURES {
                         return Err(message);
                     }
-                    if self.is_patient && message != last_logged {
+                    if self.waits_forever && message != last_logged {
                         tracing::warn!("{message}");
                         last_logged = message;
                     }
@@ -118,7 +118,7 @@ impl LeaderElector<'_> {
             let is_fresh = lease.looks_fresh(now);
             return Ok(Attempt::Blocked { holder, is_alive: is_fresh || observed.saw_renewal, left });
         }
-        let end = Moment::after(RENEW_DEADLINE);
+        let end = Timepoint::after(RENEW_DEADLINE);
         match client.acquire_or_renew(seen.as_ref(), me).await {
             Ok(lease) => {
                 let follows_crash = seen.is_none_or(|seen| !seen.holder.is_empty() && seen.holder != me);

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::ApiError,
-    model::{Fence, Moment},
+    model::{Fence, Timepoint},
     sys::task,
 };
 
@@ -48,7 +48,7 @@ impl Leadership {
         client: LeaseClient,
         me: Identity,
         lease: Lease,
-        end: Moment,
+        end: Timepoint,
         trigger: Arc<Notify>,
         follows_crash: bool,
     ) -> Self {
@@ -67,7 +67,7 @@ impl Leadership {
 
     /// Gives a function to call with the Lease namespace in the RepoConfig's record. It ends the leadership if that
     /// differs: the record was then deleted, and another process has written its own namespace and may lead there.
-    pub fn referee(&self) -> impl Fn(Option<&str>) + Send + Sync + use<> {
+    pub fn lease_namespace_check(&self) -> impl Fn(Option<&str>) + Send + Sync + use<> {
         let state = Arc::downgrade(&self.state);
         move |noted| {
             if let Some(state) = state.upgrade()
@@ -88,7 +88,7 @@ impl Leadership {
     /// Lets a standby take over at once.
     pub async fn release(self) {
         let LeaderState { client, me, fence, .. } = &*self.state;
-        fence.shut();
+        fence.close();
         self.renewals.abort();
         if !matches!(tokio::time::timeout(RELEASE_DEADLINE, client.release(&me.name)).await, Ok(Ok(()))) {
             tracing::warn!("cannot release {client}; the next process must wait for it to run out");
@@ -98,13 +98,13 @@ impl Leadership {
 
 impl Drop for Leadership {
     fn drop(&mut self) {
-        self.state.fence.shut();
+        self.state.fence.close();
     }
 }
 
 impl LeaderState {
     fn lose(&self, why: String) {
-        self.fence.shut();
+        self.fence.close();
         self.lost.send_replace(Some(why));
     }
 
@@ -113,7 +113,7 @@ impl LeaderState {
         let mut has_warned = false;
         loop {
             tokio::time::timeout(wait, self.client.changed.notified()).await.ok();
-            let end = Moment::after(RENEW_DEADLINE);
+            let end = Timepoint::after(RENEW_DEADLINE);
             let renewed = match self.renew(&lease).await {
                 Ok(Renewal::Renewed(renewed)) => renewed,
                 Ok(Renewal::Lost(why)) => return self.lose(why),

@@ -19,11 +19,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::meter::{IS_CONFIG_LOADED, LeaderState, Meter};
+use super::repo_metrics::{IS_CONFIG_LOADED, LeaderState, RepoMetrics};
 use crate::{github::quota, model::lock, record::State};
 
 type Labels = Vec<(&'static str, String)>;
-type Meters = [(String, Arc<Meter>)];
+type AllRepoMetrics = [(String, Arc<RepoMetrics>)];
 
 pub(crate) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     Router::new().route("/metrics", get(async || scrape()))
@@ -43,10 +43,10 @@ struct AllMetrics;
 impl Collector for AllMetrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let mut exposition = Exposition(encoder);
-        let meters = Meter::all();
+        let all_metrics = RepoMetrics::all();
         exposition.process()?;
-        exposition.work(&meters)?;
-        exposition.leader_gauges(&meters)
+        exposition.work(&all_metrics)?;
+        exposition.leader_gauges(&all_metrics)
     }
 }
 
@@ -65,36 +65,41 @@ impl Exposition<'_> {
     }
 
     /// Counters and histograms. A standby has them too, so that its first failure as leader is an increase.
-    fn work(&mut self, meters: &Meters) -> fmt::Result {
+    fn work(&mut self, all_metrics: &AllRepoMetrics) -> fmt::Result {
         let help = "How long a fetch took, whether or not it worked.";
-        self.family("fetch_duration_seconds", help, each(meters, |meter| meter.fetches.durations.clone()))?;
-        self.family("fetch_failures", "Fetches that failed.", each(meters, |meter| meter.fetches.failures.clone()))?;
+        self.family("fetch_duration_seconds", help, each(all_metrics, |metrics| metrics.fetches.durations.clone()))?;
+        self.family(
+            "fetch_failures",
+            "Fetches that failed.",
+            each(all_metrics, |metrics| metrics.fetches.failures.clone()),
+        )?;
         let help = "How long it took to apply or remove one object, whether or not that worked.";
-        self.family("apply_duration_seconds", help, each(meters, |meter| meter.applies.durations.clone()))?;
+        self.family("apply_duration_seconds", help, each(all_metrics, |metrics| metrics.applies.durations.clone()))?;
         let help = "Attempts to apply or remove an object that failed.";
-        self.family("apply_failures", help, each(meters, |meter| meter.applies.failures.clone()))?;
+        self.family("apply_failures", help, each(all_metrics, |metrics| metrics.applies.failures.clone()))?;
         let help = "Time from a commit until every document was Synced at it.";
-        self.family("commit_to_applied_seconds", help, each(meters, |meter| meter.commit_to_applied.clone()))?;
+        self.family("commit_to_applied_seconds", help, each(all_metrics, |metrics| metrics.commit_to_applied.clone()))?;
         let help = "Edits and deletions of objects that were undone.";
-        self.family("drift_repairs", help, each(meters, |meter| meter.drift_repairs.clone()))
+        self.family("drift_repairs", help, each(all_metrics, |metrics| metrics.drift_repairs.clone()))
     }
 
-    fn leader_gauges(&mut self, meters: &Meters) -> fmt::Result {
-        let leads = each(meters, |meter| lock(&meter.leader_state).is_some().into());
+    fn leader_gauges(&mut self, all_metrics: &AllRepoMetrics) -> fmt::Result {
+        let leads = each(all_metrics, |metrics| lock(&metrics.leader_state).is_some().into());
         self.gauges("leader", "Whether this process acts on the RepoConfig.", leads)?;
-        let ready = each_led(meters, |leader_state| leader_state.is_ready.into());
+        let ready = each_led(all_metrics, |leader_state| leader_state.is_ready.into());
         self.gauges("ready", "Whether the RepoConfig is read without fault and every document is Ready.", ready)?;
-        let held = each_led(meters, |leader_state| {
+        let held = each_led(all_metrics, |leader_state| {
             leader_state.documents.values().map(|document| document.held).sum::<usize>() as f64
         });
         self.gauges("held_deletions", "Objects whose deletion is held.", held)?;
-        let fetched =
-            each_led(meters, |leader_state| leader_state.fetched_at.map_or(0.0, |at| at.as_duration().as_secs_f64()));
+        let fetched = each_led(all_metrics, |leader_state| {
+            leader_state.fetched_at.map_or(0.0, |at| at.as_duration().as_secs_f64())
+        });
         let help = "The oldest of the repositories' last good fetches; 0 until each has had one.";
         self.gauges("last_successful_fetch_timestamp_seconds", help, fetched)?;
-        let interval = each_led(meters, |leader_state| leader_state.interval.as_secs_f64());
+        let interval = each_led(all_metrics, |leader_state| leader_state.interval.as_secs_f64());
         self.gauges("fetch_interval_seconds", "How often the repositories are to be fetched.", interval)?;
-        let documents = each_led(meters, count_by_state).flat_map(|(labels, counts)| {
+        let documents = each_led(all_metrics, count_by_state).flat_map(|(labels, counts)| {
             counts.into_iter().map(move |((kind, state), count)| {
                 ([labels.clone(), vec![("kind", kind.into()), ("state", state.word().into())]].concat(), count.into())
             })
@@ -118,13 +123,13 @@ impl Exposition<'_> {
     }
 }
 
-fn each<T>(meters: &Meters, read: impl Fn(&Meter) -> T) -> impl Iterator<Item = (Labels, T)> {
-    meters.iter().map(move |(name, meter)| (vec![("repoconfig", name.clone())], read(meter)))
+fn each<T>(all_metrics: &AllRepoMetrics, read: impl Fn(&RepoMetrics) -> T) -> impl Iterator<Item = (Labels, T)> {
+    all_metrics.iter().map(move |(name, metrics)| (vec![("repoconfig", name.clone())], read(metrics)))
 }
 
 /// One series for each of the RepoConfigs that this process leads.
-fn each_led<T>(meters: &Meters, read: impl Fn(&LeaderState) -> T) -> impl Iterator<Item = (Labels, T)> {
-    each(meters, move |meter| lock(&meter.leader_state).as_ref().map(&read))
+fn each_led<T>(all_metrics: &AllRepoMetrics, read: impl Fn(&LeaderState) -> T) -> impl Iterator<Item = (Labels, T)> {
+    each(all_metrics, move |metrics| lock(&metrics.leader_state).as_ref().map(&read))
         .filter_map(|(labels, value)| Some((labels, value?)))
 }
 

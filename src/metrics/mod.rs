@@ -3,7 +3,7 @@
 //! Whoever does the work notes it as it happens, and all adding up is left to the scrape.
 
 mod expose;
-mod meter;
+mod repo_metrics;
 
 pub(crate) use expose::routes;
-pub(crate) use meter::{LeaderMetrics, Meter, note_config};
+pub(crate) use repo_metrics::{LeaderMetrics, RepoMetrics, note_config};

@@ -15,16 +15,16 @@ pub(crate) struct Fence(Option<Arc<Mutex<Gate>>>);
 
 #[derive(Clone, Copy, Debug)]
 enum Gate {
-    OpenUntil(Moment),
+    OpenUntil(Timepoint),
     Shut,
 }
 
 /// A point in time by two clocks, since the monotonic one stands still while the machine sleeps, and the other can be
 /// set back.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Moment(Instant, SystemTime);
+pub(crate) struct Timepoint(Instant, SystemTime);
 
-impl Moment {
+impl Timepoint {
     pub fn after(wait: Duration) -> Self {
         Self(Instant::now() + wait, SystemTime::now() + wait)
     }
@@ -35,7 +35,7 @@ impl Moment {
 pub(crate) struct Fenced;
 
 impl Fence {
-    pub fn until(end: Moment) -> Self {
+    pub fn until(end: Timepoint) -> Self {
         Self(Some(Arc::new(Mutex::new(Gate::OpenUntil(end)))))
     }
 
@@ -44,11 +44,11 @@ impl Fence {
     }
 
     pub fn is_open(&self) -> bool {
-        let is_ahead = |Moment(steady, wall)| Instant::now() < steady && SystemTime::now() < wall;
+        let is_ahead = |Timepoint(steady, wall)| Instant::now() < steady && SystemTime::now() < wall;
         self.with(|gate| matches!(*gate, Gate::OpenUntil(end) if is_ahead(end))).unwrap_or(true)
     }
 
-    pub fn extend(&self, end: Moment) {
+    pub fn extend(&self, end: Timepoint) {
         self.with(|gate| {
             if let Gate::OpenUntil(old) = gate {
                 *old = end;
@@ -57,7 +57,7 @@ impl Fence {
     }
 
     /// Closes the fence for good.
-    pub fn shut(&self) {
+    pub fn close(&self) {
         self.with(|gate| *gate = Gate::Shut);
     }
 
@@ -80,24 +80,24 @@ mod tests {
 
     #[test]
     fn either_clock_closes_it_and_a_renewal_opens_it_unless_it_was_shut() {
-        let Moment(steady, wall) = Moment::after(HOUR);
-        assert!(!Fence::until(Moment(Instant::now(), wall)).is_open());
-        let fence = Fence::until(Moment(steady, SystemTime::now()));
+        let Timepoint(steady, wall) = Timepoint::after(HOUR);
+        assert!(!Fence::until(Timepoint(Instant::now(), wall)).is_open());
+        let fence = Fence::until(Timepoint(steady, SystemTime::now()));
         assert!(!fence.is_open());
-        fence.extend(Moment::after(HOUR));
+        fence.extend(Timepoint::after(HOUR));
         assert!(fence.is_open());
-        fence.shut();
-        fence.extend(Moment::after(HOUR));
+        fence.close();
+        fence.extend(Timepoint::after(HOUR));
         assert!(!fence.is_open());
     }
 
     #[tokio::test]
     async fn work_that_was_waiting_takes_no_further_step_once_it_has_closed() {
-        let fence = Fence::until(Moment::after(HOUR));
+        let fence = Fence::until(Timepoint::after(HOUR));
         let mut steps = 0;
         let work = async {
             steps += 1;
-            fence.shut();
+            fence.close();
             tokio::task::yield_now().await;
             steps += 1;
         };

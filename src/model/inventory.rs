@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{
     AppliedVersion, Kind, RecordName,
-    object::{decode_base64, encode_base64},
+    encoding::{decode_base64, encode_base64},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

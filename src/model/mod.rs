@@ -42,7 +42,7 @@ pub(crate) use difference::{Action, Difference};
 pub(crate) use digest::Digest;
 pub(crate) use duration::{Period, parse_duration};
 pub(crate) use encoding::{decode_base64, encode_base64};
-pub(crate) use fence::{Fence, Moment};
+pub(crate) use fence::{Fence, Timepoint};
 pub(crate) use health::Health;
 pub(crate) use hook::{Hook, Occasion, Phase};
 pub(crate) use id::{ClusterName, DocumentId, DocumentKind, HOME, Kind, ObjectId, RecordName};

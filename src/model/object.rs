@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
-pub(super) use super::encoding::{decode_base64, encode_base64};
+use super::encoding::decode_base64;
 use super::{
     ApiResources, Destination, Diagnostic, Digest, Escapes, Kind, ObjectId, Position, Secrets, has_variables,
     is_encrypted,
@@ -180,10 +180,10 @@ impl Object {
     }
 
     /// Notes which of the `decrypted` values the object holds.
-    pub fn holding(mut self: Arc<Self>, decrypted: &Secrets) -> Arc<Self> {
+    pub fn with_secrets(mut self: Arc<Self>, decrypted: &Secrets) -> Arc<Self> {
         if !decrypted.is_empty() {
             let held = decrypted.held_by(&self.value());
-            Arc::make_mut(&mut self).secrets.absorb(&held);
+            Arc::make_mut(&mut self).secrets.extend(&held);
         }
         self
     }

@@ -228,7 +228,7 @@ impl Secrets {
         self.0.extend(parts.map(str::trim).filter(|part| part.len() >= SHORTEST).map(Box::from));
     }
 
-    pub fn absorb(&mut self, other: &Self) {
+    pub fn extend(&mut self, other: &Self) {
         self.0.extend(other.0.iter().cloned());
     }
 

@@ -54,7 +54,7 @@ impl CommitStatusReporter {
         }
     }
 
-    pub fn tell(&mut self, status: Option<CommitStatus>) {
+    pub fn report(&mut self, status: Option<CommitStatus>) {
         if let Some(status) = status.filter(|status| self.last.as_ref() != Some(status)) {
             // The task outlives this sender.
             self.sender.send(self.last.insert(status).clone()).ok();

@@ -110,13 +110,13 @@ fn unmark(object: &mut Value) -> Option<Value> {
 
 fn describe(
     apply: &Apply,
-    DryRun { mut action, mut before, mut after, refusal }: DryRun,
+    DryRun { mut action, mut before, mut after, api_error }: DryRun,
     is_redefined: bool,
 ) -> Result<Option<Difference>, String> {
     let owner = unmark(&mut before);
     unmark(&mut after);
     let mut notes = Vec::new();
-    match refusal {
+    match api_error {
         Some(error) if error.cause == Cause::Refused && is_redefined => {
             notes.push("not checked, since its CRD changes too".into())
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{cluster::Members, config::RepoConfig, metrics::Meter, model::RepoUrl};
+use crate::{cluster::Members, config::RepoConfig, metrics::RepoMetrics, model::RepoUrl};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -28,7 +28,7 @@ impl Mode {
 pub(crate) struct ReconcilerContext {
     pub config: Arc<RepoConfig>,
     pub mode: Mode,
-    pub meter: Arc<Meter>,
+    pub metrics: Arc<RepoMetrics>,
     pub progress: Option<watch::Sender<Progress>>,
     pub work_dir: PathBuf,
     pub members: watch::Receiver<Members>,

@@ -13,7 +13,7 @@ use crate::{
     config::RepoConfig,
     document::Document,
     kinds::RenderResult,
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::{Destination, Diagnostic},
     render::{Purpose, RenderEnv},
     source::Snapshot,
@@ -45,7 +45,7 @@ pub(crate) async fn render_commit(
 ) -> Result<RenderedCommit, String> {
     let (tasks, mut inbox) = tasks::channel();
     let env = Arc::new(RenderEnv::new(config.clone(), work_dir, Purpose::Inspect));
-    let mut pipeline = Pipeline::new(env, None, Following::default(), Meter::of(&config.name), &tasks, now());
+    let mut pipeline = Pipeline::new(env, None, Following::default(), RepoMetrics::of(&config.name), &tasks, now());
     let mut queue = WorkQueue::default();
     pipeline.documents_mut().set_clusters(clusters, &mut queue);
     loop {

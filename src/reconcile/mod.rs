@@ -27,7 +27,6 @@ mod summary;
 mod tasks;
 #[cfg(test)]
 mod tests;
-mod watches;
 
 pub(crate) use changes::PlannedChange;
 pub(crate) use context::{Following, Mode, Progress, ReconcilerContext};

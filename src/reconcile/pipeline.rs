@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cluster::Api,
     config::Location,
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::{ClusterName, RecordName, RepoUrl},
     plan::{self, Freshness, Intent},
     render::{RenderEnv, SourceId},
@@ -47,12 +47,12 @@ impl Pipeline {
         env: Arc<RenderEnv>,
         interval: Option<Duration>,
         following: Following,
-        meter: Arc<Meter>,
+        metrics: Arc<RepoMetrics>,
         tasks: &Tasks<PipelineEvent>,
         now: Instant,
     ) -> Self {
         let sources = Sources::new(SourceId::Repository(env.config.location.clone()), interval, now);
-        let fetcher = Fetcher::new(env.repositories.clone(), following, meter, tasks.map(PipelineEvent::Fetcher));
+        let fetcher = Fetcher::new(env.repositories.clone(), following, metrics, tasks.map(PipelineEvent::Fetcher));
         fetcher.publish(&sources);
         Self { sources, fetcher, documents: Documents::new(env, tasks.map(PipelineEvent::Documents)) }
     }

@@ -59,7 +59,7 @@ impl Reconciler {
         let status = StatusWriter::new(&context, store, ours, tasks.map(Message::Status));
         status.add_recorded_documents(pipeline.documents_mut());
         let mut clusters =
-            Clusters::new(context.config.clone(), context.meter.clone(), home, tasks.map(Message::Clusters));
+            Clusters::new(context.config.clone(), context.metrics.clone(), home, tasks.map(Message::Clusters));
         clusters.replace_other_records(others);
         let progress = context.progress.clone().map(|sender| ProgressCounter::new(sender, context.mode));
         Self { context, queue: WorkQueue::default(), pipeline, clusters, status, progress, stopping_until: None }

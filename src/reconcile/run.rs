@@ -45,10 +45,10 @@ async fn lead_once(context: &mut ReconcilerContext) -> Result<Option<Summary>, S
     }
     let ReconcilerContext { config, work_dir, trigger, mode, .. } = &*context;
     let elector =
-        LeaderElector { api: &home.api, repo_config: &config.name, work_dir, trigger, is_patient: mode.is_daemon() };
+        LeaderElector { api: &home.api, repo_config: &config.name, work_dir, trigger, waits_forever: mode.is_daemon() };
     let mut members = context.members.clone();
     let has_moved =
-        |all: &Members| !matches!(all.get(HOME).map(|it| &it.link), Some(ConnectionState::Up(it)) if it.is(&home));
+        |all: &Members| !matches!(all.get(HOME).map(|it| &it.state), Some(ConnectionState::Up(it)) if it.is(&home));
     let leadership = tokio::select! {
         acquired = elector.acquire() => acquired?,
         Ok(_) = members.wait_for(has_moved) => return Ok(None),
@@ -71,7 +71,7 @@ async fn lead_once(context: &mut ReconcilerContext) -> Result<Option<Summary>, S
 async fn wait_for_home(context: &mut ReconcilerContext) -> Result<Connection, String> {
     let is_daemon = context.mode.is_daemon();
     loop {
-        match context.members.borrow_and_update().get(HOME).map(|home| &home.link) {
+        match context.members.borrow_and_update().get(HOME).map(|home| &home.state) {
             Some(ConnectionState::Up(home)) => return Ok(home.clone()),
             Some(ConnectionState::Down(error)) if !is_daemon => return Err(format!("cluster {HOME}: {error}")),
             _ => {}
@@ -89,7 +89,7 @@ async fn reconcile(
     let (tasks, mut inbox) = tasks::channel();
     let mut messages = Vec::new();
     let pipeline = start_pipeline(&context, &tasks);
-    let store = Store::new(home.api.clone()).noting(leadership.map(Leadership::namespace));
+    let store = Store::new(home.api.clone()).with_lease_namespace(leadership.map(Leadership::namespace));
     let store = store.for_repo_config(&context.config.name);
     let listing = async {
         let Some(leadership) = leadership else { return list_records(&store).await };
@@ -130,7 +130,7 @@ async fn reconcile(
 
 /// The first fetch runs while the records are listed.
 fn start_pipeline(context: &ReconcilerContext, tasks: &Tasks<Message>) -> Pipeline {
-    let ReconcilerContext { config, mode, work_dir, following, meter, .. } = context;
+    let ReconcilerContext { config, mode, work_dir, following, metrics, .. } = context;
     let purpose = if *mode == Mode::Preview { Purpose::Compare } else { Purpose::Apply };
     let env = Arc::new(RenderEnv::new(config.clone(), work_dir, purpose));
     let interval = match mode {
@@ -138,7 +138,7 @@ fn start_pipeline(context: &ReconcilerContext, tasks: &Tasks<Message>) -> Pipeli
         _ => None,
     };
     let mut pipeline =
-        Pipeline::new(env, interval, following.clone(), meter.clone(), &tasks.map(Message::Pipeline), now());
+        Pipeline::new(env, interval, following.clone(), metrics.clone(), &tasks.map(Message::Pipeline), now());
     if mode.is_daemon() {
         pipeline.watch_folder(work_dir);
     }
@@ -154,7 +154,7 @@ async fn list_records(store: &Store) -> Result<Vec<Record>, String> {
 /// The RepoConfig's own record says where its Lease is, so the leadership is told of each change to that record.
 fn watch_records(store: &Store, leadership: &Leadership, own: RecordName, tasks: &Tasks<Message>) {
     let sender = tasks.map(Message::Status);
-    let referee = leadership.referee();
+    let lease_namespace_check = leadership.lease_namespace_check();
     let forward = move |change: Change<Record>| {
         let seen = match &change {
             Change::Listed(records) => records.as_slice(),
@@ -162,7 +162,7 @@ fn watch_records(store: &Store, leadership: &Leadership, own: RecordName, tasks:
             _ => &[],
         };
         if let Some(own) = seen.iter().find(|record| record.name == own) {
-            referee(own.lease_namespace.as_deref());
+            lease_namespace_check(own.lease_namespace.as_deref());
         }
         sender.send(StatusEvent::Observed(Box::new(change)));
     };

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::{self, ConfigSources},
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::{ClusterName, DocumentId, DocumentKind, HOME, RecordName},
     plan::{Commit, Intent, RemovalReason},
     render::{Purpose, RenderEnv},
@@ -61,7 +61,7 @@ impl Fixture {
         let config = config::load(&sources).unwrap();
         let env = Arc::new(RenderEnv::new(config.repos[NAME].clone(), &root.path().join("work"), Purpose::Apply));
         let (tasks, inbox) = tasks::channel();
-        let pipeline = Pipeline::new(env, Some(INTERVAL), Following::default(), Meter::of(NAME), &tasks, now());
+        let pipeline = Pipeline::new(env, Some(INTERVAL), Following::default(), RepoMetrics::of(NAME), &tasks, now());
         let mut fixture = Self { root, pipeline, queue: WorkQueue::default(), inbox };
         let clusters = [(HOME.into(), config.clusters[HOME].labels.clone())].into();
         fixture.pipeline.documents_mut().set_clusters(clusters, &mut fixture.queue);

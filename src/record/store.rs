@@ -75,7 +75,7 @@ impl Store {
     }
 
     /// Each write of the RepoConfig's record then names the Lease's namespace, even after the record was deleted.
-    pub fn noting(self, lease_namespace: Option<&str>) -> Self {
+    pub fn with_lease_namespace(self, lease_namespace: Option<&str>) -> Self {
         Self { lease_namespace: lease_namespace.map(Into::into), ..self }
     }
 

@@ -204,7 +204,7 @@ impl<'a> RenderContext<'a> {
         let secrets = self.secrets.replace(outer);
         let scrub = |diagnostic: Diagnostic| Diagnostic { message: secrets.scrub(&diagnostic.message), ..diagnostic };
         match rendered {
-            Ok(objects) => Ok(objects.into_iter().map(|object| object.holding(&secrets)).collect()),
+            Ok(objects) => Ok(objects.into_iter().map(|object| object.with_secrets(&secrets)).collect()),
             Err(diagnostics) => Err(diagnostics.into_iter().map(scrub).collect()),
         }
     }
@@ -222,7 +222,7 @@ impl<'a> RenderContext<'a> {
                 Arc::new(Part { objects: objects?, inputs })
             }
         };
-        self.inputs.borrow_mut().absorb(&part.inputs);
+        self.inputs.borrow_mut().extend(&part.inputs);
         self.parts.borrow_mut().0.insert(key, part.clone());
         Ok(part.objects.clone())
     }

@@ -43,7 +43,7 @@ pub(super) fn folder_at(snapshot: &Snapshot, path: &str) -> Result<Option<String
 }
 
 impl Inputs {
-    pub(super) fn absorb(&mut self, other: &Self) {
+    pub(super) fn extend(&mut self, other: &Self) {
         self.paths.extend(other.paths.clone());
         self.folders.extend(other.folders.clone());
         self.renamed_images.extend(other.renamed_images.clone());

@@ -16,7 +16,7 @@ const COMMIT: (&str, u8) = ("commit", 1);
 const TREE: (&str, u8) = ("tree", 2);
 const BLOB: (&str, u8) = ("blob", 3);
 
-pub(crate) struct Draft {
+pub(crate) struct NewCommit {
     pub(super) commit: Oid,
     pub(super) pack: Vec<u8>,
 }
@@ -109,7 +109,7 @@ impl NewObjects {
     }
 }
 
-impl Draft {
+impl NewCommit {
     /// A child of the commit `base` in which the folder `path` holds exactly `files`. `author` is as git stores it.
     pub fn new(
         base: &Snapshot,

@@ -14,7 +14,7 @@ mod transport;
 mod tree;
 
 pub(crate) use auth::{Auth, read_webhook_secret};
-pub(crate) use draft::Draft;
+pub(crate) use draft::NewCommit;
 pub(crate) use error::{Error, ReadError};
 pub(crate) use folder::read_folder;
 pub(crate) use repositories::Repositories;

@@ -9,7 +9,7 @@ use super::error::Failure;
 use super::mirror::{self, Fetched, Mirror};
 use super::packs::Growth;
 use super::transport::{self, Http, HttpSession, Login, Remote, SshLogin, Want};
-use super::{Auth, Draft, Error, Snapshot, auth};
+use super::{Auth, Error, NewCommit, Snapshot, auth};
 use crate::github::{self, App, Credential, Permissions};
 use crate::model::{GitRef, RepoList, RepoUrl, Scheme};
 use crate::{model::lock, sys::task::off_thread};
@@ -65,7 +65,7 @@ impl Repositories {
     }
 
     /// Forces the branch that `url` names in full to the draft, if it is still at `old`.
-    pub async fn push(&self, url: &RepoUrl, old: Option<&str>, draft: Draft) -> Result<(), Error> {
+    pub async fn push(&self, url: &RepoUrl, old: Option<&str>, draft: NewCommit) -> Result<(), Error> {
         let push = async {
             match self.push_once(url, old, &draft).await {
                 Err(Failure::ReadOnly(401)) => self.push_once(url, old, &draft).await,
@@ -76,7 +76,7 @@ impl Repositories {
         pushed.map_err(|failure| Error::Push { url: url.to_string(), failure })
     }
 
-    async fn push_once(&self, url: &RepoUrl, old: Option<&str>, draft: &Draft) -> Result<(), Failure> {
+    async fn push_once(&self, url: &RepoUrl, old: Option<&str>, draft: &NewCommit) -> Result<(), Failure> {
         let GitRef::Named(name) = url.reference() else { return Err(Failure::NoWriter) };
         if !self.read_repos.contains(url) {
             return Err(Failure::NoWriter);

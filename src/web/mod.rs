@@ -27,7 +27,7 @@ pub(crate) async fn serve(
 }
 
 async fn readiness(State(members): State<watch::Receiver<Members>>) -> (StatusCode, &'static str) {
-    match members.borrow().get(HOME).map(|home| &home.link) {
+    match members.borrow().get(HOME).map(|home| &home.state) {
         Some(ConnectionState::Up(_)) => (StatusCode::OK, "ok\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "the home cluster has not been reached\n"),
     }

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::output::{self, tame},
+    cli::output::{self},
+    cli::sanitize::sanitize,
     model::{Action, ClusterName, Difference, HOME, RecordName, names::clipped},
     preview::Preview,
     yaml,
@@ -24,12 +25,12 @@ fn verb(action: Action) -> String {
 fn patch(Difference { before, after, .. }: &Difference) -> String {
     let [before, after] = [before, after].map(|value| if value.is_null() { String::new() } else { yaml::write(value) });
     let diff = similar::TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(&before, &after);
-    tame(&diff.unified_diff().context_radius(3).to_string())
+    sanitize(&diff.unified_diff().context_radius(3).to_string())
 }
 
 fn title((_, cluster, Difference { id, action, .. }): &DiffEntry) -> String {
     let place = if &**cluster == HOME { String::new() } else { format!(" on {cluster}") };
-    tame(&format!("{} {id}{place}", verb(*action)))
+    sanitize(&format!("{} {id}{place}", verb(*action)))
 }
 
 fn summary(preview: &Preview) -> String {
@@ -57,7 +58,7 @@ pub(super) fn text(preview: &Preview, in_colour: bool) -> String {
     let mut text = String::new();
     for entry @ (record, _, difference) in &preview.differences {
         text += &paint(1, &format!("{} ({record})", title(entry)));
-        text.extend(difference.note.iter().map(|note| paint(33, &format!("  {}", tame(note)))));
+        text.extend(difference.note.iter().map(|note| paint(33, &format!("  {}", sanitize(note)))));
         let patch = patch(difference);
         let colour = |line: &str| {
             [("+", 32), ("-", 31), ("@", 36)]
@@ -83,7 +84,8 @@ fn fenced(language: &str, code: &str) -> String {
 pub(super) fn markdown(preview: &Preview) -> String {
     let mut text = format!("### towline diff\n\n{}\n", summary(preview));
     if !preview.errors.is_empty() {
-        text += &format!("\n**Errors**\n\n{}", fenced("", &clipped(&tame(&preview.errors.join("\n")), LONGEST_PATCH)));
+        text +=
+            &format!("\n**Errors**\n\n{}", fenced("", &clipped(&sanitize(&preview.errors.join("\n")), LONGEST_PATCH)));
     }
     // What is lost comes first, so that it is never what gets cut.
     let mut entries: Vec<_> = preview.differences.iter().collect();
@@ -91,7 +93,7 @@ pub(super) fn markdown(preview: &Preview) -> String {
     let mut shown = 0;
     let mut block = String::new();
     for entry @ (record, _, difference) in entries {
-        let note = difference.note.as_ref().map_or(String::new(), |note| format!(": {}", tame(note)));
+        let note = difference.note.as_ref().map_or(String::new(), |note| format!(": {}", sanitize(note)));
         let mark = if difference.action < Action::Recreate { "#" } else { "!" };
         let part =
             format!("{mark} {} ({record}){note}\n{}\n", title(entry), clipped(&patch(difference), LONGEST_PATCH));

@@ -69,12 +69,12 @@ fn an_object_is_still_its_records_and_a_job_does_not_run_again() {
 #[test]
 fn a_node_is_left_alone_and_still_gets_its_old_label_back() {
     let (pool, node) = (Pool { name: "milan".into(), record: "prod.nodepool.milan".into() }, fixture("node.json"));
-    let wish =
+    let desired_attributes =
         |attributes| DesiredAttributes { node_label: "apps.openyurt.io/nodepool".into(), attributes: Some(attributes) };
     let (labels, taints) = ([("site".into(), "milan".into())], [(taint_id("edge", "NoSchedule"), String::new())]);
     let same = Attributes { labels: labels.into(), taints: taints.into(), ..Attributes::default() };
-    assert_eq!(pool.patch_for(&wish(same), &node), None);
-    let (_, patch) = pool.patch_for(&wish(Attributes::default()), &node).unwrap();
+    assert_eq!(pool.patch_for(&desired_attributes(same), &node), None);
+    let (_, patch) = pool.patch_for(&desired_attributes(Attributes::default()), &node).unwrap();
     assert_eq!(patch["metadata"]["labels"], json!({"site": "rome"}));
     assert!(items(&patch["spec"]["taints"]).iter().all(|taint| taint["key"] != "edge"));
 }

@@ -14,7 +14,7 @@ pub(crate) struct DryRun {
     pub before: Value,
     pub after: Value,
     /// Why the server would not take it as things are. `after` is then a guess.
-    pub refusal: Option<ApiError>,
+    pub api_error: Option<ApiError>,
 }
 
 pub(crate) async fn dry_run(api: &Api, request: &Apply) -> Result<DryRun, ApiError> {
@@ -22,7 +22,7 @@ pub(crate) async fn dry_run(api: &Api, request: &Apply) -> Result<DryRun, ApiErr
     // A dry run of an update conflicts with any write since the read.
     for _ in 1..MOST_ROUNDS {
         let error = match &dry_run {
-            Ok(dry_run) => dry_run.refusal.as_ref(),
+            Ok(dry_run) => dry_run.api_error.as_ref(),
             Err(error) => Some(error),
         };
         if error.is_none_or(|error| error.code != 409) {
@@ -36,19 +36,19 @@ pub(crate) async fn dry_run(api: &Api, request: &Apply) -> Result<DryRun, ApiErr
 async fn dry_run_once(api: &Api, request: &Apply) -> Result<DryRun, ApiError> {
     let applier = Applier::new(api, request);
     let live = api.find(&applier.path).await?;
-    let scrub = |mut refusal: ApiError| {
-        refusal.scrub(Some(&request.object), live.as_ref().unwrap_or(&Value::Null));
-        refusal
+    let scrub = |mut api_error: ApiError| {
+        api_error.scrub(Some(&request.object), live.as_ref().unwrap_or(&Value::Null));
+        api_error
     };
     let dry_run = match &live {
         Some(live) => applier.dry_run_change(live).await.map_err(scrub)?,
         None => applier.dry_run_creation().await,
     };
-    let refusal = dry_run.refusal.map(scrub);
+    let api_error = dry_run.api_error.map(scrub);
     Ok(DryRun {
         before: body::content(live.unwrap_or_default()),
         after: body::content(dry_run.after),
-        refusal,
+        api_error,
         action: dry_run.action,
     })
 }
@@ -72,18 +72,18 @@ impl Applier<'_> {
     async fn dry_run_creation(&self) -> DryRun {
         let mut after = self.body.clone();
         body::mark(&mut after, self.request);
-        let mut refusal = self.api.apply(&self.path, &after, Query::DRY_RUN, true).await.err();
-        if refusal.as_ref().is_some_and(ApiError::is_untyped) && keyed_lists::without_repeats(&after).is_some() {
+        let mut api_error = self.api.apply(&self.path, &after, Query::DRY_RUN, true).await.err();
+        if api_error.as_ref().is_some_and(ApiError::is_untyped) && keyed_lists::without_repeats(&after).is_some() {
             let collection = self.request.resource.collection(&self.request.id.namespace);
-            refusal = self.api.dry_run_create(&collection, &after).await.err();
+            api_error = self.api.dry_run_create(&collection, &after).await.err();
         }
-        let refusal = refusal.filter(|refusal| !(refusal.lacks_namespace && self.request.creates_namespace));
-        DryRun { action: Action::Create, before: Value::Null, after, refusal }
+        let api_error = api_error.filter(|api_error| !(api_error.lacks_namespace && self.request.creates_namespace));
+        DryRun { action: Action::Create, before: Value::Null, after, api_error }
     }
 
     async fn dry_run_change(&self, live: &Value) -> Result<DryRun, ApiError> {
         let Apply { object, .. } = self.request;
-        let ending = |action, after, refusal| Ok(DryRun { action, before: Value::Null, after, refusal });
+        let ending = |action, after, api_error| Ok(DryRun { action, before: Value::Null, after, api_error });
         let mut body = if object.rules.apply == ApplyRule::Once { live.clone() } else { self.body.clone() };
         body::keep_live(&mut body, live, &object.rules);
         body::mark(&mut body, self.request);
@@ -106,18 +106,18 @@ impl Applier<'_> {
         let mut prepared = self.prepare_change(self.body.clone(), live, yields_replicas);
         // A write since the read is no reason for a dry run to fail.
         remove(&mut prepared.body, "/metadata", "resourceVersion");
-        let refusal = match self.change(live, &prepared, Query::DRY_RUN).await {
+        let api_error = match self.change(live, &prepared, Query::DRY_RUN).await {
             Ok(after) => return ending(Action::Change, after, None),
-            Err(refusal) => refusal,
+            Err(api_error) => api_error,
         };
         let guess = overlaid(live.clone(), &body);
-        if !refusal.is_invalid() || self.check_creatable(live).await.is_err() {
-            return ending(Action::Change, guess, Some(refusal));
+        if !api_error.is_invalid() || self.check_creatable(live).await.is_err() {
+            return ending(Action::Change, guess, Some(api_error));
         }
         match (self.could_replace(body, live).await?, object.rules.apply) {
-            (true, _) => ending(Action::Change, guess, Some(naming_editors(refusal, live))),
+            (true, _) => ending(Action::Change, guess, Some(naming_editors(api_error, live))),
             (false, rule) if rule == ApplyRule::Recreate || object.is_rerun() => ending(Action::Recreate, guess, None),
-            (false, _) => ending(Action::Change, guess, Some(refusal.into_immutable())),
+            (false, _) => ending(Action::Change, guess, Some(api_error.into_immutable())),
         }
     }
 }

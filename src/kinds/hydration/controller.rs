@@ -61,7 +61,7 @@ pub(crate) async fn run(context: ControllerContext) {
         let status = controller.status(current.serial);
         if last_status.as_ref() != Some(&status) {
             last_status = Some(status.clone());
-            (context.tell)(ControllerEvent::ControllerStatus(status));
+            (context.send)(ControllerEvent::ControllerStatus(status));
         }
         tokio::select! {
             changed = input.changed() => if changed.is_err() { return },
@@ -162,7 +162,7 @@ impl HydrationController {
             && (merged.is_some() || self.health != Health::Ready)
             && let Some((dest, _)) = &self.branches
         {
-            (context.tell)(ControllerEvent::Merged(dest.url.clone()));
+            (context.send)(ControllerEvent::Merged(dest.url.clone()));
         }
         let has_merged = matches!(state, PublishState::Current(Some(_)));
         let (health, url, wait) = match state {
@@ -190,7 +190,7 @@ impl HydrationController {
             tracing::info!("{}: proposed in {url}", context.id);
         }
         if has_merged || (url.is_some() && url != old) {
-            (context.tell)(ControllerEvent::Wrote);
+            (context.send)(ControllerEvent::Wrote);
         }
         self.health = health;
         self.details.extend(url.map(|url| (PULL_REQUEST.into(), url.into())));

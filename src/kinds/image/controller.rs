@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 struct BuildContext {
-    tell: Arc<dyn Fn(ControllerEvent) + Send + Sync>,
+    send: Arc<dyn Fn(ControllerEvent) + Send + Sync>,
     fence: Fence,
 }
 
@@ -47,14 +47,14 @@ pub(crate) async fn run(mut context: ControllerContext) {
     let mut build_task = None::<BuildTask>;
     let mut is_in_grace_period = true;
     let grace_ends = tokio::time::Instant::now() + GRACE;
-    let build_context = BuildContext { tell: context.tell.clone(), fence: context.api.fence().clone() };
+    let build_context = BuildContext { send: context.send.clone(), fence: context.api.fence().clone() };
     loop {
         let input = context.input.borrow_and_update().clone();
         build_task = BuildTask::next(build_task, &input, &build_context);
         let state = build_task.as_mut().map(|build_task| build_task.state.borrow_and_update().clone());
         is_in_grace_period &= matches!(state, Some(BuildState::Unknown)) || input.serial == 0;
         if !is_in_grace_period {
-            (context.tell)(ControllerEvent::ControllerStatus(status(&input, state)));
+            (context.send)(ControllerEvent::ControllerStatus(status(&input, state)));
         }
         let state_changed =
             futures::future::OptionFuture::from(build_task.as_mut().map(|build_task| build_task.state.changed()));
@@ -120,12 +120,12 @@ async fn keep_built(
 }
 
 /// Gives the digest that the registry then has.
-async fn build_and_push(build: &Build<'_>, BuildContext { tell, fence }: &BuildContext) -> Result<String, String> {
+async fn build_and_push(build: &Build<'_>, BuildContext { send, fence }: &BuildContext) -> Result<String, String> {
     let reference = build.reference();
     tracing::info!("building {reference}");
     if let Some(warning) = build.spec.warning() {
         tracing::warn!("{}: {warning}", build.spec.image);
-        tell(ControllerEvent::Event(None, Event::warning("BuilderIgnored", warning.into())));
+        send(ControllerEvent::Event(None, Event::warning("BuilderIgnored", warning.into())));
     }
     fence
         .guard(build.run())
@@ -135,8 +135,8 @@ async fn build_and_push(build: &Build<'_>, BuildContext { tell, fence }: &BuildC
         .map_err(|why| format!("cannot build {reference}: {why}"))?;
     let digest = build.digest().await?.ok_or_else(|| format!("{reference} was pushed, but the registry lacks it"))?;
     tracing::info!("pushed {reference}@{digest}");
-    tell(ControllerEvent::Wrote);
-    tell(ControllerEvent::Event(None, Event::normal("Built", format!("pushed {reference}@{digest}"))));
+    send(ControllerEvent::Wrote);
+    send(ControllerEvent::Event(None, Event::normal("Built", format!("pushed {reference}@{digest}"))));
     Ok(digest)
 }
 

@@ -81,7 +81,7 @@ impl NodePoolController {
                     let rest = std::iter::from_fn(|| writes.next().now_or_never().flatten());
                     for (name, result) in std::iter::once::<(String, PatchResult)>(first).chain(rest) {
                         if matches!(result, PatchResult::Written(_)) {
-                            (context.tell)(ControllerEvent::Wrote);
+                            (context.send)(ControllerEvent::Wrote);
                         }
                         self.planner.finish_write(&name, result, Instant::now());
                     }
@@ -96,14 +96,14 @@ impl NodePoolController {
                 let due = self.planner.writes(Instant::now());
                 writes.extend(due.into_iter().map(|(name, patch)| write(&context.api, name, patch)));
                 wake_at = self.planner.wake_at();
-                self.report(&*context.tell);
+                self.report(&*context.send);
             }
         }
     }
 
     fn take_input(&mut self, input: ControllerInput) {
         let desired = input.render_result.as_ref().and_then(|render_result| match &render_result.document.spec {
-            Spec::NodePool(spec) => Some(wish(spec)),
+            Spec::NodePool(spec) => Some(desired_attributes(spec)),
             _ => None,
         });
         let mode = match input.mode {
@@ -139,13 +139,13 @@ impl NodePoolController {
         true
     }
 
-    fn report(&mut self, tell: &(dyn Fn(ControllerEvent) + Send + Sync)) {
+    fn report(&mut self, send: &(dyn Fn(ControllerEvent) + Send + Sync)) {
         for Warning { node, uid, note } in self.planner.take_warnings() {
             let subject = Subject { api_version: "v1", kind: NODE, name: node, uid };
-            tell(ControllerEvent::Event(Some(subject), Event::warning(CHANGED, note)));
+            send(ControllerEvent::Event(Some(subject), Event::warning(CHANGED, note)));
         }
         if let Some(status) = self.status().filter(|status| self.last_status.as_ref() != Some(status)) {
-            tell(ControllerEvent::ControllerStatus(self.last_status.insert(status).clone()));
+            send(ControllerEvent::ControllerStatus(self.last_status.insert(status).clone()));
         }
     }
 
@@ -184,7 +184,7 @@ impl NodePoolController {
     }
 }
 
-pub(crate) fn wish(spec: &NodePool) -> DesiredAttributes {
+pub(crate) fn desired_attributes(spec: &NodePool) -> DesiredAttributes {
     let attributes = || Attributes {
         labels: spec.labels.clone(),
         annotations: spec.annotations.clone(),

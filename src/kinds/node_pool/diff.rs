@@ -23,7 +23,7 @@ pub(super) async fn diff(context: &DiffContext<'_>) -> Differences {
 
 async fn nodes(api: &Api, pool: &Pool, spec: &NodePool) -> Result<Vec<Difference>, ApiError> {
     let list = api.get("/api/v1/nodes").await?;
-    let desired = controller::wish(spec);
+    let desired = controller::desired_attributes(spec);
     let mut differences = Vec::new();
     for node in items(&list["items"]) {
         let Some((name, patch)) = pool.patch_for(&desired, node) else { continue };

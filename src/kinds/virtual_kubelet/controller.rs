@@ -34,7 +34,7 @@ pub(crate) async fn run(mut context: ControllerContext) {
         };
         if let Some(health) = health {
             let details = node_watch.iter().map(|node_watch| ("nodeName".into(), node_watch.node.as_str().into()));
-            (context.tell)(ControllerEvent::ControllerStatus(status(input.serial, health, details.collect())));
+            (context.send)(ControllerEvent::ControllerStatus(status(input.serial, health, details.collect())));
         }
         let health_changed =
             futures::future::OptionFuture::from(node_watch.as_mut().map(|node_watch| node_watch.health.changed()));
@@ -67,13 +67,13 @@ impl NodeWatch {
         let scope = Scope { resource, namespace: String::new(), labels: String::new() };
         let task = crate::sys::task::spawn(async move {
             let is_ready = |node: Value| condition(&node["status"], "Ready")["status"] == "True";
-            let tell = |change| {
+            let send = |change| {
                 // A heartbeat changes nothing, and so wakes nobody.
                 if let new @ Some(_) = health_after(&name, change) {
                     sender.send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
                 }
             };
-            follow_named(api, scope, Some(&name), is_ready, tell).await;
+            follow_named(api, scope, Some(&name), is_ready, send).await;
         });
         Self { node, health, _task: AbortOnDropHandle::new(task) }
     }

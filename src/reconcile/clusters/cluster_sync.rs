@@ -8,17 +8,15 @@ use super::{
     requests::Executor,
     storage_classes,
     survey::Survey,
+    watches::Watches,
 };
 use crate::{
     cluster::Connection,
     kinds::{ControllerEvent, RenderResult},
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::{HoldReason, Inventory, ObjectId, Outcome, RecordName, Remove, Request},
     plan::{Phase, Planner, Report, Setup},
-    reconcile::{
-        tasks::{TaskHandle, Tasks},
-        watches::Watches,
-    },
+    reconcile::tasks::{TaskHandle, Tasks},
 };
 
 pub(in crate::reconcile) struct ClusterSync {
@@ -40,7 +38,7 @@ impl ClusterSync {
         connection: Connection,
         is_home: bool,
         setup: Setup,
-        meter: Arc<Meter>,
+        metrics: Arc<RepoMetrics>,
         tasks: Tasks<ClusterEvent>,
         now: Instant,
     ) -> Self {
@@ -48,7 +46,7 @@ impl ClusterSync {
         let repo_config = setup.repo_config.as_str().into();
         Self {
             watches: Watches::new(&connection, &setup.repo_config, move |event| observed.send(event)),
-            executor: Executor { api: connection.api.clone(), repo_config, is_home, meter },
+            executor: Executor { api: connection.api.clone(), repo_config, is_home, metrics },
             controllers: Controllers::new(connection.api.clone(), tasks.clone()),
             storage_watch: None,
             late_binding: BTreeSet::new(),

@@ -117,7 +117,7 @@ impl Controllers {
             env: update.env.clone(),
             stored: update.stored.details.clone(),
             input: receiver,
-            tell: Arc::new(move |event| events.send(event)),
+            send: Arc::new(move |event| events.send(event)),
         };
         let placeholder = update.id.placeholder();
         // The planner must not take the kind's list for complete until this controller has answered.

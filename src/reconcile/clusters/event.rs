@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{storage_classes::StorageClass, survey::Survey};
+use super::{storage_classes::StorageClass, survey::Survey, watches::WatchEvent};
 use crate::{
     kinds::ControllerEvent,
     model::{ApiResources, Change, ClusterName, Failure, ObjectId, Outcome, Probe, RecordName, RepoUrl},
-    reconcile::watches::WatchEvent,
     record::{Event, Subject},
 };
 

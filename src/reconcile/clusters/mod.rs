@@ -8,6 +8,7 @@ mod requests;
 mod state;
 mod storage_classes;
 mod survey;
+mod watches;
 
 pub(super) use controllers::{APPLIED_SPEC, ControllerUpdate};
 pub(super) use event::{ClusterOutput, ClustersEvent};

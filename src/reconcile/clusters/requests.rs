@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use super::{event::ClusterEvent, survey::survey};
 use crate::{
     cluster::{self, Api},
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::{Outcome, Request},
 };
 
@@ -14,7 +14,7 @@ pub(super) struct Executor {
     pub api: Api,
     pub repo_config: Arc<str>,
     pub is_home: bool,
-    pub meter: Arc<Meter>,
+    pub metrics: Arc<RepoMetrics>,
 }
 
 impl Executor {
@@ -23,7 +23,7 @@ impl Executor {
         // The box keeps each wrapper from holding, and copying, the whole of a large future.
         let event = Box::pin(self.execute(request)).await;
         if let ClusterEvent::Finished(_, outcome) = &event {
-            self.meter.applies.note(started.elapsed(), matches!(outcome, Outcome::Failed(_)));
+            self.metrics.applies.note(started.elapsed(), matches!(outcome, Outcome::Failed(_)));
         }
         event
     }

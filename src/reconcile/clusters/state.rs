@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cluster::{Connection, ConnectionState, Members},
     config::RepoConfig,
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::{ClusterName, Digest, HOME, RecordName},
     plan::{Notice, Phase, Setup},
     reconcile::tasks::Tasks,
@@ -22,7 +22,7 @@ use crate::{
 
 pub(in crate::reconcile) struct Clusters {
     config: Arc<RepoConfig>,
-    meter: Arc<Meter>,
+    metrics: Arc<RepoMetrics>,
     tasks: Tasks<ClustersEvent>,
     /// Its fence stops the writes to every cluster when the Lease is lost.
     home: Connection,
@@ -35,17 +35,22 @@ pub(in crate::reconcile) struct Clusters {
 }
 
 fn connection<'a>(members: &'a Members, name: &str) -> Option<&'a Connection> {
-    match &members.get(name)?.link {
+    match &members.get(name)?.state {
         ConnectionState::Up(connection) => Some(connection),
         ConnectionState::Connecting | ConnectionState::Down(_) => None,
     }
 }
 
 impl Clusters {
-    pub fn new(config: Arc<RepoConfig>, meter: Arc<Meter>, home: Connection, tasks: Tasks<ClustersEvent>) -> Self {
+    pub fn new(
+        config: Arc<RepoConfig>,
+        metrics: Arc<RepoMetrics>,
+        home: Connection,
+        tasks: Tasks<ClustersEvent>,
+    ) -> Self {
         Self {
             config,
-            meter,
+            metrics,
             tasks,
             home,
             members: Members::new(),
@@ -84,7 +89,7 @@ impl Clusters {
         self.serials.insert(name.clone(), serial);
         let cluster = name.clone();
         let tasks = self.tasks.map(move |event| ClustersEvent { cluster: cluster.clone(), serial, event });
-        let mut sync = ClusterSync::new(connection, &**name == HOME, setup, self.meter.clone(), tasks, now);
+        let mut sync = ClusterSync::new(connection, &**name == HOME, setup, self.metrics.clone(), tasks, now);
         for other in self.other_records.values() {
             sync.planner_mut().set_other(&other.name, Some(other.status.kinds_on(name)));
         }
@@ -154,7 +159,7 @@ impl Clusters {
 
     /// How every document stands on a cluster that has no planner.
     pub fn unconnected_phase(&self, cluster: &ClusterName) -> Phase {
-        match &self.members[cluster].link {
+        match &self.members[cluster].state {
             ConnectionState::Down(error) => Phase::Unreachable(error.clone()),
             ConnectionState::Connecting | ConnectionState::Up(_) => Phase::Working,
         }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::state::{Fetch, FetchResult, Sources};
 use crate::{
     config::Watcher,
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::RepoUrl,
     reconcile::{context::Following, tasks::Tasks},
     render::{Content, SourceId},
@@ -35,7 +35,7 @@ pub(in crate::reconcile) struct Fetcher {
     in_use: Option<BTreeSet<RepoUrl>>,
     following: Following,
     tasks: Tasks<FetcherEvent>,
-    meter: Arc<Meter>,
+    metrics: Arc<RepoMetrics>,
 }
 
 pub(in crate::reconcile) struct Fetched {
@@ -55,7 +55,7 @@ impl Fetcher {
     pub fn new(
         repositories: Arc<Repositories>,
         following: Following,
-        meter: Arc<Meter>,
+        metrics: Arc<RepoMetrics>,
         tasks: Tasks<FetcherEvent>,
     ) -> Self {
         Self {
@@ -65,7 +65,7 @@ impl Fetcher {
             in_use: None,
             following,
             tasks,
-            meter,
+            metrics,
         }
     }
 
@@ -89,7 +89,7 @@ impl Fetcher {
 
     pub fn start_due(&self, sources: &mut Sources, now: Instant) {
         for due in sources.start_due(now) {
-            self.tasks.spawn(fetch(self.repositories.clone(), self.meter.clone(), due));
+            self.tasks.spawn(fetch(self.repositories.clone(), self.metrics.clone(), due));
         }
     }
 
@@ -128,22 +128,22 @@ impl Fetcher {
         }
         self.fetched_at.retain(|id, _| sources.is_followed(id));
         let oldest = self.fetched_at.values().min().copied().flatten();
-        self.meter.note_freshness(oldest, sources.interval().unwrap_or_default());
+        self.metrics.note_freshness(oldest, sources.interval().unwrap_or_default());
     }
 
     /// Every document is Synced at the commits that were last fetched.
     pub fn note_applied(&mut self) {
         for at in std::mem::take(&mut self.changed_at).into_values() {
-            self.meter.commit_to_applied.observe(at.duration_until(Timestamp::now()).as_secs_f64().max(0.0));
+            self.metrics.commit_to_applied.observe(at.duration_until(Timestamp::now()).as_secs_f64().max(0.0));
         }
     }
 }
 
-async fn fetch(repositories: Arc<Repositories>, meter: Arc<Meter>, fetch: Fetch) -> FetcherEvent {
+async fn fetch(repositories: Arc<Repositories>, metrics: Arc<RepoMetrics>, fetch: Fetch) -> FetcherEvent {
     let began_at = Timestamp::now();
     let started = Instant::now();
     let result = fetch.id.fetch(&repositories).await;
-    meter.fetches.note(started.elapsed(), result.is_err());
+    metrics.fetches.note(started.elapsed(), result.is_err());
     let mut committed_at = None;
     if let Ok(Content::Repository(new)) = &result
         && fetch.known.as_ref().is_some_and(|known| known != new.revision())

@@ -257,7 +257,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{metrics::Meter, record::READY};
+    use crate::{metrics::RepoMetrics, record::READY};
 
     fn name() -> RecordName {
         RecordName::of_repo_config("paced")
@@ -276,7 +276,7 @@ mod tests {
 
     /// With one record, which was written at `now` in version 1.
     fn written(now: Instant) -> Records {
-        let mut records = Records::new(name(), Meter::of("paced").lead());
+        let mut records = Records::new(name(), RepoMetrics::of("paced").lead());
         records.set(&name(), Some(status(false, "first")));
         let write = records.start_writes(true, now).remove(0);
         records.finish(&name(), Ok(Some(record(1, write.status.unwrap()))), now);

@@ -17,7 +17,7 @@ use super::{
     repo_config_status::{self, FETCH_FAILED},
 };
 use crate::{
-    metrics::Meter,
+    metrics::RepoMetrics,
     model::{Change, ClusterName, DocumentId, RecordName, names::short_revision},
     notify::CommitStatusReporter,
     plan::{Notice, Phase},
@@ -45,7 +45,7 @@ pub(in crate::reconcile) enum StatusEvent {
 
 pub(in crate::reconcile) struct StatusWriter {
     mode: Mode,
-    meter: Arc<Meter>,
+    metrics: Arc<RepoMetrics>,
     store: Store,
     tasks: Tasks<StatusEvent>,
     records: Records,
@@ -63,7 +63,7 @@ pub(in crate::reconcile) struct StatusWriter {
 impl StatusWriter {
     /// `records` are the RepoConfig's own, as an earlier process left them.
     pub fn new(context: &ReconcilerContext, store: Store, records: Vec<Record>, tasks: Tasks<StatusEvent>) -> Self {
-        let mut adopted = Records::new(RecordName::of_repo_config(&context.config.name), context.meter.lead());
+        let mut adopted = Records::new(RecordName::of_repo_config(&context.config.name), context.metrics.lead());
         for record in records {
             adopted.adopt(record);
         }
@@ -74,7 +74,7 @@ impl StatusWriter {
         }
         Self {
             mode: context.mode,
-            meter: context.meter.clone(),
+            metrics: context.metrics.clone(),
             store,
             tasks,
             records: adopted,
@@ -242,7 +242,7 @@ impl StatusWriter {
         progress.total.add(notice);
         if matches!(notice, Notice::Repaired { .. }) {
             progress.has_written = true;
-            self.meter.drift_repairs.inc();
+            self.metrics.drift_repairs.inc();
         }
         if let Some(event) = events::of_notice(cluster, notice) {
             self.events.add(record, None, event);
@@ -378,7 +378,7 @@ impl StatusWriter {
     pub fn update_commit_status(&mut self, pipeline: &Pipeline, clusters: &Clusters) {
         let is_at_rest = self.commit_reporter.is_some() && self.is_at_rest(pipeline, clusters);
         if let Some(reporter) = &mut self.commit_reporter {
-            reporter.tell(commit_status(pipeline, &self.records, self.mode, is_at_rest, false));
+            reporter.report(commit_status(pipeline, &self.records, self.mode, is_at_rest, false));
         }
     }
 
@@ -392,7 +392,7 @@ impl StatusWriter {
         let mut reporter = self.commit_reporter.take();
         if let Some(reporter) = &mut reporter {
             let is_at_rest = self.is_at_rest(pipeline, clusters);
-            reporter.tell(commit_status(pipeline, &self.records, self.mode, is_at_rest, !self.mode.is_daemon()));
+            reporter.report(commit_status(pipeline, &self.records, self.mode, is_at_rest, !self.mode.is_daemon()));
         }
         async move {
             if let Some(reporter) = reporter {

@@ -48,7 +48,7 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
     };
     context.require_complete().map_err(|error| diagnostic(error.into()))?;
     let plain = decrypt(&file, &key).map_err(diagnostic)?;
-    context.secrets.borrow_mut().absorb(&file.secrets(&plain));
+    context.secrets.borrow_mut().extend(&file.secrets(&plain));
     Ok(plain)
 }
 

@@ -18,7 +18,7 @@ use super::wire::{self, Advertisement, Packet, ServerCapabilities};
 use super::{Failure, Packs, Refs, Want};
 use crate::model::RepoUrl;
 use crate::sys::net;
-use crate::{source::Draft, sys::task::off_thread};
+use crate::{source::NewCommit, sys::task::off_thread};
 
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
 const MAX_LIST_SIZE: usize = 256 << 20;
@@ -108,7 +108,7 @@ impl<'a> Http<'a> {
     }
 
     /// Forces the ref `name` to the draft, if it is still at `old`. It follows no redirect to another host.
-    pub async fn push(&mut self, name: &str, old: Option<&str>, draft: &Draft) -> Result<(), Failure> {
+    pub async fn push(&mut self, name: &str, old: Option<&str>, draft: &NewCommit) -> Result<(), Failure> {
         const RESULT: &str = "application/x-git-receive-pack-result";
         let command = wire::push_request(name, old.unwrap_or(&"0".repeat(40)), draft.commit);
         let request = self.client.post(format!("{}git-receive-pack", self.base));

@@ -107,7 +107,7 @@ impl JsonBody {
 
 impl Reader {
     fn store(&self) -> Result<Store, String> {
-        match self.members.borrow().get(HOME).map(|home| &home.link) {
+        match self.members.borrow().get(HOME).map(|home| &home.state) {
             Some(ConnectionState::Up(connection)) => Ok(Store::new(connection.api.clone())),
             Some(ConnectionState::Down(error)) => Err(format!("cannot reach the home cluster: {error}")),
             _ => Err("the home cluster has not been reached yet".into()),

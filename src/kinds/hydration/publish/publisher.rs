@@ -15,7 +15,7 @@ use crate::{
     document::{Branch, Document, Merge, Route},
     github::{self, Proposal, Pulls, State, Waiting},
     render::RenderEnv,
-    source::{self, Draft, Snapshot},
+    source::{self, NewCommit, Snapshot},
     sys::task::off_thread,
 };
 
@@ -236,7 +236,7 @@ impl Publisher {
         LastSync { paused_until: self.env.config.spec.takeover().map(until), ..hydrated.provenance.clone() }
     }
 
-    async fn draft(&self, pass: &Pass<'_>, sync: &LastSync) -> Result<Draft, PublishError> {
+    async fn draft(&self, pass: &Pass<'_>, sync: &LastSync) -> Result<NewCommit, PublishError> {
         let base = pass.base.clone();
         let path = pass.route.path.clone();
         let hydrated = pass.hydrated.clone();
@@ -246,7 +246,7 @@ impl Publisher {
         let mark = sync.write(&pass.document.item.value);
         let drafted = off_thread(move || {
             let files = hydrated.files.iter().map(|(path, bytes)| (&**path, &**bytes));
-            Draft::new(&base, &path, files.chain([(lastsync::NAME, mark.as_bytes())]).collect(), &author, &message)
+            NewCommit::new(&base, &path, files.chain([(lastsync::NAME, mark.as_bytes())]).collect(), &author, &message)
         });
         drafted.await.map_err(|error| pass.field_error(("destPath", error.to_string())))
     }

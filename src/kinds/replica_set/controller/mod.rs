@@ -139,7 +139,7 @@ impl ReplicaSetController {
         let is_removing = matches!(self.input.mode, ControllerMode::Remove(_));
         let status = StatusBuilder { planner, spec, namespace, is_removing, is_busy, now }.status(self.input.serial)?;
         if self.last_status.as_ref().is_none_or(|(last, _)| *last != status) {
-            (self.context.tell)(ControllerEvent::ControllerStatus(status.clone()));
+            (self.context.send)(ControllerEvent::ControllerStatus(status.clone()));
         }
         self.last_status = Some((status, now));
         None
@@ -158,10 +158,10 @@ impl ReplicaSetController {
             Some((results, events)) = written => {
                 self.writing = None;
                 if results.iter().any(|result| matches!(result, WriteResult::Created(_) | WriteResult::Done)) {
-                    (self.context.tell)(ControllerEvent::Wrote);
+                    (self.context.send)(ControllerEvent::Wrote);
                 }
                 self.planner.finish(results, self.started.elapsed());
-                for event in events { (self.context.tell)(ControllerEvent::Event(None, event)); }
+                for event in events { (self.context.send)(ControllerEvent::Event(None, event)); }
             }
             Some(event) = self.watches.events.recv() => self.handle(event),
             () = tokio::time::sleep_until(self.started + wake.unwrap_or_default()), if wake.is_some() => {}

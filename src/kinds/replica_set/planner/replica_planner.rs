@@ -150,12 +150,12 @@ impl ReplicaPlanner {
                 WriteResult::Created(member) => unobserved.created.push(member),
                 WriteResult::Done | WriteResult::Outdated => unobserved.changed.extend(target),
                 WriteResult::Skipped => {}
-                WriteResult::Failed(refusal) => {
+                WriteResult::Failed(api_error) => {
                     if let Some(member) = &target {
                         self.cache.note_refusal(member);
                     }
-                    unobserved.has_unanswered |= refusal.cause == Cause::Unknown;
-                    failure.get_or_insert(refusal.message);
+                    unobserved.has_unanswered |= api_error.cause == Cause::Unknown;
+                    failure.get_or_insert(api_error.message);
                 }
             }
         }

@@ -22,7 +22,7 @@ const APPLY_BUCKETS: [f64; 9] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 
 const COMMIT_BUCKETS: [f64; 10] = [1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
 
 /// Weak, so that a RepoConfig's series end with the last task that works for it.
-static METERS: Mutex<BTreeMap<String, Weak<Meter>>> = Mutex::new(BTreeMap::new());
+static METERS: Mutex<BTreeMap<String, Weak<RepoMetrics>>> = Mutex::new(BTreeMap::new());
 
 pub(super) static IS_CONFIG_LOADED: AtomicBool = AtomicBool::new(true);
 
@@ -31,7 +31,7 @@ pub(crate) fn note_config(is_loaded: bool) {
     IS_CONFIG_LOADED.store(is_loaded, Ordering::Relaxed);
 }
 
-pub(crate) struct Meter {
+pub(crate) struct RepoMetrics {
     pub fetches: Timings,
     pub applies: Timings,
     pub commit_to_applied: Histogram,
@@ -61,14 +61,14 @@ pub(super) struct DocumentMetrics {
 }
 
 /// Held while this process leads a RepoConfig. Dropping it ends the gauges that only the leader has.
-pub(crate) struct LeaderMetrics(Arc<Meter>);
+pub(crate) struct LeaderMetrics(Arc<RepoMetrics>);
 
-impl Meter {
+impl RepoMetrics {
     /// A RepoConfig that is edited keeps its meter.
     pub fn of(repo_config: &str) -> Arc<Self> {
-        let mut meters = lock(&METERS);
-        meters.retain(|_, meter| meter.strong_count() > 0);
-        let meter = meters.get(repo_config).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let mut all_metrics = lock(&METERS);
+        all_metrics.retain(|_, metrics| metrics.strong_count() > 0);
+        let metrics = all_metrics.get(repo_config).and_then(Weak::upgrade).unwrap_or_else(|| {
             Arc::new(Self {
                 fetches: Timings::new(FETCH_BUCKETS),
                 applies: Timings::new(APPLY_BUCKETS),
@@ -77,12 +77,12 @@ impl Meter {
                 leader_state: Mutex::default(),
             })
         });
-        meters.insert(repo_config.into(), Arc::downgrade(&meter));
-        meter
+        all_metrics.insert(repo_config.into(), Arc::downgrade(&metrics));
+        metrics
     }
 
     pub(super) fn all() -> Vec<(String, Arc<Self>)> {
-        lock(&METERS).iter().filter_map(|(name, meter)| Some((name.clone(), meter.upgrade()?))).collect()
+        lock(&METERS).iter().filter_map(|(name, metrics)| Some((name.clone(), metrics.upgrade()?))).collect()
     }
 
     pub fn lead(self: &Arc<Self>) -> LeaderMetrics {
