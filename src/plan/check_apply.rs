@@ -10,15 +10,17 @@ use super::{
 };
 use crate::model::{Health, Kind, ObjectId, Owner, RecordName, Resource, Role, marks::OWNER_LABEL};
 
+/// Why an object is not applied now. `Waiting` and `Refused` carry the message for the record.
 #[derive(Debug)]
 pub(super) enum ApplyBlocker {
-    /// It passes in a moment.
+    /// The cause passes in a moment, as when a list or a write of the record is under way.
     Pending,
     Waiting(String),
     Refused(String),
 }
 
 impl Planner {
+    /// The API resource to write the document's entry at `index` to, or why that entry may not be written now.
     pub(super) fn check_apply(&self, record: &RecordName, index: usize) -> Result<&Resource, ApplyBlocker> {
         let document = &self.documents[record];
         let WantedObject { id, object, .. } = &document.entries[index];
@@ -59,7 +61,7 @@ impl Planner {
         self.documents.values().any(|document| document.render_state == RenderState::Rendering)
     }
 
-    /// The wanted entries of one kind.
+    /// The entries of all documents for these objects.
     pub(super) fn wanted_of<'a>(
         &'a self,
         ids: impl Iterator<Item = &'a ObjectId>,
@@ -108,19 +110,20 @@ impl Planner {
         for rival in incumbent.into_iter().chain(first) {
             let document = &self.documents[rival];
             let refuse = |why: &str| Err(ApplyBlocker::Refused(format!("it belongs to the record {rival}, {why}")));
-            match () {
-                () if document.render_state == RenderState::Rendering => return Err(ApplyBlocker::Pending),
-                () if state.is_wanted_by(rival) && *self.freshness() == Freshness::Unconfirmed => {
+            if document.render_state == RenderState::Rendering {
+                return Err(ApplyBlocker::Pending);
+            }
+            if state.is_wanted_by(rival) {
+                if *self.freshness() == Freshness::Unconfirmed {
                     return Err(ApplyBlocker::Pending);
                 }
-                () if state.is_wanted_by(rival) => {
-                    return refuse("whose document still wants it; remove it from one of them");
-                }
-                () if document.controls.paused => return refuse("which is paused; it moves once that is resumed"),
-                () if document.is_frozen() => {
-                    return refuse("whose document cannot be read; it moves once that is fixed");
-                }
-                () => {}
+                return refuse("whose document still wants it; remove it from one of them");
+            }
+            if document.controls.paused {
+                return refuse("which is paused; it moves once that is resumed");
+            }
+            if document.is_frozen() {
+                return refuse("whose document cannot be read; it moves once that is fixed");
             }
         }
         Ok(())

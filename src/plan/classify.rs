@@ -13,7 +13,7 @@ use super::{
 use crate::model::{Cause, HoldReason, Live, ObjectId, RecordName, marks::PruneRule};
 
 impl Planner {
-    /// Each with the document that it belongs to.
+    /// The objects that may have to be removed, each with the document that it belongs to.
     pub(super) fn candidates(&self) -> Vec<(RecordName, Candidate)> {
         let mut found: Vec<_> =
             self.objects_to_check_for_prune().filter_map(|(id, state)| self.candidate(id, state)).collect();

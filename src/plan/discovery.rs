@@ -22,7 +22,11 @@ pub(super) struct Discovery {
 
 impl Discovery {
     pub fn restart(&mut self) {
-        (self.reads, self.next_at, self.in_flight) = (0, None, self.in_flight.map(|_| false));
+        self.reads = 0;
+        self.next_at = None;
+        if self.in_flight.is_some() {
+            self.in_flight = Some(false);
+        }
     }
 
     pub fn skip_backoff(&mut self) {
@@ -30,7 +34,10 @@ impl Discovery {
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        self.next_at.filter(|_| !self.missing.is_empty() && self.in_flight.is_none())
+        if self.missing.is_empty() || self.in_flight.is_some() {
+            return None;
+        }
+        self.next_at
     }
 
     pub fn start(&mut self, now: Instant) -> bool {

@@ -24,6 +24,7 @@ pub(super) enum RenderState {
     Deferred,
     Current,
     Broken(String),
+    /// The document has left git, or is no longer selected for this cluster.
     Absent(RemovalReason),
 }
 
@@ -33,9 +34,9 @@ pub(super) enum ApplyState {
     Due,
     /// A request is in flight, or about to be.
     Busy,
-    /// Its turn came, but it must wait for something that is under way.
+    /// The object's turn came, but it must wait for something that is under way.
     Waiting,
-    /// Its turn came, but towline will not apply it as things are.
+    /// The object's turn came, but towline will not apply it as things are.
     Refused,
     Failed,
     Unhealthy,
@@ -62,11 +63,11 @@ impl WantedObject {
 pub(super) enum RemovalState {
     #[default]
     Nothing,
-    /// They follow applies that are not done, or a pause.
+    /// The deletions wait for applies that are not done, or for a pause to end.
     AfterApplies,
     Working,
     Waiting(String),
-    /// Only old pods keep them back, which does not keep the document from being Synced.
+    /// Only old pods keep the deletions back, which does not keep the document from being Synced.
     AfterRollout(String),
     Blocked(String),
     Failed(String),
@@ -79,7 +80,7 @@ pub(super) struct DocumentState {
     pub wanted: Option<Wanted>,
     /// In the order of applying.
     pub entries: Vec<WantedObject>,
-    /// Finds the first entry of a standing without a scan, which keeps a large document's cost linear.
+    /// Finds the first entry in an `ApplyState` without a scan, which keeps a large document's cost linear.
     by_state: BTreeSet<(ApplyState, usize)>,
     pub api_versions: BTreeSet<(Kind, Box<str>)>,
     pub releases: BTreeMap<Arc<str>, ReleaseState>,
@@ -88,7 +89,7 @@ pub(super) struct DocumentState {
     pub inventory: Inventory,
     /// What a restart would find. It lists no kind that `inventory` has dropped, since that write may land at any time.
     pub stored: Inventory,
-    /// Its kinds are not all listed and stored yet.
+    /// The document's kinds are not all listed and stored yet.
     pub awaits_kinds: bool,
     /// Until then, a write that got no answer may still create an object, so no kind is dropped.
     pub unanswered_write_until: Option<Instant>,
@@ -96,19 +97,19 @@ pub(super) struct DocumentState {
     /// The deletions that wait for health. They are no hold, but may be in the way of what they wait for, so they can
     /// be approved too.
     pub waiting: Option<Arc<Held>>,
-    /// It has left git, and a document that is waiting has yet to take some of its objects over.
+    /// The document has left git, and another that is waiting has yet to take some of its objects over.
     pub awaits_successor: bool,
     pub removal_state: RemovalState,
     /// The approval being carried out.
     pub approving: Option<String>,
-    /// Of the ids of `entries`.
+    /// A hash of the ids of `entries`.
     pub ids_digest: String,
     /// What the inventory said was on the cluster when this process began, until it has been repaired or replaced.
     pub versions_to_recall: Vec<AppliedVersion>,
     pub recall_failure: Option<String>,
     /// A new version of an object is on its way.
     pub is_changing: bool,
-    /// While its controller has yet to carry out the version that its placeholder stands for.
+    /// Set while the document's controller has yet to carry out the version that its placeholder stands for.
     pub controller_phase: Option<Phase>,
 }
 
@@ -176,7 +177,7 @@ impl DocumentState {
         }
     }
 
-    /// Lays out `wanted` with every entry due, and returns the entries that it replaces.
+    /// Makes `entries` anew from `wanted`, all due, and returns the old entries.
     pub fn rebuild_entries(&mut self, api_resources: &ApiResources) -> Vec<WantedObject> {
         let entries = self.wanted.as_ref().map(|wanted| ordered_entries(wanted, api_resources)).unwrap_or_default();
         let has_same_ids = entries.iter().map(|entry| &entry.id).eq(self.entries.iter().map(|entry| &entry.id));
@@ -196,7 +197,7 @@ impl DocumentState {
         self.api_versions.iter().map(|(kind, _)| kind)
     }
 
-    /// How many objects it has. A placeholder comes last.
+    /// How many objects the document has. A placeholder, which is always the last entry, counts as its members.
     pub fn weight(&self, objects: &BTreeMap<ObjectId, Box<ObjectState>>) -> usize {
         let placeholder = self.entries.last().filter(|entry| entry.id.kind.is_placeholder());
         placeholder.map_or(self.entries.len(), |entry| {
@@ -204,7 +205,7 @@ impl DocumentState {
         })
     }
 
-    /// By `ObjectId::key`.
+    /// The wanted Secrets that hold generated values, by `ObjectId::key`.
     pub fn generated_secrets(&self) -> impl Iterator<Item = u64> {
         self.entries.iter().filter(|entry| entry.object.is_generated_secret()).map(|entry| entry.id.key())
     }
@@ -227,7 +228,7 @@ impl DocumentState {
         self.first_in(&[ApplyState::Refused, ApplyState::Failed]).is_some()
     }
 
-    /// Its newest version has not had its turn, so the one before stays in force.
+    /// The document's newest version has not had its turn, so the one before stays in force.
     pub fn awaits_apply(&self) -> bool {
         !matches!(self.render_state, RenderState::Absent(_))
             && !self.has_failures()
@@ -254,7 +255,7 @@ impl DocumentState {
         self.by_state.first().is_none_or(|(apply_state, _)| *apply_state >= ApplyState::Unhealthy)
     }
 
-    /// Nothing is known of what it wants, so whatever it has is taken as wanted.
+    /// Nothing is known of what the document wants, so whatever it has is taken as wanted.
     pub fn is_frozen(&self) -> bool {
         self.wanted.is_none()
             && matches!(self.render_state, RenderState::Broken(_) | RenderState::Rendering | RenderState::Deferred)
@@ -268,7 +269,8 @@ impl DocumentState {
             && !self.awaits_releases()
     }
 
-    /// The earlier entry that `index` waits for: one not yet tried in a lower tier, or not healthy in a lower wave.
+    /// The earlier entry that the one at `index` waits for: one not yet tried in a lower tier, or not healthy in a
+    /// lower wave.
     pub fn awaited_entry(&self, index: usize) -> Option<usize> {
         use ApplyState::{Busy, Due, Failed, Refused, Unhealthy, Waiting};
         let stage = |index: usize| self.entries[index].stage;

@@ -1,4 +1,4 @@
-//! What a planner would do, were it let.
+//! What a planner would do, worked out without any write.
 
 use std::{sync::Arc, time::Instant};
 
@@ -34,7 +34,8 @@ impl Planner {
                 self.plan_prune();
             }
         }
-        let (mut requests, has_facts) = (Vec::new(), self.has_facts());
+        let mut requests = Vec::new();
+        let has_facts = self.has_facts();
         self.review_releases(|_| has_facts, &mut requests);
         if std::mem::take(&mut self.prune_due) {
             self.plan_prune();

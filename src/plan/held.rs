@@ -29,7 +29,7 @@ pub(crate) struct HeldObject {
 impl Held {
     pub const LISTED: usize = 100;
 
-    /// Of cases that are held or waiting. `unreadable_reason` is what cannot be read, if anything.
+    /// Describes cases that are held or waiting. `unreadable_reason` is what cannot be read, if anything.
     pub(super) fn of(cases: &[&PruneCase], unreadable_reason: Option<&str>) -> Option<Arc<Self>> {
         let mut held = cases.to_vec();
         if held.is_empty() {

@@ -39,8 +39,10 @@ impl Planner {
             holds.entry((reason, provisional)).or_default().insert(candidate.id.key());
         }
         let complete = sees_all && !document.is_frozen();
-        for hold in document.inventory.holds.iter().filter(|_| !complete) {
-            holds.entry((hold.reason, hold.provisional)).or_default().extend(&hold.objects);
+        if !complete {
+            for hold in &document.inventory.holds {
+                holds.entry((hold.reason, hold.provisional)).or_default().extend(&hold.objects);
+            }
         }
         let holds =
             holds.into_iter().map(|((reason, provisional), objects)| Hold { reason, provisional, objects }).collect();
@@ -81,13 +83,17 @@ impl Planner {
             self.touched.insert(record.clone());
             if differs {
                 document.inventory.approval = approval.id;
-                return self.notices.push((record.clone(), Notice::ApprovalVoid));
+                tracing::debug!(%record, "an approval is void, since it names other objects than are held");
+                self.notices.push((record.clone(), Notice::ApprovalVoid));
+                return;
             }
             document.approving = Some(approval.id);
             for case in offered {
+                tracing::debug!(%record, object = %case.candidate.id, removal = ?approval.removal, "took an approval");
                 self.objects.entry(case.candidate.id.clone()).or_default().approved = Some(approval.removal);
             }
-            return self.prune_due = true;
+            self.prune_due = true;
+            return;
         }
         let approved = || cases.iter().filter(|case| case.candidate.approved.is_some());
         // An approved Namespace whose contents are held on another record waits for that approval too.
@@ -100,7 +106,9 @@ impl Planner {
         {
             document.inventory.approval = id;
             self.touched.insert(record.clone());
-            approved().for_each(|case| self.objects.entry(case.candidate.id.clone()).or_default().approved = None);
+            for case in approved() {
+                self.objects.entry(case.candidate.id.clone()).or_default().approved = None;
+            }
         }
     }
 }

@@ -6,11 +6,11 @@ use super::{
     document_state::DocumentState,
     input::Freshness,
     planner::Planner,
-    prune_case::{CasesByRecord, Leftovers},
+    prune_case::{CasesByRecord, Leftovers, PruneCase},
     prune_rules::Verdict,
     watch_state::{CacheState, WatchState},
 };
-use crate::model::{HoldReason, Inventory, Kind, RecordName};
+use crate::model::{ApiResources, HoldReason, Inventory, Kind, RecordName};
 
 impl Planner {
     /// The record now holds this inventory.
@@ -76,13 +76,51 @@ impl Planner {
         }
     }
 
-    /// Drops from each inventory what is over, and once the whole change is, takes the new counts as the base for the next.
+    /// Drops from each inventory what is over. Once the whole change is over, the new object counts become the base for
+    /// the mass-deletion rule.
     pub(super) fn close_inventories(
         &mut self,
         by_record: &CasesByRecord,
         leftovers: &BTreeMap<RecordName, Leftovers>,
         unreadable: bool,
     ) {
+        let progress = self.change_progress(by_record, unreadable);
+        let nothing = Leftovers::default();
+        for (record, document) in &mut self.documents {
+            if document.is_frozen() {
+                continue;
+            }
+            let before = document.inventory.clone();
+            let leftovers = leftovers.get(record).unwrap_or(&nothing);
+            document.drop_finished_kinds(leftovers, &progress, &self.api_resources);
+            if before.kinds.is_subset(&progress.synced_kinds) {
+                document.settle_if_only_holds_remain(&by_record[record], leftovers);
+                document.forget_gone_secrets(leftovers);
+            }
+            let awaits_successor = document.wanted.is_none() && leftovers.awaits_successor;
+            if document.awaits_successor != awaits_successor {
+                document.awaits_successor = awaits_successor;
+                self.touched.insert(record.clone());
+            }
+            document.forget_lost_rollouts();
+            if progress.is_final {
+                document.mark_decided(progress.is_confirmed);
+            }
+            if progress.is_over {
+                document.inventory.objects = document.weight(&self.objects);
+                for hold in &mut document.inventory.holds {
+                    hold.provisional = false;
+                }
+            }
+            if document.inventory != before {
+                document.stored.kinds.retain(|kind| document.inventory.kinds.contains(kind));
+                self.is_invalidated |= document.inventory.kinds != before.kinds;
+                self.touched.insert(record.clone());
+            }
+        }
+    }
+
+    fn change_progress(&self, by_record: &CasesByRecord, unreadable: bool) -> ChangeProgress {
         let cases: Vec<_> = by_record.values().flatten().collect();
         let is_confirmed = *self.freshness() == Freshness::Confirmed;
         let is_stored = self.documents.values().all(|DocumentState { stored, inventory, .. }| {
@@ -94,67 +132,74 @@ impl Planner {
             && cases
                 .iter()
                 .all(|case| matches!(case.decision.verdict, Verdict::Hold(why) if why != HoldReason::Blocked));
-        let clear: BTreeSet<_> = self
-            .recorded_kinds()
-            .into_iter()
-            .filter(|k| matches!(self.cache_state(k), CacheState::Synced))
-            .cloned()
-            .collect();
-        let nothing = Leftovers::default();
-        for (record, document) in self.documents.iter_mut().filter(|(_, document)| !document.is_frozen()) {
-            let before = document.inventory.clone();
-            let leftovers = leftovers.get(record).unwrap_or(&nothing);
-            let is_present = document.wanted.is_some();
-            // A record outlasts its objects' finalizers only where others wait for them. A custom resource's operator
-            // may leave git with a later commit.
-            let is_awaited = |kind: &Kind| {
-                leftovers.terminating.iter().any(|(_, id)| id.kind == *kind)
-                    && (is_removing || (is_present && kind.is_custom()))
-            };
-            let wanted_kinds: BTreeSet<_> = document.kinds().cloned().collect();
-            document.inventory.kinds.retain(|kind| {
-                (wanted_kinds.contains(kind) && self.api_resources.preferred(kind).is_some())
-                    || is_awaited(kind)
-                    || !clear.contains(kind)
-                    || document.unanswered_write_until.is_some()
-                    || leftovers.kinds.contains(kind)
-            });
-            let sees_all = before.kinds.is_subset(&clear);
-            let held = || by_record[record].iter().filter(|case| case.is_held() && !case.candidate.replacing);
-            if is_present && sees_all && leftovers.count == held().count() && document.unanswered_write_until.is_none()
-            {
-                document.inventory.settled.clone_from(&document.ids_digest);
-                let unlisted = held().filter(|case| case.decision.stored_hold.is_none());
-                document.inventory.held_when_settled = unlisted.map(|case| case.candidate.id.key()).collect();
+        let mut synced_kinds = BTreeSet::new();
+        for kind in self.recorded_kinds() {
+            if matches!(self.cache_state(kind), CacheState::Synced) {
+                synced_kinds.insert(kind.clone());
             }
-            let awaits_successor = !is_present && leftovers.awaits_successor;
-            if std::mem::replace(&mut document.awaits_successor, awaits_successor) != awaits_successor {
-                self.touched.insert(record.clone());
-            }
-            if sees_all && !document.inventory.generated.is_empty() {
-                let wanted: BTreeSet<_> = document.generated_secrets().collect();
-                document.inventory.generated.retain(|key| wanted.contains(key) || leftovers.secrets.contains(key));
-            }
-            document.forget_lost_rollouts();
-            // Until the sources are confirmed, the other half of this document's change may be unseen.
-            if is_final && (is_confirmed || document.is_applied()) {
-                document.inventory.decided.clone_from(&document.ids_digest);
-            }
-            if is_final && !document.inventory.jobs.is_empty() {
-                let wanted: BTreeSet<_> = document.entries.iter().map(|entry| entry.id.to_string()).collect();
-                document.inventory.jobs.retain(|job, _| wanted.contains(job));
-            }
-            if is_over {
-                document.inventory.objects = document.weight(&self.objects);
-                for hold in &mut document.inventory.holds {
-                    hold.provisional = false;
-                }
-            }
-            if document.inventory != before {
-                document.stored.kinds.retain(|kind| document.inventory.kinds.contains(kind));
-                self.is_invalidated |= document.inventory.kinds != before.kinds;
-                self.touched.insert(record.clone());
-            }
+        }
+        ChangeProgress { is_confirmed, is_final, is_removing, is_over, synced_kinds }
+    }
+}
+
+/// How far the current change has come, over all documents.
+struct ChangeProgress {
+    /// The sources are a state that git really had.
+    is_confirmed: bool,
+    /// Everything could be read, and a restart would find the same holds.
+    is_final: bool,
+    is_removing: bool,
+    /// The decision is final, and all that is left is held until someone acts.
+    is_over: bool,
+    synced_kinds: BTreeSet<Kind>,
+}
+
+impl DocumentState {
+    /// Drops from the inventory each kind that the document does not want and is known to have no object of.
+    fn drop_finished_kinds(&mut self, leftovers: &Leftovers, progress: &ChangeProgress, api_resources: &ApiResources) {
+        let is_present = self.wanted.is_some();
+        // A record outlasts its objects' finalizers only where others wait for them. A custom resource's operator
+        // may leave git with a later commit.
+        let is_awaited = |kind: &Kind| {
+            leftovers.terminating.iter().any(|(_, id)| id.kind == *kind)
+                && (progress.is_removing || (is_present && kind.is_custom()))
+        };
+        let wanted_kinds: BTreeSet<_> = self.kinds().cloned().collect();
+        self.inventory.kinds.retain(|kind| {
+            (wanted_kinds.contains(kind) && api_resources.preferred(kind).is_some())
+                || is_awaited(kind)
+                || !progress.synced_kinds.contains(kind)
+                || self.unanswered_write_until.is_some()
+                || leftovers.kinds.contains(kind)
+        });
+    }
+
+    /// Once a document is settled, an unwanted object that turns up did not leave git. It may be a restored backup.
+    fn settle_if_only_holds_remain(&mut self, cases: &[&PruneCase], leftovers: &Leftovers) {
+        let held = || cases.iter().filter(|case| case.is_held() && !case.candidate.replacing);
+        if self.wanted.is_some() && leftovers.count == held().count() && self.unanswered_write_until.is_none() {
+            self.inventory.settled.clone_from(&self.ids_digest);
+            let unlisted = held().filter(|case| case.decision.stored_hold.is_none());
+            self.inventory.held_when_settled = unlisted.map(|case| case.candidate.id.key()).collect();
+        }
+    }
+
+    fn forget_gone_secrets(&mut self, leftovers: &Leftovers) {
+        if !self.inventory.generated.is_empty() {
+            let wanted: BTreeSet<_> = self.generated_secrets().collect();
+            self.inventory.generated.retain(|key| wanted.contains(key) || leftovers.secrets.contains(key));
+        }
+    }
+
+    /// Notes that deletions are decided for the document's present objects, and forgets the Jobs that it lost.
+    fn mark_decided(&mut self, are_sources_confirmed: bool) {
+        // Until the sources are confirmed, the other half of this document's change may be unseen.
+        if are_sources_confirmed || self.is_applied() {
+            self.inventory.decided.clone_from(&self.ids_digest);
+        }
+        if !self.inventory.jobs.is_empty() {
+            let wanted: BTreeSet<_> = self.entries.iter().map(|entry| entry.id.to_string()).collect();
+            self.inventory.jobs.retain(|job, _| wanted.contains(job));
         }
     }
 }

@@ -33,7 +33,10 @@ impl Planner {
     }
 
     pub(super) fn note_job_run(&mut self, id: &ObjectId) {
-        let Some(state) = self.objects.get(id).filter(|_| id.kind.as_str() == Kind::JOB) else { return };
+        if id.kind.as_str() != Kind::JOB {
+            return;
+        }
+        let Some(state) = self.objects.get(id) else { return };
         if let (Some(baseline), Some(live)) = (&state.baseline, &state.live)
             && baseline.object.role == Role::ExpiringJob
             && !live.terminating
@@ -54,7 +57,7 @@ impl Planner {
             };
             match (job_result(health), jobs.get_mut(&id.to_string())) {
                 (JobResult::Unknown, Some(run)) if run.result == JobResult::Unknown => {
-                    drop(jobs.remove(&id.to_string()))
+                    jobs.remove(&id.to_string());
                 }
                 (JobResult::Unknown, _) | (_, None) => {}
                 (result, Some(run)) => run.result = result,

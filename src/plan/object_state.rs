@@ -19,11 +19,11 @@ pub(super) struct ObjectState {
     pub live: Option<Live>,
     /// The newest version seen. Replies and watch events race, and the older must not overwrite the newer.
     newest_version: u64,
-    /// Each document that wants the object, with its place among that document's entries.
+    /// Each document that wants the object, with the object's index among that document's entries.
     pub wanted_by: Vec<(RecordName, usize)>,
     pub baseline: Option<Baseline>,
     pub in_flight: Option<Box<InFlightRequest>>,
-    /// With a new version, or with a removal.
+    /// The failures to apply a new version, or to remove the object.
     pub retry_state: Option<Box<RetryState>>,
     pub repair_retry_state: Option<Box<RetryState>>,
     pub fight: Option<Box<Fight>>,
@@ -31,7 +31,7 @@ pub(super) struct ObjectState {
     pub editor: Option<Box<str>>,
     pub approved: Option<Removal>,
     pub may_recreate: bool,
-    /// It has been wanted, so it is watched whoever has marked it.
+    /// The object has been wanted, so it is watched whoever has marked it.
     pub is_of_interest: bool,
     /// The UID of a failed Job or Pod that someone asked to have run again.
     pub rerun: Option<Arc<str>>,
@@ -165,7 +165,7 @@ impl ObjectState {
         }
     }
 
-    /// Some towline has written it, and it is not being deleted.
+    /// Some towline has written the object, and it is not being deleted.
     pub fn is_marked(&self) -> bool {
         self.live.as_ref().is_some_and(|live| live.owner.is_some() && !live.terminating)
     }

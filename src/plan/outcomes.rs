@@ -44,7 +44,8 @@ impl Planner {
 
     fn applied(&mut self, id: &ObjectId, request: &InFlightRequest, live: Live, changed: Option<bool>) {
         let Some(state) = self.objects.get_mut(id) else { return };
-        let (InFlightRequest { record, before, .. }, editor) = (request, state.editor.take());
+        let InFlightRequest { record, before, .. } = request;
+        let editor = state.editor.take();
         let (Purpose::Apply(object) | Purpose::Repair(object)) = &request.purpose else { return };
         let notice = if matches!(request.purpose, Purpose::Repair(_)) {
             let changed =
@@ -55,7 +56,10 @@ impl Planner {
                 Notice::Repaired { id: id.clone(), editor, recreated: before.is_none() }
             })
         } else {
-            (state.retry_state, state.may_recreate, state.approved, state.fight) = (None, false, None, None);
+            state.retry_state = None;
+            state.may_recreate = false;
+            state.approved = None;
+            state.fight = None;
             state.rerun = None;
             let differs = state.baseline.is_some() || before.as_ref().is_none_or(|before| before.state != live.state);
             changed.unwrap_or(differs).then(|| Notice::Applied(id.clone()))
@@ -79,7 +83,8 @@ impl Planner {
 
     fn removed(&mut self, id: &ObjectId, request: &InFlightRequest, outcome: &Outcome) {
         let Some(state) = self.objects.get_mut(id) else { return };
-        (state.retry_state, state.approved) = (None, None);
+        state.retry_state = None;
+        state.approved = None;
         let same = |live: &mut Live| request.before.as_ref().is_some_and(|before| before.uid == live.uid);
         if let (Outcome::Deleted, Some(live)) = (outcome, state.live.take_if(same)) {
             // The watch says when it is really gone.
@@ -96,6 +101,8 @@ impl Planner {
     fn failed(&mut self, id: &ObjectId, request: &InFlightRequest, failure: Failure) {
         let Some(state) = self.objects.get_mut(id) else { return };
         let cause = failure.cause;
+        // The message is not logged, since the server may quote the object in it.
+        tracing::debug!(record = %request.record, object = %id, ?cause, "a request failed");
         if cause == Cause::Refused
             && matches!(request.purpose, Purpose::Repair(_))
             && state.live.is_none()
@@ -115,9 +122,11 @@ impl Planner {
             // The new version may have landed, and must not be "repaired" back to the old one.
             state.baseline = None;
         }
-        if let Some(document) = self.documents.get_mut(&request.record).filter(|_| cause == Cause::Unknown) {
-            (document.unanswered_write_until, self.has_unanswered_writes) =
-                (Some(self.now + UNANSWERED_WRITE_TIMEOUT), true);
+        if cause == Cause::Unknown
+            && let Some(document) = self.documents.get_mut(&request.record)
+        {
+            document.unanswered_write_until = Some(self.now + UNANSWERED_WRITE_TIMEOUT);
+            self.has_unanswered_writes = true;
         }
         self.prune_due |= cause == Cause::Immutable;
         self.is_invalidated |= id.kind.as_str() == Kind::CRD;

@@ -77,7 +77,7 @@ pub(crate) struct ObjectCounts {
 }
 
 impl Gate {
-    /// That of a document which waits at it.
+    /// The phase of a document that waits at this gate.
     pub(super) fn phase(&self) -> Option<Phase> {
         match self {
             Self::Open => None,

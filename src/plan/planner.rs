@@ -32,7 +32,7 @@ pub(crate) struct Planner {
     pub(super) other_records: BTreeMap<RecordName, BTreeSet<Kind>>,
     /// Boxed, since a tree's nodes are rarely full.
     pub(super) objects: BTreeMap<ObjectId, Box<ObjectState>>,
-    /// The objects that a prune decision must look at, so that it does not cost as much as all of them.
+    /// The prune candidates, and all else that `needs_prune_check`. It spares a prune decision a walk over all objects.
     pub(super) ids_to_check_for_prune: BTreeSet<ObjectId>,
     pub(super) watches: BTreeMap<Kind, Watch>,
     pub(super) watches_started: u64,
@@ -41,7 +41,7 @@ pub(crate) struct Planner {
     pub(super) unknown_records: BTreeSet<RecordName>,
     /// The objects that git has with a mark to leave them alone, and the documents that have them.
     pub(super) skipped: BTreeMap<ObjectId, BTreeSet<RecordName>>,
-    /// The wanted objects that have such a mark in the cluster.
+    /// The wanted objects that have a mark in the cluster to leave them alone.
     pub(super) suspended: BTreeSet<ObjectId>,
     /// The StorageClasses that bind a claim only once a pod uses it. `None` until they have been listed.
     pub(super) late_binding: Option<BTreeSet<Box<str>>>,
@@ -55,16 +55,16 @@ pub(crate) struct Planner {
     pub(super) documents_to_retry: BTreeSet<RecordName>,
     pub(super) limiter: RequestLimiter,
     pub(super) removals_in_flight: usize,
-    /// The document that was served last, so that they take turns.
+    /// The document that was served last, so that documents take turns.
     pub(super) last_served: Option<RecordName>,
 
-    /// Something changed that kinds or parked entries depend on.
+    /// Something changed that the watched kinds or waiting entries depend on.
     pub(super) is_invalidated: bool,
     /// Something changed that the prune decision depends on.
     pub(super) prune_due: bool,
     /// The last attempt at a prune decision lacked facts.
     pub(super) is_prune_undecided: bool,
-    /// The fact that it lacked was whether the sources are fresh.
+    /// The last attempt at a prune decision did not know whether the sources are fresh.
     pub(super) awaits_sources: bool,
     /// What could not be read at the last prune decision.
     pub(super) unreadable_reason: Option<String>,
@@ -74,7 +74,7 @@ pub(crate) struct Planner {
     pub(super) has_completed_deletion: bool,
     /// A Namespace or CRD may go, so other RepoConfigs' kinds are watched too.
     pub(super) may_delete_namespace_or_crd: bool,
-    /// Whether any document may have releases, or a write in doubt. They spare each step a walk over all documents.
+    /// Whether any document may have releases, or an unanswered write. These spare a walk over all documents.
     pub(super) has_releases: bool,
     pub(super) has_unanswered_writes: bool,
     /// One of our CRDs was established or removed.
@@ -149,19 +149,17 @@ impl Planner {
 
     /// When to call `next` if nothing happens first.
     pub fn wake_at(&self) -> Option<Instant> {
-        let doubts = self
-            .documents
-            .values()
-            .take_while(|_| self.has_unanswered_writes)
-            .filter_map(|document| document.unanswered_write_until);
-        let probes = self
-            .documents
-            .values()
-            .take_while(|_| self.has_releases)
-            .filter(|document| !document.awaits_kinds)
-            .filter_map(|document| Some(document.probe_failure()?.1));
-        let others = [self.timers.first().map(|(at, _)| *at), self.discovery.wake_at(), self.limiter.wake_at(self.now)];
-        doubts.chain(probes).chain(others.into_iter().flatten()).min()
+        let mut times =
+            vec![self.timers.first().map(|(at, _)| *at), self.discovery.wake_at(), self.limiter.wake_at(self.now)];
+        if self.has_unanswered_writes {
+            times.extend(self.documents.values().map(|document| document.unanswered_write_until));
+        }
+        if self.has_releases {
+            for document in self.documents.values().filter(|document| !document.awaits_kinds) {
+                times.push(document.probe_failure().map(|(_, at)| at));
+            }
+        }
+        times.into_iter().flatten().min()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -198,7 +196,8 @@ impl Planner {
         std::mem::take(&mut self.interests)
     }
 
-    /// While a Namespace or CRD may be deleted, it needs every RepoConfig's objects. The watches get new serials then.
+    /// While a Namespace or CRD may be deleted, the planner needs every RepoConfig's objects. The watches get new
+    /// serials then.
     pub fn needs_all_objects(&self) -> bool {
         self.may_delete_namespace_or_crd
     }
@@ -215,7 +214,8 @@ impl Planner {
         self.documents.get(record).map(|document| Owner { label: document.label.clone(), record: record.clone() })
     }
 
-    /// Unless exactly one document wants it, nothing is wrong with it, and no other has written or is writing it.
+    /// Whether a prune decision must look at the object. It need not if exactly one document wants the object, nothing
+    /// has failed, and no other document has written or is writing it.
     pub(super) fn needs_prune_check(&self, state: &ObjectState) -> bool {
         let [(record, _)] = state.wanted_by.as_slice() else { return true };
         let owner = state.live.as_ref().and_then(|live| live.owner.as_ref());

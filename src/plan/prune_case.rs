@@ -53,10 +53,10 @@ impl PruneCase {
     }
 }
 
-/// It has every document, also those with no case.
+/// The cases of each document. A document with no case has an empty list.
 pub(super) type CasesByRecord<'a> = BTreeMap<RecordName, Vec<&'a PruneCase>>;
 
-/// Of several, the greatest counts.
+/// What a removal waits for. Of several waits, the greatest counts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Wait {
     /// Everything is applied, and old pods are still being replaced.
@@ -73,12 +73,12 @@ pub(super) enum Wait {
 #[derive(Default)]
 pub(super) struct Leftovers {
     pub kinds: BTreeSet<Kind>,
-    /// Of the objects that are not being deleted.
+    /// How many of the leftover objects are not being deleted.
     pub count: usize,
     /// Another document wants one of them, and its version has not had its turn.
     pub awaits_successor: bool,
     /// The deleted objects that are not gone yet.
     pub terminating: Vec<(RemovalStage, ObjectId)>,
-    /// By `ObjectId::key`.
+    /// The leftover Secrets, by `ObjectId::key`.
     pub secrets: BTreeSet<u64>,
 }

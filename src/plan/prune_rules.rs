@@ -207,7 +207,8 @@ mod tests {
     }
 
     fn verdicts(candidates: &[Candidate], total: usize, staying: &[ObjectId]) -> Vec<Verdict> {
-        let (staying, api_resources) = (&staying.iter().collect(), &ApiResources::default());
+        let staying = &staying.iter().collect();
+        let api_resources = &ApiResources::default();
         let context = PruneContext { mode: PruneMode::Guarded, unreadable: false, total, staying, api_resources };
         decide(candidates, &context).iter().map(|decision| decision.verdict).collect()
     }

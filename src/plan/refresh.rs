@@ -10,10 +10,12 @@ use crate::model::{Health, JobResult, Live, ObjectId, RecordName};
 impl Planner {
     pub(super) fn refresh_document(&mut self, record: &RecordName) {
         let ids: Vec<_> = self.documents[record].entries.iter().map(|entry| entry.id.clone()).collect();
-        ids.iter().for_each(|id| self.refresh(id));
+        for id in &ids {
+            self.refresh(id);
+        }
     }
 
-    /// Brings the queues, the timers and each claimant's entry in line with the object's object's state.
+    /// Brings the queues, the timers and the entry of each document that wants the object in line with its state.
     pub(super) fn refresh(&mut self, id: &ObjectId) {
         self.drop_stale_state(id);
         self.note_job_run(id);
@@ -29,6 +31,14 @@ impl Planner {
             self.objects.remove(id);
             return;
         }
+        self.index_object(id);
+        self.schedule_object(id);
+        self.update_entries(id);
+    }
+
+    /// Enters the object in the sets that spare other steps a walk over all objects.
+    fn index_object(&mut self, id: &ObjectId) {
+        let state = &self.objects[id];
         if self.needs_prune_check(state) {
             self.ids_to_check_for_prune.insert(id.clone());
         }
@@ -38,15 +48,21 @@ impl Planner {
                 self.suspended.insert(id.clone());
             }
         }
+    }
+
+    /// Queues the object's repair or retry if that is due, and sets timers for what is due later.
+    fn schedule_object(&mut self, id: &ObjectId) {
+        let state = &self.objects[id];
         if self.needs_repair(id, state) {
             self.repairs.insert(id.clone());
         }
         if state.in_flight.is_none()
             && state.retry_state.as_ref().is_some_and(|retry_state| retry_state.retry_at <= self.now)
         {
-            match state.wanted_by.is_empty() {
-                true => self.prune_due = true,
-                false => drop(self.retries.insert(id.clone())),
+            if state.wanted_by.is_empty() {
+                self.prune_due = true;
+            } else {
+                self.retries.insert(id.clone());
             }
         }
         let retries = [&state.retry_state, &state.repair_retry_state]
@@ -55,6 +71,11 @@ impl Planner {
             .map(|retry_state| retry_state.retry_at);
         let times = retries.chain(state.fight.iter().flat_map(|fight| [fight.resume_at, fight.ends_at()]));
         self.timers.extend(times.filter(|at| *at > self.now).map(|at| (at, id.clone())));
+    }
+
+    /// Sets the object's `ApplyState` in each document that wants it.
+    fn update_entries(&mut self, id: &ObjectId) {
+        let state = &self.objects[id];
         for (record, index) in &state.wanted_by {
             let document = &self.documents[record];
             let apply_state = self.apply_state(record, document, &document.entries[*index], state);
@@ -107,19 +128,22 @@ impl Planner {
         }
         state.fight.take_if(|fight| fight.ends_at() <= self.now);
         let wanted = |(record, index): &(RecordName, usize)| {
-            let (document, object) = (&self.documents[record], &self.documents[record].entries[*index].object);
+            let document = &self.documents[record];
+            let object = &document.entries[*index].object;
             state.retry_state_with(record, object).is_some() && !document.can_skip_hook(record, object, state)
         };
         let of_removal = state.wanted_by.is_empty() && state.retry_state.as_ref().is_some_and(|t| t.subject.is_none());
         if !of_removal && !state.wanted_by.iter().any(wanted) {
-            (state.retry_state, state.may_recreate) = (None, false);
+            state.retry_state = None;
+            state.may_recreate = false;
         }
     }
 
     fn needs_repair(&self, id: &ObjectId, state: &ObjectState) -> bool {
-        let Some(baseline) = state.baseline.as_ref().filter(|_| state.has_drifted()) else {
+        let Some(baseline) = &state.baseline else { return false };
+        if !state.has_drifted() {
             return false;
-        };
+        }
         let document = &self.documents[&baseline.record];
         state.in_flight.is_none()
             && !state.is_terminating()

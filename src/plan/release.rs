@@ -1,7 +1,7 @@
 //! Whether a release is being installed or upgraded, for the hooks that run on only one of those occasions.
 //!
 //! `Installing` is stored before anything is applied and lasts until the install hooks are done, so a crash skips none.
-//! A hook whose occasion it is not is *dormant*: still wanted, so never pruned, but not created, changed or repaired.
+//! A hook whose occasion it is not is *inactive*: still wanted, so never pruned, but not created, changed or repaired.
 
 use std::{
     collections::BTreeMap,
@@ -64,7 +64,7 @@ impl DocumentState {
         }
     }
 
-    /// A dormant hook needs a write only to get its marks: when it comes from another document, or gains protection.
+    /// An inactive hook needs a write only to get its marks: when it comes from another document, or gains protection.
     pub(super) fn can_skip_hook(&self, record: &RecordName, object: &Object, state: &ObjectState) -> bool {
         self.is_inactive_hook(object)
             && state.in_flight.is_none()
@@ -118,9 +118,10 @@ impl Planner {
                 ReleaseCheck::Failed(_, at) if at <= self.now => requests.extend(self.check_release(&record, &name)),
                 _ => {}
             }
-            let (document, tracked) = (&self.documents[&record], &self.documents[&record].releases[&name]);
-            if let Some(release) =
-                document.progress(&name, &tracked.version).filter(|_| tracked.check == ReleaseCheck::Done)
+            let document = &self.documents[&record];
+            let tracked = &document.releases[&name];
+            if tracked.check == ReleaseCheck::Done
+                && let Some(release) = document.progress(&name, &tracked.version)
             {
                 self.set_release(&record, &name, release);
             }
@@ -139,7 +140,8 @@ impl Planner {
                 let moved = self.owner_of(state).and_then(|owner| self.documents[owner].stored.releases.get(name));
                 Some(moved.cloned().unwrap_or(Release::Upgraded))
             }
-            (None, recorded) => recorded.filter(|_| document.members(name).next().is_none()),
+            (None, recorded) if document.members(name).next().is_none() => recorded,
+            (None, _) => None,
         };
         if let Some(release) = known {
             self.set_release(record, name, release);

@@ -5,7 +5,7 @@ use std::time::Instant;
 /// A release that has install-only or upgrade-only hooks.
 #[derive(Debug)]
 pub(super) struct ReleaseState {
-    /// Of all its objects, with no secret value.
+    /// A hash of all the release's objects, with no secret value.
     pub version: String,
     pub check: ReleaseCheck,
 }

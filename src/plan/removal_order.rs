@@ -63,6 +63,12 @@ impl Planner {
             if let Some(document) =
                 self.documents.get_mut(record).filter(|document| document.removal_state != removal_state)
             {
+                if let RemovalState::Waiting(reason)
+                | RemovalState::AfterRollout(reason)
+                | RemovalState::Blocked(reason) = &removal_state
+                {
+                    tracing::debug!(%record, reason, "removals wait");
+                }
                 document.removal_state = removal_state;
                 self.touched.insert(record.clone());
             }
@@ -190,7 +196,7 @@ impl Planner {
         found
     }
 
-    /// Queues the greatest turn of a document's removals, if its time has come.
+    /// Queues the greatest stage of a document's removals, if its time has come.
     fn queue_stage(
         &mut self,
         record: &RecordName,

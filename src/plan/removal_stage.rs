@@ -5,7 +5,8 @@ use crate::model::{
     marks::{Stage, Tier, Wave},
 };
 
-/// Removals start with the greatest.
+/// Removals start with the greatest stage. For example, wave 1 goes before wave 0, and within a wave a custom
+/// resource goes before a Deployment, which may be its operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RemovalStage {
     wave: Wave,
@@ -32,7 +33,7 @@ impl RemovalStage {
         Self { wave, group }
     }
 
-    /// Whether a deleted object of this turn must be gone before `next` begins.
+    /// Whether a deleted object of this stage must be gone before `next` begins.
     pub fn must_end_before(self, next: Self) -> bool {
         self.wave > next.wave || (self.group == Group::Custom && self > next)
     }

@@ -20,7 +20,7 @@ use crate::model::{Health, Kind, Object, ObjectId, RecordName, references};
 type UnappliedDocuments<'a> = BTreeMap<&'a RecordName, Wait>;
 
 impl Planner {
-    /// One for each candidate, in order.
+    /// What each candidate's removal waits for, in the order of `found`.
     pub(super) fn removal_waits(&self, found: &[(RecordName, Candidate)]) -> Vec<Option<Wait>> {
         let unapplied: UnappliedDocuments =
             self.documents.keys().filter_map(|record| Some((record, self.wait_for(record)?))).collect();
@@ -50,7 +50,8 @@ impl Planner {
                 }
             }
             // Such as `web-v2` for `web`, and the other way round. `.` is the character after `-`.
-            let (first, end) = (format!("{}-", id.name), format!("{}.", id.name));
+            let first = format!("{}-", id.name);
+            let end = format!("{}.", id.name);
             let longer = new_by_name.range(first.as_str()..end.as_str()).map(|(_, entries)| entries);
             let shorter = id.name.match_indices('-').filter_map(|(at, _)| new_by_name.get(&id.name[..at]));
             for (other, entry) in longer.chain(shorter).flatten() {

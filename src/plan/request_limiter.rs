@@ -27,7 +27,7 @@ impl Priority {
     }
 }
 
-/// Oldest first.
+/// The requests in flight, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct RequestLimiter(Vec<(Instant, ObjectId, RecordName)>);
 
@@ -75,7 +75,8 @@ mod tests {
 
     #[test]
     fn requests_that_hang_make_room_for_other_documents_only() {
-        let (mut limiter, start) = (RequestLimiter::default(), Instant::now());
+        let mut limiter = RequestLimiter::default();
+        let start = Instant::now();
         let [hanging, other] = ["a", "b"].map(RecordName::from);
         for n in 0..CONCURRENCY {
             limiter.start(&ObjectId::new("ConfigMap".into(), "a", &n.to_string()), &hanging, start);

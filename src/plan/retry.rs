@@ -19,7 +19,7 @@ impl Planner {
         }
     }
 
-    /// Starts the chosen failures afresh, so that they count as work until they have failed again.
+    /// Makes the chosen failures due at once with no attempts counted, so that they are work until they fail again.
     pub(super) fn reset_backoffs(&mut self, chosen: impl Fn(&Failure) -> bool) {
         let waiting: Vec<_> = self.timers.iter().map(|(_, id)| id.clone()).collect();
         for id in waiting {

@@ -131,21 +131,31 @@ impl Planner {
     fn attempt(&mut self, record: &RecordName, index: usize) -> Option<Request> {
         let document = self.documents.get_mut(record)?;
         document.begin_wave(document.entries[index].stage.wave);
-        let cleared = self.check_apply(record, index).cloned();
+        let checked = self.check_apply(record, index).cloned();
         let document = self.documents.get_mut(record)?;
         self.touched.insert(record.clone());
-        match cleared {
+        match checked {
             Ok(resource) => {
                 let id = document.entries[index].id.clone();
                 let object = document.entries[index].object.clone();
+                let reason = match &self.objects[&id] {
+                    state if state.retry_state.is_some() => "retrying after a failure",
+                    state if state.baseline.is_some() => "its manifest or document changed",
+                    _ => "this process has not applied it yet",
+                };
+                tracing::debug!(%record, object = %id, reason, "applying an object");
                 document.is_changing |= self.objects[&id].baseline.is_some();
                 self.note_rollout(record, &id, &object);
                 return self.start_apply(&id, record, resource, object, Purpose::Apply);
             }
-            Err(ApplyBlocker::Pending | ApplyBlocker::Waiting(_)) => {
-                document.set_apply_state(index, ApplyState::Waiting)
+            Err(blocker) => {
+                tracing::debug!(%record, object = %document.entries[index].id, reason = ?blocker, "not applying an object");
+                let apply_state = match blocker {
+                    ApplyBlocker::Pending | ApplyBlocker::Waiting(_) => ApplyState::Waiting,
+                    ApplyBlocker::Refused(_) => ApplyState::Refused,
+                };
+                document.set_apply_state(index, apply_state);
             }
-            Err(ApplyBlocker::Refused(_)) => document.set_apply_state(index, ApplyState::Refused),
         }
         self.prune_due |= self.has_waiting_removals && !document.is_working();
         None
@@ -158,6 +168,7 @@ impl Planner {
         if self.documents[&record].accepts_new_versions() && self.check_apply(&record, index).is_ok() {
             return self.attempt(&record, index);
         }
+        tracing::debug!(%record, object = %id, "put off a retry, since the object may not be applied now");
         // Back to the queue, where it waits for whatever is in the way.
         self.objects.get_mut(id)?.retry_state = None;
         self.refresh(id);
@@ -168,9 +179,14 @@ impl Planner {
     fn repair(&mut self, id: &ObjectId) -> Option<Request> {
         let state = self.objects.get(id)?;
         let Baseline { record, object, .. } = state.baseline.as_ref()?;
-        let (record, object) = (record.clone(), object.clone());
+        let record = record.clone();
+        let object = object.clone();
         match self.api_resources.resource(&id.kind, &object.version) {
-            Some(resource) => self.start_apply(id, &record, resource.clone(), object, Purpose::Repair),
+            Some(resource) => {
+                let reason = if state.live.is_some() { "it may differ from what was applied" } else { "it is missing" };
+                tracing::debug!(%record, object = %id, reason, "repairing an object");
+                self.start_apply(id, &record, resource.clone(), object, Purpose::Repair)
+            }
             None => {
                 self.objects.get_mut(id)?.baseline = None;
                 self.refresh(id);
@@ -186,7 +202,8 @@ impl Planner {
         resource: Resource,
         mut object: Arc<Object>,
     ) -> Apply {
-        let (document, state) = (&self.documents[record], &self.objects[id]);
+        let document = &self.documents[record];
+        let state = &self.objects[id];
         if document.is_inactive_hook(&object) {
             Arc::make_mut(&mut object).rules.apply = ApplyRule::Once;
         }
@@ -254,6 +271,8 @@ impl Planner {
             let live = idle.and_then(|state| state.live.as_ref()).filter(|live| live.uid == uid);
             let Some((live, resource)) = live.zip(self.api_resources.preferred(&id.kind).cloned()) else { continue };
             let resource_version = live.resource_version.clone();
+            let reason = if self.objects[&id].approved.is_some() { "approved" } else { "no document wants it" };
+            tracing::debug!(%record, object = %id, ?removal, reason, "removing an object");
             self.objects.entry(id.clone()).or_default().baseline = None;
             self.mark_in_flight(&id, &record, Purpose::Remove);
             self.removals_in_flight += 1;

@@ -38,7 +38,8 @@ impl Planner {
         Some(Request::Survey(served.filter(|resource| !self.has_listed(&resource.kind)).cloned().collect()))
     }
 
-    /// `false` if it found any, since the facts of a prune decision have then changed.
+    /// Enters stray objects in their inventories. Returns `false` if there were any, since
+    /// the facts of a prune decision have then changed.
     pub(super) fn record_strays(&mut self) -> bool {
         let mut strays = Vec::new();
         for (id, state) in self.objects_to_check_for_prune().filter(|(_, state)| state.is_marked()) {

@@ -4,7 +4,7 @@ use crate::model::{ObjectId, Owner};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Survey {
-    /// It begins after the first prune decision, when it is known which kinds are watched anyway.
+    /// The survey begins after the first prune decision, when it is known which kinds are watched anyway.
     Due,
     Ready,
     Running,

@@ -20,7 +20,10 @@ pub(super) enum WatchState {
 
 /// Whether the objects of a kind are known.
 pub(super) enum CacheState {
+    /// The objects are known. That includes a kind whose CRD is gone, which has none.
     Synced,
+    /// A list or API discovery is under way.
     Pending,
+    /// The objects cannot be known, for this reason.
     Unavailable(String),
 }

@@ -83,7 +83,9 @@ impl Planner {
         let moved = |kind| scope(&old, kind) != scope(&self.api_resources, kind);
         let records = self.documents.iter().filter(|(_, document)| document.kinds().any(moved));
         let records: Vec<_> = records.map(|(record, _)| record.clone()).collect();
-        records.iter().for_each(|record| self.reindex(record));
+        for record in &records {
+            self.reindex(record);
+        }
     }
 
     pub(super) fn expect_new_kinds(&mut self) {
@@ -117,8 +119,11 @@ impl Planner {
 
     /// The kinds that the prune decision must see.
     pub(super) fn recorded_kinds(&self) -> BTreeSet<&Kind> {
-        let of_others = self.other_records.values().flatten().filter(|_| self.may_delete_namespace_or_crd);
-        self.documents.values().flat_map(|document| &document.inventory.kinds).chain(of_others).collect()
+        let mut kinds: BTreeSet<_> = self.documents.values().flat_map(|document| &document.inventory.kinds).collect();
+        if self.may_delete_namespace_or_crd {
+            kinds.extend(self.other_records.values().flatten());
+        }
+        kinds
     }
 
     pub(super) fn review_kinds(&mut self) {
@@ -141,7 +146,9 @@ impl Planner {
         }
         self.discovery.missing = needed;
         let records: Vec<_> = self.documents.keys().cloned().collect();
-        records.iter().for_each(|record| self.record_new_kinds(record));
+        for record in &records {
+            self.record_new_kinds(record);
+        }
     }
 
     fn review_watches(&mut self, resources: Vec<Resource>) {
@@ -179,7 +186,8 @@ impl Planner {
         let facts = |state: &ObjectState| {
             state.live.as_ref().map(|l| (l.uid.clone(), l.owner.clone(), l.prune, l.prune_with_document, l.terminating))
         };
-        let (before, was_ready) = (facts(state), state.live.as_ref().is_some_and(|live| live.health == Health::Ready));
+        let before = facts(state);
+        let was_ready = state.live.as_ref().is_some_and(|live| live.health == Health::Ready);
         let final_health = (!exists).then(|| live.health.clone());
         let weight = state.weight();
         state.see(live, exists);

@@ -67,7 +67,9 @@ impl Cluster {
             return;
         }
         self.clock += 1;
-        new.iter_mut().for_each(|new| new.version = self.clock);
+        if let Some(new) = &mut new {
+            new.version = self.clock;
+        }
         let old = self.objects.remove(id).filter(Stored::is_labelled).map(|old| Stored { version: self.clock, ..old });
         for queue in
             self.watches.values_mut().filter(|(kind, _)| *kind == id.kind).filter_map(|(_, queue)| queue.as_mut())

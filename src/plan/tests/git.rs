@@ -66,10 +66,13 @@ impl Git {
 
     /// Edits a deselected document only to select or remove it: towline cannot know what such a one comes to hold.
     pub fn edit(&mut self, rng: &mut Rng) {
-        let (record, other) = (any_record(rng), any_record(rng));
+        let record = any_record(rng);
+        let other = any_record(rng);
         let is_hidden = |record| self.documents.get(record).is_some_and(|document| document.shape == Shape::Deselected);
         match rng.u8(..12) {
-            0 => drop(self.documents.remove(&record)),
+            0 => {
+                self.documents.remove(&record);
+            }
             1 | 2 => self.documents.entry(record).or_default().shape = Shape::Sound,
             _ if is_hidden(&record) || is_hidden(&other) => {}
             3 => self.documents.entry(record).or_default().shape = Shape::Broken,
@@ -84,7 +87,11 @@ impl Git {
                     self.documents.entry(record).or_default().objects.extract_if(.., |_, _| rng.bool()).collect();
                 self.documents.entry(other).or_default().objects.extend(moved);
             }
-            _ => (0..[1, 3, 40][rng.usize(..3)]).for_each(|_| self.write(&record, rng)),
+            _ => {
+                for _ in 0..[1, 3, 40][rng.usize(..3)] {
+                    self.write(&record, rng);
+                }
+            }
         }
     }
 

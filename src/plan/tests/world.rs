@@ -64,7 +64,8 @@ fn planner(now: Instant) -> Planner {
 impl World {
     pub fn new(seed: u64) -> Self {
         let (git, cluster, records, writes, controls, rendering, requests, approved) = Default::default();
-        let (rng, now) = (Rng::with_seed(seed), Instant::now());
+        let rng = Rng::with_seed(seed);
+        let now = Instant::now();
         let mut world = Self {
             rng,
             now,
@@ -85,7 +86,9 @@ impl World {
     pub fn act(&mut self) {
         match self.rng.u8(..100) {
             0..10 => {
-                (0..self.rng.u8(1..4)).for_each(|_| self.git.edit(&mut self.rng));
+                for _ in 0..self.rng.u8(1..4) {
+                    self.git.edit(&mut self.rng);
+                }
                 self.read_commit();
             }
             10 => self.restart(),
@@ -102,7 +105,11 @@ impl World {
             }
             23..27 => self.now += Duration::from_millis(self.rng.u64(..60_000)),
             27..31 => self.settle(),
-            _ => (0..self.rng.u8(1..12)).for_each(|_| self.progress(true)),
+            _ => {
+                for _ in 0..self.rng.u8(1..12) {
+                    self.progress(true);
+                }
+            }
         }
         self.plan();
     }
@@ -125,7 +132,11 @@ impl World {
         for request in std::mem::take(&mut self.requests) {
             self.rng.bool().then(|| self.execute(&request));
         }
-        self.records.extend(std::mem::take(&mut self.writes).into_iter().filter(|_| self.rng.bool()));
+        for (record, inventory) in std::mem::take(&mut self.writes) {
+            if self.rng.bool() {
+                self.records.insert(record, inventory);
+            }
+        }
         self.cluster.watches.clear();
         self.planner = planner(self.now);
         self.read_commit();
@@ -197,10 +208,9 @@ impl World {
             }
             2 | 3 => {
                 let Some(&serial) = self.rng.choice(self.cluster.watches.keys()) else { return };
-                self.cluster
-                    .next_event(serial)
-                    .into_iter()
-                    .for_each(|(kind, change)| self.planner.observe(&kind, serial, change));
+                if let Some((kind, change)) = self.cluster.next_event(serial) {
+                    self.planner.observe(&kind, serial, change);
+                }
             }
             _ if self.requests.is_empty() => return,
             _ => self.answer(may_fail),
@@ -222,8 +232,8 @@ impl World {
             }
             Request::Discover => return self.planner.discovered(Some(api_resources()), self.now),
         };
-        let cause =
-            [Cause::Refused, Cause::Transient, Cause::Unknown].get(self.rng.usize(..25)).copied().filter(|_| may_fail);
+        let cause = [Cause::Refused, Cause::Transient, Cause::Unknown].get(self.rng.usize(..25)).copied();
+        let cause = if may_fail { cause } else { None };
         let lands = cause.is_none_or(|cause| cause == Cause::Unknown && self.rng.bool());
         let outcome = lands.then(|| self.execute(&request)).flatten().map(|(_, outcome)| outcome);
         let failure = cause.map(|cause| Outcome::Failed(Failure { cause, message: "injected".into() }));
@@ -254,7 +264,9 @@ impl World {
         let wanted: BTreeMap<_, _> =
             self.planner.watches().map(|(serial, resource)| (serial, resource.kind.clone())).collect();
         self.cluster.watches.retain(|serial, _| wanted.contains_key(serial));
-        wanted.into_iter().for_each(|(serial, kind)| _ = self.cluster.watches.entry(serial).or_insert((kind, None)));
+        for (serial, kind) in wanted {
+            self.cluster.watches.entry(serial).or_insert((kind, None));
+        }
         for record in self.planner.documents.keys().cloned().collect::<Vec<_>>() {
             let inventory = self.planner.inventory(&record).unwrap().clone();
             if self.writes.contains_key(&record) {
@@ -302,20 +314,21 @@ impl World {
             if is_told && self.requests.is_empty() && self.writes.is_empty() && self.rendering.is_empty() {
                 return;
             }
-            (0..8).for_each(|_| self.progress(false));
+            for _ in 0..8 {
+                self.progress(false);
+            }
         }
-        panic!("the keeper never comes to rest");
+        panic!("the planner never comes to rest");
     }
 
     /// Everything is fixed, resumed and approved, and time passes.
     pub fn heal(&mut self) {
-        self.git.documents.values_mut().for_each(|document| document.shape = Shape::Sound);
-        self.controls
-            .keys()
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|record| self.control(record, |c| c.paused = false));
+        for document in self.git.documents.values_mut() {
+            document.shape = Shape::Sound;
+        }
+        for record in self.controls.keys().cloned().collect::<Vec<_>>() {
+            self.control(&record, |controls| controls.paused = false);
+        }
         self.read_commit();
         for _ in 0..4 {
             self.settle();
