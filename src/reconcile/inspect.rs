@@ -84,12 +84,13 @@ fn collect(pipeline: &Pipeline) -> Option<RenderedCommit> {
     for (_, entry) in pipeline.documents().iter() {
         let Some(document) = entry.in_force() else { continue };
         let mut renders = Vec::new();
-        for (destination, source_repo, result) in entry.results() {
+        for (destination, source_repo) in entry.destinations() {
+            let result = entry.result(&destination.name)?;
             let source = match source_repo {
                 Some(url) => pipeline.sources().snapshot(&url.into()),
                 None => Some(&commit.snapshot),
             };
-            renders.push(FinishedRender { destination: destination.clone(), source: source.cloned(), result: result? });
+            renders.push(FinishedRender { destination: destination.clone(), source: source.cloned(), result });
         }
         documents.push((document.clone(), renders));
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::output::{self},
+    cli::output,
     cli::sanitize::sanitize,
     model::{Action, ClusterName, Difference, HOME, RecordName, names::clipped},
     preview::Preview,

@@ -166,14 +166,14 @@ impl DocumentEntry {
         self.goes_to(cluster) && (self.renders[cluster].is_due(now) || self.renders[cluster].current().is_none())
     }
 
-    /// For each cluster: the destination, the `sourceRepo`, and the result if the render is finished.
-    pub fn results(
-        &self,
-    ) -> impl Iterator<Item = (&Destination, Option<&RepoUrl>, Option<Result<Arc<RenderResult>, Vec<Diagnostic>>>)>
-    {
-        self.renders.values().filter_map(|render| {
-            Some((render.destination()?, render.source_repo(), render.result(self.in_force.as_ref()?)))
-        })
+    /// Each with the document's `sourceRepo` for it.
+    pub fn destinations(&self) -> impl Iterator<Item = (&Destination, Option<&RepoUrl>)> {
+        self.renders.values().filter_map(|render| Some((render.destination()?, render.source_repo())))
+    }
+
+    /// `None` until the render for that cluster is finished.
+    pub fn result(&self, cluster: &str) -> Option<Result<Arc<RenderResult>, Vec<Diagnostic>>> {
+        self.renders.get(cluster)?.result(self.in_force.as_ref()?)
     }
 
     /// Whether the document is in force, and goes to no cluster or yields no object for one.
