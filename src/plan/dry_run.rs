@@ -71,7 +71,8 @@ impl Planner {
         }
         let cases = self.classify(self.candidates(), self.unreadable_reason.is_some());
         for case in cases.iter().filter(|case| !self.documents[&case.record].controls.paused) {
-            let (id, members) = (&case.candidate.id, case.members.as_ref());
+            let id = &case.candidate.id;
+            let members = case.members.as_ref();
             let (action, note) = match case.decision.verdict {
                 Verdict::Remove(Removal::Delete) => (Action::Delete, None),
                 Verdict::Remove(Removal::Orphan) | Verdict::Defer => (Action::Orphan, None),

@@ -149,7 +149,8 @@ impl Planner {
                 return self.start_apply(&id, record, resource, object, Purpose::Apply);
             }
             Err(blocker) => {
-                tracing::debug!(%record, object = %document.entries[index].id, reason = ?blocker, "not applying an object");
+                let id = &document.entries[index].id;
+                tracing::debug!(%record, object = %id, reason = ?blocker, "not applying an object");
                 let apply_state = match blocker {
                     ApplyBlocker::Pending | ApplyBlocker::Waiting(_) => ApplyState::Waiting,
                     ApplyBlocker::Refused(_) => ApplyState::Refused,

@@ -1,8 +1,8 @@
 //! Keeping what was applied repaired across a restart, while a newer version waits.
 //!
-//! An inventory lists the versions that are on the cluster. After a restart the planner has no manifest to repair with, so
-//! a document that turns out to wait asks for those versions to be rendered again. A document that can wait stores
-//! each wave of a version before beginning it, so that a crash never leads to "repairing" an object to an older one.
+//! An inventory lists the versions that are on the cluster. After a restart the planner has no manifest to repair
+//! with, so a document that turns out to wait asks for those versions to be rendered again. A document that can wait
+//! stores each wave of a version before beginning it, so that a crash never "repairs" an object to an older version.
 
 use std::collections::BTreeSet;
 

@@ -276,12 +276,14 @@ fn a_deletion_that_waits_for_a_wave_can_be_approved() {
 fn a_renamed_document_that_waits_leaves_its_objects_repaired_after_a_restart() {
     let w = world();
     add_document(&w, "other", "");
-    w.repo.commit();
+    w.repo.write("app/b.yaml", config_map("b", "1")).commit();
     w.sync().ok();
     w.repo.write("sync.yaml", manifest_sync("site", "app") + "  dependsOn: [ManifestSync/other]\n");
     w.repo.write("other/bad.yaml", file(&[refused("s")])).commit();
     w.sync().exits(1);
     w.delete("ConfigMap/a");
+    w.patch("ConfigMap/b", json!({"data": {"value": "edited"}}));
     w.sync().exits(1);
-    assert_eq!(w.config_maps(), ["a", "other"]);
+    assert_eq!(w.config_maps(), ["a", "b", "other"]);
+    assert_eq!(w.field("ConfigMap/b", "/data/value"), "1");
 }
