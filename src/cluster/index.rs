@@ -23,6 +23,11 @@ pub(crate) trait Filter: Send + 'static {
 
     /// `before` is the object as the index had it, and `None` in a list. `exists` is false for a deletion.
     fn admits(&mut self, before: Option<&Self::Item>, item: &Self::Item, exists: bool) -> bool;
+
+    /// A resumed watch may still lag. If that could do harm, the subscriber gets a checked list in place of `Resumed`.
+    fn needs_list_after_resume(&self) -> bool {
+        false
+    }
 }
 
 type Key<F> = <<F as Filter>::Item as Indexed>::Key;
@@ -152,7 +157,11 @@ impl<F: Filter> Index<F> {
             Change::Resumed => {
                 self.state = WatchState::Current;
                 for subscriber in self.subscribers.values_mut().filter(|it| it.awaits.is_none()) {
-                    subscriber.push(Change::Resumed);
+                    if subscriber.filter.needs_list_after_resume() {
+                        subscriber.awaits = Some(Instant::now());
+                    } else {
+                        subscriber.push(Change::Resumed);
+                    }
                 }
             }
             Change::Interrupted if matches!(self.state, WatchState::Current) => {

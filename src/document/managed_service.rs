@@ -96,12 +96,13 @@ struct ClientIp {
 }
 
 /// What a variable stands for until a cluster is known. The value is checked again then.
-fn is_placeholder(word: &str) -> bool {
+fn is_unreplaced_variable(word: &str) -> bool {
     *word == *Destination::any().name
 }
 
 fn check_choice(diagnostics: &mut Diagnostics, field: &str, value: Option<&str>, known: &[&str]) {
-    if let Some(word) = value.filter(|word| !word.is_empty() && !is_placeholder(word) && !known.contains(word)) {
+    if let Some(word) = value.filter(|word| !word.is_empty() && !is_unreplaced_variable(word) && !known.contains(word))
+    {
         diagnostics.note(field, Err(format!("unknown value `{word}`; {}", names::suggest(word, known))));
     }
 }
@@ -134,7 +135,8 @@ impl Check for ServiceSpec {
 
         let ports = self.ports.as_deref().unwrap_or_default();
         let addresses = self.cluster_ip.iter().chain(self.cluster_ips.iter().flatten());
-        let needs_none = addresses.chain(&self.r#type).any(|v| v == "None" || v == "ExternalName" || is_placeholder(v));
+        let needs_none =
+            addresses.chain(&self.r#type).any(|v| v == "None" || v == "ExternalName" || is_unreplaced_variable(v));
         diagnostics.require("ports", needs_none || !ports.is_empty(), "give at least one, or set `clusterIP: None`");
         for (index, port) in ports.iter().enumerate() {
             diagnostics.within(&format!("ports/{index}"), |diagnostics| {

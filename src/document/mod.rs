@@ -62,7 +62,8 @@ impl Document {
         match &self.spec {
             Spec::ManifestSync(spec) => spec.clusters.as_ref(),
             Spec::ManagedService(spec) => spec.clusters.as_ref(),
-            _ => None,
+            // No catch-all: a new kind's selector would be accepted, and then ignored.
+            Spec::VirtualKubelet(_) | Spec::NodePool(_) | Spec::ReplicaSet(_) | Spec::Image(_) => None,
         }
     }
 

@@ -11,10 +11,10 @@ use super::lock;
 
 /// The default fence is always open.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fence(Option<Arc<Mutex<Gate>>>);
+pub(crate) struct Fence(Option<Arc<Mutex<FenceState>>>);
 
 #[derive(Clone, Copy, Debug)]
-enum Gate {
+enum FenceState {
     OpenUntil(Timepoint),
     Shut,
 }
@@ -36,21 +36,21 @@ pub(crate) struct Fenced;
 
 impl Fence {
     pub fn until(end: Timepoint) -> Self {
-        Self(Some(Arc::new(Mutex::new(Gate::OpenUntil(end)))))
+        Self(Some(Arc::new(Mutex::new(FenceState::OpenUntil(end)))))
     }
 
-    fn with<T>(&self, look: impl FnOnce(&mut Gate) -> T) -> Option<T> {
+    fn with<T>(&self, look: impl FnOnce(&mut FenceState) -> T) -> Option<T> {
         Some(look(&mut lock(self.0.as_ref()?)))
     }
 
     pub fn is_open(&self) -> bool {
         let is_ahead = |Timepoint(steady, wall)| Instant::now() < steady && SystemTime::now() < wall;
-        self.with(|gate| matches!(*gate, Gate::OpenUntil(end) if is_ahead(end))).unwrap_or(true)
+        self.with(|state| matches!(*state, FenceState::OpenUntil(end) if is_ahead(end))).unwrap_or(true)
     }
 
     pub fn extend(&self, end: Timepoint) {
-        self.with(|gate| {
-            if let Gate::OpenUntil(old) = gate {
+        self.with(|state| {
+            if let FenceState::OpenUntil(old) = state {
                 *old = end;
             }
         });
@@ -58,7 +58,7 @@ impl Fence {
 
     /// Closes the fence for good.
     pub fn close(&self) {
-        self.with(|gate| *gate = Gate::Shut);
+        self.with(|state| *state = FenceState::Shut);
     }
 
     /// Checks the fence before every step of `work`: a process may be frozen between connecting and sending.

@@ -156,7 +156,7 @@ impl DocumentKind {
         [Self::ManifestSync, Self::ReplicaSet, Self::NodePool, Self::ManagedService, Self::VirtualKubelet, Self::Image];
 
     /// The kind's name, and whether its documents have a namespace.
-    fn describe(self) -> (&'static str, bool) {
+    fn name_and_scope(self) -> (&'static str, bool) {
         match self {
             Self::ManifestSync => ("ManifestSync", false),
             Self::ManagedService => ("ManagedService", true),
@@ -168,7 +168,7 @@ impl DocumentKind {
     }
 
     pub fn name(self) -> &'static str {
-        self.describe().0
+        self.name_and_scope().0
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -180,7 +180,7 @@ impl DocumentKind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        self.describe().1
+        self.name_and_scope().1
     }
 }
 

@@ -98,9 +98,7 @@ impl Planner {
         }
         for (index, entry) in document.entries.iter().enumerate() {
             let state = self.objects.entry(entry.id.clone()).or_default();
-            if !std::mem::replace(&mut state.is_of_interest, true) {
-                self.interests.push((entry.id.clone(), true));
-            }
+            state.note_interest(&entry.id, &mut self.interests);
             state.wanted_by.reserve_exact(1);
             state.wanted_by.push((record.clone(), index));
             state.approved = None;

@@ -75,7 +75,7 @@ pub(crate) enum Gate {
     Open,
     Waiting(String),
     /// A dependency is being applied.
-    Soon,
+    Applying,
     /// A dependency has failed or is paused, so waiting alone will not help.
     Stuck(String),
 }

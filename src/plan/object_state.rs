@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{Backoff, Cause, Digest, Failure, Live, Object, RecordName, Removal, marks::ApplyRule};
+use crate::model::{Backoff, Cause, Digest, Failure, Live, Object, ObjectId, RecordName, Removal, marks::ApplyRule};
 
 const QUICK_RETRY: Backoff = Backoff::millis(50, 30_000);
 const SLOW_RETRY: Backoff = Backoff::millis(1_000, 120_000);
@@ -172,6 +172,14 @@ impl ObjectState {
 
     pub fn is_suspended(&self) -> bool {
         self.live.as_ref().is_some_and(|live| live.suspended_by.is_some())
+    }
+
+    /// Has the watch report this object from now on, whoever has marked it.
+    pub fn note_interest(&mut self, id: &ObjectId, interests: &mut Vec<(ObjectId, bool)>) {
+        if !self.is_of_interest {
+            self.is_of_interest = true;
+            interests.push((id.clone(), true));
+        }
     }
 
     pub fn is_terminating(&self) -> bool {

@@ -81,7 +81,7 @@ impl Gate {
     pub(super) fn phase(&self) -> Option<Phase> {
         match self {
             Self::Open => None,
-            Self::Soon => Some(Phase::Working),
+            Self::Applying => Some(Phase::Working),
             Self::Waiting(why) => Some(Phase::Waiting(why.clone())),
             Self::Stuck(why) => Some(Phase::Blocked(why.clone())),
         }

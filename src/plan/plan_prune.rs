@@ -143,17 +143,16 @@ impl Planner {
                     continue;
                 }
                 let leftovers = all.entry(record.clone()).or_default();
-                match &state.live {
-                    Some(live) if live.terminating && state.in_flight.is_none() => {
-                        leftovers.terminating.push((RemovalStage::of(&id.kind, live.wave), id.clone()));
-                    }
-                    _ => {
-                        leftovers.kinds.insert(id.kind.clone());
-                        leftovers.count += 1;
-                    }
+                // The watch may show a deletion before its request is answered. Others must wait for it all the same.
+                if let Some(live) = state.live.as_ref().filter(|live| live.terminating) {
+                    leftovers.terminating.push((RemovalStage::of(&id.kind, live.wave), id.clone()));
+                }
+                if !state.is_terminating() || state.in_flight.is_some() {
+                    leftovers.kinds.insert(id.kind.clone());
+                    leftovers.count += 1;
                 }
                 let is_waiting = |successor: &DocumentState| {
-                    !successor.awaits_kinds && !successor.is_working() && successor.gate != Gate::Soon
+                    !successor.awaits_kinds && !successor.is_working() && successor.gate != Gate::Applying
                 };
                 leftovers.awaits_successor |=
                     state.wanted_by.iter().any(|(other, _)| is_waiting(&self.documents[other]));

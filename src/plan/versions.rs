@@ -127,7 +127,10 @@ impl Planner {
                 } else if self.may_recall(record, &entry.id, state.map(|state| &**state)) {
                     let baseline =
                         Baseline { record: record.clone(), object: entry.object, state: None, older: Vec::new() };
-                    self.objects.entry(entry.id.clone()).or_default().baseline = Some(baseline);
+                    let state = self.objects.entry(entry.id.clone()).or_default();
+                    state.baseline = Some(baseline);
+                    // Another RepoConfig may have the object by now, and the watch would not say so unasked.
+                    state.note_interest(&entry.id, &mut self.interests);
                     self.refresh(&entry.id);
                 }
             }

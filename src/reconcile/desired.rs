@@ -23,7 +23,7 @@ use crate::{
 const SLACK: Duration = Duration::from_millis(100);
 
 /// Borrows, for one step, the parts that the planners' input comes from and goes to.
-pub(super) struct DesiredState<'a> {
+pub(super) struct PlannerUpdater<'a> {
     pub pipeline: &'a mut Pipeline,
     pub clusters: &'a mut Clusters,
     pub records: &'a Records,
@@ -33,7 +33,7 @@ pub(super) struct DesiredState<'a> {
     pub now: Instant,
 }
 
-impl DesiredState<'_> {
+impl PlannerUpdater<'_> {
     fn gates(&self) -> Gates<'_> {
         Gates { pipeline: self.pipeline, clusters: self.clusters, records: self.records }
     }
@@ -43,6 +43,12 @@ impl DesiredState<'_> {
         for (_, sync) in self.clusters.iter_mut() {
             sync.planner_mut().set_commit(commit.clone());
         }
+    }
+
+    /// A ReplicaSet's gate, and the members that it may take, depend on the removed sets of its namespace.
+    pub fn add_successors(&self, records: &mut BTreeSet<RecordName>) {
+        let successors: Vec<_> = records.iter().flat_map(|record| self.gates().successors(record)).collect();
+        records.extend(successors);
     }
 
     pub fn update_document(&mut self, record: &RecordName) {
@@ -123,7 +129,11 @@ impl DesiredState<'_> {
     /// Those of the documents that may have changed, and of what waits for them.
     pub fn update_gates<'a>(&mut self, changed: impl Iterator<Item = &'a RecordName>) {
         let gates = self.gates();
-        let affected: BTreeSet<_> = changed.flat_map(|record| gates.affected_by(record)).collect();
+        let mut affected = BTreeSet::new();
+        for record in changed {
+            affected.insert(record.clone());
+            affected.extend(self.pipeline.documents().dependants(record).iter().cloned());
+        }
         let mut updates = Vec::new();
         for record in affected {
             let Some(document) = self.pipeline.documents().get(&record) else { continue };

@@ -20,17 +20,15 @@ pub(super) struct Gates<'a> {
 }
 
 impl Gates<'_> {
-    /// The documents whose gates a change to this one may move, itself included.
-    pub fn affected_by(&self, record: &RecordName) -> Vec<RecordName> {
+    /// If this document is a removed ReplicaSet, those that may be it under a new name.
+    pub fn successors(&self, record: &RecordName) -> Vec<RecordName> {
         let documents = self.pipeline.documents();
-        let mut affected = documents.dependants(record).to_vec();
-        affected.push(record.clone());
-        let changed = documents.get(record).filter(|document| document.removal_reason().is_some());
-        if let Some(changed) = changed.filter(|document| document.id().kind == DocumentKind::ReplicaSet) {
-            let successors = documents.iter().filter(|(_, document)| may_be_renamed(document, changed));
-            affected.extend(successors.map(|(record, _)| record.clone()));
-        }
-        affected
+        let removed = documents.get(record).filter(|document| document.removal_reason().is_some());
+        let Some(removed) = removed.filter(|document| document.id().kind == DocumentKind::ReplicaSet) else {
+            return Vec::new();
+        };
+        let successors = documents.iter().filter(|(_, document)| may_be_renamed(document, removed));
+        successors.map(|(record, _)| record.clone()).collect()
     }
 
     pub fn gate(&self, record: &RecordName, document: &DocumentEntry, cluster: &ClusterName) -> Gate {
@@ -71,7 +69,7 @@ impl Gates<'_> {
             }
         }
         // The survey may find members whose record was lost.
-        if sync.planner().is_surveying() { Gate::Soon } else { Gate::Open }
+        if sync.planner().is_surveying() { Gate::Applying } else { Gate::Open }
     }
 
     /// Whether the document's render may fail only because what it reads has yet to be hydrated and merged.
@@ -100,9 +98,11 @@ impl Gates<'_> {
             let readiness = self.clusters.get(target).and_then(|sync| sync.readiness(record));
             gate = gate.max(match readiness.unwrap_or_else(|| self.clusters.unconnected_phase(target)) {
                 // What the dependency has merged may be in a commit that has not been read yet.
-                Phase::Applied(Health::Ready) if dependency.hydrates() && self.pipeline.is_catching_up() => Gate::Soon,
+                Phase::Applied(Health::Ready) if dependency.hydrates() && self.pipeline.is_catching_up() => {
+                    Gate::Applying
+                }
                 Phase::Applied(Health::Ready) => Gate::Open,
-                Phase::Working => Gate::Soon,
+                Phase::Working => Gate::Applying,
                 Phase::Waiting(_) | Phase::Applied(Health::Progressing(_)) => {
                     Gate::Waiting(format!("it waits for {id} to be Ready{place}"))
                 }

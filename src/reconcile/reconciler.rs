@@ -9,7 +9,7 @@ use super::{
     changes,
     clusters::{ClusterOutput, Clusters, ClustersEvent},
     context::{Mode, ReconcilerContext},
-    desired::DesiredState,
+    desired::PlannerUpdater,
     documents::Recalled,
     pipeline::{Pipeline, PipelineEvent, PipelineOutput},
     progress::{ProgressCounter, awaited_activity},
@@ -173,8 +173,8 @@ impl Reconciler {
         }
     }
 
-    fn desired(&mut self, now: Instant) -> DesiredState<'_> {
-        DesiredState {
+    fn desired(&mut self, now: Instant) -> PlannerUpdater<'_> {
+        PlannerUpdater {
             pipeline: &mut self.pipeline,
             clusters: &mut self.clusters,
             records: self.status.records(),
@@ -187,6 +187,7 @@ impl Reconciler {
     /// Tells the planners of the `changed` documents, and starts the requests that they then ask for.
     fn plan(&mut self, changed: &mut BTreeSet<RecordName>, changed_before: &BTreeSet<RecordName>, now: Instant) {
         self.pipeline.follow_sources(now);
+        self.desired(now).add_successors(changed);
         for record in changed.iter() {
             self.desired(now).update_document(record);
             self.answer_retry(record);

@@ -47,6 +47,10 @@ fn config_map(name: &str) -> String {
 impl Fixture {
     /// The document `web` yields the ConfigMap `first`, and has been rendered.
     async fn new() -> Self {
+        Self::for_purpose(Purpose::Apply).await
+    }
+
+    async fn for_purpose(purpose: Purpose) -> Self {
         let root = tempfile::tempdir().unwrap();
         for folder in ["repo/web", "repo/empty"] {
             std::fs::create_dir_all(root.path().join(folder)).unwrap();
@@ -59,7 +63,7 @@ impl Fixture {
             home: Default::default(),
         };
         let config = config::load(&sources).unwrap();
-        let env = Arc::new(RenderEnv::new(config.repos[NAME].clone(), &root.path().join("work"), Purpose::Apply));
+        let env = Arc::new(RenderEnv::new(config.repos[NAME].clone(), &root.path().join("work"), purpose));
         let (tasks, inbox) = tasks::channel();
         let pipeline = Pipeline::new(env, Some(INTERVAL), Following::default(), RepoMetrics::of(NAME), &tasks, now());
         let mut fixture = Self { root, pipeline, queue: WorkQueue::default(), inbox };
@@ -155,6 +159,15 @@ async fn a_failed_render_is_tried_again_ever_more_slowly_and_at_once_on_a_trigge
     }
     fixture.pipeline.trigger(&mut fixture.queue, now());
     assert_eq!(fixture.settle().await, 2, "a fetch and a render");
+}
+
+#[tokio::test(start_paused = true)]
+async fn validate_does_not_try_a_failed_render_again() {
+    let mut fixture = Fixture::for_purpose(Purpose::Inspect).await;
+    fixture.write("web/map.yaml", "a: [");
+    fixture.after(INTERVAL).await;
+    assert!(matches!(fixture.intent("web"), Intent::Broken(_)));
+    assert_eq!(fixture.after(INTERVAL - SECOND).await, 0);
 }
 
 #[tokio::test(start_paused = true)]

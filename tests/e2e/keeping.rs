@@ -120,3 +120,26 @@ fn an_object_whose_new_version_is_refused_is_repaired_at_the_old_one() {
     w.sync().exits(1);
     assert_eq!(w.field("Service/s", "/spec/ports/0/port"), 80);
 }
+
+#[test]
+fn an_old_version_is_not_repaired_over_an_object_that_another_repo_config_now_has() {
+    // A document that pins images is not rendered at all until its dependency is Ready.
+    let pins = "  imageRegistries: ['127.0.0.1:1']\n  imageTagsToPin: [{tags: [latest], strategy: mutableTag}]\n";
+    let w = World::new();
+    w.repo.write("db.yaml", manifest_sync("db", "db")).write("db/db.yaml", config_map("db", "1"));
+    w.repo.write("app.yaml", manifest_sync("app", "app") + AFTER_DB + pins);
+    w.repo.write("app/a.yaml", config_map("a", "1")).write("app/x.yaml", config_map("x", "ours")).commit();
+    w.sync().ok();
+    w.repo.write("db/bad.yaml", file(&[refused("s")])).remove("app/x.yaml").commit();
+    w.sync().exits(1);
+    w.delete("ConfigMap/x");
+
+    let other = World::new();
+    other.repo.write("sync.yaml", manifest_sync("web", "app").replace("$NAME", &w.name));
+    other.repo.write("app/x.yaml", config_map("x", "theirs")).commit();
+    other.sync().ok();
+    w.sync().exits(1);
+    w.repo.remove("db/bad.yaml").commit();
+    w.sync().ok();
+    assert_eq!(w.field("ConfigMap/x", "/data/value"), "theirs");
+}

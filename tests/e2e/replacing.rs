@@ -65,7 +65,7 @@ fn a_document_that_has_been_failing_holds_no_later_deletion_of_another() {
 fn an_apply_that_only_a_deletion_can_unblock_becomes_a_hold() {
     // Of the range that is kept for fixed node ports.
     let service =
-        |name| object("v1", "Service", name, json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30041}]}));
+        |name| object("v1", "Service", name, json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30051}]}));
     let w = world();
     w.repo.write("app/s.yaml", file(&[service("old")])).commit();
     w.sync().ok();
@@ -76,7 +76,7 @@ fn an_apply_that_only_a_deletion_can_unblock_becomes_a_hold() {
         .never_says("--timeout");
     on_record(&w, "approve", WEB, &[]).ok();
     w.sync().ok();
-    assert_eq!((w.field("Service/new", "/spec/ports/0/nodePort"), w.get("Service/old")), (json!(30041), None));
+    assert_eq!((w.field("Service/new", "/spec/ports/0/nodePort"), w.get("Service/old")), (json!(30051), None));
 }
 
 #[test]
@@ -99,7 +99,8 @@ fn a_deletion_that_waited_for_a_failing_repair_goes_ahead_by_itself() {
 #[test]
 fn an_operator_outlives_its_custom_resources_in_any_document() {
     for folder in ["app", "other"] {
-        let w = world();
+        let mut w = world();
+        let proxy = crate::shared_watches::proxy(&mut w);
         add_document(&w, "other", "");
         w.repo.write("app/crd.yaml", widget_crd(&["v1"])).write("app/operator.yaml", file(&[workload("operator")]));
         w.repo.write(&format!("{folder}/widget.yaml"), widget("v1")).commit();
@@ -108,8 +109,11 @@ fn an_operator_outlives_its_custom_resources_in_any_document() {
         w.wait_condition("manifestsync.other", "Synced", "True");
         w.wait_condition(WEB, "Synced", "True");
         w.patch(&id, json!({"metadata": {"finalizers": ["example.com/cleanup"]}}));
+        // The watch then shows the deletion before its request is answered.
+        proxy.plot().sabotage = Some((saboteur::Sabotage::Delay, 1.0));
         w.repo.remove("app/operator.yaml").remove(&format!("{folder}/widget.yaml")).commit();
         wait_says(&w, WEB, "kubectl patch");
+        proxy.plot().sabotage = None;
         daemon.term().ok();
         let _daemon = polling_daemon(&w);
         w.repo.wait_polls(5);

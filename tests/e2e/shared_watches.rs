@@ -27,6 +27,9 @@ fn start(w: &World) -> Daemon {
     let daemon = w.daemon_with(&[]);
     for tenant in TENANTS {
         w.wait(&record(w, tenant), |record| condition(record, "Ready")["status"] == "True");
+        // This record follows the survey, which may list any kind.
+        let own = format!("SyncRecord/{}-{tenant}.repoconfig", w.name);
+        w.wait(&own, |record| !record["status"]["surveyed"].is_null());
     }
     daemon
 }
@@ -54,7 +57,7 @@ fn count(w: &World, verb: &str, resource: &str) -> usize {
 }
 
 /// Routes towline's requests through a proxy, still as the test's own user.
-fn proxy(w: &mut World) -> Saboteur {
+pub fn proxy(w: &mut World) -> Saboteur {
     let proxy = Saboteur::before(&w.cluster.url(), &w.cluster.authority(), 0);
     let text = std::fs::read_to_string(&w.kubeconfig).unwrap();
     w.kubeconfig = w.write("kubeconfig", &text.replace(&w.cluster.url(), &proxy.url));
@@ -92,7 +95,8 @@ fn a_cut_watch_resumes_and_only_an_expired_one_lists_again() {
     daemon.hup();
     w.wait_gone("ConfigMap/extra");
     assert!(count(&w, "watch", "configmaps") > 1);
-    assert_eq!(count(&w, "list", "configmaps"), lists);
+    let uris: Vec<_> = w.requests().into_iter().filter(|it| it.resource == "configmaps").map(|it| it.uri).collect();
+    assert_eq!(count(&w, "list", "configmaps"), lists, "{uris:#?}");
 
     proxy.expire_watches();
     wait_for("a new list", || count(&w, "list", "configmaps") > lists);

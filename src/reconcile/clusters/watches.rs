@@ -155,4 +155,9 @@ impl Filter for ObjectFilter {
         }
         is_needed
     }
+
+    /// A Namespace or CRD is deleted because of what the index does not have.
+    fn needs_list_after_resume(&self) -> bool {
+        self.needs_all
+    }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use super::{recall::RecallState, render_state::RenderState};
+use super::{cluster_render::ClusterRender, recall::RecallState};
 use crate::{
     config::RepoConfig,
     document::{Document, DocumentStatus},
@@ -24,7 +24,7 @@ pub(in crate::reconcile) struct DocumentEntry {
     /// The last valid version that this process saw, which runs on while a newer one is invalid.
     in_force: Option<Arc<Document>>,
     pub(super) cache: Arc<RenderCache>,
-    pub(super) renders: BTreeMap<ClusterName, RenderState>,
+    pub(super) renders: BTreeMap<ClusterName, ClusterRender>,
     /// Apart from `renders`, since a document that has left git has none after a restart.
     pub(super) recalls: BTreeMap<ClusterName, RecallState>,
 }
@@ -68,7 +68,7 @@ impl DocumentEntry {
         let Some(document) = &self.in_force else { return };
         for destination in destinations {
             let source_repo = source_repo(document, &destination, config);
-            let render = self.renders.entry(destination.name.clone()).or_insert_with(RenderState::new);
+            let render = self.renders.entry(destination.name.clone()).or_insert_with(ClusterRender::new);
             render.select(destination, source_repo);
         }
     }
@@ -129,7 +129,7 @@ impl DocumentEntry {
         self.in_force.as_ref().is_some_and(|document| document.pins_images())
     }
 
-    pub(super) fn selected_renders(&self) -> impl Iterator<Item = (&ClusterName, &RenderState)> {
+    pub(super) fn selected_renders(&self) -> impl Iterator<Item = (&ClusterName, &ClusterRender)> {
         self.renders.iter().filter(|(_, render)| render.destination().is_some())
     }
 
@@ -158,7 +158,7 @@ impl DocumentEntry {
     }
 
     pub fn has_never_rendered(&self, cluster: &str) -> bool {
-        self.renders.get(cluster).is_some_and(RenderState::has_never_succeeded)
+        self.renders.get(cluster).is_some_and(ClusterRender::has_never_succeeded)
     }
 
     /// Whether the document goes to the cluster, and has no result for it that is good and up to date.
@@ -178,7 +178,7 @@ impl DocumentEntry {
 
     /// Whether the document is in force, and goes to no cluster or yields no object for one.
     pub(super) fn is_empty(&self) -> bool {
-        let yields_nothing = |render: &RenderState| render.last().is_some_and(|last| last.wanted.objects.is_empty());
+        let yields_nothing = |render: &ClusterRender| render.last().is_some_and(|last| last.wanted.objects.is_empty());
         self.in_force.is_some()
             && (self.targets().next().is_none() || self.selected_renders().any(|(_, render)| yields_nothing(render)))
     }

@@ -1,9 +1,9 @@
 //! A RepoConfig's documents: reading them from a commit, and rendering each for its clusters.
 
+mod cluster_render;
 mod entry;
 mod reader;
 mod recall;
-mod render_state;
 mod state;
 
 pub(super) use entry::DocumentEntry;

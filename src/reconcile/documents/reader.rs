@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The commit in force.
-pub(in crate::reconcile) struct Commit {
+pub(in crate::reconcile) struct ReadCommit {
     pub snapshot: Snapshot,
     pub diagnostics: Vec<Diagnostic>,
     pub has_no_documents: bool,

@@ -7,10 +7,10 @@ use std::{
 };
 
 use super::{
+    cluster_render::RenderError,
     entry::DocumentEntry,
-    reader::{Commit, ReadRequest, ReadResult},
+    reader::{ReadCommit, ReadRequest, ReadResult},
     recall::{RecallRequest, RecallState, Recalled},
-    render_state::RenderError,
 };
 use crate::{
     cluster::Api,
@@ -39,7 +39,7 @@ pub(in crate::reconcile) struct Documents {
     discovery: Option<Discovery>,
     must_read: bool,
     read_error: Option<String>,
-    commit: Option<Commit>,
+    commit: Option<ReadCommit>,
     entries: BTreeMap<RecordName, DocumentEntry>,
     dependants: BTreeMap<RecordName, Vec<RecordName>>,
     /// The entries whose documents were removed from git.
@@ -71,7 +71,7 @@ impl Documents {
         &self.env
     }
 
-    pub fn commit(&self) -> Option<&Commit> {
+    pub fn commit(&self) -> Option<&ReadCommit> {
         self.commit.as_ref()
     }
 
@@ -264,7 +264,7 @@ impl Documents {
         }
         self.select_clusters();
         self.reindex();
-        self.commit = Some(Commit { snapshot, diagnostics, has_no_documents, unselected: document_set.unselected });
+        self.commit = Some(ReadCommit { snapshot, diagnostics, has_no_documents, unselected: document_set.unselected });
     }
 
     /// Gives the versions that were recalled, for their planner.
@@ -278,6 +278,10 @@ impl Documents {
             DocumentEvent::Rendered { record, cluster, generation, outcome } => {
                 let render = self.entries.get_mut(&record)?.renders.get_mut(&cluster)?;
                 self.has_new_sources |= render.finish(generation, outcome, now);
+                // `validate` reports the first failure. Slow ones would otherwise keep restarting each other.
+                if self.env.purpose == Purpose::Inspect {
+                    render.cancel_retry();
+                }
                 queue.add(&record);
                 None
             }

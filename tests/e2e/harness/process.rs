@@ -44,6 +44,14 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
     command.env("HOME", &CLEANUP.root).env("TMPDIR", &CLEANUP.root).env("GIT_CONFIG_NOSYSTEM", "1");
     command.process_group(CLEANUP.leader.id() as i32).stdin(Stdio::null());
+    // A shell that runs the tests in the background has them ignore SIGINT, which children inherit.
+    let reset_interrupt = || {
+        // SAFETY: `signal` is async-signal-safe.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+        Ok(())
+    };
+    // SAFETY: the closure neither allocates nor takes a lock.
+    unsafe { command.pre_exec(reset_interrupt) };
     command
 }
 

@@ -26,7 +26,7 @@ pub(super) enum RenderError {
     SourceRepo(String),
 }
 
-pub(super) struct RenderState {
+pub(super) struct ClusterRender {
     /// `None` if the document no longer goes to this cluster.
     destination: Option<Destination>,
     source_repo: Result<Option<RepoUrl>, Vec<Diagnostic>>,
@@ -52,7 +52,7 @@ fn new_generation() -> u64 {
     LAST.fetch_add(1, Ordering::Relaxed)
 }
 
-impl RenderState {
+impl ClusterRender {
     pub fn new() -> Self {
         Self {
             destination: None,
@@ -160,6 +160,10 @@ impl RenderState {
     /// The last result stays current until the new one comes.
     pub fn repeat_at(&mut self, at: Instant) {
         self.again_at = Some(at);
+    }
+
+    pub fn cancel_retry(&mut self) {
+        self.again_at = None;
     }
 
     pub fn invalidate(&mut self) {
