@@ -14,10 +14,16 @@ use super::{
     prune_case::Wait,
     prune_rules::{Candidate, NamespacesAndKinds},
 };
-use crate::model::{Health, Kind, Object, ObjectId, RecordName, references};
+use crate::model::{DocumentKind, Health, Kind, Object, ObjectId, RecordName, references};
 
 /// The documents that are not applied in full, and how they stand.
 type UnappliedDocuments<'a> = BTreeMap<&'a RecordName, Wait>;
+
+/// A ReplicaSet takes the members that it lacks from a removed set of its namespace.
+fn may_inherit_members(record: &RecordName, removed: &RecordName) -> bool {
+    let both = record.document().zip(removed.document());
+    both.is_some_and(|(new, old)| new.kind == old.kind && new.namespace == old.namespace)
+}
 
 impl Planner {
     /// What each candidate's removal waits for, in the order of `found`.
@@ -58,6 +64,9 @@ impl Planner {
                 if entry.id.kind == id.kind && entry.id.namespace == id.namespace {
                     awaited.push(other);
                 }
+            }
+            if id.kind == DocumentKind::ReplicaSet.placeholder() {
+                awaited.extend(unapplied.keys().copied().filter(|other| may_inherit_members(other, record)));
             }
             let for_documents = awaited.into_iter().filter_map(|other| unapplied.get(other));
             waits.push(for_documents.chain(users.get(&id.key())).max().cloned());
