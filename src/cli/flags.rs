@@ -10,6 +10,7 @@ use crate::{
     config::{self, ClusterSpec, Config, ConfigSources},
     model::{RepoUrl, names},
     record::Store,
+    render::Assumed,
 };
 
 #[derive(Args)]
@@ -44,6 +45,24 @@ pub(super) struct Source {
     /// A folder to read in place of the repository, uncommitted edits included
     #[arg(long, env = "TOWLINE_DIR", value_name = "[NAME=]PATH")]
     dir: Vec<String>,
+}
+
+/// What `render` and `validate` are told in place of a cluster.
+#[derive(Args)]
+#[command(next_help_heading = "In place of a cluster")]
+pub(super) struct NoCluster {
+    /// The Kubernetes version that charts see [default: Helm's own]
+    #[arg(long, env = "TOWLINE_KUBE_VERSION", value_name = "VERSION")]
+    kube_version: Option<String>,
+    /// An API that charts see beside Helm's built-in ones, such as monitoring.coreos.com/v1; repeat it, or use commas
+    #[arg(long, env = "TOWLINE_API_VERSIONS", value_name = "API", value_delimiter = ',')]
+    api_versions: Vec<String>,
+}
+
+impl NoCluster {
+    pub fn assumed(&self) -> Assumed {
+        Assumed { kube_version: self.kube_version.clone(), api_versions: self.api_versions.clone() }
+    }
 }
 
 impl Global {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Exit,
-    flags::{Global, Source},
+    flags::{Global, NoCluster, Source},
     output::{self, print},
     validate::{inspect_all, problems},
 };
@@ -24,6 +24,8 @@ pub(super) struct Render {
     show_secrets: bool,
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    no_cluster: NoCluster,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -35,7 +37,7 @@ enum Format {
 impl Render {
     /// Prints nothing if anything is wrong: a part of the objects could be taken for all of them.
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
-        let inspections = inspect_all(&self.source, global).await?;
+        let inspections = inspect_all(&self.source, &self.no_cluster, global).await?;
         if let problems @ [_, ..] = &problems(&inspections)[..] {
             return Err(Exit::Failed(problems.join("\n")));
         }

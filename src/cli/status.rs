@@ -11,8 +11,8 @@ use super::{
     summary::state_counts,
 };
 use crate::{
-    model::names::{closest, counted, short_revision},
-    record::{ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
+    model::{ReleaseSummary, names::{closest, counted, short_revision}},
+    record::{ClusterRelease, ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
 };
 
 /// The longest note in a pipe or a file.
@@ -160,7 +160,21 @@ fn in_full(Record { name, status, .. }: &Record, screen: Screen) -> String {
         }
     }
     text += &clusters(&status.clusters, screen);
+    text += &releases(&status.releases, status.clusters.len() > 1, screen);
     text.extend(status.held.iter().map(|all| format!("\n{}", held(all, usize::MAX, 0, screen))));
+    text
+}
+
+fn releases(all: &[ClusterRelease], names_clusters: bool, screen: Screen) -> String {
+    let mut text = if all.is_empty() { String::new() } else { format!("\n{}\n", screen.bold("Helm releases:")) };
+    for ClusterRelease { cluster, release } in all {
+        let ReleaseSummary { name, namespace, chart, version, revision, kept } = release;
+        let place = if names_clusters { format!(" on {cluster}") } else { String::new() };
+        text += &screen.indented(&format!("{namespace}/{name}{place}: {chart} {version}, revision {revision}"), 2);
+        for field in kept {
+            text += &screen.indented(&format!("keeps {field}"), 6);
+        }
+    }
     text
 }
 

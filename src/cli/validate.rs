@@ -2,7 +2,7 @@
 
 use super::{
     Exit,
-    flags::{Global, Source},
+    flags::{Global, NoCluster, Source},
     output::print,
     sanitize::sanitize,
 };
@@ -20,14 +20,16 @@ use crate::{
 pub(super) struct Validate {
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    no_cluster: NoCluster,
 }
 
 type Inspections = Vec<(String, Result<Inspection, String>)>;
 
-pub(super) async fn inspect_all(source: &Source, global: &Global) -> Result<Inspections, Exit> {
+pub(super) async fn inspect_all(source: &Source, no_cluster: &NoCluster, global: &Global) -> Result<Inspections, Exit> {
     let (config, work_dir, mut all) = (config::load(&source.sources(global)?)?, global.work_dir()?, Vec::new());
     for (name, repo) in &config.repos {
-        let inspection = inspect(&config, repo, &work_dir).await;
+        let inspection = inspect(&config, repo, no_cluster.assumed(), &work_dir).await;
         for warning in inspection.iter().flat_map(|found| &found.warnings) {
             tracing::warn!("{warning}{}", which(name, config.repos.len()));
         }
@@ -66,7 +68,7 @@ pub(super) fn problems(all: &Inspections) -> Vec<String> {
 
 impl Validate {
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
-        let all = inspect_all(&self.source, global).await?;
+        let all = inspect_all(&self.source, &self.no_cluster, global).await?;
         if let problems @ [_, ..] = &problems(&all)[..] {
             print(&format!("{}\n{}.\n", problems.join("\n"), counted(problems.len(), "fault")))?;
             return Err(Exit::Reported);

@@ -31,6 +31,8 @@ pub(crate) struct Api {
     fence: Fence,
     /// Whom writes and dry runs impersonate.
     user: Option<Arc<str>>,
+    /// Whether reads impersonate `user` too.
+    reads_as_user: bool,
     /// The deadline of requests that wait behind no others.
     urgent_deadline: Option<Duration>,
 }
@@ -75,7 +77,7 @@ impl Api {
             unauthorized: Notify::new(),
             per_cluster: Mutex::default(),
         });
-        Self { shared, fence: Fence::default(), user: None, urgent_deadline: None }
+        Self { shared, fence: Fence::default(), user: None, reads_as_user: false, urgent_deadline: None }
     }
 
     /// The one value of this type that all clones of the `Api` share, such as the registry of its watches.
@@ -94,6 +96,11 @@ impl Api {
 
     pub fn writing_as(&self, user: Option<String>) -> Self {
         Self { user: user.map(Into::into), ..self.clone() }
+    }
+
+    /// A clone that reads with the rights that it writes with, for what a document asks to read.
+    pub fn reading_as_writer(&self) -> Self {
+        Self { reads_as_user: true, ..self.clone() }
     }
 
     /// A clone whose requests wait behind no others, and are not retried when throttled.
@@ -251,7 +258,7 @@ impl Api {
         let Credentials { client, impersonates } = self.credentials();
         let is_read = request.method() == Method::GET;
         if let Some(user) = self.user.as_deref()
-            && !is_read
+            && (!is_read || self.reads_as_user)
         {
             let refused = |why| ApiError::new(0, Cause::Refused, format!("cannot act as {user}: {why}"));
             if impersonates {

@@ -10,9 +10,9 @@ use super::{
     keyed_lists,
 };
 use crate::model::{
-    Apply, Kind, Object, ObjectId, Resource, decode_base64, encode_base64,
+    Apply, HookMarks, Kind, Object, ObjectId, Resource, decode_base64, encode_base64,
     json::{self, as_map, items, map_at, remove, text},
-    marks::{DECRYPTED_ANNOTATION, HOOK_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION, Rules},
+    marks::{DECRYPTED_ANNOTATION, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION, Rules},
 };
 use crate::sys::net::encode;
 
@@ -114,8 +114,8 @@ fn complete(mut body: Value, object: &Object, id: &ObjectId) -> Value {
     if !id.namespace.is_empty() {
         metadata.insert("namespace".into(), json!(id.namespace));
     }
-    if object.is_rerun() {
-        map_at(metadata, "annotations").insert(HOOK_ANNOTATION.into(), json!(object.public_digest().to_string()));
+    if object.rules.generates_name {
+        metadata.insert("name".into(), json!(id.name));
     }
     if !object.secrets().is_empty() {
         map_at(metadata, "annotations").insert(DECRYPTED_ANNOTATION.into(), json!("true"));
@@ -134,6 +134,14 @@ pub(super) fn mark(body: &mut Value, request: &Apply) {
     map_at(metadata, "annotations").insert(RECORD_ANNOTATION.into(), json!(owner.record));
     if request.marks_name {
         map_at(metadata, "annotations").insert(OBJECT_ANNOTATION.into(), json!(request.id.qualified_name()));
+    }
+}
+
+pub(super) fn mark_hook(body: &mut Value, object: &Object, marks: &HookMarks) {
+    let annotations = map_at(map_at(as_map(body), "metadata"), "annotations");
+    annotations.insert(HOOK_RUN_ANNOTATION.into(), json!(marks.run));
+    if object.is_rerun() {
+        annotations.insert(HOOK_ANNOTATION.into(), json!(marks.manifest));
     }
 }
 

@@ -1,11 +1,11 @@
 //! Reading what a cluster serves. kube's own discovery hides that a group is stale, so its objects would look gone.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use kube::core::discovery::v2::{APIGroupDiscovery, APIGroupDiscoveryList, APIResourceDiscovery};
 
 use super::{Api, ApiError};
-use crate::model::{ApiResources, Capabilities, Cause, Kind, Resource, json::text};
+use crate::model::{ApiResources, Capabilities, Cause, Kind, Resource, ServedKind, json::text};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 
@@ -22,17 +22,33 @@ fn name_of(group: &APIGroupDiscovery) -> &str {
 /// A group whose server is down still counts, or a chart would drop its objects of that group.
 pub(crate) async fn capabilities(api: &Api) -> Result<Capabilities, ApiError> {
     let (version, groups) = tokio::try_join!(api.get("/version"), groups(api))?;
-    let mut apis = BTreeSet::new();
+    let mut kinds = BTreeMap::new();
     for group in &groups {
         for version in &group.versions {
             let api_version = Kind::new(name_of(group), "").api_version(version.version.as_deref().unwrap_or_default());
-            for kind in version.resources.iter().filter_map(|it| it.response_kind.as_ref()?.kind.as_deref()) {
-                apis.insert(format!("{api_version}/{kind}"));
-            }
-            apis.insert(api_version);
+            kinds.insert(api_version, version.resources.iter().flat_map(served_kinds).collect());
         }
     }
-    Ok(Capabilities { version: text(&version["gitVersion"]).into(), apis })
+    Ok(Capabilities { version: text(&version["gitVersion"]).into(), kinds })
+}
+
+/// Helm counts the kinds of subresources too, such as `apps/v1/Scale`.
+fn served_kinds(resource: &APIResourceDiscovery) -> Vec<ServedKind> {
+    let plural = resource.resource.clone().unwrap_or_default();
+    let namespaced = resource.scope.as_deref() == Some("Namespaced");
+    let mut all = vec![(&resource.response_kind, plural.clone())];
+    for sub in &resource.subresources {
+        all.push((&sub.response_kind, format!("{plural}/{}", sub.subresource.as_deref().unwrap_or_default())));
+    }
+    let mut served: Vec<ServedKind> = Vec::new();
+    for (kind, plural) in all {
+        if let Some(kind) = kind.as_ref().and_then(|kind| kind.kind.clone())
+            && served.iter().all(|known| known.kind != kind)
+        {
+            served.push(ServedKind { kind, plural, namespaced });
+        }
+    }
+    served
 }
 
 pub(crate) async fn discover(api: &Api) -> Result<ApiResources, ApiError> {

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Diagnostics, Dialect, PinRule, common::with_common_fields, paths::tidy, pinning};
-use crate::model::{Chart, GitRef, Labels, RepoUrl, Selector, names};
+use super::{Check, Diagnostics, Dialect, Helm, PinRule, common::with_common_fields, paths::tidy, pinning};
+use crate::model::{GitRef, Labels, RepoUrl, Selector, names};
 
 with_common_fields! {
     /// Keeps the objects that a folder or file yields.
@@ -48,47 +48,6 @@ with_common_fields! {
     }
     paused: "Change and delete nothing.",
     depends_on: "Documents that must be Ready before a new version is applied.",
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct Helm {
-    /// Default: the chart's name.
-    pub release_name: Option<String>,
-    /// From the root of this document's repository. A later one outranks an earlier one.
-    #[serde(default)]
-    pub values_files: Vec<String>,
-    /// These outrank the files.
-    #[serde(default)]
-    pub values: serde_json::Map<String, serde_json::Value>,
-    /// An https:// or oci:// URL. With `chart` and `version`, it takes the place of `sourcePath`.
-    repo: Option<String>,
-    chart: Option<String>,
-    /// An exact version, such as 1.2.3.
-    version: Option<String>,
-}
-
-impl Helm {
-    /// The repository, the chart and the version.
-    pub fn published(&self) -> Option<[&str; 3]> {
-        Some([self.repo.as_ref()?, self.chart.as_ref()?, self.version.as_ref()?])
-    }
-}
-
-impl Check for Helm {
-    fn check(&self, diagnostics: &mut Diagnostics) {
-        diagnostics.note("releaseName", self.release_name.as_deref().map_or(Ok(()), names::release_name));
-        match (&self.repo, &self.chart, &self.version) {
-            (Some(repo), Some(chart), Some(version)) => match Chart::new(repo, chart, version) {
-                // What a variable stands for until its cluster is known. The pull checks the real version.
-                Err(("version", _)) if version.trim_start_matches('v') == "x" => {}
-                Err((field, why)) => diagnostics.note(field, Err(why)),
-                Ok(_) => {}
-            },
-            (None, None, None) => {}
-            _ => diagnostics.require("", false, "a published chart needs all of `repo`, `chart` and `version`"),
-        }
-    }
 }
 
 /// A repository: `url`, or `org` and `repo` on the host of the RepoConfig's own.

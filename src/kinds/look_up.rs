@@ -9,12 +9,13 @@ use crate::{
     cluster::{self, Api},
     model::{Capabilities, Chart, ClusterName},
     registry,
-    render::{self, Lookups, RenderEnv, chart_key},
+    render::{self, Lookups, Reading, RenderEnv, chart_key},
     sys::task::off_thread,
 };
 
 /// For one document, so that it does not take all of its RepoConfig's permits.
 const IMAGES_AT_ONCE: usize = 4;
+const OBJECTS_AT_ONCE: usize = 8;
 
 /// Adds the answers to `lookups`. A failure is an answer too, which the next attempt reports in its place.
 pub(super) async fn missing(env: &RenderEnv, cluster: &ClusterName, api: Option<&Api>, lookups: &mut Lookups) {
@@ -26,6 +27,14 @@ pub(super) async fn missing(env: &RenderEnv, cluster: &ClusterName, api: Option<
         && let Some(api) = api
     {
         answers.capabilities = Some(capabilities(env, cluster, api).await);
+    }
+    if let Some(api) = api {
+        for release in missing.histories {
+            let history = Box::pin(cluster::read_history(api, &release)).await;
+            answers.histories.insert(release, history.map(Arc::new).map_err(|error| error.to_string()));
+        }
+        let readings = futures::stream::iter(missing.objects).map(|path| read(api.reading_as_writer(), path));
+        answers.objects.extend(readings.buffer_unordered(OBJECTS_AT_ONCE).collect::<Vec<_>>().await);
     }
     let look_up = |reference: String| async move {
         let digest = image_digest(env, &reference).await;
@@ -40,6 +49,16 @@ pub(super) async fn missing(env: &RenderEnv, cluster: &ClusterName, api: Option<
             break;
         }
     }
+}
+
+async fn read(api: Api, path: String) -> (String, Reading) {
+    let reading = match Box::pin(api.find(&path)).await {
+        Ok(Some(object)) => Reading::Found(object.into()),
+        Ok(None) => Reading::Missing,
+        Err(error) if error.code == 403 => Reading::Forbidden(error.to_string()),
+        Err(error) => Reading::Failed(error.to_string()),
+    };
+    (path, reading)
 }
 
 async fn chart_archive(env: &RenderEnv, chart: &Chart) -> Result<Bytes, String> {

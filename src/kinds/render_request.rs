@@ -1,7 +1,7 @@
 //! Rendering one document for one cluster, with as little work as its inputs allow.
 //!
-//! A render is a loop of attempts. An attempt holds a permit and does no network I/O. If it is missing a chart, the
-//! cluster's capabilities or an image's digest, it is void: those are looked up with no permit held, and the next
+//! A render is a loop of attempts. An attempt holds a permit and does no network I/O. If it is missing a chart, a
+//! fact of the cluster or an image's digest, it is void: those are looked up with no permit held, and the next
 //! attempt is given them. So a server that hangs delays only the renders that need it.
 
 use std::{
@@ -19,8 +19,8 @@ use super::{
 use crate::{
     cluster::Api,
     document::Document,
-    model::{Destination, Diagnostic, Digest, Version, Wanted, lock},
-    render::{Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId},
+    model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock},
+    render::{ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId},
     source::Snapshot,
 };
 
@@ -32,6 +32,7 @@ pub(crate) struct RenderOutcome {
     pub result: Option<Result<Arc<RenderResult>, Vec<Diagnostic>>>,
     /// The remote bases and files that the render asked for.
     pub asked: BTreeSet<SourceId>,
+    pub cluster_inputs: ClusterInputs,
 }
 
 /// All that a render depends on.
@@ -46,6 +47,10 @@ pub(crate) struct RenderRequest {
     /// The commit of the document's `sourceRepo`.
     pub source: Option<Snapshot>,
     pub remotes: Remotes,
+    /// These three are as in `RenderSources`.
+    pub inventory: Option<Inventory>,
+    pub rereads_releases: bool,
+    pub is_recall: bool,
     /// It is given back if nothing that it read has changed.
     pub previous: Option<Arc<RenderResult>>,
     pub cache: Arc<RenderCache>,
@@ -74,9 +79,9 @@ impl RenderRequest {
         match Render::new(self).run().await {
             Ok((render, result)) => {
                 let remotes = &render.request.remotes;
-                RenderOutcome { result: remotes.lacking().is_empty().then_some(result), asked: remotes.asked() }
+                RenderOutcome { result: remotes.lacking().is_empty().then_some(result), asked: remotes.asked(), cluster_inputs: render.lookups.cluster_inputs() }
             }
-            Err(panic) => RenderOutcome { result: Some(Err(vec![panic])), asked: BTreeSet::new() },
+            Err(panic) => RenderOutcome { result: Some(Err(vec![panic])), asked: BTreeSet::new(), cluster_inputs: ClusterInputs::default() },
         }
     }
 
@@ -89,6 +94,7 @@ impl RenderRequest {
             if lacking.is_empty() {
                 return result;
             }
+            render.output = None;
             for id in lacking {
                 let fetched = render.request.env.fetch(&id).await;
                 render.request.remotes.insert(id, fetched);
@@ -159,6 +165,9 @@ impl Render {
             remotes: &request.remotes,
             lookups: &self.lookups,
             cluster: request.api.is_some().then_some(&request.destination.name),
+            inventory: request.inventory.as_ref(),
+            rereads_releases: request.rereads_releases,
+            is_recall: request.is_recall,
         };
         RenderContext::new(&request.env, document, behavior_of(document).output(), given)
     }
@@ -169,6 +178,9 @@ impl Render {
         outputs: &mut Outputs,
     ) -> Result<Arc<RenderOutput>, Vec<Diagnostic>> {
         outputs.finished.retain(|(_, output)| output.strong_count() > 0);
+        if let Some(output) = &self.output {
+            return Ok(output.clone());
+        }
         let context = self.context(document);
         for (digest, output) in &outputs.finished {
             if *digest == document.digest
@@ -249,7 +261,7 @@ impl Render {
         });
         let default_namespace = desired.default_namespace.as_str().into();
         Ok(Arc::new(RenderResult {
-            wanted: Wanted { objects: desired.objects, default_namespace, skipped, version },
+            wanted: Wanted { objects: desired.objects, default_namespace, skipped, releases: output.inputs.releases(), version },
             document,
             digest: request.document.digest,
             env: request.env.clone(),

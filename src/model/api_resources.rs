@@ -75,10 +75,52 @@ impl ApiResources {
 }
 
 /// What a chart may ask of a cluster.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Capabilities {
     /// Such as `v1.34.3`.
     pub version: String,
+    /// By API version, such as `apps/v1`.
+    pub kinds: BTreeMap<String, BTreeSet<ServedKind>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ServedKind {
+    pub kind: String,
+    /// Such as `deployments`, or for a subresource `deployments/scale`.
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Capabilities {
     /// Such as `apps/v1` and `apps/v1/Deployment`.
-    pub apis: BTreeSet<String>,
+    pub fn apis(&self) -> BTreeSet<String> {
+        let mut apis = BTreeSet::new();
+        for (api_version, kinds) in &self.kinds {
+            apis.insert(api_version.clone());
+            apis.extend(kinds.iter().map(|served| format!("{api_version}/{}", served.kind)));
+        }
+        apis
+    }
+
+    /// The URL path of an object, if its kind is served in any version.
+    pub fn path(&self, kind: &Kind, namespace: &str, name: &str) -> Option<String> {
+        for (api_version, kinds) in &self.kinds {
+            let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+            if group != kind.group() {
+                continue;
+            }
+            if let Some(served) = kinds.iter().find(|it| it.kind == kind.name() && !it.plural.contains('/')) {
+                let resource = Resource {
+                    kind: kind.clone(),
+                    version: version.into(),
+                    plural: served.plural.clone(),
+                    namespaced: served.namespaced,
+                    has_status: false,
+                };
+                let name: String = url::form_urlencoded::byte_serialize(name.as_bytes()).collect();
+                return Some(format!("{}/{name}", resource.collection(if served.namespaced { namespace } else { "" })));
+            }
+        }
+        None
+    }
 }

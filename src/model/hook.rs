@@ -1,5 +1,6 @@
 //! Helm's and Argo CD's hook annotations.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -9,27 +10,29 @@ use super::{
 
 const HELM: &str = "helm.sh/hook";
 const ARGO: &str = "argocd.argoproj.io/hook";
+const HELM_POLICY: &str = "helm.sh/hook-delete-policy";
+const ARGO_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 
-/// Each word, and when towline runs such a hook, if ever.
-type Words = [(&'static str, Option<Hook>)];
+/// Each word, and when such a hook runs, if ever.
+type Words = [(&'static str, Option<(Phase, Occasion)>)];
 
 const HELM_WORDS: &Words = &[
-    ("pre-install", Some(Hook { phase: Phase::Pre, occasion: Occasion::Install })),
-    ("post-install", Some(Hook { phase: Phase::Post, occasion: Occasion::Install })),
-    ("pre-upgrade", Some(Hook { phase: Phase::Pre, occasion: Occasion::Upgrade })),
-    ("post-upgrade", Some(Hook { phase: Phase::Post, occasion: Occasion::Upgrade })),
-    ("pre-delete", None),
-    ("post-delete", None),
+    ("pre-install", Some((Phase::Pre, Occasion::Install))),
+    ("post-install", Some((Phase::Post, Occasion::Install))),
+    ("pre-upgrade", Some((Phase::Pre, Occasion::Upgrade))),
+    ("post-upgrade", Some((Phase::Post, Occasion::Upgrade))),
+    ("pre-delete", Some((Phase::PreDelete, Occasion::Always))),
+    ("post-delete", Some((Phase::PostDelete, Occasion::Always))),
     ("pre-rollback", None),
     ("post-rollback", None),
-    ("test", None),
-    ("test-success", None),
+    ("test", Some((Phase::Test, Occasion::Always))),
+    ("test-success", Some((Phase::Test, Occasion::Always))),
     ("test-failure", None),
 ];
 const ARGO_WORDS: &Words = &[
-    ("PreSync", Some(Hook { phase: Phase::Pre, occasion: Occasion::Always })),
-    ("Sync", Some(Hook { phase: Phase::Main, occasion: Occasion::Always })),
-    ("PostSync", Some(Hook { phase: Phase::Post, occasion: Occasion::Always })),
+    ("PreSync", Some((Phase::Pre, Occasion::Always))),
+    ("Sync", Some((Phase::Main, Occasion::Always))),
+    ("PostSync", Some((Phase::Post, Occasion::Always))),
     ("Skip", None),
     ("SyncFail", None),
     ("PreDelete", None),
@@ -37,50 +40,80 @@ const ARGO_WORDS: &Words = &[
 ];
 
 /// When a hook runs. Records store the variants' names, so they must not change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Phase {
     Pre,
     #[default]
     Main,
     Post,
+    Test,
+    PreDelete,
+    PostDelete,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Records store the variants' names too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Occasion {
+    /// Both of the others.
     Always,
     Install,
     Upgrade,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Hook {
-    pub phase: Phase,
-    pub occasion: Occasion,
+    /// By `Phase`.
+    occasions: [Option<Occasion>; Phase::ALL.len()],
+    pub is_argo: bool,
+    pub goes_on_success: bool,
+    pub goes_on_failure: bool,
 }
 
-/// One item for each word. Argo CD's annotation outranks Helm's, as it does in Argo CD.
-fn words(annotations: &Value) -> Result<Vec<Option<Hook>>, BadAnnotation> {
-    let (key, known) = if list(annotations, ARGO).next().is_some() { (ARGO, ARGO_WORDS) } else { (HELM, HELM_WORDS) };
-    let meaning = |word: &str| {
-        let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, hook)| *hook);
-        let names = || known.iter().map(|(name, _)| *name).collect::<Vec<_>>();
-        found.ok_or_else(|| bad(key, format!("unknown hook `{word}`; {}", suggest(word, &names()))))
-    };
-    // Helm 2's word for a CRD, which goes first anyway.
-    list(annotations, key).filter(|word| *word != "crd-install").map(meaning).collect()
+impl Phase {
+    const ALL: [Self; 6] = [Self::Pre, Self::Main, Self::Post, Self::Test, Self::PreDelete, Self::PostDelete];
 }
 
 impl Hook {
+    /// Argo CD's annotation outranks Helm's, as it does in Argo CD.
     pub fn read(metadata: &Value) -> Result<Option<Self>, BadAnnotation> {
-        Ok(words(&metadata["annotations"])?.into_iter().flatten().reduce(|a, b| Self {
-            phase: a.phase.min(b.phase),
-            occasion: if a.occasion == b.occasion { a.occasion } else { Occasion::Always },
-        }))
+        let annotations = &metadata["annotations"];
+        let is_argo = list(annotations, ARGO).next().is_some();
+        let (key, known) = if is_argo { (ARGO, ARGO_WORDS) } else { (HELM, HELM_WORDS) };
+        let mut hook = None;
+        // `crd-install` is Helm 2's word for a CRD, which goes first anyway.
+        for word in list(annotations, key).filter(|word| *word != "crd-install") {
+            let Some((_, meaning)) = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)) else {
+                let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
+                return Err(bad(key, format!("unknown hook `{word}`; {}", suggest(word, &names))));
+            };
+            let hook = hook.get_or_insert(Self { is_argo, ..Self::default() });
+            if let Some((phase, occasion)) = *meaning {
+                let known = &mut hook.occasions[phase as usize];
+                *known = Some(if known.is_none_or(|known| known == occasion) { occasion } else { Occasion::Always });
+            }
+        }
+        if let Some(hook) = &mut hook {
+            for policy in list(annotations, HELM_POLICY).chain(list(annotations, ARGO_POLICY)) {
+                let policy = policy.replace('-', "").to_ascii_lowercase();
+                hook.goes_on_success |= policy == "hooksucceeded";
+                hook.goes_on_failure |= policy == "hookfailed";
+            }
+        }
+        Ok(hook)
     }
 
-    /// Whether the object is a hook only for tests, deletes, rollbacks or failures.
+    /// In their order.
+    pub fn phases(&self) -> impl Iterator<Item = (Phase, Occasion)> {
+        Phase::ALL.into_iter().zip(self.occasions).filter_map(|(phase, occasion)| Some((phase, occasion?)))
+    }
+
+    pub fn runs_in(&self, phase: Phase) -> bool {
+        self.occasions[phase as usize].is_some()
+    }
+
+    /// Whether the object is a hook that no install, upgrade or sync runs.
     pub fn is_dropped(metadata: &Value) -> bool {
-        words(&metadata["annotations"]).is_ok_and(|words| !words.is_empty() && words.iter().all(Option::is_none))
+        matches!(Self::read(metadata), Ok(Some(hook)) if hook.phases().all(|(phase, _)| phase > Phase::Post))
     }
 
     /// Helm takes a weight that is no number as 0, and published charts count on that.
@@ -91,32 +124,25 @@ impl Hook {
 }
 
 #[cfg(test)]
-mod stored_format {
-    use super::Phase;
-
-    #[test]
-    fn the_phases_keep_the_names_that_records_store() {
-        assert_eq!(
-            serde_json::json!([Phase::Pre, Phase::Main, Phase::Post]),
-            serde_json::json!(["Pre", "Main", "Post"])
-        );
-    }
-}
-
-#[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
 
     #[test]
-    fn the_earliest_phase_wins_and_two_occasions_make_always() {
-        for (words, phase, occasion) in [
-            ("post-install, pre-upgrade", Phase::Pre, Occasion::Always),
-            ("post-install,pre-delete", Phase::Post, Occasion::Install),
-            ("post-upgrade,pre-upgrade", Phase::Pre, Occasion::Upgrade),
+    fn the_phases_keep_the_names_that_records_store() {
+        assert_eq!(json!([Phase::Pre, Phase::Main, Phase::Post, Phase::Test]), json!(["Pre", "Main", "Post", "Test"]));
+    }
+
+    #[test]
+    fn a_hook_runs_in_each_of_its_phases_and_two_occasions_make_always() {
+        use Occasion::{Always, Install, Upgrade};
+        for (words, expected) in [
+            ("post-install, pre-upgrade", [(Phase::Pre, Upgrade), (Phase::Post, Install)]),
+            ("pre-install,pre-delete,pre-upgrade", [(Phase::Pre, Always), (Phase::PreDelete, Always)]),
         ] {
-            assert_eq!(Hook::read(&json!({"annotations": {HELM: words}})), Ok(Some(Hook { phase, occasion })));
+            let hook = Hook::read(&json!({"annotations": {HELM: words}})).unwrap().unwrap();
+            assert_eq!(hook.phases().collect::<Vec<_>>(), expected);
         }
     }
 

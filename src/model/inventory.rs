@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{
-    AppliedVersion, Kind, RecordName,
+    AppliedVersion, Kind, Occasion, RecordName, ReleaseMark,
     encoding::{decode_base64, encode_base64},
 };
 
@@ -26,9 +26,15 @@ pub(crate) struct Inventory {
     /// Jobs with a TTL that have run, by `namespace/name`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub jobs: BTreeMap<String, JobRun>,
-    /// Releases that have install-only or upgrade-only hooks, by `Rules::release`.
+    /// Where Helm's install-only or upgrade-only hooks come with no real release, by `Rules::release`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub releases: BTreeMap<Arc<str>, Release>,
+    pub releases: BTreeMap<Arc<str>, InstallState>,
+    /// Its Helm releases, by `Release::id`. One stays until it is uninstalled.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub helm: BTreeMap<Arc<str>, ReleaseMark>,
+    /// The last run of each release's hooks, by `Release::id`. All other hooks run together, under the empty name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub hooks: BTreeMap<Arc<str>, HookRun>,
     /// The last approval that was used up or found void.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub approval: String,
@@ -90,6 +96,8 @@ pub(crate) enum HoldReason {
     /// Another tool's mark asks for a confirmation.
     Confirm,
     UnknownMark,
+    /// A release that towline took over had it, and the document does not.
+    LeftByHelm,
     /// What may replace it cannot be applied.
     Blocked,
     Protected,
@@ -118,6 +126,24 @@ fn unpack<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<u64>, D
     }
 }
 
+/// How far the hooks of one install, upgrade, sync or uninstall have come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct HookRun {
+    pub run: String,
+    /// `None` if no hook is to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub occasion: Option<Occasion>,
+    /// No earlier run is on record, so a hook that exists, unchanged and with no run's mark, counts as this run's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adopts: bool,
+    /// Each key stands for one hook in one phase.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
+    pub done: BTreeSet<u64>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
+    pub failed: BTreeSet<u64>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct JobRun {
     pub manifest: String,
@@ -132,7 +158,7 @@ pub(crate) enum JobResult {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Release {
+pub(crate) enum InstallState {
     Installing,
     /// And not changed since it had this version.
     Installed(String),
@@ -149,6 +175,8 @@ impl Inventory {
             holds,
             jobs,
             releases,
+            helm,
+            hooks,
             approval,
             owner,
             former_owners,
@@ -165,6 +193,8 @@ impl Inventory {
             && *holds == other.holds
             && *jobs == other.jobs
             && *releases == other.releases
+            && *helm == other.helm
+            && *hooks == other.hooks
             && *approval == other.approval
             && *owner == other.owner
             && *former_owners == other.former_owners
@@ -178,7 +208,7 @@ impl Inventory {
 
     /// Whether it need not be stored at all.
     pub fn is_empty(&self) -> bool {
-        self.kinds.is_empty() && self.jobs.is_empty() && self.holds.is_empty() && self.approval.is_empty()
+        self.kinds.is_empty() && self.jobs.is_empty() && self.helm.is_empty() && self.holds.is_empty() && self.approval.is_empty()
     }
 
     pub fn hold(&mut self, reason: HoldReason, objects: BTreeSet<u64>) {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     Health, Kind, ObjectId, RecordName, foreign_marks,
-    marks::{MANAGER, OBJECT_ANNOTATION, OWNER_LABEL, PruneRule, RECORD_ANNOTATION, REPAIR_MANAGER, Rules, Wave},
+    marks::{HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, LEFT_BY_ANNOTATION, MANAGER, OBJECT_ANNOTATION, OWNER_LABEL, PruneRule, RECORD_ANNOTATION, REPAIR_MANAGER, Rules, Wave},
     references,
 };
 
@@ -48,10 +48,29 @@ pub(crate) struct Live {
     pub has_pods: bool,
     /// For a claim that is not bound and has no consumer yet, its StorageClass.
     pub unbound_class: Option<Box<str>>,
+    pub hook: Option<Box<HookMarks>>,
+    /// Whether the object has `LEFT_BY_ANNOTATION`.
+    pub is_left_by_helm: bool,
     pub replicas: Option<i64>,
     pub owns_replicas: bool,
     /// For a placeholder, the objects that it stands for.
     pub members: Option<Arc<Membership>>,
+}
+
+/// The values of `HOOK_ANNOTATION` and `HOOK_RUN_ANNOTATION`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HookMarks {
+    pub manifest: String,
+    pub run: String,
+}
+
+impl HookMarks {
+    /// `None` unless a run's mark is there.
+    fn read(metadata: &Value) -> Option<Self> {
+        let annotations = &metadata["annotations"];
+        let run = annotations[HOOK_RUN_ANNOTATION].as_str()?.into();
+        Some(Self { manifest: annotations[HOOK_ANNOTATION].as_str().unwrap_or_default().into(), run })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -137,6 +156,8 @@ impl Live {
             uses: references(object, &id.namespace),
             has_pods: pod_counts.into_iter().flatten().any(|count| count > 0),
             unbound_class: unbound_class(kind, object),
+            hook: HookMarks::read(metadata).map(Box::new),
+            is_left_by_helm: metadata["annotations"][LEFT_BY_ANNOTATION].is_string(),
             replicas: object["spec"]["replicas"].as_i64(),
             owns_replicas: owns(&["f:spec", "f:replicas"]),
             members: None,
@@ -163,6 +184,8 @@ impl Live {
             uses: [].into(),
             has_pods: false,
             unbound_class: None,
+            hook: None,
+            is_left_by_helm: false,
             replicas: None,
             owns_replicas: false,
             members: Some(members.into()),

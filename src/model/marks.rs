@@ -22,6 +22,13 @@ pub(crate) const OBJECT_ANNOTATION: &str = "towline.dev/object";
 pub(crate) const PRUNE_ANNOTATION: &str = "towline.dev/prune";
 /// Which version of a hook this object is.
 pub(crate) const HOOK_ANNOTATION: &str = "towline.dev/hook-digest";
+/// Which run of a hook created this object.
+pub(crate) const HOOK_RUN_ANNOTATION: &str = "towline.dev/hook-run";
+/// On an object that a release had when towline took it over, and that git does not have. Its deletion is held.
+pub(crate) const LEFT_BY_ANNOTATION: &str = "towline.dev/left-by";
+pub(crate) const HELM_MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub(crate) const HELM_RELEASE_NAME: &str = "meta.helm.sh/release-name";
+pub(crate) const HELM_RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 /// On an object that holds a decrypted value, which stays secret after it has left git.
 pub(crate) const DECRYPTED_ANNOTATION: &str = "towline.dev/decrypted";
 const WAVE: &str = "towline.dev/wave";
@@ -41,6 +48,9 @@ impl std::fmt::Display for Wave {
             Phase::Pre => write!(f, "pre-hook wave {}", self.number),
             Phase::Main => write!(f, "wave {}", self.number),
             Phase::Post => write!(f, "post-hook wave {}", self.number),
+            Phase::Test => write!(f, "test wave {}", self.number),
+            Phase::PreDelete => write!(f, "pre-delete wave {}", self.number),
+            Phase::PostDelete => write!(f, "post-delete wave {}", self.number),
         }
     }
 }
@@ -114,7 +124,7 @@ impl Wave {
     pub fn read(metadata: &Value) -> Result<Self, BadAnnotation> {
         let annotations = &metadata["annotations"];
         let hook = Hook::read(metadata)?;
-        let phase = hook.map(|hook| hook.phase).unwrap_or_default();
+        let phase = hook.and_then(|hook| hook.phases().next()).map(|(phase, _)| phase).unwrap_or_default();
         let Some((key, text)) = [WAVE, ARGO_WAVE].iter().find_map(|key| Some((key, annotations[key].as_str()?))) else {
             return Ok(Self { phase, number: hook.map_or(0, |_| Hook::weight(metadata)) });
         };
@@ -134,7 +144,11 @@ pub(crate) struct Rules {
     pub ignore: Vec<String>,
     /// Those of `ignore` that differ at each render. They are in no digest, and are filled in where they are missing.
     pub generated: Vec<String>,
+    /// The object belongs to a release, and holds a generated value.
+    pub holds_generated: bool,
     pub hook: Option<Hook>,
+    /// The object is a hook with `generateName`, and its name is only that prefix.
+    pub generates_name: bool,
     /// `namespace/name` of the Helm release. Whatever else a document has counts as one release with no name.
     pub release: Arc<str>,
 }
@@ -152,6 +166,8 @@ impl Rules {
                 RECORD_ANNOTATION,
                 OBJECT_ANNOTATION,
                 HOOK_ANNOTATION,
+                HOOK_RUN_ANNOTATION,
+                LEFT_BY_ANNOTATION,
                 DECRYPTED_ANNOTATION,
             ],
         )?;

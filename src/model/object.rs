@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::encoding::decode_base64;
 use super::{
-    ApiResources, Destination, Diagnostic, Digest, Escapes, Kind, ObjectId, Position, Secrets, has_variables,
+    ApiResources, Destination, Diagnostic, Digest, Escapes, Hook, Kind, ObjectId, Position, Secrets, has_variables,
     is_encrypted,
-    marks::{ApplyRule, PruneRule, Rules},
+    json::remove,
+    marks::{ApplyRule, HELM_MANAGED_BY, HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE, PruneRule, Rules},
     names::dns_label,
 };
 
@@ -52,6 +53,8 @@ pub(crate) struct Object {
     pub rules: Rules,
     pub role: Role,
     pub digest: Digest,
+    /// Documents share a Namespace or CRD if this is the same for them.
+    pub shared_digest: Option<Digest>,
     json: Box<str>,
     secrets: Secrets,
 }
@@ -119,6 +122,19 @@ fn role(kind: &Kind, spec: &Value) -> Role {
     }
 }
 
+/// Leaves out the marks that only say which release the object came with.
+fn shared_digest(value: &Value) -> Digest {
+    let mut metadata = value["metadata"].clone();
+    remove(&mut metadata, "/labels", HELM_MANAGED_BY);
+    for key in [HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE] {
+        remove(&mut metadata, "/annotations", key);
+    }
+    if let Some(fields) = metadata.as_object_mut() {
+        fields.retain(|_, field| !field.is_null() && field.as_object().is_none_or(|map| !map.is_empty()));
+    }
+    Digest::of([metadata.to_string(), value["spec"].to_string()])
+}
+
 impl Object {
     pub fn new(value: &Value, origin: Origin) -> Result<Self, Malformed> {
         let api_version = required(value, &["apiVersion"])?;
@@ -134,7 +150,10 @@ impl Object {
         if kind.as_str() != Kind::SECRET && kind.as_str().eq_ignore_ascii_case(Kind::SECRET) {
             return malformed(&["kind"], format!("unknown kind `{kind}`; did you mean `Secret`?"));
         }
-        let name = required(value, &["metadata", "name"])?;
+        let generates_name = value["metadata"]["name"].is_null()
+            && value["metadata"]["generateName"].is_string()
+            && matches!(Hook::read(&value["metadata"]), Ok(Some(_)));
+        let name = required(value, &["metadata", if generates_name { "generateName" } else { "name" }])?;
         if (name.contains(['/', '%']) && !has_variables(name)) || matches!(name, "." | "..") {
             return malformed(&["metadata", "name"], "a name cannot be `.` or `..`, or contain `/` or `%`");
         }
@@ -157,12 +176,13 @@ impl Object {
         let json: Box<str> = value.to_string().as_str().into();
         Ok(Self {
             role: role(&kind, &value["spec"]),
+            shared_digest: kind.contains_objects().then(|| shared_digest(value)),
             kind,
             version: version.into(),
             namespace: namespace.map(Arc::from),
             name: name.into(),
             origin,
-            rules,
+            rules: Rules { generates_name, ..rules },
             digest: Digest::of([&*json]),
             json,
             secrets: Secrets::default(),
@@ -234,7 +254,7 @@ impl Object {
         value
     }
 
-    /// Whether it is a hook that is deleted and created again when it changes. What would lose data, or have a
+    /// Whether it is a hook that is deleted and created again for each run. What would lose data, or have a
     /// generated value replaced, is updated like any other object.
     pub fn is_rerun(&self) -> bool {
         let Rules { hook, apply, prune, ignore, .. } = &self.rules;
@@ -245,7 +265,7 @@ impl Object {
 
     /// Whether the object is a Secret with a value that git cannot bring back.
     pub fn is_generated_secret(&self) -> bool {
-        self.kind.as_str() == Kind::SECRET && !self.rules.generated.is_empty()
+        self.kind.as_str() == Kind::SECRET && (self.rules.holds_generated || !self.rules.generated.is_empty())
     }
 
     pub fn has_variables(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Failure, Live, Object, ObjectId, Owner, RecordName, Resource};
+use super::{Failure, HookMarks, Live, Object, ObjectId, Owner, RecordName, Release, ReleaseMark, ReleaseStatus, Resource};
 
 #[derive(Debug)]
 pub(crate) enum Request {
@@ -11,6 +11,7 @@ pub(crate) enum Request {
     /// Read the list of API resources again.
     Discover,
     Probe(Probe),
+    Release(Box<ReleaseRequest>),
     /// Look once for towline's marks on the objects of these kinds.
     Survey(Vec<Resource>),
 }
@@ -39,6 +40,53 @@ pub(crate) struct Apply {
     pub marks_name: bool,
     /// The UID of a failed Job or Pod that is to be deleted and created again.
     pub rerun: Option<Arc<str>>,
+    /// Set if the apply runs a hook.
+    pub hook: Option<HookApply>,
+}
+
+#[derive(Debug)]
+pub(crate) struct HookApply {
+    pub marks: HookMarks,
+    /// As `HookRun::adopts`.
+    pub adopts: bool,
+}
+
+/// Work on the Secrets of one Helm release.
+#[derive(Debug)]
+pub(crate) struct ReleaseRequest {
+    pub owner: Owner,
+    /// As `Release::id`.
+    pub id: Arc<str>,
+    pub action: ReleaseAction,
+}
+
+#[derive(Debug)]
+pub(crate) enum ReleaseAction {
+    /// The leftovers get the owner's marks first.
+    Store { release: Arc<Release>, status: ReleaseStatus, leftovers: Vec<(Resource, ObjectId)> },
+    /// Read the revision that has this mark.
+    Load(ReleaseMark),
+    Remove,
+}
+
+#[derive(Debug)]
+pub(crate) enum ReleaseOutcome {
+    /// `refusal` says why the cluster would not take the Secret.
+    Stored { marked: Vec<(ObjectId, Live)>, refusal: Option<String> },
+    /// The release has changed since the render read it.
+    Conflict,
+    /// `None` if there is no such revision any more.
+    Loaded(Option<Installed>),
+    Removed,
+    Failed(Failure),
+}
+
+/// What uninstalling a release needs to know of it.
+#[derive(Debug)]
+pub(crate) struct Installed {
+    pub namespace: Arc<str>,
+    /// With its hooks.
+    pub objects: Vec<Arc<Object>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -228,6 +228,24 @@ impl Secrets {
         self.0.extend(parts.map(str::trim).filter(|part| part.len() >= SHORTEST).map(Box::from));
     }
 
+    /// Adds each value in a tree.
+    pub fn add_all(&mut self, tree: &Value) {
+        let mut texts = Vec::new();
+        leaves(tree, &mut texts);
+        for text in texts {
+            self.add(text.as_bytes());
+        }
+    }
+
+    /// For keeping them in a Secret.
+    pub fn forms(&self) -> BTreeSet<String> {
+        self.0.iter().map(|form| form.to_string()).collect()
+    }
+
+    pub fn from_forms(forms: &BTreeSet<String>) -> Self {
+        Self(forms.iter().map(|form| form.as_str().into()).collect())
+    }
+
     pub fn extend(&mut self, other: &Self) {
         self.0.extend(other.0.iter().cloned());
     }

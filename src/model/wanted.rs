@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Object, Version};
+use super::{Object, Release, Version};
 
 /// All that one document wants on one cluster.
 #[derive(Clone, Debug)]
@@ -12,6 +12,7 @@ pub(crate) struct Wanted {
     pub default_namespace: Arc<str>,
     /// The objects that git has with `ApplyRule::Skip`. They are not among `objects`.
     pub skipped: Arc<[Arc<Object>]>,
+    pub releases: Arc<[Arc<Release>]>,
     pub version: Arc<Version>,
 }
 

@@ -2,9 +2,9 @@
 
 use super::{
     discovery::DISCOVERY_ATTEMPTS,
-    document_state::{ApplyState, RenderState, WantedObject},
+    document_state::{RenderState},
+    entries::{ApplyState, WantedObject},
     input::Freshness,
-    object_state::ObjectState,
     planner::Planner,
     watch_state::CacheState,
 };
@@ -23,7 +23,7 @@ impl Planner {
     /// The API resource to write the document's entry at `index` to, or why that entry may not be written now.
     pub(super) fn check_apply(&self, record: &RecordName, index: usize) -> Result<&Resource, ApplyBlocker> {
         let document = &self.documents[record];
-        let WantedObject { id, object, .. } = &document.entries[index];
+        let entry @ WantedObject { id, object, step, .. } = &document.entries[index];
         let state = &self.objects[id];
         let resource = self.api_resources.resource(&id.kind, &object.version);
         let resource = resource.ok_or_else(|| self.unserved(&id.kind, &object.version))?;
@@ -33,11 +33,17 @@ impl Planner {
         if !self.has_listed(&id.kind) || !document.stored.kinds.contains(&id.kind) {
             return Err(ApplyBlocker::Pending);
         }
-        if let Some((_, first)) = state.wanted_by.iter().find(|(wanting, first)| wanting == record && *first < index) {
+        let is_twin = |(wanting, first): &&(RecordName, usize)| {
+            wanting == record && *first < index && step.is_none() && document.entries[*first].step.is_none()
+        };
+        if let Some((_, first)) = state.wanted_by.iter().find(is_twin) {
             let other = &document.entries[*first].object.origin;
             return Err(ApplyBlocker::Refused(format!("it is also defined at {other}; remove one")));
         }
-        self.check_ownership(record, id, state)?;
+        self.check_ownership(record, index)?;
+        if let Some(step) = step {
+            document.check_step(entry, step, state)?;
+        }
         if let Some(key) = state.live.as_ref().and_then(|live| live.suspended_by) {
             return Err(ApplyBlocker::Refused(format!(
                 "it is marked {key} in the cluster; it moves once that is removed"
@@ -51,7 +57,7 @@ impl Planner {
         if drops_replicas && self.is_rendering() {
             return Err(ApplyBlocker::Pending);
         }
-        if document.must_store_wave(document.entries[index].stage.wave) {
+        if document.wanted.is_some() && document.must_store_wave(entry.stage.wave) {
             return Err(ApplyBlocker::Pending);
         }
         Ok(resource)
@@ -87,12 +93,9 @@ impl Planner {
         }
     }
 
-    pub(super) fn check_ownership(
-        &self,
-        record: &RecordName,
-        id: &ObjectId,
-        state: &ObjectState,
-    ) -> Result<(), ApplyBlocker> {
+    pub(super) fn check_ownership(&self, record: &RecordName, index: usize) -> Result<(), ApplyBlocker> {
+        let id = &self.documents[record].entries[index].id;
+        let state = &self.objects[id];
         let marked = state.live.as_ref().and_then(|live| live.owner.as_ref());
         let incumbent = match (self.owner_of(state), marked) {
             // Under another name than it had in an earlier home cluster, the document may be another towline's rival.
@@ -113,9 +116,15 @@ impl Planner {
             if document.render_state == RenderState::Rendering {
                 return Err(ApplyBlocker::Pending);
             }
+            if self.shared_entry(record, index, rival).is_some() {
+                continue;
+            }
             if state.is_wanted_by(rival) {
                 if *self.freshness() == Freshness::Unconfirmed {
                     return Err(ApplyBlocker::Pending);
+                }
+                if id.kind.contains_objects() {
+                    return refuse("whose document wants it with other content; make the two the same, or remove it from one of them");
                 }
                 return refuse("whose document still wants it; remove it from one of them");
             }

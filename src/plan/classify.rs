@@ -97,8 +97,9 @@ impl Planner {
         };
         if candidate.replacing {
             let retry_state = state.retry_state.as_ref()?;
-            let (record, index) =
-                state.wanted_by.iter().find(|(r, _)| retry_state.subject.as_ref().is_some_and(|s| s.0 == *r))?;
+            let (record, index) = state.wanted_by.iter().find(|(record, index)| {
+                state.retry_state_with(record, &self.documents[record].entries[*index].object).is_some()
+            })?;
             let entry = &self.documents[record].entries[*index];
             if retry_state.failure.cause != Cause::Immutable
                 || state.may_recreate
@@ -123,6 +124,7 @@ impl Planner {
         candidate.provisional = hold.is_some_and(|hold| hold.provisional);
         candidate.hold_reason = match hold {
             _ if candidate.is_empty_replica_set() => None,
+            _ if live.is_left_by_helm => Some(HoldReason::LeftByHelm),
             _ if !document.has_marked(live) => Some(HoldReason::OtherHome),
             Some(hold) => Some(hold.reason),
             None => self.hold_reason(document, key),

@@ -73,6 +73,7 @@ impl Planner {
     /// Replaces a document's claims with those of what it wants now.
     pub(super) fn reindex(&mut self, record: &RecordName) {
         let Some(document) = self.documents.get_mut(record) else { return };
+        document.track_helm();
         let old = document.rebuild_entries(&self.api_resources);
         document.awaits_kinds = true;
         document.track_releases();
@@ -89,6 +90,9 @@ impl Planner {
                     .or_default()
                     .insert(record.clone());
             }
+        }
+        if !document.helm.is_empty() || !document.hook_runs.is_empty() {
+            self.documents_with_helm_work.insert(record.clone());
         }
         self.has_releases |= !document.releases.is_empty();
         for entry in &old {

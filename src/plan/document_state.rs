@@ -7,16 +7,15 @@ use std::{
 };
 
 use super::{
+    entries::{ApplyState, WantedObject, all_entries},
     held::Held,
+    helm_state::{Uninstall, WantedRelease},
     input::{Controls, Gate, RemovalReason},
     object_state::ObjectState,
     output::Phase,
-    release_state::ReleaseState,
+    install_check::ReleaseState,
 };
-use crate::model::{
-    self, ApiResources, AppliedVersion, Inventory, Kind, Live, Object, ObjectId, Wanted,
-    marks::{ApplyRule, Stage, Wave},
-};
+use crate::model::{ApiResources, AppliedVersion, Inventory, Kind, Live, ObjectId, Wanted};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum RenderState {
@@ -26,36 +25,6 @@ pub(super) enum RenderState {
     Broken(String),
     /// The document has left git, or is no longer selected for this cluster.
     Absent(RemovalReason),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum ApplyState {
-    /// This version is to be applied once its turn comes.
-    Due,
-    /// A request is in flight, or about to be.
-    Busy,
-    /// The object's turn came, but it must wait for something that is under way.
-    Waiting,
-    /// The object's turn came, but towline will not apply it as things are.
-    Refused,
-    Failed,
-    Unhealthy,
-    Done,
-}
-
-#[derive(Debug)]
-pub(super) struct WantedObject {
-    pub id: ObjectId,
-    pub object: Arc<Object>,
-    pub stage: Stage,
-    pub apply_state: ApplyState,
-}
-
-impl WantedObject {
-    pub fn needs_approval_to_recreate(&self) -> bool {
-        self.object.rules.apply == ApplyRule::Recreate
-            && (self.id.kind.is_protected() || self.object.is_generated_secret())
-    }
 }
 
 /// How a document's deletions stand.
@@ -84,6 +53,15 @@ pub(super) struct DocumentState {
     by_state: BTreeSet<(ApplyState, usize)>,
     pub api_versions: BTreeSet<(Kind, Box<str>)>,
     pub releases: BTreeMap<Arc<str>, ReleaseState>,
+    /// Both by `Release::id`.
+    pub helm: BTreeMap<Arc<str>, WantedRelease>,
+    pub uninstalls: BTreeMap<Arc<str>, Uninstall>,
+    /// The run that each group of its hooks is in, as in `Inventory::hooks`.
+    pub hook_runs: BTreeMap<Arc<str>, Arc<str>>,
+    /// The run of the hooks that belong to no release, and a hash of all that was rendered for it.
+    loose_run: (Arc<str>, u64),
+    /// How many entries are further steps for an object that has an entry already.
+    further_steps: usize,
     pub controls: Controls,
     pub gate: Gate,
     pub inventory: Inventory,
@@ -113,41 +91,6 @@ pub(super) struct DocumentState {
     pub controller_phase: Option<Phase>,
 }
 
-/// What others refer to comes first, so that a pod rarely starts before its configuration exists.
-fn kind_order(kind: &Kind) -> u8 {
-    match kind.name() {
-        "ResourceQuota" | "LimitRange" | "PriorityClass" | "StorageClass" | "NetworkPolicy" => 0,
-        "ServiceAccount" | "Secret" | "ConfigMap" | "PersistentVolume" | "ClusterRole" | "Role" => 1,
-        "PersistentVolumeClaim" | "ClusterRoleBinding" | "RoleBinding" | "Service" => 2,
-        "APIService" => 4,
-        _ if kind.is_placeholder() => 5,
-        _ => 3,
-    }
-}
-
-/// Hooks may need the Namespaces and CRDs that come with them, so those precede the first hook unless they name a wave.
-fn stage(object: &Object, first: Option<Wave>) -> Stage {
-    let is_needed = object.kind.contains_objects() && object.rules.wave == Wave::default();
-    Stage::of(
-        &object.kind,
-        first.filter(|first| is_needed && first.phase == model::Phase::Pre).unwrap_or(object.rules.wave),
-    )
-}
-
-/// The entries of a render, all due, in the order of applying.
-pub(super) fn ordered_entries(wanted: &Wanted, api_resources: &ApiResources) -> Vec<WantedObject> {
-    let first = wanted.objects.iter().map(|object| object.rules.wave).min();
-    let entry = |object: &Arc<Object>| WantedObject {
-        id: object.id(api_resources, &wanted.default_namespace),
-        object: object.clone(),
-        stage: stage(object, first),
-        apply_state: ApplyState::Due,
-    };
-    let mut entries: Vec<_> = wanted.objects.iter().map(entry).collect();
-    entries.sort_by_cached_key(|entry| (entry.stage, kind_order(&entry.id.kind)));
-    entries
-}
-
 impl DocumentState {
     pub fn new(label: Arc<str>, inventory: Inventory) -> Self {
         Self {
@@ -158,6 +101,11 @@ impl DocumentState {
             by_state: BTreeSet::new(),
             api_versions: BTreeSet::new(),
             releases: BTreeMap::new(),
+            helm: BTreeMap::new(),
+            uninstalls: BTreeMap::new(),
+            hook_runs: BTreeMap::new(),
+            loose_run: Default::default(),
+            further_steps: 0,
             controls: Controls::default(),
             gate: Gate::Open,
             ids_digest: String::new(),
@@ -179,10 +127,16 @@ impl DocumentState {
 
     /// Makes `entries` anew from `wanted`, all due, and returns the old entries.
     pub fn rebuild_entries(&mut self, api_resources: &ApiResources) -> Vec<WantedObject> {
-        let entries = self.wanted.as_ref().map(|wanted| ordered_entries(wanted, api_resources)).unwrap_or_default();
+        self.update_loose_run();
+        let teardowns: Vec<_> = self.uninstalls.values().filter_map(|uninstall| uninstall.teardown.as_ref()).collect();
+        let entries = all_entries(self.wanted.as_ref(), &self.loose_run.0, &teardowns, api_resources);
+        let steps = || entries.iter().filter_map(|entry| entry.step.as_deref());
+        self.hook_runs = steps().map(|step| (step.group.clone(), step.run.clone())).collect();
+        self.further_steps = steps().filter(|step| !step.keeps_marks).count();
         let has_same_ids = entries.iter().map(|entry| &entry.id).eq(self.entries.iter().map(|entry| &entry.id));
         if !has_same_ids || self.ids_digest.is_empty() {
-            let sum = entries.iter().fold(0, |sum: u64, entry| sum.wrapping_add(entry.id.key()));
+            let objects = entries.iter().filter(|entry| entry.step.as_ref().is_none_or(|step| step.keeps_marks));
+            let sum = objects.fold(0, |sum: u64, entry| sum.wrapping_add(entry.id.key()));
             self.ids_digest = format!("{sum:016x}");
         }
         if self.inventory.settled != self.ids_digest {
@@ -190,7 +144,29 @@ impl DocumentState {
         }
         self.by_state = (0..entries.len()).map(|index| (ApplyState::Due, index)).collect();
         self.api_versions = entries.iter().map(|entry| (entry.id.kind.clone(), entry.object.version.clone())).collect();
+        // A leftover's kind must be in the inventory before it gets marks.
+        let leftovers = self.helm.values().flat_map(|wanted| &wanted.release.leftovers);
+        let served = leftovers.filter_map(|object| api_resources.preferred(&object.kind));
+        self.api_versions.extend(served.map(|resource| (resource.kind.clone(), resource.version.as_str().into())));
         std::mem::replace(&mut self.entries, entries)
+    }
+
+    /// A record holds no hash of a secret value, so a change of one is seen only by a process that had the old value.
+    fn update_loose_run(&mut self) {
+        let Some(wanted) = &self.wanted else { return };
+        let all = wanted.objects.iter().fold(0, |sum: u64, object| sum.wrapping_add(object.digest.short()));
+        let digest = &wanted.version.digest;
+        let (run, all_before) = &self.loose_run;
+        let recorded = self.inventory.hooks.get("").map_or("", |recorded| &recorded.run);
+        let run = if !run.starts_with(digest) {
+            if recorded.starts_with(digest) { recorded.into() } else { digest.as_str().into() }
+        } else if all == *all_before {
+            run.clone()
+        } else {
+            let count: u64 = run.split_once('-').and_then(|(_, count)| count.parse().ok()).unwrap_or(0);
+            format!("{digest}-{}", count.wrapping_add(1)).into()
+        };
+        self.loose_run = (run, all);
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
@@ -200,8 +176,9 @@ impl DocumentState {
     /// How many objects the document has. A placeholder, which is always the last entry, counts as its members.
     pub fn weight(&self, objects: &BTreeMap<ObjectId, Box<ObjectState>>) -> usize {
         let placeholder = self.entries.last().filter(|entry| entry.id.kind.is_placeholder());
-        placeholder.map_or(self.entries.len(), |entry| {
-            self.entries.len() - 1 + objects[&entry.id].live.as_ref().map_or(0, Live::weight)
+        let count = self.entries.len() - self.further_steps;
+        placeholder.map_or(count, |entry| {
+            count - 1 + objects[&entry.id].live.as_ref().map_or(0, Live::weight)
         })
     }
 
@@ -221,7 +198,7 @@ impl DocumentState {
 
     /// Requests are in flight, or will be at once.
     pub fn is_working(&self) -> bool {
-        self.next_due().is_some() || self.first_in(&[ApplyState::Busy]).is_some()
+        self.next_due().is_some() || self.first_in(&[ApplyState::Busy]).is_some() || self.is_storing()
     }
 
     pub fn has_failures(&self) -> bool {
@@ -267,15 +244,25 @@ impl DocumentState {
             && !matches!(self.render_state, RenderState::Rendering | RenderState::Deferred)
             && self.gate == Gate::Open
             && !self.awaits_releases()
+            && !self.awaits_helm()
     }
 
     /// The earlier entry that the one at `index` waits for: one not yet tried in a lower tier, or not healthy in a
     /// lower wave.
     pub fn awaited_entry(&self, index: usize) -> Option<usize> {
         use ApplyState::{Busy, Due, Failed, Refused, Unhealthy, Waiting};
-        let stage = |index: usize| self.entries[index].stage;
-        let untried = self.first_in(&[Due, Busy, Waiting]).filter(|first| stage(*first) < stage(index));
-        untried.or_else(|| self.first_in(&[Refused, Failed, Unhealthy]).filter(|f| stage(*f).wave < stage(index).wave))
+        let entry = &self.entries[index];
+        let is_earlier = |other: &usize| self.entries[*other].rank() < entry.rank();
+        let untried = self.first_in(&[Due, Busy, Waiting]).filter(|first| self.entries[*first].position() < entry.position());
+        let failed = self.first_in(&[Refused, Failed]).filter(is_earlier);
+        let mut unhealthy = self.indices(Unhealthy).take_while(is_earlier);
+        let unhealthy = match &entry.step {
+            Some(step) if !step.waits_for_health => {
+                unhealthy.find(|other| self.entries[*other].step.is_some())
+            }
+            _ => unhealthy.next(),
+        };
+        untried.or(failed).or(unhealthy)
     }
 
     /// The entry whose turn it is.

@@ -1,11 +1,12 @@
 //! What a planner would do, worked out without any write.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::HashSet, sync::Arc, time::Instant};
 
 use super::{
     check_apply::ApplyBlocker,
-    document_state::{ApplyState, RenderState, WantedObject},
-    held::why_held,
+    document_state::{RenderState},
+    entries::{ApplyState, WantedObject},
+    held::{LEFT_BY_HELM, why_held},
     planner::Planner,
     prune_rules::Verdict,
     watch_state::CacheState,
@@ -18,6 +19,8 @@ pub(crate) enum PlannedAction {
     /// Its kind is served once a wanted CRD is.
     Unserved(ObjectId, Arc<Object>),
     Certain(Difference),
+    /// The fields whose generated values are kept.
+    Keep(Vec<String>),
     Paused,
     Error(String),
 }
@@ -26,6 +29,12 @@ impl Planner {
     /// In place of `next`: it gathers the facts and decides, and asks for no write.
     pub fn dry_run(&mut self, now: Instant) -> Vec<Request> {
         self.now = now;
+        self.is_dry_run = true;
+        for record in std::mem::take(&mut self.documents_with_helm_work) {
+            if self.knows(&record) {
+                self.begin_hook_runs(&record);
+            }
+        }
         while self.is_invalidated || self.prune_due {
             if std::mem::take(&mut self.is_invalidated) {
                 self.review_kinds();
@@ -65,7 +74,7 @@ impl Planner {
                 (RenderState::Broken(message), _) => vec![PlannedAction::Error(message.clone())],
                 (_, Some(message)) => vec![PlannedAction::Error(message)],
                 _ if document.controls.paused => vec![PlannedAction::Paused],
-                _ => document.indices(ApplyState::Due).map(|index| self.plan_apply(record, index)).collect(),
+                _ => self.plan_document(record),
             };
             all.extend(planned.into_iter().map(|planned| (record.clone(), planned)));
         }
@@ -86,6 +95,31 @@ impl Planner {
         all
     }
 
+    fn plan_document(&self, record: &RecordName) -> Vec<PlannedAction> {
+        let document = &self.documents[record];
+        let mut planned = Vec::new();
+        let mut seen = HashSet::new();
+        for index in document.indices(ApplyState::Due) {
+            let entry = &document.entries[index];
+            let is_removal = entry.step.is_some() && entry.run_step().is_none();
+            let is_own = self.holder(record, index, &self.objects[&entry.id]).0 == record;
+            if !is_removal && is_own && (entry.step.is_none() || seen.insert(&entry.id)) {
+                planned.push(self.plan_apply(record, index));
+            }
+        }
+        let Some(wanted) = &document.wanted else { return planned };
+        for release in wanted.releases.iter() {
+            for object in &release.leftovers {
+                let id = object.id(&self.api_resources, &wanted.default_namespace);
+                planned.push(PlannedAction::Certain(Difference::new(id, Action::Hold, Some(LEFT_BY_HELM.into()))));
+            }
+            if !release.summary.kept.is_empty() {
+                planned.push(PlannedAction::Keep(release.summary.kept.clone()));
+            }
+        }
+        planned
+    }
+
     fn plan_apply(&self, record: &RecordName, index: usize) -> PlannedAction {
         let WantedObject { id, object, .. } = &self.documents[record].entries[index];
         let refuse = |why| PlannedAction::Error(format!("{}: {id}: {why}", object.origin));
@@ -101,10 +135,10 @@ impl Planner {
         if let CacheState::Unavailable(why) = self.cache_state(&id.kind) {
             return refuse(why);
         }
-        if let Err(ApplyBlocker::Refused(why)) = self.check_ownership(record, id, &self.objects[id]) {
+        if let Err(ApplyBlocker::Refused(why)) = self.check_ownership(record, index) {
             return refuse(why);
         }
-        let mut apply = self.apply_request(id, record, resource.clone(), object.clone());
+        let mut apply = self.entry_request(record, index, resource.clone());
         let namespace = self.objects.get(&ObjectId::new(Kind::NAMESPACE.into(), "", &id.namespace));
         let is_default = self
             .documents

@@ -59,6 +59,9 @@ impl Held {
     }
 }
 
+pub(super) const LEFT_BY_HELM: &str =
+    "the Helm release had them when towline took it over, and the document does not; its values may be incomplete";
+
 pub(super) fn why_held(case: &PruneCase, unreadable_reason: Option<&str>) -> String {
     let Verdict::Hold(reason) = case.decision.verdict else {
         return "they left git, and what replaces them is not applied and healthy yet".into();
@@ -98,6 +101,7 @@ pub(super) fn why_held(case: &PruneCase, unreadable_reason: Option<&str>) -> Str
         HoldReason::EmptySuccessor => "their document was removed while another, which may be its new name, came to \
                                        yield nothing or to match no cluster"
             .into(),
+        HoldReason::LeftByHelm => LEFT_BY_HELM.into(),
         HoldReason::MassDeletion => "one change would delete more than 20 objects and more than half of all".into(),
         HoldReason::Confirm => "their Argo CD sync option asks for a confirmation".into(),
         HoldReason::UnknownMark => {

@@ -6,7 +6,8 @@ use std::{
 };
 
 use super::{
-    document_state::{ApplyState, DocumentState, RenderState},
+    document_state::{DocumentState, RenderState},
+    entries::{ApplyState},
     held::Held,
     output::Notice,
     planner::Planner,

@@ -191,11 +191,14 @@ impl DocumentState {
         }
     }
 
-    /// Notes that deletions are decided for the document's present objects, and forgets the Jobs that it lost.
+    /// Notes that deletions are decided for the document's present objects, and forgets the Jobs and hooks that it lost.
     fn mark_decided(&mut self, are_sources_confirmed: bool) {
         // Until the sources are confirmed, the other half of this document's change may be unseen.
         if are_sources_confirmed || self.is_applied() {
             self.inventory.decided.clone_from(&self.ids_digest);
+        }
+        if self.uninstalls.is_empty() && self.inventory.helm.keys().all(|id| self.helm.contains_key(id)) {
+            self.inventory.hooks.retain(|group, _| self.hook_runs.contains_key(group));
         }
         if !self.inventory.jobs.is_empty() {
             let wanted: BTreeSet<_> = self.entries.iter().map(|entry| entry.id.to_string()).collect();

@@ -20,7 +20,7 @@ impl Planner {
         object: &Object,
         state: &ObjectState,
     ) -> Option<JobResult> {
-        if object.role != Role::ExpiringJob || !self.has_listed(&id.kind) {
+        if object.role != Role::ExpiringJob || object.rules.hook.is_some() || !self.has_listed(&id.kind) {
             return None;
         }
         let run = document
@@ -39,6 +39,7 @@ impl Planner {
         let Some(state) = self.objects.get(id) else { return };
         if let (Some(baseline), Some(live)) = (&state.baseline, &state.live)
             && baseline.object.role == Role::ExpiringJob
+            && baseline.object.rules.hook.is_none()
             && !live.terminating
             && let Some(document) = self.documents.get_mut(&baseline.record)
         {

@@ -4,7 +4,8 @@
 //! and asked what to do next. It guarantees that:
 //!
 //! - no object is written before its kind is in a stored inventory, so a crash strands nothing;
-//! - no delete is asked for while any document is still rendering, or for an object that a document wants;
+//! - no delete is asked for while any document is still rendering, or for an object that a document wants, except
+//!   for a hook that asks for it;
 //! - nor is one asked for before the sources are confirmed and what may replace the object is applied, unless approved;
 //! - an object has at most one request in flight;
 //! - at rest it asks for nothing.
@@ -15,9 +16,15 @@ mod desired;
 mod discovery;
 mod document_state;
 mod dry_run;
+mod entries;
 mod held;
+mod helm;
+mod helm_state;
 mod holds;
+mod hooks;
 mod input;
+mod install_check;
+mod install_state;
 mod inventories;
 mod jobs;
 mod object_state;
@@ -28,8 +35,6 @@ mod planner;
 mod prune_case;
 mod prune_rules;
 mod refresh;
-mod release;
-mod release_state;
 mod removal_order;
 mod removal_stage;
 mod removal_waits;
@@ -37,10 +42,12 @@ mod report;
 mod request_limiter;
 mod retry;
 mod schedule;
+mod sharing;
 mod strays;
 mod survey_state;
 #[cfg(test)]
 mod tests;
+mod uninstall;
 mod versions;
 mod watch_state;
 mod watches;

@@ -35,6 +35,8 @@ pub(super) struct ObjectState {
     pub is_of_interest: bool,
     /// The UID of a failed Job or Pod that someone asked to have run again.
     pub rerun: Option<Arc<str>>,
+    /// When the object was first seen to have failed.
+    pub failed_at: Option<Instant>,
 }
 
 /// What towline last wrote, and how the object looked then.
@@ -59,6 +61,8 @@ pub(super) struct InFlightRequest {
 pub(super) enum Purpose {
     Apply(Arc<Object>),
     Repair(Arc<Object>),
+    /// A step that removes a hook.
+    RemoveHook(Arc<Object>),
     Remove,
 }
 

@@ -90,6 +90,15 @@ impl Planner {
             // The watch says when it is really gone.
             state.live = Some(Live { terminating: true, ..live });
         }
+        if matches!(request.purpose, Purpose::RemoveHook(_)) {
+            state.baseline = None;
+            // The watch may be slow to show it, and the step would be taken again.
+            if !matches!(outcome, Outcome::Deleted) {
+                state.live.take_if(same);
+            }
+            self.prune_due = true;
+            return;
+        }
         let notice = match outcome {
             Outcome::Deleted => Notice::Deleted(id.clone()),
             Outcome::Orphaned => Notice::Orphaned(id.clone()),
@@ -113,7 +122,9 @@ impl Planner {
             return;
         }
         let (last, subject) = match &request.purpose {
-            Purpose::Apply(object) => (&mut state.retry_state, Some((request.record.clone(), object.digest))),
+            Purpose::Apply(object) | Purpose::RemoveHook(object) => {
+                (&mut state.retry_state, Some((request.record.clone(), object.digest)))
+            }
             Purpose::Repair(_) => (&mut state.repair_retry_state, None),
             Purpose::Remove => (&mut state.retry_state, None),
         };

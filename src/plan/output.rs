@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{held::Held, input::Gate};
-use crate::model::{Health, ObjectId};
+use crate::model::{Health, ObjectId, ReleaseSummary};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -38,6 +38,7 @@ pub(crate) struct Report {
     /// What a reader should know even if it is Ready.
     pub note: Option<Note>,
     pub objects: usize,
+    pub releases: Vec<ReleaseSummary>,
     pub held: Option<Arc<Held>>,
     /// Deletions that are not held, and that an approval would hurry.
     pub waiting: Option<Arc<Held>>,
@@ -50,12 +51,14 @@ pub(crate) enum Note {
     Suspended(ObjectId, &'static str),
     /// Why the version that is in force cannot be rendered again.
     NotRepaired(String),
+    /// A release, and why it has no Secret.
+    NotStored(Arc<str>, String),
 }
 
 impl Report {
     pub fn of(phase: Phase) -> Self {
         let busy = phase == Phase::Working;
-        Self { phase, busy, is_outdated: false, may_recover: true, note: None, objects: 0, held: None, waiting: None }
+        Self { phase, busy, is_outdated: false, may_recover: true, note: None, objects: 0, releases: Vec::new(), held: None, waiting: None }
     }
 }
 

@@ -90,7 +90,13 @@ impl Planner {
         if self.prune_due {
             return log_put_off("an approval or a former owner has just changed the facts");
         }
+        let was_invalidated = self.is_invalidated;
         self.queue_removals(&by_record, &leftovers, &dependants);
+        if self.is_invalidated && !was_invalidated {
+            self.removals.clear();
+            self.prune_due = true;
+            return log_put_off("an uninstall has just changed the facts");
+        }
         self.close_inventories(&by_record, &leftovers, self.unreadable_reason.is_some());
         self.forget_former_owners();
     }
@@ -100,8 +106,10 @@ impl Planner {
         // A document that fails may replace what another source is about to be seen to lose.
         let is_failing = |it: &DocumentState| it.inventory.decided != it.ids_digest && it.has_failures();
         // Two documents that want one object may be the two ends of a move, of which only one has been fetched.
-        let is_contested = || self.objects_to_check_for_prune().any(|(_, state)| state.wanted_by.len() > 1);
+        let is_contested = || self.objects_to_check_for_prune().any(|(_, state)| self.is_contested(state));
+        let has_unwanted_release = |it: &DocumentState| it.inventory.helm.keys().any(|id| !it.helm.contains_key(id));
         candidates.iter().any(|(_, candidate)| !candidate.replacing)
+            || self.documents.values().any(has_unwanted_release)
             || is_contested()
             || self.documents.values().any(is_failing)
     }

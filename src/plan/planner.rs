@@ -16,7 +16,7 @@ use super::{
     survey_state::Survey,
     watch_state::Watch,
 };
-use crate::model::{ApiResources, Inventory, Kind, ObjectId, Owner, RecordName, Removal};
+use crate::model::{ApiResources, Inventory, Kind, ObjectId, Owner, RecordName, Removal, Request};
 
 pub(crate) struct Planner {
     pub(super) setup: Setup,
@@ -53,6 +53,12 @@ pub(crate) struct Planner {
     pub(super) removals: BTreeMap<ObjectId, (RecordName, Arc<str>, Removal)>,
     pub(super) timers: BTreeSet<(Instant, ObjectId)>,
     pub(super) documents_to_retry: BTreeSet<RecordName>,
+    /// The documents with a release or a run of hooks that is yet to begin, to be stored or to be uninstalled.
+    pub(super) documents_with_helm_work: BTreeSet<RecordName>,
+    pub(super) stale_renders: BTreeSet<RecordName>,
+    /// What the last prune decision asks of releases' Secrets.
+    pub(super) uninstall_requests: Vec<Request>,
+    pub(super) is_dry_run: bool,
     pub(super) limiter: RequestLimiter,
     pub(super) removals_in_flight: usize,
     /// The document that was served last, so that documents take turns.
@@ -112,6 +118,10 @@ impl Planner {
             removals: BTreeMap::new(),
             timers: BTreeSet::new(),
             documents_to_retry: BTreeSet::new(),
+            documents_with_helm_work: BTreeSet::new(),
+            stale_renders: BTreeSet::new(),
+            uninstall_requests: Vec::new(),
+            is_dry_run: false,
             limiter: RequestLimiter::default(),
             removals_in_flight: 0,
             last_served: None,
@@ -159,11 +169,17 @@ impl Planner {
                 times.push(document.probe_failure().map(|(_, at)| at));
             }
         }
+        for document in self.documents_with_helm_work.iter().filter_map(|record| self.documents.get(record)) {
+            let retries = document.release_requests().filter_map(|request| request.retry_at());
+            times.push(retries.filter(|at| *at > self.now).min());
+        }
         times.into_iter().flatten().min()
     }
 
     pub fn in_flight(&self) -> usize {
-        self.limiter.len()
+        let documents = self.documents_with_helm_work.iter().filter_map(|record| self.documents.get(record));
+        let storing = documents.flat_map(|document| document.helm.values()).filter(|it| it.request.is_in_flight);
+        self.limiter.len() + storing.count()
     }
 
     /// Whether deletions have been decided on the newest facts.

@@ -107,8 +107,8 @@ impl Candidate {
     }
 
     fn hold_reason(&self, mode: PruneMode) -> Option<HoldReason> {
-        use HoldReason::{OtherHome, Protected, Reappeared, Unrecorded};
-        let always = |reason: &HoldReason| matches!(reason, Protected | Unrecorded | Reappeared | OtherHome);
+        use HoldReason::{LeftByHelm, OtherHome, Protected, Reappeared, Unrecorded};
+        let always = |reason: &HoldReason| matches!(reason, Protected | Unrecorded | Reappeared | OtherHome | LeftByHelm);
         self.hold_reason.filter(|reason| mode != PruneMode::Unguarded || always(reason))
     }
 }

@@ -1,7 +1,8 @@
 //! Working out where one object stands, after anything about it has changed.
 
 use super::{
-    document_state::{ApplyState, DocumentState, WantedObject},
+    document_state::{DocumentState},
+    entries::{ApplyState, HookStep, WantedObject},
     object_state::ObjectState,
     planner::Planner,
 };
@@ -19,6 +20,7 @@ impl Planner {
     pub(super) fn refresh(&mut self, id: &ObjectId) {
         self.drop_stale_state(id);
         self.note_job_run(id);
+        self.note_hook_results(id, None);
         self.repairs.remove(id);
         self.retries.remove(id);
         self.ids_to_check_for_prune.remove(id);
@@ -77,8 +79,13 @@ impl Planner {
     fn update_entries(&mut self, id: &ObjectId) {
         let state = &self.objects[id];
         for (record, index) in &state.wanted_by {
-            let document = &self.documents[record];
-            let apply_state = self.apply_state(record, document, &document.entries[*index], state);
+            let (holder, its_index) = self.holder(record, *index, state);
+            let document = &self.documents[holder];
+            let apply_state = match &document.entries[its_index] {
+                _ if holder != record && document.controls.paused => ApplyState::Done,
+                entry @ WantedObject { step: Some(step), .. } => step_state(holder, document, entry, step, state),
+                entry => self.apply_state(holder, document, entry, state),
+            };
             let Some(document) = self.documents.get_mut(record) else { continue };
             let was_applied = document.is_applied();
             document.set_apply_state(*index, apply_state);
@@ -102,6 +109,9 @@ impl Planner {
         let Some(baseline) = &state.baseline else { return false };
         let Some(document) = self.documents.get(&baseline.record) else { return false };
         if state.live.as_ref().is_some_and(|live| live.owner.is_some() && !document.has_marked(live)) {
+            return false;
+        }
+        if baseline.object.rules.hook.is_some() && state.live.is_none() {
             return false;
         }
         if state.is_wanted_by(&baseline.record) || document.is_frozen() {
@@ -129,8 +139,9 @@ impl Planner {
         state.fight.take_if(|fight| fight.ends_at() <= self.now);
         let wanted = |(record, index): &(RecordName, usize)| {
             let document = &self.documents[record];
-            let object = &document.entries[*index].object;
-            state.retry_state_with(record, object).is_some() && !document.can_skip_hook(record, object, state)
+            let entry = &document.entries[*index];
+            state.retry_state_with(record, &entry.object).is_some()
+                && entry.step.as_ref().is_none_or(|step| document.is_step_due(record, entry, step, state))
         };
         let of_removal = state.wanted_by.is_empty() && state.retry_state.as_ref().is_some_and(|t| t.subject.is_none());
         if !of_removal && !state.wanted_by.iter().any(wanted) {
@@ -149,7 +160,7 @@ impl Planner {
             && !state.is_terminating()
             && !state.is_suspended()
             && !document.controls.paused
-            && !document.is_inactive_hook(&baseline.object)
+            && baseline.object.rules.hook.is_none()
             && state.repair_retry_state.as_ref().is_none_or(|retry_state| retry_state.retry_at <= self.now)
             && state.fight.as_ref().is_none_or(|fight| fight.resume_at <= self.now)
             && self.expired_job_result(document, id, &baseline.object, state).is_none()
@@ -164,7 +175,7 @@ impl Planner {
     ) -> ApplyState {
         let is_left_alone = state.in_flight.is_none()
             && state.live.as_ref().is_some_and(|live| live.suspended_by.is_some() && document.has_marked(live));
-        if is_left_alone || document.can_skip_hook(record, &entry.object, state) {
+        if is_left_alone {
             return ApplyState::Done;
         }
         if let Some(result) = self.expired_job_result(document, &entry.id, &entry.object, state) {
@@ -194,5 +205,26 @@ impl Planner {
             },
             _ => ApplyState::Unhealthy,
         }
+    }
+}
+
+fn step_state(
+    record: &RecordName,
+    document: &DocumentState,
+    entry: &WantedObject,
+    step: &HookStep,
+    state: &ObjectState,
+) -> ApplyState {
+    if state.is_suspended() {
+        return ApplyState::Done;
+    }
+    if !document.is_step_due(record, entry, step, state) {
+        return document.resting_state(entry, step);
+    }
+    match state.retry_state_with(record, &entry.object) {
+        Some(retry_state) if retry_state.is_reported() => ApplyState::Failed,
+        Some(_) => ApplyState::Busy,
+        None if state.in_flight.is_some() => ApplyState::Busy,
+        None => ApplyState::Due,
     }
 }

@@ -8,6 +8,7 @@ use super::{
     prune_case::{CasesByRecord, Leftovers, PruneCase, Wait},
     prune_rules::Verdict,
     removal_stage::Group,
+    uninstall::UninstallWait,
 };
 use crate::model::{HoldReason, ObjectId, RecordName};
 
@@ -47,7 +48,14 @@ impl Planner {
             }
             let is_approved = to_remove.iter().all(|case| case.candidate.approved.is_some());
             let dependant = if is_approved { dependants.active.get(record) } else { dependants.any.get(record) };
-            let removal_state = if to_remove.is_empty() {
+            let uninstall_wait = self.review_uninstalls(record, cases, dependant.is_some());
+            if matches!(uninstall_wait, Some(UninstallWait::Foundation)) {
+                to_remove.retain(|case| !case.candidate.id.kind.contains_objects());
+            }
+            let removal_state = if let Some(UninstallWait::All(removal_state)) = uninstall_wait {
+                self.has_waiting_removals = true;
+                removal_state
+            } else if to_remove.is_empty() {
                 RemovalState::Nothing
             } else if self.documents[record].controls.paused {
                 RemovalState::AfterApplies

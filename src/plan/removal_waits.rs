@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
-    document_state::{ApplyState, DocumentState, RenderState, WantedObject},
+    document_state::{DocumentState, RenderState},
+    entries::{ApplyState, WantedObject},
     input::Gate,
     output::Phase,
     planner::Planner,

@@ -2,12 +2,13 @@
 
 use super::{
     check_apply::ApplyBlocker,
-    document_state::{ApplyState, DocumentState, RemovalState, RenderState, WantedObject},
+    document_state::{DocumentState, RemovalState, RenderState},
+    entries::{ApplyState, WantedObject},
     output::{Note, ObjectCounts, Phase, Report},
     planner::Planner,
     watch_state::CacheState,
 };
-use crate::model::{Cause, Health, JobResult, RecordName, marks::ApplyRule};
+use crate::model::{self, Cause, Health, JobResult, RecordName, marks::ApplyRule};
 
 /// A record's size must not grow with the number of its objects.
 const MAX_QUOTED: usize = 5;
@@ -18,6 +19,21 @@ fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
         text += &format!("\nand {} more", total - MAX_QUOTED);
     }
     text
+}
+
+fn waiting_for(subject: &str, health: Health, advice: &str) -> Phase {
+    match health {
+        Health::Progressing(why) => Phase::Waiting(format!("{subject} waits for {why}{advice}")),
+        Health::Failed(why) => Phase::Blocked(format!("{subject} waits for {why}{advice}")),
+        Health::Ready => Phase::Working,
+    }
+}
+
+impl DocumentState {
+    /// Whether it is only delete hooks that `applying` waits for. The uninstall has the better message then.
+    fn is_tearing_down(&self, applying: &Phase) -> bool {
+        matches!(applying, Phase::Waiting(_) | Phase::Blocked(_)) && self.uninstalls.values().any(|it| it.teardown.is_some())
+    }
 }
 
 impl Planner {
@@ -38,6 +54,11 @@ impl Planner {
             (RenderState::Rendering, ..) => Phase::Working,
             (RenderState::Deferred, ..) => document.gate.phase().unwrap_or(Phase::Working),
             (RenderState::Broken(message), ..) => Phase::Invalid(message.clone()),
+            (_, applying, RemovalState::Waiting(message)) if document.is_tearing_down(&applying) => Phase::Waiting(message.clone()),
+            (_, Phase::Failed(why), RemovalState::Blocked(way_out)) if !document.uninstalls.is_empty() => {
+                Phase::Failed(format!("{why}; {way_out}"))
+            }
+            (_, applying, RemovalState::Blocked(message)) if document.is_tearing_down(&applying) => Phase::Blocked(message.clone()),
             (_, Phase::Applied(_), RemovalState::Failed(message)) => Phase::Failed(message.clone()),
             (_, Phase::Applied(_), RemovalState::Waiting(message)) => Phase::Waiting(message.clone()),
             (_, Phase::Applied(_), RemovalState::Blocked(message)) => Phase::Blocked(message.clone()),
@@ -52,7 +73,7 @@ impl Planner {
             (_, Phase::Applied(_), RemovalState::Working | RemovalState::AfterApplies) => Phase::Working,
             (RenderState::Absent(_), Phase::Applied(_), _) if !self.has_decided() => Phase::Working,
             (RenderState::Absent(_), Phase::Applied(_), _) => {
-                match document.inventory.kinds.len() + document.inventory.jobs.len() {
+                match document.inventory.kinds.len() + document.inventory.jobs.len() + document.inventory.helm.len() {
                     0 => Phase::Gone,
                     _ => Phase::Departed,
                 }
@@ -66,6 +87,7 @@ impl Planner {
             may_recover: !matches!(phase, Phase::Failed(_)) || self.may_recover(record, document),
             note: self.note(record, document),
             objects: document.weight(&self.objects),
+            releases: document.helm.values().map(|wanted| wanted.release.summary.clone()).collect(),
             held: document.held.clone(),
             waiting: document.waiting.clone(),
             phase,
@@ -83,12 +105,16 @@ impl Planner {
             }
         };
         let mut failed = document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));
-        document.probe_failure().is_some() || (document.has_failures() && failed.all(may_pass))
+        let is_store_failing = document.release_requests().any(|request| request.reported_failure().is_some());
+        document.probe_failure().is_some() || is_store_failing || (document.has_failures() && failed.all(may_pass))
     }
 
     fn note(&self, record: &RecordName, document: &DocumentState) -> Option<Note> {
         if let Some(why) = &document.recall_failure {
             return Some(Note::NotRepaired(why.clone()));
+        }
+        if let Some((id, why)) = document.helm.iter().find_map(|(id, wanted)| Some((id, wanted.refusal.as_ref()?))) {
+            return Some(Note::NotStored(id.clone(), why.clone()));
         }
         if document.render_state == RenderState::Current && document.entries.is_empty() {
             return Some(Note::NoObjects);
@@ -122,6 +148,9 @@ impl Planner {
         if let Some((message, _)) = document.probe_failure() {
             return Phase::Failed(message.into());
         }
+        if let Some(message) = document.helm.values().find_map(|wanted| wanted.request.reported_failure()) {
+            return Phase::Failed(message.into());
+        }
         let failed = || document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));
         if failed().next().is_some() {
             return Phase::Failed(quoted(failed().map(|index| self.problem(record, index)), failed().count()));
@@ -136,22 +165,39 @@ impl Planner {
             };
         }
         let Some(due) = document.first_in(&[ApplyState::Due]) else {
-            let is_sure = document.controls.paused || !document.awaits_releases();
-            return if is_sure { Phase::Applied(self.health(record, document)) } else { Phase::Working };
+            if !document.controls.paused && document.awaits_releases() {
+                return Phase::Working;
+            }
+            // As in Helm, a release is not applied until its hooks are done.
+            if !document.helm.is_empty() && document.unfinished_hook().is_some() {
+                return waiting_for("the release", self.hook_health(record, document), "");
+            }
+            return Phase::Applied(self.health(record, document));
         };
-        let wave = document.entries[due].stage.wave;
-        match (document.gate.phase(), document.awaited_entry(due).map(|_| self.health(record, document))) {
-            (Some(phase), _) => phase,
-            (_, Some(Health::Progressing(why))) => Phase::Waiting(format!("{wave} waits for {why}")),
-            (_, Some(Health::Failed(why))) => Phase::Blocked(format!("{wave} waits for {why}")),
-            _ => Phase::Working,
+        if let Some(phase) = document.gate.phase() {
+            return phase;
         }
+        let Some(awaited) = document.awaited_entry(due) else { return Phase::Working };
+        let entry = &document.entries[due];
+        let subject = match &entry.step {
+            Some(_) if entry.run_step().is_none() => "the deletion of finished hooks".into(),
+            _ => entry.stage.wave.to_string(),
+        };
+        if document.entries[awaited].step.is_some() {
+            return waiting_for(&subject, self.hook_health(record, document), "");
+        }
+        let is_post_hook = entry.stage.wave.phase == model::Phase::Post
+            && entry.step.as_ref().is_some_and(|step| !step.group.is_empty());
+        let advice = if is_post_hook { "; to run post hooks without waiting, set helm.wait: false" } else { "" };
+        waiting_for(&subject, self.health(record, document), advice)
     }
 
     fn problem(&self, record: &RecordName, index: usize) -> String {
-        let WantedObject { id, object, apply_state, .. } = &self.documents[record].entries[index];
+        let WantedObject { id, apply_state, .. } = &self.documents[record].entries[index];
         let state = &self.objects[id];
-        let retry_state = state.retry_state_with(record, object).or(state.repair_retry_state.as_deref());
+        let (holder, its_index) = self.holder(record, index, state);
+        let object = &self.documents[holder].entries[its_index].object;
+        let retry_state = state.retry_state_with(holder, object).or(state.repair_retry_state.as_deref());
         let why = match (apply_state, retry_state) {
             (ApplyState::Failed, Some(retry_state)) => {
                 let advice = match (retry_state.failure.cause, object.rules.apply) {
@@ -175,12 +221,25 @@ impl Planner {
         format!("{}: {id}: {why}", object.origin)
     }
 
-    /// The worst health among the applied objects, with the first object that has it.
     fn health(&self, record: &RecordName, document: &DocumentState) -> Health {
+        self.worst_health(record, document, document.indices(ApplyState::Unhealthy))
+    }
+
+    pub(super) fn hook_health(&self, record: &RecordName, document: &DocumentState) -> Health {
+        let hooks = document.indices(ApplyState::Unhealthy).filter(|index| document.entries[*index].step.is_some());
+        self.worst_health(record, document, hooks)
+    }
+
+    /// The worst health among these entries, with the first object that has it.
+    fn worst_health(&self, record: &RecordName, document: &DocumentState, indices: impl Iterator<Item = usize>) -> Health {
         let health = |index: usize| {
-            let WantedObject { id, object, .. } = &document.entries[index];
+            let WantedObject { id, object, step, .. } = &document.entries[index];
             let state = &self.objects[id];
+            let has_failed = step.as_ref().is_some_and(|step| document.hook_result(step) == Some(JobResult::Failed));
             let health = match (self.expired_job_result(document, id, object, state), &state.live) {
+                _ if has_failed && !state.is_marked() => {
+                    Health::Failed(format!("it failed, and was deleted; to run it again: towline retry {record}").into())
+                }
                 (Some(result), _) => {
                     let what = match result {
                         JobResult::Failed => "it failed, and its TTL removed it",
@@ -202,7 +261,7 @@ impl Planner {
             };
             (id, health)
         };
-        let mut unhealthy = document.indices(ApplyState::Unhealthy).map(health).peekable();
+        let mut unhealthy = indices.map(health).peekable();
         let Some(first) = unhealthy.peek().cloned() else { return Health::Ready };
         match unhealthy.find(|(_, health)| matches!(health, Health::Failed(_))).unwrap_or(first) {
             (id, Health::Failed(why)) => Health::Failed(format!("{id}: {why}").into()),

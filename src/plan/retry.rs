@@ -1,13 +1,14 @@
 //! Trying again before a backoff has ended.
 
 use super::{document_state::RenderState, planner::Planner};
-use crate::model::{Failure, Health, JobResult, RecordName};
+use crate::model::{Failure, Health, JobResult, ObjectId, RecordName};
 
 impl Planner {
     /// Retries whatever is backing off.
     pub fn retry_now(&mut self) {
         self.reset_backoffs(|_| true);
         self.discovery.skip_backoff();
+        self.retry_releases();
         self.invalidate();
     }
 
@@ -44,6 +45,8 @@ impl Planner {
                 self.documents_to_retry.insert(record);
             } else {
                 self.rerun_failed(&record);
+                self.rerun_failed_hooks(&record);
+                self.reload_uninstalls(&record);
             }
         }
     }
@@ -51,14 +54,14 @@ impl Planner {
     fn rerun_failed(&mut self, record: &RecordName) {
         let document = &self.documents[record];
         let mut failed = Vec::new();
-        for entry in document.entries.iter().filter(|entry| entry.id.kind.runs_once()) {
+        for entry in document.entries.iter().filter(|entry| entry.id.kind.runs_once() && entry.step.is_none()) {
             let state = &self.objects[&entry.id];
             let has_failed = match (self.expired_job_result(document, &entry.id, &entry.object, state), &state.live) {
                 (Some(result), _) => result != JobResult::Complete,
                 (None, Some(live)) => document.has_marked(live) && matches!(live.health, Health::Failed(_)),
                 (None, None) => false,
             };
-            if has_failed && state.in_flight.is_none() && !document.is_inactive_hook(&entry.object) {
+            if has_failed && state.in_flight.is_none() {
                 failed.push(entry.id.clone());
             }
         }
@@ -66,11 +69,15 @@ impl Planner {
             if let Some(document) = self.documents.get_mut(record) {
                 document.inventory.jobs.remove(&id.to_string());
             }
-            if let Some(state) = self.objects.get_mut(&id) {
-                state.baseline = None;
-                state.rerun = state.live.as_ref().map(|live| live.uid.clone());
-            }
-            self.refresh(&id);
+            self.run_again(&id);
         }
+    }
+
+    pub(super) fn run_again(&mut self, id: &ObjectId) {
+        if let Some(state) = self.objects.get_mut(id) {
+            state.baseline = None;
+            state.rerun = state.live.as_ref().map(|live| live.uid.clone());
+        }
+        self.refresh(id);
     }
 }

@@ -8,13 +8,13 @@ use std::{
 
 use super::{
     check_apply::ApplyBlocker,
-    document_state::ApplyState,
+    entries::{ApplyState, HookAction, WantedObject},
     object_state::{Baseline, InFlightRequest, Purpose},
     planner::Planner,
     request_limiter::Priority,
 };
 use crate::model::{
-    Apply, Cause, Kind, Object, ObjectId, Owner, RecordName, Remove, Request, Resource, Role, marks::ApplyRule,
+    Apply, Cause, HookApply, Kind, Live, Object, ObjectId, Owner, RecordName, Remove, Request, Resource, Role, marks::ApplyRule,
 };
 
 impl Planner {
@@ -33,6 +33,7 @@ impl Planner {
             }
             self.start_document_retries();
             self.review_releases(|document| !document.awaits_kinds, &mut requests);
+            self.review_helm(&mut requests);
             self.start_applies(&mut requests);
             if std::mem::take(&mut self.prune_due) {
                 self.plan_prune();
@@ -42,6 +43,7 @@ impl Planner {
             }
         }
         self.start_removals(&mut requests);
+        requests.append(&mut self.uninstall_requests);
         requests.extend(self.discovery.start(now).then_some(Request::Discover));
         requests.extend(self.start_survey());
         requests
@@ -144,9 +146,9 @@ impl Planner {
                     _ => "this process has not applied it yet",
                 };
                 tracing::debug!(%record, object = %id, reason, "applying an object");
-                document.is_changing |= self.objects[&id].baseline.is_some();
+                document.is_changing |= self.objects[&id].baseline.is_some() && document.entries[index].step.is_none();
                 self.note_rollout(record, &id, &object);
-                return self.start_apply(&id, record, resource, object, Purpose::Apply);
+                return self.start_entry(record, index, resource);
             }
             Err(blocker) => {
                 let id = &document.entries[index].id;
@@ -162,10 +164,43 @@ impl Planner {
         None
     }
 
+    fn start_entry(&mut self, record: &RecordName, index: usize, resource: Resource) -> Option<Request> {
+        let state = &self.objects[&self.documents[record].entries[index].id];
+        let (record, index) = self.holder(record, index, state);
+        let record = record.clone();
+        let WantedObject { id, object, step, .. } = &self.documents[&record].entries[index];
+        let (id, object) = (id.clone(), object.clone());
+        if let Some(HookAction::Remove(_, removal)) = step.as_ref().map(|step| step.action) {
+            let Live { uid, resource_version, .. } = state.live.clone()?;
+            self.mark_in_flight(&id, &record, Purpose::RemoveHook(object))?;
+            return Some(Request::Remove(Remove { id, resource, uid, resource_version, removal }));
+        }
+        let request = self.entry_request(&record, index, resource);
+        self.mark_in_flight(&id, &record, Purpose::Apply(object))?;
+        Some(Request::Apply(Box::new(request)))
+    }
+
+    pub(super) fn entry_request(&self, record: &RecordName, index: usize, resource: Resource) -> Apply {
+        let document = &self.documents[record];
+        let entry = &document.entries[index];
+        let mut request = self.apply_request(&entry.id, record, resource, entry.object.clone());
+        match entry.step.as_deref() {
+            Some(step) if document.is_to_run(entry, step) => {
+                let adopts = document.hook_run(step).is_some_and(|run| run.adopts);
+                request.hook = Some(HookApply { marks: step.marks.clone(), adopts });
+            }
+            Some(_) => Arc::make_mut(&mut request.object).rules.apply = ApplyRule::Once,
+            None => {}
+        }
+        request
+    }
+
     fn retry(&mut self, id: &ObjectId) -> Option<Request> {
         let state = self.objects.get(id)?;
-        let (record, _) = state.retry_state.as_ref()?.subject.as_ref()?;
-        let (record, index) = state.wanted_by.iter().find(|(wanting, _)| wanting == record)?.clone();
+        let has_failed = |(record, index): &&(RecordName, usize)| {
+            state.retry_state_with(record, &self.documents[record].entries[*index].object).is_some()
+        };
+        let (record, index) = state.wanted_by.iter().find(has_failed)?.clone();
         if self.documents[&record].accepts_new_versions() && self.check_apply(&record, index).is_ok() {
             return self.attempt(&record, index);
         }
@@ -186,7 +221,9 @@ impl Planner {
             Some(resource) => {
                 let reason = if state.live.is_some() { "it may differ from what was applied" } else { "it is missing" };
                 tracing::debug!(%record, object = %id, reason, "repairing an object");
-                self.start_apply(id, &record, resource.clone(), object, Purpose::Repair)
+                let request = self.apply_request(id, &record, resource.clone(), object.clone());
+                self.mark_in_flight(id, &record, Purpose::Repair(object))?;
+                Some(Request::Apply(Box::new(request)))
             }
             None => {
                 self.objects.get_mut(id)?.baseline = None;
@@ -196,21 +233,19 @@ impl Planner {
         }
     }
 
-    pub(super) fn apply_request(
+    fn apply_request(
         &self,
         id: &ObjectId,
         record: &RecordName,
         resource: Resource,
-        mut object: Arc<Object>,
+        object: Arc<Object>,
     ) -> Apply {
         let document = &self.documents[record];
         let state = &self.objects[id];
-        if document.is_inactive_hook(&object) {
-            Arc::make_mut(&mut object).rules.apply = ApplyRule::Once;
-        }
         let scaled = object.role == Role::Scaled || state.live.as_ref().is_none_or(|live| live.owns_replicas);
         let holds_data = id.kind.is_protected() || object.is_generated_secret();
-        let is_new_version = state.baseline.as_ref().is_some_and(|last| last.object.digest != object.digest);
+        let is_new_version = object.rules.hook.is_none()
+            && state.baseline.as_ref().is_some_and(|last| last.object.digest != object.digest);
         Apply {
             id: id.clone(),
             resource,
@@ -222,6 +257,7 @@ impl Planner {
                 || (object.rules.apply == ApplyRule::Recreate && (state.may_recreate || !holds_data)),
             marks_name: is_new_version || state.live.as_ref().is_none_or(|live| live.is_named || live.owner.is_none()),
             rerun: state.rerun.clone(),
+            hook: None,
             object,
         }
     }
@@ -232,19 +268,6 @@ impl Planner {
         let beside = ids.take_while(|other| other.kind == first.kind && other.namespace == first.namespace);
         let role = Role::Autoscaler(id.kind.clone(), id.name.clone());
         self.wanted_of(beside).any(|entry| entry.object.role == role)
-    }
-
-    fn start_apply(
-        &mut self,
-        id: &ObjectId,
-        record: &RecordName,
-        resource: Resource,
-        object: Arc<Object>,
-        purpose: fn(Arc<Object>) -> Purpose,
-    ) -> Option<Request> {
-        let request = self.apply_request(id, record, resource, object.clone());
-        self.mark_in_flight(id, record, purpose(object))?;
-        Some(Request::Apply(Box::new(request)))
     }
 
     fn mark_in_flight(&mut self, id: &ObjectId, record: &RecordName, purpose: Purpose) -> Option<()> {

@@ -7,7 +7,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    document_state::{DocumentState, RenderState, WantedObject, ordered_entries},
+    document_state::{DocumentState, RenderState},
+    entries::{WantedObject, object_entries},
     object_state::{Baseline, ObjectState},
     output::Phase,
     planner::Planner,
@@ -112,7 +113,7 @@ impl Planner {
         self.touched.insert(record.clone());
         let mut recalled = BTreeSet::new();
         for (version, render) in versions.iter().zip(renders) {
-            for entry in ordered_entries(render, &self.api_resources) {
+            for entry in object_entries(render, &self.api_resources) {
                 let state = self.objects.get(&entry.id);
                 let retry_state = state.and_then(|state| state.retry_state_with(record, &entry.object));
                 // The server has just refused this very manifest, so an older one is what it has.

@@ -191,6 +191,8 @@ impl Planner {
         let was_ready = state.live.as_ref().is_some_and(|live| live.health == Health::Ready);
         let final_health = (!exists).then(|| live.health.clone());
         let weight = state.weight();
+        let is_known_to_go = !exists && state.live.as_ref().is_some_and(|known| known.uid == live.uid);
+        let gone = is_known_to_go.then(|| live.clone());
         state.see(live, exists);
         self.has_completed_deletion |=
             !exists && state.wanted_by.is_empty() && before.as_ref().is_some_and(|facts| facts.1.is_some());
@@ -207,6 +209,7 @@ impl Planner {
         }
         if let Some(health) = final_health {
             self.note_job_end(id, &health);
+            self.note_hook_results(id, gone.as_ref());
         }
         self.refresh(id);
     }

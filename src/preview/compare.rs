@@ -12,7 +12,7 @@ use crate::{
     model::{
         Action, Apply, Cause, ClusterName, Difference, Kind, RecordName, Role,
         json::remove,
-        marks::{HOOK_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
+        marks::{HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
     },
     plan::PlannedAction,
     reconcile::PlannedChange,
@@ -23,6 +23,8 @@ const AT_ONCE: usize = 16;
 #[derive(Default)]
 pub(crate) struct Preview {
     pub differences: Vec<(RecordName, ClusterName, Difference)>,
+    /// Each field whose generated value is kept.
+    pub kept: BTreeSet<(RecordName, ClusterName, String)>,
     pub paused: BTreeSet<RecordName>,
     pub errors: Vec<String>,
 }
@@ -48,6 +50,9 @@ pub(crate) async fn compare(changes: Vec<PlannedChange>, preview: &mut Preview) 
             let PlannedChange { record, cluster, .. } = change;
             if matches!(change.planned, PlannedAction::Paused) {
                 preview.paused.insert(record.clone());
+            }
+            if let PlannedAction::Keep(fields) = &change.planned {
+                preview.kept.extend(fields.iter().map(|field| (record.clone(), cluster.clone(), field.clone())));
             }
             match result {
                 Ok(found) => {
@@ -88,7 +93,7 @@ async fn differences(
             Ok(vec![Difference { after, ..Difference::new(id.clone(), Action::Create, note) }])
         }
         (PlannedAction::Certain(difference), _) => Ok(vec![difference.clone()]),
-        (PlannedAction::Paused, _) => Ok(Vec::new()),
+        (PlannedAction::Paused | PlannedAction::Keep(_), _) => Ok(Vec::new()),
         (PlannedAction::Error(error), _) => Err(error.clone()),
     }
 }
@@ -98,6 +103,7 @@ fn unmark(object: &mut Value) -> Option<Value> {
     let label = remove(object, "/metadata/labels", OWNER_LABEL);
     let record = remove(object, "/metadata/annotations", RECORD_ANNOTATION);
     remove(object, "/metadata/annotations", HOOK_ANNOTATION);
+    remove(object, "/metadata/annotations", HOOK_RUN_ANNOTATION);
     remove(object, "/metadata/annotations", OBJECT_ANNOTATION);
     remove(object, "/metadata", "uid");
     for map in ["labels", "annotations"] {
@@ -134,6 +140,9 @@ fn describe(
     {
         action = Action::Hold;
         notes.push("it must be deleted and created again, which loses data".into());
+    }
+    if apply.hook.is_some() && matches!(action, Action::Create | Action::Recreate) {
+        notes.push("this hook runs".into());
     }
     match owner.as_ref().and_then(Value::as_str) {
         None if action != Action::Create => notes.push("it exists already, and is adopted".into()),

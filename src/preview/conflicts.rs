@@ -38,6 +38,9 @@ pub(crate) fn conflicts(inspections: &[(&str, &Inspection)]) -> Vec<(String, Dia
                     first_claims.insert((cluster, id), claim);
                     continue;
                 };
+                if may_coexist(first, claim) {
+                    continue;
+                }
                 // One mistake is one fault, however many clusters the two documents share.
                 if reported.insert((repo_config, document_id, id.clone())) {
                     diagnostics.push((repo_config.to_owned(), diagnostic(&id, cluster, first, claim)));
@@ -46,6 +49,21 @@ pub(crate) fn conflicts(inspections: &[(&str, &Inspection)]) -> Vec<(String, Dia
         }
     }
     diagnostics
+}
+
+/// Documents of one RepoConfig share an identical Namespace or CRD. A document's hooks were checked as it was rendered.
+fn may_coexist(first: Claim, second: Claim) -> bool {
+    let is_hook = |claim: Claim| claim.object.rules.hook.is_some();
+    if second.object.rules.generates_name {
+        return true;
+    }
+    if first.repo_config != second.repo_config {
+        return false;
+    }
+    if first.document.id == second.document.id {
+        return is_hook(first) || is_hook(second);
+    }
+    first.object.shared_digest.is_some() && first.object.shared_digest == second.object.shared_digest
 }
 
 fn diagnostic(id: &ObjectId, cluster: &str, first: Claim, second: Claim) -> Diagnostic {

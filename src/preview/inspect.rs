@@ -9,6 +9,7 @@ use crate::{
     kinds::RenderResult,
     model::{ClusterName, Diagnostic, DocumentId},
     reconcile::{FinishedRender, RenderedCommit, render_commit},
+    render::Assumed,
 };
 
 #[derive(Default)]
@@ -21,10 +22,10 @@ pub(crate) struct Inspection {
 }
 
 /// `Err` if the repository itself cannot be had.
-pub(crate) async fn inspect(config: &Config, repo: &Arc<RepoConfig>, work_dir: &Path) -> Result<Inspection, String> {
+pub(crate) async fn inspect(config: &Config, repo: &Arc<RepoConfig>, assumed: Assumed, work_dir: &Path) -> Result<Inspection, String> {
     let clusters = config.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.labels.clone())).collect();
     let RenderedCommit { document_count, unselected, diagnostics, documents } =
-        render_commit(repo, clusters, work_dir).await?;
+        render_commit(repo, clusters, assumed, work_dir).await?;
     let mut inspection = Inspection { documents: document_count, diagnostics, ..Inspection::default() };
     if document_count == 0 && inspection.diagnostics.is_empty() {
         inspection.warnings.push(no_documents(unselected));
@@ -41,6 +42,7 @@ pub(crate) async fn inspect(config: &Config, repo: &Arc<RepoConfig>, work_dir: &
                     continue;
                 }
             };
+            inspection.warnings.extend(render_result.inputs().warnings().iter().cloned());
             let warning = warnings::yields_no_object(&render_result, &destination, source.as_ref());
             inspection.warnings.extend(warning.map(|it| it.to_string()));
             // With no labels, the document was only checked: it goes to none of the configured clusters.

@@ -87,13 +87,13 @@ impl PlannerUpdater<'_> {
         if !document.goes_to(cluster) && inventory.is_none() && !sync.planner().knows(record) {
             return;
         }
-        let api = Some(&sync.connection().api);
-        let rendered = self.pipeline.render((record, cluster), api, is_deferred, self.queue, self.now);
+        let connected = Some((&sync.connection().api, sync.planner().inventory(record).or(inventory)));
+        let rendered = self.pipeline.render((record, cluster), connected, is_deferred, self.queue, self.now);
         let Some(document) = self.pipeline.documents().get(record) else { return };
         let mut intent = rendered.unwrap_or_else(|| document.absent_intent(self.pipeline.source_error()));
         if matches!(intent, Intent::Broken(_))
             && !self.is_preview
-            && self.gates().awaits_first_hydration(record, document, cluster)
+            && self.gates().awaits_first_inputs(record, document, cluster)
         {
             intent = Intent::Deferred;
         }
@@ -146,14 +146,19 @@ impl PlannerUpdater<'_> {
             }
         }
 
-        let mut may_pin = Vec::new();
+        let mut to_render = Vec::new();
         for (record, cluster, gate, was_gated) in updates {
             let is_gated = gate != Gate::Open;
             if !is_gated && self.pins_behind_gate(&record) {
                 if was_gated {
                     self.pipeline.documents_mut().note_new_images(&record, &cluster);
                 }
-                may_pin.push((record.clone(), cluster.clone()));
+                to_render.push((record.clone(), cluster.clone()));
+            }
+            let document = self.pipeline.documents().get(&record);
+            if was_gated && !is_gated && document.is_some_and(|document| document.may_lack_cluster_objects(&cluster)) {
+                self.pipeline.documents_mut().reread_cluster(&record, &cluster);
+                to_render.push((record.clone(), cluster.clone()));
             }
             // Whether a render that has never succeeded counts as broken depends on the gate.
             let document = self.pipeline.documents().get(&record);
@@ -164,7 +169,7 @@ impl PlannerUpdater<'_> {
                 sync.planner_mut().set_gate(&record, gate);
             }
         }
-        for (record, cluster) in may_pin {
+        for (record, cluster) in to_render {
             if self.pipeline.documents().get(&record).is_some_and(|it| it.needs_render(&cluster, self.now)) {
                 self.update_on_cluster(&record, &cluster, false);
             }
@@ -175,8 +180,10 @@ impl PlannerUpdater<'_> {
     pub fn recall_versions(&mut self, records: &BTreeSet<RecordName>) {
         for (cluster, sync) in self.clusters.iter() {
             for record in records {
-                if let Some(versions) = sync.planner().versions_to_recall(record) {
-                    self.pipeline.documents_mut().recall(record, cluster, &sync.connection().api, versions);
+                if let Some(versions) = sync.planner().versions_to_recall(record)
+                    && let Some(inventory) = sync.planner().inventory(record)
+                {
+                    self.pipeline.documents_mut().recall(record, cluster, &sync.connection().api, inventory, versions);
                 }
             }
         }

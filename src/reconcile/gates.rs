@@ -72,10 +72,11 @@ impl Gates<'_> {
         if sync.planner().is_surveying() { Gate::Applying } else { Gate::Open }
     }
 
-    /// Whether the document's render may fail only because what it reads has yet to be hydrated and merged.
-    pub fn awaits_first_hydration(&self, record: &RecordName, document: &DocumentEntry, cluster: &ClusterName) -> bool {
+    /// Whether the document's render may fail only because what it reads has yet to be hydrated and merged, or applied.
+    pub fn awaits_first_inputs(&self, record: &RecordName, document: &DocumentEntry, cluster: &ClusterName) -> bool {
         let is_pending = |dependency: RecordName| {
-            self.pipeline.documents().get(&dependency).is_some_and(DocumentEntry::hydrates)
+            let hydrates = self.pipeline.documents().get(&dependency).is_some_and(DocumentEntry::hydrates);
+            (hydrates || document.may_lack_cluster_objects(cluster))
                 && self.dependency_gate(&dependency, cluster) != Gate::Open
         };
         document.has_never_rendered(cluster)

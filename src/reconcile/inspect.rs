@@ -15,7 +15,7 @@ use crate::{
     kinds::RenderResult,
     metrics::RepoMetrics,
     model::{Destination, Diagnostic},
-    render::{Purpose, RenderEnv},
+    render::{Assumed, Purpose, RenderEnv},
     source::Snapshot,
 };
 
@@ -41,11 +41,13 @@ pub(crate) struct FinishedRender {
 pub(crate) async fn render_commit(
     config: &Arc<RepoConfig>,
     clusters: ClusterLabels,
+    assumed: Assumed,
     work_dir: &Path,
 ) -> Result<RenderedCommit, String> {
     let (tasks, mut inbox) = tasks::channel();
-    let env = Arc::new(RenderEnv::new(config.clone(), work_dir, Purpose::Inspect));
-    let mut pipeline = Pipeline::new(env, None, Following::default(), RepoMetrics::of(&config.name), &tasks, now());
+    let mut env = RenderEnv::new(config.clone(), work_dir, Purpose::Inspect);
+    env.assumed = assumed;
+    let mut pipeline = Pipeline::new(env.into(), None, Following::default(), RepoMetrics::of(&config.name), &tasks, now());
     let mut queue = WorkQueue::default();
     pipeline.documents_mut().set_clusters(clusters, &mut queue);
     loop {

@@ -18,7 +18,7 @@ use crate::{
     cluster::Api,
     config::Location,
     metrics::RepoMetrics,
-    model::{ClusterName, RecordName, RepoUrl},
+    model::{ClusterName, Inventory, RecordName, RepoUrl},
     plan::{self, Freshness, Intent},
     render::{RenderEnv, SourceId},
 };
@@ -131,12 +131,12 @@ impl Pipeline {
     pub fn render(
         &mut self,
         target: (&RecordName, &ClusterName),
-        api: Option<&Api>,
+        connected: Option<(&Api, Option<&Inventory>)>,
         is_deferred: bool,
         queue: &mut WorkQueue,
         now: Instant,
     ) -> Option<Intent> {
-        self.documents.render(target, api, is_deferred, &mut self.sources, queue, now)
+        self.documents.render(target, connected, is_deferred, &mut self.sources, queue, now)
     }
 
     /// A deletion is waiting, so every source that may have missed a commit is fetched.

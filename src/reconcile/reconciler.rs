@@ -22,6 +22,7 @@ use super::{
 use crate::{
     cluster::{Connection, Members},
     model::RecordName,
+    plan::Notice,
     record::{Record, SYNCED, Status, Store},
 };
 
@@ -84,7 +85,9 @@ impl Reconciler {
         let setup = |cluster: &_, home: &_, connection: &_| {
             planner_setup(&self.context, self.status.records(), cluster, home, connection)
         };
-        self.clusters.set_members(members, setup, now);
+        for cluster in self.clusters.set_members(members, setup, now) {
+            self.pipeline.documents_mut().note_new_connection(&cluster, &mut self.queue);
+        }
         true
     }
 
@@ -148,6 +151,10 @@ impl Reconciler {
             }
             if self.clusters.take_has_new_kinds() {
                 self.pipeline.documents_mut().note_new_kinds(&mut self.queue);
+            }
+            for (cluster, record) in self.clusters.take_stale_renders() {
+                self.pipeline.documents_mut().reread_cluster(&record, &cluster);
+                self.queue.add(&record);
             }
             if self.clusters.take_has_ended_survey() {
                 self.queue.add_all();
@@ -228,6 +235,9 @@ impl Reconciler {
             self.desired(now).recall_versions(changed);
         }
         for (cluster, record, notice) in self.clusters.take_notices() {
+            if let Notice::Applied(id) = &notice {
+                self.pipeline.documents_mut().note_written(&cluster, id, &mut self.queue);
+            }
             self.status.add_notice(&cluster, &record, &notice);
         }
         for record in changed {

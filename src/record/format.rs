@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{ClusterName, Inventory, Kind, RecordName, json::text, names::dns_label};
+use crate::model::{ClusterName, Inventory, Kind, RecordName, ReleaseSummary, json::text, names::dns_label};
 
 pub(crate) const SYNCED: &str = "Synced";
 pub(crate) const READY: &str = "Ready";
@@ -86,6 +86,8 @@ pub(crate) struct Status {
     pub waiting_deletions: Option<HeldStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<ClusterStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub releases: Vec<ClusterRelease>,
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub inventory: BTreeMap<ClusterName, Inventory>,
@@ -156,6 +158,14 @@ pub(crate) struct ClusterStatus {
     pub reason: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
+}
+
+/// A Helm release of the document, as its newest render has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ClusterRelease {
+    pub cluster: ClusterName,
+    #[serde(flatten)]
+    pub release: ReleaseSummary,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

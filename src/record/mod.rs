@@ -9,7 +9,7 @@ mod store;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{
-    ApprovalSpec, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REFRESH, RETRY,
+    ApprovalSpec, ClusterRelease, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REFRESH, RETRY,
     Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
 };
 pub(crate) use state::{FAILURES, REMOVED, State};

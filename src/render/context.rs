@@ -2,10 +2,10 @@
 
 use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
 
-use super::{Inputs, LookupError, Lookups, Place, Remotes, RenderEnv, inputs::folder_at};
+use super::{Inputs, LookupError, Lookups, Place, Reading, Remotes, RenderEnv, cluster_data::{ClusterData, path_of}, inputs::folder_at};
 use crate::{
     document::Document,
-    model::{Capabilities, ClusterName, Diagnostic, Digest, Object, RepoUrl, Secrets},
+    model::{Capabilities, ClusterName, Diagnostic, Digest, Inventory, Object, ObjectId, RecordName, Release, RepoUrl, Secrets, json::text, lock, release_secret::History},
     source::{Found, ReadError, Snapshot, TreeEntry},
 };
 
@@ -40,6 +40,12 @@ pub(crate) struct RenderSources<'a> {
     pub lookups: &'a Lookups,
     /// `None` when there is no cluster to ask.
     pub cluster: Option<&'a ClusterName>,
+    /// What the document's record says of that cluster.
+    pub inventory: Option<&'a Inventory>,
+    /// The releases may have changed in the cluster, so no earlier render of one holds.
+    pub rereads_releases: bool,
+    /// An earlier version is asked for, whose revision need not be a release's latest.
+    pub is_recall: bool,
 }
 
 #[derive(Debug)]
@@ -110,11 +116,15 @@ impl<'a> RenderContext<'a> {
         let is_same_download = |(url, old): (&String, &Option<Digest>)| {
             self.given.remotes.file(url).is_ok_and(|(_, new)| *old == Some(new))
         };
-        inputs.paths.iter().all(is_same_path)
+        let is_same_data = |(id, old): (&ObjectId, &Digest)| self.peek_cluster_data(id).is_ok_and(|data| data.digest() == *old);
+        let has_same_releases = inputs.cluster.is_none() || (inputs.cluster.as_ref() == self.given.cluster && !self.given.rereads_releases);
+        has_same_releases
+            && inputs.paths.iter().all(is_same_path)
             && inputs.folders.iter().all(is_same_folder)
             && inputs.downloads.iter().all(is_same_download)
             && inputs.allow_commit(self.given.own)
             && inputs.age_key.is_none_or(|old| old == self.peek_age_key().1)
+            && inputs.cluster_data.iter().all(is_same_data)
             && inputs.capabilities.as_ref().is_none_or(|old| self.peek_capabilities().as_ref() == Ok(old))
     }
 
@@ -168,7 +178,11 @@ impl<'a> RenderContext<'a> {
 
     fn peek_capabilities(&self) -> Result<Option<Arc<Capabilities>>, LookupError> {
         match (self.output, self.given.cluster) {
-            (Output::Applied, Some(cluster)) => self.given.lookups.capabilities(self.env, cluster).map(Some),
+            (Output::Applied, Some(cluster)) => {
+                let capabilities = self.given.lookups.capabilities(self.env, cluster)?;
+                lock(&self.given.lookups.cluster_inputs).capabilities = Some(capabilities.clone());
+                Ok(Some(capabilities))
+            }
             _ => Ok(None),
         }
     }
@@ -178,6 +192,63 @@ impl<'a> RenderContext<'a> {
         let capabilities = self.peek_capabilities()?;
         self.inputs.borrow_mut().capabilities = Some(capabilities.clone());
         Ok(capabilities)
+    }
+
+    pub(super) fn has_cluster(&self) -> bool {
+        self.output == Output::Applied && self.given.cluster.is_some()
+    }
+
+    pub(super) fn record(&self) -> RecordName {
+        self.document.id.record(&self.env.config.name)
+    }
+
+    /// The cluster's version and APIs. The render is repeated when they change only if it `depends` on them.
+    pub(super) fn cluster_capabilities(&self, depends: bool) -> Result<Arc<Capabilities>, String> {
+        let cluster = self.given.cluster.ok_or("there is no cluster")?;
+        if depends {
+            self.capabilities()?;
+        }
+        Ok(self.given.lookups.capabilities(self.env, cluster)?)
+    }
+
+    /// The stored revisions of a release. The render is now for this cluster alone.
+    pub(super) fn history(&self, release: &str) -> Result<Arc<History>, String> {
+        self.inputs.borrow_mut().cluster = self.given.cluster.cloned();
+        Ok(self.given.lookups.history(release)?)
+    }
+
+    pub(super) fn note_release(&self, release: Release) {
+        self.inputs.borrow_mut().releases.insert(release.id.clone(), release.into());
+    }
+
+    pub(super) fn warn(&self, warning: String) {
+        self.inputs.borrow_mut().warnings.insert(self.secrets.borrow().scrub(&warning));
+    }
+
+    fn peek_cluster_data(&self, id: &ObjectId) -> Result<ClusterData, String> {
+        if self.output == Output::Committed {
+            return Err(format!("{id} is in a cluster, and what is committed to `destRepo` cannot depend on one"));
+        }
+        if self.given.cluster.is_none() {
+            return Ok(ClusterData::NoCluster);
+        }
+        let (data, version) = match self.given.lookups.object(&path_of(id))? {
+            Reading::Found(object) => (ClusterData::of(&object), Some(text(&object["metadata"]["resourceVersion"]).into())),
+            Reading::Missing => (ClusterData::Missing, None),
+            Reading::Forbidden(why) | Reading::Failed(why) => return Err(format!("cannot read {id}: {why}")),
+        };
+        lock(&self.given.lookups.cluster_inputs).objects.insert(id.clone(), version);
+        Ok(data)
+    }
+
+    /// A Secret or a ConfigMap, read with the rights that the document writes with. The caller marks what is secret.
+    pub(super) fn cluster_data(&self, id: &ObjectId) -> Result<ClusterData, String> {
+        let data = self.peek_cluster_data(id)?;
+        if data == ClusterData::NoCluster {
+            self.warn(format!("{}: skipped {id}, which is in the cluster", self.document.id));
+        }
+        self.inputs.borrow_mut().cluster_data.insert(id.clone(), data.digest());
+        Ok(data)
     }
 
     fn peek_age_key(&self) -> (Option<io::Result<String>>, Digest) {

@@ -28,8 +28,16 @@ pub(crate) enum Purpose {
     Inspect,
 }
 
+/// What `render` and `validate` are told in place of a cluster.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Assumed {
+    pub kube_version: Option<String>,
+    pub api_versions: Vec<String>,
+}
+
 pub(crate) struct RenderEnv {
     pub config: Arc<RepoConfig>,
+    pub assumed: Assumed,
     pub purpose: Purpose,
     /// The folder for downloads that are worth keeping.
     pub cache: PathBuf,
@@ -56,6 +64,7 @@ impl RenderEnv {
     pub fn new(config: Arc<RepoConfig>, work_dir: &Path, purpose: Purpose) -> Self {
         Self {
             purpose,
+            assumed: Assumed::default(),
             cache: work_dir.join(&config.name).join("cache"),
             repositories: config.repositories(work_dir).into(),
             destinations: config.destinations(work_dir),

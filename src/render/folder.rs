@@ -76,9 +76,12 @@ fn duplicates(objects: &[Arc<Object>], default_namespace: &str) -> Vec<Diagnosti
         position: object.origin.position,
         message: format!("{}/{} is also defined at {}; remove one", object.kind.name(), object.name, first.origin),
     };
-    let applied = objects.iter().filter(|object| object.rules.apply != ApplyRule::Skip);
+    let applied = objects.iter().filter(|object| object.rules.apply != ApplyRule::Skip && !object.rules.generates_name);
     let firsts = applied.map(|object| {
-        let id = (&object.kind, object.namespace.as_deref().unwrap_or(default_namespace), &object.name);
+        // A hook may have the name of an object, or of a hook that runs at other times.
+        let times: Vec<_> = object.rules.hook.iter().flat_map(|hook| hook.phases()).collect();
+        let namespace = object.namespace.as_deref().unwrap_or(default_namespace);
+        let id = (&object.kind, namespace, &object.name, format!("{times:?}"));
         seen.insert(id, object).map(|first| twice(object, first))
     });
     firsts.flatten().collect()

@@ -7,7 +7,7 @@ use std::{
 
 use super::SourceId;
 use crate::{
-    model::{Capabilities, Digest, RepoUrl},
+    model::{Capabilities, ClusterName, Digest, ObjectId, Release, RepoUrl},
     source::{EntryKind, Found, ReadError, Snapshot},
 };
 
@@ -30,6 +30,13 @@ pub(crate) struct Inputs {
     /// By URL. `None` if it failed.
     pub(super) downloads: BTreeMap<String, Option<Digest>>,
     pub(super) capabilities: Option<Option<Arc<Capabilities>>>,
+    /// A digest of each Secret and ConfigMap that was read from the cluster. It is never stored.
+    pub(super) cluster_data: BTreeMap<ObjectId, Digest>,
+    /// The releases that were made, and the one cluster that they are for.
+    pub(super) releases: BTreeMap<Arc<str>, Arc<Release>>,
+    pub(super) cluster: Option<ClusterName>,
+    /// What `render` and `validate` had to leave out.
+    pub(super) warnings: BTreeSet<String>,
     /// The digest of the age key, if a SOPS file was met. It is never stored.
     pub(super) age_key: Option<Digest>,
     /// The commit that holds the document, if any other would not do.
@@ -49,11 +56,15 @@ impl Inputs {
         self.renamed_images.extend(other.renamed_images.clone());
         self.downloads.extend(other.downloads.clone());
         self.capabilities = other.capabilities.clone().or(self.capabilities.take());
+        self.cluster_data.extend(other.cluster_data.clone());
+        self.releases.extend(other.releases.clone());
+        self.cluster = other.cluster.clone().or(self.cluster.take());
+        self.warnings.extend(other.warnings.clone());
         self.commit = other.commit.clone().or(self.commit.take());
         self.age_key = other.age_key.or(self.age_key);
     }
 
-    /// Whether this commit alone shows that the inputs are unchanged.
+    /// Whether this commit alone shows that the inputs are unchanged. What was read from a cluster is watched.
     pub fn surely_hold_in(&self, own: &Snapshot) -> bool {
         let is_same = |((place, path), found): (&(Place, String), &Result<_, _>)| {
             *place == Place::Own && found.is_ok() && own.find(path) == *found
@@ -61,8 +72,7 @@ impl Inputs {
         let is_same_folder = |((place, path), folder): (&(Place, String), &Result<_, _>)| {
             *place == Place::Own && folder.is_ok() && folder_at(own, path) == *folder
         };
-        self.capabilities.is_none()
-            && self.downloads.is_empty()
+        self.downloads.is_empty()
             && self.folders.iter().all(is_same_folder)
             && self.age_key.is_none()
             && self.allow_commit(own)
@@ -82,8 +92,12 @@ impl Inputs {
         self.commit.as_ref().is_none_or(|commit| commit.revision() == own.revision())
     }
 
-    pub fn include_capabilities(&self) -> bool {
-        self.capabilities.is_some()
+    pub fn releases(&self) -> Arc<[Arc<Release>]> {
+        self.releases.values().cloned().collect()
+    }
+
+    pub fn warnings(&self) -> &BTreeSet<String> {
+        &self.warnings
     }
 
     /// The remote bases and files.

@@ -1,17 +1,24 @@
-//! The published charts, cluster capabilities and image digests that a render needs. A render looks none of them up.
+//! The published charts, image digests and facts of a cluster that a render needs. A render looks none of them up.
 //!
 //! A render that asks for an answer that it was not given is void. Its caller then looks up what `take_missing` lists,
 //! and renders again.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
 };
 
 use bytes::Bytes;
+use serde_json::Value;
 
-use super::RenderEnv;
-use crate::model::{Capabilities, Chart, ClusterName, Digest, lock};
+use super::{ClusterInputs, RenderEnv};
+use crate::{
+    model::{Capabilities, Chart, ClusterName, Digest, lock, release_secret::History},
+    sys::tool,
+};
+
+/// For one document on one cluster. A chart could otherwise go on looking up for ever.
+const MOST_OBJECTS: usize = 5_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum LookupError {
@@ -34,6 +41,27 @@ pub(crate) struct Missing {
     pub charts: Vec<Chart>,
     pub capabilities: bool,
     pub images: Vec<String>,
+    /// By URL path.
+    pub objects: BTreeSet<String>,
+    /// By `Release::id`.
+    pub histories: BTreeSet<String>,
+}
+
+/// What reading an object, or a list, with the document's rights gave.
+#[derive(Clone, Debug)]
+pub(crate) enum Reading {
+    Found(Arc<Value>),
+    Missing,
+    Forbidden(String),
+    Failed(String),
+}
+
+/// Kept from one attempt to the next, since each run of Helm generates other values.
+pub(super) struct HelmRun {
+    pub output: Result<Vec<u8>, tool::Error>,
+    /// The URL paths that `lookup` asked for, and those of them that it was told are missing without that being known.
+    pub looked_up: BTreeSet<String>,
+    pub unanswered: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -42,6 +70,8 @@ pub(crate) struct Answers {
     pub charts: BTreeMap<Digest, Result<Bytes, String>>,
     pub capabilities: Option<Result<Arc<Capabilities>, String>>,
     pub images: BTreeMap<String, Result<Option<String>, String>>,
+    pub objects: BTreeMap<String, Reading>,
+    pub histories: BTreeMap<String, Result<Arc<History>, String>>,
 }
 
 /// The answers for one document on one cluster. They are kept from one attempt to the next, so the attempts come to an
@@ -50,6 +80,8 @@ pub(crate) struct Answers {
 pub(crate) struct Lookups {
     pub answers: Answers,
     missing: Mutex<Missing>,
+    helm_runs: Mutex<BTreeMap<Digest, Arc<HelmRun>>>,
+    pub(super) cluster_inputs: Mutex<ClusterInputs>,
 }
 
 /// Also the name of the chart's file in the cache folder.
@@ -60,7 +92,42 @@ pub(crate) fn chart_key(chart: &Chart) -> Digest {
 impl Lookups {
     pub fn is_complete(&self) -> bool {
         let missing = lock(&self.missing);
-        missing.charts.is_empty() && !missing.capabilities && missing.images.is_empty()
+        missing.charts.is_empty() && !missing.capabilities && missing.images.is_empty() && missing.objects.is_empty() && missing.histories.is_empty()
+    }
+
+    pub fn cluster_inputs(&self) -> ClusterInputs {
+        lock(&self.cluster_inputs).clone()
+    }
+
+    pub(super) fn object(&self, path: &str) -> Result<Reading, LookupError> {
+        if let Some(reading) = self.answers.objects.get(path) {
+            return Ok(reading.clone());
+        }
+        let mut missing = lock(&self.missing);
+        if self.answers.objects.len() + missing.objects.len() >= MOST_OBJECTS {
+            return Err(LookupError::Failed("it reads over the limit of 5,000 objects of the cluster".into()));
+        }
+        missing.objects.insert(path.into());
+        Err(LookupError::Missing)
+    }
+
+    pub(super) fn history(&self, release: &str) -> Result<Arc<History>, LookupError> {
+        if let Some(answer) = self.answers.histories.get(release) {
+            return answer.clone().map_err(LookupError::Failed);
+        }
+        lock(&self.missing).histories.insert(release.into());
+        Err(LookupError::Missing)
+    }
+
+    pub(super) fn helm_run(&self, key: Digest) -> Option<Arc<HelmRun>> {
+        lock(&self.helm_runs).get(&key).cloned()
+    }
+
+    pub(super) fn keep_helm_run(&self, key: Digest, run: HelmRun) -> Arc<HelmRun> {
+        let run = Arc::new(run);
+        lock(&self.helm_runs).insert(key, run.clone());
+        lock(&self.cluster_inputs).has_looked_up |= !run.looked_up.is_empty();
+        run
     }
 
     pub fn take_missing(&mut self) -> Missing {

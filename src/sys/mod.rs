@@ -4,5 +4,6 @@ pub(crate) mod credential_file;
 #[cfg(test)]
 pub(crate) mod fixtures;
 pub(crate) mod net;
+pub(crate) mod random;
 pub(crate) mod task;
 pub(crate) mod tool;

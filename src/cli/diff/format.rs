@@ -51,6 +51,17 @@ fn summary(preview: &Preview) -> String {
     text
 }
 
+/// A line for each generated value that stays as it is.
+fn kept(preview: &Preview) -> String {
+    let mut text = String::new();
+    for (record, cluster, field) in &preview.kept {
+        let place = if &**cluster == HOME { String::new() } else { format!(" on {cluster}") };
+        text += &sanitize(&format!("keep the generated value of {field}{place} ({record})"));
+        text.push('\n');
+    }
+    text
+}
+
 pub(super) fn text(preview: &Preview, in_colour: bool) -> String {
     let paint = |code: u8, line: &str| {
         if in_colour && code > 0 { format!("\x1b[{code}m{line}\x1b[0m\n") } else { format!("{line}\n") }
@@ -71,7 +82,7 @@ pub(super) fn text(preview: &Preview, in_colour: bool) -> String {
             text.push('\n');
         }
     }
-    format!("{text}{}\n", summary(preview))
+    format!("{text}{}{}\n", kept(preview), summary(preview))
 }
 
 /// No line of `code` can end the block.
@@ -86,6 +97,9 @@ pub(super) fn markdown(preview: &Preview) -> String {
     if !preview.errors.is_empty() {
         text +=
             &format!("\n**Errors**\n\n{}", fenced("", &clipped(&sanitize(&preview.errors.join("\n")), LONGEST_PATCH)));
+    }
+    if !preview.kept.is_empty() {
+        text += &format!("\n{}", fenced("", &clipped(&kept(preview), LONGEST_PATCH)));
     }
     // What is lost comes first, so that it is never what gets cut.
     let mut entries: Vec<_> = preview.differences.iter().collect();
@@ -122,5 +136,6 @@ pub(super) fn json(preview: &Preview) -> String {
         })
     };
     let differences: Value = preview.differences.iter().map(entry).collect();
-    output::json(&json!({"differences": differences, "paused": preview.paused, "errors": preview.errors}))
+    let kept: Value = preview.kept.iter().map(|(record, cluster, field)| json!({"record": record, "cluster": cluster, "field": field})).collect();
+    output::json(&json!({"differences": differences, "kept": kept, "paused": preview.paused, "errors": preview.errors}))
 }

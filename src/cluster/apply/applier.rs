@@ -10,8 +10,8 @@ use crate::cluster::{
 };
 use crate::model::{
     Apply, Cause, Kind, Live, Outcome, Role, foreign_marks,
-    json::{items, text},
-    marks::{ApplyRule, HOOK_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, REPAIR_MANAGER},
+    json::{items, remove, text},
+    marks::{ApplyRule, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, REPAIR_MANAGER},
 };
 
 /// Each round follows a conflict, or a step that removed an obstacle.
@@ -65,7 +65,10 @@ pub(super) struct Applier<'a> {
 impl<'a> Applier<'a> {
     pub fn new(api: &'a Api, request: &'a Apply) -> Self {
         let path = path_of(&request.resource, &request.id);
-        let (body, had_nulls) = body::prepare(&request.object, &request.id);
+        let (mut body, had_nulls) = body::prepare(&request.object, &request.id);
+        if let Some(hook) = &request.hook {
+            body::mark_hook(&mut body, &request.object, &hook.marks);
+        }
         let existed = request.live.is_some();
         Self { api, request, path, body, had_nulls, before: None, has_applied_without_read: false, existed }
     }
@@ -112,7 +115,7 @@ impl<'a> Applier<'a> {
         object.rules.apply != ApplyRule::Once
             && !may_be_needless
             && !has_history
-            && !object.is_rerun()
+            && self.request.hook.is_none()
             && self.request.rerun.is_none()
             && object.rules.ignore.is_empty()
             && !autoscaled
@@ -147,19 +150,33 @@ impl<'a> Applier<'a> {
     }
 
     fn is_known_job(&self) -> bool {
-        self.request.object.role == Role::ExpiringJob && self.request.live.is_some() && self.before != Some(Value::Null)
+        let Apply { object, live, hook, .. } = self.request;
+        object.role == Role::ExpiringJob && hook.is_none() && live.is_some() && self.before != Some(Value::Null)
     }
 
     /// A hook that has run only needs its marks, and must not run again.
     fn is_known_hook(&self) -> bool {
-        let Apply { object, live, .. } = self.request;
-        object.rules.hook.is_some() && object.rules.apply == ApplyRule::Once && live.is_some()
+        self.request.object.rules.hook.is_some() && self.request.hook.is_none()
     }
 
-    /// A hook with no digest was made by another tool, and is adopted without running again.
-    pub fn is_changed_hook(&self, live: &Value) -> bool {
-        let [ran, wanted] = [live, &self.body].map(|object| &object["metadata"]["annotations"][HOOK_ANNOTATION]);
-        self.request.object.is_rerun() && !ran.is_null() && ran != wanted
+    pub fn is_never_updated(&self) -> bool {
+        self.request.object.rules.apply == ApplyRule::Once || self.request.object.is_rerun()
+    }
+
+    /// Whether this hook was run by another tool, or by a towline that marked no runs, and has not changed since.
+    pub fn adopts_hook(&self, live: &Value) -> bool {
+        let Some(hook) = self.request.hook.as_ref().filter(|hook| hook.adopts) else { return false };
+        let annotations = &live["metadata"]["annotations"];
+        let manifest = &annotations[HOOK_ANNOTATION];
+        let is_unchanged = manifest.is_null() || *manifest == hook.marks.manifest || self.request.object.rules.holds_generated;
+        annotations[HOOK_RUN_ANNOTATION].is_null() && is_unchanged
+    }
+
+    /// Whether the object is left from an earlier run of the hook, and must make way.
+    pub fn is_earlier_hook(&self, live: &Value) -> bool {
+        let Some(hook) = &self.request.hook else { return false };
+        let is_this_run = live["metadata"]["annotations"][HOOK_RUN_ANNOTATION] == hook.marks.run;
+        self.request.object.is_rerun() && !is_this_run && !self.adopts_hook(live)
     }
 
     async fn rerun(&mut self, live: &Value) -> Result<Value, ApiError> {
@@ -186,11 +203,14 @@ impl<'a> Applier<'a> {
         if self.request.rerun.as_deref() == Some(text(&live["metadata"]["uid"])) {
             return self.rerun(&live).await;
         }
-        if self.request.object.rules.apply == ApplyRule::Once {
+        if self.is_earlier_hook(&live) {
+            return self.rerun(&live).await;
+        }
+        if self.is_never_updated() {
             return self.mark_only(live).await;
         }
-        if self.is_changed_hook(&live) {
-            return self.rerun(&live).await;
+        if self.adopts_hook(&live) {
+            remove(&mut self.body, "/metadata/annotations", HOOK_RUN_ANNOTATION);
         }
         let yields_replicas = self.yields_replicas(&live).await?;
         // Replicas that leave git while they are ours alone would fall to 1.

@@ -84,18 +84,18 @@ impl Applier<'_> {
     async fn dry_run_change(&self, live: &Value) -> Result<DryRun, ApiError> {
         let Apply { object, .. } = self.request;
         let ending = |action, after, api_error| Ok(DryRun { action, before: Value::Null, after, api_error });
-        let mut body = if object.rules.apply == ApplyRule::Once { live.clone() } else { self.body.clone() };
+        let mut body = if self.is_never_updated() { live.clone() } else { self.body.clone() };
         body::keep_live(&mut body, live, &object.rules);
         body::mark(&mut body, self.request);
-        if object.rules.apply == ApplyRule::Once {
-            return ending(Action::Change, body, None);
-        }
-        if self.is_changed_hook(live) {
+        if self.is_earlier_hook(live) {
             return ending(
                 Action::Recreate,
                 overlaid(live.clone(), &self.body),
                 self.check_creatable(live).await.err(),
             );
+        }
+        if self.is_never_updated() {
+            return ending(Action::Change, body, None);
         }
         let yields_replicas = self.yields_replicas(live).await?;
         if self.legacy_body(live, yields_replicas).await?.is_some() {
@@ -116,7 +116,7 @@ impl Applier<'_> {
         }
         match (self.could_replace(body, live).await?, object.rules.apply) {
             (true, _) => ending(Action::Change, guess, Some(naming_editors(api_error, live))),
-            (false, rule) if rule == ApplyRule::Recreate || object.is_rerun() => ending(Action::Recreate, guess, None),
+            (false, ApplyRule::Recreate) => ending(Action::Recreate, guess, None),
             (false, _) => ending(Action::Change, guess, Some(api_error.into_immutable())),
         }
     }

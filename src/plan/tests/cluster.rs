@@ -54,6 +54,8 @@ impl Stored {
             uses: [].into(),
             has_pods: false,
             unbound_class: None,
+            hook: None,
+            is_left_by_helm: false,
             replicas: None,
             owns_replicas: false,
             members: None,

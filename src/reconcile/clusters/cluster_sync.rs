@@ -80,6 +80,7 @@ impl ClusterSync {
             ClusterEvent::Finished(id, outcome) => self.planner.finished(&id, outcome, now),
             ClusterEvent::Discovered(api_resources) => self.planner.discovered(api_resources, now),
             ClusterEvent::Probed(probe, exists) => self.planner.probed(&probe, exists, now),
+            ClusterEvent::Release(request, outcome) => self.planner.release_finished(&request, outcome, now),
             ClusterEvent::Surveyed(survey) => self.finish_survey(survey),
             ClusterEvent::StorageClass(change) => {
                 if storage_classes::update(&mut self.late_binding, change) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{storage_classes::StorageClass, survey::Survey, watches::WatchEvent};
 use crate::{
     kinds::ControllerEvent,
-    model::{ApiResources, Change, ClusterName, Failure, ObjectId, Outcome, Probe, RecordName, RepoUrl},
+    model::{ApiResources, Change, ClusterName, Failure, ObjectId, Outcome, Probe, RecordName, ReleaseOutcome, ReleaseRequest, RepoUrl},
     record::{Event, Subject},
 };
 
@@ -21,6 +21,7 @@ pub(super) enum ClusterEvent {
     Finished(ObjectId, Outcome),
     Discovered(Option<Arc<ApiResources>>),
     Probed(Probe, Result<bool, Failure>),
+    Release(Box<ReleaseRequest>, ReleaseOutcome),
     Surveyed(Survey),
     StorageClass(Change<StorageClass>),
     Controller(RecordName, ControllerEvent),

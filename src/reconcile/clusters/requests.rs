@@ -37,6 +37,10 @@ impl Executor {
                 let exists = cluster::probe(api, &probe).await;
                 ClusterEvent::Probed(probe, exists)
             }
+            Request::Release(request) => {
+                let outcome = Box::pin(cluster::release_request(api, &request)).await;
+                ClusterEvent::Release(request, outcome)
+            }
             Request::Survey(resources) => {
                 ClusterEvent::Surveyed(Box::pin(survey(api, resources, &self.repo_config, self.is_home)).await)
             }

@@ -65,22 +65,26 @@ impl Clusters {
         connection(members, HOME).is_some_and(|home| home.is(&self.home))
     }
 
-    /// `setup` is asked for each cluster that is newly connected. It is given the home cluster and that one.
+    /// `setup` is asked for each cluster that is newly connected. It is given the home cluster and that one. Gives
+    /// the names of those clusters.
     pub fn set_members(
         &mut self,
         members: Members,
         setup: impl Fn(&ClusterName, &Connection, &Connection) -> Setup,
         now: Instant,
-    ) {
+    ) -> Vec<ClusterName> {
+        let mut opened = Vec::new();
         self.syncs.retain(|name, sync| connection(&members, name).is_some_and(|new| new.is(sync.connection())));
         for name in members.keys() {
             if let Some(connection) = connection(&members, name)
                 && !self.syncs.contains_key(name)
             {
                 self.open(name, connection.clone(), setup(name, &self.home, connection), now);
+                opened.push(name.clone());
             }
         }
         self.members = members;
+        opened
     }
 
     fn open(&mut self, name: &ClusterName, mut connection: Connection, setup: Setup, now: Instant) {
@@ -221,6 +225,14 @@ impl Clusters {
             }
         }
         notices
+    }
+
+    pub fn take_stale_renders(&mut self) -> Vec<(ClusterName, RecordName)> {
+        let mut stale = Vec::new();
+        for (cluster, sync) in &mut self.syncs {
+            stale.extend(sync.planner_mut().take_stale_renders().into_iter().map(|record| (cluster.clone(), record)));
+        }
+        stale
     }
 
     pub fn take_has_new_kinds(&mut self) -> bool {

@@ -9,12 +9,13 @@ use std::{
     time::Instant,
 };
 
+use super::cluster_watches::ClusterChange;
 use crate::{
     document::Document,
     kinds::{RenderOutcome, RenderResult},
     model::{Backoff, Destination, Diagnostic, RepoUrl, summarise},
     plan::Intent,
-    render::SourceId,
+    render::{ClusterInputs, SourceId},
 };
 
 /// A render may fail for a reason outside the commit, such as a damaged mirror.
@@ -41,6 +42,11 @@ pub(super) struct ClusterRender {
     is_running: bool,
     /// The sources that changed while the render ran, and that it may turn out to have read.
     changed_meanwhile: BTreeSet<SourceId>,
+    /// What the last try read from the cluster.
+    cluster_inputs: ClusterInputs,
+    cluster_changed_meanwhile: Vec<ClusterChange>,
+    /// Whether the next render must read the document's releases again.
+    rereads_releases: bool,
     failures: u32,
     /// When to render again although no input is known to have changed.
     again_at: Option<Instant>,
@@ -64,6 +70,9 @@ impl ClusterRender {
             is_current: false,
             is_running: false,
             changed_meanwhile: BTreeSet::new(),
+            cluster_inputs: ClusterInputs::default(),
+            cluster_changed_meanwhile: Vec::new(),
+            rereads_releases: false,
             failures: 0,
             again_at: None,
         }
@@ -143,10 +152,46 @@ impl ClusterRender {
         self.error.is_some() && self.last.is_none()
     }
 
-    pub fn may_have_asked_cluster(&self) -> bool {
-        self.is_running
-            || self.error.is_some()
-            || self.last.as_ref().is_some_and(|last| last.inputs().include_capabilities())
+    pub fn may_have_asked_for_apis(&self) -> bool {
+        self.is_running || self.error.is_some() || self.cluster_inputs.capabilities.is_some()
+    }
+
+    pub fn cluster_inputs(&self) -> &ClusterInputs {
+        &self.cluster_inputs
+    }
+
+    /// Whether the render is now due.
+    pub fn note_cluster_change(&mut self, change: &ClusterChange) -> bool {
+        if self.is_running {
+            self.cluster_changed_meanwhile.push(change.clone());
+            return false;
+        }
+        let is_outdated = change.outdates(&self.cluster_inputs);
+        if is_outdated {
+            self.invalidate();
+        }
+        is_outdated
+    }
+
+    /// The document's releases may not be what the last render found.
+    pub fn reread_releases(&mut self) {
+        let may_have_releases = self.is_running || self.last.as_ref().is_some_and(|last| !last.wanted.releases.is_empty());
+        if may_have_releases {
+            self.rereads_releases = true;
+            self.invalidate();
+        }
+    }
+
+    pub fn rereads_releases(&self) -> bool {
+        self.rereads_releases
+    }
+
+    /// Whether a dependency may bring what the last try looked for in the cluster.
+    pub fn may_lack_cluster_objects(&self) -> bool {
+        let is_missing = self.cluster_inputs.objects.values().any(Option::is_none);
+        let is_undeployed = |last: &Arc<RenderResult>| last.wanted.releases.iter().any(|it| it.occasion.is_some());
+        let has_guessed = self.cluster_inputs.has_looked_up && (self.error.is_some() || self.last.as_ref().is_some_and(is_undeployed));
+        is_missing || has_guessed
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
@@ -207,15 +252,20 @@ impl ClusterRender {
     }
 
     /// Whether the render now reads other sources than before.
-    pub fn finish(&mut self, generation: u64, RenderOutcome { result, asked }: RenderOutcome, now: Instant) -> bool {
+    pub fn finish(&mut self, generation: u64, outcome: RenderOutcome, now: Instant) -> bool {
+        let RenderOutcome { result, asked, cluster_inputs } = outcome;
         let before = self.remotes.clone();
         self.is_running = false;
         let has_read_old = !std::mem::take(&mut self.changed_meanwhile).is_disjoint(&asked);
+        let changes = std::mem::take(&mut self.cluster_changed_meanwhile);
+        let has_read_old = has_read_old || changes.iter().any(|change| change.outdates(&cluster_inputs));
+        self.cluster_inputs = cluster_inputs;
         self.is_current = generation == self.generation && result.is_some() && !has_read_old;
         match result {
             Some(Ok(render_result)) => {
                 self.remotes = render_result.inputs().remotes();
                 self.last = Some(render_result);
+                self.rereads_releases &= generation != self.generation;
                 self.error = None;
                 self.failures = 0;
             }

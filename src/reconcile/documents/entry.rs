@@ -65,11 +65,16 @@ impl DocumentEntry {
         for render in self.renders.values_mut() {
             render.deselect();
         }
-        let Some(document) = &self.in_force else { return };
-        for destination in destinations {
-            let source_repo = source_repo(document, &destination, config);
-            let render = self.renders.entry(destination.name.clone()).or_insert_with(ClusterRender::new);
-            render.select(destination, source_repo);
+        if let Some(document) = &self.in_force {
+            for destination in destinations {
+                let source_repo = source_repo(document, &destination, config);
+                let render = self.renders.entry(destination.name.clone()).or_insert_with(ClusterRender::new);
+                render.select(destination, source_repo);
+            }
+        }
+        // Its releases there may be uninstalled before it comes back.
+        for render in self.renders.values_mut().filter(|render| render.destination().is_none()) {
+            render.reread_releases();
         }
     }
 
@@ -159,6 +164,10 @@ impl DocumentEntry {
 
     pub fn has_never_rendered(&self, cluster: &str) -> bool {
         self.renders.get(cluster).is_some_and(ClusterRender::has_never_succeeded)
+    }
+
+    pub fn may_lack_cluster_objects(&self, cluster: &str) -> bool {
+        self.renders.get(cluster).is_some_and(ClusterRender::may_lack_cluster_objects)
     }
 
     /// Whether the document goes to the cluster, and has no result for it that is good and up to date.

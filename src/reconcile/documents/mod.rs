@@ -1,7 +1,9 @@
 //! A RepoConfig's documents: reading them from a commit, and rendering each for its clusters.
 
 mod cluster_render;
+mod cluster_watches;
 mod entry;
+mod invalidate;
 mod reader;
 mod recall;
 mod state;

@@ -8,7 +8,7 @@ use crate::{
     document::{Document, parse_documents},
     kinds::{RenderRequest, RenderResult, source_repo},
     model::{
-        AppliedVersion, ClusterName, Destination, DocumentId, GitRef, RecordName, RepoUrl, Version,
+        AppliedVersion, ClusterName, Destination, DocumentId, GitRef, Inventory, RecordName, RepoUrl, Version,
         names::short_revision, summarise,
     },
     render::RenderEnv,
@@ -35,6 +35,7 @@ pub(in crate::reconcile) struct Recalled {
 pub(super) struct RecallRequest {
     pub env: Arc<RenderEnv>,
     pub api: Api,
+    pub inventory: Inventory,
     pub id: DocumentId,
     pub destination: Destination,
     pub own: Snapshot,
@@ -94,6 +95,9 @@ impl RecallRequest {
             own,
             source,
             remotes: Default::default(),
+            inventory: Some(self.inventory.clone()),
+            rereads_releases: true,
+            is_recall: true,
             previous: None,
             cache: Arc::default(),
         };

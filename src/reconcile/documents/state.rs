@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     cluster_render::RenderError,
+    cluster_watches::{ClusterChange, ClusterWatches},
     entry::DocumentEntry,
     reader::{ReadCommit, ReadRequest, ReadResult},
     recall::{RecallRequest, RecallState, Recalled},
@@ -16,7 +17,7 @@ use crate::{
     cluster::Api,
     document::{Discovery, Document, DocumentStatus},
     kinds::{RenderOutcome, RenderRequest},
-    model::{AppliedVersion, ClusterName, Destination, HOME, Labels, RecordName, has_variables, names::short_revision},
+    model::{AppliedVersion, ClusterName, Destination, HOME, Inventory, Labels, RecordName, has_variables, names::short_revision},
     plan::{Intent, RemovalReason},
     reconcile::{queue::WorkQueue, sources::Sources, tasks::Tasks},
     render::{Purpose, Remotes, RenderEnv, SourceId},
@@ -27,12 +28,14 @@ pub(in crate::reconcile) type ClusterLabels = BTreeMap<ClusterName, Labels>;
 
 pub(in crate::reconcile) enum DocumentEvent {
     Read(Box<ReadResult>),
-    Rendered { record: RecordName, cluster: ClusterName, generation: u64, outcome: RenderOutcome },
+    Rendered { record: RecordName, cluster: ClusterName, api: Option<Api>, generation: u64, outcome: RenderOutcome },
+    ClusterChanged(ClusterName, ClusterChange),
     Recalled(Recalled),
 }
 
 pub(in crate::reconcile) struct Documents {
-    env: Arc<RenderEnv>,
+    pub(super) env: Arc<RenderEnv>,
+    pub(super) cluster_watches: ClusterWatches,
     tasks: Tasks<DocumentEvent>,
     clusters: ClusterLabels,
     /// `None` while a commit is being read.
@@ -40,7 +43,7 @@ pub(in crate::reconcile) struct Documents {
     must_read: bool,
     read_error: Option<String>,
     commit: Option<ReadCommit>,
-    entries: BTreeMap<RecordName, DocumentEntry>,
+    pub(super) entries: BTreeMap<RecordName, DocumentEntry>,
     dependants: BTreeMap<RecordName, Vec<RecordName>>,
     /// The entries whose documents were removed from git.
     removed: BTreeSet<RecordName>,
@@ -53,6 +56,7 @@ impl Documents {
     pub fn new(env: Arc<RenderEnv>, tasks: Tasks<DocumentEvent>) -> Self {
         Self {
             env,
+            cluster_watches: ClusterWatches::new(tasks.map(|(cluster, change)| DocumentEvent::ClusterChanged(cluster, change))),
             tasks,
             clusters: ClusterLabels::new(),
             discovery: Some(Discovery::default()),
@@ -275,7 +279,10 @@ impl Documents {
                 queue.add_all();
                 None
             }
-            DocumentEvent::Rendered { record, cluster, generation, outcome } => {
+            DocumentEvent::Rendered { record, cluster, api, generation, outcome } => {
+                if let Some(api) = &api {
+                    self.cluster_watches.start(&cluster, api, &outcome.cluster_inputs);
+                }
                 let render = self.entries.get_mut(&record)?.renders.get_mut(&cluster)?;
                 self.has_new_sources |= render.finish(generation, outcome, now);
                 // `validate` reports the first failure. Slow ones would otherwise keep restarting each other.
@@ -283,6 +290,10 @@ impl Documents {
                     render.cancel_retry();
                 }
                 queue.add(&record);
+                None
+            }
+            DocumentEvent::ClusterChanged(cluster, change) => {
+                self.note_cluster_change(&cluster, &change, queue);
                 None
             }
             DocumentEvent::Recalled(recalled) => {
@@ -298,12 +309,25 @@ impl Documents {
         }
     }
 
+    pub(super) fn note_cluster_change(&mut self, cluster: &ClusterName, change: &ClusterChange, queue: &mut WorkQueue) {
+        if let ClusterChange::Apis(new) = change
+            && self.env.capabilities.get(cluster).is_none_or(|known| known.as_ref() != Ok(new))
+        {
+            self.env.capabilities.forget(cluster);
+        }
+        for (record, entry) in &mut self.entries {
+            if entry.renders.get_mut(cluster).is_some_and(|render| render.note_cluster_change(change)) {
+                queue.add(record);
+            }
+        }
+    }
+
     /// Starts the render if it is due, its sources are there and it is not `deferred`. Gives what the document wants
     /// meanwhile, or `None` if it does not go to that cluster.
     pub fn render(
         &mut self,
         (record, cluster): (&RecordName, &ClusterName),
-        api: Option<&Api>,
+        connected: Option<(&Api, Option<&Inventory>)>,
         is_deferred: bool,
         sources: &mut Sources,
         queue: &mut WorkQueue,
@@ -338,9 +362,13 @@ impl Documents {
         if is_deferred {
             return Some(render.deferred_intent());
         }
+        let api = connected.map(|(api, _)| api.clone());
         let request = RenderRequest {
             env: self.env.clone(),
-            api: api.cloned(),
+            api: api.clone(),
+            inventory: connected.and_then(|(_, inventory)| inventory.cloned()),
+            rereads_releases: render.rereads_releases(),
+            is_recall: false,
             document,
             destination,
             own: commit.snapshot.clone(),
@@ -353,13 +381,13 @@ impl Documents {
         let (record, cluster) = (record.clone(), cluster.clone());
         self.tasks.spawn(async move {
             let outcome = request.run().await;
-            DocumentEvent::Rendered { record, cluster, generation, outcome }
+            DocumentEvent::Rendered { record, cluster, api, generation, outcome }
         });
         Some(render.intent())
     }
 
     /// Starts to render the versions that an earlier process applied, unless that is under way or has failed.
-    pub fn recall(&mut self, record: &RecordName, cluster: &ClusterName, api: &Api, versions: &[AppliedVersion]) {
+    pub fn recall(&mut self, record: &RecordName, cluster: &ClusterName, api: &Api, inventory: &Inventory, versions: &[AppliedVersion]) {
         let (Some(commit), Some(entry)) = (&self.commit, self.entries.get_mut(record)) else { return };
         if entry.recalls.contains_key(cluster) {
             return;
@@ -368,6 +396,7 @@ impl Documents {
         let request = RecallRequest {
             env: self.env.clone(),
             api: api.clone(),
+            inventory: inventory.clone(),
             id: entry.id().clone(),
             destination: Destination { name: cluster.clone(), labels: self.clusters.get(cluster).cloned() },
             own: commit.snapshot.clone(),
@@ -375,61 +404,6 @@ impl Documents {
         };
         let recalling = request.run(record.clone(), versions.to_vec());
         self.tasks.spawn(async move { DocumentEvent::Recalled(recalling.await) });
-    }
-
-    pub fn note_change_of(&mut self, id: &SourceId, queue: &mut WorkQueue) {
-        for render in self.entries.values_mut().flat_map(|entry| entry.renders.values_mut()) {
-            render.note_change_of(id);
-        }
-        queue.add_all();
-    }
-
-    /// What is outside git is looked at again as often as git is.
-    pub fn next_round(&mut self, queue: &mut WorkQueue, now: Instant) {
-        self.env.next_round();
-        for (record, entry) in &mut self.entries {
-            if entry.next_round(now) {
-                queue.add(record);
-            }
-        }
-    }
-
-    /// A chart may yield other objects once a cluster has other APIs.
-    pub fn note_new_kinds(&mut self, queue: &mut WorkQueue) {
-        self.env.forget_capabilities();
-        for (record, entry) in &mut self.entries {
-            for render in entry.renders.values_mut().filter(|render| render.may_have_asked_cluster()) {
-                render.invalidate();
-                queue.add(record);
-            }
-        }
-    }
-
-    /// A dependency has pushed images, so what the registries said before no longer holds.
-    pub fn note_new_images(&mut self, record: &RecordName, cluster: &ClusterName) {
-        self.env.forget_images();
-        if let Some(render) = self.entries.get_mut(record).and_then(|entry| entry.renders.get_mut(cluster)) {
-            render.invalidate();
-        }
-    }
-
-    /// Ends every render's backoff.
-    pub fn retry_all(&mut self, queue: &mut WorkQueue, now: Instant) {
-        for (record, entry) in &mut self.entries {
-            for render in entry.renders.values_mut().filter(|render| render.again_at().is_some()) {
-                render.repeat_at(now);
-                queue.add(record);
-            }
-        }
-    }
-
-    /// For `towline retry`.
-    pub fn retry(&mut self, record: &RecordName) {
-        let Some(entry) = self.entries.get_mut(record) else { return };
-        entry.allow_recall_retry();
-        for render in entry.renders.values_mut().filter(|render| render.again_at().is_some()) {
-            render.invalidate();
-        }
     }
 }
 

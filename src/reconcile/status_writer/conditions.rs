@@ -43,6 +43,9 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
             message = "it yields no object; check sourcePath, and that its files are YAML or JSON".into();
         }
         Some(Note::Suspended(id, key)) if ready => message = format!("{id} is left alone, since it is marked {key}"),
+        Some(Note::NotStored(release, why)) if ready => {
+            message = format!("the Helm release {release} is not stored, since {why}");
+        }
         Some(Note::NotRepaired(why)) => message += &format!("\ndrift is not repaired meanwhile, since {why}"),
         _ => {}
     }

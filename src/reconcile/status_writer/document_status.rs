@@ -7,7 +7,7 @@ use crate::{
     model::{ClusterName, RecordName},
     plan::{Phase, Report},
     reconcile::{clusters::Clusters, documents::DocumentEntry, pipeline::Pipeline},
-    record::{ClusterStatus, SYNCED, Status},
+    record::{ClusterRelease, ClusterStatus, SYNCED, Status},
 };
 
 pub(super) type Reports = BTreeMap<ClusterName, Report>;
@@ -27,6 +27,20 @@ pub(super) fn matters_to_restart(old: &Status, new: &Status) -> bool {
     let has_same_inventories = old.inventory.keys().eq(new.inventory.keys())
         && old.inventory.values().zip(new.inventory.values()).all(|(old, new)| old.is_equivalent(new));
     !has_same_inventories || keeps(old) != keeps(new) || old.retried != new.retried
+}
+
+/// What is said of a cluster stays while nothing is known of its render.
+fn describe_releases(reports: &Reports, status: &mut Status) {
+    let is_unknown = |report: &Report| {
+        report.releases.is_empty() && !matches!(report.phase, Phase::Applied(_) | Phase::Departed | Phase::Gone)
+    };
+    status.releases.retain(|known| reports.get(&known.cluster).is_some_and(is_unknown));
+    for (cluster, report) in reports {
+        for release in &report.releases {
+            status.releases.push(ClusterRelease { cluster: cluster.clone(), release: release.clone() });
+        }
+    }
+    status.releases.sort_by(|a, b| a.cluster.cmp(&b.cluster));
 }
 
 impl DocumentView<'_> {
@@ -110,6 +124,7 @@ impl DocumentView<'_> {
             conditions::set_pinned(status, &pinned);
         }
         self.describe_deletions(&progress.reports, status);
+        describe_releases(&progress.reports, status);
         if has_changes || (status.revision.is_empty() && status.is(SYNCED)) {
             status.revision = self.revision().unwrap_or_default().into();
         }

@@ -1,6 +1,6 @@
 //! Helm's own words for a failure, with the repository's paths and without the values that they may quote.
 
-use super::{program::Staged, values::Values};
+use super::values::Values;
 use crate::{
     model::{Diagnostic, Secrets},
     source::join,
@@ -12,9 +12,15 @@ use crate::{
 const QUOTING: [&str; 5] =
     ["invalid map key", "unknown anchor", "cannot unmarshal", "cannot decode", "unsupported map key"];
 
-pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Staged) -> Diagnostic {
+pub(super) struct Chart<'a> {
+    pub name: &'a str,
+    pub path: &'a str,
+    pub diagnostic: &'a dyn Fn(String) -> Diagnostic,
+}
+
+pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Chart) -> Diagnostic {
     let text = words(error);
-    if let Some(layer) = values.0.iter().find(|layer| text.contains(&layer.file)) {
+    if let Some(layer) = values.named_in(&text) {
         return match yaml::read(&layer.bytes).into_iter().find_map(Result::err) {
             Some(error) => Diagnostic::at(&layer.path, error.position, error.message),
             None => Diagnostic::in_file(&layer.path, "helm cannot read it as values; it must be a YAML map"),
@@ -31,6 +37,8 @@ pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Staged) -> D
 pub(super) fn words(error: &tool::Error) -> String {
     let tool::Error::Failed(name, text) = error else { return error.to_string() };
     let text = text.strip_prefix("Error: ").or_else(|| Some(text.split_once("\nError: ")?.1)).unwrap_or(text);
+    // Nothing was upgraded.
+    let text = text.trim_start_matches("UPGRADE FAILED: ");
     let text = text.split("\nUse --debug").next().unwrap_or(text);
     let end = QUOTING.iter().filter_map(|words| Some(text.find(words)? + words.len())).min().unwrap_or(text.len());
     let lines: Vec<_> = text[..end].lines().map(str::trim).filter(|line| !line.is_empty()).collect();

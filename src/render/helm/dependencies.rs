@@ -1,4 +1,4 @@
-//! Putting a chart and all that it depends on into a scratch folder.
+//! Putting a chart and all that it depends on together.
 //!
 //! `helm dependency build` would follow `file://` anywhere, and resolve a range differently from day to day.
 
@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    complaint,
     limits::ChartLimits,
-    program::{CHART_FILE, helm, scratch},
+    package::Package,
+    program::CHART_FILE,
     pull, stage,
 };
 use crate::{
@@ -19,8 +19,7 @@ use crate::{
         json::{items as list, text},
     },
     render::{LookupError, Reader, RenderContext},
-    source::{EntryKind, join},
-    sys::tool::Scratch,
+    source::join,
 };
 
 /// `file://` dependencies of dependencies.
@@ -45,83 +44,69 @@ fn version(dependency: &Value) -> String {
     dependency["version"].as_number().map_or_else(|| text(&dependency["version"]).into(), ToString::to_string)
 }
 
-/// Gives the chart's name.
+/// Gives the chart's name too.
 pub(in crate::render) fn assemble(
     context: &RenderContext,
     reader: &Reader,
     path: &str,
-    scratch: &Scratch,
     ancestors: &[&str],
-) -> Result<String, Diagnostic> {
+) -> Result<(String, Package), Diagnostic> {
     let chart = read(reader, path, CHART_FILE)?.filter(|chart| !text(&chart.value["name"]).is_empty());
     let chart =
         chart.ok_or_else(|| Diagnostic::in_file(join(path, CHART_FILE), "a chart needs this file, with a `name`"))?;
-    stage::copy(reader, path, scratch)?;
+    let mut package = stage::copy(reader, path)?;
     let name = text(&chart.value["name"]).to_owned();
     let (needs, lock) = match read(reader, path, "requirements.yaml")? {
         Some(requirements) => (requirements, "requirements.lock"),
         None => (chart, "Chart.lock"),
     };
     let locked = read(reader, path, lock)?.map(|lock| lock.value["dependencies"].clone()).unwrap_or_default();
-    Folder { context, reader, path, ancestors, locked }.add_dependencies(&needs, scratch)?;
-    Ok(name)
+    Folder { context, reader, path, ancestors, locked }.add_dependencies(&needs, &mut package)?;
+    Ok((name, package))
 }
 
 impl Folder<'_> {
-    fn add_dependencies(&self, needs: &Item, scratch: &Scratch) -> Result<(), Diagnostic> {
+    fn add_dependencies(&self, needs: &Item, package: &mut Package) -> Result<(), Diagnostic> {
         let all = list(&needs.value["dependencies"]);
-        let vendored = self.vendored()?;
+        let vendored = vendored(package)?;
         let mut fetched = BTreeSet::new();
         for (index, dependency) in all.iter().enumerate() {
             let name = text(&dependency["name"]);
             let repo = text(&dependency["repository"]);
+            let asked = version(dependency);
             let diagnostic = |why: String| {
                 needs.diagnostic(&["dependencies".into(), index.into()], format!("dependency {name}: {why}"))
             };
-            let archive = match repo.strip_prefix("file://") {
-                _ if vendored.contains(name) || repo.is_empty() => continue,
-                Some(path) => self.package(path, &version(dependency), &diagnostic)?,
-                None => {
-                    let version = self.pinned(dependency, &all[..index]).map_err(diagnostic)?;
-                    let chart = Chart::new(repo, name, &version).map_err(|(_, why)| diagnostic(why))?;
-                    let archive = match pull::archive(self.context, &chart) {
-                        Ok(archive) => archive.to_vec(),
-                        // The render is void. Going on finds the other charts that are missing.
-                        Err(LookupError::Missing) => continue,
-                        Err(LookupError::Failed(why)) => return Err(diagnostic(why)),
-                    };
-                    let checked = ChartLimits::default().archive(&format!("{name}-{version}"), &archive);
-                    checked.map_err(|inner| diagnostic(inner.to_string()))?;
-                    archive
-                }
-            };
-            // Aliases share one copy. Helm knows a chart by what is in it, but this name must not leave the folder.
-            let plain = name.replace('/', "");
-            let key = (name, repo, version(dependency));
-            if fetched.insert(key) {
-                let file = join(self.path, &format!("charts/{plain}-0.0.{index}.tgz"));
-                scratch.write(&file, &archive).map_err(|error| diagnostic(format!("cannot store it: {error}")))?;
+            let copies: Vec<_> = vendored.iter().filter(|(its_name, _)| its_name == name).map(|(_, has)| has).collect();
+            if let Some(has) = copies.first()
+                && copies.iter().all(|has| is_outside(has, &asked))
+            {
+                // Helm would use that copy, and pass over its alias and its condition, without a word.
+                return Err(diagnostic(format!("charts/ holds version {has}, not `{asked}`; run `helm dependency update`")));
             }
+            // Aliases share one copy.
+            if !copies.is_empty() || repo.is_empty() || !fetched.insert((name, repo, asked.clone())) {
+                continue;
+            }
+            // Helm knows a subchart by what is in it.
+            let folder = format!("charts/dependency-{index}");
+            if let Some(path) = repo.strip_prefix("file://") {
+                package.add_subchart(&folder, self.linked(path, &asked, &diagnostic)?);
+                continue;
+            }
+            let version = self.pinned(dependency, &all[..index]).map_err(diagnostic)?;
+            let chart = Chart::new(repo, name, &version).map_err(|(_, why)| diagnostic(why))?;
+            let archive = match pull::archive(self.context, &chart) {
+                Ok(archive) => archive.to_vec(),
+                // The render is void. Going on finds the other charts that are missing.
+                Err(LookupError::Missing) => continue,
+                Err(LookupError::Failed(why)) => return Err(diagnostic(why)),
+            };
+            let checked = ChartLimits::default().archive(&format!("{name}-{version}"), &archive);
+            checked.map_err(|inner| diagnostic(inner.to_string()))?;
+            package.add(&format!("{folder}.tgz"), archive).map_err(diagnostic)?;
         }
         Ok(())
-    }
-
-    /// The names of the charts that `charts/` holds.
-    fn vendored(&self) -> Result<BTreeSet<String>, Diagnostic> {
-        let path = join(self.path, "charts");
-        let diagnostic = |error: crate::source::ReadError| Diagnostic::in_file(&path, error.to_string());
-        let Some(folder) = self.reader.find(&path).map_err(diagnostic)? else { return Ok(BTreeSet::new()) };
-        let mut names = BTreeSet::new();
-        for (file, entry) in self.reader.list(folder.entry).map_err(diagnostic)? {
-            if let Some(stem) = file.strip_suffix(".tgz") {
-                let named = stem.match_indices('-').find(|(at, _)| is_exact(&stem[at + 1..]));
-                names.insert(named.map_or(stem, |(at, _)| &stem[..at]).to_owned());
-            } else if entry.kind != EntryKind::File && !file.starts_with(['.', '_']) {
-                let chart = read(self.reader, &join(&path, &file), CHART_FILE)?;
-                names.extend(chart.map(|chart| text(&chart.value["name"]).to_owned()));
-            }
-        }
-        Ok(names)
     }
 
     /// A lock lists the dependencies in their order, and one chart may be there twice.
@@ -139,13 +124,13 @@ impl Folder<'_> {
         }
     }
 
-    /// As an archive, so that its own `.helmignore` holds and its parent's does not.
-    fn package(
+    /// Its own `.helmignore` holds, and its parent's does not.
+    fn linked(
         &self,
         relative: &str,
         asked: &str,
         diagnostic: &dyn Fn(String) -> Diagnostic,
-    ) -> Result<Vec<u8>, Diagnostic> {
+    ) -> Result<Package, Diagnostic> {
         if relative.starts_with('/') {
             return Err(diagnostic("write the path from this chart's folder, such as file://../common".into()));
         }
@@ -160,14 +145,26 @@ impl Folder<'_> {
         if satisfies(&has, asked) == Some(false) {
             return Err(diagnostic(format!("{path} has version {has}, not `{asked}`; correct one of them")));
         }
-        let scratch = scratch().map_err(diagnostic)?;
-        assemble(self.context, self.reader, &path, &scratch, &ancestors)?;
-        self.context.require_complete().map_err(|error| diagnostic(error.into()))?;
-        let args = ["package", pull::DESTINATION, "--", &format!("./{path}")];
-        let packaged = helm(&scratch).and_then(|run| run.args(args).output());
-        packaged.map_err(|error| Diagnostic::in_file(join(&path, CHART_FILE), complaint::words(&error)))?;
-        pull::written(&scratch).map_err(diagnostic)
+        assemble(self.context, self.reader, &path, &ancestors).map(|(_, package)| package)
     }
+}
+
+/// The name and the version of each chart that `charts/` holds.
+fn vendored(package: &Package) -> Result<Vec<(String, String)>, Diagnostic> {
+    let mut charts = Vec::new();
+    for (path, bytes) in &package.files {
+        if let ["charts", folder, CHART_FILE] = path.split('/').collect::<Vec<_>>()[..]
+            && !folder.starts_with(['.', '_'])
+            && let Some(chart) = items(path, bytes).into_iter().next().transpose()?
+        {
+            charts.push((text(&chart.value["name"]).to_owned(), version(&chart.value)));
+        }
+    }
+    Ok(charts)
+}
+
+fn is_outside(version: &str, range: &str) -> bool {
+    !range.is_empty() && satisfies(version, range) == Some(false)
 }
 
 /// `None` for a range that only Helm can read.

@@ -1,17 +1,24 @@
-//! Charts, through `helm template`.
+//! Charts. On a cluster a chart is a real release, and with no cluster it goes through `helm template`.
 
+mod api_stand_in;
 mod archive;
 mod complaint;
+mod crds;
 mod dependencies;
+mod draft;
+mod dry_run;
+mod generated;
 mod limits;
-mod output;
+mod manifests;
+mod package;
 mod program;
 mod pull;
+mod release;
+mod revision;
 mod stage;
+mod template;
 mod twice;
 mod values;
-
-use std::sync::Arc;
 
 pub(super) use dependencies::assemble;
 pub(super) use program::CHART_FILE;
@@ -22,10 +29,11 @@ pub(super) use twice::twice;
 use super::{Reader, RenderContext, Rendered};
 use crate::{
     document::Helm,
-    model::{Diagnostic, Digest, Object, names},
+    model::{Diagnostic, Digest, names},
     source::join,
 };
-use program::{Staged, helm, scratch};
+use package::Package;
+use program::Installation;
 use values::Values;
 
 fn key(context: &RenderContext, what: &str) -> Digest {
@@ -37,10 +45,8 @@ fn key(context: &RenderContext, what: &str) -> Digest {
 pub(super) fn local(context: &RenderContext, reader: &Reader, path: &str, spec: Option<&Helm>) -> Rendered {
     context.part(key(context, &format!("{:?} {path}", reader.place)), || {
         let diagnostic = |message: String| Diagnostic::in_file(join(path, CHART_FILE), message);
-        let scratch = scratch().map_err(|why| vec![diagnostic(why)])?;
-        let name =
-            dependencies::assemble(context, reader, path, &scratch, &[]).map_err(|diagnostic| vec![diagnostic])?;
-        template(context, spec, &Staged { scratch: &scratch, path, name: &name, diagnostic: &diagnostic })
+        let (name, package) = assemble(context, reader, path, &[]).map_err(|diagnostic| vec![diagnostic])?;
+        render(context, spec.unwrap_or(&Helm::default()), package, [path, &name], &diagnostic)
     })
 }
 
@@ -49,38 +55,24 @@ pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], 
     context.part(key(context, "remote"), || {
         let diagnostic = |message: String| context.document.diagnostic("helm", message);
         let path = &format!("{name}-{version}");
-        let stage = || {
-            let files = published_files(context, repo, name, version)?;
-            let scratch = scratch()?;
-            let written = files.iter().try_for_each(|(file, bytes)| scratch.write(&join(path, file), bytes));
-            written.map(|()| scratch).map_err(|error| format!("cannot unpack {name} {version}: {error}"))
-        };
-        let scratch = stage().map_err(|why| vec![diagnostic(why)])?;
-        template(context, Some(spec), &Staged { scratch: &scratch, path, name, diagnostic: &diagnostic })
+        let mut package = Package::default();
+        for (file, bytes) in published_files(context, repo, name, version).map_err(|why| vec![diagnostic(why)])? {
+            package.add(&file, bytes).map_err(|why| vec![diagnostic(format!("cannot unpack {name} {version}: {why}"))])?;
+        }
+        render(context, spec, package, [path, name], &diagnostic)
     })
 }
 
-fn template(context: &RenderContext, spec: Option<&Helm>, chart: &Staged) -> Rendered {
-    let diagnostic = |message: String| vec![(chart.diagnostic)(message)];
-    let release = spec.and_then(|spec| spec.release_name.as_deref()).unwrap_or(chart.name);
-    let namespace = context.document.default_namespace();
-    names::release_name(release).map_err(|why| diagnostic(format!("{why}; set spec.helm.releaseName")))?;
-    let values = Values::stage(context, spec, chart.scratch)?;
-    let mut args = vec!["template".into(), "--include-crds".into(), format!("--namespace={namespace}")];
-    if let Some(cluster) = context.capabilities().map_err(diagnostic)? {
-        args.push(format!("--kube-version={}", cluster.version));
-        args.extend(cluster.apis.iter().map(|api| format!("--api-versions={api}")));
-    }
-    args.extend(values.flags().chain(["--".into(), release.into(), format!("./{}", chart.path)]));
-    context.require_complete().map_err(|error| diagnostic(error.into()))?;
-    let objects = twice(|| match helm(chart.scratch).and_then(|run| run.args(&args).output()) {
-        Ok(bytes) => output::objects(&bytes, chart.path),
-        Err(error) => Err(vec![complaint::explain(&error, &values, chart)]),
-    })?;
-    let release: Arc<str> = format!("{namespace}/{release}").into();
-    let label = |mut object: Arc<Object>| {
-        Arc::make_mut(&mut object).rules.release = release.clone();
-        object
-    };
-    Ok(objects.into_iter().map(label).collect())
+fn render(
+    context: &RenderContext,
+    spec: &Helm,
+    package: Package,
+    [path, chart_name]: [&str; 2],
+    diagnostic: &dyn Fn(String) -> Diagnostic,
+) -> Rendered {
+    let release_name = spec.release_name.as_deref().unwrap_or(chart_name);
+    names::release_name(release_name).map_err(|why| vec![diagnostic(format!("{why}; set spec.helm.releaseName"))])?;
+    let values = Values::read(context, spec)?;
+    let chart = Installation { context, spec, package, values, path, chart_name, release_name, diagnostic };
+    if context.has_cluster() { release::render(&chart) } else { template::render(&chart) }
 }

@@ -1,14 +1,13 @@
-//! Copying a chart's folder out of a snapshot, with its symlinks resolved.
+//! Reading a chart's folder out of a snapshot, with its symlinks resolved.
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::Value;
 
-use super::limits::ChartLimits;
+use super::{limits::ChartLimits, package::Package};
 use crate::{
     model::{Diagnostic, json},
     render::Reader,
     source::{EntryKind, Found, MOST_FOLDERS, ReadError, TreeEntry, join},
-    sys::tool::Scratch,
 };
 
 /// Symlinks can multiply a small tree, and the scratch folder is in memory.
@@ -19,9 +18,7 @@ const SCHEMA: &str = "values.schema.json";
 
 struct Copy<'a> {
     reader: &'a Reader<'a>,
-    scratch: &'a Scratch,
-    root: &'a str,
-    /// Helm applies `.helmignore` itself. This reading of it only excuses what cannot be copied or is over a limit.
+    package: Package,
     ignored: Gitignore,
     /// The folders being copied, without symlinks.
     open: Vec<String>,
@@ -36,18 +33,19 @@ pub(super) fn read(reader: &Reader, path: &str) -> Result<Option<Vec<u8>>, Diagn
     bytes.map_err(|error| Diagnostic::in_file(path, error.to_string()))
 }
 
-/// It gets the same path in the scratch folder.
-pub(super) fn copy(reader: &Reader, root: &str, scratch: &Scratch) -> Result<(), Diagnostic> {
+pub(super) fn copy(reader: &Reader, root: &str) -> Result<Package, Diagnostic> {
     let mut ignored = GitignoreBuilder::new("");
     for line in String::from_utf8_lossy(&read(reader, &join(root, ".helmignore"))?.unwrap_or_default()).lines() {
-        // A line that is no pattern excuses nothing.
-        ignored.add_line(None, line.trim()).ok();
+        let added = ignored.add_line(None, line.trim_start_matches('\u{feff}').trim());
+        added.map_err(|error| Diagnostic::in_file(join(root, ".helmignore"), error.to_string()))?;
     }
-    let ignored = ignored.build().unwrap_or_else(|_| Gitignore::empty());
+    let ignored = ignored.build().map_err(|error| Diagnostic::in_file(join(root, ".helmignore"), error.to_string()))?;
     let folder = reader.find(root).and_then(|found| found.ok_or(ReadError::NotA("folder")));
     let folder = folder.map_err(|error| Diagnostic::in_file(root, error.to_string()))?;
     let limits = ChartLimits::default();
-    Copy { reader, scratch, root, ignored, open: Vec::new(), entries: 0, bytes: 0, limits }.folder("", &folder)
+    let mut copy = Copy { reader, package: Package::default(), ignored, open: Vec::new(), entries: 0, bytes: 0, limits };
+    copy.folder("", &folder)?;
+    Ok(copy.package)
 }
 
 impl Copy<'_> {
@@ -56,15 +54,14 @@ impl Copy<'_> {
         let listing =
             self.reader.list(folder.entry).map_err(|error| Diagnostic::in_file(&folder.path, error.to_string()))?;
         self.open.push(folder.path.clone());
-        let copied = listing.into_iter().try_for_each(|(name, entry)| {
+        for (name, entry) in listing {
             let path = join(path, &name);
-            let is_folder = entry.kind != EntryKind::File;
-            let copied = self.entry(&path, join(&folder.path, &name), entry);
-            let is_excused = || self.ignored.matched_path_or_any_parents(path.trim_start_matches('/'), is_folder);
-            if copied.is_err() && !self.is_too_large() && is_excused().is_ignore() { Ok(()) } else { copied }
-        });
+            if !self.ignored.matched(&path, entry.kind != EntryKind::File).is_ignore() {
+                self.entry(&path, join(&folder.path, &name), entry)?;
+            }
+        }
         self.open.pop();
-        copied
+        Ok(())
     }
 
     fn is_too_large(&self) -> bool {
@@ -97,9 +94,8 @@ impl Copy<'_> {
                     "a reference in it names a local file; put that part into the schema",
                 ));
             }
-            let written = self.scratch.write(&join(self.root, path), &bytes);
-            written.map_err(|error| Diagnostic::in_file(&real, format!("cannot copy it for helm: {error}")))?;
-            return self.limits.file(path, &real, &bytes);
+            self.limits.file(path, &real, &bytes)?;
+            return self.package.add(path, bytes).map_err(|why| Diagnostic::in_file(&real, why));
         }
         let is_around = |open: &String| format!("{open}/").starts_with(&format!("{}/", found.path));
         if found.path.is_empty() || (entry.kind == EntryKind::Symlink && self.open.iter().any(is_around)) {

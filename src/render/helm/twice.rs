@@ -1,4 +1,5 @@
-//! Finding what a render generates, such as passwords and certificates, by rendering twice.
+//! Finding what a render generates by rendering twice, where there is no release to keep the values in: for a
+//! kustomization's `helmCharts`, and for hydration.
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -1,55 +1,170 @@
 //! A release's values, as files for the program.
 
+use std::io;
+
 use serde_json::Value;
 
 use crate::{
-    document::Helm,
-    model::Diagnostic,
-    render::{RenderContext, limits::check_yaml, sops},
+    document::{Helm, ValuesFrom},
+    model::{Diagnostic, Digest, Kind, ObjectId},
+    render::{RenderContext, cluster_data::ClusterData, limits::check_yaml, sops},
     sys::tool::Scratch,
     yaml::{self, Step},
 };
 
-/// From the weakest to the strongest.
-pub(super) struct Values(pub Vec<Layer>);
+#[derive(Default)]
+pub(super) struct Values {
+    /// From the weakest to the strongest.
+    layers: Vec<Layer>,
+    /// Each `targetPath` with its value. They outrank the layers.
+    settings: Vec<(String, String)>,
+    /// A `valuesFrom` was left out, since there is no cluster to read it from.
+    pub is_incomplete: bool,
+}
 
 pub(super) struct Layer {
-    /// As the program is told it: outside the tree, where no template can list it.
-    pub file: String,
-    /// In the repository.
+    /// In the repository, or the object that it is from.
     pub path: String,
     pub bytes: Vec<u8>,
 }
 
+/// Outside the tree, where no template can list it.
+fn file_name(index: usize) -> String {
+    format!("../home/values-{index}.yaml")
+}
+
+/// Whether `--set` makes anything but a string of it.
+fn is_typed(value: &str) -> bool {
+    let is_number = value.parse::<i64>().is_ok() && (value == "0" || !value.starts_with('0'));
+    let is_list = value.starts_with('{') && value.ends_with('}');
+    is_number || is_list || ["true", "false", "null"].iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
 impl Values {
-    pub fn stage(context: &RenderContext, spec: Option<&Helm>, scratch: &Scratch) -> Result<Self, Vec<Diagnostic>> {
-        let Some(spec) = spec else { return Ok(Self(Vec::new())) };
-        let files = spec.values_files.iter().enumerate().map(|(index, path)| read(context, index, path));
-        let inline =
-            (context.document.item.path.to_string(), Value::from(spec.values.clone()).to_string().into_bytes());
-        let stage = |(index, read): (usize, Result<(String, _), Vec<Diagnostic>>)| {
-            let (path, bytes) = read?;
-            let name = format!("values-{index}.yaml");
-            std::fs::write(scratch.home().join(&name), &bytes)
-                .map_err(|error| vec![Diagnostic::in_file(&path, format!("cannot copy it for helm: {error}"))])?;
-            Ok(Layer { file: format!("../home/{name}"), path, bytes })
-        };
-        files.chain([Ok(inline)]).enumerate().map(stage).collect::<Result<_, _>>().map(Self)
+    pub fn read(context: &RenderContext, spec: &Helm) -> Result<Self, Vec<Diagnostic>> {
+        let mut values = Self::default();
+        for (index, path) in spec.values_files.iter().enumerate() {
+            let (path, bytes) = read(context, index, path)?;
+            values.layers.push(Layer { path, bytes });
+        }
+        let mut diagnostics = Vec::new();
+        // All are asked for, so that one round of lookups finds them.
+        for (index, from) in spec.values_from.iter().enumerate() {
+            if let Err(why) = values.add_from(context, from) {
+                let field: [Step; 4] = ["spec".into(), "helm".into(), "valuesFrom".into(), index.into()];
+                diagnostics.push(context.document.item.diagnostic(&field, format!("spec.helm.valuesFrom: {why}")));
+            }
+        }
+        if !diagnostics.is_empty() {
+            return Err(diagnostics);
+        }
+        let bytes = Value::from(spec.values.clone()).to_string().into_bytes();
+        values.layers.push(Layer { path: context.document.item.path.to_string(), bytes });
+        Ok(values)
     }
 
-    pub fn flags(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|layer| format!("--values={}", layer.file))
+    /// The values that a release was stored with.
+    pub fn of_release(config: &Value) -> Self {
+        let bytes = if config.is_null() { "{}".into() } else { config.to_string().into_bytes() };
+        Self { layers: vec![Layer { path: "the stored release".into(), bytes }], ..Self::default() }
+    }
+
+    fn add_from(&mut self, context: &RenderContext, from: &ValuesFrom) -> Result<(), String> {
+        let id = ObjectId::new(from.kind.kind(), context.document.default_namespace(), &from.name);
+        let key = from.values_key.as_deref().unwrap_or("values.yaml");
+        let value = match context.cluster_data(&id)? {
+            ClusterData::NoCluster => {
+                self.is_incomplete = true;
+                return Ok(());
+            }
+            ClusterData::Missing if from.optional => return Ok(()),
+            ClusterData::Missing => return Err(format!("there is no {id}; create it, or set `optional: true`")),
+            ClusterData::Found(mut data) => match data.remove(key) {
+                Some(value) => value,
+                None if from.optional => return Ok(()),
+                None => return Err(format!("{id} has no key `{key}`; correct `valuesKey`, or set `optional: true`")),
+            },
+        };
+        let is_secret = id.kind.as_str() == Kind::SECRET;
+        if let Some(path) = &from.target_path {
+            if is_secret {
+                context.secrets.borrow_mut().add(unquoted(&value).unwrap_or(&value).replace("\\,", ",").as_bytes());
+            }
+            self.settings.push((path.clone(), value));
+            return Ok(());
+        }
+        // The parser's own words may quote the text.
+        let broken = |line: u32| format!("line {line} of the key `{key}` of {id} is not valid YAML");
+        for document in yaml::read(value.as_bytes()) {
+            let document = document.map_err(|error| broken(error.position.line))?;
+            if !document.value.is_object() {
+                return Err(format!("the key `{key}` of {id} must hold a YAML map, unless `targetPath` is set"));
+            }
+            if is_secret {
+                context.secrets.borrow_mut().add_all(&document.value);
+            }
+        }
+        self.layers.push(Layer { path: id.to_string(), bytes: value.into_bytes() });
+        Ok(())
+    }
+
+    /// Gives the flags that name the files.
+    pub fn write(&self, scratch: &Scratch) -> io::Result<Vec<String>> {
+        let mut flags = Vec::new();
+        for (index, layer) in self.layers.iter().enumerate() {
+            std::fs::write(scratch.tree().join(file_name(index)), &layer.bytes)?;
+            flags.push(format!("--values={}", file_name(index)));
+        }
+        for (index, (path, value)) in self.settings.iter().enumerate() {
+            if is_typed(value) {
+                flags.push(format!("--set={path}={value}"));
+                continue;
+            }
+            // A string goes by a file, since any process can read another's arguments.
+            let file = file_name(self.layers.len() + index);
+            std::fs::write(scratch.tree().join(&file), unquoted(value).unwrap_or(value).replace("\\,", ","))?;
+            flags.push(format!("--set-file={path}={file}"));
+        }
+        Ok(flags)
+    }
+
+    /// The layer whose file an error names.
+    pub fn named_in(&self, error: &str) -> Option<&Layer> {
+        self.layers.iter().enumerate().find(|(index, _)| error.contains(&file_name(*index))).map(|(_, layer)| layer)
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        let layers = self.layers.iter().filter_map(|layer| str::from_utf8(&layer.bytes).ok());
+        layers.chain(self.settings.iter().map(|(_, value)| value.as_str()))
+    }
+
+    /// A comment, or another order of keys, does not change it.
+    pub fn digest(&self) -> Digest {
+        let mut parts = Vec::new();
+        for layer in &self.layers {
+            for document in yaml::read(&layer.bytes) {
+                parts.push(document.map_or_else(|_| Digest::of([&layer.bytes]).to_string(), |it| it.value.to_string()));
+            }
+        }
+        parts.retain(|part| part != "{}");
+        parts.extend(self.settings.iter().map(|(path, value)| format!("{path}={value}")));
+        Digest::of(parts)
     }
 
     /// The strings below any key whose name suggests a secret.
     pub fn secret_looking(&self) -> Vec<String> {
         let mut found = Vec::new();
-        let documents = self.0.iter().flat_map(|layer| yaml::read(&layer.bytes)).flatten();
+        let documents = self.layers.iter().flat_map(|layer| yaml::read(&layer.bytes)).flatten();
         for document in documents {
             gather(&document.value, false, &mut found);
         }
         found
     }
+}
+
+/// As in Flux, quotes around a value make it a string.
+fn unquoted(value: &str) -> Option<&str> {
+    ['\'', '"'].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote))
 }
 
 fn gather(value: &Value, is_secret: bool, found: &mut Vec<String>) {

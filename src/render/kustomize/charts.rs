@@ -1,7 +1,5 @@
 //! `helmCharts`. Each chart is staged as a local one, so kustomize pulls nothing and reads no Helm settings.
 
-use std::{fs, io, path::Path};
-
 use serde_json::{Value, json};
 
 use super::{
@@ -14,7 +12,6 @@ use crate::{
     model::{Diagnostic, json::as_map, names},
     render::helm,
     source::join,
-    sys::tool::Scratch,
 };
 
 type Files = Vec<(String, Vec<u8>)>;
@@ -66,11 +63,14 @@ impl Stage<'_> {
         files.into_iter().try_for_each(|(path, bytes)| self.put(folder, &join(&local_path, &path), bytes).map(drop))?;
         as_map(chart).retain(|key, _| !REPLACED.iter().any(|field| is_key(key, field)));
         chart["name"] = local_path.rsplit('/').next().into();
-        if let Some(cluster) = self.context.capabilities()? {
-            for (field, default) in [("kubeVersion", json!(cluster.version)), ("apiVersions", json!(cluster.apis))] {
-                if select(chart, field).is_empty() {
-                    chart[field] = default;
-                }
+        let assumed = &self.context.env.assumed;
+        let (version, apis) = match self.context.capabilities()? {
+            Some(cluster) => (json!(cluster.version), json!(cluster.apis())),
+            None => (json!(assumed.kube_version), json!(assumed.api_versions)),
+        };
+        for (field, default) in [("kubeVersion", version), ("apiVersions", apis)] {
+            if select(chart, field).is_empty() && !default.is_null() {
+                chart[field] = default;
             }
         }
         self.staged.has_charts = true;
@@ -97,24 +97,7 @@ impl Stage<'_> {
 
     /// With its dependencies.
     fn local_chart(&self, folder: &Folder, path: &str) -> Result<Files, ReferenceError> {
-        let failed = |error| format!("cannot copy the chart {path}: {error}");
-        let scratch = Scratch::new().map_err(failed)?;
-        let mut files = Files::new();
-        helm::assemble(self.context, &folder.reader, path, &scratch, &[]).map_err(ReferenceError::Elsewhere)?;
-        read_all(&scratch.tree().join(path), "", &mut files).map_err(failed)?;
-        Ok(files)
+        let (_, package) = helm::assemble(self.context, &folder.reader, path, &[]).map_err(ReferenceError::Elsewhere)?;
+        Ok(package.files.into_iter().map(|(path, bytes)| (path, bytes.into())).collect())
     }
-}
-
-fn read_all(root: &Path, folder: &str, files: &mut Files) -> io::Result<()> {
-    for entry in fs::read_dir(root.join(folder))? {
-        let entry = entry?;
-        let path = join(folder, &entry.file_name().to_string_lossy());
-        if entry.file_type()?.is_dir() {
-            read_all(root, &path, files)?;
-        } else {
-            files.push((path, fs::read(entry.path())?));
-        }
-    }
-    Ok(())
 }

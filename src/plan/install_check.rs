@@ -1,4 +1,4 @@
-//! What a document keeps in memory about one of its releases.
+//! What a document keeps in memory about Helm hooks that come with no real release.
 
 use std::time::Instant;
 

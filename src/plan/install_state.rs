@@ -1,7 +1,6 @@
-//! Whether a release is being installed or upgraded, for the hooks that run on only one of those occasions.
+//! Whether Helm's hooks that come with no real release, as from a kustomization, are at their install or an upgrade.
 //!
 //! `Installing` is stored before anything is applied and lasts until the install hooks are done, so a crash skips none.
-//! A hook whose occasion it is not is *inactive*: still wanted, so never pruned, but not created, changed or repaired.
 
 use std::{
     collections::BTreeMap,
@@ -10,26 +9,28 @@ use std::{
 };
 
 use super::{
-    document_state::{ApplyState, DocumentState, WantedObject},
-    object_state::ObjectState,
+    document_state::{DocumentState},
+    entries::{ApplyState, WantedObject},
     planner::Planner,
-    release_state::{ReleaseCheck, ReleaseState},
+    install_check::{ReleaseCheck, ReleaseState},
 };
-use crate::model::{Digest, Failure, Inventory, Object, Occasion, Probe, RecordName, Release, Request};
+use crate::model::{Digest, Failure, Inventory, Occasion, Probe, RecordName, InstallState, Request};
 
 const PROBE_RETRY: Duration = Duration::from_secs(2);
 
-fn occasion(object: &Object) -> Occasion {
-    object.rules.hook.map_or(Occasion::Always, |hook| hook.occasion)
+/// `Always` for all but the steps that this file decides on.
+fn occasion(entry: &WantedObject) -> Occasion {
+    entry.run_step().filter(|step| step.group.is_empty()).map_or(Occasion::Always, |step| step.occasion)
 }
 
 impl DocumentState {
     pub(super) fn track_releases(&mut self) {
         let mut old = std::mem::take(&mut self.releases);
         let mut tracked = BTreeMap::new();
-        for hook in self.entries.iter().filter(|entry| occasion(&entry.object) != Occasion::Always) {
+        for hook in self.entries.iter().filter(|entry| occasion(entry) != Occasion::Always) {
             tracked.entry(hook.object.rules.release.clone()).or_insert_with_key(|name| {
-                let mut digests: Vec<_> = self.entries_of(name).map(|entry| entry.object.public_digest()).collect();
+                let objects = self.wanted.iter().flat_map(|wanted| wanted.objects.iter());
+                let mut digests: Vec<_> = objects.filter(|it| it.rules.release == *name).map(|it| it.public_digest()).collect();
                 digests.sort();
                 let check = old.remove(name).map_or(ReleaseCheck::Due, |old| old.check);
                 ReleaseState { version: Digest::of(digests).to_string(), check }
@@ -49,28 +50,11 @@ impl DocumentState {
     }
 
     pub(super) fn awaits_releases(&self) -> bool {
-        let is_installing = |inventory: &Inventory, name| inventory.releases.get(name) == Some(&Release::Installing);
+        let is_installing = |inventory: &Inventory, name| inventory.releases.get(name) == Some(&InstallState::Installing);
         self.releases.iter().any(|(name, tracked)| {
             tracked.check != ReleaseCheck::Done
                 || (is_installing(&self.inventory, name) && !is_installing(&self.stored, name))
         })
-    }
-
-    pub(super) fn is_inactive_hook(&self, object: &Object) -> bool {
-        match (occasion(object), self.inventory.releases.get(&object.rules.release)) {
-            (Occasion::Always, _) | (_, None) => false,
-            (Occasion::Install, Some(release)) => *release != Release::Installing,
-            (Occasion::Upgrade, Some(release)) => *release != Release::Upgraded,
-        }
-    }
-
-    /// An inactive hook needs a write only to get its marks: when it comes from another document, or gains protection.
-    pub(super) fn can_skip_hook(&self, record: &RecordName, object: &Object, state: &ObjectState) -> bool {
-        self.is_inactive_hook(object)
-            && state.in_flight.is_none()
-            && state.live.as_ref().is_none_or(|live| {
-                state.has_applied(record, object) || (self.has_marked(live) && live.is_protected_as(&object.rules))
-            })
     }
 
     /// Why the cluster could not be looked at, and when that is tried again.
@@ -81,15 +65,15 @@ impl DocumentState {
         })
     }
 
-    fn progress(&self, name: &str, version: &str) -> Option<Release> {
+    fn progress(&self, name: &str, version: &str) -> Option<InstallState> {
         let is_over = |entry: &WantedObject| {
-            occasion(&entry.object) != Occasion::Install || entry.apply_state == ApplyState::Done
+            occasion(entry) != Occasion::Install || entry.apply_state == ApplyState::Done
         };
         match self.inventory.releases.get(name)? {
-            Release::Installing if self.is_applied() && self.entries_of(name).all(is_over) => {
-                Some(Release::Installed(version.into()))
+            InstallState::Installing if self.is_applied() && self.entries_of(name).all(is_over) => {
+                Some(InstallState::Installed(version.into()))
             }
-            Release::Installed(installed) if installed != version => Some(Release::Upgraded),
+            InstallState::Installed(installed) if installed != version => Some(InstallState::Upgraded),
             _ => None,
         }
     }
@@ -133,12 +117,12 @@ impl Planner {
         let recorded = document.inventory.releases.get(name).cloned();
         let seen = document.members(name).map(|entry| &self.objects[&entry.id]).find(|state| state.live.is_some());
         let known = match (seen, recorded) {
-            (_, Some(Release::Installing)) => Some(Release::Installing),
+            (_, Some(InstallState::Installing)) => Some(InstallState::Installing),
             (Some(_), Some(recorded)) => Some(recorded),
             // A release that moves between documents is not upgraded by that.
             (Some(state), None) => {
                 let moved = self.owner_of(state).and_then(|owner| self.documents[owner].stored.releases.get(name));
-                Some(moved.cloned().unwrap_or(Release::Upgraded))
+                Some(moved.cloned().unwrap_or(InstallState::Upgraded))
             }
             (None, recorded) if document.members(name).next().is_none() => recorded,
             (None, _) => None,
@@ -164,8 +148,8 @@ impl Planner {
             return;
         };
         let release = match exists {
-            Ok(true) => document.inventory.releases.get(name).cloned().unwrap_or(Release::Upgraded),
-            Ok(false) => Release::Installing,
+            Ok(true) => document.inventory.releases.get(name).cloned().unwrap_or(InstallState::Upgraded),
+            Ok(false) => InstallState::Installing,
             Err(Failure { message, .. }) => {
                 let message = format!("cannot tell whether the release exists, which its hooks depend on: {message}");
                 tracked.check = ReleaseCheck::Failed(message, now + PROBE_RETRY);
@@ -173,15 +157,19 @@ impl Planner {
                 return;
             }
         };
-        if release == Release::Installing && document.inventory.releases.contains_key(name) {
+        if release == InstallState::Installing && document.inventory.releases.contains_key(name) {
             // It is installed anew, so what ran the last time no longer counts.
             let ran: Vec<_> = document.entries_of(name).map(|entry| entry.id.to_string()).collect();
             document.inventory.jobs.retain(|job, _| !ran.contains(job));
+            if let Some(run) = document.inventory.hooks.get_mut("") {
+                run.done.clear();
+                run.failed.clear();
+            }
         }
         self.set_release(record, name, release);
     }
 
-    fn set_release(&mut self, record: &RecordName, name: &Arc<str>, release: Release) {
+    fn set_release(&mut self, record: &RecordName, name: &Arc<str>, release: InstallState) {
         let Some(document) = self.documents.get_mut(record) else { return };
         document.inventory.releases.insert(name.clone(), release);
         document.releases.entry(name.clone()).and_modify(|tracked| tracked.check = ReleaseCheck::Done);

@@ -1,0 +1,135 @@
+//! What a ManifestSync says of its chart.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Check, Diagnostics};
+use crate::model::{Chart, Kind, Tests, names};
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Helm {
+    /// Default: the chart's name.
+    pub release_name: Option<String>,
+    /// From the root of this document's repository. A later one outranks an earlier one.
+    #[serde(default)]
+    pub values_files: Vec<String>,
+    /// These outrank the files, and a later one an earlier one. A change in the cluster takes effect at once.
+    #[serde(default)]
+    pub values_from: Vec<ValuesFrom>,
+    /// These outrank the files and `valuesFrom`.
+    #[serde(default)]
+    pub values: serde_json::Map<String, serde_json::Value>,
+    /// An https:// or oci:// URL. With `chart` and `version`, it takes the place of `sourcePath`.
+    repo: Option<String>,
+    chart: Option<String>,
+    /// An exact version, such as 1.2.3.
+    version: Option<String>,
+    #[serde(default)]
+    pub generated: Generated,
+    /// What becomes of the objects in the chart's `crds/` folders.
+    #[serde(default)]
+    pub crds: Crds,
+    /// Whether post-install and post-upgrade hooks wait until the release is healthy. Default: true.
+    pub wait: Option<bool>,
+    /// Run the chart's tests after each install and upgrade.
+    test: Option<Test>,
+}
+
+/// A key of a Secret or ConfigMap in `defaultNamespace`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct ValuesFrom {
+    pub kind: DataKind,
+    pub name: String,
+    /// Default: values.yaml.
+    pub values_key: Option<String>,
+    /// The key holds one value, which is set at this path as by `--set`.
+    pub target_path: Option<String>,
+    /// A missing object or key is no error.
+    #[serde(default)]
+    pub optional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub(crate) enum DataKind {
+    Secret,
+    ConfigMap,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Generated {
+    /// A generated password, key or certificate keeps its value through upgrades.
+    #[default]
+    Keep,
+    /// Each upgrade generates new ones, as Helm does.
+    Renew,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Crds {
+    /// They are created and updated.
+    #[default]
+    Apply,
+    Skip,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "true, false, or a map with `enable` and `ignoreFailures`")]
+enum Test {
+    Enable(bool),
+    Settings(TestSettings),
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct TestSettings {
+    enable: bool,
+    /// The document is Ready even if a test fails.
+    ignore_failures: bool,
+}
+
+impl DataKind {
+    pub fn kind(self) -> Kind {
+        if self == Self::Secret { Kind::SECRET.into() } else { Kind::CONFIG_MAP.into() }
+    }
+}
+
+impl Helm {
+    pub fn tests(&self) -> Tests {
+        match self.test {
+            Some(Test::Settings(TestSettings { enable: true, ignore_failures: true })) => Tests::RunIgnoringFailures,
+            Some(Test::Enable(true) | Test::Settings(TestSettings { enable: true, .. })) => Tests::Run,
+            _ => Tests::Skipped,
+        }
+    }
+
+    /// The repository, the chart and the version.
+    pub fn published(&self) -> Option<[&str; 3]> {
+        Some([self.repo.as_ref()?, self.chart.as_ref()?, self.version.as_ref()?])
+    }
+}
+
+impl Check for Helm {
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.note("releaseName", self.release_name.as_deref().map_or(Ok(()), names::release_name));
+        for (index, from) in self.values_from.iter().enumerate() {
+            diagnostics.note(&format!("valuesFrom/{index}/name"), names::dns_subdomain(&from.name));
+            let is_path = |path: &String| !path.is_empty() && !path.replace("\\,", "").contains([',', '=']);
+            let message = "write it as a path such as auth.password";
+            diagnostics.require(&format!("valuesFrom/{index}/targetPath"), from.target_path.as_ref().is_none_or(is_path), message);
+        }
+        match (&self.repo, &self.chart, &self.version) {
+            (Some(repo), Some(chart), Some(version)) => match Chart::new(repo, chart, version) {
+                // What a variable stands for until its cluster is known. The pull checks the real version.
+                Err(("version", _)) if version.trim_start_matches('v') == "x" => {}
+                Err((field, why)) => diagnostics.note(field, Err(why)),
+                Ok(_) => {}
+            },
+            (None, None, None) => {}
+            _ => diagnostics.require("", false, "a published chart needs all of `repo`, `chart` and `version`"),
+        }
+    }
+}
