@@ -1,144 +1,192 @@
-//! Helm's and Argo CD's hooks, as waves.
+//! Helm's hooks in a release, and Argo CD's in plain manifests.
 
-use crate::{harness::*, helm::world};
+use crate::{chart_steps::*, harness::*, helm::world, objects::*, pruning::WEB};
 
-const RECORD: &str = "manifestsync.web";
+const POLICY: &str = "helm.sh/hook-delete-policy";
 
-fn job(name: &str, annotations: Value) -> Value {
-    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "annotations": annotations},
-        "spec": {"template": {"spec": pod}}})
-}
-
-fn add_hook(w: &World, name: &str, hook: &str) {
-    w.repo.write(&format!("chart/templates/{name}.yaml"), job(name, json!({"helm.sh/hook": hook})).to_string());
-}
-
-fn complete(w: &World, name: &str) -> Value {
-    let (id, time) = (format!("Job/{name}"), "2026-01-01T00:00:00Z");
-    let conditions = ["SuccessCriteriaMet", "Complete"].map(|name| json!({"type": name, "status": "True"}));
-    w.wait(&id, |job| job["status"]["completionTime"].is_null());
-    w.set_status(&id, json!({"startTime": time, "completionTime": time, "conditions": conditions}))
-}
-
-fn wait_message(w: &World, part: &str) {
-    w.wait(&w.record_id(RECORD), |record| record["status"]["conditions"].to_string().contains(part));
-}
-
-fn diff(w: &World) -> Run {
-    Run::of(&mut w.sourced(&["diff"]))
-}
-
-fn jobs(w: &World) -> Vec<String> {
-    w.list("Job").iter().map(|job| job["metadata"]["name"].as_str().unwrap().into()).collect()
+fn with_generated_name(mut job: Value, prefix: &str) -> Value {
+    job["metadata"] = json!({"generateName": prefix, "annotations": job["metadata"]["annotations"]});
+    job
 }
 
 #[test]
-fn hooks_run_by_weight_around_the_release_and_again_only_when_they_change() {
+fn hooks_run_by_weight_and_name_at_each_install_and_upgrade_and_never_at_a_restart() {
     let w = world();
-    let early = |note: &str| {
-        job("z", json!({"helm.sh/hook": "pre-install,pre-upgrade", "helm.sh/hook-weight": "-1", "note": note}))
-    };
-    let mut random = job("a-{{ randAlpha 9 | lower }}", json!({"helm.sh/hook": "post-install,pre-upgrade"}));
-    random["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["{{ uuidv4 }}"]);
-    w.repo.write("chart/templates/z.yaml", early("1").to_string()).write("chart/templates/a.yaml", random.to_string());
-    add_hook(&w, "after", "post-install,post-upgrade");
-    add_hook(&w, "dropped", "test,pre-delete");
-    let (commit, daemon) = (w.repo.commit(), w.daemon());
-    wait_message(&w, "pre-hook wave 0 waits for Job");
-    assert_eq!((jobs(&w), w.config_maps()), (vec!["z".into()], vec![]));
-    let ran = ["z", "a", "after"].map(|name| complete(&w, name));
-    w.wait_ready(&commit);
-    daemon.term();
-    w.sync().ok();
-    assert_eq!(["Job/z", "Job/a", "Job/after"].map(|id| w.object(id)), ran);
-    assert_eq!(jobs(&w), ["a", "after", "z"]);
+    let weighted = |name, weight| with_annotation(hook(name, "pre-install,pre-upgrade"), "helm.sh/hook-weight", weight);
+    let hooks = [
+        weighted("a-heavy", "10"),
+        weighted("c", "2"),
+        with_annotation(weighted("b", "2"), POLICY, "hook-succeeded"),
+        weighted("z-light", "-1"),
+        hook("twice", "pre-upgrade,post-upgrade"),
+        with_generated_name(hook("", "post-install"), "seed-"),
+        hook("never", "test,pre-rollback,pre-delete"),
+    ];
+    template(&w, "hooks", file(&hooks));
+    w.repo.commit();
+    assert_eq!(hooks_of_sync(&w), ["z-light", "b", "c", "a-heavy", "seed-"]);
+    w.wait_gone("Job/b");
+    assert_eq!(hooks_run_by(&w, restart(&w)), [""; 0]);
     diff(&w).ok();
 
-    w.repo.write("chart/templates/z.yaml", early("2").to_string()).commit();
-    diff(&w).says(&["recreate", "/z"]).never_says("hook-digest");
-    let _daemon = w.daemon();
-    assert_ne!(complete(&w, "z")["metadata"]["uid"], ran[0]["metadata"]["uid"]);
+    commit_values(&w, json!({"value": "two"}));
+    assert_eq!(hooks_of_sync(&w), ["z-light", "twice", "b", "c", "a-heavy", "twice"]);
+
+    template(&w, "hooks", &hooks[1]);
+    w.repo.commit();
+    assert_eq!(hooks_of_sync(&w), ["c"]);
+    wait_for("the hooks that left the chart to go", || jobs(&w) == ["c"]);
 }
 
 #[test]
-fn a_crash_skips_no_install_hook_and_only_a_change_runs_upgrade_hooks() {
+fn a_hook_whose_end_was_not_seen_runs_again_and_a_crash_repeats_or_skips_no_other() {
     let w = world();
-    for (name, hook) in [("init", "pre-install"), ("seed", "post-install"), ("migrate", "pre-upgrade")].iter() {
-        add_hook(&w, name, hook);
-    }
-    w.repo.write("chart/templates/work.yaml", job("work", json!({})).to_string());
+    template(&w, "a", with_annotation(hook("a", "pre-install"), POLICY, "hook-succeeded"));
+    let mut brief = hook("brief", "pre-install");
+    brief["spec"]["ttlSecondsAfterFinished"] = 0.into();
+    template(&w, "brief", brief);
+    add_hook(&w, "seed", "post-install");
     let (commit, daemon) = (w.repo.commit(), w.daemon());
-    let init = complete(&w, "init");
-    wait_message(&w, "post-hook wave 0 waits for Job");
+    let first = complete(&w, "a");
+    let unseen = wait_running(&w, "brief");
+    w.delete("Job/brief?propagationPolicy=Background");
+    w.wait("Job/brief", |job| job["metadata"]["uid"] != unseen["metadata"]["uid"]);
+    // As in Helm, `hook-succeeded` deletes only when the whole phase is over.
+    assert_eq!((w.object("Job/a"), w.config_maps()), (first, vec![]));
+    complete(&w, "brief");
+    w.wait_gone("Job/a");
+    wait_running(&w, "seed");
+    assert_eq!(shown(&w), "default");
+
     daemon.kill();
-    complete(&w, "work");
-    let daemon = w.daemon();
     complete(&w, "seed");
+    // towline may not have seen `seed` start, and so may run it again.
+    let again = hooks_run_by(&w, restart(&w));
+    assert!(again.iter().all(|name| name == "seed"), "{again:?}");
+    w.wait_ready(&commit);
+    assert_eq!(revisions(&w), ["1 deployed"]);
+}
+
+#[test]
+fn a_failed_hook_blocks_until_it_is_retried_or_deleted_and_the_install_stays_an_install() {
+    let w = world();
+    template(&w, "a", with_annotation(hook("a", "pre-install"), POLICY, "before-hook-creation,hook-failed"));
+    add_hook(&w, "migrate", "pre-upgrade");
+    w.repo.commit();
+    let daemon = polling_daemon(&w);
+    let wait_failed = || {
+        wait_says(&w, WEB, "towline retry");
+        wait_for("a failed release", || revisions(&w).last().is_some_and(|last| last.ends_with("failed")));
+    };
+    fail(&w, "a");
+    wait_failed();
+    w.wait_gone("Job/a");
+    w.repo.wait_polls(10);
+    assert_eq!((jobs(&w), w.config_maps()), (vec![], vec![]));
+    assert_eq!(helm(&w, &["status", "web", "-o", "json"]).json()["info"]["status"], "failed");
+    on_record(&w, "retry", WEB, &[]).ok();
+    fail(&w, "a");
+    w.wait_gone("Job/a");
+
+    w.repo.remove("chart/templates/a.yaml");
+    let mut lasting = hook("b", "pre-install");
+    lasting["spec"]["ttlSecondsAfterFinished"] = 86400.into();
+    template(&w, "b", lasting);
+    template(&w, "kind", settings("kind", "{{ .Release.IsInstall }}"));
+    let commit = push(&w, &daemon);
+    wait_running(&w, "b");
+    w.wait(&w.record_id(WEB), |record| !record["status"].to_string().contains("towline retry"));
+    fail(&w, "b");
+    wait_failed();
+    w.delete("Job/b?propagationPolicy=Background");
+    complete(&w, "b");
+    w.wait_ready(&commit);
+    assert_eq!((jobs(&w), w.field("ConfigMap/kind", "/data/value")), (vec!["b".into()], json!("true")));
+    assert_contains(revisions(&w).last().unwrap(), &["deployed"]);
+}
+
+#[test]
+fn post_hooks_wait_for_health_unless_told_not_to_and_tests_run_last() {
+    let w = world();
+    let mut server = workload("server");
+    server["spec"]["template"]["spec"]["containers"][0]["image"] = "{{ .Values.value }}".into();
+    template(&w, "server", server);
+    add_hook(&w, "post", "post-install,post-upgrade");
+    add_hook(&w, "check", "test");
+    let (commit, daemon) = (commit_helm(&w, json!({"test": true})), w.daemon());
+    wait_says(&w, WEB, "helm.wait");
+    assert_eq!(jobs(&w), [""; 0]);
+    set_rolled_out(&w, "server", true);
+    wait_running(&w, "post");
+    assert_eq!(jobs(&w), ["post"]);
+    complete(&w, "post");
+    complete(&w, "check");
     w.wait_ready(&commit);
     daemon.term();
-    w.delete("Job/seed?propagationPolicy=Background");
-    w.sync().ok();
-    assert_eq!(jobs(&w), ["init", "work"]);
-    diff(&w).ok();
 
-    let changed = job("init", json!({"helm.sh/hook": "pre-install", "note": "changed"}));
-    w.repo.write("chart/templates/init.yaml", changed.to_string());
-    let (commit, _daemon) = (w.repo.write("chart/values.yaml", "value: two").commit(), w.daemon());
-    wait_message(&w, "/migrate");
-    assert_eq!(w.field("ConfigMap/web-web", "/data/value"), "default");
-    complete(&w, "migrate");
-    w.wait_ready(&commit);
-    assert_eq!((w.object("Job/init"), w.get("Job/seed")), (init, None));
+    commit_helm(&w, json!({"wait": false, "values": {"value": "never-ready"}}));
+    assert_eq!(hooks_of_sync(&w), ["post"]);
 }
 
 #[test]
-fn a_release_that_another_tool_installed_is_upgraded() {
+fn delete_hooks_run_around_the_deletion_once_it_is_no_longer_held() {
     let w = world();
-    w.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "web-web"}}));
     add_hook(&w, "init", "pre-install");
-    add_hook(&w, "migrate", "pre-upgrade");
-    let commit = w.repo.commit();
-    diff(&w).says(&["/migrate"]).never_says("/init");
+    add_hook(&w, "drain", "pre-delete");
+    add_hook(&w, "sweep", "post-delete");
+    w.repo.commit();
+    assert_eq!(hooks_of_sync(&w), ["init"]);
+
+    // The removal of a repository's last document is held.
+    w.repo.remove("sync.yaml").commit();
+    Run::of(&mut restart(&w)).exits(1).says(&["towline approve"]);
+    assert_eq!(jobs(&w), ["init"]);
+    assert_eq!(revisions(&w), ["1 deployed"]);
+
+    on_record(&w, "approve", WEB, &[]).ok();
     let _daemon = w.daemon();
-    complete(&w, "migrate");
-    w.wait_ready(&commit);
-    assert_eq!(jobs(&w), ["migrate"]);
+    wait_running(&w, "drain");
+    assert_eq!((shown(&w), w.get("Job/sweep")), (json!("default"), None));
+    complete(&w, "drain");
+    wait_running(&w, "sweep");
+    assert_eq!(w.get("ConfigMap/web-web"), None);
+    complete(&w, "sweep");
+    w.wait_gone(&w.record_id(WEB));
+    wait_for("the release and its hooks to go", || revisions(&w).is_empty() && jobs(&w).is_empty());
 }
 
 #[test]
-fn an_install_hook_keeps_its_secret_and_moves_with_its_document() {
-    let w = world();
-    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db, annotations: {helm.sh/hook: pre-install}}, \
-                  stringData: {password: '{{ uuidv4 }}'}}";
-    add_hook(&w, "migrate", "pre-upgrade");
-    w.repo.write("chart/templates/secret.yaml", secret).commit();
-    w.sync().ok();
-    let password = w.field("Secret/db", "/data/password");
-    w.repo.write("sync.yaml", manifest_sync("shop", "chart")).commit();
-    w.sync().ok();
-    assert_eq!(w.field("Secret/db", "/data/password"), password);
-    assert_eq!((w.get(&w.record_id(RECORD)), jobs(&w)), (None, vec![]));
-}
-
-#[test]
-fn argo_hooks_order_plain_manifests_after_their_namespace() {
+fn argo_hooks_run_after_their_namespace_once_for_each_change_of_the_document() {
     let w = World::new();
-    let hook = |name: &str, hook: &str| job(name, json!({"argocd.argoproj.io/hook": hook})).to_string();
-    let first = "{apiVersion: v1, kind: ConfigMap, \
-                 metadata: {name: a, namespace: $NAME-own, annotations: {argocd.argoproj.io/hook: PreSync}}}";
-    w.repo.write("sync.yaml", manifest_sync("web", "app")).write("app/a.yaml", config_map("a", "1"));
-    w.repo
-        .write("app/ns.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: $NAME-own}}")
-        .write("app/first.yaml", first);
-    for (name, word) in [("before", "PreSync"), ("after", "PostSync"), ("failed", "SyncFail")] {
-        w.repo.write(&format!("app/{name}.yaml"), hook(name, word));
-    }
-    let (commit, _daemon) = (w.repo.commit(), w.daemon());
-    wait_message(&w, "wave 0 waits for Job");
+    let argo = |object, phase| with_annotation(object, "argocd.argoproj.io/hook", phase);
+    let mut first = argo(settings("first", "1"), "PreSync");
+    first["metadata"]["namespace"] = "$NAME-own".into();
+    let objects = [
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "$NAME-own"}}),
+        first,
+        argo(job("before"), "PreSync"),
+        with_annotation(argo(job("after"), "PostSync"), "argocd.argoproj.io/hook-delete-policy", "HookSucceeded"),
+        argo(job("failed"), "SyncFail"),
+    ];
+    w.repo.write("sync.yaml", manifest_sync("web", "app")).write("app/hooks.yaml", file(&objects));
+    w.repo.write("app/a.yaml", config_map("a", "1")).commit();
+    let daemon = w.daemon();
+    wait_running(&w, "before");
     assert_eq!((jobs(&w), w.config_maps()), (vec!["before".into()], vec![]));
     complete(&w, "before");
     complete(&w, "after");
-    w.wait_ready(&commit);
-    assert_eq!(jobs(&w), ["after", "before"]);
+    w.wait_gone("Job/after");
+    w.wait_ready(&push(&w, &daemon));
+    daemon.term();
+    let sync = || hooks_run_by(&w, w.sourced(&["sync", "--wait"]));
+    assert_eq!(sync(), [""; 0]);
+    assert_eq!(jobs(&w), ["before"]);
+
+    w.repo.write("app/a.yaml", config_map("a", "2")).commit();
+    assert_eq!(sync(), ["before", "after"]);
+
+    let check = with_generated_name(argo(job(""), "PreSync"), "check-");
+    w.repo.write("app/hooks.yaml", file(&[objects[0].clone(), check])).commit();
+    assert_eq!(sync(), ["check-"]);
+    assert_eq!(sync(), [""; 0]);
 }

@@ -2,6 +2,8 @@
 
 mod adoption;
 mod applying;
+mod chart_inputs;
+mod chart_steps;
 mod commit_statuses;
 mod contract;
 mod daemon;
@@ -13,6 +15,7 @@ mod faults;
 mod fleet;
 mod fleet_access;
 mod foreign_marks;
+mod generated;
 mod git;
 mod git_auth;
 mod github_app;
@@ -27,6 +30,7 @@ mod isolation;
 mod keeping;
 mod kustomize;
 mod leases;
+mod like_helm;
 mod like_kubectl;
 mod limits;
 mod managed_service;
@@ -43,6 +47,7 @@ mod preview;
 mod pruning;
 mod pull_requests;
 mod reading;
+mod releases;
 #[cfg(target_os = "linux")]
 mod renderer_lifetime;
 #[cfg(target_os = "linux")]
