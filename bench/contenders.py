@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import signal
 import subprocess
 import time
@@ -64,9 +65,16 @@ class Towline(Contender):
     def prepare(self) -> None:
         self.repo.commit(self.workload.documents())
 
-    def start(self, *source: str | Path) -> None:
+    def start(self, *source: str | Path, **environment: str) -> None:
         source = source or ("--repo", self.repo.url)
-        self.launch(self.towline, "run", *source, "--work-dir", "work", "--listen", "127.0.0.1:0")
+        self.launch(self.towline, "run", *source, "--work-dir", "work", "--listen", "127.0.0.1:0", **environment)
+
+    def stop(self) -> None:
+        """Its work folder goes too, as with a pod."""
+        process = self.processes.pop()
+        process.terminate()
+        process.wait()
+        shutil.rmtree(self.plane.folder / "work")
 
     def trigger(self) -> None:
         self.processes[0].send_signal(signal.SIGHUP)
@@ -92,7 +100,7 @@ class ArgoCd(Contender):
         policy = {"automated": {"prune": True, "selfHeal": True}, "syncOptions": self.SYNC_OPTIONS}
         destination = {"server": self.plane.url, "namespace": "default"}
         for app in range(self.workload.apps):
-            source = {"repoURL": self.repo.url, "targetRevision": "main", "path": f"apps/app{app}"}
+            source = {"repoURL": self.repo.url, "targetRevision": "main", "path": self.workload.folder(app)}
             spec = {"project": "default", "source": source, "destination": destination, "syncPolicy": policy}
             self.create("Application", f"app{app}", spec)
 

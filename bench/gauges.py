@@ -2,14 +2,16 @@
 
 import json
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from contenders import USER, Contender
+from contenders import USER, Contender, Towline
 from plane import Plane, control_plane, wait_for
 from repo import served_repo
 from workload import COLLECTIONS, CONFIG_MAPS, Files, Workload
@@ -39,6 +41,38 @@ def cpu_seconds(contender: Contender) -> float:
 def peak_mib(contender: Contender) -> float:
     lines = (line for it in contender.processes for line in Path(f"/proc/{it.pid}/status").read_text().splitlines())
     return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024
+
+
+def family_mib(pid: int) -> float:
+    """What a process and its descendants hold now. A page that several share counts once."""
+    total = 0.0
+    # Any of them may end meanwhile.
+    with suppress(FileNotFoundError, ProcessLookupError):
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        total += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+        for thread in list(Path(f"/proc/{pid}/task").iterdir()):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                total += sum(family_mib(int(child)) for child in (thread / "children").read_text().split())
+    return total
+
+
+@contextmanager
+def sampled_memory(contender: Contender) -> Iterator[list[float]]:
+    """`family_mib` of its processes, every 20 ms, since the kernel keeps no peak of a sum."""
+    samples: list[float] = []
+    done = threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.02):
+            samples.append(sum(family_mib(it.pid) for it in contender.processes))
+
+    with ThreadPoolExecutor(1) as thread:
+        sampling = thread.submit(sample)
+        try:
+            yield samples
+        finally:
+            done.set()
+        sampling.result()
 
 
 def connections(contender: Contender, plane: Plane) -> int:
@@ -122,6 +156,30 @@ def drifts(contender: Contender, rounds: int) -> Figures:
         taken.append(undo_drift(contender.plane, contender.workload.name(app, 1)))
         settle(contender)
     return {"drift_s": median(taken)}
+
+
+def restart(towline: Towline) -> Figures:
+    """How often it runs helm to get back to work, and then for a commit to one app."""
+    plane, workload = towline.plane, towline.workload
+
+    def helm_runs() -> int:
+        return (plane.folder / f"{towline.towline.name}.log").read_bytes().count(b"running helm")
+
+    settle(towline)
+    towline.stop()
+    # Once these edits are undone, it knows again what every app should be.
+    paths = [f"{CONFIG_MAPS}/{workload.name(app)}" for app in range(workload.apps)]
+    for path in paths:
+        plane.call("PATCH", path, {"data": {"version": "edited"}})
+    before, start = helm_runs(), time.monotonic()
+    towline.start(RUST_LOG="towline=debug")
+    for path in paths:
+        plane.wait(path, lambda found: found["data"]["version"] == "0")
+    seconds = time.monotonic() - start
+    settle(towline)
+    restarted = helm_runs()
+    commits(towline, 1)
+    return {"restart_s": seconds, "restart_helm_runs": restarted - before, "commit_helm_runs": helm_runs() - restarted}
 
 
 def rest(contender: Contender, seconds: float) -> Figures:

@@ -56,7 +56,7 @@ class Plane:
         self.idle: list[HTTPSConnection] = []
         self.audit: list[Any] = []
         self.audit_read = 0
-        self.provide("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize")
+        self.provide("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize", "helm")
 
     def provide(self, *names: str) -> None:
         """Puts these on the PATH of what it runs."""

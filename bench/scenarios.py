@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from chart_repo import served_charts
 from contenders import USER, ArgoCd, Contender, Floor, Kubectl, Towline
 from gauges import (
     Figures,
@@ -20,13 +21,15 @@ from gauges import (
     peak_mib,
     requests,
     rest,
+    restart,
+    sampled_memory,
     settle,
     undo_drift,
 )
 from growth import NEAR_LIMITS, validate
 from plane import control_plane, wait_for
 from repo import served_repo
-from workload import Files, Overlays, Workload, manifest_sync, service, to_yaml
+from workload import Files, Overlays, Published, Releases, Workload, manifest_sync, service, to_yaml
 
 ROUNDS = 5
 # Two of towline's polls.
@@ -94,6 +97,37 @@ def overlays(binary: Path) -> Outcome:
     """2,000 objects from 200 kustomize overlays on two shared bases."""
     outcome = race(Overlays(apps=200), ["argocd", "towline"], binary, rests=False)
     outcome.ratio("towline", "argocd", "commit_s", 1 / 20)
+    return outcome
+
+
+def charts(binary: Path, releases: int = 100) -> Outcome:
+    """100 Helm releases of one small chart, and a restart."""
+    outcome = Outcome({}, [])
+    for name in ["argocd", "towline"]:
+        with arena(CONTENDERS[name], Releases(apps=releases), binary) as contender:
+            outcome.figures[name] = cold_sync(contender)
+            if isinstance(contender, Towline):
+                outcome.figures[name] |= restart(contender)
+    outcome.ratio("towline", "argocd", "cold_s", 1 / 2)
+    outcome.limit("towline", "restart_helm_runs", 0)
+    # Otherwise a reworded log line would pass for no runs.
+    unseen = not outcome.figures["towline"]["commit_helm_runs"]
+    outcome.targets.append(Target("changes of values with no run of helm in the log", unseen, 0))
+    return outcome
+
+
+def index(binary: Path, apps: int = 20, size: int = 26_000_000) -> Outcome:
+    """Memory, with that of helm, for 20 charts from a repository whose index is 26 MB."""
+    with (
+        served_charts([f"app{app}" for app in range(apps)], size) as url,
+        arena(Towline, Published(apps=apps, url=url), binary) as towline,
+    ):
+        with sampled_memory(towline) as samples:
+            figures = cold_sync(towline)
+            settle(towline)
+        figures |= {"peak_mib": peak_mib(towline), "peak_with_children_mib": max(samples)}
+    outcome = Outcome({"towline": figures}, [])
+    outcome.limit("towline", "peak_with_children_mib", 512)
     return outcome
 
 
@@ -227,6 +261,8 @@ ALL: list[Callable[[Path], Outcome]] = [
     small,
     large,
     overlays,
+    charts,
+    index,
     monorepo,
     crowd,
     single,

@@ -10,6 +10,7 @@ Files = dict[str, str]
 
 SERVICES_IN_APP = 10
 SHARED_BASES = 2
+CHART_VERSION = "1.0.0"
 COLLECTIONS = {
     "ConfigMap": "/api/v1/namespaces/default/configmaps",
     "Secret": "/api/v1/namespaces/default/secrets",
@@ -64,9 +65,18 @@ def service(name: str, version: str = "0") -> list[Object]:
     ]
 
 
-def manifest_sync(name: str, path: str, **spec: object) -> Files:
+def helm_chart(name: str) -> Files:
+    """A `service` that is named after the release."""
+    objects = service("{{ .Release.Name }}-service0", "{{ .Values.version }}")
+    files = {f"templates/{item['kind'].lower()}.yaml": to_yaml(item) for item in objects}
+    files["Chart.yaml"] = to_yaml({"apiVersion": "v2", "name": name, "version": CHART_VERSION})
+    files["values.yaml"] = to_yaml({"version": "0"})
+    return {f"{name}/{path}": text for path, text in files.items()}
+
+
+def manifest_sync(name: str, path: str | None, **spec: object) -> Files:
     head = {"apiVersion": "towline.dev/v1alpha1", "kind": "ManifestSync", "metadata": {"name": name}}
-    return {f"towline/{name}.yaml": to_yaml({**head, "spec": {"sourcePath": path, **spec}})}
+    return {f"towline/{name}.yaml": to_yaml({**head, "spec": ({"sourcePath": path} if path else {}) | spec})}
 
 
 @dataclass(frozen=True)
@@ -94,9 +104,14 @@ class Workload:
             for number in range(self.services_in_app)
         }
 
+    def folder(self, app: int) -> str:
+        return f"apps/app{app}"
+
+    def document(self, app: int, **spec: object) -> Files:
+        return manifest_sync(f"app{app}", self.folder(app), **spec)
+
     def documents(self, **spec: object) -> Files:
-        each = (manifest_sync(f"app{app}", f"apps/app{app}", **spec) for app in range(self.apps))
-        return {path: text for files in each for path, text in files.items()}
+        return {path: text for app in range(self.apps) for path, text in self.document(app, **spec).items()}
 
     def change(self, app: int, version: str) -> Files:
         """Changes the ConfigMap `name(app)`, and no other object."""
@@ -126,3 +141,38 @@ class Overlays(Workload):
             "patches": [{"target": {"kind": "ConfigMap", "name": "service0"}, "patch": patch}],
         }
         return {f"apps/app{app}/kustomization.yaml": to_yaml(overlay)}
+
+
+@dataclass(frozen=True)
+class Releases(Workload):
+    """A Helm release for each app, all of the same chart."""
+
+    services_in_app: int = 1
+
+    def files(self) -> Files:
+        return helm_chart(self.folder(0))
+
+    def folder(self, app: int) -> str:
+        return "chart"
+
+    def document(self, app: int, **spec: object) -> Files:
+        # Argo CD names a release after its Application.
+        return super().document(app, helm={"releaseName": f"app{app}"}, **spec)
+
+    def change(self, app: int, version: str) -> Files:
+        return super().document(app, helm={"releaseName": f"app{app}", "values": {"version": version}})
+
+
+@dataclass(frozen=True)
+class Published(Workload):
+    """For each app, the chart of its name from a chart repository."""
+
+    services_in_app: int = 1
+    url: str = ""
+
+    def files(self) -> Files:
+        return {}
+
+    def document(self, app: int, **spec: object) -> Files:
+        helm = {"repo": self.url, "chart": f"app{app}", "version": CHART_VERSION}
+        return manifest_sync(f"app{app}", None, helm=helm, **spec)
