@@ -99,6 +99,7 @@ impl RepoConfig {
 
     pub fn repositories(&self, work_dir: &std::path::Path) -> Repositories {
         Repositories::new(work_dir.join(&self.name), self.spec.repo.clone(), self.auth(), self.read_repos.clone())
+            .with_chart_logins(self.spec.registry_config_file.clone())
     }
 
     /// The repositories that hydration reads and writes. They are kept apart, so that no render gains by `writeRepos`.

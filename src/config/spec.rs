@@ -31,7 +31,7 @@ pub(crate) struct RepoConfigSpec {
     pub webhook_secret_file: Option<PathBuf>,
     /// age identities, as `age-keygen` writes them, for files that are encrypted with SOPS.
     pub sops_age_key_file: Option<PathBuf>,
-    /// A Docker config.json, with the logins for image registries.
+    /// A Docker config.json, with the logins for image registries and chart repositories.
     pub registry_config_file: Option<PathBuf>,
     /// Globs for other repositories that are read with these credentials.
     pub read_repos: Vec<String>,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Check, Diagnostics, Dialect, PinRule, common::with_common_fields, paths::tidy, pinning};
-use crate::model::{Chart, GitRef, Labels, RepoUrl, Selector, names};
+use crate::model::{ChartRange, GitRef, Labels, RepoUrl, Selector, names};
 
 with_common_fields! {
     /// Keeps the objects that a folder or file yields.
@@ -64,7 +64,7 @@ pub(crate) struct Helm {
     /// An https:// or oci:// URL. With `chart` and `version`, it takes the place of `sourcePath`.
     repo: Option<String>,
     chart: Option<String>,
-    /// An exact version, such as 1.2.3.
+    /// A version such as 1.2.3, or a range such as ^1.2, which is looked up at each interval.
     version: Option<String>,
 }
 
@@ -79,12 +79,11 @@ impl Check for Helm {
     fn check(&self, diagnostics: &mut Diagnostics) {
         diagnostics.note("releaseName", self.release_name.as_deref().map_or(Ok(()), names::release_name));
         match (&self.repo, &self.chart, &self.version) {
-            (Some(repo), Some(chart), Some(version)) => match Chart::new(repo, chart, version) {
-                // What a variable stands for until its cluster is known. The pull checks the real version.
-                Err(("version", _)) if version.trim_start_matches('v') == "x" => {}
-                Err((field, why)) => diagnostics.note(field, Err(why)),
-                Ok(_) => {}
-            },
+            (Some(repo), Some(chart), Some(version)) => {
+                if let Err((field, why)) = ChartRange::new(repo, chart, version) {
+                    diagnostics.note(field, Err(why));
+                }
+            }
             (None, None, None) => {}
             _ => diagnostics.require("", false, "a published chart needs all of `repo`, `chart` and `version`"),
         }

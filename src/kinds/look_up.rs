@@ -10,7 +10,6 @@ use crate::{
     model::{Capabilities, Chart, ClusterName},
     registry,
     render::{self, Lookups, RenderEnv, chart_key},
-    sys::task::off_thread,
 };
 
 /// For one document, so that it does not take all of its RepoConfig's permits.
@@ -43,18 +42,8 @@ pub(super) async fn missing(env: &RenderEnv, cluster: &ClusterName, api: Option<
 }
 
 async fn chart_archive(env: &RenderEnv, chart: &Chart) -> Result<Bytes, String> {
-    let pull = async {
-        let permit = env.chart_permits.clone().acquire_owned().await;
-        let cache = env.cache.clone();
-        let chart = chart.clone();
-        off_thread(move || {
-            let _permit = permit;
-            render::pull_chart(&cache, &chart)
-        })
-        .await
-    };
     let key = chart_key(chart);
-    let archive = env.chart_pulls.get_or_look_up(key, pull).await;
+    let archive = env.chart_pulls.get_or_look_up(key, Box::pin(render::pull_chart(env, chart))).await;
     env.chart_pulls.forget(&key);
     archive
 }

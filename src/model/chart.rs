@@ -1,8 +1,8 @@
-//! Where a published Helm chart is. Whatever passes these checks is safe to hand to the program.
+//! Where a published Helm chart is. Whatever passes these checks is safe to put into a URL or a path.
 
 use url::Url;
 
-use super::names::is_loopback;
+use super::{VersionRange, is_exact, names::is_loopback};
 
 /// One exact version of a chart in an HTTP or OCI repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,39 +11,52 @@ pub(crate) struct Chart {
     pub name: String,
     pub version: String,
     pub is_oci: bool,
-    pub is_loopback: bool,
+}
+
+/// A chart whose version is chosen from those that its repository has.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ChartRange {
+    pub repo: String,
+    pub name: String,
+    /// As it was written. It is a valid [`VersionRange`].
+    pub range: String,
+    pub is_oci: bool,
 }
 
 impl Chart {
-    /// An error comes with the field that it is about. It never quotes the URL, which may hold a password.
+    /// An error is as from [`ChartRange::new`].
     pub fn new(repo: &str, name: &str, version: &str) -> Result<Self, (&'static str, String)> {
+        let ChartRange { repo, name, is_oci, .. } = ChartRange::new(repo, name, version)?;
+        if !is_exact(version) {
+            return Err(("version", format!("`{version}` is not an exact version such as 1.2.3")));
+        }
+        Ok(Self { repo, name, version: version.into(), is_oci })
+    }
+}
+
+impl ChartRange {
+    /// An error comes with the field that it is about. It never quotes the URL, which may hold a password.
+    pub fn new(repo: &str, name: &str, range: &str) -> Result<Self, (&'static str, String)> {
         let url = repository(repo).map_err(|why| ("repo", why.to_owned()))?;
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_plain) {
             return Err(("chart", format!("`{name}` is not a chart's name; a path before it belongs in the URL")));
         }
-        if !is_exact(version) {
-            return Err(("version", format!("`{version}` is not an exact version such as 1.2.3")));
-        }
+        VersionRange::parse(range).map_err(|why| ("version", why))?;
         Ok(Self {
             repo: url.as_str().trim_end_matches('/').into(),
             name: name.into(),
-            version: version.into(),
+            range: range.into(),
             is_oci: url.scheme() == "oci",
-            is_loopback: is_loopback(url.authority()),
         })
     }
-}
-
-pub(crate) fn is_exact(version: &str) -> bool {
-    semver::Version::parse(version.strip_prefix('v').unwrap_or(version)).is_ok()
 }
 
 fn repository(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| url.has_host() && matches!(url.scheme(), "http" | "https" | "oci"));
     let url = url.ok_or("write the repository as a URL that starts with https:// or oci://")?;
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
-        return Err("charts are pulled anonymously; remove the login, query or fragment from the URL");
+        return Err("remove the login, query or fragment from the URL; a login belongs in registryConfigFile");
     }
     if url.scheme() == "http" && !is_loopback(url.authority()) {
         return Err("plain HTTP is only for loopback; use https://");
@@ -57,7 +70,7 @@ mod tests {
 
     #[test]
     fn only_an_exact_version_at_a_safe_address_is_a_chart() {
-        assert!(Chart::new("oci://[::1]:5000/a/", "web", "v1.2.3-rc.1+b").is_ok_and(|chart| chart.is_loopback));
+        assert!(Chart::new("oci://[::1]:5000/a/", "web", "v1.2.3-rc.1+b").is_ok_and(|chart| chart.is_oci));
         for (repo, name, version, field) in [
             ("http://example.com", "web", "1.2.3", "repo"),
             ("https://me:word@example.com", "web", "1.2.3", "repo"),

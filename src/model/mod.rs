@@ -4,6 +4,7 @@ mod annotation;
 mod api_resources;
 mod backoff;
 mod chart;
+mod chart_version;
 mod destination;
 mod diagnostic;
 mod difference;
@@ -35,7 +36,8 @@ mod wanted;
 
 pub(crate) use api_resources::{ApiResources, Capabilities, Resource};
 pub(crate) use backoff::Backoff;
-pub(crate) use chart::{Chart, is_exact};
+pub(crate) use chart::{Chart, ChartRange};
+pub(crate) use chart_version::{VersionRange, is_exact};
 pub(crate) use destination::{Destination, Escapes, has_variables};
 pub(crate) use diagnostic::{Diagnostic, Position, explain, summarise};
 pub(crate) use difference::{Action, Difference};

@@ -1,7 +1,9 @@
-//! Asking an OCI registry what a tag stands for, and adding one.
+//! Asking an OCI registry what a tag stands for, adding one, and reading artifacts.
 
 mod credentials;
 mod error;
+mod login;
+mod repository;
 
 use std::{path::Path, time::Duration};
 
@@ -15,6 +17,8 @@ use oci_client::{
 
 pub(crate) use credentials::check;
 pub(crate) use error::Error;
+pub(crate) use login::Login;
+pub(crate) use repository::Repository;
 
 use crate::{model::names::is_loopback, sys::net};
 

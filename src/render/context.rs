@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
 use super::{Inputs, LookupError, Lookups, Place, Remotes, RenderEnv, inputs::folder_at};
 use crate::{
     document::Document,
-    model::{Capabilities, ClusterName, Diagnostic, Digest, Object, RepoUrl, Secrets},
+    model::{Capabilities, ChartRange, ClusterName, Diagnostic, Digest, Object, RepoUrl, Secrets},
     source::{Found, ReadError, Snapshot, TreeEntry},
 };
 
@@ -110,9 +110,13 @@ impl<'a> RenderContext<'a> {
         let is_same_download = |(url, old): (&String, &Option<Digest>)| {
             self.given.remotes.file(url).is_ok_and(|(_, new)| *old == Some(new))
         };
+        let is_same_version = |(chart, old): (&ChartRange, &Option<String>)| {
+            self.given.remotes.chart_version(chart).is_ok_and(|new| *old == Some(new))
+        };
         inputs.paths.iter().all(is_same_path)
             && inputs.folders.iter().all(is_same_folder)
             && inputs.downloads.iter().all(is_same_download)
+            && inputs.chart_versions.iter().all(is_same_version)
             && inputs.allow_commit(self.given.own)
             && inputs.age_key.is_none_or(|old| old == self.peek_age_key().1)
             && inputs.capabilities.as_ref().is_none_or(|old| self.peek_capabilities().as_ref() == Ok(old))
@@ -160,6 +164,13 @@ impl<'a> RenderContext<'a> {
         let fetched = self.given.remotes.file(url);
         self.inputs.borrow_mut().downloads.insert(url.into(), fetched.as_ref().ok().map(|(_, digest)| *digest));
         fetched.map(|(bytes, _)| bytes)
+    }
+
+    /// The highest published version in a range, which is looked up again at each interval.
+    pub(super) fn chart_version(&self, chart: ChartRange) -> Result<String, String> {
+        let version = self.given.remotes.chart_version(&chart);
+        self.inputs.borrow_mut().chart_versions.insert(chart, version.clone().ok());
+        version
     }
 
     pub(super) fn note_renamed_images(&self, kustomization: &serde_json::Value) {

@@ -25,7 +25,7 @@ pub(super) async fn get(url: &str) -> Result<Bytes, String> {
 async fn follow(mut url: Url) -> Result<Bytes, String> {
     let failed = |error: reqwest::Error| net::describe(&error.without_url());
     for _ in 0..=net::MAX_REDIRECTS {
-        let mut response = net::client()?.get(url.clone()).send().await.map_err(failed)?;
+        let response = net::client()?.get(url.clone()).send().await.map_err(failed)?;
         let location = response.headers().get(http::header::LOCATION);
         if response.status().is_redirection()
             && let Some(next) = location.and_then(|location| response.url().join(location.to_str().ok()?).ok())
@@ -39,14 +39,7 @@ async fn follow(mut url: Url) -> Result<Bytes, String> {
         if response.status() != http::StatusCode::OK {
             return Err(format!("the server answered HTTP {}; check that the URL is public", response.status()));
         }
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            body.extend(chunk);
-            if body.len() > MOST_BYTES {
-                return Err("it is over the limit of 32 MiB a file".into());
-            }
-        }
-        return Ok(body.into());
+        return Ok(net::body(response, MOST_BYTES).await?.ok_or("it is over the limit of 32 MiB a file")?.into());
     }
     Err(format!("it redirects more than {} times", net::MAX_REDIRECTS))
 }

@@ -15,8 +15,6 @@ use crate::{
     source::Repositories,
 };
 
-/// `helm pull` parses a repository's whole index, which can take hundreds of megabytes.
-const CHART_PULLS_AT_ONCE: usize = 2;
 const IMAGE_LOOKUPS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +40,6 @@ pub(crate) struct RenderEnv {
     pub capabilities: Memo<ClusterName, Result<Arc<Capabilities>, String>>,
     /// Only the pulls that are under way. A pulled chart is kept on disk, and a failure is not kept.
     pub chart_pulls: Memo<Digest, Result<Bytes, String>>,
-    pub chart_permits: Arc<Semaphore>,
     remotes: Memo<SourceId, Result<Content, String>>,
 }
 
@@ -64,7 +61,6 @@ impl RenderEnv {
             image_permits: Semaphore::new(IMAGE_LOOKUPS_AT_ONCE),
             capabilities: Memo::default(),
             chart_pulls: Memo::default(),
-            chart_permits: Arc::new(Semaphore::new(CHART_PULLS_AT_ONCE)),
             remotes: Memo::default(),
         }
     }
@@ -72,6 +68,7 @@ impl RenderEnv {
     /// Forgets remote sources, image digests, and the failures to read a cluster's capabilities.
     pub fn next_round(&self) {
         self.remotes.forget_all();
+        self.repositories.charts.forget_idle();
         self.forget_images();
         self.capabilities.retain(Result::is_ok);
     }

@@ -7,7 +7,7 @@ use std::{
 
 use super::SourceId;
 use crate::{
-    model::{Capabilities, Digest, RepoUrl},
+    model::{Capabilities, ChartRange, Digest, RepoUrl},
     source::{EntryKind, Found, ReadError, Snapshot},
 };
 
@@ -29,6 +29,8 @@ pub(crate) struct Inputs {
     pub(super) folders: BTreeMap<(Place, String), Result<Option<String>, ReadError>>,
     /// By URL. `None` if it failed.
     pub(super) downloads: BTreeMap<String, Option<Digest>>,
+    /// The version that each range stood for. `None` if it failed.
+    pub(super) chart_versions: BTreeMap<ChartRange, Option<String>>,
     pub(super) capabilities: Option<Option<Arc<Capabilities>>>,
     /// The digest of the age key, if a SOPS file was met. It is never stored.
     pub(super) age_key: Option<Digest>,
@@ -48,6 +50,7 @@ impl Inputs {
         self.folders.extend(other.folders.clone());
         self.renamed_images.extend(other.renamed_images.clone());
         self.downloads.extend(other.downloads.clone());
+        self.chart_versions.extend(other.chart_versions.clone());
         self.capabilities = other.capabilities.clone().or(self.capabilities.take());
         self.commit = other.commit.clone().or(self.commit.take());
         self.age_key = other.age_key.or(self.age_key);
@@ -63,6 +66,7 @@ impl Inputs {
         };
         self.capabilities.is_none()
             && self.downloads.is_empty()
+            && self.chart_versions.is_empty()
             && self.folders.iter().all(is_same_folder)
             && self.age_key.is_none()
             && self.allow_commit(own)
@@ -86,9 +90,10 @@ impl Inputs {
         self.capabilities.is_some()
     }
 
-    /// The remote bases and files.
+    /// The remote bases, files and chart versions.
     pub fn remotes(&self) -> BTreeSet<SourceId> {
         let mut remotes: BTreeSet<_> = self.downloads.keys().cloned().map(SourceId::File).collect();
+        remotes.extend(self.chart_versions.keys().cloned().map(SourceId::ChartVersion));
         for (place, _) in self.paths.keys().chain(self.folders.keys()) {
             if let Place::Remote(url) = place {
                 remotes.insert(url.into());

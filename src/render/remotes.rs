@@ -1,4 +1,4 @@
-//! The repositories and files outside its own commit that a render reads. It is given them, and fetches none.
+//! The repositories, files and chart versions outside its own commit that a render reads. It is given them, and fetches none.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,8 +11,8 @@ use bytes::Bytes;
 
 use crate::{
     config::Location,
-    model::{Digest, GitRef, RepoUrl, lock},
-    source::{self, Repositories, Snapshot, read_folder},
+    model::{ChartRange, Digest, GitRef, RepoUrl, lock},
+    source::{self, Repositories, Resolved, Snapshot, read_folder},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,12 +20,16 @@ pub(crate) enum SourceId {
     Repository(Location),
     /// A public file, by its URL.
     File(String),
+    /// The highest version of a published chart that is in a range.
+    ChartVersion(ChartRange),
 }
 
 #[derive(Clone)]
 pub(crate) enum Content {
     Repository(Snapshot),
     File(Bytes, Digest),
+    /// That nothing matches is an answer too. It is the fault of the document, and no outage of the source.
+    ChartVersion(Resolved),
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +54,7 @@ impl fmt::Display for SourceId {
                 Ok(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
                 Err(_) => f.write_str("a malformed URL"),
             },
+            Self::ChartVersion(chart) => write!(f, "{}/{} {}", chart.repo, chart.name, chart.range),
         }
     }
 }
@@ -79,6 +84,11 @@ impl SourceId {
                 Ok(bytes) => Ok(Content::File(bytes.clone(), Digest::of([bytes]))),
                 Err(message) => Err(FetchError { message, retry_after: None }),
             },
+            Self::ChartVersion(chart) => {
+                let charts = &repositories.charts;
+                let resolved = Box::pin(charts.resolve(chart, &charts.login(&chart.repo))).await;
+                resolved.map(Content::ChartVersion).map_err(|message| FetchError { message, retry_after: None })
+            }
         }
     }
 }
@@ -88,13 +98,14 @@ impl Content {
         match self {
             Self::Repository(snapshot) => snapshot.revision().into(),
             Self::File(_, digest) => digest.to_string(),
+            Self::ChartVersion(Ok(text) | Err(text)) => text.clone(),
         }
     }
 
     pub fn snapshot(&self) -> Option<&Snapshot> {
         match self {
             Self::Repository(snapshot) => Some(snapshot),
-            Self::File(..) => None,
+            Self::File(..) | Self::ChartVersion(_) => None,
         }
     }
 }
@@ -145,7 +156,14 @@ impl Remotes {
         }
         match self.get(SourceId::File(url.into()))? {
             Content::File(bytes, digest) => Ok((bytes, digest)),
-            Content::Repository(_) => Err(NOT_FETCHED.into()),
+            _ => Err(NOT_FETCHED.into()),
+        }
+    }
+
+    pub(super) fn chart_version(&self, chart: &ChartRange) -> Resolved {
+        match self.get(SourceId::ChartVersion(chart.clone()))? {
+            Content::ChartVersion(resolved) => resolved,
+            _ => Err(NOT_FETCHED.into()),
         }
     }
 }

@@ -1,6 +1,7 @@
-//! A commit of a repository, or a folder, as an immutable [`Snapshot`].
+//! A commit of a repository, or a folder, as an immutable [`Snapshot`], and published Helm charts.
 
 mod auth;
+mod charts;
 mod draft;
 mod error;
 mod folder;
@@ -14,6 +15,7 @@ mod transport;
 mod tree;
 
 pub(crate) use auth::{Auth, read_webhook_secret};
+pub(crate) use charts::{Charts, Resolved};
 pub(crate) use draft::NewCommit;
 pub(crate) use error::{Error, ReadError};
 pub(crate) use folder::read_folder;

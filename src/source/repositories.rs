@@ -9,7 +9,7 @@ use super::error::Failure;
 use super::mirror::{self, Fetched, Mirror};
 use super::packs::Growth;
 use super::transport::{self, Http, HttpSession, Login, Remote, SshLogin, Want};
-use super::{Auth, Error, NewCommit, Snapshot, auth};
+use super::{Auth, Charts, Error, NewCommit, Snapshot, auth};
 use crate::github::{self, App, Credential, Permissions};
 use crate::model::{GitRef, RepoList, RepoUrl, Scheme};
 use crate::{model::lock, sys::task::off_thread};
@@ -17,6 +17,7 @@ use crate::{model::lock, sys::task::off_thread};
 const FETCH_DEADLINE: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) struct Repositories {
+    pub charts: Charts,
     mirrors: PathBuf,
     main: Option<RepoUrl>,
     auth: Auth,
@@ -36,7 +37,20 @@ struct FetchState {
 impl Repositories {
     pub fn new(work_dir: PathBuf, main: Option<RepoUrl>, auth: Auth, read_repos: RepoList) -> Self {
         let mirrors = std::path::absolute(&work_dir).unwrap_or(work_dir).join("mirrors");
-        Self { mirrors, main, auth, read_repos, apps: Mutex::default(), states: Mutex::default() }
+        Self {
+            charts: Charts::default(),
+            mirrors,
+            main,
+            auth,
+            read_repos,
+            apps: Mutex::default(),
+            states: Mutex::default(),
+        }
+    }
+
+    /// Chart repositories get the logins in this Docker config.json.
+    pub fn with_chart_logins(self, config_file: Option<PathBuf>) -> Self {
+        Self { charts: Charts::new(config_file), ..self }
     }
 
     /// The commit that `url` names now. Dropping the future abandons the fetch and harms nothing.

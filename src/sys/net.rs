@@ -3,9 +3,11 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use reqwest::{Certificate, Client, ClientBuilder, redirect};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use reqwest::{Certificate, Client, ClientBuilder, Response, redirect};
+use url::Url;
 
-use crate::model::explain;
+use crate::model::{explain, names::is_loopback};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a peer may say nothing. A busy git server sends a keepalive every 5 s.
@@ -21,13 +23,80 @@ pub(crate) fn encode(text: &str) -> String {
 
 /// The shared client. It follows redirects within an origin only, so a request's credentials never leave it.
 pub(crate) fn client() -> Result<&'static Client, String> {
-    static CLIENT: LazyLock<Result<Client, String>> = LazyLock::new(|| {
-        let private = private_cas()?;
-        // A system with no CAs of its own can still use plain HTTP and a private CA.
-        let client = builder().tls_certs_merge(private.clone()).build();
-        client.or_else(|_| builder().tls_certs_only(private).build()).map_err(|error| explain(&error))
-    });
+    static CLIENT: LazyLock<Result<Client, String>> = LazyLock::new(|| build(builder));
     CLIENT.as_ref().map_err(Clone::clone)
+}
+
+/// Like [`client`], but plain HTTP to loopback goes past any proxy, which would see a login in the clear.
+fn client_for(url: &Url) -> Result<&'static Client, String> {
+    static DIRECT: LazyLock<Result<Client, String>> = LazyLock::new(|| build(|| builder().no_proxy()));
+    if url.scheme() == "http" && is_on_loopback(url) { DIRECT.as_ref().map_err(Clone::clone) } else { client() }
+}
+
+fn is_on_loopback(url: &Url) -> bool {
+    url.host_str().is_some_and(is_loopback)
+}
+
+/// A GET that follows redirects to other hosts.
+pub(crate) struct Download<'a> {
+    /// Only this URL's origin gets `authorization`.
+    pub home: &'a Url,
+    pub authorization: Option<&'a HeaderValue>,
+    pub headers: &'a HeaderMap,
+    /// What comes is checked against a digest, and so may come over plain HTTP.
+    pub has_digest: bool,
+}
+
+impl Download<'_> {
+    /// The shared client stops at another origin, so each origin gets a request of its own.
+    pub async fn get(&self, url: &Url) -> Result<Response, String> {
+        let mut url = url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let is_local = is_on_loopback(self.home) && is_on_loopback(&url);
+            if url.scheme() != "https" && !(url.scheme() == "http" && (is_local || self.has_digest)) {
+                return Err(format!("the server leads to {}, which is not https", shown(&url)));
+            }
+            let mut request = client_for(&url)?.get(url.clone()).headers(self.headers.clone());
+            if let Some(authorization) = self.authorization
+                && url.origin() == self.home.origin()
+            {
+                request = request.header(header::AUTHORIZATION, authorization);
+            }
+            let unreachable =
+                |error: reqwest::Error| format!("cannot reach {}: {}", shown(&url), describe(&error.without_url()));
+            let response = request.send().await.map_err(unreachable)?;
+            let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+            match location.and_then(|location| response.url().join(location.to_str().ok()?).ok()) {
+                Some(next) if response.status() != StatusCode::NOT_MODIFIED => url = next,
+                _ => return Ok(response),
+            }
+        }
+        Err(format!("the server redirects more than {MAX_REDIRECTS} times"))
+    }
+}
+
+/// Without a login or a query, which may hold a token.
+pub(crate) fn shown(url: &Url) -> String {
+    format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
+}
+
+/// The whole body, or `None` if it has more than `most` bytes.
+pub(crate) async fn body(mut response: Response, most: usize) -> Result<Option<Vec<u8>>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| describe(&error.without_url()))? {
+        body.extend_from_slice(&chunk);
+        if body.len() > most {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
+}
+
+fn build(builder: fn() -> ClientBuilder) -> Result<Client, String> {
+    let private = private_cas()?;
+    // A system with no CAs of its own can still use plain HTTP and a private CA.
+    let client = builder().tls_certs_merge(private.clone()).build();
+    client.or_else(|_| builder().tls_certs_only(private).build()).map_err(|error| explain(&error))
 }
 
 fn builder() -> ClientBuilder {

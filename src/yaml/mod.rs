@@ -14,6 +14,7 @@ mod position;
 mod scalar;
 mod spans;
 mod split;
+mod stream;
 mod syntax;
 mod tape;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use limits::check_size;
 use position::{START, advance};
 pub(crate) use spans::{Spans, Step};
 use split::Piece;
+pub(crate) use stream::stream_scalars;
 use tape::{Budget, Tape};
 pub(crate) use writer::write;
 

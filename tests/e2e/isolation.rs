@@ -70,7 +70,7 @@ fn a_hung_cluster_delays_no_other_clusters_chart() {
 }
 
 #[test]
-fn a_hung_chart_repository_delays_no_other_chart_and_gets_two_pulls_at_once() {
+fn a_hung_chart_repository_delays_no_other_chart_and_is_asked_once_for_its_index() {
     let w = helm::world();
     let mut server = HungServer::new();
     let repo = format!("http://{}", server.listener.local_addr().unwrap());
@@ -81,9 +81,9 @@ fn a_hung_chart_repository_delays_no_other_chart_and_gets_two_pulls_at_once() {
     }
     w.repo.commit();
     let daemon = w.daemon();
-    wait_for("two pulls", || server.connections() >= 2);
+    wait_for("a pull", || server.connections() >= 1);
 
     deploy(&w, &daemon, "new");
     assert!(!server.has_a_client_given_up(), "the local chart waited for a pull to time out");
-    assert_eq!(server.connections(), 2);
+    assert_eq!(server.connections(), 1);
 }

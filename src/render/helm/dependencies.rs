@@ -15,7 +15,7 @@ use super::{
 use crate::{
     document::{Item, items},
     model::{
-        Chart, Diagnostic, is_exact,
+        Chart, Diagnostic, VersionRange, is_exact,
         json::{items as list, text},
     },
     render::{LookupError, Reader, RenderContext},
@@ -131,7 +131,7 @@ impl Folder<'_> {
         let locked = list(&self.locked).iter().filter(is_same).nth(earlier.iter().filter(is_same).count());
         match locked.map(version) {
             _ if is_exact(&asked) => Ok(asked),
-            Some(locked) if satisfies(&locked, &asked) != Some(false) => Ok(locked),
+            Some(locked) if asked.is_empty() || VersionRange::parse(&asked)?.matches(&locked) => Ok(locked),
             Some(locked) => Err(format!("the lock has {locked}, not `{asked}`; run `helm dependency update`")),
             None => Err(format!(
                 "`{asked}` is a range; give an exact version, or run `helm dependency update` and commit Chart.lock"
@@ -157,7 +157,7 @@ impl Folder<'_> {
         }
         // `helm template` would pass over its alias and its condition without a word.
         let has = read(self.reader, &path, CHART_FILE)?.map(|chart| version(&chart.value)).unwrap_or_default();
-        if satisfies(&has, asked) == Some(false) {
+        if !asked.is_empty() && !VersionRange::parse(asked).map_err(diagnostic)?.matches(&has) {
             return Err(diagnostic(format!("{path} has version {has}, not `{asked}`; correct one of them")));
         }
         let scratch = scratch().map_err(diagnostic)?;
@@ -167,38 +167,5 @@ impl Folder<'_> {
         let packaged = helm(&scratch).and_then(|run| run.args(args).output());
         packaged.map_err(|error| Diagnostic::in_file(join(&path, CHART_FILE), complaint::words(&error)))?;
         pull::written(&scratch).map_err(diagnostic)
-    }
-}
-
-/// `None` for a range that only Helm can read.
-fn satisfies(version: &str, range: &str) -> Option<bool> {
-    let version = semver::Version::parse(version.trim_start_matches('v')).ok().filter(|v| v.pre.is_empty())?;
-    let holds = |part: &str| {
-        // With no operator Helm means `=`, where Cargo means `^`.
-        let operator = if part.starts_with(|c: char| c.is_ascii_digit()) { "=" } else { "" };
-        semver::VersionReq::parse(&format!("{operator}{part}")).ok().map(|part| part.matches(&version))
-    };
-    let all = |parts: &str| {
-        parts.split([' ', ',']).filter(|part| !part.is_empty()).try_fold(true, |all, part| Some(holds(part)? && all))
-    };
-    range.split("||").try_fold(false, |any, parts| Some(all(parts)? || any))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::satisfies;
-
-    #[test]
-    fn a_range_is_read_as_helm_reads_it_or_not_at_all() {
-        for (range, expected) in [
-            ("1.x.x", Some(true)),
-            ("~1.4", Some(true)),
-            ("1.3", Some(false)),
-            (">=1.0.0 <1.4.0 || ^2", Some(false)),
-            ("^2 || 1.*", Some(true)),
-            ("1.0 - 1.5", None),
-        ] {
-            assert_eq!(satisfies("1.4.2", range), expected, "{range}");
-        }
     }
 }

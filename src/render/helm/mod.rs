@@ -48,6 +48,7 @@ pub(super) fn local(context: &RenderContext, reader: &Reader, path: &str, spec: 
 pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], spec: &Helm) -> Rendered {
     context.part(key(context, "remote"), || {
         let diagnostic = |message: String| context.document.diagnostic("helm", message);
+        let version = &pull::resolve_version(context, repo, name, version).map_err(|why| vec![diagnostic(why)])?;
         let path = &format!("{name}-{version}");
         let stage = || {
             let files = published_files(context, repo, name, version)?;

@@ -9,23 +9,33 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{
-    archive::unpack,
-    complaint,
-    limits::ChartLimits,
-    program::{helm, scratch},
-};
+use super::{archive::unpack, limits::ChartLimits};
 use crate::{
-    model::{Chart, Digest},
-    render::{LookupError, RenderContext, chart_key},
-    sys::tool::Scratch,
+    model::{Chart, ChartRange, Digest, is_exact},
+    render::{LookupError, RenderContext, RenderEnv, chart_key},
+    sys::{task::off_thread, tool::Scratch},
 };
 
 pub(super) const DESTINATION: &str = "--destination=../home";
 const CACHE_FOLDER: &str = "charts";
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MOST_ARCHIVE: u64 = 32 << 20;
 const MOST_KEPT: u64 = 256 << 20;
 const MOST_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// The exact version that `version` stands for, which may be a range. That is noted as an input, so call this inside
+/// the part that uses the answer, or put the answer into the part's key.
+pub(super) fn resolve_version(
+    context: &RenderContext,
+    repo: &str,
+    name: &str,
+    version: &str,
+) -> Result<String, String> {
+    if is_exact(version) {
+        return Ok(version.into());
+    }
+    context.chart_version(ChartRange::new(repo, name, version).map_err(|(_, why)| why)?)
+}
 
 /// A published chart's files, by their paths from its root. The arguments are checked here.
 pub(in crate::render) fn published_files(
@@ -49,41 +59,32 @@ pub(super) fn archive(context: &RenderContext, chart: &Chart) -> Result<Bytes, L
     }
 }
 
-/// Downloads a chart that a render was missing, and keeps it below `cache`. It blocks on the network, so no render
-/// calls it.
-pub(crate) fn pull_chart(cache: &Path, chart: &Chart) -> Result<Bytes, String> {
-    let file = cache_file(cache, chart);
-    if let Some(archive) = read_cached(&file) {
+/// Downloads a chart that a render was missing, and keeps it in the cache folder.
+pub(crate) async fn pull_chart(env: &RenderEnv, chart: &Chart) -> Result<Bytes, String> {
+    let file = cache_file(&env.cache, chart);
+    let cached = file.clone();
+    if let Some(archive) = off_thread(move || read_cached(&cached)).await {
         return Ok(archive.into());
     }
-    let archive = download(chart)
-        .map_err(|why| format!("cannot pull {} {} from {}: {why}", chart.name, chart.version, chart.repo))?;
-    let folder = cache.join(CACHE_FOLDER);
-    if let Err(error) = write_cached(&folder, &file, &archive).and_then(|()| trim(&folder, MOST_KEPT)) {
-        tracing::warn!("cannot keep the chart {} in {}: {error}", chart.name, folder.display());
-    }
-    Ok(archive.into())
+    let charts = &env.repositories.charts;
+    let archive = Bytes::from(charts.pull(chart, &charts.login(&chart.repo)).await?);
+    let folder = env.cache.join(CACHE_FOLDER);
+    let name = chart.name.clone();
+    off_thread(move || {
+        // A page that asks for a login may come with status 200, and must not be kept as this version for ever.
+        if !archive.starts_with(&GZIP_MAGIC) {
+            return Err(format!("what the repository gives for the chart {name} is no .tgz; check its URL and login"));
+        }
+        if let Err(error) = write_cached(&folder, &file, &archive).and_then(|()| trim(&folder, MOST_KEPT)) {
+            tracing::warn!("cannot keep the chart {name} in {}: {error}", folder.display());
+        }
+        Ok(archive)
+    })
+    .await
 }
 
 fn cache_file(cache: &Path, chart: &Chart) -> PathBuf {
     cache.join(CACHE_FOLDER).join(chart_key(chart).to_string())
-}
-
-fn download(chart: &Chart) -> Result<Vec<u8>, String> {
-    let Chart { repo, name, version, .. } = chart;
-    let pull = |flag: Option<String>, what: String| {
-        let scratch = scratch()?;
-        let args = ["pull".into(), DESTINATION.into(), format!("--version={version}")].into_iter().chain(flag);
-        let pulled = helm(&scratch).and_then(|run| run.args(args).args(["--", &what]).output());
-        pulled.map_err(|error| complaint::words(&error)).and_then(|_| written(&scratch))
-    };
-    if !chart.is_oci {
-        return pull(Some(format!("--repo={repo}")), name.clone());
-    }
-    pull(None, format!("{repo}/{name}")).or_else(|why| match chart.is_loopback && why.contains("HTTP response") {
-        true => pull(Some("--plain-http".into()), format!("{repo}/{name}")),
-        false => Err(why),
-    })
 }
 
 /// The one file that the program left in `DESTINATION`.

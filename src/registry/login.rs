@@ -1,0 +1,63 @@
+//! What to sign in with at one host, and what to say if the host refuses.
+
+use std::path::Path;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::HeaderValue;
+use oci_client::secrets::RegistryAuth;
+
+use super::credentials;
+
+/// It has no `Debug`, which would show the secret.
+pub(crate) struct Login {
+    pub(super) auth: RegistryAuth,
+    refusal: String,
+}
+
+impl Login {
+    /// `place` says where the user keeps this login, or would add one.
+    pub fn new(host: &str, auth: RegistryAuth, place: &str) -> Self {
+        let refusal = match auth {
+            RegistryAuth::Anonymous => {
+                format!("{host} refused anonymous access; check the name, or add a login for {host} to {place}")
+            }
+            _ => format!("{host} refused the login in {place}; check it, its rights and the name"),
+        };
+        Self { auth, refusal }
+    }
+
+    /// From a Docker config.json. What is public needs no login, so one that cannot be used is an error only once the
+    /// host has refused to do without.
+    pub fn from_config(config_file: Option<&Path>, host: &str) -> Self {
+        match config_file.map_or(Ok(RegistryAuth::Anonymous), |path| credentials::find(path, host)) {
+            Ok(auth) => Self::new(host, auth, "the RepoConfig's registryConfigFile"),
+            Err(why) => {
+                Self { auth: RegistryAuth::Anonymous, refusal: format!("{host} refused anonymous access, and {why}") }
+            }
+        }
+    }
+
+    /// The value of `Authorization`. `None` for no login.
+    pub fn header(&self) -> Option<HeaderValue> {
+        header(&self.auth)
+    }
+
+    /// The error for a host that refuses, with the way out.
+    pub fn refusal(&self) -> String {
+        self.refusal.clone()
+    }
+}
+
+/// `None` also for a token with a character that no header can hold.
+pub(super) fn header(auth: &RegistryAuth) -> Option<HeaderValue> {
+    let text = match auth {
+        RegistryAuth::Anonymous => return None,
+        RegistryAuth::Basic(user, password) => {
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+        }
+        RegistryAuth::Bearer(token) => format!("Bearer {token}"),
+    };
+    let mut header = HeaderValue::try_from(text).ok()?;
+    header.set_sensitive(true);
+    Some(header)
+}
