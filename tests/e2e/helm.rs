@@ -1,18 +1,9 @@
-//! Charts, through the real `helm`, a real OCI registry and a file server.
+//! Charts, through the real `helm`.
 
-use std::{
-    fs,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-};
+use crate::{chart_repositories::Site, harness::*};
 
-use crate::harness::{
-    git_http::{Response, Server},
-    *,
-};
-
-const SHOW: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: '{{ .Release.Name }}-{{ .Chart.Name }}'}\ndata:\n  \
-                    version: {{ .Chart.Version }}\n  value: {{ .Values.value | quote }}\n";
+pub const SHOW: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: '{{ .Release.Name }}-{{ .Chart.Name }}'}\ndata:\n  \
+                    version: {{ .Chart.Version | quote }}\n  value: {{ .Values.value | quote }}\n";
 
 pub fn chart(name: &str, version: &str) -> String {
     format!("apiVersion: v2\nname: {name}\nversion: {version}\n")
@@ -29,39 +20,6 @@ pub fn world() -> World {
 
 fn set_helm(w: &World, helm: &str) {
     w.repo.write("sync.yaml", format!("{}  helm: {helm}\n", manifest_sync("web", "chart")));
-}
-
-fn set_published(w: &World, repo: &str, version: &str) {
-    let document = manifest_sync("web", "chart").replace("  sourcePath: chart\n", "");
-    let helm = format!("{{repo: '{repo}', chart: db, version: '{version}', values: {{value: mine}}}}");
-    w.repo.write("sync.yaml", format!("{document}  helm: {helm}\n")).commit();
-}
-
-fn helm(w: &World, args: &[&str]) {
-    Run::of(command(tool("helm")).args(args).current_dir(w.file("")).env("HOME", w.file("helm-home"))).ok();
-}
-
-fn package(w: &World, version: &str) -> PathBuf {
-    w.write("db/Chart.yaml", &chart("db", version));
-    w.write("db/templates/show.yaml", SHOW);
-    helm(w, &["package", "db", "--destination=published"]);
-    w.file(&format!("published/db-{version}.tgz"))
-}
-
-/// Serves these versions of the chart `db`. Gives the URL, and the paths asked for.
-fn publish(w: &World, versions: &[&str]) -> (Server, String, Arc<Mutex<Vec<String>>>) {
-    for version in versions.iter() {
-        package(w, version);
-    }
-    helm(w, &["repo", "index", "published"]);
-    let (folder, asked) = (w.file("published"), Arc::new(Mutex::new(Vec::new())));
-    let log = asked.clone();
-    let server = Server::http(move |request| {
-        log.lock().unwrap().push(request.path.clone());
-        fs::read(folder.join(&request.path[1..])).map_or(Response::new(404, ""), |bytes| Response::new(200, bytes))
-    });
-    let url = format!("http://127.0.0.1:{}", server.port);
-    (server, url, asked)
 }
 
 #[test]
@@ -129,36 +87,10 @@ fn a_generated_password_is_set_once_and_a_new_one_is_filled_in() {
 }
 
 #[test]
-fn a_published_chart_is_pulled_once() {
-    let w = world();
-    let (_server, url, asked) = publish(&w, &["1.0.0", "1.1.0"]);
-    set_published(&w, &url, "1.0.0");
-    w.sync().ok();
-    assert_eq!(w.field("ConfigMap/db-db", "/data"), json!({"version": "1.0.0", "value": "mine"}));
-    w.sync().ok();
-    assert_eq!(*asked.lock().unwrap(), ["/index.yaml", "/db-1.0.0.tgz"]);
-    set_published(&w, &url, "2.0.0");
-    w.sync().exits(1).says(&["sync.yaml:", "cannot pull db 2.0.0"]);
-    set_published(&w, &url, "^1.0");
-    w.sync().exits(1).says(&["not an exact version"]);
-}
-
-#[test]
-fn a_chart_is_pulled_from_an_oci_registry() {
-    let (w, address) = (world(), format!("127.0.0.1:{}", free_port()));
-    let _registry = Process::spawn(command(tool("crane")).args(["registry", "serve", "--address", &address]));
-    wait_for("the registry", || std::net::TcpStream::connect(&address));
-    let url = format!("oci://{address}/charts");
-    helm(&w, &["push", "--plain-http", package(&w, "1.0.0").to_str().unwrap(), &url]);
-    set_published(&w, &url, "1.0.0");
-    w.sync().ok();
-    assert_eq!(w.field("ConfigMap/db-db", "/data/value"), "mine");
-}
-
-#[test]
 fn dependencies_are_vendored_linked_or_pulled_at_their_locked_version() {
     let w = world();
-    let (_server, url, _) = publish(&w, &["1.0.0", "1.1.0"]);
+    let site = Site::new(&w, &["1.0.0", "1.1.0"]);
+    let url = &site.url;
     let needs = format!(
         "dependencies:\n- {{name: db, version: 1.x.x, repository: '{url}'}}\n\
          - {{name: kept, version: 1.0.0, repository: '{url}'}}\n\

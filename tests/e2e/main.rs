@@ -2,6 +2,7 @@
 
 mod adoption;
 mod applying;
+mod chart_repositories;
 mod commit_statuses;
 mod contract;
 mod daemon;
