@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Check, Diagnostics};
-use crate::model::{Chart, Kind, Tests, names};
+use crate::model::{ChartRange, Kind, Tests, names};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -23,7 +23,7 @@ pub(crate) struct Helm {
     /// An https:// or oci:// URL. With `chart` and `version`, it takes the place of `sourcePath`.
     repo: Option<String>,
     chart: Option<String>,
-    /// An exact version, such as 1.2.3.
+    /// A version such as 1.2.3, or a range such as ^1.2, which is looked up at each interval.
     version: Option<String>,
     #[serde(default)]
     pub generated: Generated,
@@ -122,12 +122,11 @@ impl Check for Helm {
             diagnostics.require(&format!("valuesFrom/{index}/targetPath"), from.target_path.as_ref().is_none_or(is_path), message);
         }
         match (&self.repo, &self.chart, &self.version) {
-            (Some(repo), Some(chart), Some(version)) => match Chart::new(repo, chart, version) {
-                // What a variable stands for until its cluster is known. The pull checks the real version.
-                Err(("version", _)) if version.trim_start_matches('v') == "x" => {}
-                Err((field, why)) => diagnostics.note(field, Err(why)),
-                Ok(_) => {}
-            },
+            (Some(repo), Some(chart), Some(version)) => {
+                if let Err((field, why)) = ChartRange::new(repo, chart, version) {
+                    diagnostics.note(field, Err(why));
+                }
+            }
             (None, None, None) => {}
             _ => diagnostics.require("", false, "a published chart needs all of `repo`, `chart` and `version`"),
         }

@@ -4,6 +4,7 @@ mod adoption;
 mod applying;
 mod chart_inputs;
 mod chart_steps;
+mod chart_repositories;
 mod commit_statuses;
 mod contract;
 mod daemon;
