@@ -11,7 +11,10 @@ use super::{
     summary::state_counts,
 };
 use crate::{
-    model::{ReleaseSummary, names::{closest, counted, short_revision}},
+    model::{
+        ReleaseSummary,
+        names::{closest, counted, short_revision},
+    },
     record::{ClusterRelease, ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
 };
 

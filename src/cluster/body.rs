@@ -12,7 +12,10 @@ use super::{
 use crate::model::{
     Apply, HookMarks, Kind, Object, ObjectId, Resource, decode_base64, encode_base64,
     json::{self, as_map, items, map_at, remove, text},
-    marks::{DECRYPTED_ANNOTATION, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION, Rules},
+    marks::{
+        DECRYPTED_ANNOTATION, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION,
+        Rules,
+    },
 };
 use crate::sys::net::encode;
 

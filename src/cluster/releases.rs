@@ -37,7 +37,8 @@ struct Listed {
 pub(crate) async fn read_history(api: &Api, id: &str) -> Result<History, ApiError> {
     match ReleaseStore::new(api, id).history().await {
         Err(error) if error.code == 403 => {
-            let refusal = format!("the account may not get and list Secrets in the namespace {}", split_release_id(id).0);
+            let refusal =
+                format!("the account may not get and list Secrets in the namespace {}", split_release_id(id).0);
             Ok(History { refusal: Some(refusal), ..History::default() })
         }
         history => history,
@@ -91,7 +92,9 @@ impl<'a> ReleaseStore<'a> {
     async fn read(&self, revision: u32) -> Result<Option<(StoredRelease, String)>, ApiError> {
         let Some(secret) = self.api.find(&self.path(revision)).await? else { return Ok(None) };
         let labels = &secret["metadata"]["labels"];
-        let is_listed = labels["owner"] == "helm" && labels["name"] == self.name && labels["version"] == revision.to_string();
+        let is_listed = labels["owner"] == "helm"
+            && labels["name"] == self.name
+            && text(&labels["version"]).parse() == Ok(revision);
         match StoredRelease::from_data(&secret["data"]) {
             Some(release) if is_listed && release.revision() == revision => {
                 Ok(Some((release, text(&secret["metadata"]["resourceVersion"]).into())))
@@ -257,7 +260,8 @@ impl<'a> ReleaseStore<'a> {
         for (source, manifest) in release.manifests() {
             // The seal shows that towline has read these manifests before, so what is no object now was none then.
             for document in yaml::read(manifest.as_bytes()).into_iter().flatten() {
-                let listed = document.value["items"].as_array().filter(|_| text(&document.value["kind"]).ends_with("List"));
+                let listed =
+                    document.value["items"].as_array().filter(|_| text(&document.value["kind"]).ends_with("List"));
                 for value in listed.map_or(std::slice::from_ref(&document.value), Vec::as_slice) {
                     objects.extend(Object::new(value, Origin { path: source.into(), position: None }).map(Arc::new));
                 }

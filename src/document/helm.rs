@@ -21,7 +21,7 @@ pub(crate) struct Helm {
     #[serde(default)]
     pub values: serde_json::Map<String, serde_json::Value>,
     /// An https:// or oci:// URL. With `chart` and `version`, it takes the place of `sourcePath`.
-    repo: Option<String>,
+    pub(super) repo: Option<String>,
     chart: Option<String>,
     /// A version such as 1.2.3, or a range such as ^1.2, which is looked up at each interval.
     version: Option<String>,
@@ -119,7 +119,11 @@ impl Check for Helm {
             diagnostics.note(&format!("valuesFrom/{index}/name"), names::dns_subdomain(&from.name));
             let is_path = |path: &String| !path.is_empty() && !path.replace("\\,", "").contains([',', '=']);
             let message = "write it as a path such as auth.password";
-            diagnostics.require(&format!("valuesFrom/{index}/targetPath"), from.target_path.as_ref().is_none_or(is_path), message);
+            diagnostics.require(
+                &format!("valuesFrom/{index}/targetPath"),
+                from.target_path.as_ref().is_none_or(is_path),
+                message,
+            );
         }
         match (&self.repo, &self.chart, &self.version) {
             (Some(repo), Some(chart), Some(version)) => {

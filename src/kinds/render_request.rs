@@ -79,9 +79,17 @@ impl RenderRequest {
         match Render::new(self).run().await {
             Ok((render, result)) => {
                 let remotes = &render.request.remotes;
-                RenderOutcome { result: remotes.lacking().is_empty().then_some(result), asked: remotes.asked(), cluster_inputs: render.lookups.cluster_inputs() }
+                RenderOutcome {
+                    result: remotes.lacking().is_empty().then_some(result),
+                    asked: remotes.asked(),
+                    cluster_inputs: render.lookups.cluster_inputs(),
+                }
             }
-            Err(panic) => RenderOutcome { result: Some(Err(vec![panic])), asked: BTreeSet::new(), cluster_inputs: ClusterInputs::default() },
+            Err(panic) => RenderOutcome {
+                result: Some(Err(vec![panic])),
+                asked: BTreeSet::new(),
+                cluster_inputs: ClusterInputs::default(),
+            },
         }
     }
 
@@ -261,7 +269,13 @@ impl Render {
         });
         let default_namespace = desired.default_namespace.as_str().into();
         Ok(Arc::new(RenderResult {
-            wanted: Wanted { objects: desired.objects, default_namespace, skipped, releases: output.inputs.releases(), version },
+            wanted: Wanted {
+                objects: desired.objects,
+                default_namespace,
+                skipped,
+                releases: output.inputs.releases(),
+                version,
+            },
             document,
             digest: request.document.digest,
             env: request.env.clone(),

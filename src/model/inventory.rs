@@ -208,7 +208,11 @@ impl Inventory {
 
     /// Whether it need not be stored at all.
     pub fn is_empty(&self) -> bool {
-        self.kinds.is_empty() && self.jobs.is_empty() && self.helm.is_empty() && self.holds.is_empty() && self.approval.is_empty()
+        self.kinds.is_empty()
+            && self.jobs.is_empty()
+            && self.helm.is_empty()
+            && self.holds.is_empty()
+            && self.approval.is_empty()
     }
 
     pub fn hold(&mut self, reason: HoldReason, objects: BTreeSet<u64>) {

@@ -9,7 +9,10 @@ use serde_json::Value;
 
 use super::{
     Health, Kind, ObjectId, RecordName, foreign_marks,
-    marks::{HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, LEFT_BY_ANNOTATION, MANAGER, OBJECT_ANNOTATION, OWNER_LABEL, PruneRule, RECORD_ANNOTATION, REPAIR_MANAGER, Rules, Wave},
+    marks::{
+        HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, LEFT_BY_ANNOTATION, MANAGER, OBJECT_ANNOTATION, OWNER_LABEL, PruneRule,
+        RECORD_ANNOTATION, REPAIR_MANAGER, Rules, Wave,
+    },
     references,
 };
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Failure, HookMarks, Live, Object, ObjectId, Owner, RecordName, Release, ReleaseMark, ReleaseStatus, Resource};
+use super::{
+    Failure, HookMarks, Live, Object, ObjectId, Owner, RecordName, Release, ReleaseMark, ReleaseStatus, Resource,
+};
 
 #[derive(Debug)]
 pub(crate) enum Request {
@@ -63,7 +65,11 @@ pub(crate) struct ReleaseRequest {
 #[derive(Debug)]
 pub(crate) enum ReleaseAction {
     /// The leftovers get the owner's marks first.
-    Store { release: Arc<Release>, status: ReleaseStatus, leftovers: Vec<(Resource, ObjectId)> },
+    Store {
+        release: Arc<Release>,
+        status: ReleaseStatus,
+        leftovers: Vec<(Resource, ObjectId)>,
+    },
     /// Read the revision that has this mark.
     Load(ReleaseMark),
     Remove,
@@ -72,7 +78,10 @@ pub(crate) enum ReleaseAction {
 #[derive(Debug)]
 pub(crate) enum ReleaseOutcome {
     /// `refusal` says why the cluster would not take the Secret.
-    Stored { marked: Vec<(ObjectId, Live)>, refusal: Option<String> },
+    Stored {
+        marked: Vec<(ObjectId, Live)>,
+        refusal: Option<String>,
+    },
     /// The release has changed since the render read it.
     Conflict,
     /// `None` if there is no such revision any more.

@@ -2,7 +2,7 @@
 
 use super::{
     discovery::DISCOVERY_ATTEMPTS,
-    document_state::{RenderState},
+    document_state::RenderState,
     entries::{ApplyState, WantedObject},
     input::Freshness,
     planner::Planner,
@@ -124,7 +124,9 @@ impl Planner {
                     return Err(ApplyBlocker::Pending);
                 }
                 if id.kind.contains_objects() {
-                    return refuse("whose document wants it with other content; make the two the same, or remove it from one of them");
+                    return refuse(
+                        "whose document wants it with other content; make the two the same, or remove it from one of them",
+                    );
                 }
                 return refuse("whose document still wants it; remove it from one of them");
             }

@@ -11,9 +11,9 @@ use super::{
     held::Held,
     helm_state::{Uninstall, WantedRelease},
     input::{Controls, Gate, RemovalReason},
+    install_check::ReleaseState,
     object_state::ObjectState,
     output::Phase,
-    install_check::ReleaseState,
 };
 use crate::model::{ApiResources, AppliedVersion, Inventory, Kind, Live, ObjectId, Wanted};
 
@@ -177,9 +177,7 @@ impl DocumentState {
     pub fn weight(&self, objects: &BTreeMap<ObjectId, Box<ObjectState>>) -> usize {
         let placeholder = self.entries.last().filter(|entry| entry.id.kind.is_placeholder());
         let count = self.entries.len() - self.further_steps;
-        placeholder.map_or(count, |entry| {
-            count - 1 + objects[&entry.id].live.as_ref().map_or(0, Live::weight)
-        })
+        placeholder.map_or(count, |entry| count - 1 + objects[&entry.id].live.as_ref().map_or(0, Live::weight))
     }
 
     /// The wanted Secrets that hold generated values, by `ObjectId::key`.
@@ -253,13 +251,12 @@ impl DocumentState {
         use ApplyState::{Busy, Due, Failed, Refused, Unhealthy, Waiting};
         let entry = &self.entries[index];
         let is_earlier = |other: &usize| self.entries[*other].rank() < entry.rank();
-        let untried = self.first_in(&[Due, Busy, Waiting]).filter(|first| self.entries[*first].position() < entry.position());
+        let untried =
+            self.first_in(&[Due, Busy, Waiting]).filter(|first| self.entries[*first].position() < entry.position());
         let failed = self.first_in(&[Refused, Failed]).filter(is_earlier);
         let mut unhealthy = self.indices(Unhealthy).take_while(is_earlier);
         let unhealthy = match &entry.step {
-            Some(step) if !step.waits_for_health => {
-                unhealthy.find(|other| self.entries[*other].step.is_some())
-            }
+            Some(step) if !step.waits_for_health => unhealthy.find(|other| self.entries[*other].step.is_some()),
             _ => unhealthy.next(),
         };
         untried.or(failed).or(unhealthy)

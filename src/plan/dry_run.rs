@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Instant};
 
 use super::{
     check_apply::ApplyBlocker,
-    document_state::{RenderState},
+    document_state::RenderState,
     entries::{ApplyState, WantedObject},
     held::{LEFT_BY_HELM, why_held},
     planner::Planner,

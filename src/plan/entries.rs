@@ -149,8 +149,15 @@ pub(super) fn all_entries(
         steps.add_wanted(wanted, run);
     }
     for Teardown { group, run, phase, namespace, hooks } in teardowns {
-        let options =
-            Options { group, run, namespace, is_of_release: true, waits: false, tests: Tests::Skipped, only: Some(*phase) };
+        let options = Options {
+            group,
+            run,
+            namespace,
+            is_of_release: true,
+            waits: false,
+            tests: Tests::Skipped,
+            only: Some(*phase),
+        };
         for (turn, hook) in in_helms_order(hooks.iter()) {
             steps.add(hook, turn, &options);
         }
@@ -198,7 +205,8 @@ impl Steps<'_> {
     fn add_wanted(&mut self, wanted: &Wanted, run: &Arc<str>) {
         let namespace = &wanted.default_namespace;
         let group = &Arc::default();
-        let loose = Options { group, run, namespace, is_of_release: false, waits: true, tests: Tests::Skipped, only: None };
+        let loose =
+            Options { group, run, namespace, is_of_release: false, waits: true, tests: Tests::Skipped, only: None };
         for (turn, object) in in_helms_order(wanted.objects.iter().filter(|object| object.rules.hook.is_some())) {
             let is_argo = object.rules.hook.is_some_and(|hook| hook.is_argo);
             match wanted.releases.iter().find(|release| release.id == object.rules.release && !is_argo) {

@@ -56,7 +56,8 @@ impl DocumentState {
             return None;
         }
         let mut unhealthy = self.indices(ApplyState::Unhealthy);
-        unhealthy.find(|index| self.entries[*index].step.is_some() && self.entries[*index].stage.wave.phase <= Phase::Post)
+        unhealthy
+            .find(|index| self.entries[*index].step.is_some() && self.entries[*index].stage.wave.phase <= Phase::Post)
     }
 
     fn release_status(&self) -> ReleaseStatus {
@@ -153,7 +154,8 @@ impl Planner {
             }
             self.start_stores(&record, requests);
             let document = &self.documents[&record];
-            self.prune_due |= document.uninstalls.values().any(|it| it.request.retry_at().is_some_and(|at| at <= self.now));
+            self.prune_due |=
+                document.uninstalls.values().any(|it| it.request.retry_at().is_some_and(|at| at <= self.now));
             if !document.is_helm_settled() {
                 self.documents_with_helm_work.insert(record);
             }

@@ -1,10 +1,6 @@
 //! What a document keeps in memory about its Helm releases.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use super::entries::Teardown;
 use crate::model::{Backoff, Object, ObjectId, Release, ReleaseStatus, Storage};

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     document_state::{DocumentState, RenderState},
-    entries::{ApplyState},
+    entries::ApplyState,
     held::Held,
     output::Notice,
     planner::Planner,

@@ -82,10 +82,18 @@ impl DocumentState {
     }
 
     /// Whether a step still needs a request.
-    pub(super) fn is_step_due(&self, record: &RecordName, entry: &WantedObject, step: &HookStep, state: &ObjectState) -> bool {
+    pub(super) fn is_step_due(
+        &self,
+        record: &RecordName,
+        entry: &WantedObject,
+        step: &HookStep,
+        state: &ObjectState,
+    ) -> bool {
         let ours = state.live.as_ref().filter(|live| !live.terminating && self.has_marked(live));
         match step.action {
-            HookAction::Run if self.is_to_run(entry, step) => !ours.is_some_and(|live| is_of_step(record, entry, step, state, live)),
+            HookAction::Run if self.is_to_run(entry, step) => {
+                !ours.is_some_and(|live| is_of_step(record, entry, step, state, live))
+            }
             HookAction::Run => step.keeps_marks && self.lacks_marks(record, entry, state),
             HookAction::Remove(after, _) => {
                 self.hook_result(step) == Some(after) && ours.is_some_and(|live| has_run_mark(live, step))
@@ -102,7 +110,12 @@ impl DocumentState {
     }
 
     /// What must happen before a step may replace or delete the object that is there.
-    pub(super) fn check_step(&self, entry: &WantedObject, step: &HookStep, state: &ObjectState) -> Result<(), ApplyBlocker> {
+    pub(super) fn check_step(
+        &self,
+        entry: &WantedObject,
+        step: &HookStep,
+        state: &ObjectState,
+    ) -> Result<(), ApplyBlocker> {
         let Some(live) = &state.live else { return Ok(()) };
         let Some(marks) = &live.hook else { return Ok(()) };
         // The object is all that shows that the hook has run, until the record says so.
@@ -111,7 +124,11 @@ impl DocumentState {
         }
         // A changed hook may be what mends a stuck one, but an unchanged one would only cut a migration short.
         let is_running = entry.id.kind.runs_once() && matches!(live.health, Health::Progressing(_));
-        if is_running && self.is_to_run(entry, step) && marks.manifest == step.marks.manifest && marks.run != step.marks.run {
+        if is_running
+            && self.is_to_run(entry, step)
+            && marks.manifest == step.marks.manifest
+            && marks.run != step.marks.run
+        {
             let command = format!("kubectl delete {}", entry.id.for_kubectl());
             return Err(ApplyBlocker::Waiting(format!("its earlier run has not ended; to end that, run: {command}")));
         }

@@ -9,12 +9,12 @@ use std::{
 };
 
 use super::{
-    document_state::{DocumentState},
+    document_state::DocumentState,
     entries::{ApplyState, WantedObject},
-    planner::Planner,
     install_check::{ReleaseCheck, ReleaseState},
+    planner::Planner,
 };
-use crate::model::{Digest, Failure, Inventory, Occasion, Probe, RecordName, InstallState, Request};
+use crate::model::{Digest, Failure, InstallState, Inventory, Occasion, Probe, RecordName, Request};
 
 const PROBE_RETRY: Duration = Duration::from_secs(2);
 
@@ -30,7 +30,8 @@ impl DocumentState {
         for hook in self.entries.iter().filter(|entry| occasion(entry) != Occasion::Always) {
             tracked.entry(hook.object.rules.release.clone()).or_insert_with_key(|name| {
                 let objects = self.wanted.iter().flat_map(|wanted| wanted.objects.iter());
-                let mut digests: Vec<_> = objects.filter(|it| it.rules.release == *name).map(|it| it.public_digest()).collect();
+                let mut digests: Vec<_> =
+                    objects.filter(|it| it.rules.release == *name).map(|it| it.public_digest()).collect();
                 digests.sort();
                 let check = old.remove(name).map_or(ReleaseCheck::Due, |old| old.check);
                 ReleaseState { version: Digest::of(digests).to_string(), check }
@@ -50,7 +51,8 @@ impl DocumentState {
     }
 
     pub(super) fn awaits_releases(&self) -> bool {
-        let is_installing = |inventory: &Inventory, name| inventory.releases.get(name) == Some(&InstallState::Installing);
+        let is_installing =
+            |inventory: &Inventory, name| inventory.releases.get(name) == Some(&InstallState::Installing);
         self.releases.iter().any(|(name, tracked)| {
             tracked.check != ReleaseCheck::Done
                 || (is_installing(&self.inventory, name) && !is_installing(&self.stored, name))
@@ -66,9 +68,8 @@ impl DocumentState {
     }
 
     fn progress(&self, name: &str, version: &str) -> Option<InstallState> {
-        let is_over = |entry: &WantedObject| {
-            occasion(entry) != Occasion::Install || entry.apply_state == ApplyState::Done
-        };
+        let is_over =
+            |entry: &WantedObject| occasion(entry) != Occasion::Install || entry.apply_state == ApplyState::Done;
         match self.inventory.releases.get(name)? {
             InstallState::Installing if self.is_applied() && self.entries_of(name).all(is_over) => {
                 Some(InstallState::Installed(version.into()))

@@ -58,7 +58,17 @@ pub(crate) enum Note {
 impl Report {
     pub fn of(phase: Phase) -> Self {
         let busy = phase == Phase::Working;
-        Self { phase, busy, is_outdated: false, may_recover: true, note: None, objects: 0, releases: Vec::new(), held: None, waiting: None }
+        Self {
+            phase,
+            busy,
+            is_outdated: false,
+            may_recover: true,
+            note: None,
+            objects: 0,
+            releases: Vec::new(),
+            held: None,
+            waiting: None,
+        }
     }
 }
 

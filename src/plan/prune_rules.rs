@@ -108,7 +108,8 @@ impl Candidate {
 
     fn hold_reason(&self, mode: PruneMode) -> Option<HoldReason> {
         use HoldReason::{LeftByHelm, OtherHome, Protected, Reappeared, Unrecorded};
-        let always = |reason: &HoldReason| matches!(reason, Protected | Unrecorded | Reappeared | OtherHome | LeftByHelm);
+        let always =
+            |reason: &HoldReason| matches!(reason, Protected | Unrecorded | Reappeared | OtherHome | LeftByHelm);
         self.hold_reason.filter(|reason| mode != PruneMode::Unguarded || always(reason))
     }
 }

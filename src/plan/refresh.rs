@@ -1,7 +1,7 @@
 //! Working out where one object stands, after anything about it has changed.
 
 use super::{
-    document_state::{DocumentState},
+    document_state::DocumentState,
     entries::{ApplyState, HookStep, WantedObject},
     object_state::ObjectState,
     planner::Planner,

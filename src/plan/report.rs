@@ -32,7 +32,8 @@ fn waiting_for(subject: &str, health: Health, advice: &str) -> Phase {
 impl DocumentState {
     /// Whether it is only delete hooks that `applying` waits for. The uninstall has the better message then.
     fn is_tearing_down(&self, applying: &Phase) -> bool {
-        matches!(applying, Phase::Waiting(_) | Phase::Blocked(_)) && self.uninstalls.values().any(|it| it.teardown.is_some())
+        matches!(applying, Phase::Waiting(_) | Phase::Blocked(_))
+            && self.uninstalls.values().any(|it| it.teardown.is_some())
     }
 }
 
@@ -54,11 +55,15 @@ impl Planner {
             (RenderState::Rendering, ..) => Phase::Working,
             (RenderState::Deferred, ..) => document.gate.phase().unwrap_or(Phase::Working),
             (RenderState::Broken(message), ..) => Phase::Invalid(message.clone()),
-            (_, applying, RemovalState::Waiting(message)) if document.is_tearing_down(&applying) => Phase::Waiting(message.clone()),
+            (_, applying, RemovalState::Waiting(message)) if document.is_tearing_down(&applying) => {
+                Phase::Waiting(message.clone())
+            }
             (_, Phase::Failed(why), RemovalState::Blocked(way_out)) if !document.uninstalls.is_empty() => {
                 Phase::Failed(format!("{why}; {way_out}"))
             }
-            (_, applying, RemovalState::Blocked(message)) if document.is_tearing_down(&applying) => Phase::Blocked(message.clone()),
+            (_, applying, RemovalState::Blocked(message)) if document.is_tearing_down(&applying) => {
+                Phase::Blocked(message.clone())
+            }
             (_, Phase::Applied(_), RemovalState::Failed(message)) => Phase::Failed(message.clone()),
             (_, Phase::Applied(_), RemovalState::Waiting(message)) => Phase::Waiting(message.clone()),
             (_, Phase::Applied(_), RemovalState::Blocked(message)) => Phase::Blocked(message.clone()),
@@ -231,15 +236,20 @@ impl Planner {
     }
 
     /// The worst health among these entries, with the first object that has it.
-    fn worst_health(&self, record: &RecordName, document: &DocumentState, indices: impl Iterator<Item = usize>) -> Health {
+    fn worst_health(
+        &self,
+        record: &RecordName,
+        document: &DocumentState,
+        indices: impl Iterator<Item = usize>,
+    ) -> Health {
         let health = |index: usize| {
             let WantedObject { id, object, step, .. } = &document.entries[index];
             let state = &self.objects[id];
             let has_failed = step.as_ref().is_some_and(|step| document.hook_result(step) == Some(JobResult::Failed));
             let health = match (self.expired_job_result(document, id, object, state), &state.live) {
-                _ if has_failed && !state.is_marked() => {
-                    Health::Failed(format!("it failed, and was deleted; to run it again: towline retry {record}").into())
-                }
+                _ if has_failed && !state.is_marked() => Health::Failed(
+                    format!("it failed, and was deleted; to run it again: towline retry {record}").into(),
+                ),
                 (Some(result), _) => {
                     let what = match result {
                         JobResult::Failed => "it failed, and its TTL removed it",

@@ -14,7 +14,8 @@ use super::{
     request_limiter::Priority,
 };
 use crate::model::{
-    Apply, Cause, HookApply, Kind, Live, Object, ObjectId, Owner, RecordName, Remove, Request, Resource, Role, marks::ApplyRule,
+    Apply, Cause, HookApply, Kind, Live, Object, ObjectId, Owner, RecordName, Remove, Request, Resource, Role,
+    marks::ApplyRule,
 };
 
 impl Planner {
@@ -233,13 +234,7 @@ impl Planner {
         }
     }
 
-    fn apply_request(
-        &self,
-        id: &ObjectId,
-        record: &RecordName,
-        resource: Resource,
-        object: Arc<Object>,
-    ) -> Apply {
+    fn apply_request(&self, id: &ObjectId, record: &RecordName, resource: Resource, object: Arc<Object>) -> Apply {
         let document = &self.documents[record];
         let state = &self.objects[id];
         let scaled = object.role == Role::Scaled || state.live.as_ref().is_none_or(|live| live.owns_replicas);

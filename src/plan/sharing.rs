@@ -18,7 +18,12 @@ impl Planner {
     }
 
     /// The document and the entry in whose name the object is applied: its own, unless it shares another's.
-    pub(super) fn holder<'a>(&'a self, record: &'a RecordName, index: usize, state: &'a ObjectState) -> (&'a RecordName, usize) {
+    pub(super) fn holder<'a>(
+        &'a self,
+        record: &'a RecordName,
+        index: usize,
+        state: &'a ObjectState,
+    ) -> (&'a RecordName, usize) {
         if state.wanted_by.len() > 1
             && let Some(other) = self.owner_of(state).or(state.in_flight.as_ref().map(|request| &request.record))
             && let Some(its_index) = self.shared_entry(record, index, other)

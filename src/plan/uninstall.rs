@@ -17,8 +17,8 @@ use super::{
     prune_rules::Verdict,
 };
 use crate::model::{
-    Cause, Health, Installed, Object, Owner, Phase, PruneMode, RecordName, ReleaseAction, ReleaseOutcome, ReleaseRequest,
-    Request, Storage, marks::ApplyRule, split_release_id,
+    Cause, Health, Installed, Object, Owner, Phase, PruneMode, RecordName, ReleaseAction, ReleaseOutcome,
+    ReleaseRequest, Request, Storage, marks::ApplyRule, split_release_id,
 };
 
 /// What an uninstall means for its document's removals.
@@ -32,13 +32,19 @@ pub(super) enum UninstallWait {
 impl Planner {
     /// Takes each of the document's unwanted releases one step further. With `has_dependant`, its deletions wait for
     /// another document's.
-    pub(super) fn review_uninstalls(&mut self, record: &RecordName, cases: &[&PruneCase], has_dependant: bool) -> Option<UninstallWait> {
+    pub(super) fn review_uninstalls(
+        &mut self,
+        record: &RecordName,
+        cases: &[&PruneCase],
+        has_dependant: bool,
+    ) -> Option<UninstallWait> {
         let document = &self.documents[record];
         let is_known = matches!(document.render_state, RenderState::Current | RenderState::Absent(_));
         if !is_known || document.controls.paused || self.is_dry_run {
             return None;
         }
-        let unwanted: Vec<_> = document.inventory.helm.keys().filter(|id| !document.helm.contains_key(*id)).cloned().collect();
+        let unwanted: Vec<_> =
+            document.inventory.helm.keys().filter(|id| !document.helm.contains_key(*id)).cloned().collect();
         let mut wait = None;
         for id in unwanted {
             self.documents_with_helm_work.insert(record.clone());
@@ -81,9 +87,11 @@ impl Planner {
         let Some(loaded) = document.uninstalls.get(id).and_then(|uninstall| uninstall.loaded.as_ref()) else {
             return self.request_for_uninstall(record, id, ReleaseAction::Load(mark));
         };
-        let is_moving = loaded.members.iter().any(|id| self.objects.get(id).is_some_and(|state| {
-            state.wanted_by.iter().any(|(wanting, index)| self.documents[wanting].entries[*index].step.is_none())
-        }));
+        let is_moving = loaded.members.iter().any(|id| {
+            self.objects.get(id).is_some_and(|state| {
+                state.wanted_by.iter().any(|(wanting, index)| self.documents[wanting].entries[*index].step.is_none())
+            })
+        });
         let remaining: Vec<_> = cases.iter().filter(|case| loaded.members.contains(&case.candidate.id)).collect();
         if !mark.is_uninstalling {
             if remaining.iter().any(|case| case.is_deleted() && case.is_free_to_go()) && !has_dependant {
@@ -115,14 +123,21 @@ impl Planner {
         self.unreadable_reason.is_none() && document.is_applied() && *self.freshness() == Freshness::Confirmed
     }
 
-    fn request_for_uninstall(&mut self, record: &RecordName, id: &Arc<str>, action: ReleaseAction) -> Option<UninstallWait> {
+    fn request_for_uninstall(
+        &mut self,
+        record: &RecordName,
+        id: &Arc<str>,
+        action: ReleaseAction,
+    ) -> Option<UninstallWait> {
         let document = self.documents.get_mut(record)?;
         let request = &mut document.uninstalls.entry(id.clone()).or_default().request;
         if request.start(self.now) {
             let owner = Owner { label: document.label.clone(), record: record.clone() };
             self.uninstall_requests.push(Request::Release(ReleaseRequest { owner, id: id.clone(), action }.into()));
         }
-        Some(UninstallWait::All(request.reported_failure().map_or(RemovalState::Working, |why| RemovalState::Failed(why.into()))))
+        Some(UninstallWait::All(
+            request.reported_failure().map_or(RemovalState::Working, |why| RemovalState::Failed(why.into())),
+        ))
     }
 
     /// `None` once the hooks of that phase are done.

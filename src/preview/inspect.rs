@@ -22,7 +22,12 @@ pub(crate) struct Inspection {
 }
 
 /// `Err` if the repository itself cannot be had.
-pub(crate) async fn inspect(config: &Config, repo: &Arc<RepoConfig>, assumed: Assumed, work_dir: &Path) -> Result<Inspection, String> {
+pub(crate) async fn inspect(
+    config: &Config,
+    repo: &Arc<RepoConfig>,
+    assumed: Assumed,
+    work_dir: &Path,
+) -> Result<Inspection, String> {
     let clusters = config.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.labels.clone())).collect();
     let RenderedCommit { document_count, unselected, diagnostics, documents } =
         render_commit(repo, clusters, assumed, work_dir).await?;

@@ -47,7 +47,8 @@ pub(crate) async fn render_commit(
     let (tasks, mut inbox) = tasks::channel();
     let mut env = RenderEnv::new(config.clone(), work_dir, Purpose::Inspect);
     env.assumed = assumed;
-    let mut pipeline = Pipeline::new(env.into(), None, Following::default(), RepoMetrics::of(&config.name), &tasks, now());
+    let mut pipeline =
+        Pipeline::new(env.into(), None, Following::default(), RepoMetrics::of(&config.name), &tasks, now());
     let mut queue = WorkQueue::default();
     pipeline.documents_mut().set_clusters(clusters, &mut queue);
     loop {

@@ -2,10 +2,17 @@
 
 use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
 
-use super::{Inputs, LookupError, Lookups, Place, Reading, Remotes, RenderEnv, cluster_data::{ClusterData, path_of}, inputs::folder_at};
+use super::{
+    Inputs, LookupError, Lookups, Place, Reading, Remotes, RenderEnv,
+    cluster_data::{ClusterData, path_of},
+    inputs::folder_at,
+};
 use crate::{
     document::Document,
-    model::{Capabilities, ChartRange, ClusterName, Diagnostic, Digest, Inventory, Object, ObjectId, RecordName, Release, RepoUrl, Secrets, json::text, lock, release_secret::History},
+    model::{
+        Capabilities, ChartRange, ClusterName, Diagnostic, Digest, Inventory, Object, ObjectId, RecordName, Release,
+        RepoUrl, Secrets, json::text, lock, release_secret::History,
+    },
     source::{Found, ReadError, Snapshot, TreeEntry},
 };
 
@@ -119,8 +126,10 @@ impl<'a> RenderContext<'a> {
         let is_same_version = |(chart, old): (&ChartRange, &Option<String>)| {
             self.given.remotes.chart_version(chart).is_ok_and(|new| *old == Some(new))
         };
-        let is_same_data = |(id, old): (&ObjectId, &Digest)| self.peek_cluster_data(id).is_ok_and(|data| data.digest() == *old);
-        let has_same_releases = inputs.cluster.is_none() || (inputs.cluster.as_ref() == self.given.cluster && !self.given.rereads_releases);
+        let is_same_data =
+            |(id, old): (&ObjectId, &Digest)| self.peek_cluster_data(id).is_ok_and(|data| data.digest() == *old);
+        let has_same_releases =
+            inputs.cluster.is_none() || (inputs.cluster.as_ref() == self.given.cluster && !self.given.rereads_releases);
         has_same_releases
             && inputs.paths.iter().all(is_same_path)
             && inputs.folders.iter().all(is_same_folder)
@@ -244,7 +253,9 @@ impl<'a> RenderContext<'a> {
             return Ok(ClusterData::NoCluster);
         }
         let (data, version) = match self.given.lookups.object(&path_of(id))? {
-            Reading::Found(object) => (ClusterData::of(&object), Some(text(&object["metadata"]["resourceVersion"]).into())),
+            Reading::Found(object) => {
+                (ClusterData::of(&object), Some(text(&object["metadata"]["resourceVersion"]).into()))
+            }
             Reading::Missing => (ClusterData::Missing, None),
             Reading::Forbidden(why) | Reading::Failed(why) => return Err(format!("cannot read {id}: {why}")),
         };

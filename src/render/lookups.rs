@@ -92,7 +92,11 @@ pub(crate) fn chart_key(chart: &Chart) -> Digest {
 impl Lookups {
     pub fn is_complete(&self) -> bool {
         let missing = lock(&self.missing);
-        missing.charts.is_empty() && !missing.capabilities && missing.images.is_empty() && missing.objects.is_empty() && missing.histories.is_empty()
+        missing.charts.is_empty()
+            && !missing.capabilities
+            && missing.images.is_empty()
+            && missing.objects.is_empty()
+            && missing.histories.is_empty()
     }
 
     pub fn cluster_inputs(&self) -> ClusterInputs {

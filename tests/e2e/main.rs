@@ -3,8 +3,8 @@
 mod adoption;
 mod applying;
 mod chart_inputs;
-mod chart_steps;
 mod chart_repositories;
+mod chart_steps;
 mod commit_statuses;
 mod contract;
 mod daemon;

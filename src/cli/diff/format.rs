@@ -136,6 +136,10 @@ pub(super) fn json(preview: &Preview) -> String {
         })
     };
     let differences: Value = preview.differences.iter().map(entry).collect();
-    let kept: Value = preview.kept.iter().map(|(record, cluster, field)| json!({"record": record, "cluster": cluster, "field": field})).collect();
+    let kept: Value = preview
+        .kept
+        .iter()
+        .map(|(record, cluster, field)| json!({"record": record, "cluster": cluster, "field": field}))
+        .collect();
     output::json(&json!({"differences": differences, "kept": kept, "paused": preview.paused, "errors": preview.errors}))
 }

@@ -11,7 +11,9 @@ use crate::cluster::{
 use crate::model::{
     Apply, Cause, Kind, Live, Outcome, Role, foreign_marks,
     json::{items, remove, text},
-    marks::{ApplyRule, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, REPAIR_MANAGER},
+    marks::{
+        ApplyRule, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, REPAIR_MANAGER,
+    },
 };
 
 /// Each round follows a conflict, or a step that removed an obstacle.
@@ -168,7 +170,8 @@ impl<'a> Applier<'a> {
         let Some(hook) = self.request.hook.as_ref().filter(|hook| hook.adopts) else { return false };
         let annotations = &live["metadata"]["annotations"];
         let manifest = &annotations[HOOK_ANNOTATION];
-        let is_unchanged = manifest.is_null() || *manifest == hook.marks.manifest || self.request.object.rules.holds_generated;
+        let is_unchanged =
+            manifest.is_null() || *manifest == hook.marks.manifest || self.request.object.rules.holds_generated;
         annotations[HOOK_RUN_ANNOTATION].is_null() && is_unchanged
     }
 

@@ -57,7 +57,13 @@ impl Git {
             Shape::Sound => {
                 let objects: Arc<[_]> = document.objects.values().cloned().collect();
                 let version = Version::of(&objects, "default").into();
-                Intent::Wants(Wanted { objects, default_namespace: "default".into(), skipped: Arc::default(), releases: Arc::default(), version })
+                Intent::Wants(Wanted {
+                    objects,
+                    default_namespace: "default".into(),
+                    skipped: Arc::default(),
+                    releases: Arc::default(),
+                    version,
+                })
             }
             Shape::Broken => Intent::Broken("broken".into()),
             Shape::Deselected => Intent::Departed(RemovalReason::Deselected),

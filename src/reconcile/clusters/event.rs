@@ -5,7 +5,10 @@ use std::sync::Arc;
 use super::{storage_classes::StorageClass, survey::Survey, watches::WatchEvent};
 use crate::{
     kinds::ControllerEvent,
-    model::{ApiResources, Change, ClusterName, Failure, ObjectId, Outcome, Probe, RecordName, ReleaseOutcome, ReleaseRequest, RepoUrl},
+    model::{
+        ApiResources, Change, ClusterName, Failure, ObjectId, Outcome, Probe, RecordName, ReleaseOutcome,
+        ReleaseRequest, RepoUrl,
+    },
     record::{Event, Subject},
 };
 

@@ -175,7 +175,8 @@ impl ClusterRender {
 
     /// The document's releases may not be what the last render found.
     pub fn reread_releases(&mut self) {
-        let may_have_releases = self.is_running || self.last.as_ref().is_some_and(|last| !last.wanted.releases.is_empty());
+        let may_have_releases =
+            self.is_running || self.last.as_ref().is_some_and(|last| !last.wanted.releases.is_empty());
         if may_have_releases {
             self.rereads_releases = true;
             self.invalidate();
@@ -190,7 +191,8 @@ impl ClusterRender {
     pub fn may_lack_cluster_objects(&self) -> bool {
         let is_missing = self.cluster_inputs.objects.values().any(Option::is_none);
         let is_undeployed = |last: &Arc<RenderResult>| last.wanted.releases.iter().any(|it| it.occasion.is_some());
-        let has_guessed = self.cluster_inputs.has_looked_up && (self.error.is_some() || self.last.as_ref().is_some_and(is_undeployed));
+        let has_guessed = self.cluster_inputs.has_looked_up
+            && (self.error.is_some() || self.last.as_ref().is_some_and(is_undeployed));
         is_missing || has_guessed
     }
 

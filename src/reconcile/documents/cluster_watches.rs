@@ -82,7 +82,8 @@ impl ClusterWatches {
 /// Only metadata is sent.
 fn scope(kind: Kind, namespace: &str) -> Scope {
     let plural = format!("{}s", kind.name().to_lowercase());
-    let resource = Resource { kind, version: "v1".into(), plural, namespaced: !namespace.is_empty(), has_status: false };
+    let resource =
+        Resource { kind, version: "v1".into(), plural, namespaced: !namespace.is_empty(), has_status: false };
     Scope { resource, namespace: namespace.into(), labels: String::new() }
 }
 

@@ -17,7 +17,10 @@ use crate::{
     cluster::Api,
     document::{Discovery, Document, DocumentStatus},
     kinds::{RenderOutcome, RenderRequest},
-    model::{AppliedVersion, ClusterName, Destination, HOME, Inventory, Labels, RecordName, has_variables, names::short_revision},
+    model::{
+        AppliedVersion, ClusterName, Destination, HOME, Inventory, Labels, RecordName, has_variables,
+        names::short_revision,
+    },
     plan::{Intent, RemovalReason},
     reconcile::{queue::WorkQueue, sources::Sources, tasks::Tasks},
     render::{Purpose, Remotes, RenderEnv, SourceId},
@@ -56,7 +59,9 @@ impl Documents {
     pub fn new(env: Arc<RenderEnv>, tasks: Tasks<DocumentEvent>) -> Self {
         Self {
             env,
-            cluster_watches: ClusterWatches::new(tasks.map(|(cluster, change)| DocumentEvent::ClusterChanged(cluster, change))),
+            cluster_watches: ClusterWatches::new(
+                tasks.map(|(cluster, change)| DocumentEvent::ClusterChanged(cluster, change)),
+            ),
             tasks,
             clusters: ClusterLabels::new(),
             discovery: Some(Discovery::default()),
@@ -387,7 +392,14 @@ impl Documents {
     }
 
     /// Starts to render the versions that an earlier process applied, unless that is under way or has failed.
-    pub fn recall(&mut self, record: &RecordName, cluster: &ClusterName, api: &Api, inventory: &Inventory, versions: &[AppliedVersion]) {
+    pub fn recall(
+        &mut self,
+        record: &RecordName,
+        cluster: &ClusterName,
+        api: &Api,
+        inventory: &Inventory,
+        versions: &[AppliedVersion],
+    ) {
         let (Some(commit), Some(entry)) = (&self.commit, self.entries.get_mut(record)) else { return };
         if entry.recalls.contains_key(cluster) {
             return;

@@ -132,18 +132,25 @@ impl ClusterView {
             let mut resources = Vec::new();
             for served in kinds {
                 let scope = if served.namespaced { "Namespaced" } else { "Cluster" };
-                resources.push(json!({"resource": served.plural, "responseKind": {"kind": served.kind}, "scope": scope}));
+                resources
+                    .push(json!({"resource": served.plural, "responseKind": {"kind": served.kind}, "scope": scope}));
             }
             groups.entry(group).or_default().push(json!({"version": version, "resources": resources}));
         }
-        let items: Value = groups.into_iter().map(|(name, versions)| json!({"metadata": {"name": name}, "versions": versions})).collect();
+        let items: Value = groups
+            .into_iter()
+            .map(|(name, versions)| json!({"metadata": {"name": name}, "versions": versions}))
+            .collect();
         json!({"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "items": items})
     }
 
     fn kinds_of(&self, api_version: &str) -> Option<Value> {
         let kinds = self.capabilities.kinds.get(api_version)?.iter();
-        let resources: Value = kinds.map(|it| json!({"name": it.plural, "kind": it.kind, "namespaced": it.namespaced})).collect();
-        Some(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": resources}))
+        let resources: Value =
+            kinds.map(|it| json!({"name": it.plural, "kind": it.kind, "namespaced": it.namespaced})).collect();
+        Some(
+            json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": resources}),
+        )
     }
 
     /// Helm needs only the number of the revision before.

@@ -69,7 +69,11 @@ pub(super) fn with_kinds_of(cluster: &Capabilities, crds: &[Arc<Object>]) -> Cap
             let kinds = capabilities.kinds.entry(api_version).or_default();
             kinds.insert(served.clone());
             if version["subresources"]["scale"].is_object() {
-                kinds.insert(ServedKind { kind: "Scale".into(), plural: format!("{}/scale", served.plural), ..served.clone() });
+                kinds.insert(ServedKind {
+                    kind: "Scale".into(),
+                    plural: format!("{}/scale", served.plural),
+                    ..served.clone()
+                });
             }
         }
     }

@@ -6,12 +6,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{
-    limits::ChartLimits,
-    package::Package,
-    program::CHART_FILE,
-    pull, stage,
-};
+use super::{limits::ChartLimits, package::Package, program::CHART_FILE, pull, stage};
 use crate::{
     document::{Item, items},
     model::{
@@ -82,7 +77,9 @@ impl Folder<'_> {
                 && copies.iter().all(|has| is_outside(has, &asked))
             {
                 // Helm would use that copy, and pass over its alias and its condition, without a word.
-                return Err(diagnostic(format!("charts/ holds version {has}, not `{asked}`; run `helm dependency update`")));
+                return Err(diagnostic(format!(
+                    "charts/ holds version {has}, not `{asked}`; run `helm dependency update`"
+                )));
             }
             // Aliases share one copy.
             if !copies.is_empty() || repo.is_empty() || !fetched.insert((name, repo, asked.clone())) {

@@ -64,7 +64,19 @@ impl<'a> Draft<'a> {
         let DryRunOutput { release, found } = output;
         let manifests = manifests::parse(&release.manifests(), chart.path)?;
         let kept = Kept::default();
-        Ok(Self { chart, view, capabilities, package, release, manifests, crd_charts, found, steady: None, fields: None, kept })
+        Ok(Self {
+            chart,
+            view,
+            capabilities,
+            package,
+            release,
+            manifests,
+            crd_charts,
+            found,
+            steady: None,
+            fields: None,
+            kept,
+        })
     }
 
     fn probe(&self, package: &Package, values: &Values, number: u8) -> Drafted<Vec<Manifest>> {
@@ -79,7 +91,8 @@ impl<'a> Draft<'a> {
         let (with_stand_ins, in_templates) = with_stand_ins(&self.package);
         let other_files = self.package.texts().filter(|(path, _)| !is_template(path)).map(|(_, text)| text);
         // `tpl` may run them, and they cannot be replaced there: such text may as well be printed as it is.
-        let elsewhere: Vec<_> = other_files.chain(chart.values.texts()).map(Generators::in_text).filter(|it| it.any).collect();
+        let elsewhere: Vec<_> =
+            other_files.chain(chart.values.texts()).map(Generators::in_text).filter(|it| it.any).collect();
         if !in_templates.any && elsewhere.is_empty() {
             return Ok(());
         }
@@ -95,10 +108,13 @@ impl<'a> Draft<'a> {
         };
         if let Ok(mut probe) = self.probe(&with_stand_ins, &chart.values, 1) {
             let mut second = None;
-            if !elsewhere.is_empty() && !probe.iter().map(Manifest::value).eq(self.manifests.iter().map(Manifest::value)) {
+            if !elsewhere.is_empty()
+                && !probe.iter().map(Manifest::value).eq(self.manifests.iter().map(Manifest::value))
+            {
                 second = Some(self.probe(&with_stand_ins, &chart.values, 2)?);
             }
-            let options = FindOptions { second_probe: second.as_deref(), revision: options.revision.clone(), ..options };
+            let options =
+                FindOptions { second_probe: second.as_deref(), revision: options.revision.clone(), ..options };
             self.fields = Fields::find(&mut self.manifests, &mut probe, &options).map_err(|error| vec![error])?;
             if self.fields.is_some() {
                 self.steady = Some(probe);
@@ -111,7 +127,9 @@ impl<'a> Draft<'a> {
         options.second_probe = Some(&first);
         self.fields = Fields::find(&mut self.manifests, &mut again, &options).map_err(|error| vec![error])?;
         if self.fields.is_none() && chart.spec.generated == Generated::Keep {
-            return Err(chart.error("it yields other objects at each render; make that steady, or set helm.generated: renew"));
+            return Err(
+                chart.error("it yields other objects at each render; make that steady, or set helm.generated: renew")
+            );
         }
         Ok(())
     }
@@ -123,7 +141,9 @@ impl<'a> Draft<'a> {
         let Some(path) = path.filter(|path| !path.ends_with('/')) else { return Ok(None) };
         match self.chart.context.given.lookups.object(&path) {
             Ok(Reading::Found(object)) => Ok(Some(object)),
-            Ok(Reading::Failed(why)) => Err(self.chart.error(format!("cannot read {}: {why}", manifest.key(namespace)))),
+            Ok(Reading::Failed(why)) => {
+                Err(self.chart.error(format!("cannot read {}: {why}", manifest.key(namespace))))
+            }
             Err(LookupError::Failed(why)) => Err(self.chart.error(why)),
             // The caller asks for all that it needs, and then finds the render void.
             Ok(Reading::Missing | Reading::Forbidden(_)) | Err(LookupError::Missing) => Ok(None),
@@ -139,7 +159,8 @@ impl<'a> Draft<'a> {
         let old = before.map(|before| old_manifests(chart, before)).transpose()?.unwrap_or_default();
         let stored: BTreeMap<_, _> = old.iter().map(|manifest| (manifest.key(namespace), manifest.value())).collect();
         let notes = before.and_then(|before| before.notes.as_ref());
-        let mut earlier = Earlier { known: notes.map(|notes| notes.generated.clone()).unwrap_or_default(), ..Earlier::default() };
+        let mut earlier =
+            Earlier { known: notes.map(|notes| notes.generated.clone()).unwrap_or_default(), ..Earlier::default() };
         for index in fields.manifests() {
             let manifest = &self.manifests[index];
             let stored = stored.get(&manifest.key(namespace)).map(|value| (*value).clone());
@@ -211,7 +232,10 @@ impl<'a> Draft<'a> {
         let mut generated_objects = BTreeSet::new();
         for (index, manifest) in self.manifests.iter().enumerate() {
             let key = manifest.key(self.chart.namespace());
-            if self.kept.manifests.contains(&index) || notes.generated_objects.contains(&key) || self.has_own_value(manifest) {
+            if self.kept.manifests.contains(&index)
+                || notes.generated_objects.contains(&key)
+                || self.has_own_value(manifest)
+            {
                 generated_objects.insert(key);
             }
         }

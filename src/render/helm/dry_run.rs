@@ -1,9 +1,6 @@
 //! Having Helm make a revision of a release, by `helm upgrade --install --dry-run=server` against the stand-in.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -91,7 +88,9 @@ impl DryRun<'_> {
         context.require_complete().map_err(|error| self.chart.error(error))?;
         let output = run.output.as_ref().map_err(|error| self.chart.explain(error))?;
         match json::parse::<Value>(output) {
-            Ok(helm) if helm["info"].is_object() => Ok(DryRunOutput { release: StoredRelease { helm, notes: None }, found }),
+            Ok(helm) if helm["info"].is_object() => {
+                Ok(DryRunOutput { release: StoredRelease { helm, notes: None }, found })
+            }
             _ => Err(self.chart.error("helm printed no release; towline needs Helm 3.13 or later")),
         }
     }
@@ -102,11 +101,14 @@ impl DryRun<'_> {
         let record = context.record();
         let is_own = |object: &Value| {
             let annotations = &object["metadata"]["annotations"];
-            annotations[HELM_RELEASE_NAME] == self.chart.release_name || annotations[RECORD_ANNOTATION] == record.as_str()
+            annotations[HELM_RELEASE_NAME] == self.chart.release_name
+                || annotations[RECORD_ANNOTATION] == record.as_str()
         };
         match self.view.hidden {
             Hidden::Nothing => {}
-            Hidden::OwnObjects => objects.retain(|_, reading| !matches!(reading, Reading::Found(object) if is_own(object))),
+            Hidden::OwnObjects => {
+                objects.retain(|_, reading| !matches!(reading, Reading::Found(object) if is_own(object)))
+            }
             Hidden::Everything => objects.clear(),
         }
         objects
@@ -120,9 +122,11 @@ impl DryRun<'_> {
             tries += 1;
             let release = (format!("{}/{}", chart.namespace(), chart.release_name), self.view.revision);
             let view = ClusterView { capabilities: capabilities.clone(), release, objects: objects.clone() };
-            let server = ApiStandIn::start(view).map_err(|error| chart.error(format!("cannot listen on loopback for helm: {error}")))?;
+            let server = ApiStandIn::start(view)
+                .map_err(|error| chart.error(format!("cannot listen on loopback for helm: {error}")))?;
             let flags = ["upgrade", "--install", "--dry-run=server", "--disable-openapi-validation", "--output=json"];
-            let output = chart.run(&flags.map(String::from), &[("HELM_KUBEAPISERVER", &server.url)], self.package, self.values);
+            let output =
+                chart.run(&flags.map(String::from), &[("HELM_KUBEAPISERVER", &server.url)], self.package, self.values);
             // Helm refuses a kind that the cluster lacks. The planner waits for its CRD, and applies the rest.
             if let Err(tool::Error::Failed(_, complaint)) = &output
                 && tries < MOST_TRIES
@@ -142,7 +146,8 @@ fn add_unserved_kinds(complaint: &str, capabilities: &mut Capabilities) -> bool 
     let mut has_added = false;
     for rest in complaint.split("no matches for kind \"").skip(1) {
         if let [kind, " in version ", api_version, ..] = rest.splitn(4, '"').collect::<Vec<_>>()[..] {
-            let served = ServedKind { kind: kind.into(), plural: format!("{}s", kind.to_lowercase()), namespaced: true };
+            let served =
+                ServedKind { kind: kind.into(), plural: format!("{}s", kind.to_lowercase()), namespaced: true };
             has_added |= capabilities.kinds.entry(api_version.into()).or_default().insert(served);
         }
     }

@@ -109,5 +109,6 @@ pub(super) fn write_back(release: &mut StoredRelease, manifests: &[Manifest], is
         hook["manifest"] = body.into();
     }
     let kept = pieces.iter().filter(|(source, _)| !is_dropped(source));
-    release.helm["manifest"] = kept.map(|(source, body)| format!("{HEADING}{source}\n{body}")).collect::<String>().into();
+    release.helm["manifest"] =
+        kept.map(|(source, body)| format!("{HEADING}{source}\n{body}")).collect::<String>().into();
 }

@@ -58,7 +58,9 @@ pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], 
         let path = &format!("{name}-{version}");
         let mut package = Package::default();
         for (file, bytes) in published_files(context, repo, name, version).map_err(|why| vec![diagnostic(why)])? {
-            package.add(&file, bytes).map_err(|why| vec![diagnostic(format!("cannot unpack {name} {version}: {why}"))])?;
+            package
+                .add(&file, bytes)
+                .map_err(|why| vec![diagnostic(format!("cannot unpack {name} {version}: {why}"))])?;
         }
         render(context, spec, package, [path, name], &diagnostic)
     })

@@ -33,7 +33,13 @@ impl Installation<'_> {
     }
 
     /// Runs `helm` with these arguments, and then the values, the release's name and the chart.
-    pub fn run(&self, args: &[String], env: &[(&str, &str)], package: &Package, values: &Values) -> Result<Vec<u8>, tool::Error> {
+    pub fn run(
+        &self,
+        args: &[String],
+        env: &[(&str, &str)],
+        package: &Package,
+        values: &Values,
+    ) -> Result<Vec<u8>, tool::Error> {
         let unwritable = |error| tool::Error::Start("helm", error);
         let scratch = Scratch::new().map_err(unwritable)?;
         package.write(&scratch, self.path).map_err(unwritable)?;

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     document::Generated,
     model::{
-        Capabilities, Diagnostic, Digest, Object, Phase, Release, ReleaseMark, ReleaseStatus, ReleaseSummary,
-        Secrets, Storage, Tests,
+        Capabilities, Diagnostic, Digest, Object, Phase, Release, ReleaseMark, ReleaseStatus, ReleaseSummary, Secrets,
+        Storage, Tests,
         json::{as_map, map_at, text},
         marks::{ApplyRule, HELM_MANAGED_BY, HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE},
         release_secret::{History, ReleaseNotes, StoredRelease},
@@ -100,7 +100,10 @@ fn stored_outcome(chooser: &Chooser) -> Result<Option<Outcome>, Vec<Diagnostic>>
     for release in history.revisions().take(if is_recall { 2 } else { 1 }) {
         let Some(notes) = release.notes.as_ref().filter(|notes| notes.inputs == *inputs) else { continue };
         let is_sealed = mark.is_some_and(|mark| mark.has_sealed(&release.seal()));
-        if !is_sealed || notes.record != chart.context.record().as_str() || release.status_word().starts_with("uninstall") {
+        if !is_sealed
+            || notes.record != chart.context.record().as_str()
+            || release.status_word().starts_with("uninstall")
+        {
             continue;
         }
         if !is_recall && ApiQuestions::of(chart).any() {
@@ -212,7 +215,8 @@ fn finish(chart: &Installation, id: Arc<str>, outcome: Outcome) -> Rendered {
 fn add_helms_marks(chart: &Installation, manifest: &mut Manifest) {
     let metadata = as_map(&mut manifest.item.value["metadata"]);
     // Anything but a map is an error, which must not be covered up.
-    if ["labels", "annotations"].iter().any(|key| metadata.get(*key).is_some_and(|it| !it.is_null() && !it.is_object())) {
+    if ["labels", "annotations"].iter().any(|key| metadata.get(*key).is_some_and(|it| !it.is_null() && !it.is_object()))
+    {
         return;
     }
     map_at(metadata, "labels").insert(HELM_MANAGED_BY.into(), json!("Helm"));

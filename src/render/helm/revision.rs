@@ -89,7 +89,8 @@ impl<'a> Chooser<'a> {
         {
             return Ok(migration);
         }
-        let is_outrun = |latest: &StoredRelease| self.mark.is_some_and(|mark| mark.is_refused && mark.revision > latest.revision());
+        let is_outrun =
+            |latest: &StoredRelease| self.mark.is_some_and(|mark| mark.is_refused && mark.revision > latest.revision());
         let Some(latest) = latest.filter(|latest| !is_outrun(latest)) else {
             return Ok(Revision { obstacle: self.history.refusal.clone(), ..self.without_history()? });
         };
@@ -130,11 +131,14 @@ impl<'a> Chooser<'a> {
     /// hook that would have run anyway does.
     fn migration(&self, latest: Option<&StoredRelease>) -> Chosen<Option<Revision<'a>>> {
         let context = self.chart.context;
-        let Some(inventory) = context.given.inventory.filter(|inventory| !inventory.kinds.is_empty()) else { return Ok(None) };
+        let Some(inventory) = context.given.inventory.filter(|inventory| !inventory.kinds.is_empty()) else {
+            return Ok(None);
+        };
         let Ok(mut draft) = self.draft(view_of(1, true, true)) else {
             return self.require_complete().map(|()| None);
         };
-        let is_ours = |live: &Arc<Value>| live["metadata"]["annotations"][RECORD_ANNOTATION] == context.record().as_str();
+        let is_ours =
+            |live: &Arc<Value>| live["metadata"]["annotations"][RECORD_ANNOTATION] == context.record().as_str();
         if !self.running(&draft, true)?.iter().any(is_ours) {
             return Ok(None);
         }

@@ -43,7 +43,8 @@ pub(super) fn copy(reader: &Reader, root: &str) -> Result<Package, Diagnostic> {
     let folder = reader.find(root).and_then(|found| found.ok_or(ReadError::NotA("folder")));
     let folder = folder.map_err(|error| Diagnostic::in_file(root, error.to_string()))?;
     let limits = ChartLimits::default();
-    let mut copy = Copy { reader, package: Package::default(), ignored, open: Vec::new(), entries: 0, bytes: 0, limits };
+    let mut copy =
+        Copy { reader, package: Package::default(), ignored, open: Vec::new(), entries: 0, bytes: 0, limits };
     copy.folder("", &folder)?;
     Ok(copy.package)
 }

@@ -27,7 +27,10 @@ pub(super) fn render(chart: &Installation) -> Rendered {
     let mut objects = match rendered {
         Err(diagnostics) if chart.values.is_incomplete => {
             for diagnostic in diagnostics {
-                context.warn(format!("{} is not checked, since it fails without its valuesFrom: {diagnostic}", context.document.id));
+                context.warn(format!(
+                    "{} is not checked, since it fails without its valuesFrom: {diagnostic}",
+                    context.document.id
+                ));
             }
             Vec::new()
         }

@@ -97,7 +97,8 @@ impl Stage<'_> {
 
     /// With its dependencies.
     fn local_chart(&self, folder: &Folder, path: &str) -> Result<Files, ReferenceError> {
-        let (_, package) = helm::assemble(self.context, &folder.reader, path, &[]).map_err(ReferenceError::Elsewhere)?;
+        let (_, package) =
+            helm::assemble(self.context, &folder.reader, path, &[]).map_err(ReferenceError::Elsewhere)?;
         Ok(package.files.into_iter().map(|(path, bytes)| (path, bytes.into())).collect())
     }
 }

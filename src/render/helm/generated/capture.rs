@@ -26,7 +26,9 @@ pub(super) fn capture(segments: &[Segment], old: &str, known: &Known, is_alone: 
     let is_known = |token: &&str| known.contains_key(&canonical(token));
     let matcher = Matcher { known, has_known: old_tokens.iter().any(is_known) };
     let (texts, untaken) = match segments {
-        [Segment::Hole(_)] if is_alone && !matcher.has_known && !old.is_empty() => (vec![Some(old.to_owned())], Vec::new()),
+        [Segment::Hole(_)] if is_alone && !matcher.has_known && !old.is_empty() => {
+            (vec![Some(old.to_owned())], Vec::new())
+        }
         _ => match matcher.exactly(segments, old) {
             Some(texts) => (texts, Vec::new()),
             None => matcher.loosely(segments, &old_tokens),
@@ -44,7 +46,8 @@ pub(super) fn capture(segments: &[Segment], old: &str, known: &Known, is_alone: 
             (_, Some(text)) => captured.values.push(Some(canonical(&text))),
             (segment, None) => {
                 for hole in holes(std::slice::from_ref(segment)) {
-                    let may_be_it = |token: &&str| is_known(token) || (!matcher.has_known && token.len() >= hole.fresh.len());
+                    let may_be_it =
+                        |token: &&str| is_known(token) || (!matcher.has_known && token.len() >= hole.fresh.len());
                     captured.is_doubtful |= untaken.iter().any(may_be_it);
                     captured.values.push(None);
                 }
@@ -103,11 +106,17 @@ impl Matcher<'_> {
                 (_, Some(Segment::Literal(next))) => Some(next),
                 _ => None,
             };
-            let mut ends: Vec<_> = next.iter().flat_map(|next| old.match_indices(*next).map(|(at, _)| at).take(256)).collect();
+            let mut ends: Vec<_> =
+                next.iter().flat_map(|next| old.match_indices(*next).map(|(at, _)| at).take(256)).collect();
             ends.push(old.len());
             let fitting = ends.iter().find(|end| self.fits(segment, &old[..**end]));
             // Git may have given the value before, at another length.
-            let word = ends.first().filter(|end| !self.has_known && matches!(segment, Segment::Hole(_)) && segments.len() > 1 && tokens(&old[..**end]).len() == 1);
+            let word = ends.first().filter(|end| {
+                !self.has_known
+                    && matches!(segment, Segment::Hole(_))
+                    && segments.len() > 1
+                    && tokens(&old[..**end]).len() == 1
+            });
             let (text, rest) = old.split_at(*fitting.or(word)?);
             texts.push(Some(text.to_owned()));
             old = rest;
@@ -140,7 +149,8 @@ impl Matcher<'_> {
             let joined = candidates.concat();
             let literals: Vec<_> = new_run.split(|token| *token == GAP).map(<[&str]>::concat).collect();
             if let [before, after] = &literals[..]
-                && let Some(text) = joined.strip_prefix(before.as_str()).and_then(|rest| rest.strip_suffix(after.as_str()))
+                && let Some(text) =
+                    joined.strip_prefix(before.as_str()).and_then(|rest| rest.strip_suffix(after.as_str()))
                 && self.fits(variable[texts.len()], text)
             {
                 texts.push(Some(text.to_owned()));

@@ -90,7 +90,10 @@ fn classify(hole: &Hole, field: &str, is_reliable: bool, calls_now: bool) -> Cla
         Class::Salted
     } else if stand_in.contains('_') {
         Class::Random
-    } else if calls_now && (is_number(&hole.fresh) || hole.fresh.len() < 8 || stand_in.contains("2001")) && hole.fresh.len() < 40 {
+    } else if calls_now
+        && (is_number(&hole.fresh) || hole.fresh.len() < 8 || stand_in.contains("2001"))
+        && hole.fresh.len() < 40
+    {
         Class::Time
     } else if ["annotations.", "labels.", "checksum"].iter().any(|word| field.contains(word)) {
         Class::Checksum
@@ -248,7 +251,8 @@ impl Field {
         if let [Step::Key(map), Step::Key(key)] = &self.path[..]
             && fresh["kind"] == Kind::SECRET
         {
-            let encoded = old["data"][key].as_str().map(String::from).or(old["stringData"][key].as_str().map(encode_base64));
+            let encoded =
+                old["data"][key].as_str().map(String::from).or(old["stringData"][key].as_str().map(encode_base64));
             let text = match map.as_str() {
                 "stringData" => encoded.and_then(|encoded| String::from_utf8(decode_base64(&encoded)?).ok()),
                 _ => encoded,

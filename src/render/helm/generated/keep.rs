@@ -114,10 +114,13 @@ fn places<'a>(fields: &'a Fields, manifests: &[Manifest], earlier: &Earlier, mod
     for field in &fields.all {
         let manifest = &manifests[field.manifest];
         let mut captured = Captured::default();
-        if mode != Mode::Renew && let Some(old) = earlier.objects.get(&field.manifest) {
+        if mode != Mode::Renew
+            && let Some(old) = earlier.objects.get(&field.manifest)
+        {
             let (texts, is_alone) = field.earlier_texts(manifest.value(), old);
             let is_taken = |value: &String| {
-                !is_alone && places.iter().any(|place| place.old.as_ref() == Some(value) && is_sibling(place.field, field))
+                !is_alone
+                    && places.iter().any(|place| place.old.as_ref() == Some(value) && is_sibling(place.field, field))
             };
             for text in texts.iter().filter(|text| is_alone || starts_alike(&field.segments, text)) {
                 captured = capture(&field.segments, text, &earlier.known, is_alone);

@@ -171,7 +171,9 @@ pub(super) fn fill<'a>(segments: &[Segment], values: &mut impl Iterator<Item = &
     for segment in segments {
         match segment {
             Segment::Literal(literal) => text += literal,
-            Segment::Hole(hole) => text += &values.next().map_or(hole.fresh.clone(), |value| laid_out_like(value, &hole.fresh)),
+            Segment::Hole(hole) => {
+                text += &values.next().map_or(hole.fresh.clone(), |value| laid_out_like(value, &hole.fresh))
+            }
             Segment::Encoded(inner) => text += &encode_base64(fill(inner, values)),
         }
     }

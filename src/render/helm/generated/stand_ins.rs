@@ -101,7 +101,9 @@ fn rewrite_action<'a>(mut rest: &'a str, rewritten: &mut String, called: &mut Ge
                 called.any |= token != "buildCustomCert";
                 called.time |= token == "now";
                 *rewritten += &start;
-                if !ending.is_empty() && let Some(last) = endings.last_mut() {
+                if !ending.is_empty()
+                    && let Some(last) = endings.last_mut()
+                {
                     *last = ending;
                 }
             }

@@ -14,7 +14,8 @@ fn manifests(data: &Value) -> Vec<Manifest> {
 /// One revision: what is rendered, its probe, and what the revision before had.
 fn revise(fresh: Value, probe: Value, before: Option<&(Value, Kept)>) -> Result<(Value, Kept), String> {
     let mut fresh = manifests(&fresh);
-    let options = FindOptions { second_probe: None, calls_now: false, random_names: RandomNames::OnlyJobs, revision: "1".into() };
+    let options =
+        FindOptions { second_probe: None, calls_now: false, random_names: RandomNames::OnlyJobs, revision: "1".into() };
     let fields = Fields::find(&mut fresh, &mut manifests(&probe), &options).unwrap().unwrap();
     let mut earlier = Earlier::default();
     if let Some((old, kept)) = before {
@@ -64,7 +65,8 @@ fn any_printable_password_stays() {
 fn arguments_keep_their_own_values_when_others_come_between() {
     let first = revise(json!(["--a", "AAAAAA", "--b=BBBBBB"]), json!(["--a", "______", "--b=______"]), None).unwrap();
     let fresh = json!(["--new=NNNNNN", "--b=XXXXXX", "-v", "--a", "YYYYYY"]);
-    let (second, _) = revise(fresh, json!(["--new=______", "--b=______", "-v", "--a", "______"]), Some(&first)).unwrap();
+    let (second, _) =
+        revise(fresh, json!(["--new=______", "--b=______", "-v", "--a", "______"]), Some(&first)).unwrap();
     assert_eq!(second, json!(["--new=NNNNNN", "--b=BBBBBB", "-v", "--a", "AAAAAA"]));
 }
 
