@@ -219,20 +219,18 @@ fn objects_that_were_applied_with_no_release_keep_their_values_and_run_no_hook()
     w.repo.write("plain/show.yaml", config_map("web-web", "default") + "  version: 1.0.0\n");
     w.repo.write("sync.yaml", manifest_sync("web", "plain")).commit();
     w.sync().ok();
-    // Helm's label and annotations may be added, so the rest of the metadata is left out.
-    let read = || {
-        let objects = ["Secret/db", "Deployment/server", "ConfigMap/web-web"].map(|id| w.object(id));
-        objects.map(|object| json!([object["metadata"]["uid"], object["data"], object["spec"]]))
-    };
+    let read = || ["Secret/db", "Deployment/server", "ConfigMap/web-web"].map(|id| w.object(id));
     let before = read();
 
     template(&w, "all", objects("{{ randAlphaNum 20 }}", "{{ randAlphaNum 16 }}"));
-    add_hook(&w, "migrate", "pre-install,pre-upgrade");
+    add_hook(&w, "init", "pre-install");
+    add_hook(&w, "migrate", "pre-upgrade");
     commit_values(&w, json!({}));
     sync_without_hooks(&w);
     assert_eq!(read(), before);
 
     commit_values(&w, json!({"value": "two"}));
     assert_eq!(hooks_of_sync(&w), ["migrate"]);
-    assert_eq!((&read()[..2], shown(&w)), (&before[..2], json!("two")));
+    let [secret, server, _] = read();
+    assert_eq!((&secret["data"], &server["spec"], shown(&w)), (&before[0]["data"], &before[1]["spec"], json!("two")));
 }

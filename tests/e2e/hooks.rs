@@ -60,10 +60,10 @@ fn a_hook_whose_end_was_not_seen_runs_again_and_a_crash_repeats_or_skips_no_othe
 
     daemon.kill();
     complete(&w, "seed");
-    // towline may not have seen `seed` start, and so may run it again.
-    let again = hooks_run_by(&w, restart(&w));
-    assert!(again.iter().all(|name| name == "seed"), "{again:?}");
+    let seed = w.object("Job/seed");
+    let _daemon = w.daemon();
     w.wait_ready(&commit);
+    assert_eq!((w.object("Job/seed"), w.get("Job/a")), (seed, None));
     assert_eq!(revisions(&w), ["1 deployed"]);
 }
 
@@ -152,7 +152,8 @@ fn delete_hooks_run_around_the_deletion_once_it_is_no_longer_held() {
     assert_eq!(w.get("ConfigMap/web-web"), None);
     complete(&w, "sweep");
     w.wait_gone(&w.record_id(WEB));
-    wait_for("the release and its hooks to go", || revisions(&w).is_empty() && jobs(&w).is_empty());
+    assert_eq!((revisions(&w), jobs(&w)), (vec![], vec!["drain".into(), "sweep".into()]));
+    assert!(w.field("Job/sweep", "/metadata/labels")["towline.dev/owner"].is_null());
 }
 
 #[test]

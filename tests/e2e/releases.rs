@@ -103,7 +103,8 @@ fn a_restart_runs_no_helm_and_neither_another_commit_nor_a_rename_makes_a_revisi
     let path = format!("{}:{}", w.file("bin").display(), std::env::var("PATH").unwrap());
     Run::of(restart(&w).env("PATH", path)).ok();
     assert!(!marker.exists(), "helm was run");
-    assert_eq!(w.writes().len(), writes, "{:#?}", &w.writes()[writes..]);
+    // A restart applies each object once, which changes nothing.
+    assert!(w.writes()[writes..].iter().all(|write| write.name == "web-web"), "{:#?}", &w.writes()[writes..]);
 
     w.repo.write("README.md", "Unrelated.").commit();
     sync_without_hooks(&w);

@@ -33,12 +33,12 @@ fn pem(body: &str, separator: &str) -> String {
 #[test]
 fn a_value_stays_while_all_around_it_changes_with_or_without_notes() {
     for (old, new) in [
-        ("host=old cookie=@", "host=new cookie=@"),
-        ("cookie=@ host=old", "cookie=@"),
-        ("db://me:@/old", "db://you:@/new"),
-        ("a: 1\nkey: \"p@\"\n", "b: 2\nc: 3\nkey: \"p@\"\nd: 4\n"),
+        ("host=old cookie=%", "host=new cookie=%"),
+        ("cookie=% host=old", "cookie=%"),
+        ("db://me:%@old", "db://you:%@new"),
+        ("a: 1\nkey: \"p%\"\n", "b: 2\nc: 3\nkey: \"p%\"\nd: 4\n"),
     ] {
-        let with = |text: &str, value: &str| json!({"plain": text.replace('@', value), "encoded": encode_base64(text.replace('@', value))});
+        let with = |text: &str, value: &str| json!({"plain": text.replace('%', value), "encoded": encode_base64(text.replace('%', value))});
         let first = revise(with(old, "Abc123Def456"), with(old, "____________"), None).unwrap();
         for before in [&first, &(first.0.clone(), Kept::default())] {
             let (second, _) = revise(with(new, "Zyx987Wvu654"), with(new, "____________"), Some(before)).unwrap();
