@@ -48,8 +48,20 @@ pub(crate) struct RepoConfigSpec {
     /// The clusters that its documents may reach. Default: all.
     pub allowed_clusters: Selector,
     pub prune: PruneMode,
+    /// Run a Flux repository as it is.
+    pub flux: Option<FluxSpec>,
     /// Lets Images be built. A build runs the repository's code, which can then reach every credential of the process.
     pub allow_image_builds: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct FluxSpec {
+    /// The folder that `flux bootstrap --path` was given.
+    pub path: String,
+    /// An unset variable is an error, as from Flux 2.9, and not empty.
+    #[serde(default)]
+    pub strict: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

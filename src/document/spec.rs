@@ -25,7 +25,10 @@ pub(crate) enum Spec {
 
 pub(crate) fn spec_type(kind: DocumentKind) -> Box<dyn SpecType> {
     match kind {
-        DocumentKind::ManifestSync => Box::new(Variant(Spec::ManifestSync)),
+        DocumentKind::ManifestSync
+        | DocumentKind::Kustomization
+        | DocumentKind::HelmRelease
+        | DocumentKind::ResourceSet => Box::new(Variant(Spec::ManifestSync)),
         DocumentKind::ManagedService => Box::new(Variant(Spec::ManagedService)),
         DocumentKind::VirtualKubelet => Box::new(Variant(Spec::VirtualKubelet)),
         DocumentKind::NodePool => Box::new(Variant(Spec::NodePool)),

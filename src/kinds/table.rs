@@ -15,7 +15,10 @@ use crate::{
 
 fn behavior(kind: DocumentKind) -> &'static dyn Behavior {
     match kind {
-        DocumentKind::ManifestSync => &manifest_sync::ManifestSyncKind,
+        DocumentKind::ManifestSync
+        | DocumentKind::Kustomization
+        | DocumentKind::HelmRelease
+        | DocumentKind::ResourceSet => &manifest_sync::ManifestSyncKind,
         DocumentKind::ManagedService => &managed_service::ManagedServiceKind,
         DocumentKind::VirtualKubelet => &virtual_kubelet::VirtualKubeletKind,
         DocumentKind::NodePool => &node_pool::NodePoolKind,

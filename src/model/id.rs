@@ -149,11 +149,18 @@ pub(crate) enum DocumentKind {
     NodePool,
     ReplicaSet,
     Image,
+    /// These three are Flux's. Each stands for a ManifestSync, under the name that it has there.
+    Kustomization,
+    HelmRelease,
+    ResourceSet,
 }
 
 impl DocumentKind {
+    /// towline's own kinds.
     pub const ALL: [Self; 6] =
         [Self::ManifestSync, Self::ReplicaSet, Self::NodePool, Self::ManagedService, Self::VirtualKubelet, Self::Image];
+
+    pub const IMPORTED: [Self; 3] = [Self::Kustomization, Self::HelmRelease, Self::ResourceSet];
 
     /// The kind's name, and whether its documents have a namespace.
     fn name_and_scope(self) -> (&'static str, bool) {
@@ -164,6 +171,9 @@ impl DocumentKind {
             Self::NodePool => ("NodePool", false),
             Self::ReplicaSet => ("ReplicaSet", true),
             Self::Image => ("Image", false),
+            Self::Kustomization => ("Kustomization", true),
+            Self::HelmRelease => ("HelmRelease", true),
+            Self::ResourceSet => ("ResourceSet", true),
         }
     }
 
@@ -173,6 +183,10 @@ impl DocumentKind {
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+
+    pub fn is_imported(self) -> bool {
+        Self::IMPORTED.contains(&self)
     }
 
     pub fn placeholder(self) -> Kind {
@@ -236,7 +250,10 @@ impl RecordName {
     /// `None` for a RepoConfig's own record, and for a kind that this version does not know.
     pub fn document(&self) -> Option<DocumentId> {
         let (kind, rest) = self.0.split_once('.')?.1.split_once('.')?;
-        let kind = DocumentKind::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(kind))?;
+        let kind = DocumentKind::ALL
+            .into_iter()
+            .chain(DocumentKind::IMPORTED)
+            .find(|known| known.name().eq_ignore_ascii_case(kind))?;
         let (namespace, name) = if kind.is_namespaced() { rest.split_once('.')? } else { ("", rest) };
         Some(DocumentId::new(kind, Some(namespace), name))
     }
