@@ -6,6 +6,7 @@ mod config;
 mod daemon;
 mod document;
 mod github;
+mod import;
 mod install;
 mod kinds;
 mod lease;

@@ -1,0 +1,48 @@
+//! What goes into a translation, and what comes out.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::model::{Diagnostic, DocumentId, Object};
+
+/// What one rendered object is to towline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Ordinary,
+    /// The other tool's own kind. It becomes a document or tells about one, and is never applied.
+    Translated,
+    /// Part of the other tool itself, which is left out.
+    Installation,
+}
+
+/// An object with the role `Translated`, and the document that rendered it.
+#[derive(Clone, Debug)]
+pub(crate) struct Yielded {
+    pub parent: DocumentId,
+    pub object: Arc<Object>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Translation {
+    pub documents: Vec<Translated>,
+    /// What is left out or has no effect, for `validate`.
+    pub warnings: Vec<Diagnostic>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Translated {
+    pub id: DocumentId,
+    /// The place of its object among those that were translated.
+    pub yielded: usize,
+    /// The documents that rendered the other objects that it was made from, such as its source.
+    pub definers: Vec<DocumentId>,
+    /// The `spec` of a ManifestSync, without `dependsOn`, or why there is none.
+    pub spec: Result<Value, Vec<Diagnostic>>,
+    /// It fails only for an object that no document has rendered, and one that is being rendered may yet.
+    pub lacks_source: bool,
+    pub depends_on: Vec<DocumentId>,
+    /// Whether it is Ready only when all its children are, and which other documents must be.
+    pub awaits_children: bool,
+    pub awaits: Vec<DocumentId>,
+}
