@@ -67,6 +67,7 @@ spec:
                   type: string
                 readyRevision: {type: string, description: The last commit at which every document was Ready.}
                 path: {type: string, description: The file that holds the document.}
+                parent: {type: string, description: The record of the document that rendered this one.}
                 held:
                   description: Deletions that wait for `towline approve`.
                   type: object

@@ -45,6 +45,9 @@ pub(super) struct Source {
     /// A folder to read in place of the repository, uncommitted edits included
     #[arg(long, env = "TOWLINE_DIR", value_name = "[NAME=]PATH")]
     dir: Vec<String>,
+    /// Run a Flux repository as it is, from the folder that `flux bootstrap --path` was given
+    #[arg(long, env = "TOWLINE_FLUX", value_name = "PATH")]
+    flux: Option<String>,
 }
 
 /// What `render` and `validate` are told in place of a cluster.
@@ -57,11 +60,18 @@ pub(super) struct NoCluster {
     /// An API that charts see beside Helm's built-in ones, such as monitoring.coreos.com/v1; repeat it, or use commas
     #[arg(long, env = "TOWLINE_API_VERSIONS", value_name = "API", value_delimiter = ',')]
     api_versions: Vec<String>,
+    /// Skip the documents that need the network, and list them on stderr
+    #[arg(long, env = "TOWLINE_OFFLINE", value_parser = clap::builder::BoolishValueParser::new())]
+    offline: bool,
 }
 
 impl NoCluster {
     pub fn assumed(&self) -> Assumed {
-        Assumed { kube_version: self.kube_version.clone(), api_versions: self.api_versions.clone() }
+        Assumed {
+            kube_version: self.kube_version.clone(),
+            api_versions: self.api_versions.clone(),
+            is_offline: self.offline,
+        }
     }
 }
 
@@ -87,25 +97,29 @@ impl Source {
         if self.config.is_none() && self.repo.is_none() && self.dir.is_empty() {
             return Err(Exit::Usage("say what to read: --repo URL, --dir PATH or --config PATH".into()));
         }
-        let sources = sources(self.config.clone(), self.repo.as_deref(), &self.name, global.home())?;
+        let sources = sources(self.config.clone(), self.repo.as_deref(), &self.name, self.flux.clone(), global.home())?;
         Ok(ConfigSources { dirs: self.dir.clone(), ..sources })
     }
 }
 
-/// From `--config`, `--repo` and `--name`.
+/// From `--config`, `--repo`, `--name` and `--flux`.
 pub(super) fn sources(
     config: Option<PathBuf>,
     repo: Option<&str>,
     name: &str,
+    flux: Option<String>,
     home: ClusterSpec,
 ) -> Result<ConfigSources, Exit> {
     if config.is_some() && repo.is_some() {
         return Err(Exit::Usage("give either --config or --repo; TOWLINE_CONFIG and TOWLINE_REPO count too".into()));
     }
+    if config.is_some() && flux.is_some() {
+        return Err(Exit::Usage("with --config, set `flux: {path: …}` in the RepoConfig in place of --flux".into()));
+    }
     names::dns_label(name).map_err(|message| Exit::Usage(format!("--name: {message}")))?;
     // Parsed here, since clap would quote a URL that holds a password.
     let repo = repo.map(str::parse::<RepoUrl>).transpose().map_err(|why| Exit::Usage(format!("--repo: {why}")))?;
-    Ok(ConfigSources { config, repo, name: name.into(), dirs: Vec::new(), home })
+    Ok(ConfigSources { config, repo, name: name.into(), dirs: Vec::new(), home, flux })
 }
 
 /// The config of a command that needs every credential.

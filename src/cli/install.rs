@@ -36,6 +36,9 @@ pub(super) struct Install {
     /// The name of the RepoConfig that --repo implies
     #[arg(long, env = "TOWLINE_NAME", value_name = "NAME", default_value = "default")]
     name: String,
+    /// Run a Flux repository as it is, from the folder that `flux bootstrap --path` was given
+    #[arg(long, env = "TOWLINE_FLUX", value_name = "PATH")]
+    flux: Option<String>,
     /// The image that you built from towline's Dockerfile; none is published
     #[arg(long, env = "TOWLINE_IMAGE", value_name = "IMAGE", default_value = LOCAL_IMAGE, value_parser = image)]
     image: String,
@@ -81,7 +84,7 @@ impl Install {
         if self.config.is_none() && self.repo.is_none() {
             return Err(Exit::Usage("say what towline is to follow: --repo URL or --config PATH".into()));
         }
-        flags::sources(self.config.clone(), self.repo.as_deref(), &self.name, ClusterSpec::default())
+        flags::sources(self.config.clone(), self.repo.as_deref(), &self.name, self.flux.clone(), ClusterSpec::default())
     }
 
     fn next_steps(&self, packed: &Packed) -> String {
@@ -108,7 +111,10 @@ impl Install {
 fn pack(sources: &ConfigSources) -> Result<Packed, Exit> {
     let Some(path) = &sources.config else {
         let metadata = json!({"name": sources.name});
-        let spec = json!({"repo": sources.repo});
+        let mut spec = json!({"repo": sources.repo});
+        if let Some(path) = &sources.flux {
+            spec["flux"] = json!({"path": path});
+        }
         let document = json!({"apiVersion": API_VERSION, "kind": "RepoConfig", "metadata": metadata, "spec": spec});
         return Ok(Packed { documents: vec![document], ..Packed::default() });
     };

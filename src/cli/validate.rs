@@ -10,6 +10,7 @@ use crate::{
     config,
     model::names::counted,
     preview::{Inspection, conflicts, inspect},
+    render::SourceId,
 };
 
 /// Check the config and the documents, and render them; needs no cluster
@@ -29,6 +30,9 @@ type Inspections = Vec<(String, Result<Inspection, String>)>;
 pub(super) async fn inspect_all(source: &Source, no_cluster: &NoCluster, global: &Global) -> Result<Inspections, Exit> {
     let (config, work_dir, mut all) = (config::load(&source.sources(global)?)?, global.work_dir()?, Vec::new());
     for (name, repo) in &config.repos {
+        if no_cluster.assumed().is_offline && SourceId::Repository(repo.location.clone()).needs_network() {
+            return Err(Exit::Usage(format!("--offline cannot fetch {}; give --dir", repo.location)));
+        }
         let inspection = inspect(&config, repo, no_cluster.assumed(), &work_dir).await;
         for warning in inspection.iter().flat_map(|found| &found.warnings) {
             tracing::warn!("{warning}{}", which(name, config.repos.len()));

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{ClusterConfig, ClusterSpec, Config, Location, RepoConfig, RepoConfigSpec};
+use super::{ClusterConfig, ClusterSpec, Config, Location, RepoConfig, RepoConfigSpec, spec::FluxSpec};
 use crate::{
     document::{API_VERSION, Dialect, Globs, Item, items, read_strictly},
     model::{Diagnostic, HOME, RepoList, RepoUrl, json::text, names},
@@ -24,6 +24,8 @@ pub(crate) struct ConfigSources {
     /// `PATH`, or `NAME=PATH`.
     pub dirs: Vec<String>,
     pub home: ClusterSpec,
+    /// The `flux.path` of the RepoConfig that the flags imply.
+    pub flux: Option<String>,
 }
 
 impl ConfigSources {
@@ -47,7 +49,9 @@ pub(crate) fn load(sources: &ConfigSources) -> Result<Config, Vec<Diagnostic>> {
     match &sources.config {
         Some(path) => loader.read_all(path)?,
         None => {
-            loader.repos.insert(sources.name.clone(), RepoConfigSpec::of(sources.repo.clone()));
+            let mut spec = RepoConfigSpec::of(sources.repo.clone());
+            spec.flux = sources.flux.clone().map(|path| FluxSpec { path, strict: false });
+            loader.repos.insert(sources.name.clone(), spec);
         }
     }
     let mut folders = folders(sources, &loader).map_err(|message| vec![Diagnostic::in_file("--dir", message)])?;

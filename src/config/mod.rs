@@ -11,7 +11,7 @@ pub(crate) use spec::{ClusterSpec, RepoConfigSpec};
 pub(crate) use watch::Watcher;
 
 use crate::{
-    document::{Branch, Document, Globs, is_same_repo},
+    document::{Branch, Document, Globs, is_same_repo, tidy},
     model::{ClusterName, Diagnostic, Digest, HOME, Labels, RepoList, RepoUrl},
     source::{Auth, Repositories, read_webhook_secret},
 };
@@ -127,7 +127,8 @@ impl RepoConfig {
         let selectors = self.spec.selectors.iter().map(|selector| format!("selector {selector}"));
         let globs = self.spec.globs.iter().map(|glob| format!("glob {glob}"));
         let mappings = self.spec.repo_mappings.iter().map(|it| format!("mapping {} {}", it.input, it.output));
-        Digest::of([location.to_string()].into_iter().chain(globs).chain(selectors).chain(mappings))
+        let flux = self.spec.flux.iter().map(|flux| format!("flux {}", tidy(&flux.path)));
+        Digest::of([location.to_string()].into_iter().chain(globs).chain(selectors).chain(mappings).chain(flux))
     }
 }
 

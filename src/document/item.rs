@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
-    model::{Diagnostic, Position, json::text},
+    model::{Diagnostic, Origin, Position, json::text},
     yaml::{self, Spans, Step},
 };
 
@@ -17,20 +17,42 @@ pub(crate) struct Item {
     spans: Arc<Spans>,
     /// Where among them this item starts.
     start: usize,
+    /// For an item that was rendered: its name, which each error begins with, and whether its line is known.
+    rendered: Option<(String, bool)>,
 }
 
 impl Item {
+    /// An item that a render gave, or that stands for one. Errors are put down to `origin`, and name `subject`.
+    pub fn rendered(value: Value, origin: &Origin, subject: String) -> Self {
+        let spans = Spans::at(origin.position.unwrap_or(Position { line: 1, column: 1 })).into();
+        let rendered = Some((subject, origin.position.is_some()));
+        Self { path: origin.path.clone(), value, spans, start: 0, rendered }
+    }
+
+    pub fn origin(&self) -> Origin {
+        let has_line = self.rendered.as_ref().is_none_or(|(_, has_line)| *has_line);
+        Origin { path: self.path.clone(), position: has_line.then(|| self.position()) }
+    }
+
     pub fn position(&self) -> Position {
         self.spans.value(self.start, &[])
     }
 
     /// An error in the value at `field`, or in the nearest one around it.
     pub fn diagnostic(&self, field: &[Step], message: impl Into<String>) -> Diagnostic {
-        Diagnostic::at(&*self.path, self.spans.value(self.start, field), message)
+        self.diagnostic_at(self.spans.value(self.start, field), message.into())
     }
 
     pub fn key_diagnostic(&self, field: &[Step], message: impl Into<String>) -> Diagnostic {
-        Diagnostic::at(&*self.path, self.spans.key(self.start, field), message)
+        self.diagnostic_at(self.spans.key(self.start, field), message.into())
+    }
+
+    fn diagnostic_at(&self, position: Position, message: String) -> Diagnostic {
+        match &self.rendered {
+            None => Diagnostic::at(&*self.path, position, message),
+            Some((subject, true)) => Diagnostic::at(&*self.path, position, format!("{subject}: {message}")),
+            Some((subject, false)) => Diagnostic::in_file(&*self.path, format!("{subject}: {message}")),
+        }
     }
 
     fn open(mut self, found: &mut Vec<Result<Item, Diagnostic>>) {
@@ -56,7 +78,7 @@ impl Item {
             {
                 map.extend([("kind".into(), kind.into()), ("apiVersion".into(), api_version.clone())]);
             }
-            Self { path: self.path.clone(), value, spans: self.spans.clone(), start }.open(found);
+            Self { path: self.path.clone(), value, spans: self.spans.clone(), start, rendered: None }.open(found);
         }
     }
 }
@@ -67,7 +89,7 @@ pub(crate) fn items(path: &str, bytes: &[u8]) -> Vec<Result<Item, Diagnostic>> {
     for document in yaml::read(bytes) {
         match document {
             Ok(yaml::Document { value, spans }) => {
-                Item { path: path.clone(), value, spans: spans.into(), start: 0 }.open(&mut found);
+                Item { path: path.clone(), value, spans: spans.into(), start: 0, rendered: None }.open(&mut found);
             }
             Err(error) => found.push(Err(Diagnostic::at(&*path, error.position, error.message))),
         }

@@ -14,6 +14,8 @@ with_common_fields! {
         /// A folder or a file, from the repository's root. Required unless `helm` names a published chart.
         #[serde(default)]
         pub source_path: String,
+        /// The objects themselves, in place of `sourcePath`.
+        pub manifests: Option<Vec<serde_json::Value>>,
         /// Default: the commit that holds this document.
         pub source_repo: Option<RepoRef>,
         /// Folders to leave out, from the repository's root.
@@ -45,9 +47,28 @@ with_common_fields! {
         pub(super) merge: Option<Merge>,
         /// The clusters to apply to: `{}` is all. Default: `home`.
         pub(super) clusters: Option<Selector>,
+        /// With `never`, objects that leave git are left running.
+        pub(super) prune: Option<Prune>,
+        /// What becomes of the objects when this document leaves git. Default: as `prune` says.
+        pub(super) deletion_policy: Option<DeletionPolicy>,
+        /// The ManifestSyncs that it renders become its children. Default: they are passed over.
+        #[serde(default)]
+        pub(super) yields_documents: bool,
     }
     paused: "Change and delete nothing.",
     depends_on: "Documents that must be Ready before a new version is applied.",
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Prune {
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub(crate) enum DeletionPolicy {
+    Delete,
+    Orphan,
 }
 
 /// A repository: `url`, or `org` and `repo` on the host of the RepoConfig's own.
@@ -69,7 +90,16 @@ impl ManifestSync {
 
 impl Check for ManifestSync {
     fn check(&self, diagnostics: &mut Diagnostics) {
-        if self.helm.as_ref().is_some_and(|helm| helm.repo.is_some()) {
+        let may_yield = self.clusters.is_none() && self.dest_repo.is_none() && self.image_tags_to_pin.is_empty();
+        diagnostics.require(
+            "yieldsDocuments",
+            may_yield || !self.yields_documents,
+            "it cannot go with `clusters`, `destRepo` or `imageTagsToPin`; give those to the children",
+        );
+        if self.manifests.is_some() {
+            let has_source = !self.source_path.is_empty() || self.source_repo.is_some() || self.helm.is_some();
+            diagnostics.require("manifests", !has_source, "it takes the place of a source; remove one of them");
+        } else if self.helm.as_ref().is_some_and(|helm| helm.repo.is_some()) {
             let message = "`helm.repo` names the chart already; remove one of them";
             diagnostics.require("sourcePath", self.source_path.is_empty(), message);
             diagnostics.require("sourceRepo", self.source_repo.is_none(), message);

@@ -1,5 +1,6 @@
 //! Every kind as a type, and reading them strictly.
 
+mod child;
 mod common;
 mod dialect;
 mod discovery;
@@ -22,6 +23,7 @@ mod virtual_kubelet;
 
 use std::sync::Arc;
 
+pub(crate) use child::{Imported, read_child};
 pub(crate) use common::COMMON_FIELDS;
 pub(crate) use dialect::{API_VERSION, Dialect};
 pub(crate) use discovery::Discovery;
@@ -42,7 +44,7 @@ pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};
 
-use crate::model::{Diagnostic, Digest, DocumentId, Selector};
+use crate::model::{Diagnostic, Digest, DocumentId, Secrets, Selector};
 
 /// A valid document.
 #[derive(Debug)]
@@ -51,7 +53,14 @@ pub(crate) struct Document {
     pub paused: bool,
     /// Its objects are orphaned instead of deleted.
     pub keep: bool,
+    /// The same, once the document itself has left git.
+    pub keep_when_removed: bool,
     pub depends_on: Vec<DocumentId>,
+    /// Whether it is Ready only when all its children are, and which other documents must be.
+    pub awaits_children: bool,
+    pub awaits: Vec<DocumentId>,
+    /// The secret values that its parent's render put into it.
+    pub secrets: Secrets,
     pub spec: Spec,
     /// The digest of its content, which does not change when it moves to another file or line.
     pub digest: Digest,
@@ -80,6 +89,19 @@ impl Document {
 
     pub fn pins_images(&self) -> bool {
         matches!(&self.spec, Spec::ManifestSync(spec) if !spec.image_tags_to_pin.is_empty())
+    }
+
+    /// Whether the ManifestSyncs that it renders become its children.
+    pub fn yields_documents(&self) -> bool {
+        matches!(&self.spec, Spec::ManifestSync(spec) if spec.yields_documents)
+    }
+
+    /// Whether another tool's objects can become its children. Those for other clusters are left to the tool there.
+    pub fn may_import(&self) -> bool {
+        matches!(self.spec, Spec::ManifestSync(_))
+            && self.clusters().is_none()
+            && !self.hydrates()
+            && !self.pins_images()
     }
 
     /// An error in a field of `spec`.

@@ -4,10 +4,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Dialect, Document, Item, common::known_kind, items, spec_type};
+use super::{
+    Dialect, Document, Item, Spec,
+    common::known_kind,
+    items,
+    manifest_sync::{DeletionPolicy, Prune},
+    spec_type,
+};
 use crate::{
     model::{
-        Destination, Diagnostic, Digest, DocumentId, DocumentKind, Escapes, Labels, has_variables,
+        Destination, Diagnostic, Digest, DocumentId, DocumentKind, Escapes, Labels, Secrets, has_variables,
         json::text,
         marks::{PRUNE_ANNOTATION, PruneRule, refuse_unknown},
     },
@@ -61,7 +67,7 @@ pub(crate) fn resembles(value: &Value, id: &DocumentId) -> bool {
 }
 
 /// `None` if the item is not meant as one of towline's documents.
-fn parse_document(item: Item) -> Option<ParsedDocument> {
+pub(super) fn parse_document(item: Item) -> Option<ParsedDocument> {
     let dialect = Dialect::of(&item.value)?;
     let kind_name = text(&item.value["kind"]);
     let kind = known_kind(kind_name);
@@ -88,8 +94,12 @@ fn parse_document(item: Item) -> Option<ParsedDocument> {
 impl Document {
     /// The document with the variables in its spec replaced.
     pub fn for_cluster(self: &Arc<Self>, destination: &Destination) -> Result<Arc<Self>, Vec<Diagnostic>> {
+        // Another tool knows nothing of towline's variables.
+        if self.id.kind.is_imported() {
+            return Ok(self.clone());
+        }
         match expanded(&self.item, destination)? {
-            Some(item) => read(self.id.kind, item).map(Arc::new),
+            Some(item) => Ok(Arc::new(Document { secrets: self.secrets.clone(), ..read(self.id.kind, item)? })),
             None => Ok(self.clone()),
         }
     }
@@ -124,17 +134,27 @@ fn read_as_written(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<
     Ok(Document { digest: Digest::of([item.value.to_string()]), item, ..read(kind, sample)? })
 }
 
-fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
+pub(super) fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
     let contents = spec_type(kind).read(&item)?;
     let metadata = &item.value["metadata"];
     let rule = refuse_unknown(&metadata["annotations"], &[PRUNE_ANNOTATION]).and_then(|()| PruneRule::read(metadata));
     let rule = rule.map_err(|bad| {
         vec![item.diagnostic(&["metadata".into(), "annotations".into(), bad.key.as_str().into()], bad.message)]
     })?;
+    let mut keep = rule == PruneRule::Never;
+    let mut deletion_policy = None;
+    if let Spec::ManifestSync(spec) = &contents.spec {
+        keep |= spec.prune == Some(Prune::Never);
+        deletion_policy = spec.deletion_policy;
+    }
     Ok(Document {
         id: DocumentId::new(kind, contents.metadata.namespace.as_deref(), &contents.metadata.name),
         paused: contents.common.paused,
-        keep: rule == PruneRule::Never,
+        keep,
+        keep_when_removed: rule == PruneRule::Never || deletion_policy.map_or(keep, |it| it == DeletionPolicy::Orphan),
+        awaits_children: item.value["spec"]["wait"] != false,
+        awaits: Vec::new(),
+        secrets: Secrets::default(),
         depends_on: contents.common.depends_on,
         spec: contents.spec,
         digest: Digest::of([item.value.to_string()]),

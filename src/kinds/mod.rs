@@ -20,6 +20,7 @@ mod render_result;
 mod replica_set;
 mod table;
 mod virtual_kubelet;
+mod yielded;
 
 pub(crate) use behavior::DiffContext;
 pub(crate) use controller::{ControllerContext, ControllerEvent, ControllerInput, ControllerMode, ControllerStatus};
@@ -27,3 +28,4 @@ pub(crate) use manifest_sync::source_repo;
 pub(crate) use render_request::{RenderCache, RenderOutcome, RenderRequest};
 pub(crate) use render_result::RenderResult;
 pub(crate) use table::{diff, marked_records, run};
+pub(crate) use yielded::may_yield;

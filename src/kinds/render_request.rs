@@ -15,6 +15,7 @@ use super::{
     look_up,
     render_result::{RenderOutput, RenderResult},
     table::behavior_of,
+    yielded::{Split, split},
 };
 use crate::{
     cluster::Api,
@@ -33,6 +34,8 @@ pub(crate) struct RenderOutcome {
     /// The remote bases and files that the render asked for.
     pub asked: BTreeSet<SourceId>,
     pub cluster_inputs: ClusterInputs,
+    /// What the render did not look up, since it is offline.
+    pub skipped: Option<String>,
 }
 
 /// All that a render depends on.
@@ -83,12 +86,14 @@ impl RenderRequest {
                     result: remotes.lacking().is_empty().then_some(result),
                     asked: remotes.asked(),
                     cluster_inputs: render.lookups.cluster_inputs(),
+                    skipped: render.skipped,
                 }
             }
             Err(panic) => RenderOutcome {
                 result: Some(Err(vec![panic])),
                 asked: BTreeSet::new(),
                 cluster_inputs: ClusterInputs::default(),
+                skipped: None,
             },
         }
     }
@@ -124,11 +129,12 @@ struct Render {
     lookups: Lookups,
     /// Keeps the output in the cache while its images are looked up.
     output: Option<Arc<RenderOutput>>,
+    skipped: Option<String>,
 }
 
 impl Render {
     fn new(request: RenderRequest) -> Self {
-        Self { request, lookups: Lookups::default(), output: None }
+        Self { request, lookups: Lookups::default(), output: None, skipped: None }
     }
 
     /// Makes attempts until one is complete, or lacks a remote base or file. `Err` if one panics.
@@ -149,6 +155,12 @@ impl Render {
             self = render;
             if self.lookups.is_complete() || !self.request.remotes.lacking().is_empty() {
                 return Ok((self, result));
+            }
+            if self.request.env.assumed.is_offline {
+                let missing = self.lookups.take_missing();
+                let charts = missing.charts.iter().map(|chart| format!("the chart {} of {}", chart.name, chart.repo));
+                self.skipped = Some(charts.chain(missing.images).collect::<Vec<_>>().join(", "));
+                return Ok((self, Err(VOID)));
             }
             let RenderRequest { env, destination, api, .. } = &self.request;
             // Boxed, since its future is so large that moving a render into its task would overflow the stack.
@@ -252,7 +264,13 @@ impl Render {
             objects = replaced.collect::<Result<_, _>>().map_err(|diagnostic| vec![diagnostic])?;
         }
         let behavior = behavior_of(&document);
-        let (objects, skipped) = behavior.split_skipped(objects);
+        let Split { ordinary, yielded, left_out } = split(objects, &document, &request.env.config);
+        let (objects, mut skipped) = behavior.split_skipped(ordinary);
+        if !yielded.is_empty() || !left_out.is_empty() {
+            // They may have been applied as ordinary objects, and must not be deleted now that they are not.
+            let foreign = yielded.iter().filter(|object| !object.kind.is_towlines());
+            skipped = skipped.iter().chain(foreign).chain(left_out.iter()).cloned().collect();
+        }
         let pinned = pinner.pin(objects);
         if !self.lookups.is_complete() {
             return Err(VOID);
@@ -276,6 +294,8 @@ impl Render {
                 releases: output.inputs.releases(),
                 version,
             },
+            yielded,
+            left_out,
             document,
             digest: request.document.digest,
             env: request.env.clone(),

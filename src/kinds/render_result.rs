@@ -24,6 +24,10 @@ pub(super) struct RenderOutput {
 #[derive(Debug)]
 pub(crate) struct RenderResult {
     pub wanted: Wanted,
+    /// The objects that become its children, or tell about them.
+    pub yielded: Arc<[Arc<Object>]>,
+    /// The other tool's own installation.
+    pub left_out: Arc<[Arc<Object>]>,
     /// With its variables replaced.
     pub document: Arc<Document>,
     /// The digest of the document as it is written.
@@ -38,6 +42,11 @@ pub(crate) struct RenderResult {
 impl RenderResult {
     pub fn inputs(&self) -> &Inputs {
         &self.output.inputs
+    }
+
+    /// Whether the render gave nothing at all.
+    pub fn is_empty(&self) -> bool {
+        self.wanted.objects.is_empty() && self.yielded.is_empty() && self.left_out.is_empty()
     }
 
     pub fn pinned(&self) -> &[Pinned] {

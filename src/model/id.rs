@@ -58,6 +58,10 @@ impl Kind {
         if self.group().is_empty() { version.into() } else { format!("{}/{version}", self.group()) }
     }
 
+    pub fn is_towlines(&self) -> bool {
+        self.group() == GROUP
+    }
+
     /// Whether the kind exists only in the planner, where one object stands for all that a controller manages.
     pub fn is_placeholder(&self) -> bool {
         self.group() == GROUP && DocumentKind::named(self.name()).is_some()

@@ -29,9 +29,10 @@ pub(crate) async fn inspect(
     work_dir: &Path,
 ) -> Result<Inspection, String> {
     let clusters = config.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.labels.clone())).collect();
-    let RenderedCommit { document_count, unselected, diagnostics, documents } =
+    let RenderedCommit { document_count, unselected, diagnostics, warnings, documents } =
         render_commit(repo, clusters, assumed, work_dir).await?;
     let mut inspection = Inspection { documents: document_count, diagnostics, ..Inspection::default() };
+    inspection.warnings.extend(warnings.iter().map(ToString::to_string));
     if document_count == 0 && inspection.diagnostics.is_empty() {
         inspection.warnings.push(no_documents(unselected));
     }
@@ -48,6 +49,7 @@ pub(crate) async fn inspect(
                 }
             };
             inspection.warnings.extend(render_result.inputs().warnings().iter().cloned());
+            inspection.warnings.extend(warnings::left_out(&render_result).map(|it| it.to_string()));
             let warning = warnings::yields_no_object(&render_result, &destination, source.as_ref());
             inspection.warnings.extend(warning.map(|it| it.to_string()));
             // With no labels, the document was only checked: it goes to none of the configured clusters.

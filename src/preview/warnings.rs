@@ -25,6 +25,12 @@ pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &
     Some(document.diagnostic("clusters", format!("{} matches no cluster; {advice}", document.id)))
 }
 
+pub(super) fn left_out(render_result: &RenderResult) -> Option<Diagnostic> {
+    let path = &render_result.left_out.first()?.origin.path;
+    let names: Vec<_> = render_result.left_out.iter().map(|it| format!("{}/{}", it.kind.name(), it.name)).collect();
+    Some(Diagnostic::in_file(&**path, format!("left out as part of Flux itself: {}", names.join(", "))))
+}
+
 /// `source` is the commit that `spec.sourcePath` is in.
 pub(super) fn yields_no_object(
     render_result: &RenderResult,
@@ -34,7 +40,7 @@ pub(super) fn yields_no_object(
     let document = &render_result.document;
     let Spec::ManifestSync(spec) = &document.spec else { return None };
     let objects = render_result.hydrated().map_or(&*render_result.wanted.objects, |hydrated| &*hydrated.objects);
-    if !objects.is_empty() {
+    if !objects.is_empty() || !render_result.yielded.is_empty() || !render_result.left_out.is_empty() {
         return None;
     }
     // The render has just read this source. Should it fail now, the warning still stands, with the general advice.

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     clusters::{Clusters, ControllerUpdate},
-    documents::DocumentEntry,
+    documents::{DocumentEntry, Documents},
     gates::Gates,
     pipeline::Pipeline,
     queue::WorkQueue,
@@ -35,7 +35,7 @@ pub(super) struct PlannerUpdater<'a> {
 
 impl PlannerUpdater<'_> {
     fn gates(&self) -> Gates<'_> {
-        Gates { pipeline: self.pipeline, clusters: self.clusters, records: self.records }
+        Gates { pipeline: self.pipeline, clusters: self.clusters, records: self.records, known: Default::default() }
     }
 
     pub fn update_commit(&mut self) {
@@ -47,6 +47,13 @@ impl PlannerUpdater<'_> {
 
     /// A ReplicaSet's gate, and the members that it may take, depend on the removed sets of its namespace.
     pub fn add_successors(&self, records: &mut BTreeSet<RecordName>) {
+        // How a removed child's objects go depends on its ancestors.
+        let documents = self.pipeline.documents();
+        for (record, removed) in documents.removed() {
+            if documents.ancestors(removed).any(|(ancestor, _)| records.contains(ancestor)) {
+                records.insert(record.clone());
+            }
+        }
         let successors: Vec<_> = records.iter().flat_map(|record| self.gates().successors(record)).collect();
         records.extend(successors);
     }
@@ -98,7 +105,7 @@ impl PlannerUpdater<'_> {
             intent = Intent::Deferred;
         }
         let predecessors = self.gates().predecessors(document, cluster);
-        let controls = controls(record, document, cluster, self.records);
+        let controls = controls(record, document, cluster, self.pipeline.documents(), self.records);
         let is_paused = controls.paused;
         let stored = self.records.stored(record);
 
@@ -129,17 +136,14 @@ impl PlannerUpdater<'_> {
     /// Those of the documents that may have changed, and of what waits for them.
     pub fn update_gates<'a>(&mut self, changed: impl Iterator<Item = &'a RecordName>) {
         let gates = self.gates();
-        let mut affected = BTreeSet::new();
-        for record in changed {
-            affected.insert(record.clone());
-            affected.extend(self.pipeline.documents().dependants(record).iter().cloned());
-        }
+        let changed: Vec<_> = changed.collect();
+        let affected = self.pipeline.documents().links().gated_by(changed.into_iter());
         let mut updates = Vec::new();
         for record in affected {
-            let Some(document) = self.pipeline.documents().get(&record) else { continue };
+            let Some(document) = self.pipeline.documents().get(record) else { continue };
             for (cluster, sync) in self.clusters.iter() {
-                let gate = gates.gate(&record, document, cluster);
-                let was_gated = sync.planner().is_gated(&record);
+                let gate = gates.gate(record, document, cluster);
+                let was_gated = sync.planner().is_gated(record);
                 if was_gated || gate != Gate::Open || !document.depends_on().is_empty() {
                     updates.push((record.clone(), cluster.clone(), gate, was_gated));
                 }
@@ -190,7 +194,13 @@ impl PlannerUpdater<'_> {
     }
 }
 
-fn controls(record: &RecordName, document: &DocumentEntry, cluster: &ClusterName, records: &Records) -> Controls {
+fn controls(
+    record: &RecordName,
+    document: &DocumentEntry,
+    cluster: &ClusterName,
+    documents: &Documents,
+    records: &Records,
+) -> Controls {
     let mut controls = Controls {
         paused: document.is_paused() || records.pause(record, Some(cluster)).is_some(),
         ..Controls::default()
@@ -202,7 +212,17 @@ fn controls(record: &RecordName, document: &DocumentEntry, cluster: &ClusterName
         // Git has lost the document, and the record has what it last said.
         controls.keep = records.status(record).keep;
         controls.depends_on.clone_from(&records.status(record).depends_on);
+        // A removed child goes as its parent's objects would: with the nearest ancestor that is still in git.
+        for (name, ancestor) in documents.ancestors(document) {
+            controls.paused |= ancestor.is_paused() || records.pause(name, None).is_some();
+            controls.keep |= ancestor.in_force().map_or(records.status(name).keep, |it| it.keep);
+            if ancestor.in_force().is_some() {
+                break;
+            }
+        }
     }
+    // A parent's objects, such as Namespaces and CRDs, go after its children's.
+    controls.depends_on.extend(document.parent().cloned());
     if let Some(approval) = &records.spec(record).approval
         && let Some(set) = approval.sets.iter().find(|set| set.cluster == *cluster)
     {

@@ -1,6 +1,9 @@
 //! Whether a document's new version may be applied yet, or must wait for other documents. Nothing here changes state.
 
-use std::collections::BTreeSet;
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
     clusters::{APPLIED_SPEC, Clusters},
@@ -9,7 +12,7 @@ use super::{
     status_writer::Records,
 };
 use crate::{
-    model::{ClusterName, DocumentKind, Health, RecordName},
+    model::{ClusterName, DocumentKind, HOME, Health, RecordName},
     plan::{Gate, Phase},
 };
 
@@ -17,6 +20,8 @@ pub(super) struct Gates<'a> {
     pub pipeline: &'a Pipeline,
     pub clusters: &'a Clusters,
     pub records: &'a Records,
+    /// What each ancestor says to its descendants, which may be thousands.
+    pub known: RefCell<BTreeMap<RecordName, Gate>>,
 }
 
 impl Gates<'_> {
@@ -35,6 +40,31 @@ impl Gates<'_> {
         let mut gate = self.rename_gate(record, document, cluster);
         for id in document.depends_on() {
             gate = gate.max(self.dependency_gate(&id.record(record.repo_config()), cluster));
+        }
+        gate.max(self.parent_gate(document))
+    }
+
+    /// A child's new version waits for what its ancestors apply, and for all that they depend on. It does not wait
+    /// for their health, which may depend on the child.
+    fn parent_gate(&self, document: &DocumentEntry) -> Gate {
+        let home = ClusterName::from(HOME);
+        let mut gate = Gate::Open;
+        for (record, ancestor) in self.pipeline.documents().ancestors(document) {
+            if let Some(known) = self.known.borrow().get(record) {
+                gate = gate.max(known.clone());
+                continue;
+            }
+            let mut own = Gate::Open;
+            if ancestor.is_paused() || self.records.pause(record, Some(&home)).is_some() {
+                own = Gate::Stuck(format!("it waits for {}, which defines it and is paused", ancestor.id()));
+            } else if self.clusters.get(&home).and_then(|sync| sync.readiness(record)) == Some(Phase::Working) {
+                own = Gate::Applying;
+            }
+            for id in ancestor.depends_on() {
+                own = own.max(self.dependency_gate(&id.record(record.repo_config()), &home));
+            }
+            self.known.borrow_mut().insert(record.clone(), own.clone());
+            gate = gate.max(own);
         }
         gate
     }
@@ -79,13 +109,25 @@ impl Gates<'_> {
             (hydrates || document.may_lack_cluster_objects(cluster))
                 && self.dependency_gate(&dependency, cluster) != Gate::Open
         };
+        let awaits_parent = || document.may_lack_cluster_objects(cluster) && self.parent_gate(document) != Gate::Open;
         document.has_never_rendered(cluster)
-            && document.depends_on().iter().map(|id| id.record(record.repo_config())).any(is_pending)
+            && (document.depends_on().iter().map(|id| id.record(record.repo_config())).any(is_pending)
+                || awaits_parent())
     }
 
     /// What one dependency says to a dependant on `cluster`.
     fn dependency_gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
-        let dependency = self.pipeline.documents().get(record);
+        let awaited = self.pipeline.documents().links().with_awaited(record);
+        awaited.into_iter().map(|record| self.readiness_gate(record, cluster)).max().unwrap_or_default()
+    }
+
+    /// The same, leaving aside the documents that the dependency's own readiness waits for.
+    fn readiness_gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
+        let documents = self.pipeline.documents();
+        let dependency = documents.get(record);
+        if dependency.map_or(documents.is_tree_growing(), |it| !it.is_read() || documents.may_be_redefined(it)) {
+            return Gate::Applying;
+        }
         let Some(dependency) = dependency.filter(|it| it.diagnostics().is_none() && it.removal_reason().is_none())
         else {
             let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());

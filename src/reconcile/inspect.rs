@@ -26,6 +26,8 @@ pub(crate) struct RenderedCommit {
     pub unselected: usize,
     /// The faults that reading found.
     pub diagnostics: Vec<Diagnostic>,
+    /// What is left out of a tree, has no effect, or was skipped.
+    pub warnings: Vec<Diagnostic>,
     /// The valid documents, by id.
     pub documents: Vec<(Arc<Document>, Vec<FinishedRender>)>,
 }
@@ -70,25 +72,37 @@ pub(crate) async fn render_commit(
 
 /// Starts every fetch, read and render that is due.
 pub(super) fn step(pipeline: &mut Pipeline, queue: &mut WorkQueue, now: Instant) {
-    pipeline.follow_sources(now);
-    for record in queue.take(pipeline.documents().records(), now) {
-        let Some(document) = pipeline.documents().get(&record) else { continue };
-        for cluster in document.targets().cloned().collect::<Vec<_>>() {
-            pipeline.render((&record, &cluster), None, false, queue, now);
+    loop {
+        pipeline.documents_mut().update_children(queue, now);
+        pipeline.follow_sources(now);
+        for record in queue.take(pipeline.documents().records(), now) {
+            let Some(document) = pipeline.documents().get(&record) else { continue };
+            for cluster in document.targets().cloned().collect::<Vec<_>>() {
+                pipeline.render((&record, &cluster), None, false, queue, now);
+            }
+        }
+        if queue.is_empty() {
+            break;
         }
     }
     pipeline.start_work(now);
 }
 
-/// `None` while any render is unfinished.
+/// `None` before a commit has been read.
 fn collect(pipeline: &Pipeline) -> Option<RenderedCommit> {
     let commit = pipeline.documents().commit()?;
     let mut documents = Vec::new();
+    let mut warnings = pipeline.documents().tree_warnings().to_vec();
     for (_, entry) in pipeline.documents().iter() {
         let Some(document) = entry.in_force() else { continue };
         let mut renders = Vec::new();
         for (destination, source_repo) in entry.destinations() {
-            let result = entry.result(&destination.name)?;
+            if let Some(what) = entry.skipped(&destination.name) {
+                let message = format!("skipped {}, which needs {what}", document.id);
+                warnings.push(Diagnostic::in_file(entry.path(), message));
+                continue;
+            }
+            let Some(result) = entry.result(&destination.name) else { continue };
             let source = match source_repo {
                 Some(url) => pipeline.sources().snapshot(&url.into()),
                 None => Some(&commit.snapshot),
@@ -99,7 +113,8 @@ fn collect(pipeline: &Pipeline) -> Option<RenderedCommit> {
     }
     documents.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
     Some(RenderedCommit {
-        document_count: pipeline.documents().iter().count(),
+        document_count: pipeline.documents().iter().filter(|(_, it)| it.removal_reason().is_none()).count(),
+        warnings,
         unselected: commit.unselected,
         diagnostics: commit.diagnostics.clone(),
         documents,

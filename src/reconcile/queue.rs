@@ -9,6 +9,8 @@ pub(super) struct WorkQueue {
     due: BTreeSet<RecordName>,
     has_all: bool,
     later: BTreeSet<(Instant, RecordName)>,
+    /// When a step is needed for no document in particular.
+    step_at: Option<Instant>,
 }
 
 impl WorkQueue {
@@ -24,6 +26,10 @@ impl WorkQueue {
         self.later.insert((at, record.clone()));
     }
 
+    pub fn wake_by(&mut self, at: Instant) {
+        self.step_at = Some(self.step_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
     /// Whether `add_at` has been called for this record with a time that is no later than `at`.
     pub fn has_by(&self, record: &RecordName, at: Instant) -> bool {
         self.later.iter().take_while(|(time, _)| *time <= at).any(|(_, other)| other == record)
@@ -31,7 +37,8 @@ impl WorkQueue {
 
     /// `all` is every document's record. A RepoConfig's own record stands for all of them.
     pub fn take<'a>(&mut self, all: impl Iterator<Item = &'a RecordName>, now: Instant) -> BTreeSet<RecordName> {
-        while self.wake_at().is_some_and(|at| at <= now) {
+        self.step_at.take_if(|at| *at <= now);
+        while self.later.first().is_some_and(|(at, _)| *at <= now) {
             self.due.extend(self.later.pop_first().map(|(_, record)| record));
         }
         let mut due = std::mem::take(&mut self.due);
@@ -49,6 +56,6 @@ impl WorkQueue {
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        self.later.first().map(|(at, _)| *at)
+        self.later.first().map(|(at, _)| *at).into_iter().chain(self.step_at).min()
     }
 }

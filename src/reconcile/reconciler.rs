@@ -144,6 +144,7 @@ impl Reconciler {
         let mut changed_before = BTreeSet::new();
         loop {
             self.add_unrecorded_documents();
+            self.pipeline.documents_mut().update_children(&mut self.queue, now);
             let queued = self.queue.take(self.pipeline.documents().records(), now);
             let mut changed = queued.clone();
             if !self.is_stopping() {
@@ -251,7 +252,7 @@ impl Reconciler {
                 now,
             );
             if !remains {
-                self.pipeline.documents_mut().forget(record);
+                self.pipeline.documents_mut().forget(record, &mut self.queue);
             }
         }
     }

@@ -61,6 +61,7 @@ impl Fixture {
             name: NAME.into(),
             dirs: vec![root.path().join("repo").display().to_string()],
             home: Default::default(),
+            flux: None,
         };
         let config = config::load(&sources).unwrap();
         let env = Arc::new(RenderEnv::new(config.repos[NAME].clone(), &root.path().join("work"), purpose));

@@ -77,6 +77,9 @@ pub(crate) struct Status {
     pub ready_revision: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub path: String,
+    /// The record of the document that rendered this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<RecordName>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

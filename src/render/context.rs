@@ -93,7 +93,7 @@ impl<'a> RenderContext<'a> {
             earlier: Vec::new(),
             inputs: RefCell::default(),
             parts: RefCell::default(),
-            secrets: RefCell::default(),
+            secrets: document.secrets.clone().into(),
         }
     }
 

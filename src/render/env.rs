@@ -31,6 +31,8 @@ pub(crate) enum Purpose {
 pub(crate) struct Assumed {
     pub kube_version: Option<String>,
     pub api_versions: Vec<String>,
+    /// What needs the network is skipped.
+    pub is_offline: bool,
 }
 
 pub(crate) struct RenderEnv {

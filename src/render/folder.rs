@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Reader, RenderContext, Rendered, helm, kustomize, manifests};
+use super::{Reader, RenderContext, Rendered, helm, inline, kustomize, manifests};
 use crate::{
     document::{ManifestSync, tidy},
     model::{Diagnostic, Digest, Object, marks::ApplyRule},
@@ -28,6 +28,11 @@ struct Walk<'a> {
 pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
     if let Some((helm, chart)) = spec.helm.as_ref().and_then(|helm| Some((helm, helm.published()?))) {
         let objects = helm::remote(context, chart, helm)?;
+        let diagnostics = duplicates(&objects, context.document.default_namespace());
+        return if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) };
+    }
+    if let Some(values) = &spec.manifests {
+        let objects = inline::objects(context, values)?;
         let diagnostics = duplicates(&objects, context.document.default_namespace());
         return if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) };
     }

@@ -9,6 +9,7 @@ mod download;
 mod env;
 mod folder;
 mod helm;
+mod inline;
 mod inputs;
 mod kustomize;
 mod limits;

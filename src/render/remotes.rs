@@ -67,6 +67,11 @@ impl SourceId {
         }
     }
 
+    pub fn needs_network(&self) -> bool {
+        !matches!(self, Self::Repository(Location::Folder(_)))
+            && self.git_url().is_none_or(|url| url.scheme() != crate::model::Scheme::File)
+    }
+
     pub fn can_change(&self) -> bool {
         !self.git_url().is_some_and(|url| matches!(url.reference(), GitRef::Commit(_)))
     }

@@ -41,6 +41,14 @@ struct SpanEntry {
 }
 
 impl Spans {
+    /// For a value that is not in a file as it stands. Every part of it is put down to one position.
+    pub fn at(position: Position) -> Self {
+        let mut spans = Self::with_capacity(1);
+        let document = spans.open("", position, position);
+        spans.close(document, false);
+        spans
+    }
+
     /// The position of the value at `path`, or of its nearest ancestor that exists. `from` is 0 for the document, or
     /// one of `items`.
     pub fn value(&self, from: usize, path: &[Step]) -> Position {

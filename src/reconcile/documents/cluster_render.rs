@@ -25,6 +25,8 @@ pub(super) enum RenderError {
     Invalid(Vec<Diagnostic>),
     /// Why the document's `sourceRepo` cannot be fetched.
     SourceRepo(String),
+    /// What the render needs from the network, while it is offline.
+    Skipped(String),
 }
 
 pub(super) struct ClusterRender {
@@ -119,6 +121,18 @@ impl ClusterRender {
         if self.is_finished() { self.last() } else { None }
     }
 
+    /// The render of the newest inputs, if it succeeded.
+    pub fn sound(&self) -> Option<&Arc<RenderResult>> {
+        self.current().filter(|_| self.error.is_none())
+    }
+
+    pub fn skipped(&self) -> Option<&str> {
+        match &self.error {
+            Some(RenderError::Skipped(what)) => Some(what),
+            _ => None,
+        }
+    }
+
     /// `None` until the render is finished.
     pub fn result(&self, document: &Document) -> Option<Result<Arc<RenderResult>, Vec<Diagnostic>>> {
         if !self.is_finished() {
@@ -128,6 +142,7 @@ impl ClusterRender {
             None => self.last.clone().map(Ok),
             Some(RenderError::Invalid(diagnostics)) => Some(Err(diagnostics.clone())),
             Some(RenderError::SourceRepo(why)) => Some(Err(vec![document.diagnostic("sourceRepo", why.clone())])),
+            Some(RenderError::Skipped(_)) => Some(Err(Vec::new())),
         }
     }
 
@@ -137,7 +152,7 @@ impl ClusterRender {
         }
         match (&self.error, &self.last) {
             (Some(RenderError::Invalid(diagnostics)), _) => Intent::Broken(summarise(diagnostics)),
-            (Some(RenderError::SourceRepo(why)), _) => Intent::Broken(why.clone()),
+            (Some(RenderError::SourceRepo(why) | RenderError::Skipped(why)), _) => Intent::Broken(why.clone()),
             (None, Some(last)) => Intent::Wants(last.wanted.clone()),
             (None, None) => Intent::Rendering,
         }
@@ -255,7 +270,7 @@ impl ClusterRender {
 
     /// Whether the render now reads other sources than before.
     pub fn finish(&mut self, generation: u64, outcome: RenderOutcome, now: Instant) -> bool {
-        let RenderOutcome { result, asked, cluster_inputs } = outcome;
+        let RenderOutcome { result, asked, cluster_inputs, skipped } = outcome;
         let before = self.remotes.clone();
         self.is_running = false;
         let has_read_old = !std::mem::take(&mut self.changed_meanwhile).is_disjoint(&asked);
@@ -273,7 +288,7 @@ impl ClusterRender {
             }
             Some(Err(diagnostics)) => {
                 self.remotes = asked;
-                self.error = Some(RenderError::Invalid(diagnostics));
+                self.error = Some(skipped.map_or(RenderError::Invalid(diagnostics), RenderError::Skipped));
                 self.failures = self.failures.saturating_add(1);
                 self.again_at = self.is_current.then(|| now + RETRY.jittered(self.failures));
             }

@@ -6,12 +6,12 @@ use std::{
     time::Instant,
 };
 
-use super::{cluster_render::ClusterRender, recall::RecallState};
+use super::{cluster_render::ClusterRender, recall::RecallState, tree::Absence};
 use crate::{
     config::RepoConfig,
     document::{Document, DocumentStatus},
     kinds::{RenderCache, RenderResult, source_repo},
-    model::{ClusterName, Destination, Diagnostic, DocumentId, RepoUrl, summarise},
+    model::{ClusterName, Destination, Diagnostic, DocumentId, HOME, RecordName, RepoUrl, summarise},
     plan::{Intent, RemovalReason},
     render::{Pinned, SourceId},
 };
@@ -23,6 +23,12 @@ pub(in crate::reconcile) struct DocumentEntry {
     status: Option<DocumentStatus>,
     /// The last valid version that this process saw, which runs on while a newer one is invalid.
     in_force: Option<Arc<Document>>,
+    /// Whether a render, and no file, defines the document. The root of a Flux tree counts as one.
+    pub(super) is_child: bool,
+    /// The last that is known. A child whose record was lost has none.
+    pub(super) parent: Option<RecordName>,
+    /// For a child that no render defines, and that is not known to be removed.
+    pub(super) absence: Option<Absence>,
     pub(super) cache: Arc<RenderCache>,
     pub(super) renders: BTreeMap<ClusterName, ClusterRender>,
     /// Apart from `renders`, since a document that has left git has none after a restart.
@@ -32,6 +38,9 @@ pub(in crate::reconcile) struct DocumentEntry {
 impl DocumentEntry {
     pub(super) fn new(id: DocumentId, path: String) -> Self {
         Self {
+            is_child: id.kind.is_imported(),
+            parent: None,
+            absence: None,
             id,
             path,
             status: None,
@@ -56,6 +65,10 @@ impl DocumentEntry {
         }
         self.path = path;
         self.status = Some(status);
+        self.note_commit(has_same_files);
+    }
+
+    pub(super) fn note_commit(&mut self, has_same_files: impl Fn(&ClusterName) -> bool) {
         for (cluster, render) in &mut self.renders {
             render.note_commit(self.in_force.as_deref(), has_same_files(cluster));
         }
@@ -108,13 +121,62 @@ impl DocumentEntry {
         &self.path
     }
 
+    pub fn parent(&self) -> Option<&RecordName> {
+        self.parent.as_ref()
+    }
+
+    pub(super) fn is_defined_as(&self, read: &Result<Arc<Document>, Vec<Diagnostic>>) -> bool {
+        match (&self.status, read) {
+            (Some(DocumentStatus::Valid(old)), Ok(new)) => {
+                old.digest == new.digest && old.item.origin() == new.item.origin()
+            }
+            (Some(DocumentStatus::Invalid(old)), Err(new)) => old == new,
+            _ => false,
+        }
+    }
+
+    /// Whether a render of it is due or under way.
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.absence.is_none() && self.selected_renders().any(|(_, render)| !render.is_finished())
+    }
+
+    /// The home cluster's render of the newest inputs, if it succeeded.
+    pub(super) fn sound_render(&self) -> Option<&Arc<RenderResult>> {
+        self.renders.get(HOME)?.sound()
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        matches!(self.status, Some(DocumentStatus::Valid(_)))
+            && self.selected_renders().all(|(_, render)| render.sound().is_some())
+    }
+
+    /// What the render for that cluster needs from the network, if it was skipped for that.
+    pub fn skipped(&self, cluster: &str) -> Option<&str> {
+        self.renders.get(cluster)?.skipped()
+    }
+
+    pub(super) fn faults(&self) -> &[Diagnostic] {
+        match &self.status {
+            Some(DocumentStatus::Invalid(diagnostics)) => diagnostics,
+            _ => &[],
+        }
+    }
+
+    /// For a child that no render defines, and that is not known to be removed.
+    pub(super) fn intent_of_absence(&self) -> Option<Intent> {
+        Some(match self.absence.as_ref()? {
+            Absence::Frozen(why) => Intent::Broken(why.clone()),
+            _ => Intent::Rendering,
+        })
+    }
+
     pub fn in_force(&self) -> Option<&Arc<Document>> {
         self.in_force.as_ref()
     }
 
     /// `false` while only its record is known.
     pub fn is_read(&self) -> bool {
-        self.status.is_some()
+        self.status.is_some() || matches!(self.absence, Some(Absence::Frozen(_)))
     }
 
     pub fn depends_on(&self) -> &[DocumentId] {
@@ -187,7 +249,7 @@ impl DocumentEntry {
 
     /// Whether the document is in force, and goes to no cluster or yields no object for one.
     pub(super) fn is_empty(&self) -> bool {
-        let yields_nothing = |render: &ClusterRender| render.last().is_some_and(|last| last.wanted.objects.is_empty());
+        let yields_nothing = |render: &ClusterRender| render.last().is_some_and(|last| last.is_empty());
         self.in_force.is_some()
             && (self.targets().next().is_none() || self.selected_renders().any(|(_, render)| yields_nothing(render)))
     }
@@ -213,8 +275,9 @@ impl DocumentEntry {
 
     /// Why the newest commit's version is invalid.
     pub fn diagnostics(&self) -> Option<String> {
-        match &self.status {
-            Some(DocumentStatus::Invalid(diagnostics)) => Some(summarise(diagnostics)),
+        match (&self.absence, &self.status) {
+            (Some(Absence::Frozen(why)), _) => Some(why.clone()),
+            (_, Some(DocumentStatus::Invalid(diagnostics))) => Some(summarise(diagnostics)),
             _ => None,
         }
     }
@@ -223,6 +286,9 @@ impl DocumentEntry {
     pub fn absent_intent(&self, source_error: Option<&String>) -> Intent {
         if let Some(reason) = self.removal_reason() {
             return Intent::Departed(reason);
+        }
+        if let Some(intent) = self.intent_of_absence() {
+            return intent;
         }
         if self.in_force.is_some() {
             return Intent::Departed(RemovalReason::Deselected);

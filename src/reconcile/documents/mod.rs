@@ -1,12 +1,15 @@
 //! A RepoConfig's documents: reading them from a commit, and rendering each for its clusters.
 
+mod children;
 mod cluster_render;
 mod cluster_watches;
 mod entry;
 mod invalidate;
+mod links;
 mod reader;
 mod recall;
 mod state;
+mod tree;
 
 pub(super) use entry::DocumentEntry;
 pub(super) use recall::Recalled;

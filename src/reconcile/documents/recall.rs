@@ -37,6 +37,8 @@ pub(super) struct RecallRequest {
     pub api: Api,
     pub inventory: Inventory,
     pub id: DocumentId,
+    /// For a child, which is in no file: its version in force, if it has one. That does unless it has changed since.
+    pub child: Option<Option<Arc<Document>>>,
     pub destination: Destination,
     pub own: Snapshot,
     pub newest: Option<Arc<RenderResult>>,
@@ -80,8 +82,13 @@ impl RecallRequest {
             Location::Folder(_) => return Err("a folder has no earlier versions".into()),
         };
         let (snapshot, path, id) = (own.clone(), version.path.clone(), self.id.clone());
-        let read = tokio::task::spawn_blocking(move || read_document(&snapshot, &path, &id)).await;
-        let document = read.map_err(|_| "towline failed while reading it; please report it")??;
+        let document = match &self.child {
+            Some(in_force) => in_force.clone().ok_or("no render defines the document")?,
+            None => {
+                let read = tokio::task::spawn_blocking(move || read_document(&snapshot, &path, &id)).await;
+                read.map_err(|_| "towline failed while reading it; please report it")??
+            }
+        };
         let source_repo = source_repo(&document, &self.destination, config).map_err(|found| summarise(&found))?;
         let source = match source_repo {
             Some(url) => Some(self.fetch_commit(&url, &version.source_commit).await?),

@@ -7,9 +7,11 @@ use std::{
 };
 
 use super::{
+    children::Children,
     cluster_render::RenderError,
     cluster_watches::{ClusterChange, ClusterWatches},
     entry::DocumentEntry,
+    links::Links,
     reader::{ReadCommit, ReadRequest, ReadResult},
     recall::{RecallRequest, RecallState, Recalled},
 };
@@ -18,7 +20,7 @@ use crate::{
     document::{Discovery, Document, DocumentStatus},
     kinds::{RenderOutcome, RenderRequest},
     model::{
-        AppliedVersion, ClusterName, Destination, HOME, Inventory, Labels, RecordName, has_variables,
+        AppliedVersion, ClusterName, Destination, Diagnostic, HOME, Inventory, Labels, RecordName, has_variables,
         names::short_revision,
     },
     plan::{Intent, RemovalReason},
@@ -40,14 +42,19 @@ pub(in crate::reconcile) struct Documents {
     pub(super) env: Arc<RenderEnv>,
     pub(super) cluster_watches: ClusterWatches,
     tasks: Tasks<DocumentEvent>,
-    clusters: ClusterLabels,
+    pub(super) clusters: ClusterLabels,
     /// `None` while a commit is being read.
     discovery: Option<Discovery>,
     must_read: bool,
     read_error: Option<String>,
     commit: Option<ReadCommit>,
     pub(super) entries: BTreeMap<RecordName, DocumentEntry>,
-    dependants: BTreeMap<RecordName, Vec<RecordName>>,
+    /// The commit's diagnostics, without those of children.
+    pub(super) file_diagnostics: Vec<Diagnostic>,
+    pub(super) children: Children,
+    links: Links,
+    /// How many renders are under way.
+    pub(super) running: usize,
     /// The entries whose documents were removed from git.
     removed: BTreeSet<RecordName>,
     /// The documents that went to no cluster, or yielded no object, when all was last at rest.
@@ -69,7 +76,10 @@ impl Documents {
             read_error: None,
             commit: None,
             entries: BTreeMap::new(),
-            dependants: BTreeMap::new(),
+            file_diagnostics: Vec::new(),
+            children: Children::default(),
+            links: Links::default(),
+            running: 0,
             removed: BTreeSet::new(),
             known_empty: BTreeSet::new(),
             has_new_sources: false,
@@ -108,11 +118,11 @@ impl Documents {
 
     /// Whether every document's newest inputs have been rendered for each of its clusters, well or not.
     pub fn are_rendered(&self) -> bool {
-        self.entries.values().flat_map(DocumentEntry::selected_renders).all(|(_, render)| render.is_finished())
+        self.is_tree_read() && !self.entries.values().any(DocumentEntry::is_unfinished)
     }
 
-    pub fn dependants(&self, record: &RecordName) -> &[RecordName] {
-        self.dependants.get(record).map_or(&[], Vec::as_slice)
+    pub fn links(&self) -> &Links {
+        &self.links
     }
 
     pub fn removed(&self) -> impl Iterator<Item = (&RecordName, &DocumentEntry)> {
@@ -132,9 +142,12 @@ impl Documents {
     }
 
     /// For a record that an earlier process left.
-    pub fn add_recorded(&mut self, record: &RecordName, path: &str, was_empty: bool) {
+    pub fn add_recorded(&mut self, record: &RecordName, path: &str, parent: Option<&RecordName>, was_empty: bool) {
         let Some(id) = record.document() else { return };
-        self.entries.insert(record.clone(), DocumentEntry::new(id, path.into()));
+        let mut entry = DocumentEntry::new(id, path.into());
+        entry.is_child |= parent.is_some();
+        entry.parent = parent.cloned();
+        self.entries.insert(record.clone(), entry);
         if was_empty {
             self.known_empty.insert(record.clone());
         }
@@ -147,8 +160,11 @@ impl Documents {
             return;
         }
         let mut entry = DocumentEntry::new(id, String::new());
-        // The commit in force would have listed the document.
-        if self.commit.is_some() {
+        if entry.is_child || (self.commit.is_some() && self.has_tree()) {
+            entry.is_child = true;
+            self.note_unknown_child();
+        } else if self.commit.is_some() {
+            // The commit in force would have listed the document.
             entry.update(String::new(), DocumentStatus::Removed, |_| false);
             self.removed.insert(record.clone());
         }
@@ -156,8 +172,11 @@ impl Documents {
     }
 
     /// The document has left git, and nothing of it remains.
-    pub fn forget(&mut self, record: &RecordName) {
-        self.entries.remove(record);
+    pub fn forget(&mut self, record: &RecordName, queue: &mut WorkQueue) {
+        if let Some(parent) = self.entries.remove(record).and_then(|entry| entry.parent) {
+            self.links.forget_child(&parent, record);
+            queue.add(&parent);
+        }
         self.removed.remove(record);
     }
 
@@ -190,13 +209,23 @@ impl Documents {
         self.has_new_sources = true;
     }
 
-    fn reindex(&mut self) {
-        self.dependants.clear();
+    pub(super) fn select_clusters_of(&mut self, record: &RecordName) {
+        let Some(entry) = self.entries.get_mut(record) else { return };
+        let destinations = entry.in_force().map(|document| destinations(&self.env, &self.clusters, document));
+        entry.set_destinations(destinations.unwrap_or_default(), &self.env.config);
+        self.has_new_sources = true;
+    }
+
+    pub(super) fn set_tree_diagnostics(&mut self, diagnostics: Vec<Diagnostic>) {
+        if let Some(commit) = &mut self.commit {
+            commit.diagnostics = self.file_diagnostics.iter().cloned().chain(diagnostics).collect();
+        }
+    }
+
+    pub(super) fn reindex(&mut self) {
+        self.links = Links::of(&self.entries);
         self.removed.clear();
         for (record, entry) in &self.entries {
-            for id in entry.depends_on() {
-                self.dependants.entry(id.record(record.repo_config())).or_default().push(record.clone());
-            }
             if entry.removal_reason() == Some(RemovalReason::Removed) {
                 self.removed.insert(record.clone());
             }
@@ -208,7 +237,8 @@ impl Documents {
         if !std::mem::take(&mut self.has_new_sources) {
             return None;
         }
-        Some(self.entries.values().flat_map(DocumentEntry::sources).collect())
+        let is_skipped = |id: &SourceId| self.env.assumed.is_offline && id.needs_network();
+        Some(self.entries.values().flat_map(DocumentEntry::sources).filter(|id| !is_skipped(id)).collect())
     }
 
     /// After each fetch of the RepoConfig's own repository.
@@ -237,7 +267,9 @@ impl Documents {
             renders: Vec::new(),
         };
         for (record, entry) in &self.entries {
-            request.paths.insert(entry.id().clone(), entry.path().into());
+            if !entry.is_child {
+                request.paths.insert(entry.id().clone(), entry.path().into());
+            }
             for (cluster, render) in &entry.renders {
                 if let Some(render_result) = render.current() {
                     request.renders.push((record.clone(), cluster.clone(), render_result.clone()));
@@ -258,7 +290,10 @@ impl Documents {
         if is_new && self.env.purpose != Purpose::Inspect {
             tracing::info!("read {} of {}", short_revision(snapshot.revision()), config.location);
         }
-        let has_no_documents = document_set.is_empty();
+        let has_no_documents = document_set.is_empty() && config.spec.flux.is_none();
+        for (record, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.is_child) {
+            entry.note_commit(|cluster| unchanged.contains(&(record.clone(), cluster.clone())));
+        }
         let mut diagnostics = document_set.diagnostics;
         for (id, (path, mut status)) in document_set.documents {
             if let DocumentStatus::Valid(document) = &status
@@ -269,10 +304,15 @@ impl Documents {
             }
             let record = id.record(&config.name);
             let entry = self.entries.entry(record.clone()).or_insert_with(|| DocumentEntry::new(id, String::new()));
+            entry.is_child = false;
+            entry.parent = None;
+            entry.absence = None;
             entry.update(path, status, |cluster| unchanged.contains(&(record.clone(), cluster.clone())));
         }
+        self.note_commit_for_children();
         self.select_clusters();
         self.reindex();
+        self.file_diagnostics.clone_from(&diagnostics);
         self.commit = Some(ReadCommit { snapshot, diagnostics, has_no_documents, unselected: document_set.unselected });
     }
 
@@ -285,6 +325,7 @@ impl Documents {
                 None
             }
             DocumentEvent::Rendered { record, cluster, api, generation, outcome } => {
+                self.running -= 1;
                 if let Some(api) = &api {
                     self.cluster_watches.start(&cluster, api, &outcome.cluster_inputs);
                 }
@@ -294,6 +335,7 @@ impl Documents {
                 if self.env.purpose == Purpose::Inspect {
                     render.cancel_retry();
                 }
+                self.note_render_for_children(&record);
                 queue.add(&record);
                 None
             }
@@ -338,6 +380,33 @@ impl Documents {
         queue: &mut WorkQueue,
         now: Instant,
     ) -> Option<Intent> {
+        let entry = self.entries.get(record).filter(|entry| entry.goes_to(cluster))?;
+        if let Some(intent) = entry.intent_of_absence() {
+            return Some(intent);
+        }
+        let was_finished = entry.renders[cluster].is_finished();
+        let intent = if entry.renders[cluster].is_due(now) && self.waits_for_upstream(record) {
+            self.entries[record].renders[cluster].intent()
+        } else {
+            self.start_render((record, cluster), connected, is_deferred, sources, queue, now)?
+        };
+        if !was_finished && self.entries[record].renders[cluster].is_finished() {
+            // It failed before it could start, and its children are waiting for that.
+            self.note_render_for_children(record);
+            queue.add(record);
+        }
+        Some(self.intent_in_tree(record, intent))
+    }
+
+    fn start_render(
+        &mut self,
+        (record, cluster): (&RecordName, &ClusterName),
+        connected: Option<(&Api, Option<&Inventory>)>,
+        is_deferred: bool,
+        sources: &mut Sources,
+        queue: &mut WorkQueue,
+        now: Instant,
+    ) -> Option<Intent> {
         let commit = self.commit.as_ref()?;
         let entry = self.entries.get_mut(record)?;
         let document = entry.in_force()?.clone();
@@ -351,6 +420,11 @@ impl Documents {
         }
         if let Some(diagnostics) = render.source_repo_error() {
             render.fail(RenderError::Invalid(diagnostics.clone()));
+            return Some(render.intent());
+        }
+        let skipped = render.sources().find(|id| self.env.assumed.is_offline && id.needs_network());
+        if let Some(id) = skipped {
+            render.fail(RenderError::Skipped(id.to_string()));
             return Some(render.intent());
         }
         if render.sources().any(|id| sources.is_awaited(&id)) {
@@ -383,6 +457,7 @@ impl Documents {
             cache: entry.cache.clone(),
         };
         let generation = render.start();
+        self.running += 1;
         let (record, cluster) = (record.clone(), cluster.clone());
         self.tasks.spawn(async move {
             let outcome = request.run().await;
@@ -410,6 +485,7 @@ impl Documents {
             api: api.clone(),
             inventory: inventory.clone(),
             id: entry.id().clone(),
+            child: entry.is_child.then(|| entry.in_force().cloned()),
             destination: Destination { name: cluster.clone(), labels: self.clusters.get(cluster).cloned() },
             own: commit.snapshot.clone(),
             newest: entry.last_render(cluster).cloned(),

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Instant};
 use super::{conditions, progress::DocumentProgress, records::Records};
 use crate::{
     model::{ClusterName, RecordName},
-    plan::{Phase, Report},
+    plan::{Note, Phase, Report},
     reconcile::{clusters::Clusters, documents::DocumentEntry, pipeline::Pipeline},
-    record::{ClusterRelease, ClusterStatus, SYNCED, Status},
+    record::{ClusterRelease, ClusterStatus, READY, REMOVED, SYNCED, Status},
 };
 
 pub(super) type Reports = BTreeMap<ClusterName, Report>;
@@ -26,7 +26,7 @@ pub(super) fn matters_to_restart(old: &Status, new: &Status) -> bool {
     let keeps = |status: &Status| status.keep && !status.inventory.is_empty();
     let has_same_inventories = old.inventory.keys().eq(new.inventory.keys())
         && old.inventory.values().zip(new.inventory.values()).all(|(old, new)| old.is_equivalent(new));
-    !has_same_inventories || keeps(old) != keeps(new) || old.retried != new.retried
+    !has_same_inventories || keeps(old) != keeps(new) || old.retried != new.retried || old.parent != new.parent
 }
 
 /// What is said of a cluster stays while nothing is known of its render.
@@ -89,9 +89,10 @@ impl DocumentView<'_> {
         }
         // Once git has lost the document, the record keeps what it last said.
         if let Some(document) = self.document.in_force() {
-            status.keep = document.keep;
+            status.keep = document.keep_when_removed;
             status.depends_on = document.depends_on.iter().map(|id| id.record(self.record.repo_config())).collect();
         }
+        status.parent = self.document.parent().cloned();
         status.path = self.document.path().into();
         if let Some(retried) = &progress.retried {
             status.retried.clone_from(retried);
@@ -109,6 +110,11 @@ impl DocumentView<'_> {
             let is_shown = !report.busy || (is_overdue && is_changing);
             let cluster = match status.clusters.iter().find(|cluster| cluster.name == *name) {
                 Some(known) if !is_shown => known.clone(),
+                _ if report.note == Some(Note::NoObjects)
+                    && self.document.last_render(name).is_some_and(|it| !it.is_empty()) =>
+                {
+                    conditions::of_cluster(self.record, name, &Report { note: None, ..report.clone() })
+                }
                 _ => conditions::of_cluster(self.record, name, report),
             };
             let paused = self.document.is_paused() || self.records.pause(self.record, Some(name)).is_some();
@@ -116,6 +122,7 @@ impl DocumentView<'_> {
         }
         status.clusters = clusters;
         conditions::conclude(status, self.document.diagnostics().as_deref(), self.document.removal_reason().is_some());
+        self.describe_tree(status);
         conditions::set_paused(status, self.document.is_paused(), self.records.pause(self.record, None));
         for (_, sync) in self.clusters.iter() {
             sync.controllers().describe(self.record, status);
@@ -127,6 +134,19 @@ impl DocumentView<'_> {
         describe_releases(&progress.reports, status);
         if has_changes || (status.revision.is_empty() && status.is(SYNCED)) {
             status.revision = self.revision().unwrap_or_default().into();
+        }
+    }
+
+    fn describe_tree(&self, status: &mut Status) {
+        if self.document.removal_reason().is_some() && status.clusters.is_empty() {
+            for name in [SYNCED, READY] {
+                status.set(name, false, REMOVED, "git no longer wants it, and some of its children remain");
+            }
+        } else if status.is(READY) {
+            let mut awaited = self.pipeline.documents().links().awaited(self.record);
+            if let Some(id) = awaited.find(|it| !self.records.status(it).is(READY)).and_then(RecordName::document) {
+                status.set(READY, false, "Progressing", &format!("it waits for {id} to be Ready"));
+            }
         }
     }
 

@@ -94,7 +94,7 @@ impl StatusWriter {
     /// Gives each record's document an entry, whether or not git still has it.
     pub fn add_recorded_documents(&self, documents: &mut Documents) {
         for (record, status) in self.records.documents() {
-            documents.add_recorded(record, &status.path, says_empty(status));
+            documents.add_recorded(record, &status.path, status.parent.as_ref(), says_empty(status));
         }
     }
 
@@ -280,7 +280,9 @@ impl StatusWriter {
                 sync.forget(record);
             }
         }
-        if document.removal_reason().is_some() && reports.is_empty() {
+        // A removed parent's record says how its children's objects go, so it outlasts them.
+        let links = pipeline.documents().links();
+        if document.removal_reason().is_some() && reports.is_empty() && links.children(record).next().is_none() {
             self.remove_document(record, document.id());
             return false;
         }
@@ -308,6 +310,11 @@ impl StatusWriter {
             view.describe(progress, is_overdue, &mut status);
             for event in document_events(record, progress, old, &status) {
                 self.events.add(record, None, event);
+            }
+            if old.is(READY) != status.is(READY) {
+                for awaiting in links.awaiting(record) {
+                    queue.add(awaiting);
+                }
             }
             self.records.set(record, Some(status));
         }
