@@ -1,9 +1,42 @@
 //! Flux's objects as documents.
 
-use serde_json::Value;
+mod draft;
+mod fields;
+mod helm_release;
+mod installation;
+mod kustomization;
+mod resource_set;
+mod sources;
+mod template;
+#[cfg(test)]
+mod tests;
+mod tree;
 
-use super::{Role, Translation, Yielded};
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{Role, Translated, Translation, Yielded};
 use crate::model::{DocumentId, DocumentKind, Object};
+use draft::Draft;
+use tree::{Item, Tree};
+
+/// The namespace of Flux's controllers, and the name and namespace of the root and its source.
+const SYSTEM: &str = "flux-system";
+
+/// Any other kind in these groups is applied, so that a misspelt one fails and does not look like a removed one.
+const KINDS: [(&str, &[&str]); 7] = [
+    (kustomization::GROUP, &["Kustomization"]),
+    (helm_release::GROUP, &["HelmRelease"]),
+    (
+        "source.toolkit.fluxcd.io",
+        &["GitRepository", "OCIRepository", "HelmRepository", "HelmChart", "Bucket", "ExternalArtifact"],
+    ),
+    ("source.extensions.fluxcd.io", &["ArtifactGenerator"]),
+    ("notification.toolkit.fluxcd.io", &["Alert", "Provider", "Receiver"]),
+    ("image.toolkit.fluxcd.io", &["ImageRepository", "ImagePolicy", "ImageUpdateAutomation"]),
+    (resource_set::GROUP, &["ResourceSet", "ResourceSetInputProvider", "FluxInstance", "FluxReport"]),
+];
 
 pub(crate) struct Settings<'a> {
     /// The RepoConfig's `flux.path` and `flux.strict`.
@@ -12,26 +45,95 @@ pub(crate) struct Settings<'a> {
 }
 
 pub(crate) fn root_id() -> DocumentId {
-    DocumentId::new(DocumentKind::Kustomization, Some("flux-system"), "flux-system")
+    DocumentId::new(DocumentKind::Kustomization, Some(SYSTEM), SYSTEM)
 }
 
-/// The root's `spec`, until it has rendered a definition of itself.
+/// The root's `spec`, until it has rendered a definition of itself. It is what `flux bootstrap` would define.
 pub(crate) fn root_spec(settings: &Settings) -> Value {
-    serde_json::json!({"sourcePath": settings.path})
+    json!({
+        "sourcePath": sources::folder(settings.path),
+        "layout": "flux",
+        "ignoreFiles": {"sourceignore": true},
+        "commonMetadata": draft::with_owner_labels(&Value::Null, kustomization::GROUP, &root_id()),
+        "wait": false,
+    })
 }
 
 /// Whether this is one of Flux's kinds. It decides without the other objects of the render.
 pub(crate) fn is_own_kind(object: &Object) -> bool {
-    object.kind.group().ends_with("fluxcd.io") || object.kind.group() == "fluxcd.controlplane.io"
+    KINDS.iter().any(|(group, kinds)| object.kind.group() == *group && kinds.contains(&object.kind.name()))
+}
+
+fn is_own_group(group: &str) -> bool {
+    KINDS.iter().any(|(own, _)| *own == group)
 }
 
 /// One for each object of a document's render.
-pub(crate) fn roles(objects: &[std::sync::Arc<Object>]) -> Vec<Role> {
-    objects.iter().map(|object| if is_own_kind(object) { Role::Translated } else { Role::Ordinary }).collect()
+pub(crate) fn roles(objects: &[Arc<Object>]) -> Vec<Role> {
+    objects.iter().map(|it| if is_own_kind(it) { Role::Translated } else { installation::role(it) }).collect()
 }
 
 /// Takes all that the whole tree has yielded, parents before their children. Of two objects with one identity the first
 /// counts, and the second is a warning. A definition of the root comes out under `root_id`.
-pub(crate) fn translate(_yielded: &[Yielded], _settings: &Settings) -> Translation {
-    Translation::default()
+pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation {
+    let items = tree::read(yielded);
+    let tree = Tree::new(&items);
+    let mut translation = Translation::default();
+    let mut left_out = BTreeSet::new();
+    let mut refused = BTreeSet::new();
+    for item in &items {
+        let counted = tree.get(item.kind(), &item.namespace, item.name());
+        if let Some(first) = counted.filter(|first| first.place != item.place) {
+            let message = format!("it is passed over, since {} defines it at {}", first.parent, first.object.origin);
+            translation.warnings.push(item.diagnostic(&message));
+        } else if counted.is_none() {
+            let error = item.diagnostic(&format!(
+                "metadata.namespace: {} runs as a service account, so it may define Flux's objects only in {}",
+                item.parent, item.parent.namespace
+            ));
+            match item.id().filter(|id| *id != root_id() && refused.insert(id.clone())) {
+                Some(id) => translation.documents.push(Draft::refused(&tree, item, id, error)),
+                None => translation.warnings.push(error),
+            }
+        } else if installation::is_part(&tree, item) {
+            left_out.extend(item.id());
+            translation.warnings.push(item.diagnostic(&installation::notice(&tree, item)));
+        } else {
+            let (document, remarks) = translate_one(&tree, item, settings);
+            translation.documents.extend(document);
+            if !remarks.is_empty() {
+                translation.warnings.push(item.diagnostic(&remarks.join("; ")));
+            }
+        }
+    }
+    // What is left out never becomes Ready, so nothing may wait for it.
+    for document in &mut translation.documents {
+        document.depends_on.retain(|id| !left_out.contains(id));
+        document.awaits.retain(|id| !left_out.contains(id));
+    }
+    translation
+}
+
+/// The object's document, if its kind makes one, and what `validate` says of it.
+fn translate_one(tree: &Tree, item: &Item, settings: &Settings) -> (Option<Translated>, Vec<String>) {
+    let Some(findings) = fields::check(item.kind(), item.spec()) else {
+        return (None, vec!["it has no effect here".into()]);
+    };
+    let mut remarks = Vec::new();
+    if !findings.without_effect.is_empty() {
+        remarks.push(format!("no effect here: {}", findings.without_effect.join(", ")));
+    }
+    let Some(id) = item.id() else {
+        // A source's errors are those of the documents that use it.
+        return (None, remarks);
+    };
+    let mut draft = Draft::new(tree, item, id);
+    draft.errors.extend(findings.errors.iter().map(|error| item.diagnostic(error)));
+    match draft.id.kind {
+        DocumentKind::HelmRelease => helm_release::translate(&mut draft),
+        DocumentKind::ResourceSet => resource_set::translate(&mut draft),
+        _ => kustomization::translate(&mut draft, settings),
+    }
+    remarks.append(&mut draft.remarks);
+    (Some(draft.finish()), remarks)
 }
