@@ -38,10 +38,11 @@ pub(super) fn translate(draft: &mut Draft) {
     if spec["install"]["createNamespace"] != true {
         draft.spec["createNamespace"] = json!(false);
     }
-    if spec["driftDetection"]["mode"] != "enabled" {
+    if spec["driftDetection"]["mode"] == "enabled" {
+        put(&mut draft.spec, "ignore", spec["driftDetection"]["ignore"].clone());
+    } else {
         draft.spec["drift"] = json!("report");
     }
-    put(&mut draft.spec, "ignore", spec["driftDetection"]["ignore"].clone());
     draft.copy(&["healthCheckExprs"]);
     draft.dependencies();
     draft.common_fields(GROUP);
@@ -138,7 +139,9 @@ fn chart_of(draft: &mut Draft, helm: &mut Value, holder: &Item, field: &str, cha
     } else if let Some(source) = sources::files(draft, holder, field, reference) {
         source.write(&mut draft.spec);
         draft.spec["sourcePath"] = json!(sources::folder(name));
-        if chart["reconcileStrategy"] != "Revision" {
+        if chart["reconcileStrategy"] == "Revision" {
+            helm["trackDigest"] = json!(true);
+        } else {
             draft.remarks.push("a change to the chart is applied at once, even without a new version".into());
         }
     }

@@ -207,9 +207,9 @@ fn instance<'a>(item: &'a Item) -> &'a Value {
     if item.kind() == "FluxInstance" { item.spec() } else { &item.spec()["values"]["instance"] }
 }
 
-pub(super) fn flags(tree: &Tree) -> Flags {
+pub(super) fn flags(tree: &Tree, is_trusted: fn(&Item) -> bool) -> Flags {
     let mut flags = Flags::default();
-    for item in parts(tree) {
+    for item in parts(tree).filter(|item| is_trusted(item)) {
         flags.read(item, chart(tree, item));
     }
     flags

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     SYSTEM, Settings,
-    draft::{Draft, is_unset, patches, pick, put, secret_ref},
+    draft::{Draft, patches, pick, put, secret_ref},
     installation, is_own_group, root_id, sources,
     tree::document_id,
 };
@@ -23,11 +23,9 @@ pub(super) fn translate(draft: &mut Draft, settings: &Settings) {
     }
     draft.spec["sourcePath"] = json!(sources::folder(if is_root { settings.path } else { text(&spec["path"]) }));
     draft.spec["layout"] = json!("flux");
-    draft.copy(&["targetNamespace", "namePrefix", "nameSuffix", "images", "components", "force", "ignore"]);
+    draft.copy(&["targetNamespace", "namePrefix", "nameSuffix", "images", "force", "ignore"]);
+    draft.copy(&["components", "ignoreMissingComponents"]);
     put(&mut draft.spec, "patches", patches(spec));
-    if spec["ignoreMissingComponents"] == true && !is_unset(&spec["components"]) {
-        draft.refuse("spec.ignoreMissingComponents", "towline needs every component; list only those that exist");
-    }
     variables(draft, settings);
     decryption(draft);
     deletion(draft);
@@ -101,7 +99,9 @@ fn health(draft: &mut Draft) {
         } else if is_own_group(group) || (namespace == SYSTEM && installation::CONTROLLERS.contains(&name)) {
             draft.remarks.push(format!("{kind}/{name} is never applied, so its health is not checked"));
         } else {
-            checks.push(pick(check, &["apiVersion", "kind", "name", "namespace"]));
+            let mut check = pick(check, &["apiVersion", "kind", "name"]);
+            put(&mut check, "namespace", namespace);
+            checks.push(check);
         }
     }
     if !checks.is_empty() {

@@ -92,8 +92,10 @@ pub(super) struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(items: &'a [Item<'a>]) -> Self {
-        // The flags say who is a tenant, and a tenant must not set the flags.
-        Self::under(items, installation::flags(&Self::under(items, Flags::default())))
+        // The flags say who is a tenant, and a tenant must not set the flags. No document in flux-system is one.
+        let plain = Self::under(items, Flags::default());
+        let first = Self::under(items, installation::flags(&plain, |item| item.parent.namespace == SYSTEM));
+        Self::under(items, installation::flags(&first, |_| true))
     }
 
     fn under(items: &'a [Item<'a>], flags: Flags) -> Self {
