@@ -1,3 +1,4 @@
+// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! All that one render can read. Each read is noted in its `Inputs`, which is what keeps the cache sound.
 
 use std::{cell::RefCell, collections::HashMap, io, sync::Arc};

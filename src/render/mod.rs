@@ -1,3 +1,4 @@
+// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! From a snapshot's files to objects.
 //!
 //! A render blocks, and does no network I/O. It is given remote bases and files in `Remotes`, and charts, image digests

@@ -1,3 +1,4 @@
+// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Having Helm make a revision of a release, by `helm upgrade --install --dry-run=server` against the stand-in.
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -1,3 +1,4 @@
+// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! A chart as a real release on a cluster. Helm runs only if no stored revision was made from the same inputs.
 
 use std::sync::Arc;

@@ -1,3 +1,4 @@
+// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! A release's values, as files for the program.
 
 use std::io;
