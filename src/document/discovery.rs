@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Finding documents in a snapshot, at the cost of what changed since the last one.
 
 use std::collections::BTreeMap;

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Which documents a commit puts in force, and what became of those that it no longer has.
 
 use std::{

@@ -1,10 +1,9 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! What a ManifestSync says of its chart.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Diagnostics};
+use super::{Check, Diagnostics, PostRenderer, overlay::check_namespace};
 use crate::model::{ChartRange, Kind, Tests, names};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -12,20 +11,20 @@ use crate::model::{ChartRange, Kind, Tests, names};
 pub(crate) struct Helm {
     /// Default: the chart's name.
     pub release_name: Option<String>,
-    /// Where the release's history is kept. Default: `defaultNamespace`.
+    /// Where the release's Secrets are. Default: `defaultNamespace`.
     pub storage_namespace: Option<String>,
-    /// Merged in order, these replace the chart's values.yaml. Paths start at the root of the chart's source.
+    /// Merged in order, they replace the chart's values.yaml. From the root of a published chart, or else of the source.
     #[serde(default)]
     pub chart_values_files: Vec<String>,
-    /// A file in `chartValuesFiles` that does not exist is no error.
+    /// A missing one of `chartValuesFiles` is no error.
     #[serde(default)]
     pub ignore_missing_values_files: bool,
-    /// Changes to what the chart renders, in order.
-    #[serde(default)]
-    pub post_renderers: Vec<super::overlay::PostRenderer>,
-    /// The chart's version ends in `+` and 12 digits of its source's revision.
+    /// Add `+` and the first 12 digits of the source's digest or commit to the chart's version.
     #[serde(default)]
     pub track_digest: bool,
+    /// They change what the chart renders, in order, and before the document's own patches.
+    #[serde(default)]
+    pub post_renderers: Vec<PostRenderer>,
     /// From the root of this document's repository. A later one outranks an earlier one.
     #[serde(default)]
     pub values_files: Vec<String>,
@@ -63,7 +62,7 @@ pub(crate) struct ValuesFrom {
     pub values_key: Option<String>,
     /// The key holds one value, which is set at this path as by `--set`.
     pub target_path: Option<String>,
-    /// With `targetPath`, the value is a string, exactly as it is.
+    /// With `targetPath`: the value is a string, exactly as it is.
     #[serde(default)]
     pub literal: bool,
     /// A missing object or key is no error.
@@ -135,15 +134,11 @@ impl Helm {
 impl Check for Helm {
     fn check(&self, diagnostics: &mut Diagnostics) {
         diagnostics.note("releaseName", self.release_name.as_deref().map_or(Ok(()), names::release_name));
-        diagnostics.note("storageNamespace", self.storage_namespace.as_deref().map_or(Ok(()), names::dns_label));
-        let message = "a published chart has no source revision; name the chart in `sourceRepo`, or remove this";
+        check_namespace(diagnostics, "storageNamespace", &self.storage_namespace);
+        let message = "it needs a chart that is in a source; remove it, or `repo`";
         diagnostics.require("trackDigest", !self.track_digest || self.repo.is_none(), message);
-        for (index, renderer) in self.post_renderers.iter().enumerate() {
-            diagnostics.within(&format!("postRenderers/{index}/kustomize"), |inner| renderer.kustomize.check(inner));
-        }
         for (index, from) in self.values_from.iter().enumerate() {
-            let namespace = from.namespace.as_deref().map_or(Ok(()), names::dns_label);
-            diagnostics.note(&format!("valuesFrom/{index}/namespace"), namespace);
+            check_namespace(diagnostics, &format!("valuesFrom/{index}/namespace"), &from.namespace);
             diagnostics.note(&format!("valuesFrom/{index}/name"), names::dns_subdomain(&from.name));
             let is_path = |path: &String| !path.is_empty() && !path.replace("\\,", "").contains([',', '=']);
             let message = "write it as a path such as auth.password";

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Where a ManifestSync with `destRepo` proposes what it renders.
 
 use super::{Dialect, Document, ManifestSync, Merge, Spec, paths_overlap, tidy};

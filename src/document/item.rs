@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The items of a YAML file: its documents, with every `*List` opened.
 
 use std::sync::Arc;

@@ -1,9 +1,9 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The kind that applies a folder of manifests.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::overlay::{self, CommonMetadata, Decryption, IgnoreFiles, ImageChange, Layout, Patch, PostBuild};
 use super::{Check, Diagnostics, Dialect, Helm, PinRule, common::with_common_fields, paths::tidy, pinning};
 use crate::model::{GitRef, Labels, RepoUrl, Selector, names};
 
@@ -26,37 +26,34 @@ with_common_fields! {
         pub match_annotations: Option<Labels>,
         /// How charts are rendered, or which published chart is.
         pub helm: Option<Helm>,
-        /// For namespaced objects that name none. It is created if missing.
-        pub default_namespace: Option<String>,
-        /// With `flux`, the folder is built as Flux builds it.
+        /// How `sourcePath` is read.
         #[serde(default)]
-        pub layout: super::Layout,
-        /// Files of the source that count as missing.
-        pub ignore_files: Option<super::IgnoreFiles>,
-        /// Replaces the namespace of every object. It is not created.
+        pub layout: Layout,
+        /// Files of the source that do not exist for this document.
+        pub ignore_files: Option<IgnoreFiles>,
+        /// Replaces the namespace of every namespaced object.
         pub target_namespace: Option<String>,
-        /// Goes before every object's name.
         pub name_prefix: Option<String>,
-        /// Goes after every object's name.
         pub name_suffix: Option<String>,
-        /// Kustomize's patches, applied in order.
+        /// kustomize's patches, in order.
         #[serde(default)]
-        pub patches: Vec<super::overlay::Patch>,
+        pub patches: Vec<Patch>,
         /// Other names, tags or digests for images.
         #[serde(default)]
-        pub images: Vec<super::overlay::ImageChange>,
-        /// Folders with kustomize components, from `sourcePath`.
+        pub images: Vec<ImageChange>,
+        /// Folders with kustomize's components, from `sourcePath`.
         #[serde(default)]
         pub components: Vec<String>,
-        /// A folder in `components` that does not exist is no error.
         #[serde(default)]
         pub ignore_missing_components: bool,
-        /// Set on every object, but not on its Pod templates or selectors.
-        pub common_metadata: Option<super::overlay::CommonMetadata>,
-        /// Variables such as `${NAME}`, which are replaced in the built objects.
-        pub post_build: Option<super::overlay::PostBuild>,
-        /// The keys for SOPS files. With `layout: flux`, nothing is decrypted without it.
-        pub decryption: Option<super::overlay::Decryption>,
+        /// Set on each object itself, and not on its templates or selectors.
+        pub common_metadata: Option<CommonMetadata>,
+        /// Variables, written `${NAME}`, that are replaced in the built objects.
+        pub post_build: Option<PostBuild>,
+        /// Where the key for SOPS files is. With `layout: flux`, nothing is decrypted without this.
+        pub decryption: Option<Decryption>,
+        /// For namespaced objects that name none. It is created if missing.
+        pub default_namespace: Option<String>,
         /// Which images are pinned to a digest. The first rule that matches counts.
         #[serde(default)]
         pub image_tags_to_pin: Vec<PinRule>,
@@ -117,7 +114,6 @@ impl Check for ManifestSync {
             diagnostics.within("helm", |diagnostics| helm.check(diagnostics));
         }
         diagnostics.note("defaultNamespace", self.default_namespace.as_deref().map_or(Ok(()), names::dns_label));
-        super::overlay::check(self, diagnostics);
         diagnostics.note("selector", self.selector.as_ref().map_or(Ok(()), Selector::check));
         let picks_one_way = self.selector.is_none() || self.match_annotations.is_none();
         diagnostics.require(
@@ -136,6 +132,7 @@ impl Check for ManifestSync {
         if let Some(repo) = &self.source_repo {
             diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
         }
+        overlay::check(self, diagnostics);
         check_hydration(self, diagnostics);
     }
 

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Every kind as a type, and reading them strictly.
 
 mod common;
@@ -36,7 +35,9 @@ pub(crate) use item::{Item, items};
 pub(crate) use managed_service::ManagedService;
 pub(crate) use manifest_sync::{ManifestSync, Merge};
 pub(crate) use node_pool::NodePool;
-pub(crate) use overlay::{IgnoreFiles, Layout, SubstituteStrategy, is_variable_name};
+pub(crate) use overlay::{
+    Edits, IgnoreFiles, ImageChange, Layout, PostRenderer, SubstituteFrom, SubstituteStrategy, is_variable_name,
+};
 pub(crate) use paths::{is_within, paths_overlap, tidy};
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
 pub(crate) use read::{ParsedDocument, may_hold_documents, parse_documents, resembles};

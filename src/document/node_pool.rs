@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The kind that gives a group of nodes common labels, annotations and taints.
 
 use schemars::JsonSchema;

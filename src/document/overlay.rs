@@ -1,57 +1,57 @@
-//! What a ManifestSync changes in its source's objects, and how that source is read.
+//! What a ManifestSync changes in the objects of its source, in Flux's shapes.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Diagnostics, ManifestSync, helm::DataKind};
+use super::{Diagnostics, ManifestSync, helm::DataKind};
 use crate::model::{Labels, names};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Layout {
+    /// Manifests, kustomizations and charts, wherever they are below `sourcePath`.
     #[default]
     Towline,
-    /// The folder is built as a Flux Kustomization's `path` is.
+    /// One kustomization, which is generated if the folder has none, as Flux builds it.
     Flux,
 }
 
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Patch {
-    /// A strategic merge patch or a JSON patch, as text.
+    /// A strategic merge patch or a JSON patch, as YAML text.
     pub patch: String,
     /// Default: the object that a strategic merge patch names.
     #[serde(skip_serializing_if = "Option::is_none")]
     target: Option<PatchTarget>,
 }
 
-/// Selects the objects that match all of its fields, as in kustomize.
-#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct PatchTarget {
-    group: String,
-    version: String,
-    kind: String,
+    group: Option<String>,
+    version: Option<String>,
+    kind: Option<String>,
     /// A regular expression.
-    name: String,
-    namespace: String,
-    label_selector: String,
-    annotation_selector: String,
+    name: Option<String>,
+    namespace: Option<String>,
+    label_selector: Option<String>,
+    annotation_selector: Option<String>,
 }
 
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct ImageChange {
-    /// The image as the manifests name it, without a tag.
+    /// Without a tag.
     pub name: String,
-    new_name: Option<String>,
-    new_tag: Option<String>,
-    digest: Option<String>,
+    pub new_name: Option<String>,
+    pub new_tag: Option<String>,
+    pub digest: Option<String>,
 }
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CommonMetadata {
     pub labels: Labels,
@@ -66,7 +66,7 @@ pub(crate) struct PostBuild {
     /// Each key is a variable. A later object outranks an earlier one, and a change takes effect at once.
     pub substitute_from: Vec<SubstituteFrom>,
     pub substitute_strategy: SubstituteStrategy,
-    /// A variable with no value and no default is an error. Otherwise it is empty, with a warning.
+    /// A variable that is not set and has no default is an error. Otherwise it is empty.
     pub strict: bool,
 }
 
@@ -93,13 +93,13 @@ pub(crate) enum SubstituteStrategy {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Decryption {
-    /// A Secret with age keys under names that end in `.agekey`. Default: the RepoConfig's key.
-    pub secret_ref: Option<KeyRef>,
+    /// A Secret with age keys in `*.agekey`. Default: the RepoConfig's key.
+    pub secret_ref: Option<KeySecret>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct KeyRef {
+pub(crate) struct KeySecret {
     pub name: String,
     /// Default: `defaultNamespace`.
     pub namespace: Option<String>,
@@ -108,24 +108,67 @@ pub(crate) struct KeyRef {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct IgnoreFiles {
-    /// Obey each folder's `.sourceignore`.
+    /// Obey `.sourceignore` files. With no pattern anywhere, Flux's default ones count.
     pub sourceignore: bool,
-    /// Lines as in `.gitignore`, from the source's root. They outrank the files.
+    /// As in a `.gitignore` at the source's root. These outrank the files.
     pub patterns: String,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PostRenderer {
     #[serde(default)]
-    pub kustomize: PostKustomize,
+    kustomize: PostRendererEdits,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct PostKustomize {
-    pub patches: Vec<Patch>,
-    pub images: Vec<ImageChange>,
+struct PostRendererEdits {
+    patches: Vec<Patch>,
+    images: Vec<ImageChange>,
+}
+
+/// The changes that kustomize makes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Edits<'a> {
+    pub namespace: Option<&'a str>,
+    pub name_prefix: Option<&'a str>,
+    pub name_suffix: Option<&'a str>,
+    pub patches: &'a [Patch],
+    pub images: &'a [ImageChange],
+    pub components: &'a [String],
+}
+
+impl Edits<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.namespace.or(self.name_prefix).or(self.name_suffix).is_none()
+            && self.patches.is_empty()
+            && self.images.is_empty()
+            && self.components.is_empty()
+    }
+}
+
+impl PostRenderer {
+    pub fn edits(&self) -> Edits<'_> {
+        Edits { patches: &self.kustomize.patches, images: &self.kustomize.images, ..Edits::default() }
+    }
+}
+
+impl ManifestSync {
+    pub fn edits(&self) -> Edits<'_> {
+        Edits {
+            namespace: self.target_namespace.as_deref(),
+            name_prefix: self.name_prefix.as_deref(),
+            name_suffix: self.name_suffix.as_deref(),
+            patches: &self.patches,
+            images: &self.images,
+            components: &self.components,
+        }
+    }
+
+    pub fn has_overlay(&self) -> bool {
+        !self.edits().is_empty() || self.common_metadata.is_some() || self.post_build.is_some()
+    }
 }
 
 pub(crate) fn is_variable_name(name: &str) -> bool {
@@ -133,75 +176,41 @@ pub(crate) fn is_variable_name(name: &str) -> bool {
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }
 
-impl ManifestSync {
-    /// Whether it has a field that goes into a kustomization.
-    pub fn has_overlay(&self) -> bool {
-        [&self.target_namespace, &self.name_prefix, &self.name_suffix].iter().any(|field| field.is_some())
-            || !self.patches.is_empty()
-            || !self.images.is_empty()
-            || !self.components.is_empty()
-    }
-
-    /// Whether it changes the objects of its source in any way.
-    pub fn changes_objects(&self) -> bool {
-        self.has_overlay() || self.post_build.is_some() || self.common_metadata.is_some()
-    }
-}
-
-fn check_reference(name: &str, namespace: Option<&str>, diagnostics: &mut Diagnostics) {
-    diagnostics.note("name", names::dns_subdomain(name));
-    diagnostics.note("namespace", namespace.map_or(Ok(()), names::dns_label));
-}
-
-fn check_changes(patches: &[Patch], images: &[ImageChange], diagnostics: &mut Diagnostics) {
-    for (index, Patch { patch, .. }) in patches.iter().enumerate() {
-        let field = format!("patches/{index}/patch");
-        diagnostics.require(&field, !patch.trim().is_empty(), "it is empty; write a patch, or remove it");
-        let limits = crate::yaml::check_limits(patch.as_bytes());
-        diagnostics.note(&field, limits.map_err(|error| format!("line {}: {}", error.position.line, error.message)));
-    }
-    for (index, image) in images.iter().enumerate() {
-        diagnostics.require(&format!("images/{index}/name"), !image.name.is_empty(), "it is empty; name an image");
-    }
-}
-
-impl Check for PostKustomize {
-    fn check(&self, diagnostics: &mut Diagnostics) {
-        check_changes(&self.patches, &self.images, diagnostics);
-    }
+pub(super) fn check_namespace(diagnostics: &mut Diagnostics, field: &str, namespace: &Option<String>) {
+    diagnostics.note(field, namespace.as_deref().map_or(Ok(()), names::dns_label));
 }
 
 pub(super) fn check(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
-    diagnostics.note("targetNamespace", spec.target_namespace.as_deref().map_or(Ok(()), names::dns_label));
-    check_changes(&spec.patches, &spec.images, diagnostics);
-    for (index, path) in spec.components.iter().enumerate() {
-        let is_local = !path.is_empty() && !path.starts_with('/') && !path.starts_with("github.com/");
-        let message = "write it as a path from `sourcePath`";
-        diagnostics.require(&format!("components/{index}"), is_local && !path.contains(':'), message);
+    // A variable in it is replaced after the build, and the objects are checked then.
+    if spec.post_build.is_none() || spec.target_namespace.as_ref().is_some_and(|name| !name.contains("${")) {
+        check_namespace(diagnostics, "targetNamespace", &spec.target_namespace);
     }
-    if let Some(common) = &spec.common_metadata {
-        diagnostics.labels("commonMetadata/labels", &common.labels);
-        diagnostics.annotations("commonMetadata/annotations", &common.annotations);
+    if spec.layout == Layout::Flux {
+        let message = "`layout: flux` builds one kustomization; remove one of them";
+        diagnostics.require("helm", spec.helm.is_none(), message);
+        diagnostics.require("selector", spec.selector.is_none(), message);
+        diagnostics.require("matchAnnotations", spec.match_annotations.is_none(), message);
+        diagnostics.require("excludeDirs", spec.exclude_dirs.is_empty(), "with `layout: flux`, use `ignoreFiles`");
+    }
+    let is_published = spec.helm.as_ref().is_some_and(|helm| helm.repo.is_some());
+    let message = "a published chart has no folder to find them in; use `patches`";
+    diagnostics.require("components", spec.components.is_empty() || !is_published, message);
+    if let Some(metadata) = &spec.common_metadata {
+        diagnostics.labels("commonMetadata/labels", &metadata.labels);
+        diagnostics.annotations("commonMetadata/annotations", &metadata.annotations);
     }
     if let Some(post_build) = &spec.post_build {
         for name in post_build.substitute.keys() {
-            let message = "a variable's name has only letters, digits and `_`, and starts with no digit";
-            diagnostics.require(&format!("postBuild/substitute/{name}"), is_variable_name(name), message);
+            let message = format!("`{name}` is no variable's name; use letters, digits and `_`, and no digit first");
+            diagnostics.require("postBuild/substitute", is_variable_name(name), &message);
         }
         for (index, from) in post_build.substitute_from.iter().enumerate() {
-            diagnostics.within(&format!("postBuild/substituteFrom/{index}"), |diagnostics| {
-                check_reference(&from.name, from.namespace.as_deref(), diagnostics);
-            });
+            diagnostics.note(&format!("postBuild/substituteFrom/{index}/name"), names::dns_subdomain(&from.name));
+            check_namespace(diagnostics, &format!("postBuild/substituteFrom/{index}/namespace"), &from.namespace);
         }
     }
-    if let Some(key) = spec.decryption.as_ref().and_then(|decryption| decryption.secret_ref.as_ref()) {
-        diagnostics.within("decryption/secretRef", |diagnostics| {
-            check_reference(&key.name, key.namespace.as_deref(), diagnostics);
-        });
-    }
-    if spec.layout == Layout::Flux {
-        let picks = spec.picks_kustomizations() || !spec.exclude_dirs.is_empty();
-        let message = "Flux builds the whole folder; use `ignoreFiles` in place of a selector or `excludeDirs`";
-        diagnostics.require("layout", !picks, message);
+    if let Some(Decryption { secret_ref: Some(secret) }) = &spec.decryption {
+        diagnostics.note("decryption/secretRef/name", names::dns_subdomain(&secret.name));
+        check_namespace(diagnostics, "decryption/secretRef/namespace", &secret.namespace);
     }
 }

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Comparing paths within a repository.
 
 /// Whether one of two tidy paths is the other, or holds it.

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! A ManifestSync's rules for which images are pinned to a digest.
 
 use schemars::JsonSchema;

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The kind that keeps a number of Pods or virtual machines running.
 
 use schemars::JsonSchema;

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! From a value to a type, with every error placed in its file.
 
 use schemars::JsonSchema;

@@ -221,9 +221,9 @@ impl Render {
         }
         outputs.unfinished = Parts::default();
         let objects = objects?;
-        let has_variables = behavior.replaces_variables()
-            && !document.has_flux_layout()
-            && objects.iter().any(|object| object.has_variables());
+        let is_native = !document.has_flux_layout() && !document.id.kind.is_imported();
+        let has_variables =
+            is_native && behavior.replaces_variables() && objects.iter().any(|object| object.has_variables());
         let output = Arc::new(RenderOutput { objects: objects.into(), has_variables, inputs, parts });
         outputs.finished.push((document.digest, Arc::downgrade(&output)));
         Ok(output)

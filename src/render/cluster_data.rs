@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! What a render reads from its cluster, and must be repeated for when that changes.
 
 use std::{collections::BTreeMap, sync::Arc};

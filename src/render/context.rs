@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! All that one render can read. Each read is noted in its `Inputs`, which is what keeps the cache sound.
 
 use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
@@ -6,6 +5,7 @@ use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
 use super::{
     Inputs, LookupError, Lookups, Place, Reading, Remotes, RenderEnv,
     cluster_data::{ClusterData, path_of},
+    ignored::Ignored,
     inputs::folder_at,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
         Capabilities, ChartRange, ClusterName, Diagnostic, Digest, Inventory, Object, ObjectId, RecordName, Release,
         RepoUrl, Secrets, json::text, lock, release_secret::History,
     },
-    source::{Found, ReadError, Snapshot, TreeEntry},
+    source::{EntryKind, Found, ReadError, Snapshot, TreeEntry},
 };
 
 pub(crate) type Rendered = Result<Vec<Arc<Object>>, Vec<Diagnostic>>;
@@ -72,6 +72,7 @@ pub(crate) struct RenderContext<'a> {
     earlier: Vec<&'a Parts>,
     inputs: RefCell<Inputs>,
     parts: RefCell<Parts>,
+    ignored: Option<Ignored<'a>>,
     /// What the current part has decrypted.
     pub(super) secrets: RefCell<Secrets>,
 }
@@ -82,6 +83,7 @@ pub(crate) struct Reader<'a> {
     pub place: Place,
     snapshot: Snapshot,
     inputs: &'a RefCell<Inputs>,
+    ignored: Option<&'a Ignored<'a>>,
 }
 
 impl<'a> RenderContext<'a> {
@@ -94,6 +96,7 @@ impl<'a> RenderContext<'a> {
             earlier: Vec::new(),
             inputs: RefCell::default(),
             parts: RefCell::default(),
+            ignored: document.manifest_sync().and_then(|spec| spec.ignore_files.as_ref()).map(Ignored::new),
             secrets: RefCell::default(),
         }
     }
@@ -137,6 +140,7 @@ impl<'a> RenderContext<'a> {
             && inputs.downloads.iter().all(is_same_download)
             && inputs.chart_versions.iter().all(is_same_version)
             && inputs.allow_commit(self.given.own)
+            && inputs.source_revision.as_ref().is_none_or(|old| old == self.source_revision())
             && inputs.age_key.is_none_or(|old| old == self.peek_age_key().1)
             && inputs.cluster_data.iter().all(is_same_data)
             && inputs.capabilities.as_ref().is_none_or(|old| self.peek_capabilities().as_ref() == Ok(old))
@@ -152,7 +156,7 @@ impl<'a> RenderContext<'a> {
 
     /// The commit that holds the document.
     pub fn own(&self) -> Reader<'_> {
-        Reader { place: Place::Own, snapshot: self.given.own.clone(), inputs: &self.inputs }
+        Reader { place: Place::Own, snapshot: self.given.own.clone(), inputs: &self.inputs, ignored: None }
     }
 
     /// The revision of the commit that holds the document. The render is now repeated for every commit.
@@ -163,20 +167,24 @@ impl<'a> RenderContext<'a> {
 
     /// The repository that holds `sourcePath`.
     pub fn source(&self) -> Reader<'_> {
-        self.given.source.map_or(self.own(), |source| Reader {
+        let reader = self.given.source.map_or(self.own(), |source| Reader {
             place: Place::Source,
             snapshot: source.clone(),
-            inputs: &self.inputs,
-        })
+            ..self.own()
+        });
+        Reader { ignored: self.ignored.as_ref(), ..reader }
+    }
+
+    /// The revision of that repository. The render is now repeated for each of its revisions.
+    pub(super) fn whole_source(&self) -> &str {
+        let Some(source) = self.given.source else { return self.whole_commit() };
+        self.inputs.borrow_mut().source_revision = Some(source.revision().into());
+        source.revision()
     }
 
     /// Fetched with the RepoConfig's credentials only if it lists the repository.
     pub fn remote(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
-        Ok(Reader {
-            place: Place::Remote(url.clone()),
-            snapshot: self.given.remotes.repository(url)?,
-            inputs: &self.inputs,
-        })
+        Ok(Reader { place: Place::Remote(url.clone()), snapshot: self.given.remotes.repository(url)?, ..self.own() })
     }
 
     /// A public file, which is fetched again at each interval.
@@ -306,6 +314,15 @@ impl<'a> RenderContext<'a> {
     /// Renders one file, kustomization or chart, unless all that it read last time is unchanged. `key` must cover
     /// whatever else the part depends on.
     pub(super) fn part(&self, key: Digest, render: impl FnOnce() -> Rendered) -> Rendered {
+        let key = match self.document.manifest_sync() {
+            Some(spec) if spec.decryption.is_some() || spec.ignore_files.is_some() => Digest::of([format!(
+                "{key} {:?} {:?} {}",
+                spec.decryption,
+                spec.ignore_files,
+                self.document.default_namespace()
+            )]),
+            _ => key,
+        };
         let mut earlier = self.earlier.iter().filter_map(|parts| parts.0.get(&key));
         let part = match earlier.find(|part| self.is_unchanged(&part.inputs)) {
             Some(part) => part.clone(),
@@ -357,7 +374,27 @@ impl Reader<'_> {
     pub fn find(&self, path: &str) -> Result<Option<Found>, ReadError> {
         let found = self.snapshot.find(path);
         self.inputs.borrow_mut().paths.insert((self.place.clone(), path.into()), found.clone());
-        found
+        match found? {
+            Some(found) if found.entry.kind == EntryKind::File && self.hides(&found.path, false)? => Ok(None),
+            found => Ok(found),
+        }
+    }
+
+    /// Whether `ignoreFiles` names it. `find` gives no such file, but `list` does.
+    pub(super) fn hides(&self, path: &str, is_folder: bool) -> Result<bool, ReadError> {
+        self.ignored
+            .map_or(Ok(false), |ignored| ignored.hides(&Self { ignored: None, ..self.clone() }, path, is_folder))
+    }
+
+    /// A folder's entries, without the files that `ignoreFiles` names.
+    pub(super) fn list_visible(&self, folder: &Found) -> Result<Vec<(String, TreeEntry)>, ReadError> {
+        let mut visible = Vec::new();
+        for (name, entry) in self.list(folder.entry)? {
+            if entry.kind == EntryKind::Folder || !self.hides(&crate::source::join(&folder.path, &name), false)? {
+                visible.push((name, entry));
+            }
+        }
+        Ok(visible)
     }
 
     /// The path without symlinks, if it is a folder. The render does not come to depend on what is in it.

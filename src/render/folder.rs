@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Walking a ManifestSync's `sourcePath`.
 
 use std::{
@@ -6,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Reader, RenderContext, Rendered, helm, kustomize, manifests};
+use super::{Reader, RenderContext, Rendered, helm, kustomize, manifests, overlaid::Overlaid};
 use crate::{
     document::{ManifestSync, tidy},
     model::{Diagnostic, Digest, Object, marks::ApplyRule},
@@ -23,12 +22,19 @@ struct Walk<'a> {
     /// Without symlinks. A second way to a file or folder adds nothing.
     visited: HashSet<String>,
     objects: Vec<Arc<Object>>,
+    /// What is put off, to be built together under the overlay.
+    overlaid: Overlaid,
     diagnostics: Vec<Diagnostic>,
 }
 
 pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
     if let Some((helm, chart)) = spec.helm.as_ref().and_then(|helm| Some((helm, helm.published()?))) {
         let objects = helm::remote(context, chart, helm)?;
+        let diagnostics = duplicates(&objects, context.document.default_namespace());
+        return if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) };
+    }
+    if context.document.has_flux_layout() {
+        let objects = kustomize::render_as_flux(context, spec)?;
         let diagnostics = duplicates(&objects, context.document.default_namespace());
         return if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) };
     }
@@ -52,11 +58,15 @@ pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
         entries: 0,
         visited: HashSet::new(),
         objects: Vec::new(),
+        overlaid: Overlaid::default(),
         diagnostics: Vec::new(),
     };
     walk.visit(&tidy(&spec.source_path), &found);
     if walk.entries > MOST_ENTRIES {
         return Err(bad_source(ReadError::TooMany.to_string()));
+    }
+    if !walk.overlaid.is_empty() {
+        walk.take(walk.overlaid.render(context, spec));
     }
     if spec.helm.is_some() && !walk.has_chart && walk.diagnostics.is_empty() {
         return Err(bad_source("`helm` is set, but there is no Chart.yaml here or below; correct one of them".into()));
@@ -113,11 +123,16 @@ impl Walk<'_> {
             ));
             return Ok(());
         }
-        let entries = self.reader.list(folder.entry)?;
+        let entries = self.reader.list_visible(folder)?;
         self.entries += entries.len();
         let has = |file: &str| entries.iter().any(|(name, entry)| name == file && entry.kind != EntryKind::Folder);
         if let Some(name) = kustomize::NAMES.into_iter().find(|name| has(name)) {
-            self.take(kustomize::render(self.context, self.spec, &self.reader, &folder.path, name));
+            match kustomize::is_wanted(self.spec, &self.reader, &folder.path, name) {
+                Ok(true) if self.spec.has_overlay() => self.overlaid.bases.push(folder.path.clone()),
+                Ok(true) => self.take(kustomize::render(self.context, &self.reader, &folder.path, name)),
+                Ok(false) => {}
+                Err(diagnostics) => self.diagnostics.extend(diagnostics),
+            }
             if !self.spec.picks_kustomizations() {
                 return Ok(());
             }
@@ -156,6 +171,9 @@ impl Walk<'_> {
     }
 
     fn file(&mut self, file: &Found) {
+        if self.spec.has_overlay() {
+            return self.overlaid.files.push(file.clone());
+        }
         let rendered = self.context.part(Digest::of([format!("file {} {:?}", file.path, file.entry.id)]), || {
             let bytes = self
                 .reader

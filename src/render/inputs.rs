@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! What a render read, so that it is repeated only when that changes.
 
 use std::{
@@ -44,6 +43,8 @@ pub(crate) struct Inputs {
     pub(super) age_key: Option<Digest>,
     /// The commit that holds the document, if any other would not do.
     pub(super) commit: Option<Snapshot>,
+    /// The revision of `sourceRepo`, if any other would not do.
+    pub(super) source_revision: Option<String>,
     /// The new names in the `images` of the kustomizations that were built. They follow from `paths`.
     pub(super) renamed_images: BTreeSet<String>,
 }
@@ -65,6 +66,7 @@ impl Inputs {
         self.cluster = other.cluster.clone().or(self.cluster.take());
         self.warnings.extend(other.warnings.clone());
         self.commit = other.commit.clone().or(self.commit.take());
+        self.source_revision = other.source_revision.clone().or(self.source_revision.take());
         self.age_key = other.age_key.or(self.age_key);
     }
 

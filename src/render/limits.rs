@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Holding the files that a renderer parses to the same limits as those that towline reads.
 
 use crate::{model::Diagnostic, yaml};

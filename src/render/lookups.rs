@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The published charts, image digests and facts of a cluster that a render needs. A render looks none of them up.
 //!
 //! A render that asks for an answer that it was not given is void. Its caller then looks up what `take_missing` lists,

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! From a snapshot's files to objects.
 //!
 //! A render blocks, and does no network I/O. It is given remote bases and files in `Remotes`, and charts, image digests
@@ -10,12 +9,15 @@ mod download;
 mod env;
 mod folder;
 mod helm;
+mod ignored;
 mod inputs;
 mod kustomize;
 mod limits;
 mod lookups;
 mod manifests;
 mod memo;
+mod overlaid;
+mod overlay;
 mod pin;
 mod remotes;
 pub(crate) mod sops;

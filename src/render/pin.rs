@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Rewriting `name:tag` to `name:tag@digest` in rendered objects.
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The repositories, files and chart versions outside its own commit that a render reads. It is given them, and fetches none.
 
 use std::{

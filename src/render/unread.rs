@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Recognising the formats that towline does not read, to say why a folder yields nothing.
 
 use std::collections::BTreeSet;

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The API server that Helm is pointed at. It answers from memory, so Helm gets no credentials and can write nothing.
 //!
 //! It tells Helm the cluster's version and APIs, the number of the last revision, and what `lookup` may find.

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Helm's own words for a failure, with the repository's paths and without the values that they may quote.
 
 use super::values::Values;

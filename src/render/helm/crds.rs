@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The objects in a chart's `crds/` folders, which Helm installs before it renders and leaves out of a release.
 
 use std::{

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Putting a chart and all that it depends on together.
 //!
 //! `helm dependency build` would follow `file://` anywhere, and resolve a range differently from day to day.

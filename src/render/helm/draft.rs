@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Rendering one revision of a release, with the generated values of the one before.
 
 use std::{
@@ -14,6 +13,7 @@ use super::{
     generated::{Earlier, Fields, FindOptions, Generators, Kept, Mode, RandomNames, keep, recipes, with_stand_ins},
     manifests::{self, Manifest},
     package::{CRD_MARKER, Package, is_template},
+    post_render::as_compared,
     program::Installation,
     values::Values,
 };
@@ -194,12 +194,17 @@ impl<'a> Draft<'a> {
             let is_test = |hook: Hook| hook.phases().all(|(phase, _)| phase == Phase::Test);
             manifest.hook().is_none_or(|hook| !is_test(hook) && !self.fields.as_ref().is_some_and(is_random))
         };
+        let text_of = |manifest: &Manifest| match other.notes {
+            Some(_) => manifest.value().to_string(),
+            None => as_compared(self.chart, manifest.value().clone(), manifest.hook().is_some()).to_string(),
+        };
         let sorted = |manifests: &[Manifest]| {
-            let mut texts: Vec<_> = manifests.iter().filter(is_compared).map(|it| it.value().to_string()).collect();
+            let mut texts: Vec<_> = manifests.iter().filter(is_compared).map(text_of).collect();
             texts.sort();
             texts
         };
-        Ok(sorted(&self.manifests) == sorted(&old_manifests(self.chart, other)?))
+        let is_in_place = other.helm["namespace"].as_str().is_none_or(|namespace| namespace == self.chart.namespace());
+        Ok(is_in_place && sorted(&self.manifests) == sorted(&old_manifests(self.chart, other)?))
     }
 
     /// As `ReleaseMark::digest`.
@@ -263,7 +268,7 @@ pub(super) fn old_manifests(chart: &Installation, release: &StoredRelease) -> Dr
         let name = secret_name(chart.release_name, release.revision());
         chart.error(format!(
             "the manifest of the stored release is corrupt; to go on without it, run: kubectl delete secret -n {} {name}",
-            chart.namespace()
+            chart.storage_namespace()
         ))
     })
 }

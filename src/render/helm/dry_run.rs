@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Having Helm make a revision of a release, by `helm upgrade --install --dry-run=server` against the stand-in.
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -90,7 +89,11 @@ impl DryRun<'_> {
         let output = run.output.as_ref().map_err(|error| self.chart.explain(error))?;
         match json::parse::<Value>(output) {
             Ok(helm) if helm["info"].is_object() => {
-                Ok(DryRunOutput { release: StoredRelease { helm, notes: None }, found })
+                let mut release = StoredRelease { helm, notes: None };
+                if let Some(post_render) = &self.chart.post_render {
+                    post_render.release(self.chart, &mut release)?;
+                }
+                Ok(DryRunOutput { release, found })
             }
             _ => Err(self.chart.error("helm printed no release; towline needs Helm 3.13 or later")),
         }

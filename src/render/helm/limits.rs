@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Holding the files of a chart that Helm parses to towline's limits on YAML.
 
 use super::archive::{MOST_UNPACKED, unpack};

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Charts. On a cluster a chart is a real release, and with no cluster it goes through `helm template`.
 
 mod api_stand_in;
@@ -12,9 +11,11 @@ mod generated;
 mod limits;
 mod manifests;
 mod package;
+mod post_render;
 mod program;
 mod pull;
 mod release;
+mod repackage;
 mod revision;
 mod stage;
 mod template;
@@ -34,12 +35,14 @@ use crate::{
     source::join,
 };
 use package::Package;
+use post_render::PostRender;
 use program::Installation;
 use values::Values;
 
 fn key(context: &RenderContext, what: &str) -> Digest {
     let spec = context.document.item.value["spec"]["helm"].to_string();
-    Digest::of(["helm", what, &spec, context.document.default_namespace()])
+    let overlay = context.document.manifest_sync().map(super::overlaid::overlay_key).unwrap_or_default();
+    Digest::of(["helm", what, &spec, &overlay, context.document.default_namespace()])
 }
 
 /// The chart in a folder of the repository.
@@ -70,13 +73,16 @@ pub(super) fn remote(context: &RenderContext, [repo, name, version]: [&str; 3], 
 fn render(
     context: &RenderContext,
     spec: &Helm,
-    package: Package,
+    mut package: Package,
     [path, chart_name]: [&str; 2],
     diagnostic: &dyn Fn(String) -> Diagnostic,
 ) -> Rendered {
     let release_name = spec.release_name.as_deref().unwrap_or(chart_name);
     names::release_name(release_name).map_err(|why| vec![diagnostic(format!("{why}; set spec.helm.releaseName"))])?;
+    repackage::repackage(context, spec, &mut package).map_err(|diagnostic| vec![diagnostic])?;
     let values = Values::read(context, spec)?;
-    let chart = Installation { context, spec, package, values, path, chart_name, release_name, diagnostic };
+    let post_render = PostRender::new(context, &spec.post_renderers)?;
+    let chart =
+        Installation { context, spec, package, values, post_render, path, chart_name, release_name, diagnostic };
     if context.has_cluster() { release::render(&chart) } else { template::render(&chart) }
 }

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! A chart in memory, with all that it depends on, and no archive left unopened.
 
 use std::{collections::BTreeMap, io};

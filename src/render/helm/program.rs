@@ -1,7 +1,6 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! What every run of `helm` needs.
 
-use super::{complaint, package::Package, values::Values};
+use super::{complaint, package::Package, post_render::PostRender, values::Values};
 use crate::{
     document::Helm,
     model::Diagnostic,
@@ -17,6 +16,7 @@ pub(super) struct Installation<'a> {
     pub spec: &'a Helm,
     pub package: Package,
     pub values: Values,
+    pub post_render: Option<PostRender<'a>>,
     /// Where the chart is in its repository, and so where it is put for the program.
     pub path: &'a str,
     pub chart_name: &'a str,
@@ -27,6 +27,10 @@ pub(super) struct Installation<'a> {
 impl Installation<'_> {
     pub fn namespace(&self) -> &str {
         self.context.document.default_namespace()
+    }
+
+    pub fn storage_namespace(&self) -> &str {
+        self.spec.storage_namespace.as_deref().unwrap_or(self.namespace())
     }
 
     pub fn error(&self, message: impl Into<String>) -> Vec<Diagnostic> {

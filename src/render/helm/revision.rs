@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Choosing the revision that a chart's inputs stand for: one that exists, or the next.
 
 use std::{collections::BTreeSet, sync::Arc};

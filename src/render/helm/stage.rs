@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Reading a chart's folder out of a snapshot, with its symlinks resolved.
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -54,7 +53,7 @@ impl Copy<'_> {
     /// `path` is from the chart's root.
     fn folder(&mut self, path: &str, folder: &Found) -> Result<(), Diagnostic> {
         let listing =
-            self.reader.list(folder.entry).map_err(|error| Diagnostic::in_file(&folder.path, error.to_string()))?;
+            self.reader.list_visible(folder).map_err(|error| Diagnostic::in_file(&folder.path, error.to_string()))?;
         self.open.push(folder.path.clone());
         for (name, entry) in listing {
             let path = join(path, &name);

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Rendering a chart with no cluster, by `helm template`: for `render`, `validate` and hydration.
 
 use std::sync::Arc;
@@ -19,7 +18,11 @@ pub(super) fn render(chart: &Installation) -> Rendered {
     let once = || {
         let output = chart.run(&args, &[], &package, &chart.values).map_err(|error| chart.explain(&error))?;
         let output = String::from_utf8_lossy(&output);
-        let pieces = split_manifest(&output);
+        let mut pieces = split_manifest(&output);
+        if let Some(post_render) = &chart.post_render {
+            let added = post_render.pieces(chart, &mut pieces)?;
+            pieces.push((chart.chart_name, added));
+        }
         let crds = crds::read(chart, &crds::enabled_charts(&pieces))?;
         Ok(crds::join_with(crds, manifests::objects(&manifests::parse(&pieces, chart.path)?)?))
     };

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Finding what a render generates by rendering twice, where there is no release to keep the values in: for a
 //! kustomization's `helmCharts`, and for hydration.
 

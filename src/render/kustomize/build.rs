@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Running `kustomize build` on staged files.
 
 use std::collections::BTreeMap;
@@ -14,7 +13,7 @@ use crate::{
 };
 
 /// All that kustomize is given.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct StagedFiles {
     /// By their paths in the scratch folder.
     pub files: BTreeMap<String, Vec<u8>>,
@@ -22,7 +21,22 @@ pub(super) struct StagedFiles {
     pub secret_files: Vec<String>,
     /// Paths in the scratch folder, and what a message calls them.
     pub aliases: Vec<(String, String)>,
+    /// The files of objects, and what a message calls them.
+    pub resources: BTreeMap<String, String>,
     pub has_charts: bool,
+}
+
+impl StagedFiles {
+    /// Moves all of them into a folder. `prefix` ends with a slash.
+    pub fn below(mut self, prefix: &str) -> Self {
+        self.aliases.push((prefix.into(), String::new()));
+        Self {
+            files: self.files.into_iter().map(|(path, bytes)| (format!("{prefix}{path}"), bytes)).collect(),
+            secret_files: self.secret_files.iter().map(|path| format!("{prefix}{path}")).collect(),
+            resources: self.resources.into_iter().map(|(path, name)| (format!("{prefix}{path}"), name)).collect(),
+            ..self
+        }
+    }
 }
 
 pub(super) fn build(

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! `helmCharts`. Each chart is staged as a local one, so kustomize pulls nothing and reads no Helm settings.
 
 use serde_json::{Value, json};

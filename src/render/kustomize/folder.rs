@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! A folder that a kustomization refers to, in its own repository or a remote one.
 
 use super::references::resolve;

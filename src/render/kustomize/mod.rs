@@ -1,13 +1,17 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Building a kustomization with the real program, which is given only the files that it refers to.
 
 mod build;
 mod charts;
+mod edits;
+mod flux;
 mod folder;
+mod output;
+mod plain;
 mod references;
 mod remote;
 mod secrets;
 mod stage;
+mod wrapper;
 
 use std::sync::Arc;
 
@@ -18,9 +22,11 @@ use crate::{
     source::join,
 };
 use build::build;
+pub(super) use flux::render as render_as_flux;
 pub(crate) use folder::NAMES;
 use folder::{Folder, ReferenceError};
 use stage::Stage;
+pub(super) use wrapper::Wrapper;
 
 fn diagnostics(path: &str) -> impl Fn(ReferenceError) -> Vec<Diagnostic> {
     move |error| match error {
@@ -29,19 +35,16 @@ fn diagnostics(path: &str) -> impl Fn(ReferenceError) -> Vec<Diagnostic> {
     }
 }
 
-/// The objects of the kustomization `name` in a folder, unless the document picks only others.
-pub(super) fn render<'a>(
-    context: &'a RenderContext<'a>,
-    spec: &ManifestSync,
-    reader: &Reader<'a>,
-    path: &str,
-    name: &str,
-) -> Rendered {
+/// Whether the document takes the kustomization `name` in a folder, or picks only others.
+pub(super) fn is_wanted(spec: &ManifestSync, reader: &Reader, path: &str, name: &str) -> Result<bool, Vec<Diagnostic>> {
+    let folder = Folder { reader: reader.clone(), path: path.into(), depth: 0 };
+    Ok(!spec.picks_kustomizations() || is_picked(spec, &folder).map_err(diagnostics(&join(path, name)))?)
+}
+
+/// The objects of the kustomization `name` in a folder.
+pub(super) fn render<'a>(context: &'a RenderContext<'a>, reader: &Reader<'a>, path: &str, name: &str) -> Rendered {
     let folder = Folder { reader: reader.clone(), path: path.into(), depth: 0 };
     let file = join(path, name);
-    if spec.picks_kustomizations() && !is_picked(spec, &folder).map_err(diagnostics(&file))? {
-        return Ok(Vec::new());
-    }
     context.part(Digest::of([format!("kustomization {:?} {file}", reader.place)]), || {
         let mut stage = Stage::new(context);
         stage.kustomization(&folder).map_err(diagnostics(&file))?;

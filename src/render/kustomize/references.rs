@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! The fields in which kustomize names something to read or to parse.
 
 use serde_json::Value;

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! kustomize's ways to name a folder in another repository.
 
 use crate::model::{GitRef, RepoUrl};

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Keeping Secrets' values out of kustomize's complaints, which quote whole objects, patches and lines.
 
 use serde_json::Value;

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Gathering the files that a kustomization refers to.
 //!
 //! Each reference is rewritten to a plain local path, and a file from outside a kustomization's folder is copied into
@@ -113,7 +112,8 @@ impl<'a> Stage<'a> {
         Ok(value)
     }
 
-    fn follow(&mut self, folder: &Folder<'a>, reference: &str, usage: Use) -> Result<String, ReferenceError> {
+    /// Stages what a reference leads to, and gives the reference to that.
+    pub fn follow(&mut self, folder: &Folder<'a>, reference: &str, usage: Use) -> Result<String, ReferenceError> {
         match usage {
             Use::Inline => inline_patch(reference),
             Use::Patch if is_inline(reference) => inline_patch(reference),
@@ -133,6 +133,7 @@ impl<'a> Stage<'a> {
             Use::Resource => match self.target(folder, reference)? {
                 Target::File(file) => {
                     file.check_limits()?;
+                    self.staged.resources.insert(folder.staged_at(&file.local_path), file.name);
                     self.put(folder, &file.local_path, file.bytes)
                 }
                 Target::Folder(base) => self.kustomization(&base).map(|()| relative(&folder.staged(), &base.staged())),

@@ -1,4 +1,3 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Telling a SOPS file by its content, and what of it the program is given.
 //!
 //! A file's metadata can name a KMS or a Vault at any address, which `sops` would call. So it gets metadata that is

@@ -1,13 +1,12 @@
-// NOTICE from the lead (removed again soon): /tmp/flux-plan.md changed at 14:40, reread its first lines before you edit.
 //! Decrypting SOPS files with age, through the real program's stdin and stdout.
 
 mod file;
 
 use std::io::ErrorKind;
 
-use super::{Output, Purpose, RenderContext, limits::check_yaml};
+use super::{Output, Purpose, RenderContext, cluster_data::ClusterData, limits::check_yaml};
 use crate::{
-    model::Diagnostic,
+    model::{Diagnostic, Kind, ObjectId},
     sys::tool::{self, Run, Scratch},
 };
 use file::{File, Format};
@@ -39,7 +38,13 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
             Err(diagnostic(NO_KEY_FOR_HYDRATION.into()))
         };
     }
-    let key = match (context.age_key(), context.env.purpose) {
+    let is_flux = context.document.has_flux_layout();
+    if is_flux && context.document.manifest_sync().is_some_and(|spec| spec.decryption.is_none()) {
+        return Ok(bytes);
+    }
+    let own_keys = keys_in_cluster(context).map_err(diagnostic)?;
+    let key = match (own_keys.map(Ok).or_else(|| context.age_key()), context.env.purpose) {
+        (None, Purpose::Inspect) if is_flux && file.format == Format::Dotenv => return Ok(bytes),
         (None, Purpose::Inspect) => return Ok(sealed(path, &file)),
         (Some(Err(error)), Purpose::Inspect) if error.kind() == ErrorKind::NotFound => return Ok(sealed(path, &file)),
         (None, _) => return Err(diagnostic("there is no key; set sopsAgeKeyFile in the RepoConfig".into())),
@@ -48,9 +53,45 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
         }
     };
     context.require_complete().map_err(|error| diagnostic(error.into()))?;
-    let plain = decrypt(&file, &key).map_err(diagnostic)?;
-    context.secrets.borrow_mut().extend(&file.secrets(&plain));
+    let opened = |file: &File| {
+        let plain = decrypt(file, &key, !is_flux).map_err(diagnostic)?;
+        context.secrets.borrow_mut().extend(&file.secrets(&plain));
+        Ok(plain)
+    };
+    if !is_flux || file.format != Format::Yaml {
+        return opened(&file);
+    }
+    // Flux decrypts each object alone, so a file may join plain ones and those of several encrypted files.
+    let mut plain = Vec::new();
+    for piece in String::from_utf8_lossy(&bytes).split_inclusive("\n---\n") {
+        let body = piece.strip_suffix("---\n").filter(|body| body.ends_with('\n')).unwrap_or(piece);
+        match File::detect(path, body.as_bytes()) {
+            Some(file) => plain.extend(opened(&file)?),
+            None => plain.extend(body.as_bytes()),
+        }
+        plain.extend(&piece.as_bytes()[body.len()..]);
+    }
     Ok(plain)
+}
+
+/// The age keys in the Secret that `decryption` names. `None` if there is no such field, or no cluster.
+fn keys_in_cluster(context: &RenderContext) -> Result<Option<String>, String> {
+    let decryption = context.document.manifest_sync().and_then(|spec| spec.decryption.as_ref());
+    let Some(secret) = decryption.and_then(|decryption| decryption.secret_ref.as_ref()) else { return Ok(None) };
+    let namespace = secret.namespace.as_deref().unwrap_or(context.document.default_namespace());
+    let id = ObjectId::new(Kind::SECRET.into(), namespace, &secret.name);
+    match context.cluster_data(&id)? {
+        ClusterData::NoCluster => Ok(None),
+        ClusterData::Missing => Err(format!("there is no {id}, which `decryption` names; create it")),
+        ClusterData::Found(data) => {
+            let keys: Vec<_> =
+                data.iter().filter(|(name, _)| name.ends_with(".agekey")).map(|(_, key)| key.trim()).collect();
+            if keys.is_empty() && context.env.config.spec.sops_age_key_file.is_none() {
+                return Err(format!("{id} has no key named `*.agekey`; towline decrypts only with age"));
+            }
+            Ok((!keys.is_empty()).then(|| keys.join("\n")))
+        }
+    }
 }
 
 fn sealed(path: &str, file: &File) -> Vec<u8> {
@@ -61,7 +102,8 @@ fn sealed(path: &str, file: &File) -> Vec<u8> {
     bytes
 }
 
-fn decrypt(file: &File, key: &str) -> Result<Vec<u8>, String> {
+/// Flux checks no MAC, so its users edit the plain fields of an encrypted file. Each value is authenticated even so.
+fn decrypt(file: &File, key: &str, checks_mac: bool) -> Result<Vec<u8>, String> {
     let format = match file.format {
         Format::Yaml => "yaml",
         Format::Json => "json",
@@ -71,7 +113,10 @@ fn decrypt(file: &File, key: &str) -> Result<Vec<u8>, String> {
     };
     let input = file.for_age().ok_or("its `sops` section is damaged; encrypt it again")?;
     let scratch = Scratch::new().map_err(|error| format!("there is no scratch folder: {error}"))?;
-    let args = ["decrypt", "--input-type", format, "--output-type", format];
+    let mut args = vec!["decrypt", "--input-type", format, "--output-type", format];
+    if !checks_mac {
+        args.push("--ignore-mac");
+    }
     let run =
         Run::new("sops", &scratch).and_then(|run| run.args(args).env("SOPS_AGE_KEY", key).input(input.into()).output());
     run.map(|output| file.plain(output)).map_err(|error| match error {
@@ -86,7 +131,7 @@ fn cause(complaint: &str) -> &'static str {
     if says(&["MAC mismatch", "Could not decrypt value", "Error decrypting tree", "decrypt MAC", "original mac"]) {
         "it was changed without sops; restore it, and edit it with `sops edit`"
     } else if says(&["data key", "No keys found", "no keys found"]) {
-        "no age key in sopsAgeKeyFile opens it; add the key's recipient with `sops updatekeys`"
+        "no age key in sopsAgeKeyFile opens it, nor any that `decryption` names; add the key's recipient with `sops updatekeys`"
     } else {
         "sops cannot read it; `sops decrypt` on the file says why"
     }

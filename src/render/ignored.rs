@@ -1,0 +1,112 @@
+//! The files of a source that do not exist for a build, by Flux's rules.
+//!
+//! Unlike in git, each file is judged alone: the last pattern that matches it, or a folder above it, decides.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::Reader;
+use crate::{
+    document::IgnoreFiles,
+    source::{EntryKind, MOST_ENTRIES, ReadError, join},
+};
+
+const FILE: &str = ".sourceignore";
+
+static ALWAYS: LazyLock<Vec<Gitignore>> =
+    LazyLock::new(|| compile(".git/ .gitignore .gitmodules .gitattributes".split(' ')));
+static DEFAULTS: LazyLock<Vec<Gitignore>> = LazyLock::new(|| {
+    let patterns = "*.jpg *.jpeg *.gif *.png *.wmv *.flv *.tar.gz *.zip .github/ .circleci/ .travis.yml .gitlab-ci.yml \
+        appveyor.yml .drone.yml cloudbuild.yaml codeship-services.yml codeship-steps.yml .goreleaser.yml .sops.yaml \
+        .flux.yaml";
+    compile(patterns.split(' '))
+});
+
+pub(super) struct Ignored<'a> {
+    spec: &'a IgnoreFiles,
+    /// By their text.
+    compiled: RefCell<HashMap<String, Arc<[Gitignore]>>>,
+}
+
+/// One matcher a pattern. As in Flux, a malformed pattern matches nothing, and braces are plain letters.
+fn compile<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Gitignore> {
+    let one = |line: &str| {
+        GitignoreBuilder::new(".").add_line(None, &line.replace('{', "\\{").replace('}', "\\}")).ok()?.build().ok()
+    };
+    lines.filter_map(one).filter(|matcher| !matcher.is_empty()).collect()
+}
+
+/// `None` if no pattern matches.
+fn verdict(patterns: &[Gitignore], path: &str, is_folder: bool) -> Option<bool> {
+    let mut matches = patterns.iter().rev().map(|pattern| pattern.matched_path_or_any_parents(path, is_folder));
+    matches.find(|found| !found.is_none()).map(|found| found.is_ignore())
+}
+
+impl<'a> Ignored<'a> {
+    pub fn new(spec: &'a IgnoreFiles) -> Self {
+        Self { spec, compiled: RefCell::default() }
+    }
+
+    fn patterns(&self, text: &str) -> Arc<[Gitignore]> {
+        self.compiled.borrow_mut().entry(text.into()).or_insert_with(|| compile(text.lines()).into()).clone()
+    }
+
+    fn patterns_in(&self, reader: &Reader, folder: &str) -> Result<Arc<[Gitignore]>, ReadError> {
+        match reader.find(&join(folder, FILE))? {
+            Some(found) if found.entry.kind == EntryKind::File => {
+                Ok(self.patterns(&String::from_utf8_lossy(&reader.read(found.entry)?)))
+            }
+            _ => Ok(Arc::default()),
+        }
+    }
+
+    /// `reader` must hide nothing itself.
+    pub fn hides(&self, reader: &Reader, path: &str, is_folder: bool) -> Result<bool, ReadError> {
+        if path.is_empty() {
+            return Ok(false);
+        }
+        let own = self.patterns(&self.spec.patterns);
+        let decided = verdict(&own, path, is_folder);
+        if decided.is_some() || !self.spec.sourceignore {
+            return Ok(decided == Some(true));
+        }
+        let mut has_patterns = !own.is_empty();
+        let splits = path.rmatch_indices('/').map(|(at, _)| (&path[..at], &path[at + 1..]));
+        for (folder, rest) in splits.chain([("", path)]) {
+            let patterns = self.patterns_in(reader, folder)?;
+            has_patterns |= !patterns.is_empty();
+            if let Some(is_hidden) = verdict(&patterns, rest, is_folder) {
+                return Ok(is_hidden);
+            }
+        }
+        if verdict(&ALWAYS, path, is_folder).is_some() {
+            return Ok(true);
+        }
+        Ok(!has_patterns && verdict(&DEFAULTS, path, is_folder).is_some() && !self.has_patterns_anywhere(reader)?)
+    }
+
+    /// This makes the render depend on the whole source, so it is asked last.
+    fn has_patterns_anywhere(&self, reader: &Reader) -> Result<bool, ReadError> {
+        let mut folders = Vec::from_iter(reader.find("")?.map(|root| (String::new(), root.entry)));
+        let mut count = 0;
+        while let Some((folder, entry)) = folders.pop() {
+            count += 1;
+            if count > MOST_ENTRIES {
+                return Err(ReadError::TooMany);
+            }
+            for (name, entry) in reader.list(entry)? {
+                if entry.kind == EntryKind::Folder {
+                    folders.push((join(&folder, &name), entry));
+                } else if name == FILE && !self.patterns_in(reader, &folder)?.is_empty() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,107 @@
+//! What is done to a source's objects once they are built: variables, and then `commonMetadata`.
+
+mod envsubst;
+mod pattern;
+mod variables;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{RenderContext, Rendered, manifests};
+use crate::{
+    document::{Dialect, Item, Layout, ManifestSync},
+    model::{
+        Diagnostic, Object, Origin,
+        foreign_marks::is_not_for_clusters,
+        json::{as_map, text},
+    },
+};
+pub(super) use variables::Variables;
+
+/// A manifest that is not checked yet, since its variables may stand anywhere.
+#[derive(Clone)]
+pub(super) struct Built {
+    pub value: Value,
+    /// As kustomize printed it, which is the text that Flux replaces variables in.
+    pub text: Option<String>,
+    pub origin: Origin,
+    /// Which of a chart's pieces it is from.
+    pub piece: Option<usize>,
+}
+
+impl Built {
+    pub fn of(item: Item) -> Self {
+        let origin = Origin { path: item.path.clone(), position: Some(item.position()) };
+        Self { value: item.value, text: None, origin, piece: None }
+    }
+
+    /// `None` for what is passed over in a folder of manifests.
+    pub fn of_manifest(item: Item) -> Result<Option<Self>, Diagnostic> {
+        if item.value.get("apiVersion").is_none() || item.value.get("kind").is_none() {
+            return manifests::object(&item).map(|_| None);
+        }
+        Ok(Dialect::of(&item.value).is_none().then(|| Self::of(item)))
+    }
+
+    pub fn diagnostic(&self, message: &str) -> Diagnostic {
+        let name = format!("{}/{}", text(&self.value["kind"]), text(&self.value["metadata"]["name"]));
+        let Origin { path, position } = &self.origin;
+        Diagnostic { path: path.to_string(), position: *position, message: format!("{name}: {message}") }
+    }
+}
+
+/// Replaces the variables and sets `commonMetadata`.
+pub(super) fn complete(
+    context: &RenderContext,
+    spec: &ManifestSync,
+    variables: &Variables,
+    built: &mut Built,
+) -> Result<(), Diagnostic> {
+    variables.substitute(context, built).map_err(|why| built.diagnostic(&why))?;
+    let Some(metadata) = built.value.get_mut("metadata").and_then(Value::as_object_mut) else { return Ok(()) };
+    let common = spec.common_metadata.as_ref();
+    for (field, added) in [("labels", common.map(|it| &it.labels)), ("annotations", common.map(|it| &it.annotations))] {
+        if spec.layout == Layout::Flux
+            && let Some(Value::Object(map)) = metadata.get_mut(field)
+        {
+            // No quotes in the source can keep a variable's value a string.
+            for value in map.values_mut().filter(|value| value.is_number() || value.is_boolean()) {
+                *value = value.to_string().into();
+            }
+        }
+        for (key, value) in added.into_iter().flatten() {
+            let map = metadata.entry(field).or_insert(Value::Null);
+            // Anything else is an error, which must not be covered up.
+            if map.is_null() || map.is_object() {
+                as_map(map).insert(key.clone(), value.as_str().into());
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn objects(
+    context: &RenderContext,
+    spec: &ManifestSync,
+    variables: &Variables,
+    all: Vec<Built>,
+) -> Rendered {
+    let mut objects = Vec::new();
+    let mut diagnostics = Vec::new();
+    for mut built in all.into_iter().filter(|built| Dialect::of(&built.value).is_none()) {
+        let had_variables = variables.is_incomplete && built.value.to_string().contains("${");
+        let object = complete(context, spec, variables, &mut built).and_then(|()| {
+            Object::new(&built.value, built.origin.clone()).map_err(|malformed| built.diagnostic(&malformed.message))
+        });
+        match object {
+            Ok(object) => objects.push(Arc::new(object)),
+            Err(_) if is_not_for_clusters(&built.value["metadata"]) => {}
+            Err(diagnostic) if had_variables => {
+                context.warn(format!("{diagnostic}; it is left out, since its variables may be in the cluster"));
+            }
+            Err(diagnostic) => diagnostics.push(diagnostic),
+        }
+    }
+    if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) }
+}
