@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Check, Diagnostics};
+use super::{Check, Diagnostics, PostRenderer, overlay::check_namespace};
 use crate::model::{ChartRange, Kind, Tests, names};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -11,6 +11,20 @@ use crate::model::{ChartRange, Kind, Tests, names};
 pub(crate) struct Helm {
     /// Default: the chart's name.
     pub release_name: Option<String>,
+    /// Where the release's Secrets are. Default: `defaultNamespace`.
+    pub storage_namespace: Option<String>,
+    /// Merged in order, they replace the chart's values.yaml. From the root of a published chart, or else of the source.
+    #[serde(default)]
+    pub chart_values_files: Vec<String>,
+    /// A missing one of `chartValuesFiles` is no error.
+    #[serde(default)]
+    pub ignore_missing_values_files: bool,
+    /// Add `+` and the first 12 digits of the source's digest or commit to the chart's version.
+    #[serde(default)]
+    pub track_digest: bool,
+    /// They change what the chart renders, in order, and before the document's own patches.
+    #[serde(default)]
+    pub post_renderers: Vec<PostRenderer>,
     /// From the root of this document's repository. A later one outranks an earlier one.
     #[serde(default)]
     pub values_files: Vec<String>,
@@ -36,16 +50,21 @@ pub(crate) struct Helm {
     test: Option<Test>,
 }
 
-/// A key of a Secret or ConfigMap in `defaultNamespace`.
+/// A key of a Secret or ConfigMap.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct ValuesFrom {
     pub kind: DataKind,
     pub name: String,
+    /// Default: `defaultNamespace`.
+    pub namespace: Option<String>,
     /// Default: values.yaml.
     pub values_key: Option<String>,
     /// The key holds one value, which is set at this path as by `--set`.
     pub target_path: Option<String>,
+    /// With `targetPath`: the value is a string, exactly as it is.
+    #[serde(default)]
+    pub literal: bool,
     /// A missing object or key is no error.
     #[serde(default)]
     pub optional: bool,
@@ -115,7 +134,11 @@ impl Helm {
 impl Check for Helm {
     fn check(&self, diagnostics: &mut Diagnostics) {
         diagnostics.note("releaseName", self.release_name.as_deref().map_or(Ok(()), names::release_name));
+        check_namespace(diagnostics, "storageNamespace", &self.storage_namespace);
+        let message = "it needs a chart that is in a source; remove it, or `repo`";
+        diagnostics.require("trackDigest", !self.track_digest || self.repo.is_none(), message);
         for (index, from) in self.values_from.iter().enumerate() {
+            check_namespace(diagnostics, &format!("valuesFrom/{index}/namespace"), &from.namespace);
             diagnostics.note(&format!("valuesFrom/{index}/name"), names::dns_subdomain(&from.name));
             let is_path = |path: &String| !path.is_empty() && !path.replace("\\,", "").contains([',', '=']);
             let message = "write it as a path such as auth.password";

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::overlay::{self, CommonMetadata, Decryption, IgnoreFiles, ImageChange, Layout, Patch, PostBuild};
 use super::{Check, Diagnostics, Dialect, Helm, PinRule, common::with_common_fields, paths::tidy, pinning};
 use crate::model::{GitRef, Labels, RepoUrl, Selector, names};
 
@@ -27,6 +28,32 @@ with_common_fields! {
         pub match_annotations: Option<Labels>,
         /// How charts are rendered, or which published chart is.
         pub helm: Option<Helm>,
+        /// How `sourcePath` is read.
+        #[serde(default)]
+        pub layout: Layout,
+        /// Files of the source that do not exist for this document.
+        pub ignore_files: Option<IgnoreFiles>,
+        /// Replaces the namespace of every namespaced object.
+        pub target_namespace: Option<String>,
+        pub name_prefix: Option<String>,
+        pub name_suffix: Option<String>,
+        /// kustomize's patches, in order.
+        #[serde(default)]
+        pub patches: Vec<Patch>,
+        /// Other names, tags or digests for images.
+        #[serde(default)]
+        pub images: Vec<ImageChange>,
+        /// Folders with kustomize's components, from `sourcePath`.
+        #[serde(default)]
+        pub components: Vec<String>,
+        #[serde(default)]
+        pub ignore_missing_components: bool,
+        /// Set on each object itself, and not on its templates or selectors.
+        pub common_metadata: Option<CommonMetadata>,
+        /// Variables, written `${NAME}`, that are replaced in the built objects.
+        pub post_build: Option<PostBuild>,
+        /// Where the key for SOPS files is. With `layout: flux`, nothing is decrypted without this.
+        pub decryption: Option<Decryption>,
         /// For namespaced objects that name none. It is created if missing.
         pub default_namespace: Option<String>,
         /// Which images are pinned to a digest. The first rule that matches counts.
@@ -135,6 +162,7 @@ impl Check for ManifestSync {
         if let Some(repo) = &self.source_repo {
             diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
         }
+        overlay::check(self, diagnostics);
         check_hydration(self, diagnostics);
     }
 

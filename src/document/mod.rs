@@ -13,6 +13,7 @@ mod item;
 mod managed_service;
 mod manifest_sync;
 mod node_pool;
+mod overlay;
 mod paths;
 mod pinning;
 mod read;
@@ -36,6 +37,9 @@ pub(crate) use item::{Item, items};
 pub(crate) use managed_service::ManagedService;
 pub(crate) use manifest_sync::{ManifestSync, Merge};
 pub(crate) use node_pool::NodePool;
+pub(crate) use overlay::{
+    Edits, IgnoreFiles, ImageChange, Layout, PostRenderer, SubstituteFrom, SubstituteStrategy, is_variable_name,
+};
 pub(crate) use paths::{is_within, paths_overlap, tidy};
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
 pub(crate) use read::{ParsedDocument, may_hold_documents, parse_documents, resembles};
@@ -85,6 +89,14 @@ impl Document {
             _ if self.id.kind.is_namespaced() => &self.id.namespace,
             _ => "default",
         }
+    }
+
+    pub fn manifest_sync(&self) -> Option<&ManifestSync> {
+        if let Spec::ManifestSync(spec) = &self.spec { Some(spec) } else { None }
+    }
+
+    pub fn has_flux_layout(&self) -> bool {
+        self.manifest_sync().is_some_and(|spec| spec.layout == Layout::Flux)
     }
 
     pub fn pins_images(&self) -> bool {
