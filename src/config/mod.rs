@@ -112,14 +112,25 @@ impl RepoConfig {
         self.write_repos.contains(url)
     }
 
-    /// A `sourceRepo` after `repoMappings`.
-    pub fn mapped(&self, url: RepoUrl) -> RepoUrl {
+    /// A git or OCI repository after `repoMappings`.
+    pub fn mapped(&self, url: RepoUrl) -> Result<RepoUrl, String> {
         let is_input = |input: &RepoUrl| {
             (is_same_repo(input, &url) && input.reference() == url.reference())
                 || Branch::of(input).is_ok_and(|branch| branch.is(&url))
         };
-        let mapping = self.spec.repo_mappings.iter().find(|mapping| is_input(&mapping.input));
-        mapping.map_or(url.clone(), |mapping| mapping.output.clone())
+        let mapped = self.spec.repo_mappings.iter().find_map(|mapping| mapping.repo(&url, is_input));
+        mapped.unwrap_or(Ok(url)).map_err(|why| format!("after repoMappings, {why}"))
+    }
+
+    /// A chart's repository and name after `repoMappings`.
+    pub fn mapped_chart(&self, repo: &str, name: &str) -> (String, String) {
+        let mapped = self.spec.repo_mappings.iter().find_map(|mapping| mapping.chart(repo, name));
+        mapped.unwrap_or_else(|| (repo.into(), name.into()))
+    }
+
+    /// A remote file's URL after `repoMappings`.
+    pub fn mapped_file(&self, url: &str) -> String {
+        self.spec.repo_mappings.iter().find_map(|mapping| mapping.prefixed(url)).unwrap_or_else(|| url.into())
     }
 
     /// Changes with whatever decides which documents are seen. It is stored, so how it is made must never change.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     document::{Check, Diagnostics, Dialect, Globs},
-    model::{Period, PruneMode, RepoList, RepoUrl, Scheme, Selector, names},
+    model::{Period, PruneMode, RepoList, RepoMapping, RepoUrl, Scheme, Selector, names},
     source::Auth,
 };
 
@@ -41,7 +41,7 @@ pub(crate) struct RepoConfigSpec {
     takeover_for: Option<Period>,
     /// hydros's name for `takeoverFor`, under hydros.dev only.
     pause: Option<Period>,
-    /// A `sourceRepo` that is an `input` is replaced with its `output`.
+    /// A source that is an `input` is read from its `output`. The first that matches counts.
     pub(super) repo_mappings: Vec<RepoMapping>,
     /// `NAMESPACE/NAME`. It is impersonated, on every cluster, for each write and dry run that documents cause.
     service_account: Option<String>,
@@ -62,13 +62,6 @@ pub(crate) struct FluxSpec {
     /// An unset variable is an error, as from Flux 2.9, and not empty.
     #[serde(default)]
     pub strict: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RepoMapping {
-    pub input: RepoUrl,
-    pub output: RepoUrl,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -180,6 +173,9 @@ impl Check for RepoConfigSpec {
                 "serviceAccount",
                 parts.and_then(|(namespace, name)| names::dns_label(namespace).and(names::dns_subdomain(name))),
             );
+        }
+        for (index, mapping) in self.repo_mappings.iter().enumerate() {
+            diagnostics.note(&format!("repoMappings/{index}"), mapping.check());
         }
         diagnostics.note("allowedClusters", self.allowed_clusters.check());
         for (index, selector) in self.selectors.iter().enumerate() {

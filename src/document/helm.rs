@@ -25,6 +25,8 @@ pub(crate) struct Helm {
     chart: Option<String>,
     /// A version such as 1.2.3, or a range such as ^1.2, which is looked up at each interval.
     version: Option<String>,
+    /// The login for `repo`: `username` and `password`, or `.dockerconfigjson`.
+    pub secret_ref: Option<super::LoginRef>,
     #[serde(default)]
     pub generated: Generated,
     /// What becomes of the objects in the chart's `crds/` folders.
@@ -123,6 +125,14 @@ impl Check for Helm {
                 &format!("valuesFrom/{index}/targetPath"),
                 from.target_path.as_ref().is_none_or(is_path),
                 message,
+            );
+        }
+        if let Some(secret) = &self.secret_ref {
+            diagnostics.within("secretRef", |diagnostics| secret.check(diagnostics));
+            diagnostics.require(
+                "secretRef",
+                self.repo.is_some(),
+                "it is the login for `repo`; give that, or remove it",
             );
         }
         match (&self.repo, &self.chart, &self.version) {

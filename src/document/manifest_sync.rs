@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Check, Diagnostics, Dialect, Helm, PinRule, common::with_common_fields, paths::tidy, pinning};
-use crate::model::{GitRef, Labels, RepoUrl, Selector, names};
+use crate::model::{GitRef, Labels, RepoUrl, Scheme, Selector, TagRange, names};
 
 with_common_fields! {
     /// Keeps the objects that a folder or file yields.
@@ -16,6 +16,9 @@ with_common_fields! {
         pub source_path: String,
         /// Default: the commit that holds this document.
         pub source_repo: Option<RepoRef>,
+        /// In place of `sourceRepo`, a source that is made by these copies, in order.
+        #[serde(default)]
+        pub source_copies: Vec<super::SourceCopy>,
         /// Folders to leave out, from the repository's root.
         #[serde(default)]
         pub exclude_dirs: Vec<String>,
@@ -52,13 +55,19 @@ with_common_fields! {
 
 /// A repository: `url`, or `org` and `repo` on the host of the RepoConfig's own.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct RepoRef {
     url: Option<RepoUrl>,
     org: Option<String>,
     repo: Option<String>,
     /// Default: the repository's HEAD.
     branch: Option<String>,
+    /// A regular expression. `?semver=` chooses only among the tags that match it.
+    semver_filter: Option<String>,
+    /// Which layer of an OCI artifact holds the files. Default: a Helm chart's, else the first.
+    layer_media_type: Option<String>,
+    /// The login, in place of the RepoConfig's credentials.
+    pub secret_ref: Option<super::LoginRef>,
 }
 
 impl ManifestSync {
@@ -105,6 +114,7 @@ impl Check for ManifestSync {
         if let Some(repo) = &self.source_repo {
             diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
         }
+        check_copies(self, diagnostics);
         check_hydration(self, diagnostics);
     }
 
@@ -128,6 +138,17 @@ impl Check for RepoRef {
             !has_ref || self.branch.is_none(),
             "`url` names a ref already; remove one of them",
         );
+        let is_oci = self.url.as_ref().is_some_and(|url| url.scheme() == Scheme::Oci);
+        diagnostics.require("branch", !is_oci || self.branch.is_none(), "a registry has none; end `url` in :TAG");
+        diagnostics.require("layerMediaType", is_oci || self.layer_media_type.is_none(), "it needs an oci:// `url`");
+        if let Some(filter) = &self.semver_filter {
+            let has_range = self.url.as_ref().is_some_and(|url| matches!(url.reference(), GitRef::Semver(_)));
+            diagnostics.require("semverFilter", has_range, "it needs a `url` that ends in ?semver=RANGE");
+            diagnostics.note("semverFilter", TagRange::parse_filter(filter).map(drop));
+        }
+        if let Some(secret) = &self.secret_ref {
+            diagnostics.within("secretRef", |diagnostics| secret.check(diagnostics));
+        }
     }
 }
 
@@ -138,10 +159,14 @@ impl RepoRef {
 
     pub fn resolve(&self, main: Option<&RepoUrl>) -> Result<RepoUrl, String> {
         let url = match (&self.url, self.org.as_ref().zip(self.repo.as_ref()), main) {
-            (Some(url), ..) => url.clone(),
+            (Some(url), ..) => url.clone().with_layer(self.layer_media_type.clone()),
             (None, Some((org, repo)), Some(main)) => main.sibling(org, repo)?,
             _ => return Err("`org` and `repo` need the host of a RepoConfig's `repo`; give --config, or `url`".into()),
         };
+        if let GitRef::Semver(tags) = url.reference() {
+            let filter = self.semver_filter.clone();
+            return Ok(url.with_reference(GitRef::Semver(TagRange { filter, ..tags.clone() })));
+        }
         match &self.branch {
             Some(branch) => {
                 Ok(url
@@ -158,6 +183,22 @@ pub(crate) enum Merge {
     /// As soon as branch protection allows.
     Auto,
     Manual,
+}
+
+fn check_copies(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
+    for (index, copy) in spec.source_copies.iter().enumerate() {
+        diagnostics.within(&format!("sourceCopies/{index}"), |diagnostics| copy.check(diagnostics));
+    }
+    let others = [
+        ("sourceRepo", spec.source_repo.is_some()),
+        ("helm.repo", spec.helm.as_ref().is_some_and(|helm| helm.repo.is_some())),
+        ("destRepo", spec.dest_repo.is_some()),
+    ];
+    for (field, is_given) in others {
+        if is_given && !spec.source_copies.is_empty() {
+            diagnostics.note("sourceCopies", Err(format!("it cannot be used with `{field}`; remove one of them")));
+        }
+    }
 }
 
 fn check_dest_path(path: &str) -> Result<(), String> {
@@ -194,6 +235,12 @@ fn check_hydration(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
     diagnostics.require("destRepo", dest.names_ref(), "it needs a `branch`, which pull requests are merged into");
     if let Some(fork) = &spec.fork_repo {
         diagnostics.within("forkRepo", |diagnostics| fork.check(diagnostics));
+    }
+    for (field, repo) in
+        [("sourceRepo", &spec.source_repo), ("destRepo", &spec.dest_repo), ("forkRepo", &spec.fork_repo)]
+    {
+        let has_secret = repo.as_ref().is_some_and(|repo| repo.secret_ref.is_some());
+        diagnostics.require(field, !has_secret, "hydration reads no cluster; remove `secretRef`");
     }
     diagnostics.note("destPath", check_dest_path(spec.dest_path.as_deref().unwrap_or_default()));
     let message = "with `destRepo` nothing is applied; move it to the ManifestSync that applies the result";

@@ -20,7 +20,9 @@ use crate::{
     cluster::Api,
     document::Document,
     model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock},
-    render::{ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId},
+    render::{
+        ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId, SourceTrees,
+    },
     source::Snapshot,
 };
 
@@ -32,6 +34,8 @@ pub(crate) struct RenderOutcome {
     pub result: Option<Result<Arc<RenderResult>, Vec<Diagnostic>>>,
     /// The remote bases and files that the render asked for.
     pub asked: BTreeSet<SourceId>,
+    /// Those of them that its source was made from, which its inputs do not show.
+    pub origins: BTreeSet<SourceId>,
     pub cluster_inputs: ClusterInputs,
 }
 
@@ -82,12 +86,14 @@ impl RenderRequest {
                 RenderOutcome {
                     result: remotes.lacking().is_empty().then_some(result),
                     asked: remotes.asked(),
+                    origins: render.trees.origins,
                     cluster_inputs: render.lookups.cluster_inputs(),
                 }
             }
             Err(panic) => RenderOutcome {
                 result: Some(Err(vec![panic])),
                 asked: BTreeSet::new(),
+                origins: BTreeSet::new(),
                 cluster_inputs: ClusterInputs::default(),
             },
         }
@@ -122,13 +128,17 @@ const VOID: Vec<Diagnostic> = Vec::new();
 struct Render {
     request: RenderRequest,
     lookups: Lookups,
+    trees: SourceTrees,
+    /// The paths of the submodules that have been in the way.
+    submodules: BTreeSet<String>,
     /// Keeps the output in the cache while its images are looked up.
     output: Option<Arc<RenderOutput>>,
 }
 
 impl Render {
     fn new(request: RenderRequest) -> Self {
-        Self { request, lookups: Lookups::default(), output: None }
+        let trees = SourceTrees::given(&request.own, request.source.as_ref());
+        Self { request, lookups: Lookups::default(), trees, submodules: BTreeSet::new(), output: None }
     }
 
     /// Makes attempts until one is complete, or lacks a remote base or file. `Err` if one panics.
@@ -159,7 +169,16 @@ impl Render {
     fn attempt(&mut self, mut outputs: OwnedMutexGuard<Outputs>) -> Attempted {
         self.lookups.take_missing();
         let document = self.request.document.for_cluster(&self.request.destination)?;
-        let output = self.find_or_make_output(&document, &mut outputs)?;
+        let output = loop {
+            self.trees = SourceTrees::given(&self.request.own, self.request.source.as_ref());
+            self.trees = SourceTrees::gather(&self.context(&document), &self.submodules).map_err(|why| vec![why])?;
+            let output = self.find_or_make_output(&document, &mut outputs);
+            let met = self.trees.submodules_met();
+            if output.is_ok() || met.is_subset(&self.submodules) {
+                break output?;
+            }
+            self.submodules.extend(met);
+        };
         drop(outputs);
         self.output = Some(output.clone());
         self.result_for_cluster(document, output)
@@ -168,8 +187,8 @@ impl Render {
     fn context<'a>(&'a self, document: &'a Document) -> RenderContext<'a> {
         let request = &self.request;
         let given = RenderSources {
-            own: &request.own,
-            source: request.source.as_ref(),
+            own: &self.trees.own,
+            source: self.trees.source.as_ref(),
             remotes: &request.remotes,
             lookups: &self.lookups,
             cluster: request.api.is_some().then_some(&request.destination.name),
@@ -235,7 +254,7 @@ impl Render {
             lookups: &self.lookups,
             document: &document,
             inputs: &output.inputs,
-            commit: request.source.as_ref().unwrap_or(&request.own).revision(),
+            commit: self.trees.source.as_ref().unwrap_or(&request.own).revision(),
         };
         if let Some(previous) = &request.previous
             && Arc::ptr_eq(&previous.output, &output)
@@ -263,7 +282,7 @@ impl Render {
 
         let version = Arc::new(Version {
             commit: request.own.revision().into(),
-            source_commit: request.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
+            source_commit: self.trees.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
             path: request.document.item.path.to_string(),
             ..Version::of(&desired.objects, &desired.default_namespace)
         });

@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use super::{VersionRange, is_exact, names::is_loopback};
+use super::{SecretLogin, VersionRange, is_exact, names::is_loopback};
 
 /// One exact version of a chart in an HTTP or OCI repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +11,7 @@ pub(crate) struct Chart {
     pub name: String,
     pub version: String,
     pub is_oci: bool,
+    pub login: Option<SecretLogin>,
 }
 
 /// A chart whose version is chosen from those that its repository has.
@@ -21,6 +22,8 @@ pub(crate) struct ChartRange {
     /// As it was written. It is a valid [`VersionRange`].
     pub range: String,
     pub is_oci: bool,
+    /// It takes the place of the RepoConfig's login.
+    pub login: Option<SecretLogin>,
 }
 
 impl Chart {
@@ -30,7 +33,7 @@ impl Chart {
         if !is_exact(version) {
             return Err(("version", format!("`{version}` is not an exact version such as 1.2.3")));
         }
-        Ok(Self { repo, name, version: version.into(), is_oci })
+        Ok(Self { repo, name, version: version.into(), is_oci, login: None })
     }
 }
 
@@ -48,6 +51,7 @@ impl ChartRange {
             name: name.into(),
             range: range.into(),
             is_oci: url.scheme() == "oci",
+            login: None,
         })
     }
 }

@@ -26,13 +26,17 @@ pub(crate) mod marks;
 mod member_kind;
 pub(crate) mod names;
 mod object;
+mod oci_url;
 mod references;
 mod release;
 pub(crate) mod release_secret;
+mod repo_mapping;
 mod repo_url;
 mod request;
+mod secret_login;
 mod secrets;
 mod selector;
+mod tag_range;
 mod version;
 mod wanted;
 
@@ -59,12 +63,15 @@ pub(crate) use names::Labels;
 pub(crate) use object::{Object, Origin, Role};
 pub(crate) use references::references;
 pub(crate) use release::{Release, ReleaseMark, ReleaseStatus, ReleaseSummary, Storage, Tests, split_release_id};
+pub(crate) use repo_mapping::RepoMapping;
 pub(crate) use repo_url::{GitRef, RepoList, RepoUrl, Scheme};
 pub(crate) use request::{
     Apply, HookApply, Installed, Outcome, Probe, ReleaseAction, ReleaseOutcome, ReleaseRequest, Removal, Remove,
     Request,
 };
+pub(crate) use secret_login::SecretLogin;
 pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, scalar, was_decrypted};
 pub(crate) use selector::Selector;
+pub(crate) use tag_range::TagRange;
 pub(crate) use version::{AppliedVersion, Version};
 pub(crate) use wanted::Wanted;

@@ -99,6 +99,9 @@ pub(crate) fn clipped(text: &str, most: usize) -> String {
 
 /// A commit's id as people write it.
 pub(crate) fn short_revision(revision: &str) -> String {
+    if super::oci_url::is_digest(revision) {
+        return revision[.."sha256:".len() + 7].into();
+    }
     match revision.split_at_checked(40) {
         Some((commit, rest)) if commit.is_ascii() => format!("{}{rest}", &commit[..7]),
         _ => revision.into(),

@@ -3,17 +3,22 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
+use super::{SecretLogin, TagRange, VersionRange, oci_url};
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum GitRef {
-    /// Whatever the remote's HEAD points to.
+    /// Whatever the remote's HEAD points to. In a registry, the tag `latest`.
     Head,
     /// A branch, a tag, or a full name under `refs/`.
     Named(String),
+    /// In a registry, a digest.
     Commit(String),
+    Semver(TagRange),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,15 +27,20 @@ pub(crate) enum Scheme {
     Http,
     Ssh,
     File,
+    Oci,
 }
 
-/// Holds no credential, so it is safe to print. Errors never quote the input, which might.
+/// It prints no credential. Errors never quote the input, which might hold one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct RepoUrl {
     location: String,
     reference: GitRef,
-    parts: Parts,
+    parts: Arc<Parts>,
+    /// The media type of the artifact's layer that is meant.
+    layer: Option<String>,
+    /// It takes the place of the RepoConfig's credentials.
+    login: Option<SecretLogin>,
 }
 
 impl RepoUrl {
@@ -45,6 +55,41 @@ impl RepoUrl {
 
     pub fn with_reference(&self, reference: GitRef) -> Self {
         Self { reference, ..self.clone() }
+    }
+
+    /// The same repository at the revision of one of its snapshots.
+    pub fn at_revision(&self, revision: &str) -> Result<Self, String> {
+        let reference = match self.scheme() {
+            Scheme::Oci if oci_url::is_digest(revision) => GitRef::Commit(revision.into()),
+            Scheme::Oci => return Err("its source was not an OCI artifact then".into()),
+            _ => parse_query(&format!("sha={revision}"))?,
+        };
+        Ok(self.with_reference(reference))
+    }
+
+    pub fn layer(&self) -> Option<&str> {
+        self.layer.as_deref()
+    }
+
+    pub fn with_layer(self, layer: Option<String>) -> Self {
+        Self { layer: layer.filter(|_| self.parts.scheme == Scheme::Oci), ..self }
+    }
+
+    pub fn login(&self) -> Option<&SecretLogin> {
+        self.login.as_ref()
+    }
+
+    pub fn with_login(self, login: Option<SecretLogin>) -> Self {
+        Self { login, ..self }
+    }
+
+    pub fn is_on_host_of(&self, other: &Self) -> bool {
+        (self.scheme(), self.authority()) == (other.scheme(), other.authority())
+    }
+
+    /// All that comes before the path, as written.
+    pub fn root(&self) -> &str {
+        &self.parts.root
     }
 
     pub fn scheme(&self) -> Scheme {
@@ -88,12 +133,17 @@ impl FromStr for RepoUrl {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (location, query) = text.split_once('?').map_or((text, None), |(location, query)| (location, Some(query)));
+        let is_oci = location.starts_with("oci://");
+        let (location, version) = if is_oci { oci_url::split(location)? } else { (location, GitRef::Head) };
         let parts = Parts::of(location)?;
         if parts.scheme != Scheme::File && !is_host_and_port(&parts.authority) {
             return Err("the repository URL has no valid host and port; it must hold no password either".into());
         }
-        let reference = query.map_or(Ok(GitRef::Head), parse_query)?;
-        Ok(Self { location: location.into(), reference, parts })
+        if is_oci && query.is_some_and(|query| version != GitRef::Head || !query.starts_with("semver=")) {
+            return Err("an oci:// URL ends in one of :TAG, @DIGEST and ?semver=RANGE".into());
+        }
+        let reference = query.map_or(Ok(version), parse_query)?;
+        Ok(Self { location: location.into(), reference, parts: parts.into(), layer: None, login: None })
     }
 }
 
@@ -102,6 +152,10 @@ impl fmt::Display for RepoUrl {
         f.write_str(&self.location)?;
         match &self.reference {
             GitRef::Head => Ok(()),
+            GitRef::Named(tag) if self.scheme() == Scheme::Oci => write!(f, ":{tag}"),
+            GitRef::Commit(digest) if self.scheme() == Scheme::Oci => write!(f, "@{digest}"),
+            GitRef::Semver(TagRange { range, filter: None }) => write!(f, "?semver={range}"),
+            GitRef::Semver(TagRange { range, filter: Some(filter) }) => write!(f, "?semver={range} among {filter}"),
             GitRef::Named(name) => write!(f, "?ref={}", name.replace('%', "%25").replace('&', "%26")),
             GitRef::Commit(id) => write!(f, "?sha={id}"),
         }
@@ -128,7 +182,8 @@ impl schemars::JsonSchema for RepoUrl {
     }
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({"type": "string", "description": "A git URL, with ?ref=BRANCH_OR_TAG or ?sha=COMMIT."})
+        let description = "A git URL, with ?ref=BRANCH_OR_TAG, ?sha=COMMIT or ?semver=RANGE, or an oci:// URL.";
+        schemars::json_schema!({"type": "string", "description": description})
     }
 }
 
@@ -168,7 +223,8 @@ struct Parts {
     path: String,
 }
 
-const FORMS: &str = "a repository URL starts with https://, http://, ssh:// or file:///, or is like git@host:path";
+const FORMS: &str =
+    "a repository URL starts with https://, http://, ssh://, oci:// or file:///, or is like git@host:path";
 
 impl Parts {
     fn of(location: &str) -> Result<Self, String> {
@@ -189,7 +245,7 @@ impl Parts {
         check_path(path)?;
         let path = path.strip_suffix(".git").unwrap_or(path).trim_end_matches('/').into();
         let default_port = match scheme {
-            Scheme::Https => ":443",
+            Scheme::Https | Scheme::Oci => ":443",
             Scheme::Http => ":80",
             Scheme::Ssh | Scheme::File => ":22",
         };
@@ -203,6 +259,7 @@ impl Parts {
             Scheme::Http => "http",
             Scheme::Ssh => "ssh",
             Scheme::File => "file",
+            Scheme::Oci => "oci",
         };
         format!("{scheme}://{}/{}", self.authority, self.path)
     }
@@ -212,7 +269,7 @@ impl Parts {
 fn split(location: &str) -> Option<(Scheme, &str, &str)> {
     let Some((scheme, rest)) = location.split_once("://") else {
         let (login, path) = location.split_once(':')?;
-        let mistyped = ["https", "http", "ssh", "file"].contains(&login);
+        let mistyped = ["https", "http", "ssh", "file", "oci"].contains(&login);
         return (!mistyped && !login.contains('/')).then_some((Scheme::Ssh, login, path));
     };
     let scheme = match scheme {
@@ -220,6 +277,7 @@ fn split(location: &str) -> Option<(Scheme, &str, &str)> {
         "http" => Scheme::Http,
         "ssh" => Scheme::Ssh,
         "file" => Scheme::File,
+        "oci" => Scheme::Oci,
         _ => return None,
     };
     let (login, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -264,7 +322,11 @@ fn parse_query(query: &str) -> Result<GitRef, String> {
             }
             Ok(GitRef::Commit(id.to_ascii_lowercase()))
         }
-        _ => Err("a repository URL takes one query: ?ref=BRANCH_OR_TAG or ?sha=COMMIT".into()),
+        [(key, range)] if key == "semver" => {
+            VersionRange::parse(range).map_err(|_| "?semver= takes a range such as ^1.2 or >=1.2 <3")?;
+            Ok(GitRef::Semver(TagRange { range: range.to_string(), filter: None }))
+        }
+        _ => Err("a repository URL takes one query: ?ref=BRANCH_OR_TAG, ?sha=COMMIT or ?semver=RANGE".into()),
     }
 }
 
@@ -319,6 +381,11 @@ mod tests {
             "https://h",
             "https:/h/a",
             "git://h/a/b",
+            "oci://me:hunter2@h/a",
+            "oci://me:x/hunter2@h/a",
+            "oci://h/a:v1?semver=1.x",
+            "oci://h/a?ref=v1",
+            "oci://h:5000",
             "file://relative/path",
             "/srv/git/a",
         ] {

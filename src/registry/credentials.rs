@@ -35,6 +35,11 @@ pub(super) fn find(path: &Path, registry: &str) -> Result<RegistryAuth, Error> {
     with_file(path, |file| file.login(registry))
 }
 
+/// An error follows the name of what held the text.
+pub(super) fn find_in(text: &str, registry: &str) -> Result<RegistryAuth, String> {
+    File::parse(text.as_bytes())?.login(registry)
+}
+
 fn with_file<T>(path: &Path, read: impl FnOnce(File) -> Result<T, String>) -> Result<T, Error> {
     let text = crate::sys::credential_file::read(path).map_err(|error| format!("cannot be read: {error}"));
     let found = text.and_then(|text| File::parse(text.as_bytes())).and_then(read);

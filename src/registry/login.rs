@@ -7,6 +7,7 @@ use http::HeaderValue;
 use oci_client::secrets::RegistryAuth;
 
 use super::credentials;
+use crate::model::SecretLogin;
 
 /// It has no `Debug`, which would show the secret.
 pub(crate) struct Login {
@@ -35,6 +36,15 @@ impl Login {
                 Self { auth: RegistryAuth::Anonymous, refusal: format!("{host} refused anonymous access, and {why}") }
             }
         }
+    }
+
+    pub fn from_secret(secret: &SecretLogin, host: &str) -> Result<Self, String> {
+        let auth = match (secret.get(".dockerconfigjson"), secret.username_and_password()) {
+            (Some(text), _) => credentials::find_in(text, host).map_err(|why| format!("{secret} {why}"))?,
+            (None, Some((user, password))) => RegistryAuth::Basic(user.into(), password.into()),
+            _ => return Err(format!("{secret} needs the keys `username` and `password`, or `.dockerconfigjson`")),
+        };
+        Ok(Self::new(host, auth, &secret.to_string()))
     }
 
     /// The value of `Authorization`. `None` for no login.

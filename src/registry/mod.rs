@@ -18,7 +18,7 @@ use oci_client::{
 pub(crate) use credentials::check;
 pub(crate) use error::Error;
 pub(crate) use login::Login;
-pub(crate) use repository::Repository;
+pub(crate) use repository::{Artifact, HELM_CHART, Repository};
 
 use crate::{model::names::is_loopback, sys::net};
 

@@ -23,6 +23,8 @@ const MOST_TAG_BYTES: usize = 16 << 20;
 const MOST_PAGES: usize = 1000;
 const MOST_MANIFEST: usize = 4 << 20;
 
+pub(crate) const HELM_CHART: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+
 /// It sets no deadline for a whole call, only for silence. No error holds the server's words, which might repeat a
 /// credential.
 pub(crate) struct Repository<'a> {
@@ -35,6 +37,15 @@ pub(crate) struct Layer {
     pub bytes: Vec<u8>,
     /// What the tag stood for.
     pub manifest_digest: String,
+}
+
+pub(crate) enum Artifact {
+    /// It is the one that the caller has.
+    Known,
+    New {
+        layer: Layer,
+        media_type: String,
+    },
 }
 
 /// One try at a request: with or without TLS, and with or without the login.
@@ -92,6 +103,18 @@ impl<'a> Repository<'a> {
     /// a tag or a manifest's digest. `None` if there is no such artifact.
     pub async fn layer(&self, version: &str, media_types: &[&str], most: usize) -> Result<Option<Layer>, String> {
         self.request(|session| session.layer(version, media_types, most)).await
+    }
+
+    /// Like `layer`, but it downloads none if the manifest has the digest `known`. With no `media_type`, the layer is a
+    /// Helm chart's, else the first.
+    pub async fn artifact(
+        &self,
+        version: &str,
+        media_type: Option<&str>,
+        known: Option<&str>,
+        most: usize,
+    ) -> Result<Option<Artifact>, String> {
+        self.request(|session| session.artifact(version, media_type, known, most)).await
     }
 
     async fn request<T, F>(&self, work: impl Fn(Session) -> F) -> Result<Option<T>, String>
@@ -206,7 +229,8 @@ impl Session {
         Err(Failure::Other(format!("has a list of tags that is over the limit of 16 MiB or {MOST_PAGES} pages")))
     }
 
-    async fn layer(self, version: &str, media_types: &[&str], most: usize) -> Result<Layer, Failure> {
+    /// With its digest.
+    async fn manifest(&self, version: &str) -> Result<(Manifest, String), Failure> {
         let name = if is_digest(version) { version.into() } else { net::encode(version) };
         let accept = format!("{OCI_IMAGE_MEDIA_TYPE}, {IMAGE_MANIFEST_MEDIA_TYPE}");
         let manifest = read(self.get(&format!("manifests/{name}"), &accept).await?, "manifest", MOST_MANIFEST).await?;
@@ -214,7 +238,39 @@ impl Session {
         if is_digest(version) && manifest_digest != version {
             return Err(Failure::Other("sent a manifest that does not have its digest".into()));
         }
-        let manifest: Manifest = serde_json::from_slice(&manifest).map_err(|_| Failure::malformed())?;
+        Ok((serde_json::from_slice(&manifest).map_err(|_| Failure::malformed())?, manifest_digest))
+    }
+
+    async fn artifact(
+        self,
+        version: &str,
+        media_type: Option<&str>,
+        known: Option<&str>,
+        most: usize,
+    ) -> Result<Artifact, Failure> {
+        let (manifest, digest) = self.manifest(version).await?;
+        if known == Some(&digest) {
+            return Ok(Artifact::Known);
+        }
+        let chart = manifest.layers.iter().find(|layer| layer.media_type == HELM_CHART);
+        let default = chart.or(manifest.layers.first()).map(|layer| layer.media_type.as_str());
+        let media_type = media_type.or(default).ok_or(Failure::Other("has no layer under this name".into()))?;
+        let layer = self.download(&manifest, digest, &[media_type], most).await?;
+        Ok(Artifact::New { layer, media_type: media_type.into() })
+    }
+
+    async fn layer(self, version: &str, media_types: &[&str], most: usize) -> Result<Layer, Failure> {
+        let (manifest, digest) = self.manifest(version).await?;
+        self.download(&manifest, digest, media_types, most).await
+    }
+
+    async fn download(
+        &self,
+        manifest: &Manifest,
+        manifest_digest: String,
+        media_types: &[&str],
+        most: usize,
+    ) -> Result<Layer, Failure> {
         let Some(layer) = manifest.layers.iter().find(|layer| media_types.contains(&layer.media_type.as_str())) else {
             let wanted = media_types.join(" or ");
             return Err(Failure::Other(format!("has something else under this name, with no layer of type {wanted}")));

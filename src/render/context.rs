@@ -171,6 +171,7 @@ impl<'a> RenderContext<'a> {
 
     /// Fetched with the RepoConfig's credentials only if it lists the repository.
     pub fn remote(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
+        let url = &self.env.config.mapped(url.clone())?;
         Ok(Reader {
             place: Place::Remote(url.clone()),
             snapshot: self.given.remotes.repository(url)?,
@@ -180,6 +181,7 @@ impl<'a> RenderContext<'a> {
 
     /// A public file, which is fetched again at each interval.
     pub(super) fn download(&self, url: &str) -> Result<bytes::Bytes, String> {
+        let url = &self.env.config.mapped_file(url);
         let fetched = self.given.remotes.file(url);
         self.inputs.borrow_mut().downloads.insert(url.into(), fetched.as_ref().ok().map(|(_, digest)| *digest));
         fetched.map(|(bytes, _)| bytes)
@@ -187,6 +189,7 @@ impl<'a> RenderContext<'a> {
 
     /// The highest published version in a range, which is looked up again at each interval.
     pub(super) fn chart_version(&self, chart: ChartRange) -> Result<String, String> {
+        let chart = super::source_trees::locate_chart(self, &chart.repo, &chart.name, &chart.range)?;
         let version = self.given.remotes.chart_version(&chart);
         self.inputs.borrow_mut().chart_versions.insert(chart, version.clone().ok());
         version

@@ -86,7 +86,8 @@ pub(crate) struct Lookups {
 
 /// Also the name of the chart's file in the cache folder.
 pub(crate) fn chart_key(chart: &Chart) -> Digest {
-    Digest::of([&chart.repo, &chart.name, &chart.version])
+    let login = chart.login.as_ref().map(|login| format!("{login} {}", login.digest()));
+    Digest::of([&chart.repo, &chart.name, &chart.version].into_iter().chain(&login))
 }
 
 impl Lookups {

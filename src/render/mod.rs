@@ -5,6 +5,7 @@
 
 mod cluster_data;
 mod context;
+mod copies;
 mod download;
 mod env;
 mod folder;
@@ -18,6 +19,8 @@ mod memo;
 mod pin;
 mod remotes;
 pub(crate) mod sops;
+mod source_trees;
+mod submodules;
 mod unread;
 
 pub(crate) use cluster_data::ClusterInputs;
@@ -30,4 +33,5 @@ pub(crate) use kustomize::NAMES as KUSTOMIZATION_NAMES;
 pub(crate) use lookups::{LookupError, Lookups, Reading, chart_key};
 pub(crate) use pin::{Pinned, Pinner, Pins};
 pub(crate) use remotes::{Content, FetchError, Fetched, Remotes, SourceId};
+pub(crate) use source_trees::SourceTrees;
 pub(crate) use unread::unread_formats;

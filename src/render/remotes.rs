@@ -86,8 +86,9 @@ impl SourceId {
             },
             Self::ChartVersion(chart) => {
                 let charts = &repositories.charts;
-                let resolved = Box::pin(charts.resolve(chart, &charts.login(&chart.repo))).await;
-                resolved.map(Content::ChartVersion).map_err(|message| FetchError { message, retry_after: None })
+                let failed = |message| FetchError { message, retry_after: None };
+                let login = charts.login(&chart.repo, chart.login.as_ref()).map_err(failed)?;
+                Box::pin(charts.resolve(chart, &login)).await.map(Content::ChartVersion).map_err(failed)
             }
         }
     }
@@ -118,13 +119,23 @@ pub(crate) type Fetched = BTreeMap<SourceId, Result<Content, String>>;
 pub(crate) struct Remotes {
     fetched: Arc<Fetched>,
     asked: Mutex<BTreeSet<SourceId>>,
+    /// The revision that `sourceRepo` had, if an earlier version is rendered.
+    recalled_revision: Option<String>,
 }
 
 const NOT_FETCHED: &str = "it has not been fetched yet";
 
 impl Remotes {
     pub fn new(fetched: Arc<Fetched>) -> Self {
-        Self { fetched, asked: Mutex::default() }
+        Self { fetched, ..Self::default() }
+    }
+
+    pub fn recalling(revision: &str) -> Self {
+        Self { recalled_revision: Some(revision.into()), ..Self::default() }
+    }
+
+    pub(super) fn recalled_revision(&self) -> Option<&str> {
+        self.recalled_revision.as_deref()
     }
 
     pub fn insert(&mut self, id: SourceId, fetched: Result<Content, String>) {

@@ -69,6 +69,12 @@ pub(crate) enum Failure {
     Network(String),
     #[error("{0}")]
     Ssh(String),
+    #[error("{0}")]
+    Artifact(String),
+    #[error("{0} needs the keys {1}")]
+    SecretLacks(String, &'static str),
+    #[error("it {0}; push such a tag, or correct ?semver=")]
+    NoVersion(String),
     #[error("it has no branch or tag named {0}; push it, or correct ?ref=")]
     NoRef(String),
     #[error("{0} is both a branch and a tag; write ?ref=refs/heads/{0} or ?ref=refs/tags/{0}")]
@@ -112,7 +118,9 @@ pub(crate) enum ReadError {
     SymlinkLoop(String),
     #[error("the symlink {0} points to nothing; correct or remove it")]
     DanglingSymlink(String),
-    #[error("{0} is a submodule, which towline does not fetch; name its repository in sourceRepo instead")]
+    #[error(
+        "{0} is a submodule that .gitmodules lacks, or that is outside the document's source; name it in sourceRepo"
+    )]
     Submodule(String),
     #[error("it is not a {0}")]
     NotA(&'static str),

@@ -40,7 +40,8 @@ pub(super) struct Fetched {
 impl Mirror {
     /// What was fetched with credentials is kept apart, so that unlisting a repository also shuts off its copy.
     pub fn of(mirrors: &Path, url: &RepoUrl, trusted: bool) -> Self {
-        let id = hex::encode(&Sha256::digest(format!("{trusted} {url}"))[..12]);
+        let login = url.login().map(|login| format!(" {login} {}", login.digest())).unwrap_or_default();
+        let id = hex::encode(&Sha256::digest(format!("{trusted} {url}{login}"))[..12]);
         Self { mirrors: mirrors.into(), folder: mirrors.join(id) }
     }
 

@@ -1,5 +1,7 @@
-//! A commit of a repository, or a folder, as an immutable [`Snapshot`], and published Helm charts.
+//! A commit of a repository, an OCI artifact or a folder, as an immutable [`Snapshot`], and published Helm charts.
 
+mod artifact;
+mod assembly;
 mod auth;
 mod charts;
 mod draft;
@@ -14,6 +16,7 @@ mod tests;
 mod transport;
 mod tree;
 
+pub(crate) use assembly::Assembly;
 pub(crate) use auth::{Auth, read_webhook_secret};
 pub(crate) use charts::{Charts, Resolved};
 pub(crate) use draft::NewCommit;

@@ -9,7 +9,7 @@ use super::error::Failure;
 use super::mirror::{self, Fetched, Mirror};
 use super::packs::Growth;
 use super::transport::{self, Http, HttpSession, Login, Remote, SshLogin, Want};
-use super::{Auth, Charts, Error, NewCommit, Snapshot, auth};
+use super::{Auth, Charts, Error, NewCommit, Snapshot, artifact, auth};
 use crate::github::{self, App, Credential, Permissions};
 use crate::model::{GitRef, RepoList, RepoUrl, Scheme};
 use crate::{model::lock, sys::task::off_thread};
@@ -32,6 +32,7 @@ pub(crate) struct Repositories {
 struct FetchState {
     fetched: Option<Fetched>,
     session: HttpSession,
+    artifact: Option<Snapshot>,
 }
 
 impl Repositories {
@@ -124,6 +125,11 @@ impl Repositories {
     }
 
     async fn sign_in_and_update(&self, url: &RepoUrl, state: &mut FetchState) -> Result<Snapshot, Failure> {
+        if url.scheme() == Scheme::Oci {
+            let login = self.charts.login(url.location(), url.login()).map_err(Failure::Artifact)?;
+            let snapshot = Box::pin(artifact::fetch(url, &login, state.artifact.clone())).await?;
+            return Ok(state.artifact.insert(snapshot).clone());
+        }
         let updated = self.update(url, state).await;
         // A token can be revoked, or lose the repository, before it expires. A new one works, or GitHub says why not.
         if let (Err(Failure::Refused(_) | Failure::NoRepository), Some(app)) = (&updated, self.app_for(url)?) {
@@ -156,6 +162,10 @@ impl Repositories {
             Scheme::Https | Scheme::Http => {
                 Remote::http(url, self.http_login(url, Permissions::READ_CONTENTS).await?, session)
             }
+            Scheme::Ssh if let Some(secret) = url.login() => {
+                Ok(Remote::ssh(url, SshLogin::from_secret(secret)?, self.mirror(url)))
+            }
+            Scheme::Oci => Err(Failure::Protocol("it is an OCI registry")),
             Scheme::Ssh if self.trusts(url) => Ok(Remote::ssh(url, SshLogin::read(&self.auth)?, self.mirror(url))),
             Scheme::File if self.trusts(url) => Remote::local(url),
             Scheme::Ssh => Err(Failure::Unlisted("ssh://")),
@@ -164,6 +174,11 @@ impl Repositories {
     }
 
     async fn http_login(&self, url: &RepoUrl, permissions: Permissions) -> Result<Option<Login>, Failure> {
+        if let Some(secret) = url.login() {
+            let lacks = || Failure::SecretLacks(secret.to_string(), "`username` and `password`");
+            let (username, password) = secret.username_and_password().ok_or_else(lacks)?;
+            return Ok(Some(Login { username: username.into(), password: password.into() }));
+        }
         if let Some(app) = self.app_for(url)? {
             let password = app.token(url, permissions).await.map_err(Failure::GitHub)?;
             return Ok(Some(Login { username: "x-access-token".into(), password }));
@@ -180,7 +195,11 @@ impl Repositories {
     fn app_for(&self, url: &RepoUrl) -> Result<Option<Arc<App>>, Failure> {
         let Auth::App { app_id, key_file, api_url } = &self.auth else { return Ok(None) };
         let elsewhere = self.main.as_ref().is_some_and(|main| main.authority() != url.authority());
-        if elsewhere || !self.trusts(url) || !matches!(url.scheme(), Scheme::Https | Scheme::Http) {
+        if elsewhere
+            || url.login().is_some()
+            || !self.trusts(url)
+            || !matches!(url.scheme(), Scheme::Https | Scheme::Http)
+        {
             return Ok(None);
         }
         let api_url = api_url.clone().unwrap_or_else(|| github::default_api_url(url));

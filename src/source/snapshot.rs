@@ -1,6 +1,6 @@
 //! Reading files by path or by id, with no checkout.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -30,6 +30,8 @@ pub(crate) struct Snapshot {
     objects: Arc<dyn ObjectStore>,
     /// The folders that `find` has passed through.
     visited: Arc<Mutex<HashMap<ContentId, FolderEntries>>>,
+    /// The submodules that `find` has run into, if they are noted.
+    submodules_met: Option<Arc<Mutex<BTreeSet<String>>>>,
 }
 
 /// What a path leads to.
@@ -43,7 +45,15 @@ pub(crate) struct Found {
 
 impl Snapshot {
     pub(super) fn new(revision: &str, root: Oid, objects: Arc<dyn ObjectStore>) -> Self {
-        Self { revision: revision.into(), root, objects, visited: Arc::default() }
+        Self { revision: revision.into(), root, objects, visited: Arc::default(), submodules_met: None }
+    }
+
+    pub fn noting_submodules(self) -> Self {
+        Self { submodules_met: Some(Arc::default()), ..self }
+    }
+
+    pub fn submodules_met(&self) -> BTreeSet<String> {
+        self.submodules_met.iter().flat_map(|met| lock(met).clone()).collect()
     }
 
     pub fn revision(&self) -> &str {
@@ -114,7 +124,13 @@ impl Snapshot {
             let Some(entry) = self.child(here, name)? else { return Ok(false) };
             match entry.kind {
                 EntryKind::File | EntryKind::Folder => trail.push((name.into(), entry)),
-                EntryKind::Submodule => return Err(ReadError::Submodule(join(trail, Some(name)))),
+                EntryKind::Submodule => {
+                    let path = join(trail, Some(name));
+                    if let Some(met) = &self.submodules_met {
+                        lock(met).insert(path.clone());
+                    }
+                    return Err(ReadError::Submodule(path));
+                }
                 EntryKind::Symlink => self.follow(trail, name, entry, followed)?,
             }
         }

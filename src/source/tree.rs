@@ -45,6 +45,16 @@ pub(super) const FOLDER: u32 = 0o040_000;
 pub(super) const SYMLINK: u32 = 0o120_000;
 pub(super) const SUBMODULE: u32 = 0o160_000;
 
+pub(super) fn mode(entry: TreeEntry) -> u32 {
+    match entry.kind {
+        EntryKind::File if entry.is_executable => EXECUTABLE,
+        EntryKind::File => FILE,
+        EntryKind::Folder => FOLDER,
+        EntryKind::Symlink => SYMLINK,
+        EntryKind::Submodule => SUBMODULE,
+    }
+}
+
 /// A tree's entries sorted by name, less any that would be unsafe to write to disk. `None` if it is malformed.
 pub(super) fn decode(mut bytes: &[u8]) -> Option<Vec<(String, TreeEntry)>> {
     let mut entries = Vec::new();

@@ -111,7 +111,7 @@ fn publish(w: &World, versions: &[&str]) {
 }
 
 /// Gives the repository's URL.
-fn push(w: &World, registry: &Registry, version: &str) -> String {
+pub fn push(w: &World, registry: &Registry, version: &str) -> String {
     let url = format!("oci://{}/charts", registry.host);
     helm(w, &["push", "--plain-http", package(w, version).to_str().unwrap(), &url]);
     url
@@ -141,6 +141,26 @@ fn set_login(w: &World, host: &str, login: &str) {
 
 fn version(w: &World) -> Value {
     w.field("ConfigMap/web-db", "/data/version")
+}
+
+#[test]
+fn a_chart_repository_is_replaced_by_a_mapping_and_signed_in_to_with_a_secret() {
+    let w = world();
+    let site = Site::new(&w, &["1.0.0", "1.1.0"]);
+    w.configure(json!({"repoMappings": [{"input": "https://127.0.0.1:1", "output": site.url}]}));
+    set_published(&w, "https://127.0.0.1:1/", "~1.0");
+    w.sync().ok();
+    assert_eq!(version(&w), "1.0.0");
+
+    site.state().login = Some("me:hunter2");
+    w.apply(crate::source_kinds::secret(json!({"username": "me", "password": "hunter2"})));
+    let with_secret = document("web", &site.url, "^1").replace("helm: {", "helm: {secretRef: {name: login}, ");
+    w.repo.write("sync.yaml", with_secret).commit();
+    w.sync().ok().never_says("hunter2");
+    assert_eq!(version(&w), "1.1.0");
+    // What was pulled with the login is not there for a document without it.
+    w.repo.write("other.yaml", document("other", &site.url, "1.1.0")).commit();
+    w.sync().exits(1).says(&["refused anonymous access"]);
 }
 
 #[test]

@@ -61,6 +61,7 @@ mod shared_watches;
 #[cfg(target_os = "linux")]
 mod soak;
 mod sops;
+mod source_kinds;
 mod sources;
 mod strays;
 mod sync;

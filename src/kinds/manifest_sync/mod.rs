@@ -34,7 +34,8 @@ impl Behavior for ManifestSyncKind {
     }
 }
 
-/// The other repository that a document reads for a cluster.
+/// The other repository that a document reads for a cluster. One with a `secretRef` is left to the render, which reads
+/// the Secret.
 pub(crate) fn source_repo(
     document: &Arc<Document>,
     destination: &Destination,
@@ -45,9 +46,9 @@ pub(crate) fn source_repo(
     }
     let document = document.for_cluster(destination)?;
     let Spec::ManifestSync(spec) = &document.spec else { return Ok(None) };
-    let Some(repo) = &spec.source_repo else { return Ok(None) };
-    match repo.resolve(config.spec.repo.as_ref()) {
-        Ok(url) => Ok(Some(config.mapped(url))),
+    let Some(repo) = spec.source_repo.as_ref().filter(|repo| repo.secret_ref.is_none()) else { return Ok(None) };
+    match repo.resolve(config.spec.repo.as_ref()).and_then(|url| config.mapped(url)) {
+        Ok(url) => Ok(Some(url)),
         Err(message) => Err(vec![document.diagnostic("sourceRepo", format!("spec.sourceRepo: {message}"))]),
     }
 }

@@ -255,7 +255,7 @@ impl ClusterRender {
 
     /// Whether the render now reads other sources than before.
     pub fn finish(&mut self, generation: u64, outcome: RenderOutcome, now: Instant) -> bool {
-        let RenderOutcome { result, asked, cluster_inputs } = outcome;
+        let RenderOutcome { result, asked, origins, cluster_inputs } = outcome;
         let before = self.remotes.clone();
         self.is_running = false;
         let has_read_old = !std::mem::take(&mut self.changed_meanwhile).is_disjoint(&asked);
@@ -266,6 +266,7 @@ impl ClusterRender {
         match result {
             Some(Ok(render_result)) => {
                 self.remotes = render_result.inputs().remotes();
+                self.remotes.extend(origins);
                 self.last = Some(render_result);
                 self.rereads_releases &= generation != self.generation;
                 self.error = None;

@@ -8,10 +8,10 @@ use crate::{
     document::{Document, parse_documents},
     kinds::{RenderRequest, RenderResult, source_repo},
     model::{
-        AppliedVersion, ClusterName, Destination, DocumentId, GitRef, Inventory, RecordName, RepoUrl, Version,
+        AppliedVersion, ClusterName, Destination, DocumentId, Inventory, RecordName, RepoUrl, Version,
         names::short_revision, summarise,
     },
-    render::RenderEnv,
+    render::{Remotes, RenderEnv},
     source::Snapshot,
 };
 
@@ -94,7 +94,7 @@ impl RecallRequest {
             destination: self.destination.clone(),
             own,
             source,
-            remotes: Default::default(),
+            remotes: Remotes::recalling(&version.source_commit),
             inventory: Some(self.inventory.clone()),
             rereads_releases: true,
             is_recall: true,
@@ -109,8 +109,7 @@ impl RecallRequest {
     }
 
     async fn fetch_commit(&self, url: &RepoUrl, commit: &str) -> Result<Snapshot, String> {
-        let url: RepoUrl = format!("{}?sha={commit}", url.with_reference(GitRef::Head)).parse()?;
-        self.env.repositories.fetch(&url).await.map_err(|error| error.to_string())
+        self.env.repositories.fetch(&url.at_revision(commit)?).await.map_err(|error| error.to_string())
     }
 }
 

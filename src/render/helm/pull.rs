@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::{archive::unpack, limits::ChartLimits};
 use crate::{
     model::{Chart, ChartRange, Digest, is_exact},
-    render::{LookupError, RenderContext, RenderEnv, chart_key},
+    render::{LookupError, RenderContext, RenderEnv, chart_key, source_trees::locate_chart},
     sys::task::off_thread,
 };
 
@@ -51,6 +51,9 @@ pub(in crate::render) fn published_files(
 /// The chart as a `.tgz`, from the cache folder or as the render was given it. A published version is taken never to
 /// change.
 pub(super) fn archive(context: &RenderContext, chart: &Chart) -> Result<Bytes, LookupError> {
+    let located = locate_chart(context, &chart.repo, &chart.name, &chart.version).map_err(LookupError::Failed)?;
+    let ChartRange { repo, name, range, is_oci, login } = located;
+    let chart = &Chart { repo, name, version: range, is_oci, login };
     match read_cached(&cache_file(&context.env.cache, chart)) {
         Some(archive) => Ok(archive.into()),
         None => context.given.lookups.chart(chart),
@@ -65,7 +68,7 @@ pub(crate) async fn pull_chart(env: &RenderEnv, chart: &Chart) -> Result<Bytes, 
         return Ok(archive.into());
     }
     let charts = &env.repositories.charts;
-    let archive = Bytes::from(charts.pull(chart, &charts.login(&chart.repo)).await?);
+    let archive = Bytes::from(charts.pull(chart, &charts.login(&chart.repo, chart.login.as_ref())?).await?);
     let folder = env.cache.join(CACHE_FOLDER);
     let name = chart.name.clone();
     off_thread(move || {

@@ -18,7 +18,7 @@ use self::{
     index::{Entry, Index},
 };
 use crate::{
-    model::{Chart, ChartRange, Digest, VersionRange, lock, names},
+    model::{Chart, ChartRange, Digest, SecretLogin, VersionRange, lock, names},
     registry::Login,
 };
 
@@ -62,15 +62,19 @@ impl Charts {
         Self { config_file, states: Mutex::default() }
     }
 
-    /// The RepoConfig's login for a repository. The file is read each time, so a rotated login needs no reload.
-    pub fn login(&self, repo: &str) -> Login {
+    /// The Secret's login for a repository, else the RepoConfig's. That is read each time, so a rotation needs no reload.
+    pub fn login(&self, repo: &str, secret: Option<&SecretLogin>) -> Result<Login, String> {
         let address = repo.split_once("://").map_or(repo, |(_, address)| address);
-        Login::from_config(self.config_file.as_deref(), address.split_once('/').map_or(address, |(host, _)| host))
+        let host = address.split_once('/').map_or(address, |(host, _)| host);
+        match secret {
+            Some(secret) => Login::from_secret(secret, host),
+            None => Ok(Login::from_config(self.config_file.as_deref(), host)),
+        }
     }
 
     /// Asks the repository what the range stands for now. `Err` if it gives no answer.
     pub async fn resolve(&self, wanted: &ChartRange, login: &Login) -> Result<Resolved, String> {
-        let ChartRange { repo, name, range, is_oci } = wanted;
+        let ChartRange { repo, name, range, is_oci, .. } = wanted;
         let range = VersionRange::parse(range)?;
         let ask = async {
             if *is_oci {

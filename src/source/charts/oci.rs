@@ -3,11 +3,11 @@
 use super::{MOST_ARCHIVE, Resolved};
 use crate::{
     model::{Chart, VersionRange, is_exact},
-    registry::{Login, Repository},
+    registry::{HELM_CHART, Login, Repository},
 };
 
 /// The second is what Helm pushed before 3.7.
-const MEDIA_TYPES: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
+const MEDIA_TYPES: [&str; 2] = [HELM_CHART, "application/tar+gzip"];
 
 pub(super) async fn resolve(repo: &str, name: &str, range: &VersionRange, login: &Login) -> Result<Resolved, String> {
     let Some(tags) = Repository::new(&format!("{repo}/{name}"), login)?.tags().await? else {

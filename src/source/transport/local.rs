@@ -33,11 +33,17 @@ impl Local {
         Err(Failure::Network("no git repository is at that path; for a plain folder, use --dir".into()))
     }
 
-    pub(super) async fn list(&self, names: Vec<String>) -> Result<Refs, Failure> {
+    pub(super) async fn list(&self, mut names: Vec<String>) -> Result<Refs, Failure> {
         let this = self.clone();
         off_thread(move || {
             let repository = this.open()?;
             let mut refs = Refs::new();
+            if names == [super::refs::TAGS] {
+                names.clear();
+                for tag in repository.references_glob("refs/tags/*").map_err(unreadable)? {
+                    names.push(String::from_utf8_lossy(tag.map_err(unreadable)?.name_bytes()).into());
+                }
+            }
             for name in names {
                 match repository.refname_to_id(&name) {
                     Ok(id) => refs.extend([(name, id)]),

@@ -15,9 +15,17 @@ pub(in crate::source) struct Want {
     pub(super) name: Option<String>,
 }
 
+/// Among the names to list, it stands for every tag.
+pub(super) const TAGS: &str = "refs/tags/";
+
+pub(super) fn is_listed(names: &[String], name: &str) -> bool {
+    names.iter().any(|wanted| wanted == name || (wanted == TAGS && name.starts_with(TAGS)))
+}
+
 pub(super) fn candidates(reference: &GitRef) -> Vec<String> {
     match reference {
         GitRef::Head | GitRef::Commit(_) => vec!["HEAD".into()],
+        GitRef::Semver(_) => vec![TAGS.into()],
         GitRef::Named(name) if name.starts_with("refs/") => vec![name.clone()],
         GitRef::Named(name) => vec![format!("refs/heads/{name}"), format!("refs/tags/{name}")],
     }
@@ -28,6 +36,11 @@ pub(in crate::source) fn resolve(reference: &GitRef, refs: &Refs) -> Result<Want
     let mut found = candidates(reference).into_iter().filter_map(found);
     match (reference, found.next(), found.next()) {
         (GitRef::Commit(id), ..) => Ok(Want { id: id.parse().map_err(|_| Failure::NoCommit(id.clone()))?, name: None }),
+        (GitRef::Semver(range), ..) => {
+            let tag =
+                range.choose(refs.keys().filter_map(|name| name.strip_prefix(TAGS))).map_err(Failure::NoVersion)?;
+            resolve(&GitRef::Named(format!("{TAGS}{tag}")), refs)
+        }
         (GitRef::Named(name), Some(_), Some(_)) => Err(Failure::AmbiguousRef(name.clone())),
         (_, Some(want), _) => Ok(want),
         (GitRef::Named(name), None, _) => Err(Failure::NoRef(name.clone())),

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::key_hints::Hint;
 use super::known_hosts::KnownHost;
 use super::{Failure, Packs, Refs, Want};
-use crate::model::RepoUrl;
+use crate::model::{RepoUrl, SecretLogin};
 use crate::source::mirror::Mirror;
 use crate::source::packs::MAX_FETCH_SIZE;
 use crate::source::{Auth, auth};
@@ -27,6 +27,19 @@ pub(in crate::source) struct SshLogin {
 }
 
 impl SshLogin {
+    /// It never falls back on the agent or on the files of towline's own user.
+    pub fn from_secret(secret: &SecretLogin) -> Result<Self, Failure> {
+        let key = secret.get("identity").filter(|key| key.contains("PRIVATE KEY-----") && !key.contains('\0'));
+        let lacks = || Failure::SecretLacks(secret.to_string(), "`identity`, with a private key, and `known_hosts`");
+        let (key, known_hosts) = key.zip(secret.get("known_hosts")).ok_or_else(lacks)?;
+        Ok(Self {
+            username: None,
+            key: Some(format!("{}\n", key.trim()).into()),
+            known_hosts: known_hosts.into(),
+            known_hosts_name: format!("`known_hosts` of {secret}"),
+        })
+    }
+
     pub fn read(auth: &Auth) -> Result<Self, Failure> {
         let (username, key, file) = match auth {
             Auth::Ssh { username, key_file, known_hosts_file } => {
@@ -170,7 +183,7 @@ impl<'a> Connection<'a> {
         // git2 panics on a name that is not UTF-8, and one odd branch must not stop the others.
         let named = |head: &git2::RemoteHead<'_>| {
             let name = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| head.name().to_owned())).ok()?;
-            names.contains(&name).then(|| (name, head.oid()))
+            super::refs::is_listed(names, &name).then(|| (name, head.oid()))
         };
         let refs = heads.iter().filter_map(named).collect();
         if let Some(reply) = reply.take() {

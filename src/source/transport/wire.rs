@@ -52,7 +52,7 @@ impl Advertisement {
         let mut words = line.split(' ');
         match (words.next(), words.next()) {
             (Some("version"), Some("2")) => self.capabilities.version_2 = true,
-            (Some(id), Some(name)) if names.iter().any(|wanted| wanted == name) => {
+            (Some(id), Some(name)) if super::refs::is_listed(names, name) => {
                 let id = if id.len() == 40 { id.parse().ok() } else { None };
                 self.refs.insert(name.into(), id.ok_or(Failure::Protocol("an id that is not SHA-1"))?);
             }

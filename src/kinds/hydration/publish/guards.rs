@@ -19,7 +19,7 @@ pub(super) fn check(context: &RenderContext, spec: &ManifestSync) -> Result<Opti
         return Ok(None);
     }
     let diagnostic = |(field, why): FieldError| document.diagnostic(field, format!("spec.{field}: {why}"));
-    let other = spec.source_repo.as_ref().map(|repo| repo.resolve(own).map(|url| config.mapped(url))).transpose();
+    let other = spec.source_repo.as_ref().map(|repo| repo.resolve(own).and_then(|url| config.mapped(url))).transpose();
     let other = other.map_err(|why| diagnostic(("sourceRepo", why)))?;
     if let Some(route) = document.route(own)? {
         let source = other.as_ref().or(own);

@@ -1,0 +1,173 @@
+//! The sources that can be had only once a render has begun: one whose login is in the cluster, one that is made of
+//! copies, and submodules. Each repository among them is asked for as a remote base is, and so is followed like one.
+
+use std::collections::BTreeSet;
+
+use super::{RenderContext, SourceId, cluster_data::ClusterData, copies, submodules};
+use crate::{
+    document::{LoginRef, ManifestSync, RepoRef, Spec, paths_overlap},
+    model::{ChartRange, Diagnostic, Kind, ObjectId, RepoUrl, SecretLogin},
+    source::{Assembly, Snapshot},
+};
+
+const MOST_SUBMODULES: usize = 100;
+
+/// What a render reads in place of the snapshots that it was given.
+pub(crate) struct SourceTrees {
+    pub own: Snapshot,
+    pub source: Option<Snapshot>,
+    /// The repositories that went into them.
+    pub origins: BTreeSet<SourceId>,
+}
+
+impl SourceTrees {
+    pub fn given(own: &Snapshot, source: Option<&Snapshot>) -> Self {
+        Self { own: own.clone(), source: source.cloned(), origins: BTreeSet::new() }
+    }
+
+    /// `submodules` are the paths of those that an earlier try ran into. No other is fetched, so one that cannot be had
+    /// harms only what reads it.
+    pub fn gather(context: &RenderContext, submodules: &BTreeSet<String>) -> Result<Self, Diagnostic> {
+        let mut trees = Self::given(context.given.own, context.given.source);
+        let document = context.document;
+        let Spec::ManifestSync(spec) = &document.spec else { return Ok(trees) };
+        let mut gatherer = Gatherer { context, spec, origins: BTreeSet::new(), submodules: 0 };
+        let wanted = Vec::from_iter(submodules.iter().cloned());
+        if !spec.source_copies.is_empty() {
+            trees.source = Some(gatherer.copies()?);
+        } else if let Some(repo) = &spec.source_repo {
+            let source = gatherer.source_repo(repo, &wanted).map_err(|why| document.diagnostic("sourceRepo", why))?;
+            trees.source = Some(source.noting_submodules());
+        } else {
+            let own = gatherer.own(&wanted).map_err(|why| document.diagnostic("sourcePath", why))?;
+            trees.own = own.noting_submodules();
+        }
+        Ok(Self { origins: gatherer.origins, ..trees })
+    }
+
+    pub fn submodules_met(&self) -> BTreeSet<String> {
+        self.source.as_ref().unwrap_or(&self.own).submodules_met()
+    }
+}
+
+struct Gatherer<'a> {
+    context: &'a RenderContext<'a>,
+    spec: &'a ManifestSync,
+    origins: BTreeSet<SourceId>,
+    submodules: usize,
+}
+
+impl Gatherer<'_> {
+    fn own(&mut self, wanted: &[String]) -> Result<Snapshot, String> {
+        let context = self.context;
+        self.with_submodules(context.given.own.clone(), context.env.config.spec.repo.as_ref(), wanted)
+    }
+
+    fn source_repo(&mut self, repo: &RepoRef, wanted: &[String]) -> Result<Snapshot, String> {
+        let url = self.locate(repo)?;
+        let snapshot = match (self.context.given.source, self.context.given.remotes.recalled_revision()) {
+            (Some(source), _) => source.clone(),
+            (None, Some(revision)) => self.fetch(&url.at_revision(revision)?)?,
+            (None, None) => self.fetch(&url)?,
+        };
+        self.with_submodules(snapshot, Some(&url), wanted)
+    }
+
+    fn copies(&mut self) -> Result<Snapshot, Diagnostic> {
+        let document = self.context.document;
+        let mut assembly = Assembly::new();
+        for (index, copy) in self.spec.source_copies.iter().enumerate() {
+            let wanted = [copies::root(copy)];
+            let source = match &copy.source_repo {
+                None => self.own(&wanted),
+                Some(repo) => self.locate(repo).and_then(|url| {
+                    let snapshot = self.fetch(&url)?;
+                    self.with_submodules(snapshot, Some(&url), &wanted)
+                }),
+            };
+            source.and_then(|source| copies::copy(copy, &source, &mut assembly)).map_err(|why| {
+                document.diagnostic(&format!("sourceCopies/{index}"), format!("spec.sourceCopies[{index}]: {why}"))
+            })?;
+        }
+        assembly.finish(None).map_err(|error| document.diagnostic("sourceCopies", error.to_string()))
+    }
+
+    fn locate(&self, repo: &RepoRef) -> Result<RepoUrl, String> {
+        let config = &self.context.env.config;
+        let named = repo.resolve(config.spec.repo.as_ref())?;
+        let url = config.mapped(named.clone())?;
+        match &repo.secret_ref {
+            // A login is for the host that the document names, and not for one that a mapping puts in its place.
+            Some(secret) if url.is_on_host_of(&named) => Ok(url.with_login(login(self.context, self.spec, secret)?)),
+            _ => Ok(url),
+        }
+    }
+
+    fn fetch(&mut self, url: &RepoUrl) -> Result<Snapshot, String> {
+        self.origins.insert(url.into());
+        self.context.given.remotes.repository(url)
+    }
+
+    /// Fills in the submodules that overlap one of `wanted`, and all that are nested in those.
+    fn with_submodules(
+        &mut self,
+        base: Snapshot,
+        url: Option<&RepoUrl>,
+        wanted: &[String],
+    ) -> Result<Snapshot, String> {
+        if wanted.is_empty() {
+            return Ok(base);
+        }
+        let unreadable = |error| format!("cannot fill in the submodules: {error}");
+        let mut assembly = Assembly::upon(&base).map_err(unreadable)?;
+        for submodule in submodules::list(&base).map_err(unreadable)? {
+            let path = &submodule.path;
+            if wanted.iter().any(|wanted| paths_overlap(wanted, path)) {
+                let inner = self.submodule(&submodule, url).map_err(|why| format!("the submodule {path}: {why}"))?;
+                assembly.copy(&inner, inner.root(), path).map_err(unreadable)?;
+            }
+        }
+        assembly.finish(Some(base.revision())).map_err(unreadable)
+    }
+
+    fn submodule(&mut self, submodule: &submodules::Submodule, parent: Option<&RepoUrl>) -> Result<Snapshot, String> {
+        self.submodules += 1;
+        if self.submodules > MOST_SUBMODULES {
+            return Err(format!("it is over the limit of {MOST_SUBMODULES} submodules a document"));
+        }
+        let url = self.context.env.config.mapped(submodule.url(parent)?)?;
+        let login = parent.filter(|parent| url.is_on_host_of(parent)).and_then(RepoUrl::login);
+        let url = url.with_login(login.cloned());
+        let snapshot = self.fetch(&url)?;
+        self.with_submodules(snapshot, Some(&url), &[String::new()])
+    }
+}
+
+/// `None` with no cluster, where the RepoConfig's own credentials have to do.
+fn login(context: &RenderContext, spec: &ManifestSync, secret: &LoginRef) -> Result<Option<SecretLogin>, String> {
+    let namespace = secret.namespace.as_ref().or(spec.default_namespace.as_ref());
+    let namespace = namespace.ok_or("`secretRef` needs a `namespace`, or the document a `defaultNamespace`")?;
+    let id = ObjectId::new(Kind::SECRET.into(), namespace, &secret.name);
+    match context.cluster_data(&id)? {
+        ClusterData::NoCluster => Ok(None),
+        ClusterData::Missing => Err(format!("{id} is missing; create it, or remove `secretRef`")),
+        ClusterData::Found(data) => Ok(Some(SecretLogin::new(&id.qualified_name(), data))),
+    }
+}
+
+/// Where a chart is pulled from after `repoMappings`, and with which of the document's logins.
+pub(super) fn locate_chart(context: &RenderContext, repo: &str, name: &str, range: &str) -> Result<ChartRange, String> {
+    let (mapped_repo, mapped_name) = context.env.config.mapped_chart(repo, name);
+    let chart = ChartRange::new(&mapped_repo, &mapped_name, range);
+    let mut chart = chart.map_err(|(_, why)| format!("repoMappings gives no chart repository for {repo}: {why}"))?;
+    let is_same_host = chart.repo.split('/').take(3).eq(repo.split('/').take(3));
+    if let Spec::ManifestSync(spec) = &context.document.spec
+        && let Some(helm) = &spec.helm
+        && let (Some(secret), Some([named, ..])) = (&helm.secret_ref, helm.published())
+        && is_same_host
+        && ChartRange::new(named, name, range).is_ok_and(|named| named.repo == repo)
+    {
+        chart.login = login(context, spec, secret)?;
+    }
+    Ok(chart)
+}

@@ -1,0 +1,117 @@
+//! An artifact in an OCI registry, such as Flux pushes, or a Helm chart there, as a snapshot. It is held in memory.
+
+use std::io::Read;
+
+use super::{Assembly, EntryKind, Snapshot, error::Failure, snapshot::MAX_FILE_SIZE};
+use crate::{
+    model::{GitRef, RepoUrl},
+    registry::{Artifact, HELM_CHART, Login, Repository},
+    sys::task::off_thread,
+};
+
+const MOST_PACKED: usize = 64 << 20;
+const MOST_UNPACKED: u64 = 128 << 20;
+
+/// Downloads the layer only if the URL now stands for another artifact than `known`.
+pub(super) async fn fetch(url: &RepoUrl, login: &Login, known: Option<Snapshot>) -> Result<Snapshot, Failure> {
+    let repository = Repository::new(url.location(), login).map_err(Failure::Artifact)?;
+    let missing = |what: &str| Failure::Artifact(format!("the registry has no {what}; push it, or correct the URL"));
+    let version = match url.reference() {
+        GitRef::Head => "latest".into(),
+        GitRef::Named(tag) => tag.replace('+', "_"),
+        GitRef::Commit(digest) => match known {
+            Some(known) => return Ok(known),
+            None => digest.clone(),
+        },
+        GitRef::Semver(range) => {
+            let tags = repository.tags().await.map_err(Failure::Artifact)?.ok_or_else(|| missing("such repository"))?;
+            range.choose(tags.iter().map(String::as_str)).map_err(Failure::NoVersion)?.into()
+        }
+    };
+    let found = repository.artifact(&version, url.layer(), known.as_ref().map(Snapshot::revision), MOST_PACKED).await;
+    match (found.map_err(Failure::Artifact)?, known) {
+        (Some(Artifact::New { layer, media_type }), _) => {
+            let unpack = move || unpack(&layer.bytes, media_type == HELM_CHART, &layer.manifest_digest);
+            off_thread(unpack).await.map_err(Failure::Artifact)
+        }
+        (Some(Artifact::Known), Some(known)) => Ok(known),
+        _ => Err(missing(&format!("artifact {version}"))),
+    }
+}
+
+/// A chart's archive has one folder, which becomes the root.
+fn unpack(packed: &[u8], is_chart: bool, revision: &str) -> Result<Snapshot, String> {
+    let mut archive = tar::Archive::new(flate2::read::MultiGzDecoder::new(packed).take(MOST_UNPACKED + 1));
+    let assembly = read_entries(&mut archive, is_chart);
+    // An archive that is cut at the limit may seem to end there.
+    if archive.into_inner().limit() == 0 {
+        return Err("unpacked, it is over the limit of 128 MiB an artifact; push fewer files".into());
+    }
+    assembly?.finish(Some(revision)).map_err(|error| error.to_string())
+}
+
+fn read_entries(archive: &mut tar::Archive<impl Read>, is_chart: bool) -> Result<Assembly, String> {
+    // The reader's own words may quote the layer.
+    let malformed = |_| "its layer is no .tar.gz; if it has several, choose one with `layerMediaType`".to_owned();
+    let mut assembly = Assembly::new();
+    for entry in archive.entries().map_err(malformed)? {
+        let mut entry = entry.map_err(malformed)?;
+        let whole = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let shown: String = whole.escape_debug().take(200).collect();
+        if whole.starts_with('/') || whole.split('/').any(|name| name == "..") {
+            return Err(format!("its path {shown} leads outside the artifact; push it again with relative paths"));
+        }
+        let path = whole.trim_start_matches("./");
+        let path = if is_chart { path.split_once('/').map_or(path, |(_, inner)| inner) } else { path };
+        let mut bytes = Vec::new();
+        let kind = match entry.header().entry_type() {
+            tar::EntryType::Directory | tar::EntryType::XGlobalHeader => continue,
+            tar::EntryType::Regular if entry.size() > MAX_FILE_SIZE => {
+                return Err(format!("its file {shown} is over the limit of 32 MiB a file; leave it out"));
+            }
+            tar::EntryType::Regular => {
+                if entry.read_to_end(&mut bytes).map_err(malformed)? as u64 != entry.size() {
+                    return Err(format!("its layer ends within {shown}; push it again"));
+                }
+                EntryKind::File
+            }
+            // A snapshot follows no symlink to the outside.
+            tar::EntryType::Symlink => {
+                bytes.extend(entry.link_name_bytes().iter().flat_map(|target| target.iter()));
+                EntryKind::Symlink
+            }
+            _ => return Err(format!("its entry {shown} is no file, folder or symlink; leave it out")),
+        };
+        assembly.add(path, kind, bytes).map_err(|error| format!("{shown}: {error}"))?;
+    }
+    Ok(assembly)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pack(paths: &[&str], size: u64) -> Vec<u8> {
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+        for path in paths {
+            let mut header = tar::Header::new_old();
+            header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+            header.set_size(size);
+            header.set_cksum();
+            archive.append(&header, vec![0; size as usize].as_slice()).unwrap();
+        }
+        archive.into_inner().unwrap().finish().unwrap()
+    }
+
+    #[test]
+    fn an_artifact_that_is_too_large_or_leads_outside_is_refused() {
+        let refusal = |packed: &[u8]| unpack(packed, false, "r").unwrap_err();
+        for path in ["../a", "/a", "a/../../b"] {
+            assert!(refusal(&pack(&[path], 1)).contains("outside"));
+        }
+        assert!(refusal(&pack(&["a"], MAX_FILE_SIZE + 1)).contains("32 MiB"));
+        assert!(refusal(&pack(&["a"; 4], MAX_FILE_SIZE)).contains("128 MiB"));
+        assert!(refusal(b"apiVersion: v1").contains("no .tar.gz"));
+        assert!(unpack(&pack(&["db/Chart.yaml"], 1), true, "r").unwrap().find("Chart.yaml").unwrap().is_some());
+    }
+}
