@@ -63,6 +63,32 @@ fn a_waiting_document_is_repaired_at_its_old_version_after_a_restart_with_no_wor
 }
 
 #[test]
+fn an_earlier_artifact_and_earlier_copies_are_repaired_after_a_restart() {
+    use crate::source_kinds::{push_artifact, secret};
+    let (w, daemon) = with_unready_dependency(&[settings("a", "0")]);
+    let registry = Registry::new();
+    push_artifact(&w, &registry, "1.0.0");
+    w.apply(secret(json!({"username": "me", "password": "hunter2"})));
+    let source = json!({"url": format!("oci://{}/app?semver=*", registry.host), "secretRef": {"name": "login"}});
+    w.repo.write("app.yaml", manifest_sync("app", "app") + AFTER_DB + &format!("  sourceRepo: {source}\n"));
+    w.repo.write("b.yaml", manifest_sync("b", ".") + AFTER_DB + "  sourceCopies: [{from: 'b/**', to: .}]\n");
+    w.repo.write("b/b.yaml", config_map("b", "1"));
+    set_rolled_out(&w, "db", true);
+    w.wait_ready(&push(&w, &daemon));
+    set_rolled_out(&w, "db", false);
+    w.wait_condition("manifestsync.db", "Ready", "False");
+    daemon.term().ok();
+
+    push_artifact(&w, &registry, "2.0.0");
+    w.repo.write("b/b.yaml", config_map("b", "2")).commit();
+    w.delete("ConfigMap/a");
+    w.delete("ConfigMap/b");
+    let _daemon = w.daemon();
+    wait_value(&w, "a", "1.0.0");
+    wait_value(&w, "b", "1");
+}
+
+#[test]
 fn a_version_that_git_has_lost_is_named_and_nothing_is_guessed() {
     let (w, daemon) = with_unready_dependency(&[settings("a", "1")]);
     daemon.term().ok();

@@ -15,7 +15,7 @@ fn set_source(w: &World, path: &str, field: &str, value: Value) -> String {
 }
 
 /// Gives the digest.
-fn push_artifact(w: &World, registry: &Registry, tag: &str) -> String {
+pub fn push_artifact(w: &World, registry: &Registry, tag: &str) -> String {
     w.write("artifact/app/a.yaml", &config_map("a", tag));
     let mut flux = command(tool("flux"));
     flux.args(["push", "artifact", &format!("oci://{}/app:{tag}", registry.host), "--path=artifact"]);
