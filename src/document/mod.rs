@@ -18,6 +18,7 @@ mod paths;
 mod pinning;
 mod read;
 mod replica_set;
+mod source;
 mod spec;
 mod strict;
 mod virtual_kubelet;
@@ -35,7 +36,7 @@ pub(crate) use hydration::{Branch, Route, clash, is_same_repo};
 pub(crate) use image::{FileMapping, Image, SourceUri};
 pub(crate) use item::{Item, items};
 pub(crate) use managed_service::ManagedService;
-pub(crate) use manifest_sync::{ManifestSync, Merge};
+pub(crate) use manifest_sync::{ManifestSync, Merge, RepoRef};
 pub(crate) use node_pool::NodePool;
 pub(crate) use overlay::{
     Edits, IgnoreFiles, ImageChange, Layout, PostRenderer, SubstituteFrom, SubstituteStrategy, is_variable_name,
@@ -44,6 +45,7 @@ pub(crate) use paths::{is_within, paths_overlap, tidy};
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
 pub(crate) use read::{ParsedDocument, may_hold_documents, parse_documents, resembles};
 pub(crate) use replica_set::ReplicaSet;
+pub(crate) use source::{LoginRef, SourceCopy, is_glob, segment_glob};
 pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};
