@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore};
 
 use super::ApiError;
-use crate::model::{Cause, Fence, json, lock, marks::MANAGER};
+use crate::model::{Cause, Fence, json, lock, marks::MANAGER, names};
 
 /// A request may take longer than admission webhooks may take.
 const DEADLINE: Duration = Duration::from_secs(40);
@@ -96,6 +96,12 @@ impl Api {
 
     pub fn writing_as(&self, user: Option<String>) -> Self {
         Self { user: user.map(Into::into), ..self.clone() }
+    }
+
+    /// A clone that writes as a document's account, `NAMESPACE/NAME`. The RepoConfig's own account outranks that.
+    pub fn acting_as(&self, account: Option<&str>) -> Self {
+        let user = self.user.clone().or_else(|| Some(names::service_account_user(account?).into()));
+        Self { user, ..self.clone() }
     }
 
     /// A clone that reads with the rights that it writes with, for what a document asks to read.

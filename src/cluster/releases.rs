@@ -24,6 +24,7 @@ struct ReleaseStore<'a> {
     id: &'a str,
     namespace: &'a str,
     name: &'a str,
+    creates_namespace: bool,
 }
 
 /// One revision, as a list shows it.
@@ -48,7 +49,8 @@ pub(crate) async fn read_history(api: &Api, id: &str) -> Result<History, ApiErro
 pub(crate) async fn release_request(api: &Api, request: &ReleaseRequest) -> ReleaseOutcome {
     let store = ReleaseStore::new(api, &request.id);
     let outcome = match &request.action {
-        ReleaseAction::Store { release, status, leftovers } => {
+        ReleaseAction::Store { release, status, leftovers, creates_namespace } => {
+            let store = ReleaseStore { creates_namespace: *creates_namespace, ..store };
             store.mark_and_store(&request.owner, release, *status, leftovers).await
         }
         ReleaseAction::Load(mark) => store.load(mark).await.map(ReleaseOutcome::Loaded),
@@ -60,7 +62,7 @@ pub(crate) async fn release_request(api: &Api, request: &ReleaseRequest) -> Rele
 impl<'a> ReleaseStore<'a> {
     fn new(api: &Api, id: &'a str) -> Self {
         let (namespace, name) = split_release_id(id);
-        Self { api: api.reading_as_writer(), id, namespace, name }
+        Self { api: api.reading_as_writer(), id, namespace, name, creates_namespace: false }
     }
 
     fn collection(&self) -> String {
@@ -213,7 +215,7 @@ impl<'a> ReleaseStore<'a> {
         release.set_status(status);
         let secret = release.to_secret(self.id);
         let mut created = self.api.create(&self.collection(), &secret, Query::WRITE).await;
-        if created.as_ref().is_err_and(|error| error.lacks_namespace) {
+        if self.creates_namespace && created.as_ref().is_err_and(|error| error.lacks_namespace) {
             self.api.ensure_namespace(self.namespace).await?;
             created = self.api.create(&self.collection(), &secret, Query::WRITE).await;
         }

@@ -129,7 +129,7 @@ impl RepoConfigSpec {
 
     /// Whom its documents act as.
     pub fn user(&self) -> Option<String> {
-        self.service_account.as_ref().map(|account| format!("system:serviceaccount:{}", account.replace('/', ":")))
+        self.service_account.as_deref().map(names::service_account_user)
     }
 
     pub fn takeover(&self) -> Option<std::time::Duration> {
@@ -175,11 +175,7 @@ impl Check for RepoConfigSpec {
             "it is hydros's name for `takeoverFor`; use only that",
         );
         if let Some(account) = &self.service_account {
-            let parts = account.split_once('/').ok_or_else(|| "write it as NAMESPACE/NAME".to_owned());
-            diagnostics.note(
-                "serviceAccount",
-                parts.and_then(|(namespace, name)| names::dns_label(namespace).and(names::dns_subdomain(name))),
-            );
+            diagnostics.note("serviceAccount", names::service_account(account));
         }
         diagnostics.note("allowedClusters", self.allowed_clusters.check());
         for (index, selector) in self.selectors.iter().enumerate() {

@@ -73,6 +73,8 @@ pub(crate) enum Crds {
     /// They are created and updated.
     #[default]
     Apply,
+    /// Those that are missing are created. None is ever updated or deleted.
+    Create,
     Skip,
 }
 

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::applying::{self, Drift, HealthCheck, HealthCheckExprs, IgnoreRule};
 use super::{Check, Diagnostics, Dialect, Helm, PinRule, common::with_common_fields, paths::tidy, pinning};
 use crate::model::{GitRef, Labels, RepoUrl, Selector, names};
 
@@ -45,6 +46,27 @@ with_common_fields! {
         pub(super) merge: Option<Merge>,
         /// The clusters to apply to: `{}` is all. Default: `home`.
         pub(super) clusters: Option<Selector>,
+        /// `NAMESPACE/NAME`. It is impersonated for what this document writes, deletes and asks to read.
+        pub(super) service_account: Option<String>,
+        /// Whether every object must be healthy for the document to be Ready. Default: true.
+        pub(super) wait: Option<bool>,
+        /// Objects that must be healthy for the document to be Ready, whatever `wait` says.
+        #[serde(default)]
+        pub(super) health_checks: Vec<HealthCheck>,
+        /// CEL expressions that take the place of the built-in health of a kind.
+        #[serde(default)]
+        pub(super) health_check_exprs: Vec<HealthCheckExprs>,
+        /// What is done about an edit or a deletion in the cluster.
+        #[serde(default)]
+        pub(super) drift: Drift,
+        /// Fields that are set at creation and then left alone.
+        #[serde(default)]
+        pub(super) ignore: Vec<IgnoreRule>,
+        /// Delete an object and create it again when an immutable field changes. For one that holds data, that is held.
+        #[serde(default)]
+        pub(super) force: bool,
+        /// Whether `defaultNamespace` is created if it is missing. Default: true.
+        pub(super) create_namespace: Option<bool>,
     }
     paused: "Change and delete nothing.",
     depends_on: "Documents that must be Ready before a new version is applied.",
@@ -106,6 +128,7 @@ impl Check for ManifestSync {
             diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
         }
         check_hydration(self, diagnostics);
+        applying::check(self, diagnostics);
     }
 
     fn refusal(word: &str) -> Option<&'static str> {

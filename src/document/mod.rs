@@ -1,5 +1,6 @@
 //! Every kind as a type, and reading them strictly.
 
+mod applying;
 mod common;
 mod dialect;
 mod discovery;

@@ -103,7 +103,7 @@ fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>,
     let mut expanded = item.clone();
     for (key, value) in expanded.value["spec"].as_object_mut().into_iter().flatten() {
         let result = match key.as_str() {
-            "clusters" | "dependsOn" if has_variables(&value.to_string()) => {
+            "clusters" | "dependsOn" | "serviceAccount" if has_variables(&value.to_string()) => {
                 Err((Vec::new(), "it cannot use variables".into()))
             }
             key => destination.expand(value, if key == "helm" { Escapes::Keep } else { Escapes::Resolve }),

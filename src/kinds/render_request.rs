@@ -19,7 +19,7 @@ use super::{
 use crate::{
     cluster::Api,
     document::Document,
-    model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock},
+    model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock, names},
     render::{ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId},
     source::Snapshot,
 };
@@ -127,7 +127,8 @@ struct Render {
 }
 
 impl Render {
-    fn new(request: RenderRequest) -> Self {
+    fn new(mut request: RenderRequest) -> Self {
+        request.api = request.api.map(|api| api.acting_as(request.document.service_account()));
         Self { request, lookups: Lookups::default(), output: None }
     }
 
@@ -158,11 +159,24 @@ impl Render {
 
     fn attempt(&mut self, mut outputs: OwnedMutexGuard<Outputs>) -> Attempted {
         self.lookups.take_missing();
+        self.check_account()?;
         let document = self.request.document.for_cluster(&self.request.destination)?;
         let output = self.find_or_make_output(&document, &mut outputs)?;
         drop(outputs);
         self.output = Some(output.clone());
         self.result_for_cluster(document, output)
+    }
+
+    fn check_account(&self) -> Result<(), Vec<Diagnostic>> {
+        let RenderRequest { document, env, .. } = &self.request;
+        match (document.service_account(), env.config.spec.user()) {
+            (Some(account), Some(user)) if names::service_account_user(account) != user => {
+                let message =
+                    format!("spec.serviceAccount: the RepoConfig has every document act as {user}; remove it");
+                Err(vec![document.diagnostic("serviceAccount", message)])
+            }
+            _ => Ok(()),
+        }
     }
 
     fn context<'a>(&'a self, document: &'a Document) -> RenderContext<'a> {
@@ -253,7 +267,7 @@ impl Render {
         }
         let behavior = behavior_of(&document);
         let (objects, skipped) = behavior.split_skipped(objects);
-        let pinned = pinner.pin(objects);
+        let pinned = pinner.pin(document.with_rules(objects));
         if !self.lookups.is_complete() {
             return Err(VOID);
         }
@@ -275,6 +289,7 @@ impl Render {
                 skipped,
                 releases: output.inputs.releases(),
                 version,
+                policy: document.policy().into(),
             },
             document,
             digest: request.document.digest,

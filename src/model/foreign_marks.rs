@@ -12,6 +12,7 @@ const ARGO_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 const FLUX_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
 const FLUX_RECONCILE: &str = "kustomize.toolkit.fluxcd.io/reconcile";
 const FLUX_APPLY: &str = "kustomize.toolkit.fluxcd.io/ssa";
+const FLUX_FORCE: &str = "kustomize.toolkit.fluxcd.io/force";
 const LOCAL_CONFIG: &str = "config.kubernetes.io/local-config";
 const ON_REMOVE: &str = "cli-utils.sigs.k8s.io/on-remove";
 const LIFECYCLE: &str = "client.lifecycle.config.k8s.io/deletion";
@@ -99,6 +100,8 @@ pub(super) fn apply_rule(metadata: &Value, ours: ApplyRule) -> ApplyRule {
         ApplyRule::Skip
     } else if has_value(metadata, FLUX_APPLY, "IfNotPresent") {
         ApplyRule::Once
+    } else if ours == ApplyRule::Always && has_value(metadata, FLUX_FORCE, "enabled") {
+        ApplyRule::Recreate
     } else {
         ours
     }
@@ -144,6 +147,7 @@ mod tests {
             (FLUX_RECONCILE, "disabled", ApplyRule::Skip),
             (FLUX_APPLY, "Ignore", ApplyRule::Skip),
             (FLUX_APPLY, "IfNotPresent", ApplyRule::Once),
+            (FLUX_FORCE, "Enabled", ApplyRule::Recreate),
             (LOCAL_CONFIG, "true", ApplyRule::Skip),
             (LOCAL_CONFIG, "false", ApplyRule::Always),
             ("argocd.argoproj.io/hook", "Skip", ApplyRule::Skip),

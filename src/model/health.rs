@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Kind;
+use super::{Kind, ObjectId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Health {
@@ -18,6 +18,25 @@ impl Health {
         let check = HealthCheck { object, spec: &object["spec"], status: &object["status"] };
         check.common().and_then(|()| check.by_kind(kind)).err().unwrap_or(Self::Ready)
     }
+
+    /// With the object's id before the reason.
+    pub fn about(self, id: &ObjectId) -> Self {
+        match self {
+            Self::Ready => Self::Ready,
+            Self::Progressing(why) => Self::Progressing(format!("{id}: {why}").into()),
+            Self::Failed(why) => Self::Failed(format!("{id}: {why}").into()),
+        }
+    }
+}
+
+/// Whether the object's status, or one of its conditions, says that it is of an older generation.
+fn is_outdated(object: &Value, part: &Value) -> bool {
+    let generations = object["metadata"]["generation"].as_i64().zip(part["observedGeneration"].as_i64());
+    generations.is_some_and(|(now, seen)| now != seen)
+}
+
+pub(super) fn has_unseen_generation(object: &Value) -> bool {
+    is_outdated(object, &object["status"])
 }
 
 pub(crate) fn condition<'a>(status: &'a Value, name: &str) -> &'a Value {
@@ -31,6 +50,10 @@ fn progressing_unless(holds: bool, message: impl FnOnce() -> String) -> Check {
 
 fn failed_if(holds: bool, message: impl FnOnce() -> String) -> Check {
     if holds { Err(Health::Failed(message().into())) } else { Ok(()) }
+}
+
+fn unseen() -> String {
+    "its controller has not seen this version".into()
 }
 
 struct HealthCheck<'a> {
@@ -76,11 +99,7 @@ impl HealthCheck<'_> {
     }
 
     fn common(&self) -> Check {
-        let generations =
-            self.object["metadata"]["generation"].as_i64().zip(self.status["observedGeneration"].as_i64());
-        progressing_unless(generations.is_none_or(|(now, seen)| now == seen), || {
-            "its controller has not seen this version".into()
-        })?;
+        progressing_unless(!has_unseen_generation(self.object), unseen)?;
         progressing_unless(!self.is("Reconciling"), || self.message_of("Reconciling"))?;
         failed_if(self.is("Stalled"), || self.message_of("Stalled"))
     }
@@ -104,11 +123,58 @@ impl HealthCheck<'_> {
                 progressing_unless(self.status["phase"] == "Bound", || "the claim is not bound".into())
             }
             Kind::CRD => self.definition(),
+            "GatewayClass.gateway.networking.k8s.io" => self.require("Accepted"),
+            "Gateway.gateway.networking.k8s.io" => self.require("Accepted").and_then(|()| self.require("Programmed")),
+            _ if kind.group() == "gateway.networking.k8s.io" && kind.name().ends_with("Route") => self.route(),
+            "Certificate.cert-manager.io" => {
+                let has_failed = self.reason("Issuing") == "Failed"
+                    && !self.is("Ready")
+                    && !is_outdated(self.object, condition(self.status, "Issuing"));
+                failed_if(has_failed, || self.message_of("Issuing"))?;
+                self.require("Ready")
+            }
+            "Issuer.cert-manager.io"
+            | "ClusterIssuer.cert-manager.io"
+            | "ExternalSecret.external-secrets.io"
+            | "SecretStore.external-secrets.io"
+            | "ClusterSecretStore.external-secrets.io" => self.require("Ready"),
+            "Rollout.argoproj.io" => self.rollout(),
             "CronJob.batch" | "PodDisruptionBudget.policy" => Ok(()),
             _ => progressing_unless(condition(self.status, "Ready").is_null() || self.is("Ready"), || {
                 self.message_of("Ready")
             }),
         }
+    }
+
+    /// The condition must be there, true, and of this generation.
+    fn require(&self, name: &str) -> Check {
+        progressing_unless(!is_outdated(self.object, condition(self.status, name)), unseen)?;
+        progressing_unless(self.is(name), || self.message_of(name))
+    }
+
+    /// A route that no controller has taken up has no status, and may never get one.
+    fn route(&self) -> Check {
+        for parent in self.status["parents"].as_array().into_iter().flatten() {
+            let of_parent = HealthCheck { status: parent, ..*self };
+            for name in ["Accepted", "ResolvedRefs"] {
+                if !condition(parent, name).is_null() {
+                    of_parent.require(name)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn rollout(&self) -> Check {
+        // Argo Rollouts writes the generation as a string.
+        let seen = self.status["observedGeneration"].as_str().and_then(|text| text.parse().ok());
+        progressing_unless(seen.is_none() || seen == self.object["metadata"]["generation"].as_i64(), unseen)?;
+        let message = || {
+            let text = self.status["message"].as_str().filter(|text| !text.is_empty());
+            text.unwrap_or("the rollout has not finished").into()
+        };
+        failed_if(self.status["phase"] == "Degraded", message)?;
+        progressing_unless(self.status["phase"] == "Healthy", message)
     }
 
     fn deployment(&self) -> Check {
@@ -224,6 +290,7 @@ mod tests {
     #[test]
     fn each_kind_has_its_own_rule() {
         let partitioned = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 2}}});
+        let gateways = "gateway.networking.k8s.io";
         let one_updated = json!({"replicas": 3, "readyReplicas": 3, "updatedReplicas": 1});
         for (group, kind, spec, status, expected) in [
             ("batch", "Job", json!({}), json!({"startTime": "2026-01-01T00:00:00Z"}), "progressing"),
@@ -235,6 +302,22 @@ mod tests {
             ("apps", "StatefulSet", partitioned, one_updated.clone(), "ready"),
             ("apps", "StatefulSet", json!({"replicas": 3}), one_updated, "progressing"),
             ("apps", "DaemonSet", json!({}), json!({}), "progressing"),
+            (gateways, "Gateway", json!({}), with("Accepted", "True", ""), "progressing"),
+            (gateways, "GatewayClass", json!({}), with("Accepted", "True", ""), "ready"),
+            (gateways, "HTTPRoute", json!({}), json!({"parents": [with("Accepted", "True", "")]}), "ready"),
+            (gateways, "HTTPRoute", json!({}), json!({"parents": [with("ResolvedRefs", "False", "")]}), "progressing"),
+            ("cert-manager.io", "Certificate", json!({}), Value::Null, "progressing"),
+            ("cert-manager.io", "Certificate", json!({}), with("Issuing", "False", "Failed"), "failed"),
+            ("external-secrets.io", "ExternalSecret", json!({}), with("Ready", "True", ""), "ready"),
+            ("argoproj.io", "Rollout", json!({}), json!({"observedGeneration": "2", "phase": "Healthy"}), "ready"),
+            (
+                "argoproj.io",
+                "Rollout",
+                json!({}),
+                json!({"observedGeneration": "1", "phase": "Healthy"}),
+                "progressing",
+            ),
+            ("argoproj.io", "Rollout", json!({}), json!({"phase": "Degraded"}), "failed"),
             ("a.io", "Thing", json!({}), Value::Null, "ready"),
             ("a.io", "Thing", json!({}), with("Ready", "False", "Broken"), "progressing"),
             ("a.io", "Thing", json!({}), with("Stalled", "True", "Broken"), "failed"),

@@ -146,6 +146,8 @@ pub(crate) struct Rules {
     pub generated: Vec<String>,
     /// The object belongs to a release, and holds a generated value.
     pub holds_generated: bool,
+    /// With `ApplyRule::Skip`: it is created if it is missing, and gets no marks.
+    pub is_prerequisite: bool,
     pub hook: Option<Hook>,
     /// The object is a hook with `generateName`, and its name is only that prefix.
     pub generates_name: bool,
@@ -198,7 +200,7 @@ pub(crate) fn refuse_unknown(annotations: &Value, known: &[&str]) -> Result<(), 
     }
 }
 
-fn check_pointer(pointer: &str) -> Result<(), String> {
+pub(crate) fn check_pointer(pointer: &str) -> Result<(), String> {
     if !pointer.starts_with('/') || pointer.split('~').skip(1).any(|rest| !rest.starts_with(['0', '1'])) {
         return Err(format!("`{pointer}` is not a JSON pointer such as /spec/replicas (write / in a key as ~1)"));
     }

@@ -16,6 +16,7 @@ pub(crate) mod foreign_marks;
 #[cfg(test)]
 pub(crate) mod fuzz;
 pub(crate) mod health;
+mod health_exprs;
 mod hook;
 mod id;
 mod inventory;
@@ -26,6 +27,7 @@ pub(crate) mod marks;
 mod member_kind;
 pub(crate) mod names;
 mod object;
+mod policy;
 mod references;
 mod release;
 pub(crate) mod release_secret;
@@ -48,6 +50,7 @@ pub(crate) use duration::{Period, parse_duration};
 pub(crate) use encoding::{decode_base64, encode_base64};
 pub(crate) use fence::{Fence, Timepoint};
 pub(crate) use health::Health;
+pub(crate) use health_exprs::{Expression, HealthExprs};
 pub(crate) use hook::{Hook, Occasion, Phase};
 pub(crate) use id::{ClusterName, DocumentId, DocumentKind, HOME, Kind, ObjectId, RecordName};
 pub(crate) use inventory::{Hold, HoldReason, HookRun, InstallState, Inventory, JobResult, JobRun};
@@ -57,12 +60,13 @@ pub(crate) use marks::PruneMode;
 pub(crate) use member_kind::MemberKind;
 pub(crate) use names::Labels;
 pub(crate) use object::{Object, Origin, Role};
+pub(crate) use policy::{CheckedObject, HealthReading, HealthTarget, HealthWatch, Policy};
 pub(crate) use references::references;
 pub(crate) use release::{Release, ReleaseMark, ReleaseStatus, ReleaseSummary, Storage, Tests, split_release_id};
 pub(crate) use repo_url::{GitRef, RepoList, RepoUrl, Scheme};
 pub(crate) use request::{
-    Apply, HookApply, Installed, Outcome, Probe, ReleaseAction, ReleaseOutcome, ReleaseRequest, Removal, Remove,
-    Request,
+    Apply, Create, HookApply, Installed, Outcome, Probe, ReleaseAction, ReleaseOutcome, ReleaseRequest, Removal,
+    Remove, Request,
 };
 pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, scalar, was_decrypted};
 pub(crate) use selector::Selector;

@@ -105,6 +105,17 @@ pub(crate) fn short_revision(revision: &str) -> String {
     }
 }
 
+/// `NAMESPACE/NAME`.
+pub(crate) fn service_account(account: &str) -> Result<(), String> {
+    let (namespace, name) = account.split_once('/').ok_or("write it as NAMESPACE/NAME")?;
+    dns_label(namespace).and(dns_subdomain(name))
+}
+
+/// The user that a cluster takes the account `NAMESPACE/NAME` for.
+pub(crate) fn service_account_user(account: &str) -> String {
+    format!("system:serviceaccount:{}", account.replace('/', ":"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,19 +3,31 @@
 use std::sync::Arc;
 
 use super::{
-    Failure, HookMarks, Live, Object, ObjectId, Owner, RecordName, Release, ReleaseMark, ReleaseStatus, Resource,
+    ApiResources, Failure, HookMarks, Live, Object, ObjectId, Owner, RecordName, Release, ReleaseMark, ReleaseStatus,
+    Resource,
 };
 
 #[derive(Debug)]
 pub(crate) enum Request {
     Apply(Box<Apply>),
     Remove(Remove),
+    Create(Create),
     /// Read the list of API resources again.
     Discover,
     Probe(Probe),
     Release(Box<ReleaseRequest>),
     /// Look once for towline's marks on the objects of these kinds.
     Survey(Vec<Resource>),
+}
+
+/// Create those of these objects that are missing, with no marks.
+#[derive(Debug)]
+pub(crate) struct Create {
+    pub record: RecordName,
+    pub objects: Vec<Arc<Object>>,
+    /// For those that name none.
+    pub namespace: Arc<str>,
+    pub api_resources: Arc<ApiResources>,
 }
 
 /// Does any of these objects exist, whoever made it?
@@ -44,6 +56,8 @@ pub(crate) struct Apply {
     pub rerun: Option<Arc<str>>,
     /// Set if the apply runs a hook.
     pub hook: Option<HookApply>,
+    /// Nothing is written, and the outcome is `Outcome::Compared`.
+    pub only_compares: bool,
 }
 
 #[derive(Debug)]
@@ -69,6 +83,7 @@ pub(crate) enum ReleaseAction {
         release: Arc<Release>,
         status: ReleaseStatus,
         leftovers: Vec<(Resource, ObjectId)>,
+        creates_namespace: bool,
     },
     /// Read the revision that has this mark.
     Load(ReleaseMark),
@@ -121,6 +136,10 @@ pub(crate) enum Outcome {
     Applied {
         live: Box<Live>,
         changed: Option<bool>,
+    },
+    /// Whether the apply would have changed anything.
+    Compared {
+        differs: bool,
     },
     /// The delete was accepted; finalizers may still keep the object for a while.
     Deleted,

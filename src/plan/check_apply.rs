@@ -88,6 +88,12 @@ impl Planner {
                 ApplyBlocker::Waiting(format!("it waits for {}", entry.id))
             }
             Some((_, ApplyState::Done)) if self.discovery.reads < DISCOVERY_ATTEMPTS => ApplyBlocker::Pending,
+            None if self.prerequisites_defining(kind).any(|it| it.is_due) => {
+                ApplyBlocker::Waiting("it waits for its CRD to be created".into())
+            }
+            None if self.discovery.reads < DISCOVERY_ATTEMPTS && self.prerequisites_defining(kind).next().is_some() => {
+                ApplyBlocker::Pending
+            }
             _ if self.discovery.reads == 0 => ApplyBlocker::Pending,
             _ => ApplyBlocker::Refused(self.api_resources.explain_missing(kind, version)),
         }

@@ -62,9 +62,16 @@ impl Planner {
             document.inventory.unsettle();
         }
         document.render_state = render_state;
+        let policy = wanted.as_ref().map(|wanted| wanted.policy.clone()).unwrap_or_default();
+        let has_new_policy = std::mem::replace(&mut document.policy, policy) != document.policy;
         document.wanted = wanted;
         if !same {
+            document.track_prerequisites();
+            self.documents_with_health_watches.insert(record.clone());
             self.reindex(record);
+        }
+        if has_new_policy {
+            self.retry_refusals_of(record);
         }
         self.touched.insert(record.clone());
         self.invalidate();
@@ -91,7 +98,7 @@ impl Planner {
                     .insert(record.clone());
             }
         }
-        if !document.helm.is_empty() || !document.hook_runs.is_empty() {
+        if !document.helm.is_empty() || !document.hook_runs.is_empty() || document.prerequisites.is_due {
             self.documents_with_helm_work.insert(record.clone());
         }
         self.has_releases |= !document.releases.is_empty();
@@ -109,11 +116,17 @@ impl Planner {
             if state.has_applied(record, &entry.object)
                 && let Some(baseline) = &mut state.baseline
             {
+                if baseline.object.rules.ignore != entry.object.rules.ignore {
+                    // A field that is no longer ignored may have been edited.
+                    baseline.state = None;
+                    baseline.comparison = None;
+                }
                 // Lets go of the older render's copy.
                 baseline.object = entry.object.clone();
             }
         }
         self.inherit_job_runs(record);
+        self.review_drift(record);
         self.refresh_document(record);
         for entry in &old {
             self.refresh(&entry.id);
@@ -127,9 +140,13 @@ impl Planner {
         let Some(document) = self.documents.get_mut(record).filter(|document| document.controls != controls) else {
             return;
         };
-        let was_paused = std::mem::replace(&mut document.controls, controls).paused;
-        if was_paused != document.controls.paused {
+        let old = std::mem::replace(&mut document.controls, controls);
+        let has_new_account = old.service_account != document.controls.service_account;
+        if old.paused != document.controls.paused {
             self.refresh_document(record);
+        }
+        if has_new_account {
+            self.retry_refusals_of(record);
         }
         self.touched.insert(record.clone());
         self.invalidate();

@@ -8,14 +8,16 @@ use std::{
 
 use super::{
     entries::{ApplyState, WantedObject, all_entries},
+    health_checks::HealthWatchState,
     held::Held,
     helm_state::{Uninstall, WantedRelease},
     input::{Controls, Gate, RemovalReason},
     install_check::ReleaseState,
     object_state::ObjectState,
     output::Phase,
+    prerequisites::Prerequisites,
 };
-use crate::model::{ApiResources, AppliedVersion, Inventory, Kind, Live, ObjectId, Wanted};
+use crate::model::{ApiResources, AppliedVersion, Inventory, Kind, Live, ObjectId, Policy, Wanted};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum RenderState {
@@ -47,6 +49,14 @@ pub(super) struct DocumentState {
     pub label: Arc<str>,
     pub render_state: RenderState,
     pub wanted: Option<Wanted>,
+    /// That of `wanted`.
+    pub policy: Arc<Policy>,
+    pub health_watches: Vec<HealthWatchState>,
+    pub prerequisites: Prerequisites,
+    /// A hash of the last render's objects.
+    pub content: Option<u64>,
+    /// An earlier process applied the wanted version in full.
+    pub is_version_inherited: bool,
     /// In the order of applying.
     pub entries: Vec<WantedObject>,
     /// Finds the first entry in an `ApplyState` without a scan, which keeps a large document's cost linear.
@@ -97,6 +107,11 @@ impl DocumentState {
             label,
             render_state: RenderState::Rendering,
             wanted: None,
+            policy: Arc::default(),
+            health_watches: Vec::new(),
+            prerequisites: Prerequisites::default(),
+            content: None,
+            is_version_inherited: false,
             entries: Vec::new(),
             by_state: BTreeSet::new(),
             api_versions: BTreeSet::new(),
@@ -196,7 +211,8 @@ impl DocumentState {
 
     /// Requests are in flight, or will be at once.
     pub fn is_working(&self) -> bool {
-        self.next_due().is_some() || self.first_in(&[ApplyState::Busy]).is_some() || self.is_storing()
+        let is_creating = self.prerequisite_request().is_some_and(|request| request.reported_failure().is_none());
+        self.next_due().is_some() || self.first_in(&[ApplyState::Busy]).is_some() || self.is_storing() || is_creating
     }
 
     pub fn has_failures(&self) -> bool {
@@ -243,6 +259,7 @@ impl DocumentState {
             && self.gate == Gate::Open
             && !self.awaits_releases()
             && !self.awaits_helm()
+            && !self.prerequisites.is_due
     }
 
     /// The earlier entry that the one at `index` waits for: one not yet tried in a lower tier, or not healthy in a

@@ -125,7 +125,8 @@ impl Planner {
         let refuse = |why| PlannedAction::Error(format!("{}: {id}: {why}", object.origin));
         let crd = Kind::from(Kind::CRD);
         let is_defined =
-            self.wanted_of(self.ids_of(&crd)).any(|entry| entry.object.role == Role::Definition(id.kind.clone()));
+            self.wanted_of(self.ids_of(&crd)).any(|entry| entry.object.role == Role::Definition(id.kind.clone()))
+                || self.prerequisites_defining(&id.kind).next().is_some();
         let Some(resource) = self.api_resources.resource(&id.kind, &object.version) else {
             return match is_defined {
                 true => PlannedAction::Unserved(id.clone(), object.clone()),
@@ -144,7 +145,7 @@ impl Planner {
             .documents
             .values()
             .flat_map(|document| &document.wanted)
-            .any(|wanted| wanted.default_namespace == id.namespace);
+            .any(|wanted| wanted.policy.creates_namespace && wanted.default_namespace == id.namespace);
         apply.creates_namespace = is_default || namespace.is_some_and(|state| !state.wanted_by.is_empty());
         PlannedAction::Apply(apply.into(), is_defined)
     }

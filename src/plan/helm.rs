@@ -28,7 +28,7 @@ impl DocumentState {
         }
     }
 
-    fn may_begin(&self) -> bool {
+    pub(super) fn may_begin(&self) -> bool {
         !self.controls.paused
             && self.gate == Gate::Open
             && !matches!(self.render_state, RenderState::Rendering | RenderState::Deferred)
@@ -62,7 +62,8 @@ impl DocumentState {
 
     fn release_status(&self) -> ReleaseStatus {
         let first_unapplied = self.first_in(&ApplyState::UNAPPLIED);
-        let is_applied = first_unapplied.is_none_or(|index| self.entries[index].stage.wave.phase > Phase::Post);
+        let is_applied = !self.prerequisites.is_due
+            && first_unapplied.is_none_or(|index| self.entries[index].stage.wave.phase > Phase::Post);
         let hook = self.unfinished_hook().and_then(|index| self.entries[index].run_step());
         match hook {
             None if is_applied => ReleaseStatus::Deployed,
@@ -95,7 +96,8 @@ impl DocumentState {
 
     pub(super) fn release_requests(&self) -> impl Iterator<Item = &RequestState> {
         let storing = self.helm.values().filter(|wanted| self.status_to_store(wanted).is_some());
-        storing.map(|wanted| &wanted.request).chain(self.uninstalls.values().map(|uninstall| &uninstall.request))
+        let uninstalling = self.uninstalls.values().map(|uninstall| &uninstall.request);
+        storing.map(|wanted| &wanted.request).chain(uninstalling).chain(self.prerequisite_request())
     }
 
     /// Gives each wanted release its mark. `true` if the inventory changed.
@@ -126,7 +128,10 @@ impl DocumentState {
             let is_stored = wanted.stored == Some(ReleaseStatus::Deployed) || wanted.refusal.is_some();
             is_stored && self.has_begun(wanted) && self.inventory.helm[&wanted.release.id].is_deployed
         };
-        self.helm.values().all(is_settled) && self.unbegun_runs().next().is_none() && self.uninstalls.is_empty()
+        self.helm.values().all(is_settled)
+            && self.unbegun_runs().next().is_none()
+            && self.uninstalls.is_empty()
+            && !self.prerequisites.is_due
     }
 }
 
@@ -152,6 +157,7 @@ impl Planner {
             if may_begin {
                 self.begin_hook_runs(&record);
             }
+            self.start_prerequisites(&record, requests);
             self.start_stores(&record, requests);
             let document = &self.documents[&record];
             self.prune_due |=
@@ -179,7 +185,8 @@ impl Planner {
             }
             tracing::debug!(%record, release = %id, ?status, "storing a release");
             let owner = Owner { label: document.label.clone(), record: record.clone() };
-            let action = ReleaseAction::Store { release: wanted.release.clone(), status, leftovers };
+            let creates_namespace = document.policy.creates_namespace;
+            let action = ReleaseAction::Store { release: wanted.release.clone(), status, leftovers, creates_namespace };
             requests.push(Request::Release(ReleaseRequest { owner, id, action }.into()));
         }
     }
@@ -226,6 +233,7 @@ impl Planner {
     /// Ends the backoffs of requests about releases, and tries the refused ones again.
     pub(super) fn retry_releases(&mut self) {
         for (record, document) in &mut self.documents {
+            document.prerequisites.request.skip_backoff();
             for uninstall in document.uninstalls.values_mut() {
                 uninstall.request.skip_backoff();
             }

@@ -66,6 +66,8 @@ pub(crate) struct Controls {
     pub keep: bool,
     pub depends_on: Vec<RecordName>,
     pub approval: Option<Approval>,
+    /// `NAMESPACE/NAME` of the account that its requests are made as.
+    pub service_account: Option<String>,
 }
 
 /// Whether a document's dependencies let a new version through. Of several, the greatest counts.

@@ -48,6 +48,15 @@ pub(super) struct Baseline {
     pub state: Option<u64>,
     /// What an earlier process may have written instead, newest first.
     pub older: Vec<Arc<Object>>,
+    /// With `drift: report`, what the last dry run found.
+    pub comparison: Option<Box<Comparison>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Comparison {
+    /// `Live::state` at the time, or `None` if the object was missing.
+    pub state: Option<u64>,
+    pub differs: bool,
 }
 
 #[derive(Debug)]
@@ -160,7 +169,15 @@ impl ObjectState {
         self.baseline.as_ref().is_some_and(|last| last.record == *record && last.object.digest == object.digest)
     }
 
+    pub fn reported_drift(&self) -> Option<&Comparison> {
+        self.baseline.as_ref()?.comparison.as_deref().filter(|comparison| comparison.differs)
+    }
+
+    /// Whether the object may have changed since it was last applied or compared.
     pub fn has_drifted(&self) -> bool {
+        if let Some(comparison) = self.baseline.as_ref().and_then(|baseline| baseline.comparison.as_ref()) {
+            return self.live.as_ref().map(|live| live.state) != comparison.state;
+        }
         match (&self.baseline, &self.live) {
             (None, _) => false,
             (Some(_), None) => true,

@@ -22,6 +22,7 @@ impl Planner {
             (Purpose::Apply(_) | Purpose::Repair(_), Outcome::Applied { live, changed }) => {
                 self.applied(id, &request, *live, changed)
             }
+            (_, Outcome::Compared { differs }) => self.compared(id, &request, differs),
             (_, outcome) => self.removed(id, &request, &outcome),
         }
         let removal = matches!(request.purpose, Purpose::Remove);
@@ -69,6 +70,7 @@ impl Planner {
             object: object.clone(),
             state: Some(live.state),
             older: Vec::new(),
+            comparison: None,
         });
         state.repair_retry_state = None;
         state.see(live, true);

@@ -53,6 +53,12 @@ pub(crate) enum Note {
     NotRepaired(String),
     /// A release, and why it has no Secret.
     NotStored(Arc<str>, String),
+    /// With `drift: report`: one object that differs from git, and how many others do.
+    Drifted {
+        id: ObjectId,
+        is_deleted: bool,
+        others: usize,
+    },
 }
 
 impl Report {
@@ -77,6 +83,7 @@ impl Report {
 pub(crate) enum Notice {
     Applied(ObjectId),
     Repaired { id: ObjectId, editor: Option<Box<str>>, recreated: bool },
+    Drifted { id: ObjectId, editor: Option<Box<str>>, is_deleted: bool },
     Deleted(ObjectId),
     Orphaned(ObjectId),
     ApprovalVoid,

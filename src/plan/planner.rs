@@ -43,6 +43,8 @@ pub(crate) struct Planner {
     pub(super) skipped: BTreeMap<ObjectId, BTreeSet<RecordName>>,
     /// The wanted objects that have a mark in the cluster to leave them alone.
     pub(super) suspended: BTreeSet<ObjectId>,
+    /// The objects whose drift has been reported, and stays.
+    pub(super) drifted: BTreeSet<ObjectId>,
     /// The StorageClasses that bind a claim only once a pod uses it. `None` until they have been listed.
     pub(super) late_binding: Option<BTreeSet<Box<str>>>,
     pub(super) has_unbound_pvcs: bool,
@@ -55,6 +57,7 @@ pub(crate) struct Planner {
     pub(super) documents_to_retry: BTreeSet<RecordName>,
     /// The documents with a release or a run of hooks that is yet to begin, to be stored or to be uninstalled.
     pub(super) documents_with_helm_work: BTreeSet<RecordName>,
+    pub(super) documents_with_health_watches: BTreeSet<RecordName>,
     pub(super) stale_renders: BTreeSet<RecordName>,
     /// What the last prune decision asks of releases' Secrets.
     pub(super) uninstall_requests: Vec<Request>,
@@ -111,6 +114,7 @@ impl Planner {
             unknown_records: BTreeSet::new(),
             skipped: BTreeMap::new(),
             suspended: BTreeSet::new(),
+            drifted: BTreeSet::new(),
             late_binding: None,
             has_unbound_pvcs: false,
             repairs: BTreeSet::new(),
@@ -119,6 +123,7 @@ impl Planner {
             timers: BTreeSet::new(),
             documents_to_retry: BTreeSet::new(),
             documents_with_helm_work: BTreeSet::new(),
+            documents_with_health_watches: BTreeSet::new(),
             stale_renders: BTreeSet::new(),
             uninstall_requests: Vec::new(),
             is_dry_run: false,
@@ -178,8 +183,9 @@ impl Planner {
 
     pub fn in_flight(&self) -> usize {
         let documents = self.documents_with_helm_work.iter().filter_map(|record| self.documents.get(record));
-        let storing = documents.flat_map(|document| document.helm.values()).filter(|it| it.request.is_in_flight);
-        self.limiter.len() + storing.count()
+        let requests = documents
+            .flat_map(|document| document.helm.values().map(|it| &it.request).chain([&document.prerequisites.request]));
+        self.limiter.len() + requests.filter(|request| request.is_in_flight).count()
     }
 
     /// Whether deletions have been decided on the newest facts.
@@ -224,6 +230,22 @@ impl Planner {
 
     pub fn inventory(&self, record: &RecordName) -> Option<&Inventory> {
         self.documents.get(record).map(|document| &document.inventory)
+    }
+
+    pub fn service_account(&self, record: &RecordName) -> Option<&str> {
+        self.documents.get(record)?.controls.service_account.as_deref()
+    }
+
+    /// The account of the document that a request of the last `next` is for.
+    pub fn service_account_for(&self, request: &Request) -> Option<&str> {
+        self.service_account(match request {
+            Request::Apply(apply) => &apply.owner.record,
+            Request::Remove(remove) => &self.objects.get(&remove.id)?.in_flight.as_ref()?.record,
+            Request::Create(create) => &create.record,
+            Request::Probe(probe) => &probe.record,
+            Request::Release(release) => &release.owner.record,
+            Request::Discover | Request::Survey(_) => return None,
+        })
     }
 
     pub fn owner(&self, record: &RecordName) -> Option<Owner> {

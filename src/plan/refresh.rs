@@ -25,6 +25,7 @@ impl Planner {
         self.retries.remove(id);
         self.ids_to_check_for_prune.remove(id);
         self.suspended.remove(id);
+        self.drifted.remove(id);
         let Some(state) = self.objects.get(id) else { return };
         if state.is_empty() {
             if state.is_of_interest {
@@ -46,6 +47,9 @@ impl Planner {
         }
         if !state.wanted_by.is_empty() {
             self.has_unbound_pvcs |= state.live.as_ref().is_some_and(|live| live.unbound_class.is_some());
+            if state.reported_drift().is_some() {
+                self.drifted.insert(id.clone());
+            }
             if state.is_suspended() {
                 self.suspended.insert(id.clone());
             }
@@ -196,6 +200,15 @@ impl Planner {
             _ if !applied => ApplyState::Due,
             Some(live) if live.terminating => ApplyState::Unhealthy,
             _ if state.has_drifted() => ApplyState::Busy,
+            // Its deletion has been reported, and stays.
+            None => ApplyState::Done,
+            Some(live) if document.policy.exprs_for(&entry.id.kind).is_some() => {
+                match document.health_of(&entry.id, live) {
+                    None => ApplyState::Busy,
+                    Some(Health::Ready) => ApplyState::Done,
+                    Some(_) => ApplyState::Unhealthy,
+                }
+            }
             Some(live) if live.health == Health::Ready => ApplyState::Done,
             Some(Live { unbound_class: Some(class), .. }) => match &self.late_binding {
                 None => ApplyState::Busy,

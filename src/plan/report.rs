@@ -68,7 +68,7 @@ impl Planner {
             (_, Phase::Applied(_), RemovalState::Waiting(message)) => Phase::Waiting(message.clone()),
             (_, Phase::Applied(_), RemovalState::Blocked(message)) => Phase::Blocked(message.clone()),
             (RenderState::Absent(_), _, RemovalState::AfterRollout(message)) => Phase::Waiting(message.clone()),
-            (_, Phase::Applied(Health::Ready), RemovalState::AfterRollout(message)) => {
+            (_, Phase::Applied(Health::Ready), RemovalState::AfterRollout(message)) if document.policy.waits => {
                 Phase::Applied(Health::Progressing(message.as_str().into()))
             }
             (_, Phase::Applied(_), RemovalState::AfterApplies) if document.controls.paused => Phase::Paused,
@@ -121,7 +121,13 @@ impl Planner {
         if let Some((id, why)) = document.helm.iter().find_map(|(id, wanted)| Some((id, wanted.refusal.as_ref()?))) {
             return Some(Note::NotStored(id.clone(), why.clone()));
         }
-        if document.render_state == RenderState::Current && document.entries.is_empty() {
+        if let Some(note) = self.drift_note(record) {
+            return Some(note);
+        }
+        if document.render_state == RenderState::Current
+            && document.entries.is_empty()
+            && document.prerequisites.objects.is_empty()
+        {
             return Some(Note::NoObjects);
         }
         let id = self.suspended.iter().find(|id| self.objects[*id].is_wanted_by(record))?;
@@ -156,6 +162,9 @@ impl Planner {
         if let Some(message) = document.helm.values().find_map(|wanted| wanted.request.reported_failure()) {
             return Phase::Failed(message.into());
         }
+        if let Some(message) = document.prerequisite_request().and_then(|request| request.reported_failure()) {
+            return Phase::Failed(message.into());
+        }
         let failed = || document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));
         if failed().next().is_some() {
             return Phase::Failed(quoted(failed().map(|index| self.problem(record, index)), failed().count()));
@@ -173,11 +182,14 @@ impl Planner {
             if !document.controls.paused && document.awaits_releases() {
                 return Phase::Working;
             }
+            if document.prerequisites.is_due && !document.controls.paused {
+                return document.gate.phase().unwrap_or(Phase::Working);
+            }
             // As in Helm, a release is not applied until its hooks are done.
             if !document.helm.is_empty() && document.unfinished_hook().is_some() {
                 return waiting_for("the release", self.hook_health(record, document), "");
             }
-            return Phase::Applied(self.health(record, document));
+            return self.applied_phase(record, document);
         };
         if let Some(phase) = document.gate.phase() {
             return phase;
@@ -236,7 +248,7 @@ impl Planner {
     }
 
     /// The worst health among these entries, with the first object that has it.
-    fn worst_health(
+    pub(super) fn worst_health(
         &self,
         record: &RecordName,
         document: &DocumentState,
@@ -257,26 +269,25 @@ impl Planner {
                     };
                     Health::Failed(format!("{what}; to run it again: towline retry {record}").into())
                 }
-                (None, Some(live)) if !live.terminating => match &live.health {
-                    // A controller may quote the spec.
-                    Health::Failed(why) if id.kind.runs_once() => {
-                        let why = object.secrets().scrub(why);
-                        Health::Failed(format!("{why}; to run it again: towline retry {record}").into())
+                (None, Some(live)) if !live.terminating => {
+                    match document.health_of(id, live).filter(|_| step.is_none()).as_ref().unwrap_or(&live.health) {
+                        // A controller may quote the spec.
+                        Health::Failed(why) if id.kind.runs_once() => {
+                            let why = object.secrets().scrub(why);
+                            Health::Failed(format!("{why}; to run it again: towline retry {record}").into())
+                        }
+                        Health::Failed(why) => Health::Failed(object.secrets().scrub(why).into()),
+                        Health::Progressing(why) => Health::Progressing(object.secrets().scrub(why).into()),
+                        Health::Ready => Health::Ready,
                     }
-                    Health::Failed(why) => Health::Failed(object.secrets().scrub(why).into()),
-                    Health::Progressing(why) => Health::Progressing(object.secrets().scrub(why).into()),
-                    Health::Ready => Health::Ready,
-                },
+                }
                 (None, _) => Health::Progressing("it is being deleted".into()),
             };
             (id, health)
         };
         let mut unhealthy = indices.map(health).peekable();
         let Some(first) = unhealthy.peek().cloned() else { return Health::Ready };
-        match unhealthy.find(|(_, health)| matches!(health, Health::Failed(_))).unwrap_or(first) {
-            (id, Health::Failed(why)) => Health::Failed(format!("{id}: {why}").into()),
-            (id, Health::Progressing(why)) => Health::Progressing(format!("{id}: {why}").into()),
-            (_, Health::Ready) => Health::Ready,
-        }
+        let (id, health) = unhealthy.find(|(_, health)| matches!(health, Health::Failed(_))).unwrap_or(first);
+        health.about(id)
     }
 }

@@ -35,6 +35,13 @@ impl Planner {
         }
     }
 
+    /// The document has changed in something that is in no manifest, and that may be what its objects lacked.
+    pub(super) fn retry_refusals_of(&mut self, record: &RecordName) {
+        if self.documents[record].has_failures() {
+            self.reset_backoffs(|_| true);
+        }
+    }
+
     /// A retry that was asked for before a restart waits until the document's objects are known.
     pub(super) fn start_document_retries(&mut self) {
         for record in std::mem::take(&mut self.documents_to_retry) {
@@ -68,6 +75,7 @@ impl Planner {
         for id in failed {
             if let Some(document) = self.documents.get_mut(record) {
                 document.inventory.jobs.remove(&id.to_string());
+                document.is_version_inherited = false;
             }
             self.run_again(&id);
         }

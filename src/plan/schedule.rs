@@ -176,7 +176,9 @@ impl Planner {
             self.mark_in_flight(&id, &record, Purpose::RemoveHook(object))?;
             return Some(Request::Remove(Remove { id, resource, uid, resource_version, removal }));
         }
-        let request = self.entry_request(&record, index, resource);
+        let mut request = self.entry_request(&record, index, resource);
+        let document = &self.documents[&record];
+        request.only_compares = document.only_compares(&document.entries[index], state);
         self.mark_in_flight(&id, &record, Purpose::Apply(object))?;
         Some(Request::Apply(Box::new(request)))
     }
@@ -222,7 +224,8 @@ impl Planner {
             Some(resource) => {
                 let reason = if state.live.is_some() { "it may differ from what was applied" } else { "it is missing" };
                 tracing::debug!(%record, object = %id, reason, "repairing an object");
-                let request = self.apply_request(id, &record, resource.clone(), object.clone());
+                let mut request = self.apply_request(id, &record, resource.clone(), object.clone());
+                request.only_compares = self.documents[&record].policy.reports_drift;
                 self.mark_in_flight(id, &record, Purpose::Repair(object))?;
                 Some(Request::Apply(Box::new(request)))
             }
@@ -247,12 +250,14 @@ impl Planner {
             owner: Owner { label: document.label.clone(), record: record.clone() },
             live: state.live.clone(),
             autoscaled: scaled && self.is_autoscaled(id),
-            creates_namespace: document.wanted.as_ref().is_some_and(|wanted| wanted.default_namespace == id.namespace),
+            creates_namespace: document.policy.creates_namespace
+                && document.wanted.as_ref().is_some_and(|wanted| wanted.default_namespace == id.namespace),
             may_recreate: object.is_rerun()
                 || (object.rules.apply == ApplyRule::Recreate && (state.may_recreate || !holds_data)),
             marks_name: is_new_version || state.live.as_ref().is_none_or(|live| live.is_named || live.owner.is_none()),
             rerun: state.rerun.clone(),
             hook: None,
+            only_compares: false,
             object,
         }
     }

@@ -112,7 +112,7 @@ impl Planner {
         document.recall_failure = failure;
         self.touched.insert(record.clone());
         let mut recalled = BTreeSet::new();
-        for (version, render) in versions.iter().zip(renders) {
+        for (version, render) in versions.iter().zip(renders).filter(|(_, render)| !render.policy.reports_drift) {
             for entry in object_entries(render, &self.api_resources) {
                 let state = self.objects.get(&entry.id);
                 let retry_state = state.and_then(|state| state.retry_state_with(record, &entry.object));
@@ -126,8 +126,13 @@ impl Planner {
                         baseline.older.push(entry.object);
                     }
                 } else if self.may_recall(record, &entry.id, state.map(|state| &**state)) {
-                    let baseline =
-                        Baseline { record: record.clone(), object: entry.object, state: None, older: Vec::new() };
+                    let baseline = Baseline {
+                        record: record.clone(),
+                        object: entry.object,
+                        state: None,
+                        older: Vec::new(),
+                        comparison: None,
+                    };
                     let state = self.objects.entry(entry.id.clone()).or_default();
                     state.baseline = Some(baseline);
                     // Another RepoConfig may have the object by now, and the watch would not say so unasked.

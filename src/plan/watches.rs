@@ -142,6 +142,7 @@ impl Planner {
             let state = self.watches.get(kind).map(|watch| &watch.state);
             served.is_none() || matches!(state, Some(WatchState::Lost(Failure { cause: Cause::Missing, .. })))
         });
+        needed.extend(self.review_health_watches().into_iter().map(|kind| (kind, None)));
         if !needed.is_subset(&self.discovery.missing) {
             self.discovery.restart();
         }

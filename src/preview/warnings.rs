@@ -34,7 +34,7 @@ pub(super) fn yields_no_object(
     let document = &render_result.document;
     let Spec::ManifestSync(spec) = &document.spec else { return None };
     let objects = render_result.hydrated().map_or(&*render_result.wanted.objects, |hydrated| &*hydrated.objects);
-    if !objects.is_empty() {
+    if !objects.is_empty() || render_result.wanted.prerequisites().next().is_some() {
         return None;
     }
     // The render has just read this source. Should it fail now, the warning still stands, with the general advice.

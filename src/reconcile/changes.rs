@@ -62,9 +62,9 @@ pub(super) fn planned_changes(pipeline: &Pipeline, clusters: &Clusters) -> Vec<P
                 _ => None,
             };
             changes.push(PlannedChange {
+                api: sync.connection().api.acting_as(sync.planner().service_account(&record)),
                 record,
                 cluster: cluster.clone(),
-                api: sync.connection().api.clone(),
                 env: pipeline.documents().env().clone(),
                 planned,
                 controller,

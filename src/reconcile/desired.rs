@@ -197,10 +197,12 @@ fn controls(record: &RecordName, document: &DocumentEntry, cluster: &ClusterName
     };
     if let Some(in_force) = document.in_force() {
         controls.keep = in_force.keep;
+        controls.service_account = in_force.service_account().map(String::from);
         controls.depends_on = in_force.depends_on.iter().map(|id| id.record(record.repo_config())).collect();
     } else {
         // Git has lost the document, and the record has what it last said.
         controls.keep = records.status(record).keep;
+        controls.service_account.clone_from(&records.status(record).service_account);
         controls.depends_on.clone_from(&records.status(record).depends_on);
     }
     if let Some(approval) = &records.spec(record).approval

@@ -96,6 +96,9 @@ pub(crate) struct Status {
     pub depends_on: Vec<RecordName>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,
+    /// Whom those deletions are made as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
     /// The last `RETRY` and `REFRESH` that were acted on.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub retried: String,

@@ -44,6 +44,7 @@ mod ownership;
 mod page;
 mod pausing;
 mod pinning;
+mod policies;
 mod preview;
 mod pruning;
 mod pull_requests;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::applier::{Applier, MOST_ROUNDS, naming_editors};
 use crate::{
     cluster::{Api, ApiError, Query, body, keyed_lists},
-    model::{Action, Apply, json::remove, marks::ApplyRule},
+    model::{Action, Apply, Cause, Outcome, json::remove, marks::ApplyRule},
 };
 
 /// An object's content before and after, unmasked.
@@ -31,6 +31,23 @@ pub(crate) async fn dry_run(api: &Api, request: &Apply) -> Result<DryRun, ApiErr
         dry_run = dry_run_once(api, request).await;
     }
     dry_run
+}
+
+/// Whether the object differs from what the apply would make of it.
+pub(crate) async fn compare(api: &Api, request: &Apply) -> Outcome {
+    match dry_run(api, request).await {
+        Ok(DryRun { action: Action::Change, before, after, api_error: None }) => {
+            Outcome::Compared { differs: before != after }
+        }
+        // The manifest was accepted once, so what the server finds invalid now is a clash with an edit.
+        Ok(DryRun { action: Action::Change, api_error: Some(error), .. })
+            if !error.is_invalid() && error.cause != Cause::Immutable =>
+        {
+            Outcome::Failed(error.failure())
+        }
+        Ok(_) => Outcome::Compared { differs: true },
+        Err(error) => Outcome::Failed(error.failure()),
+    }
 }
 
 async fn dry_run_once(api: &Api, request: &Apply) -> Result<DryRun, ApiError> {

@@ -5,4 +5,4 @@ mod dry_run;
 mod update;
 
 pub(crate) use applier::apply;
-pub(crate) use dry_run::{DryRun, dry_run};
+pub(crate) use dry_run::{DryRun, compare, dry_run};

@@ -63,6 +63,7 @@ impl Git {
                     skipped: Arc::default(),
                     releases: Arc::default(),
                     version,
+                    policy: Arc::default(),
                 })
             }
             Shape::Broken => Intent::Broken("broken".into()),

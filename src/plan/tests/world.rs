@@ -188,7 +188,9 @@ impl World {
         match request {
             Request::Apply(apply) => Some((apply.id.clone(), self.cluster.apply(apply))),
             Request::Remove(remove) => Some((remove.id.clone(), self.cluster.remove(remove))),
-            Request::Discover | Request::Probe(_) | Request::Release(_) | Request::Survey(_) => None,
+            Request::Discover | Request::Create(_) | Request::Probe(_) | Request::Release(_) | Request::Survey(_) => {
+                None
+            }
         }
     }
 
@@ -223,7 +225,9 @@ impl World {
         let id = match &request {
             Request::Apply(apply) => apply.id.clone(),
             Request::Remove(remove) => remove.id.clone(),
-            Request::Probe(_) | Request::Release(_) => unreachable!("these documents have no hooks or charts"),
+            Request::Create(_) | Request::Probe(_) | Request::Release(_) => {
+                unreachable!("these documents have no hooks or charts")
+            }
             Request::Survey(resources) => {
                 let surveyed =
                     self.cluster.objects.iter().filter(|(id, _)| resources.iter().any(|r| r.kind == id.kind));
@@ -252,7 +256,11 @@ impl World {
                     assert!(!self.is_paused(&apply.owner.record), "{} is written during a pause", apply.id);
                 }
                 Request::Remove(remove) => self.check_removal(remove),
-                Request::Discover | Request::Probe(_) | Request::Release(_) | Request::Survey(_) => {}
+                Request::Discover
+                | Request::Create(_)
+                | Request::Probe(_)
+                | Request::Release(_)
+                | Request::Survey(_) => {}
             }
             self.requests.push(request);
         }

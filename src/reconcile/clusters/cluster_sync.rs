@@ -1,6 +1,10 @@
 //! One RepoConfig on one cluster: its planner, and the watches and requests that the planner asks for.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use super::{
     controllers::{ControllerUpdate, Controllers},
@@ -11,7 +15,7 @@ use super::{
     watches::Watches,
 };
 use crate::{
-    cluster::Connection,
+    cluster::{Connection, follow_health},
     kinds::{ControllerEvent, RenderResult},
     metrics::RepoMetrics,
     model::{HoldReason, Inventory, ObjectId, Outcome, RecordName, Remove, Request},
@@ -26,6 +30,8 @@ pub(in crate::reconcile) struct ClusterSync {
     executor: Executor,
     tasks: Tasks<ClusterEvent>,
     watches: Watches,
+    /// By the serial that the planner gave each.
+    health_watches: BTreeMap<u64, TaskHandle>,
     storage_watch: Option<TaskHandle>,
     late_binding: BTreeSet<Box<str>>,
     /// The records that a survey found the marks of, and that the planner has just been given.
@@ -48,6 +54,7 @@ impl ClusterSync {
             watches: Watches::new(&connection, &setup.repo_config, move |event| observed.send(event)),
             executor: Executor { api: connection.api.clone(), repo_config, is_home, metrics },
             controllers: Controllers::new(connection.api.clone(), tasks.clone()),
+            health_watches: BTreeMap::new(),
             storage_watch: None,
             late_binding: BTreeSet::new(),
             unrecorded: Vec::new(),
@@ -81,6 +88,8 @@ impl ClusterSync {
             ClusterEvent::Discovered(api_resources) => self.planner.discovered(api_resources, now),
             ClusterEvent::Probed(probe, exists) => self.planner.probed(&probe, exists, now),
             ClusterEvent::Release(request, outcome) => self.planner.release_finished(&request, outcome, now),
+            ClusterEvent::Created(create, outcome) => self.planner.created(&create, outcome, now),
+            ClusterEvent::Health(record, serial, change) => self.planner.observe_health(&record, serial, change),
             ClusterEvent::Surveyed(survey) => self.finish_survey(survey),
             ClusterEvent::StorageClass(change) => {
                 if storage_classes::update(&mut self.late_binding, change) {
@@ -197,10 +206,24 @@ impl ClusterSync {
             }
         }
         self.watches.update(&mut self.planner);
+        self.update_health_watches();
         if self.planner.needs_storage_classes() && self.storage_watch.is_none() {
             let classes = self.tasks.map(ClusterEvent::StorageClass);
             let watch = storage_classes::watch(self.connection.api.clone(), move |change| classes.send(change));
             self.storage_watch = Some(self.tasks.start(watch));
+        }
+    }
+
+    fn update_health_watches(&mut self) {
+        let wanted: BTreeMap<_, _> = self.planner.health_watches().collect();
+        self.health_watches.retain(|serial, _| wanted.contains_key(serial));
+        for (serial, watch) in wanted {
+            self.health_watches.entry(serial).or_insert_with(|| {
+                let record = watch.record.clone();
+                let changes = self.tasks.map(move |change| ClusterEvent::Health(record.clone(), serial, change));
+                let api = self.connection.api.clone();
+                self.tasks.start(Box::pin(follow_health(api, watch.clone(), move |change| changes.send(change))))
+            });
         }
     }
 
@@ -228,7 +251,9 @@ impl ClusterSync {
                 self.controllers.remove(&id, removal).map(|outcome| (id, outcome))
             }
             request => {
-                self.tasks.spawn(self.executor.clone().run(request));
+                let mut executor = self.executor.clone();
+                executor.api = executor.api.acting_as(self.planner.service_account_for(&request));
+                self.tasks.spawn(executor.run(request));
                 None
             }
         }

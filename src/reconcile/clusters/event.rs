@@ -6,8 +6,8 @@ use super::{storage_classes::StorageClass, survey::Survey, watches::WatchEvent};
 use crate::{
     kinds::ControllerEvent,
     model::{
-        ApiResources, Change, ClusterName, Failure, ObjectId, Outcome, Probe, RecordName, ReleaseOutcome,
-        ReleaseRequest, RepoUrl,
+        ApiResources, Change, ClusterName, Create, Failure, HealthReading, ObjectId, Outcome, Probe, RecordName,
+        ReleaseOutcome, ReleaseRequest, RepoUrl,
     },
     record::{Event, Subject},
 };
@@ -25,6 +25,9 @@ pub(super) enum ClusterEvent {
     Discovered(Option<Arc<ApiResources>>),
     Probed(Probe, Result<bool, Failure>),
     Release(Box<ReleaseRequest>, ReleaseOutcome),
+    Created(Create, Result<bool, String>),
+    /// With the serial of the watch.
+    Health(RecordName, u64, Change<HealthReading>),
     Surveyed(Survey),
     StorageClass(Change<StorageClass>),
     Controller(RecordName, ControllerEvent),

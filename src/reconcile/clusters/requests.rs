@@ -31,6 +31,13 @@ impl Executor {
     async fn execute(&self, request: Request) -> ClusterEvent {
         let api = &self.api;
         match request {
+            Request::Apply(apply) if apply.only_compares => {
+                ClusterEvent::Finished(apply.id.clone(), Box::pin(cluster::compare(api, &apply)).await)
+            }
+            Request::Create(create) => {
+                let outcome = Box::pin(cluster::create_missing(api, &create)).await;
+                ClusterEvent::Created(create, outcome)
+            }
             Request::Apply(apply) => ClusterEvent::Finished(apply.id.clone(), cluster::apply(api, &apply).await),
             Request::Remove(remove) => ClusterEvent::Finished(remove.id.clone(), cluster::remove(api, &remove).await),
             Request::Probe(probe) => {

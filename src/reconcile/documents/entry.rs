@@ -187,7 +187,11 @@ impl DocumentEntry {
 
     /// Whether the document is in force, and goes to no cluster or yields no object for one.
     pub(super) fn is_empty(&self) -> bool {
-        let yields_nothing = |render: &ClusterRender| render.last().is_some_and(|last| last.wanted.objects.is_empty());
+        let yields_nothing = |render: &ClusterRender| {
+            render
+                .last()
+                .is_some_and(|last| last.wanted.objects.is_empty() && last.wanted.prerequisites().next().is_none())
+        };
         self.in_force.is_some()
             && (self.targets().next().is_none() || self.selected_renders().any(|(_, render)| yields_nothing(render)))
     }

@@ -30,7 +30,7 @@ impl ChangeCounts {
             Notice::Applied(id) => (&mut self.applied, id),
             Notice::Deleted(id) => (&mut self.deleted, id),
             Notice::Orphaned(id) => (&mut self.orphaned, id),
-            Notice::Repaired { .. } | Notice::ApprovalVoid => return,
+            Notice::Repaired { .. } | Notice::Drifted { .. } | Notice::ApprovalVoid => return,
         };
         // Its controller changes nothing, and its objects are counted themselves.
         if id.kind == DocumentKind::VirtualKubelet.placeholder() {

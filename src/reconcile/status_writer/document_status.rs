@@ -26,7 +26,10 @@ pub(super) fn matters_to_restart(old: &Status, new: &Status) -> bool {
     let keeps = |status: &Status| status.keep && !status.inventory.is_empty();
     let has_same_inventories = old.inventory.keys().eq(new.inventory.keys())
         && old.inventory.values().zip(new.inventory.values()).all(|(old, new)| old.is_equivalent(new));
-    !has_same_inventories || keeps(old) != keeps(new) || old.retried != new.retried
+    !has_same_inventories
+        || keeps(old) != keeps(new)
+        || old.retried != new.retried
+        || old.service_account != new.service_account
 }
 
 /// What is said of a cluster stays while nothing is known of its render.
@@ -90,6 +93,7 @@ impl DocumentView<'_> {
         // Once git has lost the document, the record keeps what it last said.
         if let Some(document) = self.document.in_force() {
             status.keep = document.keep;
+            status.service_account = document.service_account().map(String::from);
             status.depends_on = document.depends_on.iter().map(|id| id.record(self.record.repo_config())).collect();
         }
         status.path = self.document.path().into();

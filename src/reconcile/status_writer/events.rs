@@ -73,6 +73,14 @@ pub(super) fn of_notice(cluster: &ClusterName, notice: &Notice) -> Option<Event>
             let by = editor.as_ref().map_or(String::new(), |editor| format!(" by {editor}"));
             Some(Event::normal("DriftRepaired", format!("undid an edit of {id}{place}{by}")))
         }
+        Notice::Drifted { id, editor, is_deleted } => {
+            let what = match editor {
+                _ if *is_deleted => "deleted".into(),
+                Some(editor) => format!("edited by {editor}"),
+                None => "edited".into(),
+            };
+            Some(Event::warning("DriftDetected", format!("{id}{place} was {what}; the next version undoes that")))
+        }
         Notice::ApprovalVoid => {
             Some(Event::warning("ApprovalVoid", format!("the held deletions{place} changed after they were approved")))
         }

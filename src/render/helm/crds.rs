@@ -37,9 +37,11 @@ pub(super) fn read(chart: &Installation, subcharts: &BTreeSet<usize>) -> Rendere
             }
         }
     }
-    if chart.spec.crds == Crds::Skip {
+    if chart.spec.crds != Crds::Apply {
         for object in &mut objects {
-            Arc::make_mut(object).rules.apply = ApplyRule::Skip;
+            let rules = &mut Arc::make_mut(object).rules;
+            rules.is_prerequisite = chart.spec.crds == Crds::Create && rules.apply != ApplyRule::Skip;
+            rules.apply = ApplyRule::Skip;
         }
     }
     Ok(objects)
@@ -57,7 +59,8 @@ pub(super) fn join_with(mut crds: Vec<Arc<Object>>, templated: Vec<Arc<Object>>)
 /// The cluster as it is once these CRDs are applied.
 pub(super) fn with_kinds_of(cluster: &Capabilities, crds: &[Arc<Object>]) -> Capabilities {
     let mut capabilities = cluster.clone();
-    for crd in crds.iter().filter(|it| it.kind.as_str() == Kind::CRD && it.rules.apply != ApplyRule::Skip) {
+    let is_installed = |object: &Object| object.rules.apply != ApplyRule::Skip || object.rules.is_prerequisite;
+    for crd in crds.iter().filter(|it| it.kind.as_str() == Kind::CRD && is_installed(it)) {
         let spec = &crd.value()["spec"];
         let served = ServedKind {
             kind: text(&spec["names"]["kind"]).into(),
