@@ -1,6 +1,7 @@
 //! Every kind as a type, and reading them strictly.
 
 mod child;
+mod applying;
 mod common;
 mod dialect;
 mod discovery;

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cluster::Api,
     document::Document,
-    model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock},
+    model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock, names},
     render::{
         ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId, SourceTrees,
     },
@@ -142,7 +142,8 @@ struct Render {
 }
 
 impl Render {
-    fn new(request: RenderRequest) -> Self {
+    fn new(mut request: RenderRequest) -> Self {
+        request.api = request.api.map(|api| api.acting_as(request.document.service_account()));
         let trees = SourceTrees::given(&request.own, request.source.as_ref());
         Self { request, lookups: Lookups::default(), trees, submodules: BTreeSet::new(), output: None, skipped: None }
     }
@@ -180,6 +181,7 @@ impl Render {
 
     fn attempt(&mut self, mut outputs: OwnedMutexGuard<Outputs>) -> Attempted {
         self.lookups.take_missing();
+        self.check_account()?;
         let document = self.request.document.for_cluster(&self.request.destination)?;
         let output = loop {
             self.trees = SourceTrees::given(&self.request.own, self.request.source.as_ref());
@@ -194,6 +196,18 @@ impl Render {
         drop(outputs);
         self.output = Some(output.clone());
         self.result_for_cluster(document, output)
+    }
+
+    fn check_account(&self) -> Result<(), Vec<Diagnostic>> {
+        let RenderRequest { document, env, .. } = &self.request;
+        match (document.service_account(), env.config.spec.user()) {
+            (Some(account), Some(user)) if names::service_account_user(account) != user => {
+                let message =
+                    format!("spec.serviceAccount: the RepoConfig has every document act as {user}; remove it");
+                Err(vec![document.diagnostic("serviceAccount", message)])
+            }
+            _ => Ok(()),
+        }
     }
 
     fn context<'a>(&'a self, document: &'a Document) -> RenderContext<'a> {
@@ -292,7 +306,7 @@ impl Render {
             let foreign = yielded.iter().filter(|object| !object.kind.is_towlines());
             skipped = skipped.iter().chain(foreign).chain(left_out.iter()).cloned().collect();
         }
-        let pinned = pinner.pin(objects);
+        let pinned = pinner.pin(document.with_rules(objects));
         if !self.lookups.is_complete() {
             return Err(VOID);
         }
@@ -314,6 +328,7 @@ impl Render {
                 skipped,
                 releases: output.inputs.releases(),
                 version,
+                policy: document.policy().into(),
             },
             yielded,
             left_out,

@@ -46,7 +46,7 @@ impl RenderResult {
 
     /// Whether the render gave nothing at all.
     pub fn is_empty(&self) -> bool {
-        self.wanted.objects.is_empty() && self.yielded.is_empty() && self.left_out.is_empty()
+        self.wanted.objects.is_empty() && self.wanted.prerequisites().next().is_none() && self.yielded.is_empty() && self.left_out.is_empty()
     }
 
     pub fn pinned(&self) -> &[Pinned] {
