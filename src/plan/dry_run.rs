@@ -11,7 +11,7 @@ use super::{
     prune_rules::Verdict,
     watch_state::CacheState,
 };
-use crate::model::{Action, Apply, Difference, Kind, Object, ObjectId, RecordName, Removal, Request, Role};
+use crate::model::{Action, Apply, Difference, Kind, Object, ObjectId, RecordName, Removal, Request, Role, Wanted};
 
 pub(crate) enum PlannedAction {
     /// Only a dry run can tell what it changes. The flag says that the CRD of its kind is wanted too.
@@ -74,12 +74,44 @@ impl Planner {
                 (RenderState::Broken(message), _) => vec![PlannedAction::Error(message.clone())],
                 (_, Some(message)) => vec![PlannedAction::Error(message)],
                 _ if document.controls.paused => vec![PlannedAction::Paused],
-                _ => self.plan_document(record),
+                _ => self.plan_document(record, &[ApplyState::Due]),
             };
             all.extend(planned.into_iter().map(|planned| (record.clone(), planned)));
         }
+        all.extend(self.plan_removals(|record| !self.documents[record].controls.paused));
+        all
+    }
+
+    /// What the document wants now, or last wanted if it cannot be rendered.
+    pub fn wanted(&self, record: &RecordName) -> Option<&Wanted> {
+        self.documents.get(record)?.wanted.as_ref()
+    }
+
+    /// What a paused document would do if it were not.
+    pub fn plan_paused(&self, record: &RecordName) -> Vec<PlannedAction> {
+        let Some(document) = self.documents.get(record) else { return Vec::new() };
+        // Unlike in `diff`, this process may have applied an object that has drifted since.
+        let mut planned = self.plan_document(record, &ApplyState::UNAPPLIED);
+        // As `begin_hook_runs` will decide.
+        if document.helm.is_empty() && document.inventory.hooks.is_empty() {
+            for action in &mut planned {
+                if let PlannedAction::Apply(apply, _) = action
+                    && let Some(hook) = &mut apply.hook
+                {
+                    hook.adopts = true;
+                }
+            }
+        }
+        if self.candidates().iter().any(|(owner, _)| owner == record) {
+            planned.extend(self.plan_removals(|owner| owner == record).into_iter().map(|(_, removal)| removal));
+        }
+        planned
+    }
+
+    fn plan_removals(&self, is_included: impl Fn(&RecordName) -> bool) -> Vec<(RecordName, PlannedAction)> {
+        let mut all = Vec::new();
         let cases = self.classify(self.candidates(), self.unreadable_reason.is_some());
-        for case in cases.iter().filter(|case| !self.documents[&case.record].controls.paused) {
+        for case in cases.iter().filter(|case| is_included(&case.record)) {
             let id = &case.candidate.id;
             let members = case.members.as_ref();
             let (action, note) = match case.decision.verdict {
@@ -95,11 +127,11 @@ impl Planner {
         all
     }
 
-    fn plan_document(&self, record: &RecordName) -> Vec<PlannedAction> {
+    fn plan_document(&self, record: &RecordName, apply_states: &[ApplyState]) -> Vec<PlannedAction> {
         let document = &self.documents[record];
         let mut planned = Vec::new();
         let mut seen = HashSet::new();
-        for index in document.indices(ApplyState::Due) {
+        for index in apply_states.iter().flat_map(|apply_state| document.indices(*apply_state)) {
             let entry = &document.entries[index];
             let is_removal = entry.step.is_some() && entry.run_step().is_none();
             let is_own = self.holder(record, index, &self.objects[&entry.id]).0 == record;

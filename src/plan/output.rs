@@ -19,6 +19,8 @@ pub(crate) enum Phase {
     Unreachable(String),
     /// It is paused, and the cluster may differ from git.
     Paused,
+    /// Another tool still runs the document. A planner knows only that it is paused, and never reports this.
+    Shadowing(String),
     Applied(Health),
     /// It has left git, and what it still has is held or moving to another document.
     Departed,

@@ -1,12 +1,9 @@
-//! Looking without touching: what documents yield, and what a sync would change.
+//! Looking without touching: what documents yield, and what is wrong with them.
 
-mod compare;
 mod conflicts;
 mod inspect;
-mod mask;
 mod scope;
 mod warnings;
 
-pub(crate) use compare::{Preview, compare};
 pub(crate) use conflicts::conflicts;
 pub(crate) use inspect::{Inspection, inspect};

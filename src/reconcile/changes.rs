@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{clusters::Clusters, pipeline::Pipeline};
+use super::{
+    clusters::{ClusterSync, Clusters},
+    pipeline::Pipeline,
+};
 use crate::{
     cluster::Api,
     kinds::{ControllerStatus, RenderResult},
@@ -55,21 +58,31 @@ pub(super) fn planned_changes(pipeline: &Pipeline, clusters: &Clusters) -> Vec<P
     let mut changes = Vec::new();
     for (cluster, sync) in clusters.iter() {
         for (record, planned) in sync.planner().plan() {
-            let controller = match &planned {
-                PlannedAction::Apply(apply, _) if apply.id.kind.is_placeholder() => {
-                    sync.controllers().activity(&record)
-                }
-                _ => None,
-            };
-            changes.push(PlannedChange {
-                record,
-                cluster: cluster.clone(),
-                api: sync.connection().api.clone(),
-                env: pipeline.documents().env().clone(),
-                planned,
-                controller,
-            });
+            changes.push(PlannedChange::new(pipeline, cluster, sync, record, planned));
         }
     }
     changes
+}
+
+impl PlannedChange {
+    pub(super) fn new(
+        pipeline: &Pipeline,
+        cluster: &ClusterName,
+        sync: &ClusterSync,
+        record: RecordName,
+        planned: PlannedAction,
+    ) -> Self {
+        let controller = match &planned {
+            PlannedAction::Apply(apply, _) if apply.id.kind.is_placeholder() => sync.controllers().activity(&record),
+            _ => None,
+        };
+        Self {
+            record,
+            cluster: cluster.clone(),
+            api: sync.connection().api.clone(),
+            env: pipeline.documents().env().clone(),
+            planned,
+            controller,
+        }
+    }
 }

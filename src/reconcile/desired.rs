@@ -11,6 +11,7 @@ use super::{
     gates::Gates,
     pipeline::Pipeline,
     queue::WorkQueue,
+    shadow::Shadow,
     status_writer::Records,
 };
 use crate::{
@@ -28,6 +29,7 @@ pub(super) struct PlannerUpdater<'a> {
     pub clusters: &'a mut Clusters,
     pub records: &'a Records,
     pub queue: &'a mut WorkQueue,
+    pub shadow: &'a mut Shadow,
     /// `diff` builds and merges nothing, and so waits for neither.
     pub is_preview: bool,
     pub now: Instant,
@@ -75,7 +77,9 @@ impl PlannerUpdater<'_> {
     /// which alone knows how they stand at this commit.
     fn pins_behind_gate(&self, record: &RecordName) -> bool {
         let document = self.pipeline.documents().get(record);
-        !self.is_preview && document.is_some_and(|it| it.pins_images() && !it.depends_on().is_empty())
+        !self.is_preview
+            && !self.shadow.covers(record)
+            && document.is_some_and(|it| it.pins_images() && !it.depends_on().is_empty())
     }
 
     /// With `is_deferred`, no render is started.
@@ -93,12 +97,15 @@ impl PlannerUpdater<'_> {
         let mut intent = rendered.unwrap_or_else(|| document.absent_intent(self.pipeline.source_error()));
         if matches!(intent, Intent::Broken(_))
             && !self.is_preview
+            && !self.shadow.covers(record)
             && self.gates().awaits_first_inputs(record, document, cluster)
         {
             intent = Intent::Deferred;
         }
         let predecessors = self.gates().predecessors(document, cluster);
-        let controls = controls(record, document, cluster, self.records);
+        let mut controls = controls(record, document, cluster, self.records);
+        let is_current = matches!(intent, Intent::Wants(_) | Intent::Departed(_)) && document.diagnostics().is_none();
+        controls.paused |= self.shadow.keeps_back(record, cluster, is_current, self.records);
         let is_paused = controls.paused;
         let stored = self.records.stored(record);
 
@@ -138,7 +145,9 @@ impl PlannerUpdater<'_> {
         for record in affected {
             let Some(document) = self.pipeline.documents().get(&record) else { continue };
             for (cluster, sync) in self.clusters.iter() {
-                let gate = gates.gate(&record, document, cluster);
+                // What writes nothing need not wait, and a deferred render could not be compared.
+                let gate =
+                    if self.shadow.covers(&record) { Gate::Open } else { gates.gate(&record, document, cluster) };
                 let was_gated = sync.planner().is_gated(&record);
                 if was_gated || gate != Gate::Open || !document.depends_on().is_empty() {
                     updates.push((record.clone(), cluster.clone(), gate, was_gated));

@@ -107,6 +107,7 @@ impl Gates<'_> {
                 Phase::Waiting(_) | Phase::Applied(Health::Progressing(_)) => {
                     Gate::Waiting(format!("it waits for {id} to be Ready{place}"))
                 }
+                Phase::Shadowing(_) => Gate::Stuck(format!("it waits for {id}, which is shadowing{place}")),
                 Phase::Paused => Gate::Stuck(format!("it waits for {id}, which is paused{place}")),
                 _ => Gate::Stuck(format!("it waits for {id}, which is failing{place}")),
             });

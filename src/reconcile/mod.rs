@@ -6,21 +6,26 @@
 //! - `Clusters` has a planner for each cluster, and starts the watches and requests that the planner asks for.
 //! - The `StatusWriter` turns what the planners report into records, Events and commit statuses.
 //!
+//! Beside them, the `Shadow` keeps imported documents from writing while the tool that they come from still runs.
+//!
 //! Each part starts its own tasks, and gets their results as events of its own type.
 
 mod changes;
 mod clusters;
+mod compare;
 mod context;
 mod desired;
 mod documents;
 mod gates;
 mod inspect;
+mod mask;
 mod pipeline;
 mod progress;
 mod queue;
 mod reconciler;
 mod run;
 mod setup;
+mod shadow;
 mod sources;
 mod status_writer;
 mod summary;
@@ -28,7 +33,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use changes::PlannedChange;
+pub(crate) use compare::{Preview, compare};
 pub(crate) use context::{Following, Mode, Progress, ReconcilerContext};
 pub(crate) use inspect::{FinishedRender, RenderedCommit, render_commit};
 pub(crate) use run::run;

@@ -119,6 +119,13 @@ impl Pipeline {
         }
     }
 
+    /// Has every render wait for a fetch of what it reads.
+    pub fn await_all_sources(&mut self, queue: &mut WorkQueue, now: Instant) {
+        for id in self.sources.await_all(now) {
+            self.documents.note_change_of(&id, queue);
+        }
+    }
+
     /// Call it before `render`.
     pub fn follow_sources(&mut self, now: Instant) {
         if let Some(ids) = self.documents.take_new_sources() {

@@ -15,6 +15,7 @@ use super::{
     progress::{ProgressCounter, awaited_activity},
     queue::WorkQueue,
     setup::planner_setup,
+    shadow::{Shadow, ShadowEvent},
     status_writer::{Activity, StatusEvent, StatusWriter},
     summary::Summary,
     tasks::Tasks,
@@ -33,6 +34,7 @@ pub(super) enum Message {
     Pipeline(PipelineEvent),
     Clusters(ClustersEvent),
     Status(StatusEvent),
+    Shadow(ShadowEvent),
 }
 
 pub(super) struct Reconciler {
@@ -41,6 +43,7 @@ pub(super) struct Reconciler {
     pipeline: Pipeline,
     clusters: Clusters,
     status: StatusWriter,
+    shadow: Shadow,
     progress: Option<ProgressCounter>,
     /// Set once the reconciler is asked to stop. From then on it starts only the writes of records and Events.
     stopping_until: Option<Instant>,
@@ -57,13 +60,23 @@ impl Reconciler {
         tasks: &Tasks<Message>,
     ) -> Self {
         let (ours, others) = records.into_iter().partition(|record| record.name.repo_config() == context.config.name);
+        let shadow = Shadow::new(&context, &home.api, &store, tasks.map(Message::Shadow));
         let status = StatusWriter::new(&context, store, ours, tasks.map(Message::Status));
         status.add_recorded_documents(pipeline.documents_mut());
         let mut clusters =
             Clusters::new(context.config.clone(), context.metrics.clone(), home, tasks.map(Message::Clusters));
         clusters.replace_other_records(others);
         let progress = context.progress.clone().map(|sender| ProgressCounter::new(sender, context.mode));
-        Self { context, queue: WorkQueue::default(), pipeline, clusters, status, progress, stopping_until: None }
+        Self {
+            context,
+            queue: WorkQueue::default(),
+            pipeline,
+            clusters,
+            status,
+            shadow,
+            progress,
+            stopping_until: None,
+        }
     }
 
     /// Lets a copy in the work folder be used for a source that is down, if it is at the recorded revision.
@@ -110,6 +123,7 @@ impl Reconciler {
             Message::Pipeline(event) => match self.pipeline.handle(event, &mut self.queue, now) {
                 Some(PipelineOutput::NextRound) => {
                     self.clusters.next_round();
+                    self.shadow.next_round(self.pipeline.documents(), &mut self.queue);
                     if self.status.are_all_below(Activity::Busy, self.pipeline.documents()) {
                         self.pipeline.remove_unused_mirrors();
                     }
@@ -128,6 +142,7 @@ impl Reconciler {
                 Some(ClusterOutput::Merged(url)) => self.pipeline.expect_commit(&url, &mut self.queue, now),
                 None => {}
             },
+            Message::Shadow(event) => self.shadow.handle(event, self.pipeline.documents_mut(), &mut self.queue),
             Message::Status(event) => self.status.handle(event, &mut self.clusters, &mut self.queue, now),
         }
     }
@@ -139,6 +154,7 @@ impl Reconciler {
             self.context.reload.notify_one();
             self.trigger(now);
         }
+        self.shadow.advance(&mut self.pipeline, &mut self.clusters, &mut self.queue, now);
         // A planner's progress opens gates, and a stored inventory lets a planner go on, so this runs until nothing
         // changes any more.
         let mut changed_before = BTreeSet::new();
@@ -161,6 +177,7 @@ impl Reconciler {
             }
             self.add_unrecorded_documents();
             changed.extend(self.clusters.take_touched());
+            self.shadow.update(&changed, &self.pipeline, &mut self.clusters, self.status.records());
             if changed.is_empty() && self.queue.is_empty() {
                 break;
             }
@@ -186,6 +203,7 @@ impl Reconciler {
             clusters: &mut self.clusters,
             records: self.status.records(),
             queue: &mut self.queue,
+            shadow: &mut self.shadow,
             is_preview: self.context.mode == Mode::Preview,
             now,
         }
@@ -291,6 +309,7 @@ impl Reconciler {
             Mode::Preview => changes::can_plan(&self.pipeline, &self.clusters),
             Mode::UntilSynced | Mode::UntilReady => {
                 let has_ended = self.status.is_idle()
+                    && self.shadow.is_idle()
                     && !self.clusters.has_requests_in_flight()
                     && self.status.is_at_rest(&self.pipeline, &self.clusters)
                     && self.status.are_all_below(awaited_activity(self.context.mode), self.pipeline.documents());

@@ -15,6 +15,8 @@ pub(super) const LEASE_NAMESPACE: &str = "towline.dev/lease-namespace";
 /// `RETRY` and `REFRESH` are annotations, so that they work with any CRD. A new value is a new request.
 pub(crate) const RETRY: &str = "towline.dev/retry";
 pub(crate) const REFRESH: &str = "towline.dev/refresh";
+/// Names the suspension in another tool that was last taken over as a pause, so that it is taken over only once.
+pub(super) const SUSPENSION: &str = "towline.dev/suspension";
 
 /// Kubernetes keeps whole seconds.
 pub(crate) fn now() -> Timestamp {
@@ -44,6 +46,9 @@ pub(crate) struct RecordSpec {
     pub retry: String,
     #[serde(skip)]
     pub refresh: String,
+    /// From the annotation `SUSPENSION`.
+    #[serde(skip)]
+    pub suspension: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -208,6 +213,7 @@ impl Record {
         let annotations = &object["metadata"]["annotations"];
         let mut spec: RecordSpec = spec.unwrap_or_default();
         spec.retry = text(&annotations[RETRY]).into();
+        spec.suspension = text(&annotations[SUSPENSION]).into();
         spec.refresh = text(&annotations[REFRESH]).into();
         Self {
             uid: text(&object["metadata"]["uid"]).into(),

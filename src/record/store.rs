@@ -8,7 +8,11 @@ use std::{
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use super::{Record, Status, filter::RecordFilter, format::LEASE_NAMESPACE};
+use super::{
+    Pause, Record, Status,
+    filter::RecordFilter,
+    format::{LEASE_NAMESPACE, SUSPENSION},
+};
 use crate::{
     cluster::{Api, ApiError, Query, Scope, Subscription},
     document::API_VERSION,
@@ -181,6 +185,20 @@ impl Store {
 
     pub async fn change_spec(&self, name: &RecordName, patch: Value) -> Result<(), ApiError> {
         self.api.merge(&path(name), &json!({"spec": patch}), COMMAND).await.map(drop)
+    }
+
+    /// Notes another tool's suspension, and in the same write pauses the record as `towline pause` does.
+    pub async fn take_over_suspension(
+        &self,
+        name: &RecordName,
+        id: &str,
+        pause: Option<Pause>,
+    ) -> Result<(), ApiError> {
+        let mut patch = json!({"metadata": {"annotations": {SUSPENSION: id}}});
+        if let Some(pause) = pause {
+            patch["spec"] = json!({"pause": pause});
+        }
+        self.api.merge(&path(name), &patch, COMMAND).await.map(drop)
     }
 
     /// Gives the annotation a new value, and returns that.

@@ -57,6 +57,7 @@ mod replacing;
 mod replica_set;
 mod saved;
 mod secrets;
+mod shadowing;
 mod shared_watches;
 #[cfg(target_os = "linux")]
 mod soak;

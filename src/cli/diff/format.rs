@@ -8,7 +8,7 @@ use crate::{
     cli::output,
     cli::sanitize::sanitize,
     model::{Action, ClusterName, Difference, HOME, RecordName, names::clipped},
-    preview::Preview,
+    reconcile::Preview,
     yaml,
 };
 

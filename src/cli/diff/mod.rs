@@ -11,10 +11,7 @@ use super::{
     screen::Screen,
     sync::once,
 };
-use crate::{
-    preview::{Preview, compare},
-    reconcile::Mode,
-};
+use crate::reconcile::{Mode, Preview, compare};
 
 /// For fetching, rendering and listing.
 const DEADLINE: Duration = Duration::from_secs(15 * 60);

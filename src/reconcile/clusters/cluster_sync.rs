@@ -1,6 +1,10 @@
 //! One RepoConfig on one cluster: its planner, and the watches and requests that the planner asks for.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use super::{
     controllers::{ControllerUpdate, Controllers},
@@ -31,6 +35,8 @@ pub(in crate::reconcile) struct ClusterSync {
     /// The records that a survey found the marks of, and that the planner has just been given.
     unrecorded: Vec<RecordName>,
     was_surveying: bool,
+    /// For each document that is shadowing: the phase to report in place of the planner's, and whether it is busy.
+    shadowed: BTreeMap<RecordName, (Phase, bool)>,
 }
 
 impl ClusterSync {
@@ -51,6 +57,7 @@ impl ClusterSync {
             storage_watch: None,
             late_binding: BTreeSet::new(),
             unrecorded: Vec::new(),
+            shadowed: BTreeMap::new(),
             was_surveying: setup.must_survey,
             planner: Planner::new(setup, connection.api_resources.clone(), now),
             connection,
@@ -142,12 +149,29 @@ impl ClusterSync {
         self.controllers.update(update, &mut self.planner, now);
     }
 
+    pub fn set_shadowed(&mut self, record: &RecordName, phase: Phase, is_busy: bool) {
+        self.shadowed.insert(record.clone(), (phase, is_busy));
+    }
+
+    pub fn clear_shadowed(&mut self) {
+        self.shadowed.clear();
+    }
+
     pub fn report(&self, record: &RecordName, now: Instant) -> Option<Report> {
-        Some(self.controllers.amend(record, self.planner.report(record)?, now))
+        let mut report = self.controllers.amend(record, self.planner.report(record)?, now);
+        if let Some((phase, is_busy)) = self.shadowed.get(record)
+            && !matches!(report.phase, Phase::Invalid(_) | Phase::Unreachable(_) | Phase::Gone)
+        {
+            report = Report { phase: phase.clone(), busy: report.busy || *is_busy, is_outdated: false, ..report };
+        }
+        Some(report)
     }
 
     /// What the document's dependants go by.
     pub fn readiness(&self, record: &RecordName) -> Option<Phase> {
+        if let Some((phase, is_busy)) = self.shadowed.get(record) {
+            return Some(if *is_busy { Phase::Working } else { phase.clone() });
+        }
         match (self.planner.readiness(record)?, self.controllers.failure(record)) {
             (Phase::Applied(_), Some(failure)) => Some(Phase::Failed(failure.clone())),
             (phase, _) => Some(phase),
@@ -162,6 +186,7 @@ impl ClusterSync {
 
     pub fn forget(&mut self, record: &RecordName) {
         self.planner.forget(record);
+        self.shadowed.remove(record);
         self.controllers.forget(record);
     }
 

@@ -10,6 +10,7 @@ mod storage_classes;
 mod survey;
 mod watches;
 
+pub(super) use cluster_sync::ClusterSync;
 pub(super) use controllers::{APPLIED_SPEC, ControllerUpdate};
 pub(super) use event::{ClusterOutput, ClustersEvent};
 pub(super) use state::Clusters;

@@ -259,6 +259,17 @@ impl Sources {
         awaited
     }
 
+    /// Any source may have moved on. Gives those that are awaited because of that.
+    pub fn await_all(&mut self, now: Instant) -> Vec<SourceId> {
+        let mut awaited = Vec::new();
+        for (id, state) in self.states.iter_mut().filter(|(id, _)| id.can_change()) {
+            state.await_fetch(self.clock, now);
+            awaited.push(id.clone());
+        }
+        self.readable = None;
+        awaited
+    }
+
     pub fn wake_at(&self) -> Option<Instant> {
         self.states.values().filter_map(SourceState::starts_at).min()
     }

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use crate::{
     model::{ClusterName, HOME, Health, RecordName},
     plan::{Held, Note, Phase, Report},
-    record::{ClusterStatus, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SYNCED, Status},
+    record::{
+        ClusterStatus, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SHADOWING, SYNCED,
+        Status,
+    },
     render::Pinned,
 };
 
@@ -28,6 +31,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         Phase::Failed(why) => ("ApplyFailed", &**why),
         Phase::Unreachable(why) => ("Unreachable", &**why),
         Phase::Paused => (PAUSED, "it is paused, so the cluster may differ from git"),
+        Phase::Shadowing(what) => (SHADOWING, &**what),
         Phase::Applied(Health::Ready) => (READY, ""),
         Phase::Applied(Health::Progressing(why)) => (PROGRESSING, &**why),
         Phase::Applied(Health::Failed(why)) => ("Unhealthy", &**why),

@@ -5,17 +5,16 @@ use std::collections::BTreeSet;
 use futures::StreamExt;
 use serde_json::Value;
 
-use super::mask;
+use super::{changes::PlannedChange, mask};
 use crate::{
     cluster::{self, DryRun},
     kinds::{self, DiffContext},
     model::{
-        Action, Apply, Cause, ClusterName, Difference, Kind, RecordName, Role,
+        Action, Apply, Cause, ClusterName, Difference, Kind, ObjectId, RecordName, Role,
         json::remove,
         marks::{HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
     },
     plan::PlannedAction,
-    reconcile::PlannedChange,
 };
 
 const AT_ONCE: usize = 16;
@@ -27,6 +26,8 @@ pub(crate) struct Preview {
     pub kept: BTreeSet<(RecordName, ClusterName, String)>,
     pub paused: BTreeSet<RecordName>,
     pub errors: Vec<String>,
+    /// The objects whose dry runs are among the `errors`.
+    pub unchecked: BTreeSet<ObjectId>,
 }
 
 impl PlannedChange {
@@ -44,8 +45,10 @@ pub(crate) async fn compare(changes: Vec<PlannedChange>, preview: &mut Preview) 
         changes.into_iter().partition(|change| change.defined_kind().is_some());
     let mut redefined = BTreeSet::new();
     for batch in [definitions, others] {
-        let dry_runs = futures::stream::iter(&batch).map(|change| differences(change, &redefined));
-        let results: Vec<_> = dry_runs.buffered(AT_ONCE).collect().await;
+        // A closure inside the stream would keep this future from being `Send`. The boxes keep a long list small.
+        let dry_runs: Vec<_> =
+            batch.iter().map(|change| async { Box::pin(differences(change, &redefined)).await }).collect();
+        let results: Vec<_> = futures::stream::iter(dry_runs).buffered(AT_ONCE).collect().await;
         for (change, result) in batch.iter().zip(results) {
             let PlannedChange { record, cluster, .. } = change;
             if matches!(change.planned, PlannedAction::Paused) {
@@ -53,6 +56,9 @@ pub(crate) async fn compare(changes: Vec<PlannedChange>, preview: &mut Preview) 
             }
             if let PlannedAction::Keep(fields) = &change.planned {
                 preview.kept.extend(fields.iter().map(|field| (record.clone(), cluster.clone(), field.clone())));
+            }
+            if let (PlannedAction::Apply(apply, _), Err(_)) = (&change.planned, &result) {
+                preview.unchecked.insert(apply.id.clone());
             }
             match result {
                 Ok(found) => {
