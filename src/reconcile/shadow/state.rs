@@ -10,7 +10,7 @@ use super::{
 use crate::{
     cluster::Api,
     model::{ClusterName, RecordName},
-    plan::Phase,
+    plan::{Gate, Phase},
     reconcile::{
         clusters::Clusters,
         context::{Mode, ReconcilerContext},
@@ -103,6 +103,18 @@ impl Shadow {
             self.outdated.remove(&key);
         }
         self.covers(record) || self.outdated.contains(&key) || self.suspensions.is_new(record, records)
+    }
+
+    /// What the switch says to the children of `ancestor`, whose definitions may be older or newer than the cluster's.
+    pub fn gate_below(&self, ancestor: &RecordName, records: &Records) -> Gate {
+        if self.suspensions.is_new(ancestor, records) {
+            return Gate::Applying;
+        }
+        let mut from_ancestor = self.outdated.range((ancestor.clone(), ClusterName::from(""))..);
+        if from_ancestor.next().is_some_and(|(record, _)| record == ancestor) {
+            return Gate::Waiting(format!("it waits for {ancestor}, which defines it, to be rendered after the switch"));
+        }
+        Gate::Open
     }
 
     /// Whether every record that is to be paused has been.
