@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::overlay::{self, CommonMetadata, Decryption, IgnoreFiles, ImageChange, Layout, Patch, PostBuild};
 use super::applying::{self, Drift, HealthCheck, HealthCheckExprs, IgnoreRule};
+use super::overlay::{self, CommonMetadata, Decryption, IgnoreFiles, ImageChange, Layout, Patch, PostBuild};
 use super::{Check, Diagnostics, Dialect, Helm, PinRule, common::with_common_fields, paths::tidy, pinning};
 use crate::model::{GitRef, Labels, RepoUrl, Scheme, Selector, TagRange, names};
 
@@ -148,14 +148,20 @@ impl ManifestSync {
 
 impl Check for ManifestSync {
     fn check(&self, diagnostics: &mut Diagnostics) {
-        let may_yield = self.clusters.is_none() && self.dest_repo.is_none() && self.image_tags_to_pin.is_empty();
+        let may_yield = self.clusters.is_none()
+            && self.helm.is_none()
+            && self.dest_repo.is_none()
+            && self.image_tags_to_pin.is_empty();
         diagnostics.require(
             "yieldsDocuments",
             may_yield || !self.yields_documents,
-            "it cannot go with `clusters`, `destRepo` or `imageTagsToPin`; give those to the children",
+            "it cannot go with `clusters`, `helm`, `destRepo` or `imageTagsToPin`; give those to the children",
         );
         if self.manifests.is_some() {
-            let has_source = !self.source_path.is_empty() || self.source_repo.is_some() || self.helm.is_some();
+            let has_source = !self.source_path.is_empty()
+                || self.source_repo.is_some()
+                || !self.source_copies.is_empty()
+                || self.helm.is_some();
             diagnostics.require("manifests", !has_source, "it takes the place of a source; remove one of them");
         } else if self.helm.as_ref().is_some_and(|helm| helm.repo.is_some()) {
             let message = "`helm.repo` names the chart already; remove one of them";

@@ -326,6 +326,7 @@ impl<'a> RenderContext<'a> {
             )]),
             _ => key,
         };
+        let key = if self.document.yields_documents() { Digest::of([format!("{key} with documents")]) } else { key };
         let mut earlier = self.earlier.iter().filter_map(|parts| parts.0.get(&key));
         let part = match earlier.find(|part| self.is_unchanged(&part.inputs)) {
             Some(part) => part.clone(),

@@ -1,25 +1,35 @@
 //! The objects that a ManifestSync holds in `manifests`.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
-use super::{RenderContext, Rendered, manifests};
-use crate::{document::Item, model::Digest};
+use super::{
+    RenderContext, Rendered,
+    kustomize::Wrapper,
+    overlaid::overlay_key,
+    overlay::{self, Built, Variables},
+};
+use crate::{
+    document::ManifestSync,
+    model::{Digest, Origin},
+};
 
-pub(super) fn objects(context: &RenderContext, values: &[Value]) -> Rendered {
-    let document = context.document;
-    context.part(Digest::of([Value::from(values).to_string(), document.item.origin().to_string()]), || {
-        let mut objects = Vec::new();
-        for (index, value) in values.iter().enumerate() {
-            let mut origin = document.item.origin();
-            origin.position = document.item.diagnostic(&["spec".into(), "manifests".into(), index.into()], "").position;
-            let item = Item::rendered(value.clone(), &origin, format!("{}: spec.manifests[{index}]", document.id));
-            if value.get("apiVersion").is_none() && value.get("kind").is_none() {
-                return Err(vec![item.diagnostic(&[], "it is no object; give it an apiVersion and a kind")]);
-            }
-            objects.extend(manifests::object(&item).map_err(|diagnostic| vec![diagnostic])?.map(Arc::new));
+pub(super) fn objects<'a>(context: &'a RenderContext<'a>, spec: &ManifestSync, values: &[Value]) -> Rendered {
+    let item = &context.document.item;
+    let mut manifests = Vec::new();
+    for (index, value) in values.iter().enumerate() {
+        let message = format!("spec.manifests[{index}]: it is no object; give it an apiVersion and a kind");
+        let diagnostic = item.diagnostic(&["spec".into(), "manifests".into(), index.into()], message);
+        if !value["apiVersion"].is_string() || !value["kind"].is_string() {
+            return Err(vec![diagnostic]);
         }
-        Ok(objects)
+        let origin = Origin { path: item.path.clone(), position: diagnostic.position };
+        manifests.push(Built { value: value.clone(), text: None, origin, piece: None });
+    }
+    context.part(Digest::of([Value::from(values).to_string(), item.origin().to_string(), overlay_key(spec)]), || {
+        let variables = Variables::read(context, spec)?;
+        if !spec.edits().is_empty() {
+            manifests = Wrapper::new(context, spec, &spec.edits(), &[])?.apply(&manifests)?;
+        }
+        overlay::objects(context, spec, &variables, manifests)
     })
 }

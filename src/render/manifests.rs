@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::{
     document::{Dialect, Item, items},
     model::{Diagnostic, Object, Origin, foreign_marks::is_not_for_clusters, names::closest},
     yaml::Step,
 };
 
-pub(super) fn objects(path: &str, bytes: &[u8]) -> Result<Vec<Arc<Object>>, Vec<Diagnostic>> {
+pub(super) fn objects(path: &str, bytes: &[u8], yields_documents: bool) -> Result<Vec<Arc<Object>>, Vec<Diagnostic>> {
     let mut objects = Vec::new();
     let mut diagnostics = Vec::new();
     for item in items(path, bytes) {
-        match item.and_then(|item| object(&item)) {
+        match item.and_then(|item| object(&item, yields_documents)) {
             Ok(object) => objects.extend(object.map(Arc::new)),
             Err(diagnostic) => diagnostics.push(diagnostic),
         }
@@ -20,9 +22,14 @@ pub(super) fn objects(path: &str, bytes: &[u8]) -> Result<Vec<Arc<Object>>, Vec<
     if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) }
 }
 
-pub(super) fn object(item: &Item) -> Result<Option<Object>, Diagnostic> {
+/// towline's own documents are passed over, unless they are to become children.
+pub(super) fn is_passed_over(value: &Value, yields_documents: bool) -> bool {
+    Dialect::of(value).is_some_and(|dialect| !(yields_documents && dialect == Dialect::Towline))
+}
+
+pub(super) fn object(item: &Item, yields_documents: bool) -> Result<Option<Object>, Diagnostic> {
     let has = |key: &str| item.value.get(key).is_some();
-    if (!has("apiVersion") && !has("kind")) || Dialect::of(&item.value).is_some() {
+    if (!has("apiVersion") && !has("kind")) || is_passed_over(&item.value, yields_documents) {
         return Ok(None);
     }
     if let Some(missing) = ["apiVersion", "kind"].into_iter().find(|key| !has(key)) {

@@ -55,7 +55,7 @@ impl Overlaid {
             let bytes = context.source().read(file.entry);
             let bytes = bytes.map_err(|error| vec![Diagnostic::in_file(&file.path, error.to_string())])?;
             for item in items(&file.path, &sops::open(context, &file.path, bytes)?) {
-                match item.and_then(Built::of_manifest) {
+                match item.and_then(|item| Built::of_manifest(item, context.document.yields_documents())) {
                     Ok(built) => manifests.extend(built),
                     Err(diagnostic) => diagnostics.push(diagnostic),
                 }

@@ -33,7 +33,7 @@ pub(super) fn read(chart: &Installation, subcharts: &BTreeSet<usize>) -> Rendere
     for (number, (_, paths)) in chart.package.crd_files().into_iter().enumerate() {
         if number == 0 || subcharts.contains(&number) {
             for path in paths {
-                objects.extend(manifests::objects(&join(chart.path, path), &files[path])?);
+                objects.extend(manifests::objects(&join(chart.path, path), &files[path], false)?);
             }
         }
     }

@@ -74,7 +74,7 @@ pub(super) fn objects(manifests: &[Manifest]) -> Rendered {
     let mut objects = Vec::new();
     let mut diagnostics = Vec::new();
     for manifest in manifests {
-        match manifests::object(&manifest.item) {
+        match manifests::object(&manifest.item, false) {
             Ok(Some(mut object)) => {
                 object.origin.position = None;
                 objects.push(Arc::new(object));

@@ -49,7 +49,8 @@ pub(super) fn render<'a>(context: &'a RenderContext<'a>, reader: &Reader<'a>, pa
         let mut stage = Stage::new(context);
         stage.kustomization(&folder).map_err(diagnostics(&file))?;
         context.note_renamed_images(&folder.kustomization().map_err(diagnostics(&file))?.1.value);
-        let once = || objects(&file, &build(context, &stage.staged, &folder, &[]).map_err(diagnostics(&file))?);
+        let once =
+            || objects(context, &file, &build(context, &stage.staged, &folder, &[]).map_err(diagnostics(&file))?);
         if !stage.staged.has_charts {
             return once();
         }
@@ -85,14 +86,14 @@ fn is_picked(spec: &ManifestSync, folder: &Folder) -> Result<bool, ReferenceErro
 }
 
 /// Lines of the output mean nothing to a reader, so all is put down to the kustomization's file.
-fn objects(file: &str, output: &[u8]) -> Rendered {
+fn objects(context: &RenderContext, file: &str, output: &[u8]) -> Rendered {
     let mut objects = Vec::new();
     let mut diagnostics = Vec::new();
     for item in items(file, output) {
         let name = item.as_ref().map_or("kustomize's output".into(), |item| {
             format!("{}/{}", text(&item.value["kind"]), text(&item.value["metadata"]["name"]))
         });
-        match item.and_then(|item| manifests::object(&item)) {
+        match item.and_then(|item| manifests::object(&item, context.document.yields_documents())) {
             Ok(Some(mut object)) => {
                 object.origin = Origin { position: None, ..object.origin };
                 objects.push(Arc::new(object));
