@@ -193,3 +193,20 @@ fn a_missing_namespace_can_be_left_to_someone_else() {
     wait_says(&w, RECORD, "not found");
     assert_eq!(w.get(&format!("Namespace/{}-new", w.name)), None);
 }
+
+#[test]
+fn a_restart_leaves_the_reported_drift_of_a_releases_secret() {
+    let w = World::new();
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: '{{ .Values.key }}'}}";
+    w.repo.write("app/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}").write("app/templates/a.yaml", secret);
+    let sync_with = |key: &str| {
+        document(&w, &["drift: report", &format!("helm: {{values: {{key: {key}}}}}")]);
+        w.repo.write("README.md", w.requests().len().to_string()).commit();
+        w.sync().ok();
+        w.field("Secret/a", "/data/key")
+    };
+    assert_eq!(sync_with("one"), "b25l");
+    w.patch("Secret/a", json!({"data": {"key": "ZWRpdA=="}}));
+    assert_eq!(sync_with("one"), "ZWRpdA==");
+    assert_eq!(sync_with("two"), "dHdv");
+}
