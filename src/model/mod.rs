@@ -27,14 +27,18 @@ pub(crate) mod marks;
 mod member_kind;
 pub(crate) mod names;
 mod object;
+mod oci_url;
 mod policy;
 mod references;
 mod release;
 pub(crate) mod release_secret;
+mod repo_mapping;
 mod repo_url;
 mod request;
+mod secret_login;
 mod secrets;
 mod selector;
+mod tag_range;
 mod version;
 mod wanted;
 
@@ -63,12 +67,15 @@ pub(crate) use object::{Object, Origin, Role};
 pub(crate) use policy::{CheckedObject, HealthReading, HealthTarget, HealthWatch, Policy};
 pub(crate) use references::references;
 pub(crate) use release::{Release, ReleaseMark, ReleaseStatus, ReleaseSummary, Storage, Tests, split_release_id};
+pub(crate) use repo_mapping::RepoMapping;
 pub(crate) use repo_url::{GitRef, RepoList, RepoUrl, Scheme};
 pub(crate) use request::{
     Apply, Create, HookApply, Installed, Outcome, Probe, ReleaseAction, ReleaseOutcome, ReleaseRequest, Removal,
     Remove, Request,
 };
+pub(crate) use secret_login::SecretLogin;
 pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, scalar, was_decrypted};
 pub(crate) use selector::Selector;
+pub(crate) use tag_range::TagRange;
 pub(crate) use version::{AppliedVersion, Version};
 pub(crate) use wanted::Wanted;
