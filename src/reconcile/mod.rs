@@ -32,6 +32,8 @@ mod summary;
 mod tasks;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tree_simulation;
 
 pub(crate) use compare::{Preview, compare};
 pub(crate) use context::{Following, Mode, Progress, ReconcilerContext};

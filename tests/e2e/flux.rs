@@ -1,0 +1,131 @@
+//! A Flux repository, run as it is. `like_flux` compares builds with the real `flux`, and `shadowing` has the switch.
+
+use crate::{harness::*, objects::*};
+
+const APPS: &str = "kustomization.$NAME.apps";
+
+fn kustomization(name: &str, path: &str, more: Value) -> Value {
+    let source = json!({"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"});
+    let mut spec =
+        json!({"interval": "1m", "path": path, "prune": true, "targetNamespace": "$NAME", "sourceRef": source});
+    spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    let mut object = object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, spec);
+    object["metadata"]["namespace"] = "$NAME".into();
+    object
+}
+
+fn root(more: Value) -> Value {
+    let mut root = kustomization("flux-system", "./prod", more);
+    root["metadata"]["namespace"] = "flux-system".into();
+    root["spec"].as_object_mut().unwrap().remove("targetNamespace");
+    root
+}
+
+fn world() -> World {
+    tool("kustomize");
+    let w = World::new();
+    w.configure(json!({"flux": {"path": "prod"}}));
+    w.repo.write("apps/a.yaml", config_map("a", "1")).write("apps/b.yaml", config_map("b", "1"));
+    w
+}
+
+fn apps(w: &World) -> String {
+    APPS.replace("$NAME", &w.name)
+}
+
+#[test]
+fn the_root_defines_itself_and_a_bad_definition_is_no_dead_end() {
+    let w = world();
+    let with_folder =
+        |from: Value| root(json!({"postBuild": {"substitute": {"FOLDER": "apps"}, "substituteFrom": from}}));
+    let child = kustomization("apps", "./${FOLDER}", json!({}));
+    w.repo.write("prod/all.yaml", file(&[with_folder(json!([])), child.clone()])).commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["a", "b"]);
+    assert_eq!(w.record(&apps(&w))["status"]["parent"], format!("{}.kustomization.flux-system.flux-system", w.name));
+
+    let _daemon = polling_daemon(&w);
+    let missing = json!([{"kind": "ConfigMap", "name": "missing"}]);
+    w.repo.write("prod/all.yaml", file(&[with_folder(missing), child.clone()])).commit();
+    wait_says(&w, "kustomization.flux-system.flux-system", "ConfigMap/flux-system/missing");
+    assert_eq!(w.config_maps(), ["a", "b"]);
+    let mended = w.repo.write("prod/all.yaml", file(&[with_folder(json!([])), child])).remove("apps/b.yaml").commit();
+    w.wait_ready(&mended);
+    assert_eq!(w.config_maps(), ["a"]);
+}
+
+#[test]
+fn without_prune_nothing_is_deleted_and_dropping_the_setting_deletes_nothing() {
+    let w = world();
+    w.repo.write("more/c.yaml", config_map("c", "1"));
+    let more = kustomization("more", "more", json!({}));
+    w.repo
+        .write("prod/all.yaml", file(&[kustomization("apps", "apps", json!({"prune": false})), more.clone()]))
+        .commit();
+    w.sync().ok();
+    w.repo.remove("apps/b.yaml").commit();
+    w.sync().ok();
+    w.repo.write("prod/all.yaml", file(&[more])).commit();
+    w.sync().ok();
+    w.configure(json!({}));
+    w.sync().exits(1).says(&["ConfigMap/", "towline approve"]);
+    assert_eq!(w.config_maps(), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_refused_field_or_a_missing_source_stops_that_document_alone() {
+    let w = world();
+    w.repo.write("more/c.yaml", config_map("c", "1"));
+    let more = kustomization("more", "more", json!({}));
+    w.repo.write("prod/apps.yaml", file(&[kustomization("apps", "apps", json!({}))]));
+    w.repo.write("prod/more.yaml", file(&[more])).commit();
+    w.sync().ok();
+    let elsewhere = json!({"kubeConfig": {"secretRef": {"name": "other"}}});
+    let lost = json!({"sourceRef": {"kind": "GitRepository", "name": "lost"}});
+    for (index, (field, part)) in [(elsewhere, "kubeConfig"), (lost, "lost")].into_iter().enumerate() {
+        w.repo.write("prod/apps.yaml", file(&[kustomization("apps", "apps", field)]));
+        w.repo.write("more/c.yaml", config_map("c", &format!("v{index}"))).commit();
+        w.sync().exits(1).says(&["prod/apps.yaml:", "Kustomization/", part]);
+        assert_eq!(w.config_maps(), ["a", "b", "c"]);
+        assert_eq!(w.object("ConfigMap/c")["data"], settings("c", &format!("v{index}"))["data"]);
+    }
+}
+
+#[test]
+fn offline_lists_what_needs_the_network_and_prints_the_rest() {
+    let w = world();
+    let in_test = |mut object: Value| {
+        object["metadata"]["namespace"] = "$NAME".into();
+        object
+    };
+    let url = format!("http://127.0.0.1:{}", free_port());
+    let source =
+        |kind: &str, url: String| in_test(object("source.toolkit.fluxcd.io/v1", kind, "far", json!({"url": url})));
+    let chart = json!({"chart": "web", "version": "1.0.0", "sourceRef": {"kind": "HelmRepository", "name": "far"}});
+    let objects = [
+        kustomization("apps", "apps", json!({})),
+        kustomization("far", ".", json!({"sourceRef": {"kind": "GitRepository", "name": "far"}})),
+        source("GitRepository", format!("{url}/far.git")),
+        source("HelmRepository", url),
+        in_test(object("helm.toolkit.fluxcd.io/v2", "HelmRelease", "web", json!({"chart": {"spec": chart}}))),
+    ];
+    w.repo.write("prod/all.yaml", file(&objects)).commit();
+    let folder = w.repo.git(&["rev-parse", "--show-toplevel"]);
+    let run = w.towline(&["render", "--dir", folder.trim(), "--flux", "prod", "--offline", "-o", "json"]).ok();
+    let run = run.says(&["skipped Kustomization/", "far.git", "skipped HelmRelease/", "the chart web"]);
+    assert_eq!(run.json()["items"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_variable_from_a_secret_stays_secret_in_the_child_that_it_is_passed_to() {
+    let w = world();
+    w.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "vars"}, "stringData": {"KEY": "hunter2-hunter2"}}));
+    let from_secret = json!({"postBuild": {"substituteFrom": [{"kind": "Secret", "name": "vars"}]}});
+    let passed_on = json!({"postBuild": {"substitute": {"PASSED": "${KEY}"}}});
+    w.repo.write("prod/all.yaml", file(&[kustomization("middle", "middle", from_secret)]));
+    w.repo.write("middle/apps.yaml", file(&[kustomization("apps", "apps", passed_on)]));
+    w.repo.write("apps/a.yaml", config_map("a", "is ${PASSED}")).commit();
+    Run::of(&mut w.sourced(&["diff"])).exits(1).says(&["is ***"]).never_says("hunter2");
+    w.sync().ok();
+    assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "is hunter2-hunter2")["data"]);
+}
