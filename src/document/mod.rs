@@ -1,6 +1,7 @@
 //! Every kind as a type, and reading them strictly.
 
 mod child;
+mod applying;
 mod common;
 mod dialect;
 mod discovery;
@@ -13,10 +14,12 @@ mod item;
 mod managed_service;
 mod manifest_sync;
 mod node_pool;
+mod overlay;
 mod paths;
 mod pinning;
 mod read;
 mod replica_set;
+mod source;
 mod spec;
 mod strict;
 mod virtual_kubelet;
@@ -34,12 +37,16 @@ pub(crate) use hydration::{Branch, Route, clash, is_same_repo};
 pub(crate) use image::{FileMapping, Image, SourceUri};
 pub(crate) use item::{Item, items};
 pub(crate) use managed_service::ManagedService;
-pub(crate) use manifest_sync::{ManifestSync, Merge};
+pub(crate) use manifest_sync::{ManifestSync, Merge, RepoRef};
 pub(crate) use node_pool::NodePool;
+pub(crate) use overlay::{
+    Edits, IgnoreFiles, ImageChange, Layout, PostRenderer, SubstituteFrom, SubstituteStrategy, is_variable_name,
+};
 pub(crate) use paths::{is_within, paths_overlap, tidy};
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
 pub(crate) use read::{ParsedDocument, may_hold_documents, parse_documents, resembles};
 pub(crate) use replica_set::ReplicaSet;
+pub(crate) use source::{LoginRef, SourceCopy, is_glob, segment_glob};
 pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};
@@ -85,6 +92,14 @@ impl Document {
             _ if self.id.kind.is_namespaced() => &self.id.namespace,
             _ => "default",
         }
+    }
+
+    pub fn manifest_sync(&self) -> Option<&ManifestSync> {
+        if let Spec::ManifestSync(spec) = &self.spec { Some(spec) } else { None }
+    }
+
+    pub fn has_flux_layout(&self) -> bool {
+        self.manifest_sync().is_some_and(|spec| spec.layout == Layout::Flux)
     }
 
     pub fn pins_images(&self) -> bool {

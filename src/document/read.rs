@@ -107,16 +107,17 @@ impl Document {
 
 /// `None` if the spec has no variables.
 fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>, Vec<Diagnostic>> {
-    if !has_variables(&item.value["spec"].to_string()) {
+    if item.value["spec"]["layout"] == "flux" || !has_variables(&item.value["spec"].to_string()) {
         return Ok(None);
     }
     let mut expanded = item.clone();
     for (key, value) in expanded.value["spec"].as_object_mut().into_iter().flatten() {
         let result = match key.as_str() {
-            "clusters" | "dependsOn" if has_variables(&value.to_string()) => {
+            "clusters" | "dependsOn" | "serviceAccount" if has_variables(&value.to_string()) => {
                 Err((Vec::new(), "it cannot use variables".into()))
             }
-            key => destination.expand(value, if key == "helm" { Escapes::Keep } else { Escapes::Resolve }),
+            "helm" | "patches" | "postBuild" | "commonMetadata" => destination.expand(value, Escapes::Keep),
+            _ => destination.expand(value, Escapes::Resolve),
         };
         result.map_err(|(steps, message)| {
             let field: Vec<_> = ["spec".into(), key.clone()].into_iter().chain(steps).collect();

@@ -99,10 +99,24 @@ pub(crate) fn clipped(text: &str, most: usize) -> String {
 
 /// A commit's id as people write it.
 pub(crate) fn short_revision(revision: &str) -> String {
+    if super::oci_url::is_digest(revision) {
+        return revision[.."sha256:".len() + 7].into();
+    }
     match revision.split_at_checked(40) {
         Some((commit, rest)) if commit.is_ascii() => format!("{}{rest}", &commit[..7]),
         _ => revision.into(),
     }
+}
+
+/// `NAMESPACE/NAME`.
+pub(crate) fn service_account(account: &str) -> Result<(), String> {
+    let (namespace, name) = account.split_once('/').ok_or("write it as NAMESPACE/NAME")?;
+    dns_label(namespace).and(dns_subdomain(name))
+}
+
+/// The user that a cluster takes the account `NAMESPACE/NAME` for.
+pub(crate) fn service_account_user(account: &str) -> String {
+    format!("system:serviceaccount:{}", account.replace('/', ":"))
 }
 
 #[cfg(test)]

@@ -77,9 +77,9 @@ impl PlannedChange {
             _ => None,
         };
         Self {
+            api: sync.connection().api.acting_as(sync.planner().service_account(&record)),
             record,
             cluster: cluster.clone(),
-            api: sync.connection().api.clone(),
             env: pipeline.documents().env().clone(),
             planned,
             controller,

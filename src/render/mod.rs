@@ -5,10 +5,12 @@
 
 mod cluster_data;
 mod context;
+mod copies;
 mod download;
 mod env;
 mod folder;
 mod helm;
+mod ignored;
 mod inline;
 mod inputs;
 mod kustomize;
@@ -16,9 +18,13 @@ mod limits;
 mod lookups;
 mod manifests;
 mod memo;
+mod overlaid;
+mod overlay;
 mod pin;
 mod remotes;
 pub(crate) mod sops;
+mod source_trees;
+mod submodules;
 mod unread;
 
 pub(crate) use cluster_data::ClusterInputs;
@@ -31,4 +37,5 @@ pub(crate) use kustomize::NAMES as KUSTOMIZATION_NAMES;
 pub(crate) use lookups::{LookupError, Lookups, Reading, chart_key};
 pub(crate) use pin::{Pinned, Pinner, Pins};
 pub(crate) use remotes::{Content, FetchError, Fetched, Remotes, SourceId};
+pub(crate) use source_trees::SourceTrees;
 pub(crate) use unread::unread_formats;

@@ -89,7 +89,11 @@ impl DryRun<'_> {
         let output = run.output.as_ref().map_err(|error| self.chart.explain(error))?;
         match json::parse::<Value>(output) {
             Ok(helm) if helm["info"].is_object() => {
-                Ok(DryRunOutput { release: StoredRelease { helm, notes: None }, found })
+                let mut release = StoredRelease { helm, notes: None };
+                if let Some(post_render) = &self.chart.post_render {
+                    post_render.release(self.chart, &mut release)?;
+                }
+                Ok(DryRunOutput { release, found })
             }
             _ => Err(self.chart.error("helm printed no release; towline needs Helm 3.13 or later")),
         }
