@@ -178,7 +178,8 @@ impl Counts {
         }
         self.last_serial += 1;
         let serial = self.last_serial;
-        let (api, slots, sender) = (sync.connection().api.clone(), self.slots.clone(), self.tasks.clone());
+        let api = sync.connection().api.acting_as(sync.planner().service_account(record));
+        let (slots, sender) = (self.slots.clone(), self.tasks.clone());
         let task = self.tasks.start(async move {
             let _slot = slots.acquire().await;
             let (count, unchanged) = Box::pin(count(changes)).await;
