@@ -84,7 +84,7 @@ fn children_run_on_while_their_parent_is_broken_and_wait_while_it_is_paused() {
     w.repo.wait_polls(3);
     assert_eq!(w.config_maps(), ["a", "b", "first", "o"]);
     on_record(&w, "resume", PARENT, &[]).ok();
-    w.wait_ready(&w.repo.git(&["rev-parse", "HEAD"]).trim().to_owned());
+    w.wait_ready(w.repo.git(&["rev-parse", "HEAD"]).trim());
     assert_eq!(w.config_maps(), ["a", "first", "o"]);
 }
 

@@ -33,7 +33,13 @@ pub(in crate::reconcile) type ClusterLabels = BTreeMap<ClusterName, Labels>;
 
 pub(in crate::reconcile) enum DocumentEvent {
     Read(Box<ReadResult>),
-    Rendered { record: RecordName, cluster: ClusterName, api: Option<Api>, generation: u64, outcome: RenderOutcome },
+    Rendered {
+        record: RecordName,
+        cluster: ClusterName,
+        api: Option<Api>,
+        generation: u64,
+        outcome: Box<RenderOutcome>,
+    },
     ClusterChanged(ClusterName, ClusterChange),
     Recalled(Recalled),
 }
@@ -330,7 +336,7 @@ impl Documents {
                     self.cluster_watches.start(&cluster, api, &outcome.cluster_inputs);
                 }
                 let render = self.entries.get_mut(&record)?.renders.get_mut(&cluster)?;
-                self.has_new_sources |= render.finish(generation, outcome, now);
+                self.has_new_sources |= render.finish(generation, *outcome, now);
                 // `validate` reports the first failure. Slow ones would otherwise keep restarting each other.
                 if self.env.purpose == Purpose::Inspect {
                     render.cancel_retry();
@@ -460,7 +466,7 @@ impl Documents {
         self.running += 1;
         let (record, cluster) = (record.clone(), cluster.clone());
         self.tasks.spawn(async move {
-            let outcome = request.run().await;
+            let outcome = Box::new(request.run().await);
             DocumentEvent::Rendered { record, cluster, api, generation, outcome }
         });
         Some(render.intent())
