@@ -8,6 +8,7 @@ use crate::{
     model::{
         Digest, HOME, HoldReason, Kind, Live, Object, ObjectId, Origin, RecordName,
         json::{items, text},
+        release_secret::StoredRelease,
     },
     record::Record,
     sys::fixtures::{fixture, path},
@@ -77,4 +78,16 @@ fn a_node_is_left_alone_and_still_gets_its_old_label_back() {
     let (_, patch) = pool.patch_for(&desired_attributes(Attributes::default()), &node).unwrap();
     assert_eq!(patch["metadata"]["labels"], json!({"site": "rome"}));
     assert!(items(&patch["spec"]["taints"]).iter().all(|taint| taint["key"] != "edge"));
+}
+
+/// Otherwise an upgrade would render each chart again.
+#[test]
+fn a_record_still_vouches_for_its_release() {
+    let (stored, secret) = (fixture("../v2/record.json"), fixture("../v2/release.json"));
+    let (record, release) = (Record::read(&stored), StoredRelease::from_data(&secret["data"]).unwrap());
+    assert_eq!(json!(record.status), stored["status"]);
+    let inventory = &record.status.inventory[HOME];
+    assert!(inventory.helm["shop/c"].has_sealed(&release.seal()));
+    let notes = release.notes.unwrap();
+    assert_eq!((&notes.run, notes.generated.len()), (&inventory.hooks["shop/c"].run, 1));
 }
