@@ -219,7 +219,7 @@ impl Object {
             return self.digest;
         }
         let mut value = self.without_generated();
-        self.masked(&mut value);
+        self.secrets.mask_for_digest(&mut value);
         Digest::of([value.to_string()])
     }
 

@@ -36,6 +36,14 @@ const METADATA_FIELDS: [&str; 15] = [
 #[derive(Clone, Default)]
 pub(crate) struct Secrets(BTreeSet<Box<str>>);
 
+/// How much of a text is masked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Forms,
+    /// Also the rest of a word that is the base64 of more than the value.
+    Base64Words,
+}
+
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(MASK)
@@ -274,12 +282,40 @@ impl Secrets {
     }
 
     pub fn scrub(&self, message: &str) -> String {
+        self.scrub_with(message, Reach::Base64Words)
+    }
+
+    /// A value's first and last bytes share their base64 letters with the bytes next to them, so no form covers them.
+    fn hide_base64_words(&self, message: &str, hidden: &mut [bool]) {
+        let mut start = 0;
+        for word in message.as_bytes().split(|byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(byte)) {
+            let range = start..start + word.len();
+            start = range.end + 1;
+            // The word may have letters before its base64.
+            let holds_value = |skip: usize| {
+                let rest = word.get(skip..).unwrap_or_default();
+                let plain = decoded(&String::from_utf8_lossy(&rest[..rest.len() / 4 * 4])).unwrap_or_default();
+                // The last two bytes may be in the letters that were cut off.
+                let starts = self.0.iter().map(|form| &form[..form.floor_char_boundary(form.len().saturating_sub(2))]);
+                starts.filter(|start| start.len() >= SHORTEST).any(|start| plain.contains(start))
+            };
+            let is_partly_hidden = [true, false].iter().all(|state| hidden[range.clone()].contains(state));
+            if is_partly_hidden && (0..4).any(holds_value) {
+                hidden[range].fill(true);
+            }
+        }
+    }
+
+    fn scrub_with(&self, message: &str, reach: Reach) -> String {
         // Marked first and replaced afterwards, so that values that overlap leave no piece.
         let mut hidden = vec![false; message.len()];
         for form in self.0.iter().filter(|form| form.len() >= SHORTEST) {
             for (at, _) in message.match_indices(&**form) {
                 hidden[at..at + form.len()].fill(true);
             }
+        }
+        if reach == Reach::Base64Words {
+            self.hide_base64_words(message, &mut hidden);
         }
         let mut scrubbed = String::new();
         for (at, letter) in message.char_indices() {
@@ -294,6 +330,15 @@ impl Secrets {
 
     /// Masks these secrets wherever they are in an object, and all values if it is a Secret.
     pub fn mask(&self, object: &mut Value) {
+        self.mask_with(object, Reach::Base64Words);
+    }
+
+    /// Clusters store a digest of the result, so it must never change.
+    pub fn mask_for_digest(&self, object: &mut Value) {
+        self.mask_with(object, Reach::Forms);
+    }
+
+    fn mask_with(&self, object: &mut Value, reach: Reach) {
         let is_secret = object["kind"] == Kind::SECRET || is_core_secret(object);
         take_values(object, &mut Vec::new());
         if (is_secret || !self.is_empty())
@@ -302,7 +347,7 @@ impl Secrets {
             *copy = MASK.into();
         }
         let identity = IDENTITY.map(|pointer| (pointer, object.pointer(pointer).cloned()));
-        self.mask_all(object);
+        self.mask_all(object, reach);
         for (pointer, value) in identity {
             if let Some((place, value)) = object.pointer_mut(pointer).zip(value) {
                 *place = value;
@@ -310,22 +355,22 @@ impl Secrets {
         }
     }
 
-    fn mask_all(&self, value: &mut Value) {
+    fn mask_all(&self, value: &mut Value, reach: Reach) {
         match value {
             _ if self.is_empty() => {}
             Value::Array(items) => {
                 for item in items {
-                    self.mask_all(item);
+                    self.mask_all(item, reach);
                 }
             }
             Value::Object(map) => {
                 for item in map.values_mut() {
-                    self.mask_all(item);
+                    self.mask_all(item, reach);
                 }
             }
             _ => {
                 let Some(text) = scalar(value) else { return };
-                let masked = if self.0.contains(text.as_str()) { MASK.into() } else { self.scrub(&text) };
+                let masked = if self.0.contains(text.as_str()) { MASK.into() } else { self.scrub_with(&text, reach) };
                 if masked != text {
                     *value = masked.into();
                 }
@@ -353,6 +398,15 @@ mod tests {
         of(&["hunter2", "42"]).held_by(&object).mask(&mut object);
         assert_eq!(object["data"], json!({"url": "db://u:***@h", "wrapped": MASK, "pin": MASK, "port": 420}));
         assert_eq!(object["metadata"]["name"], "hunter2");
+    }
+
+    #[test]
+    fn a_value_in_a_longer_base64_text_leaves_no_piece() {
+        for plain in ["u:hunter2secret", "us:hunter2secret", "use:hunter2secret!", "u:hunter2secret@host"] {
+            let mut object = json!({"kind": "ConfigMap", "data": format!("é b={} c", encode_base64(plain))});
+            of(&["hunter2secret"]).held_by(&object).mask(&mut object);
+            assert_eq!(text(&object["data"]).replace('=', ""), "é b*** c", "{plain}");
+        }
     }
 
     fn masked(mut object: Value) -> Value {

@@ -234,3 +234,22 @@ fn objects_that_were_applied_with_no_release_keep_their_values_and_run_no_hook()
     let [secret, server, _] = read();
     assert_eq!((&secret["data"], &server["spec"], shown(&w)), (&before[0]["data"], &before[1]["spec"], json!("two")));
 }
+
+#[test]
+fn a_number_stays_beside_a_time_and_a_diff_shows_no_copy_of_a_password() {
+    let w = world();
+    let data = json!({"pin": "{{ randInt 100000 999999 }}", "short": "{{ randAlpha 9 | sha256sum | trunc 7 }}", "password": "{{ $p }}"});
+    let objects = [
+        secret("db", data),
+        settings("time", "{{ (now).UnixNano }}"),
+        settings("copy", "{{ .Values.value }} {{ $p }}"),
+    ];
+    template(&w, "all", format!("{{{{ $p := randAlphaNum 20 }}}}\n{}", file(&objects)));
+    upgrade(&w, json!({}));
+    let (data, time) = (w.field("Secret/db", "/data"), w.field("ConfigMap/time", "/data"));
+    commit_values(&w, json!({"value": "two"}));
+    diff(&w).exits(1).says(&["two ***"]).never_says(&secret_value(&w, "db", "password"));
+    w.sync().ok();
+    assert_eq!(w.field("Secret/db", "/data"), data);
+    assert_ne!(w.field("ConfigMap/time", "/data"), time);
+}

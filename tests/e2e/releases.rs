@@ -161,6 +161,7 @@ fn an_account_that_may_not_touch_secrets_gets_its_chart_and_each_hook_once() {
 fn two_documents_with_one_release_name_both_get_their_objects() {
     let w = world();
     template(&w, "show", settings("{{ .Values.name }}", "{{ .Values.value }}"));
+    add_hook(&w, "smoke", "test");
     for value in ["one", "two"] {
         for (path, name) in [("sync.yaml", "a"), ("second.yaml", "b")] {
             let helm = json!({"values": {"name": name, "value": value}});
@@ -171,4 +172,5 @@ fn two_documents_with_one_release_name_both_get_their_objects() {
         Run::of(&mut restart(&w)).ok();
         assert_eq!(["ConfigMap/a", "ConfigMap/b"].map(|id| w.field(id, "/data/value")), [value; 2]);
     }
+    assert_eq!(revisions(&w), ["1 superseded", "2 deployed"]);
 }

@@ -10,7 +10,9 @@ use serde_json::Value;
 use super::{
     crds,
     dry_run::{DryRun, DryRunOutput, View, secrets_in},
-    generated::{Earlier, Fields, FindOptions, Generators, Kept, Mode, RandomNames, keep, recipes, with_stand_ins},
+    generated::{
+        Earlier, Fields, FindOptions, Generators, Kept, Mode, RandomNames, at_later_time, keep, recipes, with_stand_ins,
+    },
     manifests::{self, Manifest},
     package::{CRD_MARKER, Package, is_template},
     program::Installation,
@@ -98,6 +100,7 @@ impl<'a> Draft<'a> {
         }
         let mut options = FindOptions {
             second_probe: None,
+            later_probe: None,
             calls_now: in_templates.time || elsewhere.iter().any(|called| called.time),
             random_names: match chart.spec.generated {
                 _ if is_migration => RandomNames::Stripped,
@@ -107,14 +110,21 @@ impl<'a> Draft<'a> {
             revision: format!("{}/{} {}", chart.namespace(), chart.release_name, self.view.revision),
         };
         if let Ok(mut probe) = self.probe(&with_stand_ins, &chart.values, 1) {
-            let mut second = None;
-            if !elsewhere.is_empty()
-                && !probe.iter().map(Manifest::value).eq(self.manifests.iter().map(Manifest::value))
-            {
+            let differs = !probe.iter().map(Manifest::value).eq(self.manifests.iter().map(Manifest::value));
+            let (mut second, mut later) = (None, None);
+            if differs && !elsewhere.is_empty() {
                 second = Some(self.probe(&with_stand_ins, &chart.values, 2)?);
             }
-            let options =
-                FindOptions { second_probe: second.as_deref(), revision: options.revision.clone(), ..options };
+            if differs && in_templates.time {
+                later = Some(self.probe(&at_later_time(&with_stand_ins), &chart.values, 1)?);
+            }
+            let options = FindOptions {
+                second_probe: second.as_deref(),
+                later_probe: later.as_deref(),
+                calls_now: elsewhere.iter().any(|called| called.time),
+                revision: options.revision.clone(),
+                ..options
+            };
             self.fields = Fields::find(&mut self.manifests, &mut probe, &options).map_err(|error| vec![error])?;
             if self.fields.is_some() {
                 self.steady = Some(probe);
@@ -206,7 +216,7 @@ impl<'a> Draft<'a> {
         let secrets = self.chart.context.secrets.borrow();
         let masked = self.steady.as_ref().unwrap_or(&self.manifests).iter().map(|manifest| {
             let mut value = manifest.value().clone();
-            secrets.mask(&mut value);
+            secrets.mask_for_digest(&mut value);
             value.to_string()
         });
         Digest::of(masked).to_string()

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     document::Generated,
     model::{
-        Capabilities, Diagnostic, Digest, Object, Phase, Release, ReleaseMark, ReleaseStatus, ReleaseSummary, Secrets,
-        Storage, Tests,
+        Capabilities, Diagnostic, Digest, Kind, Object, Phase, Release, ReleaseMark, ReleaseStatus, ReleaseSummary,
+        Secrets, Storage, Tests,
         json::{as_map, map_at, text},
         marks::{ApplyRule, HELM_MANAGED_BY, HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE},
         release_secret::{History, ReleaseNotes, StoredRelease},
@@ -97,6 +97,9 @@ fn api_digest(chart: &Installation, capabilities: &Capabilities) -> String {
 fn stored_outcome(chooser: &Chooser) -> Result<Option<Outcome>, Vec<Diagnostic>> {
     let Chooser { chart, cluster, history, mark, inputs, .. } = chooser;
     let is_recall = chart.context.given.is_recall;
+    if !is_recall && chooser.is_uninstalling() {
+        return Ok(None);
+    }
     for release in history.revisions().take(if is_recall { 2 } else { 1 }) {
         let Some(notes) = release.notes.as_ref().filter(|notes| notes.inputs == *inputs) else { continue };
         let is_sealed = mark.is_some_and(|mark| mark.has_sealed(&release.seal()));
@@ -166,6 +169,10 @@ fn finish(chart: &Installation, id: Arc<str>, outcome: Outcome) -> Rendered {
     let Outcome { release, manifests, storage, is_deployed, leftovers } = outcome;
     let notes = release.notes.clone().unwrap_or_default();
     chart.context.secrets.borrow_mut().extend(&Secrets::from_forms(&notes.looked_up));
+    // An object with a masked value gets an annotation, and a migration changes no object.
+    if !notes.is_migrated {
+        chart.context.secrets.borrow_mut().extend(&generated_secrets(&notes, &manifests));
+    }
     let tests = chart.spec.tests();
     let mut objects = Vec::new();
     let mut has_hooks = false;
@@ -209,6 +216,21 @@ fn finish(chart: &Installation, id: Arc<str>, outcome: Outcome) -> Rendered {
         leftovers,
     });
     Ok(objects)
+}
+
+/// The generated values that the chart puts into a Secret, and so are secret in its other objects too.
+fn generated_secrets(notes: &ReleaseNotes, manifests: &[Manifest]) -> Secrets {
+    let mut generated = Secrets::default();
+    for value in notes.generated.keys().filter(|value| !value.starts_with("-----BEGIN CERTIFICATE-")) {
+        generated.add(value.as_bytes());
+    }
+    let mut secrets = Secrets::default();
+    for manifest in manifests.iter().filter(|manifest| manifest.kind().as_str() == Kind::SECRET) {
+        for field in ["data", "stringData"] {
+            secrets.extend(&generated.held_by(&manifest.value()[field]));
+        }
+    }
+    secrets
 }
 
 /// Without them, Helm would refuse to go on from this release.

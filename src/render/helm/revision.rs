@@ -14,7 +14,7 @@ use super::{
 use crate::{
     document::Generated,
     model::{
-        Capabilities, Diagnostic, InstallState, Kind, Object, Occasion, ReleaseMark, ReleaseStatus,
+        Capabilities, Diagnostic, Hook, InstallState, Kind, Object, Occasion, Phase, ReleaseMark, ReleaseStatus,
         marks::{HELM_RELEASE_NAME, OWNER_LABEL, PruneRule, RECORD_ANNOTATION},
         release_secret::{History, StoredRelease},
     },
@@ -47,6 +47,17 @@ pub(super) struct Chooser<'a> {
     pub mark: Option<&'a ReleaseMark>,
     /// As `ReleaseNotes::inputs`.
     pub inputs: &'a str,
+}
+
+/// Which objects show that a release is running. `helm uninstall` leaves hooks behind, and some data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Signs {
+    /// Neither hooks nor data.
+    Sure,
+    /// Data or hooks too, if the chart has nothing better.
+    Best,
+    /// Hooks too, and data if the chart has nothing else.
+    WithHooks,
 }
 
 /// A revision looked up nothing of its own at its install, and nothing at all before towline made releases.
@@ -97,10 +108,18 @@ impl<'a> Chooser<'a> {
         if latest.status_word().starts_with("uninstall") {
             return self.first(latest.revision() + 1);
         }
+        if self.is_uninstalling() {
+            return self.install_again(latest, latest.revision() + 1);
+        }
         match self.after(latest)? {
             Some(revision) => Ok(revision),
             None => Ok(Revision { obstacle: Some(NAME_TAKEN.into()), ..self.without_history()? }),
         }
+    }
+
+    /// Its delete hooks may have run, so the stored revision no longer says what the cluster has.
+    pub fn is_uninstalling(&self) -> bool {
+        self.mark.is_some_and(|mark| mark.is_uninstalling)
     }
 
     fn draft(&self, view: View) -> Chosen<Draft<'a>> {
@@ -116,9 +135,14 @@ impl<'a> Chooser<'a> {
     }
 
     /// The objects of the draft that the cluster has, and that would not be there without a running release.
-    fn running(&self, draft: &Draft, with_hooks: bool) -> Chosen<Vec<Arc<Value>>> {
+    fn running(&self, draft: &Draft, signs: Signs) -> Chosen<Vec<Arc<Value>>> {
+        let with_hooks = match signs {
+            Signs::Sure => false,
+            Signs::Best => draft.manifests.iter().all(|manifest| manifest.hook().is_some()),
+            Signs::WithHooks => true,
+        };
         let members = || draft.manifests.iter().filter(|manifest| with_hooks || manifest.hook().is_none());
-        let has_only_data = with_hooks && members().all(may_outlast);
+        let has_only_data = signs != Signs::Sure && members().all(may_outlast);
         let mut running = Vec::new();
         for manifest in members().filter(|manifest| has_only_data || !may_outlast(manifest)) {
             running.extend(draft.live(manifest)?);
@@ -139,7 +163,7 @@ impl<'a> Chooser<'a> {
         };
         let is_ours =
             |live: &Arc<Value>| live["metadata"]["annotations"][RECORD_ANNOTATION] == context.record().as_str();
-        if !self.running(&draft, true)?.iter().any(is_ours) {
+        if !self.running(&draft, Signs::WithHooks)?.iter().any(is_ours) {
             return Ok(None);
         }
         draft.keep_generated(None, Mode::Repeat, true)?;
@@ -162,17 +186,24 @@ impl<'a> Chooser<'a> {
     fn first(&self, number: u32) -> Chosen<Revision<'a>> {
         let mut draft = self.draft(View { revision: 1, hidden: Hidden::Nothing })?;
         let has_hooks = draft.manifests.iter().any(|manifest| manifest.hook().is_some());
-        let is_running = has_hooks && self.mark.is_none() && !self.running(&draft, false)?.is_empty();
+        let is_running = has_hooks && self.mark.is_none() && !self.running(&draft, Signs::Sure)?.is_empty();
         draft.keep_generated(None, self.upgrade_mode(), false)?;
         Ok(Revision::new(draft, number, if is_running { Occasion::Upgrade } else { Occasion::Install }))
     }
 
+    /// An install with the generated values of `before`.
+    fn install_again(&self, before: &StoredRelease, number: u32) -> Chosen<Revision<'a>> {
+        let mut draft = self.draft(View { revision: 1, hidden: Hidden::Nothing })?;
+        draft.keep_generated(Some(before), self.upgrade_mode(), false)?;
+        Ok(Revision::new(draft, number, Occasion::Install))
+    }
+
     /// Where no Secret says how the release stands, the record does.
     fn without_history(&self) -> Chosen<Revision<'a>> {
-        let Some(mark) = self.mark else { return self.first(1) };
+        let Some(mark) = self.mark.filter(|mark| !mark.is_uninstalling) else { return self.first(1) };
         let is_install = mark.revision == 1 && !mark.is_migrated;
         if let Ok(mut draft) = self.draft(view_of(mark.revision, is_install, mark.is_migrated)) {
-            if mark.is_deployed && !mark.is_refused && self.running(&draft, true)?.is_empty() {
+            if mark.is_deployed && !mark.is_refused && self.running(&draft, Signs::Best)?.is_empty() {
                 return self.first(1);
             }
             if draft.keep_generated(None, Mode::Repeat, mark.is_migrated).is_ok() && draft.digest() == mark.digest {
@@ -206,9 +237,7 @@ impl<'a> Chooser<'a> {
         let is_unfinished_install = latest.status() != ReleaseStatus::Deployed
             && latest.notes.as_ref().is_some_and(|notes| notes.occasion == Some(Occasion::Install));
         let mut revision = if is_unfinished_install {
-            let mut draft = self.draft(View { revision: 1, hidden: Hidden::Nothing })?;
-            draft.keep_generated(Some(latest), self.upgrade_mode(), false)?;
-            Revision::new(draft, latest.revision(), Occasion::Install)
+            self.install_again(latest, latest.revision())?
         } else {
             self.upgrade(Some(latest), latest.revision() + 1)?
         };
@@ -254,7 +283,9 @@ impl<'a> Chooser<'a> {
 
     fn overlaps(&self, draft: &Draft, other: &StoredRelease) -> Chosen<bool> {
         let mut theirs = old_manifests(self.chart, other)?;
-        theirs.retain(|manifest| !manifest.kind().contains_objects());
+        // Two documents can have one test or delete hook without a conflict.
+        let is_applied = |hook: Hook| hook.phases().any(|(phase, _)| phase <= Phase::Post);
+        theirs.retain(|manifest| !manifest.kind().contains_objects() && manifest.hook().is_none_or(is_applied));
         Ok(!self.keys(&draft.manifests).is_disjoint(&self.keys(&theirs)))
     }
 

@@ -1,11 +1,14 @@
 //! Finding what an earlier text had where a new one has its holes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::segments::{Hole, Segment, align, canonical, decode_text, holes, pem_length, tokens};
+use super::{
+    labels,
+    segments::{Hole, Segment, align, canonical, decode_text, holes, pem_length, tokens},
+};
 
 /// Stands for a hole among the tokens of a text. No token is empty.
-const GAP: &str = "";
+pub(super) const GAP: &str = "";
 /// A shorter value may be in a text by chance.
 pub(super) const SHORTEST: usize = 4;
 
@@ -124,6 +127,33 @@ impl Matcher<'_> {
         old.is_empty().then_some(texts)
     }
 
+    /// As `loosely`, for a text with several values. A diff would hand one user's password to the next.
+    fn by_labels<'a>(
+        &self,
+        new: &[&str],
+        variable: &[&Segment],
+        old: &[&'a str],
+    ) -> Option<(Vec<Option<String>>, Vec<&'a str>)> {
+        let literals: BTreeSet<_> = new.iter().copied().collect();
+        let is_value = |token: &str| !literals.contains(token) && variable.iter().any(|it| self.fits(it, token));
+        let values: Vec<_> = old.iter().copied().filter(|token| is_value(token)).collect();
+        if values.is_empty() || values.len() + variable.len() <= 2 {
+            return None;
+        }
+        let with_gaps: Vec<_> = old.iter().map(|token| if is_value(token) { GAP } else { *token }).collect();
+        let pairing = labels::pair(new, &with_gaps);
+        let mut untaken: Vec<_> =
+            old.iter().copied().filter(|token| !literals.contains(token) && !values.contains(token)).collect();
+        untaken.extend(pairing.doubtful.iter().map(|index| values[*index]));
+        let mut texts = Vec::new();
+        for (segment, index) in variable.iter().zip(pairing.earlier) {
+            let value = index.map(|index| values[index]);
+            texts.push(value.filter(|value| self.fits(segment, value)).map(String::from));
+            untaken.extend(value.filter(|value| !self.fits(segment, value)));
+        }
+        Some((texts, untaken))
+    }
+
     /// Also gives the earlier tokens that nothing explains.
     fn loosely<'a>(&self, segments: &[Segment], old: &[&'a str]) -> (Vec<Option<String>>, Vec<&'a str>) {
         let mut new = Vec::new();
@@ -136,6 +166,9 @@ impl Matcher<'_> {
                     variable.push(segment);
                 }
             }
+        }
+        if let Some(found) = self.by_labels(&new, &variable, old) {
+            return found;
         }
         let mut texts = Vec::new();
         let mut untaken = Vec::new();

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     capture::Known,
-    segments::{Hole, Segment, canonical, fill, holes, split, tokens},
+    segments::{Hole, RANDOM, Segment, canonical, fill, holes, split, tokens},
 };
 use crate::{
     model::{
@@ -56,6 +56,9 @@ pub(in crate::render::helm) struct Fields {
 pub(in crate::render::helm) struct FindOptions<'a> {
     /// A second probe, if the first may not have replaced every generator.
     pub second_probe: Option<&'a [Manifest]>,
+    /// A probe with another time, which tells what is a time.
+    pub later_probe: Option<&'a [Manifest]>,
+    /// Whether `now` is called where `later_probe` does not show it.
     pub calls_now: bool,
     pub random_names: RandomNames,
     /// Stands for the release and its revision.
@@ -76,21 +79,24 @@ pub(super) fn recipe(hole: &Hole) -> String {
     Digest::of([&hole.stand_in]).to_string()
 }
 
-fn classify(hole: &Hole, field: &str, is_reliable: bool, calls_now: bool) -> Class {
+fn classify(hole: &Hole, field: &str, is_reliable: bool, may_be_time: bool) -> Class {
     let stand_in = &hole.stand_in;
     let is_number = |text: &str| text.chars().all(|c| c.is_ascii_digit() || "TZ+/".contains(c));
     let field = field.to_lowercase();
     if !is_reliable {
-        if is_number(&hole.fresh) && calls_now { Class::Time } else { Class::Random }
+        if is_number(&hole.fresh) && may_be_time { Class::Time } else { Class::Random }
     } else if stand_in.contains("_cert_") || stand_in.contains("_key_") {
         Class::Pki
     } else if stand_in.contains("_derived_") {
         Class::Derived
     } else if stand_in.contains("_salted_") {
         Class::Salted
-    } else if stand_in.contains('_') {
+    } else if stand_in.chars().all(|letter| letter == RANDOM) {
         Class::Random
-    } else if calls_now
+    } else if stand_in.contains(RANDOM) {
+        // What git gives may be in it, and only its recipe shows a change of that.
+        Class::Derived
+    } else if may_be_time
         && (is_number(&hole.fresh) || hole.fresh.len() < 8 || stand_in.contains("2001"))
         && hole.fresh.len() < 40
     {
@@ -167,7 +173,7 @@ impl Fields {
         options: &FindOptions,
     ) -> Result<Option<Self>, Diagnostic> {
         let is_alike = |others: &[Manifest]| others.iter().map(Manifest::kind).eq(fresh.iter().map(Manifest::kind));
-        if !is_alike(probe) || !options.second_probe.is_none_or(is_alike) {
+        if !is_alike(probe) || !options.second_probe.is_none_or(is_alike) || !options.later_probe.is_none_or(is_alike) {
             return Ok(None);
         }
         let mut fields = Self { all: Vec::new(), in_names: BTreeMap::new(), randomly_named_hooks: BTreeSet::new() };
@@ -185,7 +191,13 @@ impl Fields {
                 let second = options.second_probe.map(|second| at(second[index].value(), &path));
                 let is_reliable = second.is_none_or(|second| second == at(probe.value(), &path));
                 let label = format!("{name} {}", text(&at(manifest.value(), &path[..path.len() - 1])["name"]));
-                let classify = |hole: &Hole| classify(hole, &label, is_reliable, options.calls_now);
+                let later = options.later_probe.filter(|_| is_reliable).map(|later| {
+                    let [fresh, later] = [&*manifest, &later[index]].map(|it| scalar(at(it.value(), &path)));
+                    split(&fresh.unwrap_or_default(), &later.unwrap_or_default())
+                });
+                let may_be_time =
+                    |hole: &Hole| later.as_ref().map_or(options.calls_now, |later| !holes(later).contains(&hole));
+                let classify = |hole: &Hole| classify(hole, &label, is_reliable, may_be_time(hole));
                 let classes = holes(&segments).into_iter().map(classify).collect();
                 let is_pod_annotation = name.contains(".template.metadata.annotations.");
                 fields.all.push(Field { manifest: index, path, name, segments, classes, is_pod_annotation });

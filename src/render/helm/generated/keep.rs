@@ -15,8 +15,8 @@ use crate::{
     yaml::Step,
 };
 
-/// Shorter random texts may be part of one another by chance.
-const SHORTEST_RELATED: usize = 6;
+/// A shorter random text may start or end another by chance.
+const SHORTEST_CUT: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::render::helm) enum Mode {
@@ -261,7 +261,15 @@ impl<'a> Decider<'a> {
                 (Class::Pki, Class::Pki) if hashes(place.hole).any(|hash| other.hole.stand_in.contains(hash)) => {
                     return Err(UNREPEATABLE);
                 }
-                (Class::Random, Class::Random) if place.fresh.len().min(other.fresh.len()) >= SHORTEST_RELATED => {
+                (Class::Random, Class::Random) if (SHORTEST_CUT..SHORTEST).contains(&place.fresh.len()) => {
+                    let start = match other.fresh.strip_suffix(&place.fresh) {
+                        _ if other.fresh.starts_with(&place.fresh) => 0,
+                        Some(before) => before.len(),
+                        None => continue,
+                    };
+                    return old.get(start..start + place.fresh.len()).map(String::from).ok_or(UNREPEATABLE);
+                }
+                (Class::Random, Class::Random) if place.fresh.len().min(other.fresh.len()) >= SHORTEST => {
                     let [new, kept] = [&place.fresh, &other.fresh].map(|text| text.to_lowercase());
                     if place.fresh.contains(&other.fresh) {
                         value = value.replace(&other.fresh, old);

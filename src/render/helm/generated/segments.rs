@@ -6,6 +6,8 @@ use similar::{Algorithm, DiffOp};
 
 use crate::model::{decode_base64, encode_base64};
 
+/// Stands in for each character of a random text.
+pub(super) const RANDOM: char = '~';
 const PEM_START: &str = "-----BEGIN ";
 const PEM_END: &str = "-----END ";
 /// After this, a diff settles for a coarser answer.
@@ -26,8 +28,8 @@ pub(super) struct Hole {
     pub stand_in: String,
 }
 
-fn is_word(letter: char) -> bool {
-    letter.is_alphanumeric() || "_+/".contains(letter)
+pub(super) fn is_word(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == RANDOM || "_+/".contains(letter)
 }
 
 /// The length of the PEM block that the text starts with.
@@ -86,6 +88,9 @@ pub(super) fn split(fresh: &str, stand_in: &str) -> Vec<Segment> {
     if let Some(encoded) = encoded(fresh, stand_in) {
         return vec![encoded];
     }
+    if let Some(segments) = around_random(fresh, stand_in) {
+        return segments;
+    }
     let fresh_tokens = tokens(fresh);
     let stand_in_tokens = tokens(stand_in);
     let mut runs: Vec<(String, String)> = Vec::new();
@@ -102,6 +107,13 @@ pub(super) fn split(fresh: &str, stand_in: &str) -> Vec<Segment> {
             push_literal(&mut segments, &fresh);
         } else if let Some(encoded) = encoded(&fresh, &stand_in) {
             segments.push(encoded);
+        } else if let Some(parts) = around_random(&fresh, &stand_in) {
+            for part in parts {
+                match part {
+                    Segment::Literal(text) => push_literal(&mut segments, &text),
+                    hole => segments.push(hole),
+                }
+            }
         } else {
             let (before, hole, after) = trim(&fresh, &stand_in);
             push_literal(&mut segments, before);
@@ -117,6 +129,31 @@ fn encoded(fresh: &str, stand_in: &str) -> Option<Segment> {
         return None;
     }
     Some(Segment::Encoded(split(&decode_text(fresh)?, &decode_text(stand_in)?)))
+}
+
+/// `None` unless the two differ only where the stand-in has random texts.
+fn around_random(mut fresh: &str, mut stand_in: &str) -> Option<Vec<Segment>> {
+    let mut segments = Vec::new();
+    while let Some(start) = stand_in.find(RANDOM) {
+        let (literal, rest) = stand_in.split_at(start);
+        fresh = fresh.strip_prefix(literal)?;
+        push_literal(&mut segments, literal);
+        stand_in = rest.trim_start_matches(RANDOM);
+        let marks = &rest[..rest.len() - stand_in.len()];
+        let end = match stand_in.split_once(RANDOM) {
+            // Quoting may make a value longer than its stand-in.
+            Some((next, _)) => marks.len() + fresh.get(marks.len()..)?.find(next)?,
+            None => fresh.strip_suffix(stand_in)?.len(),
+        };
+        match &fresh[..end] {
+            "" => return None,
+            value if value == marks => push_literal(&mut segments, value),
+            value => segments.push(Segment::Hole(Hole { fresh: value.into(), stand_in: marks.into() })),
+        }
+        fresh = &fresh[end..];
+    }
+    push_literal(&mut segments, fresh);
+    (fresh == stand_in).then_some(segments)
 }
 
 /// The common start, all up to the last difference, and the common end.
@@ -137,9 +174,9 @@ fn push_literal(segments: &mut Vec<Segment>, text: &str) {
     }
 }
 
-/// Takes what git gave off a word such as `p____`. A hash has no underscores to show where it starts, and stays whole.
+/// Takes what git gave off a word such as `p_salted_…_`. A hash has no marks to show where it starts, and stays whole.
 fn trim<'a>(fresh: &'a str, stand_in: &str) -> (&'a str, Hole, &'a str) {
-    let (start, end) = match (stand_in.find('_'), stand_in.rfind('_')) {
+    let (start, end) = match (stand_in.find(['_', RANDOM]), stand_in.rfind(['_', RANDOM])) {
         (Some(first), Some(last)) => (&stand_in[..first], &stand_in[last + 1..]),
         _ => ("", ""),
     };

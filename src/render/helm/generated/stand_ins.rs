@@ -2,17 +2,17 @@
 
 use crate::render::helm::package::{Package, is_template};
 
-/// Each is called with a list of the function's name and its arguments. A random text becomes underscores, which none
-/// of the usual alphabets has. All else carries a hash of its arguments.
+/// Each is called with a list of the function's name and its arguments. A random text becomes tildes, which git hardly
+/// ever puts next to one. All else carries a hash of its arguments.
 const HELPERS: &str = r#"
 {{- define "towline.standIn" -}}
 {{- $name := first . -}}
 {{- $json := toJson (rest .) -}}
 {{- $hash := $json | sha256sum | trunc 16 -}}
-{{- $class := ternary "derived" "salted" (or (contains "___" $json) (contains "X19f" $json) (contains "_key_" $json)) -}}
-{{- if eq $name "randBytes" -}}{{ repeat (div (add (last .) 2) 3 | mul 4 | int) "_" }}
-{{- else if eq $name "shuffle" -}}{{ repeat (len (last .)) "_" }}
-{{- else if hasPrefix "rand" $name -}}{{ repeat (int (last .)) "_" }}
+{{- $class := ternary "derived" "salted" (or (contains "~~~" $json) (contains "fn5+" $json) (contains "_key_" $json)) -}}
+{{- if eq $name "randBytes" -}}{{ repeat (div (add (last .) 2) 3 | mul 4 | int) "~" }}
+{{- else if eq $name "shuffle" -}}{{ repeat (len (last .)) "~" }}
+{{- else if hasPrefix "rand" $name -}}{{ repeat (int (last .)) "~" }}
 {{- else if eq $name "htpasswd" -}}{{ index . 1 }}:_{{ $class }}_{{ $hash }}_
 {{- else if eq $name "genPrivateKey" -}}{{ printf "_key_%s_\n" $hash }}
 {{- else if eq $name "buildCustomCert" -}}{{ dict "Cert" (index . 1 | b64dec) "Key" (last . | b64dec) | toJson }}
@@ -24,6 +24,10 @@ const HELPERS: &str = r#"
 {{- end -}}
 "#;
 const HELPERS_FILE: &str = "templates/_towline-stand-ins.tpl";
+
+const TIME: &str = "2001-02-03T04:05:06Z";
+/// Differs from `TIME` in each part.
+const LATER_TIME: &str = "2012-07-19T17:38:49Z";
 
 const TEXT: &str = r#" | include "towline.standIn""#;
 const CERTIFICATE: &str = r#" | include "towline.standIn" | fromJson"#;
@@ -38,8 +42,8 @@ fn replacement(name: &str) -> Option<(String, &'static str)> {
         "genSignedCert" | "genSignedCertWithKey" | "buildCustomCert" => (listed(), CERTIFICATE),
         // The upper bound is never the real result.
         "randInt" => ("list".into(), " | last"),
-        "uuidv4" => (r#"(repeat 36 "_")"#.into(), ""),
-        "now" => (r#"(toDate "2006-01-02T15:04:05Z07:00" "2001-02-03T04:05:06Z")"#.into(), ""),
+        "uuidv4" => (r#"(repeat 36 "~")"#.into(), ""),
+        "now" => (format!(r#"(toDate "2006-01-02T15:04:05Z07:00" "{TIME}")"#), ""),
         _ => return None,
     })
 }
@@ -69,6 +73,15 @@ pub(in crate::render::helm) fn with_stand_ins(package: &Package) -> (Package, Ge
     }
     probe.files.insert(HELPERS_FILE.into(), HELPERS.into());
     (probe, all)
+}
+
+/// The chart for a probe in which nothing but the time differs.
+pub(in crate::render::helm) fn at_later_time(probe: &Package) -> Package {
+    let mut later = probe.clone();
+    for (path, text) in probe.texts().filter(|(path, text)| is_template(path) && text.contains(TIME)) {
+        later.files.insert(path.into(), text.replace(TIME, LATER_TIME).into());
+    }
+    later
 }
 
 fn rewrite(text: &str) -> (String, Generators) {

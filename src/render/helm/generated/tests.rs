@@ -14,8 +14,13 @@ fn manifests(data: &Value) -> Vec<Manifest> {
 /// One revision: what is rendered, its probe, and what the revision before had.
 fn revise(fresh: Value, probe: Value, before: Option<&(Value, Kept)>) -> Result<(Value, Kept), String> {
     let mut fresh = manifests(&fresh);
-    let options =
-        FindOptions { second_probe: None, calls_now: false, random_names: RandomNames::OnlyJobs, revision: "1".into() };
+    let options = FindOptions {
+        second_probe: None,
+        later_probe: None,
+        calls_now: false,
+        random_names: RandomNames::OnlyJobs,
+        revision: "1".into(),
+    };
     let fields = Fields::find(&mut fresh, &mut manifests(&probe), &options).unwrap().unwrap();
     let mut earlier = Earlier::default();
     if let Some((old, kept)) = before {
@@ -39,9 +44,9 @@ fn a_value_stays_while_all_around_it_changes_with_or_without_notes() {
         ("a: 1\nkey: \"p%\"\n", "b: 2\nc: 3\nkey: \"p%\"\nd: 4\n"),
     ] {
         let with = |text: &str, value: &str| json!({"plain": text.replace('%', value), "encoded": encode_base64(text.replace('%', value))});
-        let first = revise(with(old, "Abc123Def456"), with(old, "____________"), None).unwrap();
+        let first = revise(with(old, "Abc123Def456"), with(old, "~~~~~~~~~~~~"), None).unwrap();
         for before in [&first, &(first.0.clone(), Kept::default())] {
-            let (second, _) = revise(with(new, "Zyx987Wvu654"), with(new, "____________"), Some(before)).unwrap();
+            let (second, _) = revise(with(new, "Zyx987Wvu654"), with(new, "~~~~~~~~~~~~"), Some(before)).unwrap();
             assert_eq!(second, with(new, "Abc123Def456"), "{old} to {new}");
         }
     }
@@ -54,19 +59,19 @@ fn any_printable_password_stays() {
     for _ in 0..2000 {
         let with = |host: &str, value: &str| json!({"alone": encode_base64(value), "line": format!("host: {host}\npassword: '{value}'\n")});
         let kept = password();
-        let first = revise(with("old", &kept), with("old", &"_".repeat(16)), None).unwrap();
+        let first = revise(with("old", &kept), with("old", &"~".repeat(16)), None).unwrap();
         let new = password();
-        let second = revise(with("new", &new), with("new", &"_".repeat(16)), Some(&first));
+        let second = revise(with("new", &new), with("new", &"~".repeat(16)), Some(&first));
         assert_eq!(second.map(|(value, _)| value), Ok(with("new", &kept)), "{kept:?} then {new:?}");
     }
 }
 
 #[test]
 fn arguments_keep_their_own_values_when_others_come_between() {
-    let first = revise(json!(["--a", "AAAAAA", "--b=BBBBBB"]), json!(["--a", "______", "--b=______"]), None).unwrap();
+    let first = revise(json!(["--a", "AAAAAA", "--b=BBBBBB"]), json!(["--a", "~~~~~~", "--b=~~~~~~"]), None).unwrap();
     let fresh = json!(["--new=NNNNNN", "--b=XXXXXX", "-v", "--a", "YYYYYY"]);
     let (second, _) =
-        revise(fresh, json!(["--new=______", "--b=______", "-v", "--a", "______"]), Some(&first)).unwrap();
+        revise(fresh, json!(["--new=~~~~~~", "--b=~~~~~~", "-v", "--a", "~~~~~~"]), Some(&first)).unwrap();
     assert_eq!(second, json!(["--new=NNNNNN", "--b=BBBBBB", "-v", "--a", "AAAAAA"]));
 }
 
@@ -91,4 +96,61 @@ fn a_salted_hash_follows_the_password_that_git_gives() {
     let next = |recipe: &str| revise(json!("me:$2a$10$new.hash"), json!(format!("me:_salted_{recipe}_")), Some(&first));
     assert_eq!(next("1111111111111111").unwrap().0, "me:$2a$10$old.hash");
     assert_eq!(next("2222222222222222").unwrap().0, "me:$2a$10$new.hash");
+}
+
+/// Each `%` in the texts is a random value: `AAAAAAAA`, `BBBBBBBB` and so on at first, and then from `NNNNNNNN` on.
+fn after_change(old: &str, new: &str) -> Result<String, String> {
+    let with = |text: &str, letters: &str| {
+        let fill = |text: String, letter: char| text.replacen('%', &letter.to_string().repeat(8), 1);
+        json!(letters.chars().fold(text.to_owned(), fill))
+    };
+    let first = revise(with(old, "ABC"), with(old, "~~~"), None).unwrap();
+    let (second, _) = revise(with(new, "NOP"), with(new, "~~~"), Some(&first))?;
+    let shorten = |text: String, letter: char| text.replace(&letter.to_string().repeat(8), &letter.to_string());
+    Ok("ABCNOP".chars().fold(second.as_str().unwrap().to_owned(), shorten))
+}
+
+#[test]
+fn what_git_gives_in_one_word_with_a_value_takes_effect() {
+    for (old, new, expected) in [
+        ("https://h/team_old/%", "https://h/team_new/%", "https://h/team_new/A"),
+        ("team_old_%", "team_new_%", "team_new_A"),
+        ("a-%", "a_%", "a_A"),
+        ("~/old/%", "~/new/%", "~/new/A"),
+        ("%/old/%", "%/new/%", "A/new/B"),
+    ] {
+        assert_eq!(after_change(old, new).as_deref(), Ok(expected));
+    }
+}
+
+#[test]
+fn a_password_never_moves_to_another_user() {
+    for (old, new, expected) in [
+        ("alice:%\nbob:%\n", "bob:%\nalice:%\n", "bob:B\nalice:A\n"),
+        ("alice:%\nbob:%\n", "bob:%\ncarol:%\n", "bob:B\ncarol:O\n"),
+        ("alice:%\nbob:%\n", "bob:%\n", "bob:B\n"),
+        ("bob:%\n", "alice:%\nbob:%\n", "alice:N\nbob:A\n"),
+        ("alice:%,bob:%", "bob:%,carol:%", "bob:B,carol:O"),
+        ("db://me:%@old\nmq://me:%@old", "db://me:%@new\nmq://me:%@new", "db://me:A@new\nmq://me:B@new"),
+        ("key: %\nhost: old\nkey: %", "key: %\nhost: new\nkey: %", "key: A\nhost: new\nkey: B"),
+        ("- al\nkey: %\n", "- al\nkey: %\n- bo\nkey: %\n", "- al\nkey: A\n- bo\nkey: O\n"),
+    ] {
+        assert_eq!(after_change(old, new).as_deref(), Ok(expected));
+    }
+    for (old, new) in [
+        ("alice:%\nbob:%\n", "carol:%\ndave:%\n"),
+        ("- al\nkey: %\n- bo\nkey: %\n", "- bo\nkey: %\n- cy\nkey: %\n"),
+        ("key: %\nuser: al\nkey: %\nuser: bo\n", "key: %\nuser: bo\n"),
+    ] {
+        assert!(after_change(old, new).unwrap_err().contains("cannot be found"), "{old} to {new}");
+    }
+}
+
+#[test]
+fn a_new_piece_of_a_password_is_cut_from_the_kept_one() {
+    let first = revise(json!({"a": "Abc123Def456"}), json!({"a": "~~~~~~~~~~~~"}), None).unwrap();
+    let fresh = json!({"a": "Zyx987Wvu654", "b": "Zyx98-x", "c": "Zyx", "d": "54"});
+    let probe = json!({"a": "~~~~~~~~~~~~", "b": "~~~~~-x", "c": "~~~", "d": "~~"});
+    let (second, _) = revise(fresh, probe, Some(&first)).unwrap();
+    assert_eq!(second, json!({"a": "Abc123Def456", "b": "Abc12-x", "c": "Abc", "d": "56"}));
 }
