@@ -8,7 +8,7 @@ use super::{
     names::suggest,
 };
 
-const HELM: &str = "helm.sh/hook";
+pub(super) const HELM: &str = "helm.sh/hook";
 const ARGO: &str = "argocd.argoproj.io/hook";
 const HELM_POLICY: &str = "helm.sh/hook-delete-policy";
 const ARGO_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";

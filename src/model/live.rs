@@ -52,6 +52,7 @@ pub(crate) struct Live {
     /// For a claim that is not bound and has no consumer yet, its StorageClass.
     pub unbound_class: Option<Box<str>>,
     pub hook: Option<Box<HookMarks>>,
+    pub is_helm_hook: bool,
     /// Whether the object has `LEFT_BY_ANNOTATION`.
     pub is_left_by_helm: bool,
     pub replicas: Option<i64>,
@@ -160,6 +161,7 @@ impl Live {
             has_pods: pod_counts.into_iter().flatten().any(|count| count > 0),
             unbound_class: unbound_class(kind, object),
             hook: HookMarks::read(metadata).map(Box::new),
+            is_helm_hook: metadata["annotations"][super::hook::HELM].is_string(),
             is_left_by_helm: metadata["annotations"][LEFT_BY_ANNOTATION].is_string(),
             replicas: object["spec"]["replicas"].as_i64(),
             owns_replicas: owns(&["f:spec", "f:replicas"]),
@@ -188,6 +190,7 @@ impl Live {
             has_pods: false,
             unbound_class: None,
             hook: None,
+            is_helm_hook: false,
             is_left_by_helm: false,
             replicas: None,
             owns_replicas: false,

@@ -133,7 +133,9 @@ impl Planner {
     }
 
     fn prune_rule(&self, document: &DocumentState, id: &ObjectId, live: &Live) -> PruneRule {
-        if document.controls.keep || self.skipped.contains_key(id) {
+        // A chart may render a hook only once, such as a Secret that `lookup` does not find yet. Helm leaves it.
+        let is_lasting_hook = live.is_helm_hook && !id.kind.runs_once() && !document.helm.is_empty();
+        if document.controls.keep || self.skipped.contains_key(id) || is_lasting_hook {
             PruneRule::Never
         } else if matches!(document.render_state, RenderState::Absent(_)) {
             live.prune_with_document

@@ -72,9 +72,10 @@ impl Planner {
 
     /// Replaces a document's claims with those of what it wants now.
     pub(super) fn reindex(&mut self, record: &RecordName) {
+        let inherited_run = self.inherited_run(record);
         let Some(document) = self.documents.get_mut(record) else { return };
         document.track_helm();
-        let old = document.rebuild_entries(&self.api_resources);
+        let old = document.rebuild_entries(&self.api_resources, inherited_run.as_deref());
         document.awaits_kinds = true;
         document.track_releases();
         let generated: Vec<_> = document.generated_secrets().collect();

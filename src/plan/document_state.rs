@@ -126,8 +126,8 @@ impl DocumentState {
     }
 
     /// Makes `entries` anew from `wanted`, all due, and returns the old entries.
-    pub fn rebuild_entries(&mut self, api_resources: &ApiResources) -> Vec<WantedObject> {
-        self.update_loose_run();
+    pub fn rebuild_entries(&mut self, api_resources: &ApiResources, inherited_run: Option<&str>) -> Vec<WantedObject> {
+        self.update_loose_run(inherited_run);
         let teardowns: Vec<_> = self.uninstalls.values().filter_map(|uninstall| uninstall.teardown.as_ref()).collect();
         let entries = all_entries(self.wanted.as_ref(), &self.loose_run.0, &teardowns, api_resources);
         let steps = || entries.iter().filter_map(|entry| entry.step.as_deref());
@@ -152,19 +152,26 @@ impl DocumentState {
     }
 
     /// A record holds no hash of a secret value, so a change of one is seen only by a process that had the old value.
-    fn update_loose_run(&mut self) {
+    fn update_loose_run(&mut self, inherited: Option<&str>) {
         let Some(wanted) = &self.wanted else { return };
         let all = wanted.objects.iter().fold(0, |sum: u64, object| sum.wrapping_add(object.digest.short()));
         let digest = &wanted.version.digest;
         let (run, all_before) = &self.loose_run;
-        let recorded = self.inventory.hooks.get("").map_or("", |recorded| &recorded.run);
+        // The count tells a revert from the earlier run of that version, whose hooks may still be there.
+        let after = |run: &str| {
+            let count: u64 = run.split_once('-').and_then(|(_, count)| count.parse().ok()).unwrap_or(0);
+            Arc::from(format!("{digest}-{}", count.wrapping_add(1)))
+        };
         let run = if !run.starts_with(digest) {
-            if recorded.starts_with(digest) { recorded.into() } else { digest.as_str().into() }
+            match self.inventory.hooks.get("").map(|recorded| recorded.run.as_str()).or(inherited) {
+                Some(recorded) if recorded.starts_with(digest) => recorded.into(),
+                Some(recorded) => after(recorded),
+                None => digest.as_str().into(),
+            }
         } else if all == *all_before {
             run.clone()
         } else {
-            let count: u64 = run.split_once('-').and_then(|(_, count)| count.parse().ok()).unwrap_or(0);
-            format!("{digest}-{}", count.wrapping_add(1)).into()
+            after(run)
         };
         self.loose_run = (run, all);
     }

@@ -150,6 +150,14 @@ fn time_to_live(entry: &WantedObject) -> Option<Duration> {
 }
 
 impl Planner {
+    /// The run that another document has recorded for this one's version, before a rename.
+    pub(super) fn inherited_run(&self, record: &RecordName) -> Option<String> {
+        let document = self.documents.get(record).filter(|document| !document.inventory.hooks.contains_key(""))?;
+        let wanted = document.wanted.as_ref().filter(|it| it.objects.iter().any(|it| it.rules.hook.is_some()))?;
+        let mut runs = self.documents.values().filter_map(|other| other.inventory.hooks.get(""));
+        runs.find(|recorded| recorded.run.starts_with(&wanted.version.digest)).map(|recorded| recorded.run.clone())
+    }
+
     /// Enters the document's new runs in its inventory. One that another document began, before a rename, goes on.
     pub(super) fn begin_hook_runs(&mut self, record: &RecordName) {
         let document = &self.documents[record];

@@ -14,10 +14,9 @@ use super::{
     output::Phase as ReportPhase,
     planner::Planner,
     prune_case::PruneCase,
-    prune_rules::Verdict,
 };
 use crate::model::{
-    Cause, Health, Installed, Object, Owner, Phase, PruneMode, RecordName, ReleaseAction, ReleaseOutcome,
+    Cause, Health, Hook, Installed, Object, Owner, Phase, PruneMode, RecordName, ReleaseAction, ReleaseOutcome,
     ReleaseRequest, Request, Storage, marks::ApplyRule, split_release_id,
 };
 
@@ -93,7 +92,19 @@ impl Planner {
             })
         });
         let remaining: Vec<_> = cases.iter().filter(|case| loaded.members.contains(&case.candidate.id)).collect();
+        let is_delete_hook = |hook: Hook| hook.runs_in(Phase::PreDelete) || hook.runs_in(Phase::PostDelete);
+        let has_hooks = !is_moving && loaded.hooks.iter().filter_map(|hook| hook.rules.hook).any(is_delete_hook);
         if !mark.is_uninstalling {
+            // A hook may wipe what the hold protects, and it needs the other objects when its turn comes.
+            if has_hooks
+                && remaining.iter().any(|case| case.is_held())
+                && remaining.iter().any(|case| case.is_deleted())
+            {
+                let why = format!(
+                    "the release {id} has delete hooks, so all of it stays until what is held is approved or kept"
+                );
+                return Some(UninstallWait::All(RemovalState::Blocked(why)));
+            }
             if remaining.iter().any(|case| case.is_deleted() && case.is_free_to_go()) && !has_dependant {
                 tracing::debug!(%record, release = %id, is_moving, "uninstalling a release");
                 self.documents.get_mut(record)?.inventory.helm.get_mut(id)?.is_uninstalling = true;
@@ -106,8 +117,8 @@ impl Planner {
         if !is_moving && let Some(state) = self.run_delete_hooks(record, id, Phase::PreDelete) {
             return Some(UninstallWait::All(state));
         }
-        // What holds data may stay held for good, as Helm leaves a StatefulSet's claims.
-        let is_left = |case: &PruneCase| case.candidate.holds_data && matches!(case.decision.verdict, Verdict::Hold(_));
+        // With no hook to come, what holds data may stay held for good, as Helm leaves a StatefulSet's claims.
+        let is_left = |case: &PruneCase| !has_hooks && case.candidate.holds_data && case.is_held();
         if !remaining.iter().all(|case| is_left(case)) || self.removals_in_flight > 0 {
             return Some(UninstallWait::Foundation);
         }

@@ -1,6 +1,12 @@
 //! Helm's hooks in a release, and Argo CD's in plain manifests.
 
-use crate::{chart_steps::*, harness::*, helm::world, objects::*, pruning::WEB};
+use crate::{
+    chart_steps::*,
+    harness::*,
+    helm::world,
+    objects::*,
+    pruning::{WEB, add_document},
+};
 
 const POLICY: &str = "helm.sh/hook-delete-policy";
 
@@ -190,4 +196,72 @@ fn argo_hooks_run_after_their_namespace_once_for_each_change_of_the_document() {
     w.repo.write("app/hooks.yaml", file(&[objects[0].clone(), check])).commit();
     assert_eq!(sync(), ["check-"]);
     assert_eq!(sync(), [""; 0]);
+}
+
+#[test]
+fn no_delete_hook_runs_while_one_object_is_held_and_a_revert_installs_again() {
+    let w = world();
+    add_document(&w, "other", "");
+    template(&w, "db", secret("db", json!({"password": "{{ randAlphaNum 20 }}"})));
+    add_hook(&w, "init", "pre-install");
+    add_hook(&w, "wipe", "pre-delete");
+    commit_values(&w, json!({}));
+    assert_eq!(hooks_of_sync(&w), ["init"]);
+    let password = secret_value(&w, "db", "password");
+
+    w.repo.remove("sync.yaml").commit();
+    w.sync().exits(1).says(&["has delete hooks", "towline approve"]);
+    assert_eq!((jobs(&w), shown(&w)), (vec!["init".into()], json!("default")));
+
+    on_record(&w, "approve", WEB, &[]).ok();
+    let daemon = w.daemon();
+    wait_running(&w, "wipe");
+    daemon.term();
+    fail(&w, "wipe");
+    commit_values(&w, json!({}));
+    assert_eq!(hooks_of_sync(&w), ["init"]);
+    assert_eq!(revisions(&w), ["1 superseded", "2 deployed"]);
+    assert_eq!(secret_value(&w, "db", "password"), password);
+
+    w.repo.remove("sync.yaml").commit();
+    w.sync().exits(1);
+    on_record(&w, "approve", WEB, &["--keep"]).ok();
+    assert_eq!(hooks_of_sync(&w), ["wipe"]);
+    assert_eq!((secret_value(&w, "db", "password"), w.get("ConfigMap/web-web")), (password, None));
+}
+
+#[test]
+fn install_hooks_run_after_helms_uninstall_and_one_that_is_rendered_once_stays() {
+    let w = world();
+    add_hook(&w, "init", "pre-install");
+    let once = with_annotation(secret("once", json!({"a": "b"})), "helm.sh/hook", "pre-install");
+    template(&w, "once", format!("{{{{ if .Release.IsInstall }}}}\n{once}\n{{{{ end }}}}"));
+    w.repo.commit();
+    assert_eq!(hooks_of_sync(&w), ["init"]);
+    helm(&w, &["uninstall", "web"]);
+    assert_eq!(hooks_of_sync(&w), ["init"]);
+
+    commit_values(&w, json!({"value": "two"}));
+    sync_without_hooks(&w);
+    assert_eq!(secret_value(&w, "once", "a"), "b");
+}
+
+#[test]
+fn argo_hooks_run_again_at_a_revert_but_not_at_a_rename() {
+    let w = World::new();
+    let argo = |name, phase| with_annotation(job(name), "argocd.argoproj.io/hook", phase);
+    w.repo.write("sync.yaml", manifest_sync("web", "app"));
+    w.repo.write("app/hooks.yaml", file(&[argo("before", "PreSync"), argo("after", "PostSync")]));
+    w.repo.write("app/a.yaml", config_map("a", "1")).commit();
+    assert_eq!(hooks_of_sync(&w), ["before", "after"]);
+
+    w.repo.write("app/a.yaml", config_map("a", "2")).commit();
+    let daemon = w.daemon();
+    fail(&w, "before");
+    daemon.term();
+    w.repo.write("app/a.yaml", config_map("a", "1")).commit();
+    assert_eq!(hooks_of_sync(&w), ["before", "after"]);
+
+    w.repo.write("sync.yaml", manifest_sync("shop", "app")).commit();
+    sync_without_hooks(&w);
 }

@@ -55,6 +55,7 @@ impl Stored {
             has_pods: false,
             unbound_class: None,
             hook: None,
+            is_helm_hook: false,
             is_left_by_helm: false,
             replicas: None,
             owns_replicas: false,
