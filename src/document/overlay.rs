@@ -46,9 +46,9 @@ struct PatchTarget {
 pub(crate) struct ImageChange {
     /// Without a tag.
     pub name: String,
-    pub new_name: Option<String>,
-    pub new_tag: Option<String>,
-    pub digest: Option<String>,
+    new_name: Option<String>,
+    new_tag: Option<String>,
+    digest: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -27,7 +27,7 @@ impl Overlaid {
     }
 
     pub fn render<'a>(&self, context: &'a RenderContext<'a>, spec: &ManifestSync) -> Rendered {
-        context.part(Digest::of([format!("overlay {self:?}"), overlay_key(spec)]), || {
+        context.part(Digest::of([format!("overlay {self:?}"), overlay_key(context, spec)]), || {
             let variables = Variables::read(context, spec)?;
             let manifests = self.manifests(context)?;
             if self.bases.is_empty() && spec.edits().is_empty() {
@@ -66,7 +66,7 @@ impl Overlaid {
 }
 
 /// For the key of a part that the overlay changes. It is never stored.
-pub(super) fn overlay_key(spec: &ManifestSync) -> String {
+pub(super) fn overlay_key(context: &RenderContext, spec: &ManifestSync) -> String {
     let fields = (&spec.source_path, spec.ignore_missing_components, &spec.common_metadata, &spec.post_build);
-    format!("{:?} {fields:?}", spec.edits())
+    format!("{:?} {} {:?} {fields:?}", context.source().place, context.document.default_namespace(), spec.edits())
 }

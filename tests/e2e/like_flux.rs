@@ -62,7 +62,11 @@ const ODD: &[&str] = &[
 ];
 
 fn widget(rng: &mut Rng, name: &str, is_odd: bool) -> String {
-    let mut text = format!("apiVersion: example.com/v1\nkind: Widget\nmetadata:\n  name: {name}\n");
+    let mut kind = pick(rng, &["example.com/v1\nkind: Widget", "v1\nkind: Pod", "v1\nkind: ServiceAccount"]);
+    if is_odd && rng.u8(..8) == 0 {
+        kind = "rbac.authorization.k8s.io/v1\nkind: ClusterRole";
+    }
+    let mut text = format!("apiVersion: {kind}\nmetadata:\n  name: {name}\n");
     text += pick(rng, &["", "  namespace: own\n", "  labels: {kustomize.toolkit.fluxcd.io/substitute: disabled}\n"]);
     if is_odd {
         text += pick(rng, &["", "", "  annotations: {}\n", "  annotations: {count: 1}\n"]);
@@ -75,7 +79,7 @@ fn widget(rng: &mut Rng, name: &str, is_odd: bool) -> String {
     text
 }
 
-/// Writes a source, and gives the fields to build it with. Half of them have nothing for kustomize to change.
+/// Writes a source, and gives the fields to build it with. Half of them set at most a namespace.
 fn fixture(root: &Path, seed: u64) -> Value {
     let rng = &mut Rng::with_seed(seed);
     let is_odd = seed % 4 >= 2;
@@ -89,7 +93,8 @@ fn fixture(root: &Path, seed: u64) -> Value {
         write(root, path, widget(rng, name, is_odd));
     }
     write(root, "shared/g.yaml", widget(rng, "g", is_odd));
-    write(root, "app/sub/kustomization.yaml", "resources: [e.yaml, ../../shared/g.yaml]\n");
+    let namespace = pick(rng, &["", "namespace: inner\n"]);
+    write(root, "app/sub/kustomization.yaml", format!("resources: [e.yaml, ../../shared/g.yaml]\n{namespace}"));
     let component = "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\n";
     write(root, "extra/kustomization.yaml", format!("{component}configMapGenerator: [{{name: x, literals: [a=b]}}]\n"));
     let mut spec = json!({"commonMetadata": {"labels": {"team": "a"}, "annotations": {"note": "${WORD}"}}});
@@ -97,16 +102,19 @@ fn fixture(root: &Path, seed: u64) -> Value {
         spec["postBuild"] = json!({"substitute": {"WORD": "wo\nrd", "COUNT": "12"}});
     }
     if seed.is_multiple_of(2) {
+        if rng.bool() {
+            spec["targetNamespace"] = "new".into();
+        }
         return spec;
     }
     let own = "namespace: old\nnamePrefix: old-\nimages: [{name: web, newTag: '2'}]\nunknown: field\n";
     if rng.bool() {
         write(root, "app/kustomization.yaml", format!("resources: [a.yaml, sub]\n{own}"));
     }
-    let patch = json!({"patch": "- {op: add, path: /spec/z, value: '${COUNT}'}", "target": {"kind": "Widget"}});
+    let patch = json!({"patch": "- {op: add, path: /spec/z, value: '${COUNT}'}", "target": {"name": "[a-g]"}});
     let fields = json!({
         "targetNamespace": "new", "namePrefix": "new-", "nameSuffix": "-x", "patches": [patch],
-        "images": [{"name": "web", "newName": "other", "newTag": "3"}], "components": ["../extra"],
+        "images": [{"name": "web", "newName": "other"}], "components": ["../extra"],
     });
     for (field, value) in fields.as_object().unwrap() {
         if rng.bool() {

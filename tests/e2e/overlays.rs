@@ -46,7 +46,7 @@ fn a_post_rendered_release_is_taken_over_as_it_is_and_a_new_patch_upgrades_it() 
     template(&w, "all", format!("{plain}---\n{}---\n{hook}", config_map("dropped", "1")));
     let commit = |value: &str| {
         let set = format!(
-            "[{{op: add, path: /data/value, value: {value}}}, {{op: add, path: /metadata/annotations, value: {{}}}}]"
+            "- {{op: add, path: /data/value, value: {value}}}\n- {{op: add, path: /metadata/annotations, value: {{}}}}"
         );
         let drop = "{$patch: delete, apiVersion: v1, kind: ConfigMap, metadata: {name: dropped}}";
         let patches = json!([{"patch": set, "target": {"name": "a"}}, {"patch": drop}]);

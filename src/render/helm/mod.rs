@@ -28,7 +28,7 @@ pub(super) use pull::published_files;
 pub(crate) use pull::pull_chart;
 pub(super) use twice::twice;
 
-use super::{Reader, RenderContext, Rendered};
+use super::{Reader, RenderContext, Rendered, overlaid::overlay_key};
 use crate::{
     document::Helm,
     model::{Diagnostic, Digest, names},
@@ -41,7 +41,7 @@ use values::Values;
 
 fn key(context: &RenderContext, what: &str) -> Digest {
     let spec = context.document.item.value["spec"]["helm"].to_string();
-    let overlay = context.document.manifest_sync().map(super::overlaid::overlay_key).unwrap_or_default();
+    let overlay = context.document.manifest_sync().map(|spec| overlay_key(context, spec)).unwrap_or_default();
     Digest::of(["helm", what, &spec, &overlay, context.document.default_namespace()])
 }
 

@@ -29,15 +29,12 @@ fn append(list: &mut Value, item: Value) {
     }
 }
 
+/// As in Flux 2.8, an entry of the same name is replaced whole.
 fn merge_image(images: &mut Value, image: &ImageChange) {
     let known = images.as_array_mut().and_then(|images| images.iter_mut().find(|it| it["name"] == image.name.as_str()));
-    let Some(known) = known else { return append(images, json!(image)) };
-    if image.new_name.is_some() {
-        known["newName"] = json!(image.new_name);
-    }
-    if image.new_tag.is_some() || image.digest.is_some() {
-        known["newTag"] = json!(image.new_tag);
-        known["digest"] = json!(image.digest);
+    match known {
+        Some(known) => *known = json!(image),
+        None => append(images, json!(image)),
     }
 }
 

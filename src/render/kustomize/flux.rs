@@ -19,6 +19,7 @@ use crate::{
     },
     render::{
         RenderContext, Rendered,
+        overlaid::overlay_key,
         overlay::{self, Built, Variables},
     },
     source::{EntryKind, MOST_ENTRIES, MOST_FOLDERS, ReadError, TreeEntry, join},
@@ -31,8 +32,7 @@ const FIELDS: &str = "apiVersion kind metadata openapi namePrefix nameSuffix nam
     helmChartInflationGenerator generatorOptions configurations generators transformers validators buildMetadata";
 
 pub(in crate::render) fn render<'a>(context: &'a RenderContext<'a>, spec: &ManifestSync) -> Rendered {
-    let key = format!("flux {:?}", (&spec.source_path, spec.edits(), spec.ignore_missing_components));
-    context.part(Digest::of([key, format!("{:?} {:?}", spec.common_metadata, spec.post_build)]), || {
+    context.part(Digest::of(["flux", &overlay_key(context, spec)]), || {
         let variables = Variables::read(context, spec);
         // The files are staged even so, for one round of lookups to find all that is needed.
         let built = manifests(context, spec, variables.as_ref().is_ok_and(|variables| variables.is_active));

@@ -1,4 +1,4 @@
-//! Doing without kustomize where kustomizations only list files, and it would surely give those files' objects.
+//! Doing without kustomize where kustomizations only list files and set a namespace, and the result is sure.
 //!
 //! Whatever is in doubt, an error too, is left to the program.
 
@@ -9,7 +9,10 @@ use serde_json::Value;
 use super::{build::StagedFiles, folder::NAMES, references::resolve};
 use crate::{
     document::items,
-    model::json::{self, text},
+    model::{
+        json::{self, text},
+        names,
+    },
     render::overlay::Built,
     source::join,
 };
@@ -35,8 +38,10 @@ fn gather(staged: &StagedFiles, folder: &str, seen: &mut HashSet<String>, all: &
     let only_lists = kustomization.as_object()?.iter().all(|(key, value)| match key.as_str() {
         "apiVersion" => value == "kustomize.config.k8s.io/v1beta1",
         "kind" => value == "Kustomization",
+        "namespace" => is_plain_namespace(text(value)),
         key => key == "resources",
     });
+    let first = all.len();
     for reference in kustomization["resources"].as_array().filter(|_| only_lists)? {
         let path = resolve(folder, reference.as_str()?).filter(|path| path != folder && seen.insert(path.clone()))?;
         let Some(name) = staged.resources.get(&path) else {
@@ -48,7 +53,35 @@ fn gather(staged: &StagedFiles, folder: &str, seen: &mut HashSet<String>, all: &
             all.push(Built::of(item.ok()?));
         }
     }
+    if let Some(namespace) = kustomization.get("namespace") {
+        for built in &mut all[first..] {
+            if !only_takes_namespace(&built.value) {
+                return None;
+            }
+            built.value.get_mut("metadata")?.as_object_mut()?.insert("namespace".into(), namespace.clone());
+        }
+    }
     Some(())
+}
+
+/// It is a string even without quotes.
+fn is_plain_namespace(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_lowercase())
+        && names::dns_label(name).is_ok()
+        && !["true", "false", "null", "y", "n", "yes", "no", "on", "off"].contains(&name)
+}
+
+/// Whether kustomize sets this object's namespace and nothing else. It takes any custom kind for namespaced.
+fn only_takes_namespace(value: &Value) -> bool {
+    const BUILT_IN: &str = "ConfigMap Secret Service ServiceAccount Pod PersistentVolumeClaim Deployment StatefulSet \
+        DaemonSet Job CronJob Ingress NetworkPolicy HorizontalPodAutoscaler PodDisruptionBudget Role HTTPRoute Gateway";
+    // kustomize knows these by their kind, in any group.
+    const SPECIAL: [&str; 6] = ["Namespace", "Binding", "Webhook", "APIService", "Definition", "PersistentVolume"];
+    let kind = text(&value["kind"]);
+    let group = text(&value["apiVersion"]).split('/').next().unwrap_or_default();
+    let is_custom =
+        group.contains('.') && !group.ends_with("k8s.io") && !SPECIAL.iter().any(|word| kind.contains(word));
+    is_custom || BUILT_IN.split(' ').any(|known| known == kind)
 }
 
 /// kustomize reads YAML 1.2, where `yes` is a string, and has its own ways with anchors, tags, lists and a last line.
