@@ -3,9 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::applying::{self, Drift, HealthCheck, HealthCheckExprs, IgnoreRule};
 use super::overlay::{self, CommonMetadata, Decryption, IgnoreFiles, ImageChange, Layout, Patch, PostBuild};
 use super::{Check, Diagnostics, Dialect, Helm, PinRule, common::with_common_fields, paths::tidy, pinning};
-use crate::model::{GitRef, Labels, RepoUrl, Selector, names};
+use crate::model::{GitRef, Labels, RepoUrl, Scheme, Selector, TagRange, names};
 
 with_common_fields! {
     /// Keeps the objects that a folder or file yields.
@@ -15,8 +16,13 @@ with_common_fields! {
         /// A folder or a file, from the repository's root. Required unless `helm` names a published chart.
         #[serde(default)]
         pub source_path: String,
+        /// The objects themselves, in place of `sourcePath`.
+        pub manifests: Option<Vec<serde_json::Value>>,
         /// Default: the commit that holds this document.
         pub source_repo: Option<RepoRef>,
+        /// In place of `sourceRepo`, a source that is made by these copies, in order.
+        #[serde(default)]
+        pub source_copies: Vec<super::SourceCopy>,
         /// Folders to leave out, from the repository's root.
         #[serde(default)]
         pub exclude_dirs: Vec<String>,
@@ -72,20 +78,66 @@ with_common_fields! {
         pub(super) merge: Option<Merge>,
         /// The clusters to apply to: `{}` is all. Default: `home`.
         pub(super) clusters: Option<Selector>,
+        /// With `never`, objects that leave git are left running.
+        pub(super) prune: Option<Prune>,
+        /// What becomes of the objects when this document leaves git. Default: as `prune` says.
+        pub(super) deletion_policy: Option<DeletionPolicy>,
+        /// The ManifestSyncs that it renders become its children. Default: they are passed over.
+        #[serde(default)]
+        pub(super) yields_documents: bool,
+        /// `NAMESPACE/NAME`. It is impersonated for what this document writes, deletes and asks to read.
+        pub(super) service_account: Option<String>,
+        /// Whether every object must be healthy for the document to be Ready. Default: true.
+        pub(super) wait: Option<bool>,
+        /// Objects that must be healthy for the document to be Ready, whatever `wait` says.
+        #[serde(default)]
+        pub(super) health_checks: Vec<HealthCheck>,
+        /// CEL expressions that take the place of the built-in health of a kind.
+        #[serde(default)]
+        pub(super) health_check_exprs: Vec<HealthCheckExprs>,
+        /// What is done about an edit or a deletion in the cluster.
+        #[serde(default)]
+        pub(super) drift: Drift,
+        /// Fields that are set at creation and then left alone.
+        #[serde(default)]
+        pub(super) ignore: Vec<IgnoreRule>,
+        /// Delete an object and create it again when an immutable field changes. For one that holds data, that is held.
+        #[serde(default)]
+        pub(super) force: bool,
+        /// Whether `defaultNamespace` is created if it is missing. Default: true.
+        pub(super) create_namespace: Option<bool>,
     }
     paused: "Change and delete nothing.",
     depends_on: "Documents that must be Ready before a new version is applied.",
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Prune {
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub(crate) enum DeletionPolicy {
+    Delete,
+    Orphan,
+}
+
 /// A repository: `url`, or `org` and `repo` on the host of the RepoConfig's own.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct RepoRef {
     url: Option<RepoUrl>,
     org: Option<String>,
     repo: Option<String>,
     /// Default: the repository's HEAD.
     branch: Option<String>,
+    /// A regular expression. `?semver=` chooses only among the tags that match it.
+    semver_filter: Option<String>,
+    /// Which layer of an OCI artifact holds the files. Default: a Helm chart's, else the first.
+    layer_media_type: Option<String>,
+    /// The login, in place of the RepoConfig's credentials.
+    pub secret_ref: Option<super::LoginRef>,
 }
 
 impl ManifestSync {
@@ -96,7 +148,22 @@ impl ManifestSync {
 
 impl Check for ManifestSync {
     fn check(&self, diagnostics: &mut Diagnostics) {
-        if self.helm.as_ref().is_some_and(|helm| helm.repo.is_some()) {
+        let may_yield = self.clusters.is_none()
+            && self.helm.is_none()
+            && self.dest_repo.is_none()
+            && self.image_tags_to_pin.is_empty();
+        diagnostics.require(
+            "yieldsDocuments",
+            may_yield || !self.yields_documents,
+            "it cannot go with `clusters`, `helm`, `destRepo` or `imageTagsToPin`; give those to the children",
+        );
+        if self.manifests.is_some() {
+            let has_source = !self.source_path.is_empty()
+                || self.source_repo.is_some()
+                || !self.source_copies.is_empty()
+                || self.helm.is_some();
+            diagnostics.require("manifests", !has_source, "it takes the place of a source; remove one of them");
+        } else if self.helm.as_ref().is_some_and(|helm| helm.repo.is_some()) {
             let message = "`helm.repo` names the chart already; remove one of them";
             diagnostics.require("sourcePath", self.source_path.is_empty(), message);
             diagnostics.require("sourceRepo", self.source_repo.is_none(), message);
@@ -133,7 +200,9 @@ impl Check for ManifestSync {
             diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
         }
         overlay::check(self, diagnostics);
+        check_copies(self, diagnostics);
         check_hydration(self, diagnostics);
+        applying::check(self, diagnostics);
     }
 
     fn refusal(word: &str) -> Option<&'static str> {
@@ -156,6 +225,17 @@ impl Check for RepoRef {
             !has_ref || self.branch.is_none(),
             "`url` names a ref already; remove one of them",
         );
+        let is_oci = self.url.as_ref().is_some_and(|url| url.scheme() == Scheme::Oci);
+        diagnostics.require("branch", !is_oci || self.branch.is_none(), "a registry has none; end `url` in :TAG");
+        diagnostics.require("layerMediaType", is_oci || self.layer_media_type.is_none(), "it needs an oci:// `url`");
+        if let Some(filter) = &self.semver_filter {
+            let has_range = self.url.as_ref().is_some_and(|url| matches!(url.reference(), GitRef::Semver(_)));
+            diagnostics.require("semverFilter", has_range, "it needs a `url` that ends in ?semver=RANGE");
+            diagnostics.note("semverFilter", TagRange::parse_filter(filter).map(drop));
+        }
+        if let Some(secret) = &self.secret_ref {
+            diagnostics.within("secretRef", |diagnostics| secret.check(diagnostics));
+        }
     }
 }
 
@@ -166,10 +246,14 @@ impl RepoRef {
 
     pub fn resolve(&self, main: Option<&RepoUrl>) -> Result<RepoUrl, String> {
         let url = match (&self.url, self.org.as_ref().zip(self.repo.as_ref()), main) {
-            (Some(url), ..) => url.clone(),
+            (Some(url), ..) => url.clone().with_layer(self.layer_media_type.clone()),
             (None, Some((org, repo)), Some(main)) => main.sibling(org, repo)?,
             _ => return Err("`org` and `repo` need the host of a RepoConfig's `repo`; give --config, or `url`".into()),
         };
+        if let GitRef::Semver(tags) = url.reference() {
+            let filter = self.semver_filter.clone();
+            return Ok(url.with_reference(GitRef::Semver(TagRange { filter, ..tags.clone() })));
+        }
         match &self.branch {
             Some(branch) => {
                 Ok(url
@@ -186,6 +270,22 @@ pub(crate) enum Merge {
     /// As soon as branch protection allows.
     Auto,
     Manual,
+}
+
+fn check_copies(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
+    for (index, copy) in spec.source_copies.iter().enumerate() {
+        diagnostics.within(&format!("sourceCopies/{index}"), |diagnostics| copy.check(diagnostics));
+    }
+    let others = [
+        ("sourceRepo", spec.source_repo.is_some()),
+        ("helm.repo", spec.helm.as_ref().is_some_and(|helm| helm.repo.is_some())),
+        ("destRepo", spec.dest_repo.is_some()),
+    ];
+    for (field, is_given) in others {
+        if is_given && !spec.source_copies.is_empty() {
+            diagnostics.note("sourceCopies", Err(format!("it cannot be used with `{field}`; remove one of them")));
+        }
+    }
 }
 
 fn check_dest_path(path: &str) -> Result<(), String> {
@@ -222,6 +322,12 @@ fn check_hydration(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
     diagnostics.require("destRepo", dest.names_ref(), "it needs a `branch`, which pull requests are merged into");
     if let Some(fork) = &spec.fork_repo {
         diagnostics.within("forkRepo", |diagnostics| fork.check(diagnostics));
+    }
+    for (field, repo) in
+        [("sourceRepo", &spec.source_repo), ("destRepo", &spec.dest_repo), ("forkRepo", &spec.fork_repo)]
+    {
+        let has_secret = repo.as_ref().is_some_and(|repo| repo.secret_ref.is_some());
+        diagnostics.require(field, !has_secret, "hydration reads no cluster; remove `secretRef`");
     }
     diagnostics.note("destPath", check_dest_path(spec.dest_path.as_deref().unwrap_or_default()));
     let message = "with `destRepo` nothing is applied; move it to the ManifestSync that applies the result";

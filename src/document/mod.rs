@@ -1,5 +1,7 @@
 //! Every kind as a type, and reading them strictly.
 
+mod applying;
+mod child;
 mod common;
 mod dialect;
 mod discovery;
@@ -17,12 +19,14 @@ mod paths;
 mod pinning;
 mod read;
 mod replica_set;
+mod source;
 mod spec;
 mod strict;
 mod virtual_kubelet;
 
 use std::sync::Arc;
 
+pub(crate) use child::{Imported, read_child};
 pub(crate) use common::COMMON_FIELDS;
 pub(crate) use dialect::{API_VERSION, Dialect};
 pub(crate) use discovery::Discovery;
@@ -33,7 +37,7 @@ pub(crate) use hydration::{Branch, Route, clash, is_same_repo};
 pub(crate) use image::{FileMapping, Image, SourceUri};
 pub(crate) use item::{Item, items};
 pub(crate) use managed_service::ManagedService;
-pub(crate) use manifest_sync::{ManifestSync, Merge};
+pub(crate) use manifest_sync::{ManifestSync, Merge, RepoRef};
 pub(crate) use node_pool::NodePool;
 pub(crate) use overlay::{
     Edits, IgnoreFiles, ImageChange, Layout, PostRenderer, SubstituteFrom, SubstituteStrategy, is_variable_name,
@@ -42,11 +46,12 @@ pub(crate) use paths::{is_within, paths_overlap, tidy};
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
 pub(crate) use read::{ParsedDocument, may_hold_documents, parse_documents, resembles};
 pub(crate) use replica_set::ReplicaSet;
+pub(crate) use source::{LoginRef, SourceCopy, is_glob, segment_glob};
 pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};
 
-use crate::model::{Diagnostic, Digest, DocumentId, Selector};
+use crate::model::{Diagnostic, Digest, DocumentId, Secrets, Selector};
 
 /// A valid document.
 #[derive(Debug)]
@@ -55,7 +60,14 @@ pub(crate) struct Document {
     pub paused: bool,
     /// Its objects are orphaned instead of deleted.
     pub keep: bool,
+    /// The same, once the document itself has left git.
+    pub keep_when_removed: bool,
     pub depends_on: Vec<DocumentId>,
+    /// Whether it is Ready only when all its children are, and which other documents must be.
+    pub awaits_children: bool,
+    pub awaits: Vec<DocumentId>,
+    /// The secret values that its parent's render put into it.
+    pub secrets: Secrets,
     pub spec: Spec,
     /// The digest of its content, which does not change when it moves to another file or line.
     pub digest: Digest,
@@ -92,6 +104,19 @@ impl Document {
 
     pub fn pins_images(&self) -> bool {
         matches!(&self.spec, Spec::ManifestSync(spec) if !spec.image_tags_to_pin.is_empty())
+    }
+
+    /// Whether the ManifestSyncs that it renders become its children.
+    pub fn yields_documents(&self) -> bool {
+        matches!(&self.spec, Spec::ManifestSync(spec) if spec.yields_documents)
+    }
+
+    /// Whether another tool's objects can become its children. Those for other clusters are left to the tool there.
+    pub fn may_import(&self) -> bool {
+        matches!(self.spec, Spec::ManifestSync(_))
+            && self.clusters().is_none()
+            && !self.hydrates()
+            && !self.pins_images()
     }
 
     /// An error in a field of `spec`.

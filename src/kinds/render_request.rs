@@ -15,12 +15,15 @@ use super::{
     look_up,
     render_result::{RenderOutput, RenderResult},
     table::behavior_of,
+    yielded::{Split, split},
 };
 use crate::{
     cluster::Api,
     document::Document,
-    model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock},
-    render::{ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId},
+    model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock, names},
+    render::{
+        ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId, SourceTrees,
+    },
     source::Snapshot,
 };
 
@@ -32,7 +35,11 @@ pub(crate) struct RenderOutcome {
     pub result: Option<Result<Arc<RenderResult>, Vec<Diagnostic>>>,
     /// The remote bases and files that the render asked for.
     pub asked: BTreeSet<SourceId>,
+    /// Those of them that its source was made from, which its inputs do not show.
+    pub origins: BTreeSet<SourceId>,
     pub cluster_inputs: ClusterInputs,
+    /// What the render did not look up, since it is offline.
+    pub skipped: Option<String>,
 }
 
 /// All that a render depends on.
@@ -82,13 +89,17 @@ impl RenderRequest {
                 RenderOutcome {
                     result: remotes.lacking().is_empty().then_some(result),
                     asked: remotes.asked(),
+                    origins: render.trees.origins,
                     cluster_inputs: render.lookups.cluster_inputs(),
+                    skipped: render.skipped,
                 }
             }
             Err(panic) => RenderOutcome {
                 result: Some(Err(vec![panic])),
                 asked: BTreeSet::new(),
+                origins: BTreeSet::new(),
                 cluster_inputs: ClusterInputs::default(),
+                skipped: None,
             },
         }
     }
@@ -122,13 +133,19 @@ const VOID: Vec<Diagnostic> = Vec::new();
 struct Render {
     request: RenderRequest,
     lookups: Lookups,
+    trees: SourceTrees,
+    /// The paths of the submodules that have been in the way.
+    submodules: BTreeSet<String>,
     /// Keeps the output in the cache while its images are looked up.
     output: Option<Arc<RenderOutput>>,
+    skipped: Option<String>,
 }
 
 impl Render {
-    fn new(request: RenderRequest) -> Self {
-        Self { request, lookups: Lookups::default(), output: None }
+    fn new(mut request: RenderRequest) -> Self {
+        request.api = request.api.map(|api| api.acting_as(request.document.service_account()));
+        let trees = SourceTrees::given(&request.own, request.source.as_ref());
+        Self { request, lookups: Lookups::default(), trees, submodules: BTreeSet::new(), output: None, skipped: None }
     }
 
     /// Makes attempts until one is complete, or lacks a remote base or file. `Err` if one panics.
@@ -150,6 +167,12 @@ impl Render {
             if self.lookups.is_complete() || !self.request.remotes.lacking().is_empty() {
                 return Ok((self, result));
             }
+            if self.request.env.assumed.is_offline {
+                let missing = self.lookups.take_missing();
+                let charts = missing.charts.iter().map(|chart| format!("the chart {} of {}", chart.name, chart.repo));
+                self.skipped = Some(charts.chain(missing.images).collect::<Vec<_>>().join(", "));
+                return Ok((self, Err(VOID)));
+            }
             let RenderRequest { env, destination, api, .. } = &self.request;
             // Boxed, since its future is so large that moving a render into its task would overflow the stack.
             Box::pin(look_up::missing(env, &destination.name, api.as_ref(), &mut self.lookups)).await;
@@ -158,18 +181,40 @@ impl Render {
 
     fn attempt(&mut self, mut outputs: OwnedMutexGuard<Outputs>) -> Attempted {
         self.lookups.take_missing();
+        self.check_account()?;
         let document = self.request.document.for_cluster(&self.request.destination)?;
-        let output = self.find_or_make_output(&document, &mut outputs)?;
+        let output = loop {
+            self.trees = SourceTrees::given(&self.request.own, self.request.source.as_ref());
+            self.trees = SourceTrees::gather(&self.context(&document), &self.submodules).map_err(|why| vec![why])?;
+            let output = self.find_or_make_output(&document, &mut outputs);
+            let met = self.trees.submodules_met();
+            if output.is_ok() || met.is_subset(&self.submodules) {
+                break output?;
+            }
+            self.submodules.extend(met);
+        };
         drop(outputs);
         self.output = Some(output.clone());
         self.result_for_cluster(document, output)
     }
 
+    fn check_account(&self) -> Result<(), Vec<Diagnostic>> {
+        let RenderRequest { document, env, .. } = &self.request;
+        match (document.service_account(), env.config.spec.user()) {
+            (Some(account), Some(user)) if names::service_account_user(account) != user => {
+                let message =
+                    format!("spec.serviceAccount: the RepoConfig has every document act as {user}; remove it");
+                Err(vec![document.diagnostic("serviceAccount", message)])
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn context<'a>(&'a self, document: &'a Document) -> RenderContext<'a> {
         let request = &self.request;
         let given = RenderSources {
-            own: &request.own,
-            source: request.source.as_ref(),
+            own: &self.trees.own,
+            source: self.trees.source.as_ref(),
             remotes: &request.remotes,
             lookups: &self.lookups,
             cluster: request.api.is_some().then_some(&request.destination.name),
@@ -237,7 +282,7 @@ impl Render {
             lookups: &self.lookups,
             document: &document,
             inputs: &output.inputs,
-            commit: request.source.as_ref().unwrap_or(&request.own).revision(),
+            commit: self.trees.source.as_ref().unwrap_or(&request.own).revision(),
         };
         if let Some(previous) = &request.previous
             && Arc::ptr_eq(&previous.output, &output)
@@ -254,8 +299,14 @@ impl Render {
             objects = replaced.collect::<Result<_, _>>().map_err(|diagnostic| vec![diagnostic])?;
         }
         let behavior = behavior_of(&document);
-        let (objects, skipped) = behavior.split_skipped(objects);
-        let pinned = pinner.pin(objects);
+        let Split { ordinary, yielded, left_out } = split(objects, &document, &request.env.config);
+        let (objects, mut skipped) = behavior.split_skipped(ordinary);
+        if !yielded.is_empty() || !left_out.is_empty() {
+            // They may have been applied as ordinary objects, and must not be deleted now that they are not.
+            let foreign = yielded.iter().filter(|object| !object.kind.is_towlines());
+            skipped = skipped.iter().chain(foreign).chain(left_out.iter()).cloned().collect();
+        }
+        let pinned = pinner.pin(document.with_rules(objects));
         if !self.lookups.is_complete() {
             return Err(VOID);
         }
@@ -265,7 +316,7 @@ impl Render {
 
         let version = Arc::new(Version {
             commit: request.own.revision().into(),
-            source_commit: request.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
+            source_commit: self.trees.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
             path: request.document.item.path.to_string(),
             ..Version::of(&desired.objects, &desired.default_namespace)
         });
@@ -277,7 +328,10 @@ impl Render {
                 skipped,
                 releases: output.inputs.releases(),
                 version,
+                policy: document.policy().into(),
             },
+            yielded,
+            left_out,
             document,
             digest: request.document.digest,
             env: request.env.clone(),

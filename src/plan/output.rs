@@ -19,6 +19,8 @@ pub(crate) enum Phase {
     Unreachable(String),
     /// It is paused, and the cluster may differ from git.
     Paused,
+    /// Another tool still runs the document. A planner knows only that it is paused, and never reports this.
+    Shadowing(String),
     Applied(Health),
     /// It has left git, and what it still has is held or moving to another document.
     Departed,
@@ -53,6 +55,12 @@ pub(crate) enum Note {
     NotRepaired(String),
     /// A release, and why it has no Secret.
     NotStored(Arc<str>, String),
+    /// With `drift: report`: one object that differs from git, and how many others do.
+    Drifted {
+        id: ObjectId,
+        is_deleted: bool,
+        others: usize,
+    },
 }
 
 impl Report {
@@ -77,6 +85,7 @@ impl Report {
 pub(crate) enum Notice {
     Applied(ObjectId),
     Repaired { id: ObjectId, editor: Option<Box<str>>, recreated: bool },
+    Drifted { id: ObjectId, editor: Option<Box<str>>, is_deleted: bool },
     Deleted(ObjectId),
     Orphaned(ObjectId),
     ApprovalVoid,

@@ -97,7 +97,7 @@ impl<'a> RenderContext<'a> {
             inputs: RefCell::default(),
             parts: RefCell::default(),
             ignored: document.manifest_sync().and_then(|spec| spec.ignore_files.as_ref()).map(Ignored::new),
-            secrets: RefCell::default(),
+            secrets: document.secrets.clone().into(),
         }
     }
 
@@ -184,11 +184,13 @@ impl<'a> RenderContext<'a> {
 
     /// Fetched with the RepoConfig's credentials only if it lists the repository.
     pub fn remote(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
+        let url = &self.env.config.mapped(url.clone())?;
         Ok(Reader { place: Place::Remote(url.clone()), snapshot: self.given.remotes.repository(url)?, ..self.own() })
     }
 
     /// A public file, which is fetched again at each interval.
     pub(super) fn download(&self, url: &str) -> Result<bytes::Bytes, String> {
+        let url = &self.env.config.mapped_file(url);
         let fetched = self.given.remotes.file(url);
         self.inputs.borrow_mut().downloads.insert(url.into(), fetched.as_ref().ok().map(|(_, digest)| *digest));
         fetched.map(|(bytes, _)| bytes)
@@ -196,6 +198,7 @@ impl<'a> RenderContext<'a> {
 
     /// The highest published version in a range, which is looked up again at each interval.
     pub(super) fn chart_version(&self, chart: ChartRange) -> Result<String, String> {
+        let chart = super::source_trees::locate_chart(self, &chart.repo, &chart.name, &chart.range)?;
         let version = self.given.remotes.chart_version(&chart);
         self.inputs.borrow_mut().chart_versions.insert(chart, version.clone().ok());
         version
@@ -323,6 +326,7 @@ impl<'a> RenderContext<'a> {
             )]),
             _ => key,
         };
+        let key = if self.document.yields_documents() { Digest::of([format!("{key} with documents")]) } else { key };
         let mut earlier = self.earlier.iter().filter_map(|parts| parts.0.get(&key));
         let part = match earlier.find(|part| self.is_unchanged(&part.inputs)) {
             Some(part) => part.clone(),

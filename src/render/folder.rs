@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Reader, RenderContext, Rendered, helm, kustomize, manifests, overlaid::Overlaid};
+use super::{Reader, RenderContext, Rendered, helm, inline, kustomize, manifests, overlaid::Overlaid};
 use crate::{
     document::{ManifestSync, tidy},
     model::{Diagnostic, Digest, Object, marks::ApplyRule},
@@ -30,6 +30,11 @@ struct Walk<'a> {
 pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
     if let Some((helm, chart)) = spec.helm.as_ref().and_then(|helm| Some((helm, helm.published()?))) {
         let objects = helm::remote(context, chart, helm)?;
+        let diagnostics = duplicates(&objects, context.document.default_namespace());
+        return if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) };
+    }
+    if let Some(values) = &spec.manifests {
+        let objects = inline::objects(context, spec, values)?;
         let diagnostics = duplicates(&objects, context.document.default_namespace());
         return if diagnostics.is_empty() { Ok(objects) } else { Err(diagnostics) };
     }
@@ -67,6 +72,9 @@ pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
     }
     if !walk.overlaid.is_empty() {
         walk.take(walk.overlaid.render(context, spec));
+    }
+    if walk.has_chart && document.yields_documents() {
+        return Err(bad_source("it holds a chart, which cannot yield documents; give the chart to a child".into()));
     }
     if spec.helm.is_some() && !walk.has_chart && walk.diagnostics.is_empty() {
         return Err(bad_source("`helm` is set, but there is no Chart.yaml here or below; correct one of them".into()));
@@ -179,7 +187,11 @@ impl Walk<'_> {
                 .reader
                 .read(file.entry)
                 .map_err(|error| vec![Diagnostic::in_file(&file.path, error.to_string())])?;
-            manifests::objects(&file.path, &super::sops::open(self.context, &file.path, bytes)?)
+            manifests::objects(
+                &file.path,
+                &super::sops::open(self.context, &file.path, bytes)?,
+                self.context.document.yields_documents(),
+            )
         });
         self.take(rendered);
     }

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use crate::{
     model::{ClusterName, HOME, Health, RecordName},
     plan::{Held, Note, Phase, Report},
-    record::{ClusterStatus, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SYNCED, Status},
+    record::{
+        ClusterStatus, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SHADOWING, SYNCED,
+        Status,
+    },
     render::Pinned,
 };
 
@@ -28,6 +31,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         Phase::Failed(why) => ("ApplyFailed", &**why),
         Phase::Unreachable(why) => ("Unreachable", &**why),
         Phase::Paused => (PAUSED, "it is paused, so the cluster may differ from git"),
+        Phase::Shadowing(what) => (SHADOWING, &**what),
         Phase::Applied(Health::Ready) => (READY, ""),
         Phase::Applied(Health::Progressing(why)) => (PROGRESSING, &**why),
         Phase::Applied(Health::Failed(why)) => ("Unhealthy", &**why),
@@ -45,6 +49,12 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         Some(Note::Suspended(id, key)) if ready => message = format!("{id} is left alone, since it is marked {key}"),
         Some(Note::NotStored(release, why)) if ready => {
             message = format!("the Helm release {release} is not stored, since {why}");
+        }
+        Some(Note::Drifted { id, is_deleted, others }) => {
+            let what = if *is_deleted { "deleted" } else { "edited" };
+            let more = if *others > 0 { format!(", and {others} more changed") } else { String::new() };
+            let drift = format!("{id} was {what}{more}; with drift: report, only the next version undoes that");
+            (reason, message) = if ready { ("Drifted", drift) } else { (reason, format!("{message}\n{drift}")) };
         }
         Some(Note::NotRepaired(why)) => message += &format!("\ndrift is not repaired meanwhile, since {why}"),
         _ => {}

@@ -101,7 +101,11 @@ mod tests {
     fn rendered(text: &str, from: u32) -> Rendered {
         let count = Cell::new(from);
         twice(|| {
-            manifests::objects("a.yaml", text.replace('?', &count.replace(count.get() + 1).to_string()).as_bytes())
+            manifests::objects(
+                "a.yaml",
+                text.replace('?', &count.replace(count.get() + 1).to_string()).as_bytes(),
+                false,
+            )
         })
     }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{RenderContext, Rendered, manifests};
 use crate::{
-    document::{Dialect, Item, Layout, ManifestSync},
+    document::{Item, Layout, ManifestSync},
     model::{
         Diagnostic, Object, Origin,
         foreign_marks::is_not_for_clusters,
@@ -37,11 +37,11 @@ impl Built {
     }
 
     /// `None` for what is passed over in a folder of manifests.
-    pub fn of_manifest(item: Item) -> Result<Option<Self>, Diagnostic> {
+    pub fn of_manifest(item: Item, yields_documents: bool) -> Result<Option<Self>, Diagnostic> {
         if item.value.get("apiVersion").is_none() || item.value.get("kind").is_none() {
-            return manifests::object(&item).map(|_| None);
+            return manifests::object(&item, yields_documents).map(|_| None);
         }
-        Ok(Dialect::of(&item.value).is_none().then(|| Self::of(item)))
+        Ok((!manifests::is_passed_over(&item.value, yields_documents)).then(|| Self::of(item)))
     }
 
     pub fn diagnostic(&self, message: &str) -> Diagnostic {
@@ -89,7 +89,9 @@ pub(super) fn objects(
 ) -> Rendered {
     let mut objects = Vec::new();
     let mut diagnostics = Vec::new();
-    for mut built in all.into_iter().filter(|built| Dialect::of(&built.value).is_none()) {
+    for mut built in
+        all.into_iter().filter(|built| !manifests::is_passed_over(&built.value, context.document.yields_documents()))
+    {
         let had_variables = variables.is_incomplete && built.value.to_string().contains("${");
         let object = complete(context, spec, variables, &mut built).and_then(|()| {
             Object::new(&built.value, built.origin.clone()).map_err(|malformed| built.diagnostic(&malformed.message))
