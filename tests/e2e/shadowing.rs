@@ -4,7 +4,7 @@
 use crate::{
     chart_steps::{add_hook, helm, jobs, revisions, shown},
     harness::*,
-    helm::{SHOW, chart},
+    helm::chart,
     objects::*,
 };
 
@@ -130,7 +130,11 @@ fn the_switch_goes_on_from_the_newest_release_and_leaves_paused_what_is_suspende
     w.apply(object("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, definition));
     let suspended = object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "apps", json!({"suspend": true}));
     w.cluster.within("flux-system").apply(in_flux_system(suspended));
-    w.repo.write("chart/Chart.yaml", chart("web", "1.0.0")).write("chart/templates/show.yaml", SHOW);
+    // `helm` stands in for helm-controller, which would add these labels itself.
+    let mut show = settings("web-web", "{{ .Values.value }}");
+    show["metadata"]["labels"] =
+        json!({"helm.toolkit.fluxcd.io/name": "web", "helm.toolkit.fluxcd.io/namespace": "flux-system"});
+    w.repo.write("chart/Chart.yaml", chart("web", "1.0.0")).write("chart/templates/show.yaml", show.to_string());
     add_hook(&w, "migrate", "pre-install,pre-upgrade");
     write_release(&w, "two");
     w.repo.commit();
