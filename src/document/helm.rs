@@ -40,7 +40,7 @@ pub(crate) struct Helm {
     /// A version such as 1.2.3, or a range such as ^1.2, which is looked up at each interval.
     version: Option<String>,
     /// The login for `repo`: `username` and `password`, or `.dockerconfigjson`.
-    pub secret_ref: Option<super::LoginRef>,
+    pub secret_ref: Option<super::SecretRef>,
     #[serde(default)]
     pub generated: Generated,
     /// What becomes of the objects in the chart's `crds/` folders.

@@ -137,7 +137,7 @@ pub(crate) struct RepoRef {
     /// Which layer of an OCI artifact holds the files. Default: a Helm chart's, else the first.
     layer_media_type: Option<String>,
     /// The login, in place of the RepoConfig's credentials.
-    pub secret_ref: Option<super::LoginRef>,
+    pub secret_ref: Option<super::SecretRef>,
 }
 
 impl ManifestSync {

@@ -46,7 +46,7 @@ pub(crate) use paths::{is_within, paths_overlap, tidy};
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
 pub(crate) use read::{ParsedDocument, may_hold_documents, parse_documents, resembles};
 pub(crate) use replica_set::ReplicaSet;
-pub(crate) use source::{LoginRef, SourceCopy, is_glob, segment_glob};
+pub(crate) use source::{SecretRef, SourceCopy, is_glob, segment_glob};
 pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnostics, ManifestSync, helm::DataKind};
+use super::{Check, Diagnostics, ManifestSync, SecretRef, helm::DataKind};
 use crate::model::{Labels, names};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -94,15 +94,7 @@ pub(crate) enum SubstituteStrategy {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Decryption {
     /// A Secret with age keys in `*.agekey`. Default: the RepoConfig's key.
-    pub secret_ref: Option<KeySecret>,
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct KeySecret {
-    pub name: String,
-    /// Default: `defaultNamespace`.
-    pub namespace: Option<String>,
+    pub secret_ref: Option<SecretRef>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -210,7 +202,6 @@ pub(super) fn check(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
         }
     }
     if let Some(Decryption { secret_ref: Some(secret) }) = &spec.decryption {
-        diagnostics.note("decryption/secretRef/name", names::dns_subdomain(&secret.name));
-        check_namespace(diagnostics, "decryption/secretRef/namespace", &secret.namespace);
+        diagnostics.within("decryption/secretRef", |diagnostics| secret.check(diagnostics));
     }
 }

@@ -10,7 +10,7 @@ use crate::model::names;
 /// A Secret in the document's cluster, which is read with the document's rights.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct LoginRef {
+pub(crate) struct SecretRef {
     pub name: String,
     /// Default: `defaultNamespace`.
     pub namespace: Option<String>,
@@ -27,7 +27,7 @@ pub(crate) struct SourceCopy {
     pub to: String,
 }
 
-impl Check for LoginRef {
+impl Check for SecretRef {
     fn check(&self, diagnostics: &mut Diagnostics) {
         diagnostics.note("name", names::dns_subdomain(&self.name));
         diagnostics.note("namespace", self.namespace.as_deref().map_or(Ok(()), names::dns_label));

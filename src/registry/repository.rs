@@ -46,6 +46,9 @@ pub(crate) enum Artifact {
         layer: Layer,
         media_type: String,
     },
+    TooLarge {
+        manifest_digest: String,
+    },
 }
 
 /// One try at a request: with or without TLS, and with or without the login.
@@ -64,6 +67,8 @@ enum Failure {
     /// Why there was no answer.
     Unreachable(String),
     Status(u16),
+    /// What is, and the limit in bytes.
+    TooLarge(&'static str, usize),
     /// It follows the registry's name in a sentence.
     Other(String),
 }
@@ -84,6 +89,8 @@ struct Manifest {
 struct Descriptor {
     media_type: String,
     digest: String,
+    #[serde(default)]
+    size: u64,
 }
 
 impl<'a> Repository<'a> {
@@ -140,6 +147,9 @@ impl<'a> Repository<'a> {
                 Err(format!("{host} limits the rate of requests; log in, or raise `interval`"))
             }
             Err(Failure::Status(code)) => Err(format!("{host} answered with HTTP status {code}")),
+            Err(Failure::TooLarge(what, most)) => {
+                Err(format!("{host} has a {what} that is over the limit of {} MiB", most >> 20))
+            }
             Err(Failure::Other(what)) => Err(format!("{host} {what}")),
         }
     }
@@ -255,8 +265,10 @@ impl Session {
         let chart = manifest.layers.iter().find(|layer| layer.media_type == HELM_CHART);
         let default = chart.or(manifest.layers.first()).map(|layer| layer.media_type.as_str());
         let media_type = media_type.or(default).ok_or(Failure::Other("has no layer under this name".into()))?;
-        let layer = self.download(&manifest, digest, &[media_type], most).await?;
-        Ok(Artifact::New { layer, media_type: media_type.into() })
+        match self.download(&manifest, digest.clone(), &[media_type], most).await {
+            Err(Failure::TooLarge(..)) => Ok(Artifact::TooLarge { manifest_digest: digest }),
+            layer => Ok(Artifact::New { layer: layer?, media_type: media_type.into() }),
+        }
     }
 
     async fn layer(self, version: &str, media_types: &[&str], most: usize) -> Result<Layer, Failure> {
@@ -278,6 +290,9 @@ impl Session {
         if !is_digest(&layer.digest) {
             return Err(Failure::malformed());
         }
+        if layer.size > most as u64 {
+            return Err(Failure::TooLarge("layer", most));
+        }
         let bytes = match self.get(&format!("blobs/{}", layer.digest), "*/*").await {
             Err(Failure::Missing) => return Err(Failure::Other("has the manifest, but not its layer".into())),
             response => read(response?, "layer", most).await?,
@@ -289,9 +304,9 @@ impl Session {
     }
 }
 
-async fn read(response: Response, what: &str, most: usize) -> Result<Vec<u8>, Failure> {
+async fn read(response: Response, what: &'static str, most: usize) -> Result<Vec<u8>, Failure> {
     let body = net::body(response, most).await.map_err(Failure::Unreachable)?;
-    body.ok_or_else(|| Failure::Other(format!("has a {what} that is over the limit of {} MiB", most >> 20)))
+    body.ok_or(Failure::TooLarge(what, most))
 }
 
 /// The digest of `bytes`, by the algorithm that `other` names, else by SHA-256.

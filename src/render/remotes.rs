@@ -30,6 +30,11 @@ pub(crate) enum Content {
     File(Bytes, Digest),
     /// That nothing matches is an answer too. It is the fault of the document, and no outage of the source.
     ChartVersion(Resolved),
+    /// So is an artifact that cannot be used.
+    Refused {
+        digest: String,
+        why: String,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -79,9 +84,12 @@ impl SourceId {
     pub async fn fetch(&self, repositories: &Repositories) -> Result<Content, FetchError> {
         let failed = |error: source::Error| FetchError { message: error.to_string(), retry_after: error.retry_after() };
         match self {
-            Self::Repository(Location::Git(url)) => {
-                repositories.fetch(url).await.map(Content::Repository).map_err(failed)
-            }
+            Self::Repository(Location::Git(url)) => match repositories.fetch(url).await {
+                Err(ref error @ source::Error::Unusable { ref digest, .. }) => {
+                    Ok(Content::Refused { digest: digest.clone(), why: error.to_string() })
+                }
+                fetched => fetched.map(Content::Repository).map_err(failed),
+            },
             Self::Repository(Location::Folder(path)) => {
                 read_folder(path.clone()).await.map(Content::Repository).map_err(failed)
             }
@@ -105,13 +113,14 @@ impl Content {
             Self::Repository(snapshot) => snapshot.revision().into(),
             Self::File(_, digest) => digest.to_string(),
             Self::ChartVersion(Ok(text) | Err(text)) => text.clone(),
+            Self::Refused { digest, .. } => digest.clone(),
         }
     }
 
     pub fn snapshot(&self) -> Option<&Snapshot> {
         match self {
             Self::Repository(snapshot) => Some(snapshot),
-            Self::File(..) | Self::ChartVersion(_) => None,
+            Self::File(..) | Self::ChartVersion(_) | Self::Refused { .. } => None,
         }
     }
 }
@@ -162,7 +171,11 @@ impl Remotes {
     }
 
     pub(super) fn repository(&self, url: &RepoUrl) -> Result<Snapshot, String> {
-        self.get(url.into())?.snapshot().cloned().ok_or_else(|| NOT_FETCHED.into())
+        match self.get(url.into())? {
+            Content::Repository(snapshot) => Ok(snapshot),
+            Content::Refused { why, .. } => Err(why),
+            _ => Err(NOT_FETCHED.into()),
+        }
     }
 
     pub(super) fn file(&self, url: &str) -> Result<(Bytes, Digest), String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{RenderContext, SourceId, cluster_data::ClusterData, copies, submodules};
 use crate::{
-    document::{LoginRef, ManifestSync, RepoRef, Spec, paths_overlap},
+    document::{ManifestSync, RepoRef, SecretRef, Spec, paths_overlap},
     model::{ChartRange, Diagnostic, Kind, ObjectId, RepoUrl, SecretLogin},
     source::{Assembly, Snapshot},
 };
@@ -86,7 +86,8 @@ impl Gatherer<'_> {
                 }),
             };
             source.and_then(|source| copies::copy(copy, &source, &mut assembly)).map_err(|why| {
-                document.diagnostic(&format!("sourceCopies/{index}"), format!("spec.sourceCopies[{index}]: {why}"))
+                let field = ["spec".into(), "sourceCopies".into(), index.into()];
+                document.item.diagnostic(&field, format!("spec.sourceCopies[{index}]: {why}"))
             })?;
         }
         assembly.finish(None).map_err(|error| document.diagnostic("sourceCopies", error.to_string()))
@@ -144,7 +145,7 @@ impl Gatherer<'_> {
 }
 
 /// `None` with no cluster, where the RepoConfig's own credentials have to do.
-fn login(context: &RenderContext, spec: &ManifestSync, secret: &LoginRef) -> Result<Option<SecretLogin>, String> {
+fn login(context: &RenderContext, spec: &ManifestSync, secret: &SecretRef) -> Result<Option<SecretLogin>, String> {
     let namespace = secret.namespace.as_ref().or(spec.default_namespace.as_ref());
     let namespace = namespace.ok_or("`secretRef` needs a `namespace`, or the document a `defaultNamespace`")?;
     let id = ObjectId::new(Kind::SECRET.into(), namespace, &secret.name);

@@ -12,8 +12,16 @@ use crate::{
 const MOST_PACKED: usize = 64 << 20;
 const MOST_UNPACKED: u64 = 128 << 20;
 
+/// What a URL stood for. A refusal is kept too, so that the same layer is not downloaded again.
+#[derive(Clone)]
+pub(super) struct Pulled {
+    pub digest: String,
+    /// Or why the artifact is refused.
+    pub files: Result<Snapshot, String>,
+}
+
 /// Downloads the layer only if the URL now stands for another artifact than `known`.
-pub(super) async fn fetch(url: &RepoUrl, login: &Login, known: Option<Snapshot>) -> Result<Snapshot, Failure> {
+pub(super) async fn fetch(url: &RepoUrl, login: &Login, known: Option<Pulled>) -> Result<Pulled, Failure> {
     let repository = Repository::new(url.location(), login).map_err(Failure::Artifact)?;
     let missing = |what: &str| Failure::Artifact(format!("the registry has no {what}; push it, or correct the URL"));
     let version = match url.reference() {
@@ -28,11 +36,17 @@ pub(super) async fn fetch(url: &RepoUrl, login: &Login, known: Option<Snapshot>)
             range.choose(tags.iter().map(String::as_str)).map_err(Failure::NoVersion)?.into()
         }
     };
-    let found = repository.artifact(&version, url.layer(), known.as_ref().map(Snapshot::revision), MOST_PACKED).await;
+    let known_digest = known.as_ref().map(|known| known.digest.as_str());
+    let found = repository.artifact(&version, url.layer(), known_digest, MOST_PACKED).await;
     match (found.map_err(Failure::Artifact)?, known) {
         (Some(Artifact::New { layer, media_type }), _) => {
+            let digest = layer.manifest_digest.clone();
             let unpack = move || unpack(&layer.bytes, media_type == HELM_CHART, &layer.manifest_digest);
-            off_thread(unpack).await.map_err(Failure::Artifact)
+            Ok(Pulled { digest, files: off_thread(unpack).await })
+        }
+        (Some(Artifact::TooLarge { manifest_digest }), _) => {
+            let why = "its layer is over the limit of 64 MiB; push fewer files";
+            Ok(Pulled { digest: manifest_digest, files: Err(why.into()) })
         }
         (Some(Artifact::Known), Some(known)) => Ok(known),
         _ => Err(missing(&format!("artifact {version}"))),
@@ -75,9 +89,11 @@ fn read_entries(archive: &mut tar::Archive<impl Read>, is_chart: bool) -> Result
                 }
                 EntryKind::File
             }
-            // A snapshot follows no symlink to the outside.
             tar::EntryType::Symlink => {
                 bytes.extend(entry.link_name_bytes().iter().flat_map(|target| target.iter()));
+                if points_outside(path, &bytes) {
+                    return Err(format!("its symlink {shown} points outside the artifact; leave it out"));
+                }
                 EntryKind::Symlink
             }
             _ => return Err(format!("its entry {shown} is no file, folder or symlink; leave it out")),
@@ -85,6 +101,20 @@ fn read_entries(archive: &mut tar::Archive<impl Read>, is_chart: bool) -> Result
         assembly.add(path, kind, bytes).map_err(|error| format!("{shown}: {error}"))?;
     }
     Ok(assembly)
+}
+
+/// It goes by the names alone. A link that gets out only through another one is stopped when it is read.
+fn points_outside(link: &str, target: &[u8]) -> bool {
+    let mut depth = link.split('/').filter(|name| !matches!(*name, "" | ".")).count().saturating_sub(1);
+    for name in target.split(|byte| *byte == b'/') {
+        match name {
+            b"" | b"." => {}
+            b".." if depth == 0 => return true,
+            b".." => depth -= 1,
+            _ => depth += 1,
+        }
+    }
+    target.starts_with(b"/")
 }
 
 #[cfg(test)]
@@ -101,6 +131,15 @@ mod tests {
             archive.append(&header, vec![0; size as usize].as_slice()).unwrap();
         }
         archive.into_inner().unwrap().finish().unwrap()
+    }
+
+    #[test]
+    fn a_symlink_may_climb_only_to_the_root() {
+        for (link, target, is_outside) in
+            [("a/b", "../c", false), ("a/b", "../../c", true), ("a/./b", "c/../../..", true), ("a", "/a", true)]
+        {
+            assert_eq!(points_outside(link, target.as_bytes()), is_outside, "{link} {target}");
+        }
     }
 
     #[test]

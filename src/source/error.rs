@@ -7,6 +7,9 @@ use crate::github;
 pub(crate) enum Error {
     #[error("cannot fetch {url}: {failure}")]
     Fetch { url: String, failure: Failure },
+    /// The registry has answered, and asking it again will not help.
+    #[error("the artifact {url} is refused: {why}")]
+    Unusable { url: String, digest: String, why: String },
     #[error("cannot push to {url}: {failure}")]
     Push { url: String, failure: Failure },
     #[error("cannot read the folder {}: {why}", path.display())]
@@ -71,8 +74,14 @@ pub(crate) enum Failure {
     Ssh(String),
     #[error("{0}")]
     Artifact(String),
+    #[error("{why}")]
+    Unusable { digest: String, why: String },
     #[error("{0} needs the keys {1}")]
     SecretLacks(String, &'static str),
+    #[error("{0} is for a GitHub App, which only a RepoConfig can be; remove `secretRef`, and use gitHubAppConfig")]
+    SecretOfApp(String),
+    #[error("the login in {0} would be sent without TLS; use https://, or list the repository in readRepos")]
+    SecretInClear(String),
     #[error("it {0}; push such a tag, or correct ?semver=")]
     NoVersion(String),
     #[error("it has no branch or tag named {0}; push it, or correct ?ref=")]

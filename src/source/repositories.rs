@@ -32,7 +32,7 @@ pub(crate) struct Repositories {
 struct FetchState {
     fetched: Option<Fetched>,
     session: HttpSession,
-    artifact: Option<Snapshot>,
+    artifact: Option<artifact::Pulled>,
 }
 
 impl Repositories {
@@ -60,7 +60,10 @@ impl Repositories {
         let fetch = async { self.sign_in_and_update(url, &mut *state.lock().await).await };
         let fetched = tokio::time::timeout(FETCH_DEADLINE, fetch).await;
         let fetched = fetched.unwrap_or(Err(Failure::TimedOut(FETCH_DEADLINE)));
-        fetched.map_err(|failure| Error::Fetch { url: url.to_string(), failure })
+        fetched.map_err(|failure| match failure {
+            Failure::Unusable { digest, why } => Error::Unusable { url: url.to_string(), digest, why },
+            failure => Error::Fetch { url: url.to_string(), failure },
+        })
     }
 
     /// What the last fetch left on disk, if it is still sound. It uses no network and waits for no fetch.
@@ -127,8 +130,9 @@ impl Repositories {
     async fn sign_in_and_update(&self, url: &RepoUrl, state: &mut FetchState) -> Result<Snapshot, Failure> {
         if url.scheme() == Scheme::Oci {
             let login = self.charts.login(url.location(), url.login()).map_err(Failure::Artifact)?;
-            let snapshot = Box::pin(artifact::fetch(url, &login, state.artifact.clone())).await?;
-            return Ok(state.artifact.insert(snapshot).clone());
+            let pulled = Box::pin(artifact::fetch(url, &login, state.artifact.clone())).await?;
+            state.artifact = Some(pulled.clone());
+            return pulled.files.map_err(|why| Failure::Unusable { digest: pulled.digest, why });
         }
         let updated = self.update(url, state).await;
         // A token can be revoked, or lose the repository, before it expires. A new one works, or GitHub says why not.
@@ -175,17 +179,19 @@ impl Repositories {
 
     async fn http_login(&self, url: &RepoUrl, permissions: Permissions) -> Result<Option<Login>, Failure> {
         if let Some(secret) = url.login() {
-            let lacks = || Failure::SecretLacks(secret.to_string(), "`username` and `password`");
-            let (username, password) = secret.username_and_password().ok_or_else(lacks)?;
-            return Ok(Some(Login { username: username.into(), password: password.into() }));
+            // As with the RepoConfig's own login, only the config can choose to do without TLS.
+            if url.scheme() == Scheme::Http && !self.trusts(url) {
+                return Err(Failure::SecretInClear(secret.to_string()));
+            }
+            return Login::from_secret(secret).map(Some);
         }
         if let Some(app) = self.app_for(url)? {
             let password = app.token(url, permissions).await.map_err(Failure::GitHub)?;
-            return Ok(Some(Login { username: "x-access-token".into(), password }));
+            return Ok(Some(Login::Basic { username: "x-access-token".into(), password }));
         }
         match &self.auth {
             Auth::Password { username, password_file } if self.trusts(url) => {
-                Ok(Some(Login { username: username.clone(), password: auth::read_password(password_file)? }))
+                Ok(Some(Login::Basic { username: username.clone(), password: auth::read_password(password_file)? }))
             }
             _ => Ok(None),
         }

@@ -1,8 +1,9 @@
 //! OCI artifacts, ranges of tags, copies, submodules, mappings, and logins that are in Secrets.
 
-use std::fs;
+use std::{fs, io::Write, time::Instant};
 
 use crate::git::{assert_value, commit, wait_value, world};
+use crate::harness::git_http::{Response, Server, backend};
 use crate::harness::sshd::Sshd;
 use crate::harness::*;
 
@@ -61,7 +62,7 @@ fn a_mapped_chart_in_a_registry_is_a_source() {
 #[test]
 fn a_login_in_a_secret_is_watched_and_serves_no_other_document() {
     let (w, registry) = (world(), Registry::new());
-    push_artifact(&w, &registry, "latest");
+    let digest = push_artifact(&w, &registry, "latest");
     registry.require_login("me:hunter2");
     let url = format!("oci://{}/app", registry.host);
     w.apply(secret(json!({".dockerconfigjson": registry.docker_config("me:wrong")})));
@@ -73,6 +74,7 @@ fn a_login_in_a_secret_is_watched_and_serves_no_other_document() {
     wait_says("manifestsync.web", "refused the login in the Secret");
     w.apply(secret(json!({".dockerconfigjson": registry.docker_config("me:hunter2")})));
     wait_value(&w, "latest");
+    w.wait(&w.record_id("manifestsync.web"), |record| record["status"]["revision"] == digest);
     w.repo.write("other.yaml", manifest_sync("other", "app") + &format!("  sourceRepo: {{url: '{url}'}}\n")).commit();
     daemon.hup();
     wait_says("manifestsync.other", "refused anonymous access");
@@ -113,6 +115,8 @@ fn copies_follow_both_repositories_and_a_commit_beside_them_applies_nothing() {
     let daemon = w.daemon();
     w.wait_ready(&head);
     assert_eq!(w.config_maps(), ["a", "b"]);
+    let is_of_copies = |revision: &Value| revision.as_str().is_some_and(|it| it.starts_with("dir-"));
+    w.wait(&w.record_id("manifestsync.web"), |record| is_of_copies(&record["status"]["revision"]));
     let applied = || w.writes().iter().filter(|request| request.resource == "configmaps").count();
     let before = applied();
     let head = w.repo.write("README.md", "Hello").commit();
@@ -142,4 +146,117 @@ fn only_a_submodule_that_is_read_is_fetched() {
     w.repo.write("more.yaml", manifest_sync("more", "unread")).commit();
     let missing = w.repo.url.replace(&format!("{}.git", w.name), "missing.git");
     w.sync().exits(1).says(&["the submodule unread", &missing]);
+}
+
+/// One entry of a `.tar.gz`, full of zeros. Several can be joined.
+fn packed(path: &str, link: Option<&str>, size: usize) -> Vec<u8> {
+    let mut header = tar::Header::new_old();
+    header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+    if let Some(target) = link {
+        header.set_entry_type(tar::EntryType::Symlink);
+        header.set_link_name(target).unwrap();
+    }
+    header.set_size(size as u64);
+    header.set_cksum();
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(header.as_bytes()).unwrap();
+    encoder.write_all(&vec![0; size]).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_refused_artifact_fails_only_its_document_and_is_downloaded_once() {
+    let (w, registry) = (world(), Registry::new());
+    push_artifact(&w, &registry, "latest");
+    let url = format!("oci://{}/app", registry.host);
+    let copies = json!([{"sourceRepo": {"url": url}, "from": "app", "to": "in/"}, {"from": "far", "to": "."}]);
+    w.repo.write("copy.yaml", manifest_sync("copy", "far") + &format!("  sourceCopies: {copies}\n"));
+    w.repo.write("far/b.yaml", config_map("b", "1")).write("own/c.yaml", config_map("c", "1"));
+    w.repo.write("own/d.yaml", config_map("d", "1")).write("own.yaml", manifest_sync("own", "own"));
+    let head = set_source(&w, "app", "sourceRepo", json!({"url": url}));
+    let daemon = w.daemon();
+    w.wait_ready(&head);
+    let count = |part: &str| registry.requests().iter().filter(|request| request.path.contains(part)).count();
+    let wait_says = |name: &str, words: [&str; 2]| {
+        w.wait(&w.record_id(name), |record| words.iter().all(|it| record["status"].to_string().contains(it)));
+    };
+    let downloads = count("/blobs/");
+    for (layer, size, why) in [
+        (packed("../a", None, 0), None, "its path ../a leads outside"),
+        (packed("a", None, 0), Some(65 << 20), "64 MiB"),
+        // It would unpack to 4 GiB.
+        (packed("a", None, 1 << 20).repeat(4096), None, "128 MiB"),
+        (packed("app/a", Some("../../a"), 0), None, "its symlink app/a points outside"),
+    ] {
+        registry.push_layer("app:latest", &layer, size.unwrap_or(layer.len()));
+        let started = Instant::now();
+        daemon.hup();
+        wait_says("manifestsync.web", ["sync.yaml:", why]);
+        wait_says("manifestsync.copy", ["copy.yaml:", why]);
+        eprintln!("TIMING {why} {} {:?}", layer.len(), started.elapsed());
+    }
+    // The source is not down, so another document may still delete.
+    w.repo.remove("own/d.yaml").commit();
+    daemon.hup();
+    w.wait_gone("ConfigMap/d");
+    assert_eq!(count("/blobs/"), downloads + 3);
+    assert_eq!(w.config_maps(), ["a", "b", "c"]);
+    w.sync().exits(1).says(&["sync.yaml:7:", "copy.yaml:7:", "ManifestSync", "is refused"]);
+    eprintln!("STATUS {}", w.object(&w.record_id("manifestsync.web"))["status"]);
+    push_artifact(&w, &registry, "latest");
+    daemon.hup();
+    w.wait(&w.record_id("manifestsync.web"), |record| !record["status"].to_string().contains("is refused"));
+    daemon.term().ok().never_says("cannot fetch");
+}
+
+#[test]
+fn a_secret_signs_in_to_git_over_plain_http_only_where_the_config_allows() {
+    let (w, other) = (world(), Repo::new("other"));
+    let root = other.served();
+    let server = Server::http(move |request| {
+        let is_bearer = request.header("authorization") == Some("Bearer hunter3");
+        let is_let_in = is_bearer || request.login().as_deref() == Some("me:hunter2");
+        if is_let_in { backend(&root, &request) } else { Response::new(401, "") }
+    });
+    let url = format!("http://127.0.0.1:{}/other.git", server.port);
+    set_source(&w, "app", "sourceRepo", json!({"url": url, "secretRef": {"name": "login"}}));
+    commit(&other, "basic");
+    w.apply(secret(json!({"username": "me", "password": "hunter2"})));
+    w.sync().exits(1).says(&["sync.yaml:", "without TLS", "readRepos"]).never_says("hunter2");
+    w.configure(json!({"readRepos": [url]}));
+    w.sync().ok();
+    assert_value(&w, "basic");
+
+    let use_secret = |name: &str, data: Value| {
+        let mut object = secret(data);
+        object["metadata"]["name"] = name.into();
+        w.apply(object);
+        set_source(&w, "app", "sourceRepo", json!({"url": url, "secretRef": {"name": name}}));
+    };
+    commit(&other, "bearer");
+    use_secret("token", json!({"bearerToken": "hunter3\n"}));
+    w.sync().ok();
+    assert_value(&w, "bearer");
+    use_secret("app", json!({"githubAppID": "1", "githubAppPrivateKey": "hunter4"}));
+    w.sync().exits(1).says(&["is for a GitHub App", "gitHubAppConfig"]).never_says("hunter4");
+}
+
+#[test]
+fn a_remote_base_a_remote_file_and_a_charts_dependency_are_mapped() {
+    let (w, other) = (world(), Repo::new("other"));
+    other.write("base/kustomization.yaml", "resources: [b.yaml]").write("base/b.yaml", config_map("b", "1")).commit();
+    let site = crate::chart_repositories::Site::new(&w, &["1.0.0"]);
+    w.write("published/c.yaml", &config_map("c", "1").replace("$NAME", &w.name));
+    w.configure(json!({"repoMappings": [
+        {"input": "https://127.0.0.1:1/base.git?ref=*", "output": other.url},
+        {"input": "https://127.0.0.1:1/files/*", "output": format!("{}/*", site.url)},
+        {"input": "https://127.0.0.1:1/charts", "output": site.url},
+    ]}));
+    let resources = ["https://127.0.0.1:1/base.git//base?ref=main", "https://127.0.0.1:1/files/c.yaml"];
+    w.repo.write("app/kustomization.yaml", json!({"resources": resources}).to_string());
+    let needs = "dependencies: [{name: db, version: '^1', repository: 'https://127.0.0.1:1/charts'}]";
+    w.repo.write("chart/Chart.yaml", crate::helm::chart("top", "1.0.0") + needs);
+    w.repo.write("top.yaml", manifest_sync("top", "chart")).commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["b", "c", "top-db"]);
 }

@@ -214,6 +214,12 @@ impl DocumentEntry {
         self.selected_renders().filter_map(|(_, render)| render.source_repo())
     }
 
+    /// The revision of the source that was last rendered, unless that is the commit which holds the document.
+    pub fn rendered_source(&self) -> Option<&str> {
+        let last = self.selected_renders().find_map(|(_, render)| render.last())?;
+        Some(last.wanted.version.source_commit.as_str()).filter(|revision| !revision.is_empty())
+    }
+
     /// All that the document reads beside the RepoConfig's own repository.
     pub(super) fn sources(&self) -> impl Iterator<Item = SourceId> {
         self.selected_renders().flat_map(|(_, render)| render.sources())

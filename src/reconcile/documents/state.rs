@@ -25,7 +25,7 @@ use crate::{
     },
     plan::{Intent, RemovalReason},
     reconcile::{queue::WorkQueue, sources::Sources, tasks::Tasks},
-    render::{Purpose, Remotes, RenderEnv, SourceId},
+    render::{Content, Purpose, Remotes, RenderEnv, SourceId},
     source::Snapshot,
 };
 
@@ -432,6 +432,10 @@ impl Documents {
         }
         let mut source = None;
         if let Some(id) = render.source_repo().map(SourceId::from) {
+            if let Some(Content::Refused { why, .. }) = sources.content(&id) {
+                render.fail(RenderError::Invalid(vec![document.diagnostic("sourceRepo", why.clone())]));
+                return Some(render.intent());
+            }
             source = sources.snapshot(&id).cloned();
             if source.is_none() {
                 render.fail(RenderError::SourceRepo(sources.error(&id).cloned().unwrap_or_default()));

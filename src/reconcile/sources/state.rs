@@ -109,11 +109,17 @@ impl Sources {
     /// What the record is to say. It repeats nothing that it said before, since a crash may have left that behind.
     pub fn revisions(&self) -> BTreeMap<String, String> {
         let mut revisions = BTreeMap::new();
+        let mut disputed = BTreeSet::new();
         for (id, state) in &self.states {
             if let Some((url, content)) = id.git_url().zip(state.content.as_ref()) {
-                revisions.insert(url.to_string(), content.revision());
+                let other = revisions.insert(url.to_string(), content.revision());
+                if other.is_some_and(|other| other != content.revision()) {
+                    disputed.insert(url.to_string());
+                }
             }
         }
+        // Each login has a mirror of its own. If they differ, either revision may be a step back for some document.
+        revisions.retain(|url, _| !disputed.contains(url));
         revisions
     }
 
@@ -302,6 +308,11 @@ impl Sources {
         state.fetching_since = None;
         let before = state.outline();
         let mut wait = self.interval;
+        let result = match result {
+            // No document is there to take the blame for the RepoConfig's own source.
+            Ok(Content::Refused { why, .. }) if id == self.main => Err(FetchError { message: why, retry_after: None }),
+            result => result,
+        };
         match result {
             Ok(content) => {
                 state.content = Some(content);
@@ -344,6 +355,28 @@ impl Sources {
             if *id != self.main && id.can_change() && state.error.is_none() {
                 state.await_fetch(self.clock, now);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SecretLogin;
+
+    #[test]
+    fn a_url_is_recorded_only_while_its_logins_have_the_same_revision() {
+        let (url, now) = ("https://h/a".parse::<RepoUrl>().unwrap(), Instant::now());
+        let id = |name| SourceId::from(&url.clone().with_login(Some(SecretLogin::new(name, BTreeMap::new()))));
+        let mut sources = Sources::new((&url).into(), None, now);
+        sources.follow([id("a"), id("b")].into(), now);
+        for (texts, recorded) in [(["1", "1", "1"], 1), (["2", "1", "1"], 0), (["2", "2", "2"], 1)] {
+            sources.trigger(now);
+            for (fetch, text) in sources.start_due(now).into_iter().zip(texts) {
+                let result = Ok(Content::Repository(Snapshot::of(&[("a", text)])));
+                sources.finish(FetchResult { fetch, result, cached: None }, now);
+            }
+            assert_eq!(sources.revisions().len(), recorded, "{texts:?}");
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::{
     plan::{Note, Phase, Report},
     reconcile::{clusters::Clusters, documents::DocumentEntry, pipeline::Pipeline},
     record::{ClusterRelease, ClusterStatus, READY, REMOVED, SYNCED, Status},
+    source::Snapshot,
 };
 
 pub(super) type Reports = BTreeMap<ClusterName, Report>;
@@ -169,10 +170,11 @@ impl DocumentView<'_> {
         status.waiting_deletions = conditions::held(self.record, &waiting.collect::<Vec<_>>());
     }
 
-    /// That of the document's `sourceRepo`, or else of the commit that holds it.
+    /// That of the document's source, or else of the commit that holds it.
     fn revision(&self) -> Option<&str> {
         let source = self.document.source_repos().next().and_then(|url| self.pipeline.sources().snapshot(&url.into()));
         let own = self.pipeline.documents().commit().map(|commit| &commit.snapshot);
-        Some(source.or(own)?.revision())
+        // Only a render knows a source that needs a Secret, or is made of copies.
+        source.map(Snapshot::revision).or(self.document.rendered_source()).or(own.map(Snapshot::revision))
     }
 }

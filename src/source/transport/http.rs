@@ -16,7 +16,7 @@ use url::Url;
 
 use super::wire::{self, Advertisement, Packet, ServerCapabilities};
 use super::{Failure, Packs, Refs, Want};
-use crate::model::RepoUrl;
+use crate::model::{RepoUrl, SecretLogin};
 use crate::sys::net;
 use crate::{source::NewCommit, sys::task::off_thread};
 
@@ -25,9 +25,24 @@ const MAX_LIST_SIZE: usize = 256 << 20;
 /// Packets of up to 64 KiB that may wait for the indexer.
 const PACKETS_IN_FLIGHT: usize = 16;
 
-pub(in crate::source) struct Login {
-    pub username: String,
-    pub password: SecretString,
+pub(in crate::source) enum Login {
+    Basic { username: String, password: SecretString },
+    Bearer(SecretString),
+}
+
+impl Login {
+    pub fn from_secret(secret: &SecretLogin) -> Result<Self, Failure> {
+        if let Some((username, password)) = secret.username_and_password() {
+            return Ok(Self::Basic { username: username.into(), password: password.into() });
+        }
+        if let Some(token) = secret.get("bearerToken") {
+            return Ok(Self::Bearer(token.trim().into()));
+        }
+        if secret.get("githubAppID").is_some() {
+            return Err(Failure::SecretOfApp(secret.to_string()));
+        }
+        Err(Failure::SecretLacks(secret.to_string(), "`username` and `password`, or `bearerToken`"))
+    }
 }
 
 /// What one fetch leaves for the next.
@@ -168,7 +183,10 @@ impl<'a> Http<'a> {
         if let Some(login) = &self.login
             && is_same_server(&self.configured, &self.base)
         {
-            request = request.basic_auth(&login.username, Some(login.password.expose_secret()));
+            request = match login {
+                Login::Basic { username, password } => request.basic_auth(username, Some(password.expose_secret())),
+                Login::Bearer(token) => request.bearer_auth(token.expose_secret()),
+            };
         }
         request.header(header::CACHE_CONTROL, "no-cache").send().await.map_err(network)
     }

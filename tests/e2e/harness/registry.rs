@@ -108,6 +108,15 @@ impl Registry {
         self.put(image, &json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests}))
     }
 
+    /// An artifact with this layer, whose manifest says that it has `size` bytes.
+    pub fn push_layer(&self, image: &str, layer: &[u8], size: usize) {
+        let path = format!("/v2/{}/blobs/uploads/?digest={}", image.split_once(':').unwrap().0, digest(layer));
+        assert_eq!(self.send("POST", &path, "application/octet-stream", layer.into()).status, 201);
+        let mut manifest = self.manifest(image, "");
+        manifest["layers"] = json!([{"mediaType": "application/gzip", "digest": digest(layer), "size": size}]);
+        self.put(image, &manifest);
+    }
+
     fn manifest(&self, image: &str, content: &str) -> Value {
         let config = json!({"author": content, "rootfs": {"type": "layers", "diff_ids": []}}).to_string();
         let (repository, id) = (image.split_once(':').unwrap().0, digest(config.as_bytes()));
