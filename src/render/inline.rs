@@ -25,11 +25,14 @@ pub(super) fn objects<'a>(context: &'a RenderContext<'a>, spec: &ManifestSync, v
         let origin = Origin { path: item.path.clone(), position: diagnostic.position };
         manifests.push(Built { value: value.clone(), text: None, origin, piece: None });
     }
-    context.part(Digest::of([Value::from(values).to_string(), item.origin().to_string(), overlay_key(spec)]), || {
-        let variables = Variables::read(context, spec)?;
-        if !spec.edits().is_empty() {
-            manifests = Wrapper::new(context, spec, &spec.edits(), &[])?.apply(&manifests)?;
-        }
-        overlay::objects(context, spec, &variables, manifests)
-    })
+    context.part(
+        Digest::of([Value::from(values).to_string(), item.origin().to_string(), overlay_key(context, spec)]),
+        || {
+            let variables = Variables::read(context, spec)?;
+            if !spec.edits().is_empty() {
+                manifests = Wrapper::new(context, spec, &spec.edits(), &[])?.apply(&manifests)?;
+            }
+            overlay::objects(context, spec, &variables, manifests)
+        },
+    )
 }
