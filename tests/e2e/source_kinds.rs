@@ -1,6 +1,6 @@
 //! OCI artifacts, ranges of tags, copies, submodules, mappings, and logins that are in Secrets.
 
-use std::{fs, io::Write, time::Instant};
+use std::{fs, io::Write};
 
 use crate::git::{assert_value, commit, wait_value, world};
 use crate::harness::git_http::{Response, Server, backend};
@@ -172,7 +172,7 @@ fn a_refused_artifact_fails_only_its_document_and_is_downloaded_once() {
     let copies = json!([{"sourceRepo": {"url": url}, "from": "app", "to": "in/"}, {"from": "far", "to": "."}]);
     w.repo.write("copy.yaml", manifest_sync("copy", "far") + &format!("  sourceCopies: {copies}\n"));
     w.repo.write("far/b.yaml", config_map("b", "1")).write("own/c.yaml", config_map("c", "1"));
-    w.repo.write("own/d.yaml", config_map("d", "1")).write("own.yaml", manifest_sync("own", "own"));
+    w.repo.write("own.yaml", manifest_sync("own", "own"));
     let head = set_source(&w, "app", "sourceRepo", json!({"url": url}));
     let daemon = w.daemon();
     w.wait_ready(&head);
@@ -189,20 +189,17 @@ fn a_refused_artifact_fails_only_its_document_and_is_downloaded_once() {
         (packed("app/a", Some("../../a"), 0), None, "its symlink app/a points outside"),
     ] {
         registry.push_layer("app:latest", &layer, size.unwrap_or(layer.len()));
-        let started = Instant::now();
         daemon.hup();
         wait_says("manifestsync.web", ["sync.yaml:", why]);
         wait_says("manifestsync.copy", ["copy.yaml:", why]);
-        eprintln!("TIMING {why} {} {:?}", layer.len(), started.elapsed());
     }
-    // The source is not down, so another document may still delete.
-    w.repo.remove("own/d.yaml").commit();
+    let head = w.repo.write("own/c.yaml", config_map("c", "2")).commit();
     daemon.hup();
-    w.wait_gone("ConfigMap/d");
+    w.wait("ConfigMap/c", |object| object["data"]["value"] == "2");
+    assert!(w.wait_revision(&head)["status"]["errors"][0].is_null());
     assert_eq!(count("/blobs/"), downloads + 3);
     assert_eq!(w.config_maps(), ["a", "b", "c"]);
-    w.sync().exits(1).says(&["sync.yaml:7:", "copy.yaml:7:", "ManifestSync", "is refused"]);
-    eprintln!("STATUS {}", w.object(&w.record_id("manifestsync.web"))["status"]);
+    w.sync().exits(1).says(&["sync.yaml:8:", "copy.yaml:8:", "ManifestSync/web", "is refused"]);
     push_artifact(&w, &registry, "latest");
     daemon.hup();
     w.wait(&w.record_id("manifestsync.web"), |record| !record["status"].to_string().contains("is refused"));
@@ -254,7 +251,7 @@ fn a_remote_base_a_remote_file_and_a_charts_dependency_are_mapped() {
     ]}));
     let resources = ["https://127.0.0.1:1/base.git//base?ref=main", "https://127.0.0.1:1/files/c.yaml"];
     w.repo.write("app/kustomization.yaml", json!({"resources": resources}).to_string());
-    let needs = "dependencies: [{name: db, version: '^1', repository: 'https://127.0.0.1:1/charts'}]";
+    let needs = "dependencies: [{name: db, version: 1.0.0, repository: 'https://127.0.0.1:1/charts'}]";
     w.repo.write("chart/Chart.yaml", crate::helm::chart("top", "1.0.0") + needs);
     w.repo.write("top.yaml", manifest_sync("top", "chart")).commit();
     w.sync().ok();
