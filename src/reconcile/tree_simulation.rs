@@ -27,6 +27,7 @@ use crate::{
 };
 
 const NAME: &str = "tree";
+const INTERVAL: Duration = Duration::from_secs(86_400);
 const SEEDS: u64 = 25;
 
 /// Documents, folders and objects are named by numbers.
@@ -93,7 +94,8 @@ impl Process {
         let config = config::load(&sources).unwrap();
         let env = Arc::new(RenderEnv::new(config.repos[NAME].clone(), &root.path().join("work"), Purpose::Apply));
         let (tasks, inbox) = tasks::channel();
-        let mut pipeline = Pipeline::new(env, None, Following::default(), RepoMetrics::of(NAME), &tasks, now());
+        let mut pipeline =
+            Pipeline::new(env, Some(INTERVAL), Following::default(), RepoMetrics::of(NAME), &tasks, now());
         let mut queue = WorkQueue::default();
         pipeline.documents_mut().set_clusters([(HOME.into(), config.clusters[HOME].labels.clone())].into(), &mut queue);
         Self { pipeline, queue, inbox, events: Vec::new() }
@@ -197,7 +199,12 @@ impl World {
         }
         step(pipeline, queue, now());
         self.check();
-        // The paused clock moves only once every task has ended.
+        // A source has no next time while it is being fetched, which happens on a thread that the clock ignores.
+        let Process { pipeline, inbox, events, .. } = &mut self.process;
+        while pipeline.wake_at().is_none() && !events.iter().any(|event| matches!(event, PipelineEvent::Fetcher(_))) {
+            events.extend(inbox.events.recv().await);
+        }
+        // The paused clock moves only once every other task has ended.
         while let Ok(Some(event)) =
             tokio::time::timeout(Duration::from_millis(20), self.process.inbox.events.recv()).await
         {

@@ -47,7 +47,7 @@ fn a_child_has_a_record_that_names_its_parent_and_goes_when_its_parent_drops_it(
     w.repo.write("top.yaml", file(&[document("other", "other", json!({}))])).commit();
     w.sync().ok();
     assert_eq!(w.config_maps(), ["o"]);
-    w.towline(&["status"]).never_says("parent").never_says("web");
+    assert_eq!([PARENT, WEB].map(|record| w.get(&w.record_id(record))), [None, None]);
 }
 
 #[test]
