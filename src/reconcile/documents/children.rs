@@ -13,15 +13,16 @@ use std::{
 use super::{
     entry::DocumentEntry,
     state::Documents,
-    tree::{self, Absence, Child, Found, MOST_LEVELS, Standing, Yield},
+    tree::{self, Absence, MOST_LEVELS, Yield},
+    tree_state::TreeState,
 };
 use crate::{
     config::RepoConfig,
-    document::{Document, DocumentStatus},
+    document::Document,
     import::flux,
     kinds::may_yield,
-    model::{Diagnostic, DocumentId, DocumentKind, HOME, Object, RecordName, summarise},
-    plan::{Intent, RemovalReason},
+    model::{Diagnostic, DocumentId, Object, RecordName, summarise},
+    plan::Intent,
     reconcile::queue::WorkQueue,
 };
 
@@ -29,33 +30,6 @@ use crate::{
 const MOST_ROOT_ROUNDS: usize = 5;
 /// Reading the tree costs its whole size, so while renders run it is done only this often, for each document.
 const PACE: Duration = Duration::from_millis(1);
-
-#[derive(Default)]
-pub(super) struct Children {
-    /// What the entries were made from. It outlasts a parent's failure.
-    yields: BTreeMap<DocumentId, Yield>,
-    /// The documents whose finished render is not in `yields` yet.
-    unread: BTreeSet<RecordName>,
-    is_outdated: bool,
-    /// A possible parent was unfinished when the tree was last read.
-    is_growing: bool,
-    /// Something was missing then, which the end of any render may explain.
-    has_gaps: bool,
-    not_before: Option<Instant>,
-    upstreams: BTreeMap<RecordName, Vec<RecordName>>,
-    /// By the document that they wait for, those whose render has not been started.
-    waiting: BTreeMap<RecordName, BTreeSet<RecordName>>,
-    faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
-    pub warnings: Vec<Diagnostic>,
-    root: Root,
-}
-
-#[derive(Default)]
-struct Root {
-    /// How often it has been defined anew since the last commit.
-    rounds: usize,
-    faults: Vec<Diagnostic>,
-}
 
 fn flux_settings(config: &RepoConfig) -> Option<flux::Settings<'_>> {
     config.spec.flux.as_ref().map(|it| flux::Settings { path: &it.path, strict: it.strict })
@@ -78,7 +52,7 @@ impl Documents {
 
     /// Whether a render that is due or under way may yet add, change or remove children.
     pub fn is_tree_growing(&self) -> bool {
-        self.children.is_growing || !self.children.unread.is_empty()
+        self.tree.is_growing || !self.tree.unread.is_empty()
     }
 
     /// Whether the document may be about to be defined anew, or to turn out removed.
@@ -88,11 +62,11 @@ impl Documents {
 
     /// What is left out of the tree, or has no effect.
     pub fn tree_warnings(&self) -> &[Diagnostic] {
-        &self.children.warnings
+        &self.tree.warnings
     }
 
     fn is_unsettled(&self, record: &RecordName) -> bool {
-        self.children.unread.contains(record) || self.entries.get(record).is_some_and(DocumentEntry::is_unfinished)
+        self.tree.unread.contains(record) || self.entries.get(record).is_some_and(DocumentEntry::is_unfinished)
     }
 
     fn is_root(&self, id: &DocumentId) -> bool {
@@ -101,33 +75,33 @@ impl Documents {
 
     /// After the documents in a commit's files have their entries.
     pub(super) fn note_commit_for_children(&mut self) {
-        self.children.is_outdated = true;
-        self.children.root.rounds = 0;
+        self.tree.is_outdated = true;
+        self.tree.root.rounds = 0;
         let config = self.env.config.clone();
         let Some(settings) = flux_settings(&config) else { return };
         let id = flux::root_id();
         if self.entries.get(&id.record(&config.name)).is_none_or(|root| root.in_force().is_none()) {
-            self.children.root.rounds = 1;
+            self.tree.root.rounds = 1;
             self.define(&id, settings.path, tree::root_document(&[], &settings));
         }
     }
 
     /// After a render has ended, well or not.
     pub(super) fn note_render_for_children(&mut self, record: &RecordName) {
-        self.children.is_outdated |= self.children.has_gaps || self.children.is_growing;
+        self.tree.is_outdated |= self.tree.has_gaps || self.tree.is_growing;
         let Some(entry) = self.entries.get(record).filter(|entry| !entry.is_unfinished()) else { return };
-        let known = self.children.yields.get(entry.id());
+        let known = self.tree.yields.get(entry.id());
         let has_changed = entry.sound_render().is_some_and(|new| match known {
             Some(known) => known.document.digest != new.document.digest || !are_same(&known.objects, &new.yielded),
             None => !new.yielded.is_empty(),
         });
         if has_changed || self.is_root(entry.id()) {
-            self.children.unread.insert(record.clone());
+            self.tree.unread.insert(record.clone());
         }
     }
 
     pub(super) fn note_unknown_child(&mut self) {
-        self.children.is_outdated = true;
+        self.tree.is_outdated = true;
     }
 
     /// Whether the document's render must wait for that of a document that defines it. It is then queued again.
@@ -137,19 +111,19 @@ impl Documents {
         while let Some(next) = pending.pop() {
             if next != record && self.is_unsettled(next) {
                 let next = next.clone();
-                self.children.waiting.entry(next).or_default().insert(record.clone());
+                self.tree.waiting.entry(next).or_default().insert(record.clone());
                 return true;
             }
-            pending.extend(self.children.upstreams.get(next).into_iter().flatten().filter(|it| seen.insert(*it)));
+            pending.extend(self.tree.upstreams.get(next).into_iter().flatten().filter(|it| seen.insert(*it)));
         }
         false
     }
 
     /// What the document wants, given what its render wants.
     pub(super) fn intent_in_tree(&self, record: &RecordName, rendered: Intent) -> Intent {
-        let faults = self.entries.get(record).and_then(|entry| self.children.faults.get(entry.id()));
+        let faults = self.entries.get(record).and_then(|entry| self.tree.faults.get(entry.id()));
         match (rendered, faults) {
-            _ if self.children.unread.contains(record) => Intent::Rendering,
+            _ if self.tree.unread.contains(record) => Intent::Rendering,
             (Intent::Wants(_), Some(faults)) => Intent::Broken(summarise(faults)),
             (rendered, _) => rendered,
         }
@@ -157,15 +131,15 @@ impl Documents {
 
     /// Call it before `render`.
     pub fn update_children(&mut self, queue: &mut WorkQueue, now: Instant) {
-        if self.commit().is_some() && (self.children.is_outdated || !self.children.unread.is_empty()) {
-            match self.children.not_before.filter(|at| self.running > 0 && *at > now) {
+        if self.commit().is_some() && (self.tree.is_outdated || !self.tree.unread.is_empty()) {
+            match self.tree.not_before.filter(|at| self.running > 0 && *at > now) {
                 Some(at) => queue.wake_by(at),
                 None => self.read_tree(queue, now),
             }
         }
-        for (upstream, records) in std::mem::take(&mut self.children.waiting) {
+        for (upstream, records) in std::mem::take(&mut self.tree.waiting) {
             if self.is_unsettled(&upstream) {
-                self.children.waiting.insert(upstream, records);
+                self.tree.waiting.insert(upstream, records);
             } else {
                 for record in &records {
                     queue.add(record);
@@ -175,22 +149,22 @@ impl Documents {
     }
 
     pub(super) fn is_tree_read(&self) -> bool {
-        !self.children.is_outdated && !self.is_tree_growing()
+        !self.tree.is_outdated && !self.is_tree_growing()
     }
 
     fn read_tree(&mut self, queue: &mut WorkQueue, now: Instant) {
         let config = self.env.config.clone();
         let settings = flux_settings(&config);
-        self.children.is_outdated = false;
-        for record in std::mem::take(&mut self.children.unread) {
+        self.tree.is_outdated = false;
+        for record in std::mem::take(&mut self.tree.unread) {
             queue.add(&record);
             self.accept_render(&record, settings.as_ref());
         }
         if !self.has_tree() {
-            self.children = Children::default();
+            self.tree = TreeState::default();
             return;
         }
-        self.children.not_before = Some(now + PACE * self.entries.len().max(50) as u32);
+        self.tree.not_before = Some(now + PACE * self.entries.len().max(50) as u32);
         let mut tops = BTreeSet::new();
         let mut parents = BTreeMap::new();
         for entry in self.entries.values().filter(|entry| entry.removal_reason().is_none()) {
@@ -201,7 +175,7 @@ impl Documents {
             }
         }
         let known = |id: &DocumentId| self.entries.get(&id.record(&config.name))?.in_force().cloned();
-        let found = tree::find_children(&tops, &self.children.yields, parents, settings.as_ref(), &known);
+        let found = tree::find_children(&tops, &self.tree.yields, parents, settings.as_ref(), &known);
         self.adopt(found, &tops, queue);
     }
 
@@ -210,9 +184,8 @@ impl Documents {
         self.entries.values().any(is_in_tree)
     }
 
-    fn may_be_parent(&self, entry: &DocumentEntry) -> bool {
-        self.children.yields.contains_key(entry.id())
-            || entry.in_force().is_some_and(|it| may_yield(it, &self.env.config))
+    pub(super) fn may_be_parent(&self, entry: &DocumentEntry) -> bool {
+        self.tree.yields.contains_key(entry.id()) || entry.in_force().is_some_and(|it| may_yield(it, &self.env.config))
     }
 
     fn accept_render(&mut self, record: &RecordName, settings: Option<&flux::Settings>) {
@@ -224,9 +197,9 @@ impl Documents {
             return;
         }
         match render {
-            Some(render) if render.yielded.is_empty() => self.children.yields.remove(&id),
+            Some(render) if render.yielded.is_empty() => self.tree.yields.remove(&id),
             Some(render) => self
-                .children
+                .tree
                 .yields
                 .insert(id, Yield { document: render.document.clone(), objects: render.yielded.clone() }),
             None => None,
@@ -240,7 +213,7 @@ impl Documents {
         yielded: Option<&[Arc<Object>]>,
         settings: &flux::Settings,
     ) -> bool {
-        let root = &mut self.children.root;
+        let root = &mut self.tree.root;
         root.faults.clear();
         // A definition from an earlier commit may be what fails, and only a render can bring its successor.
         if yielded.is_none() && root.rounds > 0 {
@@ -262,162 +235,5 @@ impl Documents {
         root.rounds += 1;
         self.define(&flux::root_id(), settings.path, Ok(defined));
         false
-    }
-
-    /// Whether that changed the entry.
-    fn define(&mut self, id: &DocumentId, path: &str, read: Result<Arc<Document>, Vec<Diagnostic>>) -> bool {
-        let read =
-            read.and_then(|it| self.env.config.forbids(&it, &self.clusters[HOME]).map_or(Ok(it), |why| Err(vec![why])));
-        let record = id.record(&self.env.config.name);
-        let entry = self.entries.entry(record.clone()).or_insert_with(|| DocumentEntry::new(id.clone(), path.into()));
-        entry.is_child = true;
-        if entry.absence.take().is_none() && entry.is_defined_as(&read) {
-            return false;
-        }
-        entry.update(path.into(), read.map_or_else(DocumentStatus::Invalid, DocumentStatus::Valid), |_| true);
-        self.select_clusters_of(&record);
-        true
-    }
-
-    fn adopt(
-        &mut self,
-        Found { children, mut faults, mut warnings }: Found,
-        tops: &BTreeSet<DocumentId>,
-        queue: &mut WorkQueue,
-    ) {
-        let name = self.env.config.name.clone();
-        let records = |ids: Vec<&DocumentId>| ids.into_iter().map(|id| id.record(&name)).collect();
-        self.children.upstreams =
-            tree::upstreams(&children).into_iter().map(|(id, ids)| (id.record(&name), records(ids))).collect();
-        for (id, child) in children.iter().filter(|(_, child)| !child.lacks_source) {
-            self.define_child(id, child, queue);
-        }
-        let is_present = |id: &DocumentId| tops.contains(id) || children.contains_key(id);
-        let present = || self.entries.values().filter(|entry| is_present(entry.id()));
-        let is_growing = present().any(|entry| self.may_be_parent(entry) && entry.is_unfinished());
-        if !self.children.root.faults.is_empty() {
-            faults.entry(flux::root_id()).or_default().extend(self.children.root.faults.iter().cloned());
-        }
-        // A chart seldom yields documents, so one that has not done so is not suspected of it.
-        let may_hide = |entry: &&DocumentEntry| match entry.in_force() {
-            _ if self.children.yields.contains_key(entry.id()) => true,
-            _ if entry.id().kind == DocumentKind::HelmRelease => false,
-            Some(document) => document.yields_documents() || document.id.kind.is_imported(),
-            None => true,
-        };
-        let is_sound = |entry: &DocumentEntry| entry.is_sound() && !faults.contains_key(entry.id());
-        let unreadable = present().filter(may_hide).find(|entry| !is_sound(entry)).map(|entry| entry.id().to_string());
-        let unreadable = unreadable.or(self.file_diagnostics.first().map(|it| it.path.clone()));
-        let has_skipped = present().filter(may_hide).any(|entry| entry.skipped(HOME).is_some());
-
-        let mut has_gaps = unreadable.is_some();
-        for (id, child) in children.iter().filter(|(_, child)| child.lacks_source) {
-            has_gaps = true;
-            if has_skipped && !is_growing {
-                let message = format!("skipped {id}, whose source a skipped document may define");
-                warnings.push(Diagnostic::in_file(&*child.object.origin.path, message));
-            } else if !is_growing {
-                self.define_child(id, child, queue);
-            }
-        }
-        if !is_growing {
-            let valid = self.entries.values().filter(|entry| is_present(entry.id()) && entry.is_child);
-            let valid: Vec<_> = valid
-                .filter_map(|entry| Some((&**entry.in_force()?, children.get(entry.id()).map(|it| &it.parent))))
-                .chain(
-                    tops.iter()
-                        .filter(|id| !id.kind.is_imported())
-                        .filter_map(|id| Some((&**self.entries.get(&id.record(&name))?.in_force()?, None))),
-                )
-                .collect();
-            for (id, fault) in tree::dependency_faults(&valid, |id| unreadable.is_some() || is_present(id)) {
-                faults.entry(id).or_default().push(fault);
-            }
-        }
-        for id in faults.keys().chain(self.children.faults.keys()) {
-            queue.add(&id.record(&name));
-        }
-        self.children.faults = faults;
-        self.children.warnings = warnings;
-        has_gaps |= self.settle_absent(&is_present, is_growing, unreadable.as_deref(), queue);
-        if self.children.is_growing && !is_growing {
-            // Gates were closed for dependencies that might yet have come.
-            queue.add_all();
-        }
-        self.children.is_growing = is_growing;
-        self.children.has_gaps = has_gaps;
-        let invalid = self.entries.values().filter(|entry| entry.is_child).flat_map(DocumentEntry::faults);
-        let diagnostics = invalid.chain(self.children.faults.values().flatten()).cloned().collect();
-        self.set_tree_diagnostics(diagnostics);
-        self.reindex();
-    }
-
-    fn define_child(&mut self, id: &DocumentId, child: &Child, queue: &mut WorkQueue) {
-        let has_changed = self.define(id, &child.object.origin.path, child.read.clone());
-        let (record, parent) = (id.record(&self.env.config.name), child.parent.record(&self.env.config.name));
-        let Some(entry) = self.entries.get_mut(&record) else { return };
-        let before = entry.parent.replace(parent.clone());
-        if has_changed || before.as_ref() != Some(&parent) {
-            for record in before.iter().chain([&record, &parent]) {
-                queue.add(record);
-            }
-        }
-    }
-
-    /// Decides on the children that no render defines. Whether any of them is not known to be removed.
-    fn settle_absent(
-        &mut self,
-        is_present: &dyn Fn(&DocumentId) -> bool,
-        is_growing: bool,
-        unreadable: Option<&str>,
-        queue: &mut WorkQueue,
-    ) -> bool {
-        let standing = |entry: &DocumentEntry| match entry.removal_reason() {
-            Some(RemovalReason::Deselected) => Standing::Deselected,
-            _ if !is_present(entry.id()) => Standing::Missing,
-            _ if entry.is_sound() && !self.children.faults.contains_key(entry.id()) => Standing::Sound,
-            _ => Standing::Broken,
-        };
-        let mut absent = Vec::new();
-        for (record, entry) in &self.entries {
-            if !entry.is_child || is_present(entry.id()) || entry.removal_reason().is_some() {
-                continue;
-            }
-            let absence = if entry.id().kind.is_imported() && self.env.config.spec.flux.is_none() {
-                Absence::Deselected
-            } else if is_growing {
-                Absence::Undecided
-            } else {
-                tree::absence(self.ancestors(entry).map(|(_, it)| (it.id(), standing(it))), unreadable)
-            };
-            absent.push((record.clone(), absence));
-        }
-        let has_gaps = absent.iter().any(|(_, it)| matches!(it, Absence::Undecided | Absence::Frozen(_)));
-        for (record, absence) in absent {
-            let Some(entry) = self.entries.get_mut(&record).filter(|it| it.absence.as_ref() != Some(&absence)) else {
-                continue;
-            };
-            queue.add(&record);
-            if let Some(parent) = entry.parent() {
-                queue.add(parent);
-            }
-            let status = match absence {
-                Absence::Removed => DocumentStatus::Removed,
-                Absence::Deselected => DocumentStatus::Deselected,
-                waiting => {
-                    entry.absence = Some(waiting);
-                    continue;
-                }
-            };
-            entry.absence = None;
-            entry.update(entry.path().into(), status, |_| false);
-            self.select_clusters_of(&record);
-        }
-        let entries = &self.entries;
-        let name = &self.env.config.name;
-        self.children
-            .yields
-            .retain(|id, _| entries.get(&id.record(name)).is_some_and(|it| it.removal_reason().is_none()));
-        has_gaps
     }
 }

@@ -1,5 +1,6 @@
 //! A RepoConfig's documents: reading them from a commit, and rendering each for its clusters.
 
+mod adopt;
 mod children;
 mod cluster_render;
 mod cluster_watches;
@@ -8,8 +9,10 @@ mod invalidate;
 mod links;
 mod reader;
 mod recall;
+mod rendering;
 mod state;
 mod tree;
+mod tree_state;
 
 pub(super) use entry::DocumentEntry;
 pub(super) use recall::Recalled;

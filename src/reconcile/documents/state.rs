@@ -7,25 +7,21 @@ use std::{
 };
 
 use super::{
-    children::Children,
-    cluster_render::RenderError,
     cluster_watches::{ClusterChange, ClusterWatches},
     entry::DocumentEntry,
     links::Links,
     reader::{ReadCommit, ReadRequest, ReadResult},
-    recall::{RecallRequest, RecallState, Recalled},
+    recall::{RecallState, Recalled},
+    tree_state::TreeState,
 };
 use crate::{
     cluster::Api,
     document::{Discovery, Document, DocumentStatus},
-    kinds::{RenderOutcome, RenderRequest},
-    model::{
-        AppliedVersion, ClusterName, Destination, Diagnostic, HOME, Inventory, Labels, RecordName, has_variables,
-        names::short_revision,
-    },
-    plan::{Intent, RemovalReason},
-    reconcile::{queue::WorkQueue, sources::Sources, tasks::Tasks},
-    render::{Content, Purpose, Remotes, RenderEnv, SourceId},
+    kinds::RenderOutcome,
+    model::{ClusterName, Destination, Diagnostic, HOME, Labels, RecordName, has_variables, names::short_revision},
+    plan::RemovalReason,
+    reconcile::{queue::WorkQueue, tasks::Tasks},
+    render::{Purpose, RenderEnv, SourceId},
     source::Snapshot,
 };
 
@@ -47,17 +43,17 @@ pub(in crate::reconcile) enum DocumentEvent {
 pub(in crate::reconcile) struct Documents {
     pub(super) env: Arc<RenderEnv>,
     pub(super) cluster_watches: ClusterWatches,
-    tasks: Tasks<DocumentEvent>,
+    pub(super) tasks: Tasks<DocumentEvent>,
     pub(super) clusters: ClusterLabels,
     /// `None` while a commit is being read.
     discovery: Option<Discovery>,
     must_read: bool,
     read_error: Option<String>,
-    commit: Option<ReadCommit>,
+    pub(super) commit: Option<ReadCommit>,
     pub(super) entries: BTreeMap<RecordName, DocumentEntry>,
     /// The commit's diagnostics, without those of children.
     pub(super) file_diagnostics: Vec<Diagnostic>,
-    pub(super) children: Children,
+    pub(super) tree: TreeState,
     links: Links,
     /// How many renders are under way.
     pub(super) running: usize,
@@ -83,7 +79,7 @@ impl Documents {
             commit: None,
             entries: BTreeMap::new(),
             file_diagnostics: Vec::new(),
-            children: Children::default(),
+            tree: TreeState::default(),
             links: Links::default(),
             running: 0,
             removed: BTreeSet::new(),
@@ -373,135 +369,6 @@ impl Documents {
                 queue.add(record);
             }
         }
-    }
-
-    /// Starts the render if it is due, its sources are there and it is not `deferred`. Gives what the document wants
-    /// meanwhile, or `None` if it does not go to that cluster.
-    pub fn render(
-        &mut self,
-        (record, cluster): (&RecordName, &ClusterName),
-        connected: Option<(&Api, Option<&Inventory>)>,
-        is_deferred: bool,
-        sources: &mut Sources,
-        queue: &mut WorkQueue,
-        now: Instant,
-    ) -> Option<Intent> {
-        let entry = self.entries.get(record).filter(|entry| entry.goes_to(cluster))?;
-        if let Some(intent) = entry.intent_of_absence() {
-            return Some(intent);
-        }
-        let was_finished = entry.renders[cluster].is_finished();
-        let intent = if entry.renders[cluster].is_due(now) && self.waits_for_upstream(record) {
-            self.entries[record].renders[cluster].intent()
-        } else {
-            self.start_render((record, cluster), connected, is_deferred, sources, queue, now)?
-        };
-        if !was_finished && self.entries[record].renders[cluster].is_finished() {
-            // It failed before it could start, and its children are waiting for that.
-            self.note_render_for_children(record);
-            queue.add(record);
-        }
-        Some(self.intent_in_tree(record, intent))
-    }
-
-    fn start_render(
-        &mut self,
-        (record, cluster): (&RecordName, &ClusterName),
-        connected: Option<(&Api, Option<&Inventory>)>,
-        is_deferred: bool,
-        sources: &mut Sources,
-        queue: &mut WorkQueue,
-        now: Instant,
-    ) -> Option<Intent> {
-        let commit = self.commit.as_ref()?;
-        let entry = self.entries.get_mut(record)?;
-        let document = entry.in_force()?.clone();
-        let render = entry.renders.get_mut(cluster)?;
-        let destination = render.destination()?.clone();
-        if !render.is_due(now) {
-            if let Some(at) = render.again_at().filter(|at| *at > now) {
-                queue.add_at(record, at);
-            }
-            return Some(render.intent());
-        }
-        if let Some(diagnostics) = render.source_repo_error() {
-            render.fail(RenderError::Invalid(diagnostics.clone()));
-            return Some(render.intent());
-        }
-        let skipped = render.sources().find(|id| self.env.assumed.is_offline && id.needs_network());
-        if let Some(id) = skipped {
-            render.fail(RenderError::Skipped(id.to_string()));
-            return Some(render.intent());
-        }
-        if render.sources().any(|id| sources.is_awaited(&id)) {
-            return Some(render.intent());
-        }
-        let mut source = None;
-        if let Some(id) = render.source_repo().map(SourceId::from) {
-            if let Some(Content::Refused { why, .. }) = sources.content(&id) {
-                render.fail(RenderError::Invalid(vec![document.diagnostic("sourceRepo", why.clone())]));
-                return Some(render.intent());
-            }
-            source = sources.snapshot(&id).cloned();
-            if source.is_none() {
-                render.fail(RenderError::SourceRepo(sources.error(&id).cloned().unwrap_or_default()));
-                return Some(render.intent());
-            }
-        }
-        if is_deferred {
-            return Some(render.deferred_intent());
-        }
-        let api = connected.map(|(api, _)| api.clone());
-        let request = RenderRequest {
-            env: self.env.clone(),
-            api: api.clone(),
-            inventory: connected.and_then(|(_, inventory)| inventory.cloned()),
-            rereads_releases: render.rereads_releases(),
-            is_recall: false,
-            document,
-            destination,
-            own: commit.snapshot.clone(),
-            source,
-            remotes: Remotes::new(sources.readable()),
-            previous: render.last().cloned(),
-            cache: entry.cache.clone(),
-        };
-        let generation = render.start();
-        self.running += 1;
-        let (record, cluster) = (record.clone(), cluster.clone());
-        self.tasks.spawn(async move {
-            let outcome = Box::new(request.run().await);
-            DocumentEvent::Rendered { record, cluster, api, generation, outcome }
-        });
-        Some(render.intent())
-    }
-
-    /// Starts to render the versions that an earlier process applied, unless that is under way or has failed.
-    pub fn recall(
-        &mut self,
-        record: &RecordName,
-        cluster: &ClusterName,
-        api: &Api,
-        inventory: &Inventory,
-        versions: &[AppliedVersion],
-    ) {
-        let (Some(commit), Some(entry)) = (&self.commit, self.entries.get_mut(record)) else { return };
-        if entry.recalls.contains_key(cluster) {
-            return;
-        }
-        entry.recalls.insert(cluster.clone(), RecallState::Running);
-        let request = RecallRequest {
-            env: self.env.clone(),
-            api: api.clone(),
-            inventory: inventory.clone(),
-            id: entry.id().clone(),
-            child: entry.is_child.then(|| entry.in_force().cloned()),
-            destination: Destination { name: cluster.clone(), labels: self.clusters.get(cluster).cloned() },
-            own: commit.snapshot.clone(),
-            newest: entry.last_render(cluster).cloned(),
-        };
-        let recalling = request.run(record.clone(), versions.to_vec());
-        self.tasks.spawn(async move { DocumentEvent::Recalled(recalling.await) });
     }
 }
 

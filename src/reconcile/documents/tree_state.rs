@@ -1,0 +1,36 @@
+//! What is kept from one reading of the tree of documents to the next.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use super::tree::Yield;
+use crate::model::{Diagnostic, DocumentId, RecordName};
+
+#[derive(Default)]
+pub(super) struct TreeState {
+    /// What the entries were made from. It outlasts a parent's failure.
+    pub yields: BTreeMap<DocumentId, Yield>,
+    /// The documents whose finished render is not in `yields` yet.
+    pub unread: BTreeSet<RecordName>,
+    pub is_outdated: bool,
+    /// A possible parent was unfinished when the tree was last read.
+    pub is_growing: bool,
+    /// Something was missing then, which the end of any render may explain.
+    pub has_gaps: bool,
+    pub not_before: Option<Instant>,
+    pub upstreams: BTreeMap<RecordName, Vec<RecordName>>,
+    /// By the document that they wait for, those whose render has not been started.
+    pub waiting: BTreeMap<RecordName, BTreeSet<RecordName>>,
+    pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
+    pub warnings: Vec<Diagnostic>,
+    pub root: Root,
+}
+
+#[derive(Default)]
+pub(super) struct Root {
+    /// How often it has been defined anew since the last commit.
+    pub rounds: usize,
+    pub faults: Vec<Diagnostic>,
+}
