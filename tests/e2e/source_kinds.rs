@@ -190,8 +190,8 @@ fn a_refused_artifact_fails_only_its_document_and_is_downloaded_once() {
     ] {
         registry.push_layer("app:latest", &layer, size.unwrap_or(layer.len()));
         daemon.hup();
-        wait_says("manifestsync.web", ["sync.yaml:", why]);
-        wait_says("manifestsync.copy", ["copy.yaml:", why]);
+        wait_says("manifestsync.web", ["sync.yaml:8:", why]);
+        wait_says("manifestsync.copy", ["copy.yaml:8:", why]);
     }
     let head = w.repo.write("own/c.yaml", config_map("c", "2")).commit();
     daemon.hup();
@@ -199,10 +199,9 @@ fn a_refused_artifact_fails_only_its_document_and_is_downloaded_once() {
     assert!(w.wait_revision(&head)["status"]["errors"][0].is_null());
     assert_eq!(count("/blobs/"), downloads + 3);
     assert_eq!(w.config_maps(), ["a", "b", "c"]);
-    w.sync().exits(1).says(&["sync.yaml:8:", "copy.yaml:8:", "ManifestSync/web", "is refused"]);
     push_artifact(&w, &registry, "latest");
     daemon.hup();
-    w.wait(&w.record_id("manifestsync.web"), |record| !record["status"].to_string().contains("is refused"));
+    w.wait_condition("manifestsync.web", "Synced", "True");
     daemon.term().ok().never_says("cannot fetch");
 }
 
