@@ -19,8 +19,8 @@ pub(crate) struct Imported<'a> {
     pub depends_on: Vec<DocumentId>,
     pub awaits_children: bool,
     pub awaits: Vec<DocumentId>,
-    /// Its object is marked against deletion.
-    pub is_protected: bool,
+    pub keep_when_removed: bool,
+    pub source_objects: Vec<String>,
     pub origin: &'a Origin,
     pub secrets: Secrets,
 }
@@ -30,7 +30,8 @@ impl Imported<'_> {
     pub fn read(self, known: Option<&Arc<Document>>) -> Read {
         let metadata = json!({"name": self.id.name});
         let value = json!({"apiVersion": API_VERSION, "kind": "ManifestSync", "metadata": metadata, "spec": self.spec});
-        let beside_spec = (&self.depends_on, self.awaits_children, &self.awaits, self.is_protected);
+        let beside_spec =
+            (&self.depends_on, self.awaits_children, &self.awaits, self.keep_when_removed, &self.source_objects);
         let digest = Digest::of([value.to_string(), format!("{beside_spec:?}")]);
         if let Some(known) = known
             && known.digest == digest
@@ -43,7 +44,8 @@ impl Imported<'_> {
         let document = read(DocumentKind::ManifestSync, item.into()).map_err(|found| scrubbed(found, &self.secrets))?;
         Ok(Arc::new(Document {
             id: self.id,
-            keep_when_removed: document.keep_when_removed || self.is_protected,
+            keep_when_removed: document.keep_when_removed || self.keep_when_removed,
+            source_objects: self.source_objects,
             depends_on: self.depends_on,
             awaits_children: self.awaits_children,
             awaits: self.awaits,

@@ -66,6 +66,8 @@ pub(crate) struct Document {
     /// Whether it is Ready only when all its children are, and which other documents must be.
     pub awaits_children: bool,
     pub awaits: Vec<DocumentId>,
+    /// For an imported document, the other tool's objects that its source is made from, as `Kind/namespace/name`.
+    pub source_objects: Vec<String>,
     /// The secret values that its parent's render put into it.
     pub secrets: Secrets,
     pub spec: Spec,

@@ -155,6 +155,7 @@ pub(super) fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<
         keep_when_removed: rule == PruneRule::Never || deletion_policy.map_or(keep, |it| it == DeletionPolicy::Orphan),
         awaits_children: item.value["spec"]["wait"] != false,
         awaits: Vec::new(),
+        source_objects: Vec::new(),
         secrets: Secrets::default(),
         depends_on: contents.common.depends_on,
         spec: contents.spec,

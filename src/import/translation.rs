@@ -41,6 +41,10 @@ pub(crate) struct Translated {
     pub spec: Result<Value, Vec<Diagnostic>>,
     /// It fails only for an object that no document has rendered, and one that is being rendered may yet.
     pub lacks_source: bool,
+    /// The objects that its source is made from, as `Kind/namespace/name`.
+    pub sources: Vec<String>,
+    /// Whether its objects are to outlast it. That is known even if there is no `spec`.
+    pub keep_when_removed: bool,
     pub depends_on: Vec<DocumentId>,
     /// Whether it is Ready only when all its children are, and which other documents must be.
     pub awaits_children: bool,

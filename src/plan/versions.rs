@@ -80,6 +80,23 @@ impl Planner {
         })
     }
 
+    /// Another tool now writes the document's objects, so nothing is ever repaired to what was applied before.
+    pub fn forget_versions(&mut self, record: &RecordName) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        if !std::mem::take(&mut document.inventory.versions).is_empty() {
+            self.touched.insert(record.clone());
+        }
+        document.versions_to_recall.clear();
+        document.is_version_inherited = false;
+        let wanted = document.entries.iter().map(|entry| &entry.id);
+        for id in wanted.chain(&self.ids_to_check_for_prune).cloned().collect::<Vec<_>>() {
+            let Some(state) = self.objects.get_mut(&id) else { continue };
+            if state.baseline.take_if(|baseline| baseline.record == *record).is_some() {
+                self.refresh(&id);
+            }
+        }
+    }
+
     /// The versions that must be rendered again and given to `recall`, newest first.
     pub fn versions_to_recall(&self, record: &RecordName) -> Option<&[AppliedVersion]> {
         let document = self.documents.get(record)?;

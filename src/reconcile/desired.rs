@@ -15,7 +15,7 @@ use super::{
     status_writer::Records,
 };
 use crate::{
-    model::{ClusterName, RecordName, Removal},
+    model::{ClusterName, HOME, RecordName, Removal},
     plan::{Approval, Controls, Gate, Intent},
     record,
 };
@@ -112,7 +112,7 @@ impl PlannerUpdater<'_> {
         let predecessors = self.gates().predecessors(document, cluster);
         let mut controls = controls(record, document, cluster, self.pipeline.documents(), self.records);
         let is_current = matches!(intent, Intent::Wants(_) | Intent::Departed(_)) && document.diagnostics().is_none();
-        controls.paused |= self.shadow.keeps_back(record, cluster, is_current, self.records);
+        controls.paused |= self.shadow.keeps_back(record, document, cluster, is_current, self.records);
         let is_paused = controls.paused;
         let stored = self.records.stored(record);
 
@@ -230,12 +230,14 @@ fn controls(
         controls.depends_on.clone_from(&records.status(record).depends_on);
         // A removed child goes as its parent's objects would: with the nearest ancestor that is still in git.
         for (name, ancestor) in documents.ancestors(document) {
-            controls.paused |= ancestor.is_paused() || records.pause(name, None).is_some();
             controls.keep |= ancestor.in_force().map_or(records.status(name).keep, |it| it.keep);
             if ancestor.in_force().is_some() {
                 break;
             }
         }
+        let is_paused =
+            |(name, it): (&RecordName, &DocumentEntry)| it.is_paused() || records.pause(name, Some(HOME)).is_some();
+        controls.paused |= document.removal_reason().is_some() && documents.ancestors(document).any(is_paused);
     }
     // A parent's objects, such as Namespaces and CRDs, go after its children's.
     controls.depends_on.extend(document.parent().cloned());

@@ -57,8 +57,14 @@ impl Gates<'_> {
             let mut own = Gate::Open;
             if ancestor.is_paused() || self.records.pause(record, Some(&home)).is_some() {
                 own = Gate::Stuck(format!("it waits for {}, which defines it and is paused", ancestor.id()));
-            } else if self.clusters.get(&home).and_then(|sync| sync.readiness(record)) == Some(Phase::Working) {
-                own = Gate::Applying;
+            } else {
+                match self.clusters.get(&home).and_then(|sync| sync.readiness(record)) {
+                    Some(Phase::Working) => own = Gate::Applying,
+                    Some(Phase::Failed(_)) => {
+                        own = Gate::Stuck(format!("it waits for {}, which defines it and is failing", ancestor.id()));
+                    }
+                    _ => {}
+                }
             }
             for id in ancestor.depends_on() {
                 own = own.max(self.dependency_gate(&id.record(record.repo_config()), &home));

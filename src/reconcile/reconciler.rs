@@ -160,6 +160,10 @@ impl Reconciler {
         let mut changed_before = BTreeSet::new();
         loop {
             self.add_unrecorded_documents();
+            // What was just applied may outdate a render, which must be known before a gate opens for it.
+            if self.context.mode != Mode::Preview {
+                self.pass_on_notices();
+            }
             self.pipeline.documents_mut().update_children(&mut self.queue, now);
             let queued = self.queue.take(self.pipeline.documents().records(), now);
             let mut changed = queued.clone();
@@ -249,16 +253,20 @@ impl Reconciler {
         self.queue.add(record);
     }
 
-    fn report_documents(&mut self, changed: &BTreeSet<RecordName>, queued: &BTreeSet<RecordName>, now: Instant) {
-        if !self.is_stopping() {
-            self.desired(now).recall_versions(changed);
-        }
+    fn pass_on_notices(&mut self) {
         for (cluster, record, notice) in self.clusters.take_notices() {
             if let Notice::Applied(id) = &notice {
                 self.pipeline.documents_mut().note_written(&cluster, id, &mut self.queue);
             }
             self.status.add_notice(&cluster, &record, &notice);
         }
+    }
+
+    fn report_documents(&mut self, changed: &BTreeSet<RecordName>, queued: &BTreeSet<RecordName>, now: Instant) {
+        if !self.is_stopping() {
+            self.desired(now).recall_versions(changed);
+        }
+        self.pass_on_notices();
         for record in changed {
             let was_queued = queued.contains(record);
             let remains = self.status.update_document(
@@ -281,7 +289,7 @@ impl Reconciler {
             if at_rest.is(SYNCED) {
                 self.pipeline.note_applied();
             }
-            self.pipeline.documents_mut().accept_empty_documents();
+            self.pipeline.documents_mut().note_rest();
         }
         self.status.update_commit_status(&self.pipeline, &self.clusters);
         if let Some(progress) = &mut self.progress {

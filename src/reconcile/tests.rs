@@ -223,7 +223,7 @@ async fn only_a_document_that_is_newly_empty_may_be_a_removed_ones_successor() {
     fixture.after(INTERVAL).await;
     assert!(matches!(fixture.intent("web"), Intent::Departed(RemovalReason::Removed)));
     assert!(fixture.commit().has_newly_empty_document);
-    fixture.pipeline.documents_mut().accept_empty_documents();
+    fixture.pipeline.documents_mut().note_rest();
     assert!(!fixture.commit().has_newly_empty_document);
 }
 

@@ -186,7 +186,7 @@ impl World {
     fn restart(&mut self) {
         let old = std::mem::replace(&mut self.process, Process::start(&self.root));
         for (record, entry) in old.pipeline.documents().iter() {
-            self.process.pipeline.documents_mut().add_recorded(record, entry.path(), entry.parent(), false);
+            self.process.pipeline.documents_mut().add_recorded(record, entry.path(), entry.lineage(), false);
         }
     }
 

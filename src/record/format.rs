@@ -82,9 +82,8 @@ pub(crate) struct Status {
     pub ready_revision: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub path: String,
-    /// The record of the document that rendered this one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub parent: Option<RecordName>,
+    #[serde(flatten)]
+    pub lineage: Lineage,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,6 +119,21 @@ pub(crate) struct Status {
     /// The fields of one kind of document.
     #[serde(flatten)]
     pub details: BTreeMap<String, Value>,
+}
+
+/// Where a child comes from. After a restart, it tells whose failure explains that the child is not found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Lineage {
+    /// The document that last rendered it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<RecordName>,
+    /// The others that rendered a part of its definition, such as its source.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub defined_by: Vec<RecordName>,
+    /// A document that came as its parent went, and that cannot be rendered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub possible_parent: Option<RecordName>,
 }
 
 /// How far a RepoConfig's records are known to cover all that has its marks.

@@ -9,8 +9,8 @@ mod store;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{
-    ApprovalSpec, ClusterRelease, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY,
-    REFRESH, RETRY, Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
+    ApprovalSpec, ClusterRelease, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, Lineage, PAUSED, Pause,
+    READY, REFRESH, RETRY, Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
 };
 pub(crate) use state::{FAILURES, REMOVED, SHADOWING, State};
 pub(crate) use store::Store;

@@ -58,7 +58,9 @@ fn a_broken_parent_removes_no_child_even_if_it_is_renamed_and_towline_restarts()
     w.sync().exits(1).says(&["children/typo.yaml:", "its parent ManifestSync/parent cannot be rendered"]);
     write_parent(&w, "renamed", json!({}));
     w.repo.commit();
-    w.sync().exits(1).says(&["it may now belong to ManifestSync/renamed"]).never_says("towline approve");
+    for _restart in 0..2 {
+        w.sync().exits(1).says(&["it may now belong to ManifestSync/renamed"]).never_says("towline approve");
+    }
 
     w.repo.remove("children/typo.yaml").remove("db/b.yaml").write("web/b.yaml", config_map("b", "1"));
     w.repo.remove("children/db.yaml").commit();
@@ -153,4 +155,40 @@ fn a_document_can_hold_its_objects() {
     w.repo.write("top.yaml", file(&[object("towline.dev/v1alpha1", "ManifestSync", "web", spec)])).commit();
     w.sync().ok();
     assert_eq!(w.config_maps(), ["x-a"]);
+}
+
+#[test]
+fn children_wait_while_an_object_of_their_parent_is_refused() {
+    let w = world(json!({}));
+    w.repo.write("children/bad.yaml", file(&[refused("bad")])).write("web/a.yaml", config_map("a", "2")).commit();
+    w.sync().exits(1).says(&["which defines it and is failing"]);
+    assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "1")["data"]);
+}
+
+#[test]
+fn children_are_held_if_their_parent_stops_yielding_or_goes_with_its_record_lost() {
+    let other = document("other", "other", json!({}));
+    let w = world(json!({}));
+    w.repo.write("top.yaml", file(&[document("parent", "children", json!({})), other.clone()])).commit();
+    w.sync().exits(1).says(&["towline approve"]);
+    assert_eq!(w.config_maps(), ["a", "b", "o"]);
+
+    let w = world(json!({"deletionPolicy": "Orphan"}));
+    w.delete(&w.record_id(PARENT));
+    w.repo.write("top.yaml", file(&[other])).commit();
+    w.sync().exits(1).says(&["towline approve"]);
+    assert_eq!(w.config_maps(), ["a", "b", "o"]);
+}
+
+#[test]
+fn a_document_that_was_broken_before_is_not_taken_for_a_renamed_parent() {
+    let w = world(json!({}));
+    let yielding = |name: &str, path: &str| document(name, path, json!({"yieldsDocuments": true}));
+    w.repo.write("top.yaml", file(&[yielding("parent", "children"), yielding("other", "missing")])).commit();
+    w.sync().exits(1);
+    w.repo.write("top.yaml", file(&[yielding("other", "missing")])).commit();
+    w.sync().exits(1).says(&["towline approve"]);
+    on_record(&w, "approve", WEB, &[]).ok();
+    w.sync().exits(1);
+    assert_eq!(w.config_maps(), ["b", "o"]);
 }

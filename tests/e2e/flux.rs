@@ -129,3 +129,34 @@ fn a_variable_from_a_secret_stays_secret_in_the_child_that_it_is_passed_to() {
     w.sync().ok();
     assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "is hunter2-hunter2")["data"]);
 }
+
+#[test]
+fn what_is_removed_while_it_is_suspended_or_asks_to_be_kept_leaves_its_objects() {
+    let w = world();
+    w.repo.write("more/c.yaml", config_map("c", "1")).write("prod/own.yaml", file(&[root(json!({}))]));
+    let write = |apps: Value, more: Value| {
+        w.repo
+            .write("prod/all.yaml", file(&[kustomization("apps", "apps", apps), kustomization("more", "more", more)]));
+        w.repo.commit();
+    };
+    write(json!({}), json!({}));
+    w.sync().ok();
+    write(json!({"suspend": true}), json!({"prune": false, "notAField": true}));
+    w.sync().exits(1);
+    w.repo.remove("prod/all.yaml").commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_second_definition_does_not_take_over_while_the_first_is_broken() {
+    let w = world();
+    w.repo.write("prod/all.yaml", file(&[kustomization("p", "p", json!({}))]));
+    w.repo.write("p/apps.yaml", file(&[kustomization("apps", "apps", json!({}))])).commit();
+    w.sync().ok();
+    w.repo.write("prod/more.yaml", file(&[kustomization("q", "q", json!({}))])).write("p/typo.yaml", "a: [");
+    w.repo.write("q/apps.yaml", file(&[kustomization("apps", "old", json!({}))]));
+    w.repo.write("old/a.yaml", config_map("a", "0")).commit();
+    w.sync().exits(1).says(&["defined it and cannot be rendered"]);
+    assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "1")["data"]);
+}

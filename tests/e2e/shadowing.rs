@@ -157,3 +157,17 @@ fn the_switch_goes_on_from_the_newest_release_and_leaves_paused_what_is_suspende
     w.sync().ok();
     assert_eq!(w.config_maps(), ["a", "b", "web-web"]);
 }
+
+#[test]
+fn a_second_switch_does_not_undo_what_flux_applied_after_the_way_back() {
+    let w = world();
+    w.repo.commit();
+    w.sync().ok();
+    scale(&w, "kustomize-controller", 1);
+    w.repo.write("base/bad.yaml", file(&[refused("bad")])).write("apps/b.yaml", config_map("b", "2")).commit();
+    w.sync().exits(1).says(&["Shadowing"]);
+    apply_as_flux(&w, "b", "2", "apps");
+    scale(&w, "kustomize-controller", 0);
+    w.sync().exits(1).says(&["which is failing"]);
+    assert_eq!(w.object("ConfigMap/b")["data"], settings("b", "2")["data"]);
+}

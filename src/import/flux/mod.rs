@@ -48,6 +48,11 @@ pub(crate) fn root_id() -> DocumentId {
     DocumentId::new(DocumentKind::Kustomization, Some(SYSTEM), SYSTEM)
 }
 
+/// What the RepoConfig's repository stands for, in the form of `Translated::sources`.
+pub(crate) fn root_sources() -> Vec<String> {
+    ["GitRepository", "OCIRepository"].map(|kind| format!("{kind}/{SYSTEM}/{SYSTEM}")).into()
+}
+
 /// The root's `spec`, until it has rendered a definition of itself. It is what `flux bootstrap` would define.
 pub(crate) fn root_spec(settings: &Settings) -> Value {
     json!({

@@ -87,6 +87,7 @@ fn depend_on(draft: &mut Draft, source: &Item, spec: &Value) {
 /// A HelmRepository or a HelmChart.
 pub(super) fn find<'a>(draft: &mut Draft<'a>, holder: &Item, field: &str, reference: &Value) -> Option<&'a Item<'a>> {
     let target @ [kind, namespace, name] = target(draft, holder, field, reference)?;
+    draft.sources.push(target.join("/"));
     let found = draft.tree.get(kind, namespace, name);
     match found {
         Some(source) => depend_on(draft, source, source.spec()),
@@ -129,6 +130,7 @@ fn repository<'a>(
         draft.errors.push(holder.diagnostic(&message));
         return None;
     }
+    draft.sources.push(target.join("/"));
     let mut syncs = installation::syncs(draft.tree);
     let is_root = namespace == SYSTEM && (name == SYSTEM || syncs.any(|sync| sync["name"] == name));
     let Some(source) = draft.tree.get(kind, namespace, name) else {

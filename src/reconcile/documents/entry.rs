@@ -13,6 +13,7 @@ use crate::{
     kinds::{RenderCache, RenderResult, source_repo},
     model::{ClusterName, Destination, Diagnostic, DocumentId, HOME, RecordName, RepoUrl, summarise},
     plan::{Intent, RemovalReason},
+    record::Lineage,
     render::{Pinned, SourceId},
 };
 
@@ -25,8 +26,14 @@ pub(in crate::reconcile) struct DocumentEntry {
     in_force: Option<Arc<Document>>,
     /// Whether a render, and no file, defines the document. The root of a Flux tree counts as one.
     pub(super) is_child: bool,
-    /// The last that is known. A child whose record was lost has none.
-    pub(super) parent: Option<RecordName>,
+    /// As it was last known. That of a child whose record was lost is empty.
+    pub(super) lineage: Lineage,
+    /// Its newest definition keeps its objects when it is removed, even if that definition is invalid.
+    pub(super) asks_to_be_kept: bool,
+    /// Only the marks on some objects told of it, so what it last said is not known.
+    pub(super) has_lost_record: bool,
+    /// It was not there when all was last at rest, so it may be a removed document under a new name.
+    pub(super) is_new: bool,
     /// For a child that no render defines, and that is not known to be removed.
     pub(super) absence: Option<Absence>,
     pub(super) cache: Arc<RenderCache>,
@@ -39,7 +46,10 @@ impl DocumentEntry {
     pub(super) fn new(id: DocumentId, path: String) -> Self {
         Self {
             is_child: id.kind.is_imported(),
-            parent: None,
+            lineage: Lineage::default(),
+            asks_to_be_kept: false,
+            has_lost_record: false,
+            is_new: true,
             absence: None,
             id,
             path,
@@ -59,7 +69,10 @@ impl DocumentEntry {
         has_same_files: impl Fn(&ClusterName) -> bool,
     ) {
         match &status {
-            DocumentStatus::Valid(document) => self.in_force = Some(document.clone()),
+            DocumentStatus::Valid(document) => {
+                self.in_force = Some(document.clone());
+                self.has_lost_record = false;
+            }
             DocumentStatus::Invalid(_) => {}
             DocumentStatus::Deselected | DocumentStatus::Removed => self.in_force = None,
         }
@@ -122,7 +135,15 @@ impl DocumentEntry {
     }
 
     pub fn parent(&self) -> Option<&RecordName> {
-        self.parent.as_ref()
+        self.lineage.parent.as_ref()
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    pub fn asks_to_be_kept(&self) -> bool {
+        self.asks_to_be_kept
     }
 
     pub(super) fn is_defined_as(&self, read: &Result<Arc<Document>, Vec<Diagnostic>>) -> bool {

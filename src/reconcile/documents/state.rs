@@ -21,6 +21,7 @@ use crate::{
     model::{ClusterName, Destination, Diagnostic, HOME, Labels, RecordName, has_variables, names::short_revision},
     plan::RemovalReason,
     reconcile::{queue::WorkQueue, tasks::Tasks},
+    record::Lineage,
     render::{Purpose, RenderEnv, SourceId},
     source::Snapshot,
 };
@@ -138,17 +139,21 @@ impl Documents {
     }
 
     /// Call it at rest, when the deletions that an empty document holds are in the inventories.
-    pub fn accept_empty_documents(&mut self) {
+    pub fn note_rest(&mut self) {
+        for entry in self.entries.values_mut() {
+            entry.is_new = false;
+        }
         let empty = self.entries.iter().filter(|(_, entry)| entry.is_empty());
         self.known_empty = empty.map(|(record, _)| record.clone()).collect();
     }
 
     /// For a record that an earlier process left.
-    pub fn add_recorded(&mut self, record: &RecordName, path: &str, parent: Option<&RecordName>, was_empty: bool) {
+    pub fn add_recorded(&mut self, record: &RecordName, path: &str, lineage: &Lineage, was_empty: bool) {
         let Some(id) = record.document() else { return };
         let mut entry = DocumentEntry::new(id, path.into());
-        entry.is_child |= parent.is_some();
-        entry.parent = parent.cloned();
+        entry.is_child |= lineage.parent.is_some();
+        entry.lineage = lineage.clone();
+        entry.is_new = false;
         self.entries.insert(record.clone(), entry);
         if was_empty {
             self.known_empty.insert(record.clone());
@@ -162,6 +167,7 @@ impl Documents {
             return;
         }
         let mut entry = DocumentEntry::new(id, String::new());
+        entry.has_lost_record = true;
         if entry.is_child || (self.commit.is_some() && self.has_tree()) {
             entry.is_child = true;
             self.note_unknown_child();
@@ -175,7 +181,7 @@ impl Documents {
 
     /// The document has left git, and nothing of it remains.
     pub fn forget(&mut self, record: &RecordName, queue: &mut WorkQueue) {
-        if let Some(parent) = self.entries.remove(record).and_then(|entry| entry.parent) {
+        if let Some(parent) = self.entries.remove(record).and_then(|entry| entry.lineage.parent) {
             self.links.forget_child(&parent, record);
             queue.add(&parent);
         }
@@ -307,7 +313,8 @@ impl Documents {
             let record = id.record(&config.name);
             let entry = self.entries.entry(record.clone()).or_insert_with(|| DocumentEntry::new(id, String::new()));
             entry.is_child = false;
-            entry.parent = None;
+            entry.lineage = Lineage::default();
+            entry.asks_to_be_kept = false;
             entry.absence = None;
             entry.update(path, status, |cluster| unchanged.contains(&(record.clone(), cluster.clone())));
         }

@@ -14,7 +14,7 @@ use crate::{
     reconcile::{
         clusters::Clusters,
         context::{Mode, ReconcilerContext},
-        documents::Documents,
+        documents::{DocumentEntry, Documents},
         pipeline::Pipeline,
         queue::WorkQueue,
         status_writer::Records,
@@ -91,6 +91,7 @@ impl Shadow {
     pub fn keeps_back(
         &mut self,
         record: &RecordName,
+        document: &DocumentEntry,
         cluster: &ClusterName,
         is_current: bool,
         records: &Records,
@@ -98,6 +99,7 @@ impl Shadow {
         if self.controllers.is_none() {
             return false;
         }
+        self.suspensions.note_sources(record, document);
         let key = (record.clone(), cluster.clone());
         if is_current {
             self.outdated.remove(&key);
@@ -233,7 +235,10 @@ impl Shadow {
             }
             for (cluster, sync) in clusters.iter_mut().filter(|(_, sync)| sync.planner().knows(record)) {
                 match &self.presence {
-                    Presence::Present(reason) => self.counts.review(record, cluster, sync, reason),
+                    Presence::Present(reason) => {
+                        sync.planner_mut().forget_versions(record);
+                        self.counts.review(record, cluster, sync, reason);
+                    }
                     _ => sync.set_shadowed(record, Phase::Working, true),
                 }
             }

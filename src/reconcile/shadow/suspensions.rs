@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use serde_json::Value;
+
 use crate::{
     cluster::{Api, ApiError},
     model::{
@@ -30,8 +32,21 @@ const SUSPENDING: [(DocumentKind, &str, &str, &str); 3] = [
     ),
 ];
 
+/// Each kind of source, and its plural. `spec.suspend` suspends all that reads one.
+const SOURCES: [(&str, &str); 4] = [
+    ("GitRepository", "gitrepositories"),
+    ("OCIRepository", "ocirepositories"),
+    ("HelmRepository", "helmrepositories"),
+    ("HelmChart", "helmcharts"),
+];
+
 /// An id for each suspension, which is another once the object has been resumed and suspended again.
-pub(super) type Suspended = BTreeMap<RecordName, String>;
+#[derive(Default)]
+pub(in crate::reconcile) struct Suspended {
+    documents: BTreeMap<RecordName, String>,
+    /// By `Kind/namespace/name`.
+    sources: BTreeMap<String, String>,
+}
 
 /// Reports each failure, and tries until it succeeds.
 pub(super) async fn read(api: Api, repo_config: String, report: impl Fn(Result<Suspended, String>)) {
@@ -45,24 +60,39 @@ pub(super) async fn read(api: Api, repo_config: String, report: impl Fn(Result<S
 }
 
 async fn list(api: &Api, repo_config: &str) -> Result<Suspended, ApiError> {
-    let mut suspended = Suspended::new();
+    let mut suspended = Suspended::default();
+    let suspension = |metadata: &Value| format!("{}/{}", text(&metadata["uid"]), metadata["generation"]);
     for (kind, group, pointer, value) in SUSPENDING {
-        let Some(served) = api.find(&format!("/apis/{group}")).await? else { continue };
-        for version in items(&served["versions"]) {
-            let path = format!("/apis/{group}/{}/{}s", text(&version["version"]), kind.name().to_lowercase());
-            let Some(list) = api.find(&path).await? else { continue };
-            for object in items(&list["items"]) {
-                if object.pointer(pointer).map(ToString::to_string).as_deref() == Some(value) {
-                    let metadata = &object["metadata"];
-                    let id = DocumentId::new(kind, metadata["namespace"].as_str(), text(&metadata["name"]));
-                    let suspension = format!("{}/{}", text(&metadata["uid"]), metadata["generation"]);
-                    suspended.insert(id.record(repo_config), suspension);
-                }
+        for object in items(&list_any_version(api, group, &format!("{}s", kind.name().to_lowercase())).await?["items"])
+        {
+            if object.pointer(pointer).map(ToString::to_string).as_deref() == Some(value) {
+                let metadata = &object["metadata"];
+                let id = DocumentId::new(kind, metadata["namespace"].as_str(), text(&metadata["name"]));
+                suspended.documents.insert(id.record(repo_config), suspension(metadata));
             }
-            break;
+        }
+    }
+    for (kind, plural) in SOURCES {
+        for object in items(&list_any_version(api, "source.toolkit.fluxcd.io", plural).await?["items"]) {
+            if object["spec"]["suspend"] == true {
+                let metadata = &object["metadata"];
+                let source = format!("{kind}/{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));
+                suspended.sources.insert(source, suspension(metadata));
+            }
         }
     }
     Ok(suspended)
+}
+
+/// Null if the cluster does not serve the kind.
+async fn list_any_version(api: &Api, group: &str, plural: &str) -> Result<Value, ApiError> {
+    let served = api.find(&format!("/apis/{group}")).await?.unwrap_or_default();
+    for version in items(&served["versions"]) {
+        if let Some(list) = api.find(&format!("/apis/{group}/{}/{plural}", text(&version["version"]))).await? {
+            return Ok(list);
+        }
+    }
+    Ok(Value::Null)
 }
 
 /// The suspensions that were found at the switch.
@@ -80,7 +110,15 @@ impl Suspensions {
 
     /// Whether the document is suspended, and its record does not have that yet.
     pub fn is_new(&self, record: &RecordName, records: &Records) -> bool {
-        self.suspended.get(record).is_some_and(|id| records.spec(record).suspension != *id)
+        self.suspended.documents.get(record).is_some_and(|id| records.spec(record).suspension != *id)
+    }
+
+    /// A document whose source is suspended counts as suspended itself.
+    pub fn note_sources(&mut self, record: &RecordName, document: &DocumentEntry) {
+        let mut sources = document.in_force().into_iter().flat_map(|document| &document.source_objects);
+        if let Some(id) = sources.find_map(|source| self.suspended.sources.get(source)) {
+            self.suspended.documents.entry(record.clone()).or_insert_with(|| id.clone());
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -106,7 +144,7 @@ impl Suspensions {
         // What git suspends is resumed in git.
         let pause = (!document.is_paused()).then(|| Pause { since: Some(record::now()), until: None });
         let (store, sender, record) = (store.clone(), failures.clone(), record.clone());
-        let id = self.suspended[&record].clone();
+        let id = self.suspended.documents[&record].clone();
         let write = async move {
             match store.take_over_suspension(&record, &id, pause).await {
                 Ok(()) => tracing::info!(%record, "it is suspended in the cluster, so it starts paused"),

@@ -31,7 +31,7 @@ pub(super) fn matters_to_restart(old: &Status, new: &Status) -> bool {
         || keeps(old) != keeps(new)
         || old.retried != new.retried
         || old.service_account != new.service_account
-        || old.parent != new.parent
+        || old.lineage != new.lineage
 }
 
 /// What is said of a cluster stays while nothing is known of its render.
@@ -98,7 +98,8 @@ impl DocumentView<'_> {
             status.service_account = document.service_account().map(String::from);
             status.depends_on = document.depends_on.iter().map(|id| id.record(self.record.repo_config())).collect();
         }
-        status.parent = self.document.parent().cloned();
+        status.keep |= self.document.asks_to_be_kept();
+        status.lineage.clone_from(self.document.lineage());
         status.path = self.document.path().into();
         if let Some(retried) = &progress.retried {
             status.retried.clone_from(retried);

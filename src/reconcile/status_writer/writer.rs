@@ -94,7 +94,7 @@ impl StatusWriter {
     /// Gives each record's document an entry, whether or not git still has it.
     pub fn add_recorded_documents(&self, documents: &mut Documents) {
         for (record, status) in self.records.documents() {
-            documents.add_recorded(record, &status.path, status.parent.as_ref(), says_empty(status));
+            documents.add_recorded(record, &status.path, &status.lineage, says_empty(status));
         }
     }
 

@@ -1,6 +1,5 @@
 //! What has become of a child that no render defines.
 
-use super::MOST_LEVELS;
 use crate::model::DocumentId;
 
 /// How a child's last known parent, or a further ancestor, stands.
@@ -9,7 +8,8 @@ pub(in crate::reconcile::documents) enum Standing {
     /// It is valid, and its newest inputs were rendered without fault.
     Sound,
     Broken,
-    Deselected,
+    /// It is no longer selected, no longer yields documents, or has left git with its record lost.
+    Doubtful,
     /// It has left git, or no render defines it either.
     Missing,
 }
@@ -24,29 +24,22 @@ pub(in crate::reconcile::documents) enum Absence {
     Removed,
 }
 
-/// `ancestors` begin with the last known parent, and end early if a record was lost. `unreadable` names something
-/// that may define any document, and cannot be rendered.
-pub(in crate::reconcile::documents) fn absence<'a>(
-    ancestors: impl Iterator<Item = (&'a DocumentId, Standing)>,
-    unreadable: Option<&str>,
+/// `ancestors` begin with the last known parent. `possible_parent` is a new document that cannot be rendered.
+pub(in crate::reconcile::documents) fn absence(
+    ancestors: &[(DocumentId, Standing)],
+    possible_parent: Option<&DocumentId>,
 ) -> Absence {
-    let mut has_parent = false;
-    for (level, (id, standing)) in ancestors.take(MOST_LEVELS).enumerate() {
-        match standing {
-            Standing::Broken => {
-                let relation = if level == 0 { "parent" } else { "ancestor" };
-                return Absence::Frozen(format!("its {relation} {id} cannot be rendered, so it is left as it is"));
-            }
-            Standing::Deselected => return Absence::Deselected,
-            Standing::Sound => has_parent |= level == 0,
-            Standing::Missing => {}
-        }
+    if let Some(level) = ancestors.iter().position(|(_, standing)| *standing == Standing::Broken) {
+        let (relation, id) = (if level == 0 { "parent" } else { "ancestor" }, &ancestors[level].0);
+        return Absence::Frozen(format!("its {relation} {id} cannot be rendered, so it is left as it is"));
     }
-    match unreadable {
+    let has_parent = matches!(ancestors.first(), Some((_, Standing::Sound)));
+    match possible_parent {
+        _ if ancestors.iter().any(|(_, standing)| *standing == Standing::Doubtful) => Absence::Deselected,
         // The parent may have been renamed, with a mistake.
-        Some(what) if !has_parent => {
-            Absence::Frozen(format!("it may now belong to {what}, which cannot be rendered, so it is left as it is"))
-        }
+        Some(id) if !has_parent => Absence::Frozen(format!(
+            "it may now belong to {id}, which cannot be rendered, so it is left as it is; correct or remove that"
+        )),
         _ => Absence::Removed,
     }
 }

@@ -29,6 +29,7 @@ pub(in crate::reconcile::documents) struct Child {
     /// As in `Translated`.
     pub lacks_source: bool,
     pub definers: Vec<DocumentId>,
+    pub keep_when_removed: bool,
 }
 
 #[derive(Default)]
@@ -87,7 +88,8 @@ pub(in crate::reconcile::documents) fn root_document(objects: &[Arc<Object>], se
         depends_on: Vec::new(),
         awaits_children: false,
         awaits: Vec::new(),
-        is_protected: false,
+        keep_when_removed: false,
+        source_objects: flux::root_sources(),
         origin: &Origin { path: settings.path.into(), position: None },
         secrets: Secrets::default(),
     };
@@ -95,10 +97,22 @@ pub(in crate::reconcile::documents) fn root_document(objects: &[Arc<Object>], se
 }
 
 fn read_translated(translated: Translated, object: &Object, secrets: Secrets, known: Option<&Arc<Document>>) -> Read {
-    let Translated { id, spec, depends_on, awaits_children, awaits, .. } = translated;
-    let is_protected = !matches!(object.rules.prune, PruneRule::Guarded | PruneRule::Allow);
-    let origin = &object.origin;
-    Imported { id, spec: spec?, depends_on, awaits_children, awaits, is_protected, origin, secrets }.read(known)
+    let imported = Imported {
+        keep_when_removed: is_kept(&translated, object),
+        id: translated.id,
+        spec: translated.spec?,
+        depends_on: translated.depends_on,
+        awaits_children: translated.awaits_children,
+        awaits: translated.awaits,
+        source_objects: translated.sources,
+        origin: &object.origin,
+        secrets,
+    };
+    imported.read(known)
+}
+
+fn is_kept(translated: &Translated, object: &Object) -> bool {
+    translated.keep_when_removed || !matches!(object.rules.prune, PruneRule::Guarded | PruneRule::Allow)
 }
 
 fn fault_at(object: &Object, message: &str) -> Diagnostic {
@@ -163,8 +177,15 @@ impl Finder<'_> {
             return self.found.faults.entry(parent.id.clone()).or_default().extend(read.err().unwrap_or_default());
         };
         if !self.tops.contains(&id) && !self.found.children.contains_key(&id) {
-            let parent = parent.id.clone();
-            return self.add(id, Child { parent, object: object.clone(), read, lacks_source: false, definers: vec![] });
+            let child = Child {
+                parent: parent.id.clone(),
+                object: object.clone(),
+                read,
+                lacks_source: false,
+                definers: Vec::new(),
+                keep_when_removed: false,
+            };
+            return self.add(id, child);
         }
         let first = (self.known)(&id);
         let is_same =
@@ -199,8 +220,9 @@ impl Finder<'_> {
             }
             let (id, lacks_source) = (translated.id.clone(), translated.lacks_source);
             let definers = translated.definers.clone();
+            let keep_when_removed = is_kept(&translated, &object);
             let read = read_translated(translated, &object, secrets, (self.known)(&id).as_ref());
-            self.add(id, Child { parent, object, read, lacks_source, definers });
+            self.add(id, Child { parent, object, read, lacks_source, definers, keep_when_removed });
         }
         for Yielded { parent, object } in foreign {
             if let Some(message) = self.cycle_closed_by(parent, object) {
