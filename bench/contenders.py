@@ -79,6 +79,10 @@ class Towline(Contender):
     def trigger(self) -> None:
         self.processes[0].send_signal(signal.SIGHUP)
 
+    def logged(self, words: str) -> int:
+        """How often its log has them."""
+        return (self.plane.folder / f"{self.towline.name}.log").read_bytes().count(words.encode())
+
 
 class ArgoCd(Contender):
     """The core install: the application controller, the repo server and Redis, with no API server or UI."""

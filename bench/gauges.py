@@ -163,7 +163,7 @@ def restart(towline: Towline) -> Figures:
     plane, workload = towline.plane, towline.workload
 
     def helm_runs() -> int:
-        return (plane.folder / f"{towline.towline.name}.log").read_bytes().count(b"running helm")
+        return towline.logged("running helm")
 
     settle(towline)
     towline.stop()

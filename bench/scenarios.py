@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 from chart_repo import served_charts
 from contenders import USER, ArgoCd, Contender, Floor, Kubectl, Towline
+from flux_tree import CLUSTER, SETTINGS, SHAPES, FluxTree, renders
 from gauges import (
     Figures,
     arena,
@@ -24,12 +27,24 @@ from gauges import (
     restart,
     sampled_memory,
     settle,
+    time_until,
     undo_drift,
 )
 from growth import NEAR_LIMITS, validate
 from plane import control_plane, wait_for
 from repo import served_repo
-from workload import Files, Overlays, Published, Releases, Workload, manifest_sync, service, to_yaml
+from workload import (
+    CONFIG_MAPS,
+    Files,
+    Object,
+    Overlays,
+    Published,
+    Releases,
+    Workload,
+    manifest_sync,
+    service,
+    to_yaml,
+)
 
 ROUNDS = 5
 # Two of towline's polls.
@@ -129,6 +144,51 @@ def index(binary: Path, apps: int = 20, size: int = 26_000_000) -> Outcome:
     outcome = Outcome({"towline": figures}, [])
     outcome.limit("towline", "peak_with_children_mib", 512)
     return outcome
+
+
+def flux(binary: Path, apps: int = 100) -> Outcome:
+    """A Flux repository of 100 Kustomizations: rendering it, a commit to one, and a change of a variable."""
+    tree = FluxTree(apps=apps)
+    outcome = Outcome(renders(binary, tree, ROUNDS), [])
+    with arena(Towline, tree, binary) as towline:
+        assert isinstance(towline, Towline)
+        plane, figures = towline.plane, outcome.figures["towline"]
+        settings = "/api/v1/namespaces/flux-system/configmaps"
+        plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": "flux-system"}})
+        plane.call("POST", settings, {"metadata": {"name": SETTINGS}, "data": {"VERSION": "0"}})
+        towline.start("--repo", towline.repo.url, "--flux", CLUSTER, RUST_LOG="towline=debug")
+        wait_for("every object", lambda: has(plane, tree.services), pause=0.1)
+        settle(towline)
+
+        readers, taken = [app for app in range(apps) if tree.shape(app) == "variables"], []
+        for number in range(1, ROUNDS + 1):
+            start = time.monotonic()
+            plane.call("PATCH", f"{settings}/{SETTINGS}", {"data": {"VERSION": str(number)}})
+            for app in readers:
+                plane.wait(f"{CONFIG_MAPS}/{tree.name(app)}", partial(has_version, f"v{number}"))
+            taken.append(time.monotonic() - start)
+            settle(towline)
+        figures["slowest_variable_s"] = max(taken)
+
+        # One of each shape.
+        counts, taken = [], []
+        for app in range(len(SHAPES)):
+            before = towline.logged("rendered a document")
+            commit = partial(towline.repo.commit, tree.change(app, "commit"))
+            taken.append(time_until(plane, tree.name(app), "commit", towline.trigger, commit))
+            settle(towline)
+            counts.append(towline.logged("rendered a document") - before)
+        figures |= {"commit_s": median(taken), "commit_renders": max(counts)}
+    outcome.ratio("towline", "flux", "render_s", 1)
+    outcome.limit("towline", "commit_renders", 1)
+    # Otherwise a reworded log line would pass for no renders.
+    outcome.targets.append(Target("commits with no render in the log", counts.count(0), 0))
+    outcome.limit("towline", "slowest_variable_s", 1)
+    return outcome
+
+
+def has_version(version: str, config_map: Object) -> bool:
+    return bool(config_map["data"]["version"] == version)
 
 
 def monorepo(binary: Path) -> Outcome:
@@ -263,6 +323,7 @@ ALL: list[Callable[[Path], Outcome]] = [
     overlays,
     charts,
     index,
+    flux,
     monorepo,
     crowd,
     single,

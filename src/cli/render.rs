@@ -8,7 +8,7 @@ use super::{
     output::{self, print},
     validate::{inspect_all, problems},
 };
-use crate::{model::Object, yaml};
+use crate::{import::flux::is_about_network, model::Object, yaml};
 
 /// Print the objects that the documents yield; needs no cluster
 #[derive(clap::Args)]
@@ -37,7 +37,15 @@ enum Format {
 impl Render {
     /// Prints nothing if anything is wrong: a part of the objects could be taken for all of them.
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
-        let inspections = inspect_all(&self.source, &self.no_cluster, global).await?;
+        let mut inspections = inspect_all(&self.source, &self.no_cluster, global).await?;
+        if self.no_cluster.assumed().is_offline {
+            // Such a document would be skipped even if it were valid. `validate` still calls it a fault.
+            for found in inspections.iter_mut().flat_map(|(_, inspection)| inspection) {
+                for fault in found.diagnostics.extract_if(.., |fault| is_about_network(fault)) {
+                    tracing::warn!("skipped what needs the network, and a sync would refuse: {fault}");
+                }
+            }
+        }
         if let problems @ [_, ..] = &problems(&inspections)[..] {
             return Err(Exit::Failed(problems.join("\n")));
         }

@@ -264,6 +264,11 @@ impl Render {
             outputs.unfinished.extend(parts);
             return Err(VOID);
         }
+        tracing::debug!(document = %document.id, "rendered a document");
+        // `validate` and `render`, which have no cluster, list them at the end.
+        for warning in inputs.warnings().iter().filter(|_| self.request.api.is_some()) {
+            tracing::warn!(document = %document.id, "{warning}");
+        }
         outputs.unfinished = Parts::default();
         let objects = objects?;
         let is_native = !document.has_flux_layout() && !document.id.kind.is_imported();

@@ -53,11 +53,20 @@ pub(crate) struct Object {
     pub rules: Rules,
     pub role: Role,
     pub digest: Digest,
-    /// Documents share a Namespace or CRD if this is the same for them.
+    /// Documents share the object if this is the same for them.
     pub shared_digest: Option<Digest>,
     json: Box<str>,
     secrets: Secrets,
 }
+
+const FLUX_OWNER_LABELS: [&str; 6] = [
+    "kustomize.toolkit.fluxcd.io/name",
+    "kustomize.toolkit.fluxcd.io/namespace",
+    "helm.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/namespace",
+    "resourceset.fluxcd.controlplane.io/name",
+    "resourceset.fluxcd.controlplane.io/namespace",
+];
 
 /// Why a manifest is no object, and the keys that lead to the offending field.
 #[derive(Debug)]
@@ -122,9 +131,16 @@ fn role(kind: &Kind, spec: &Value) -> Role {
     }
 }
 
-/// Leaves out the marks that only say which release the object came with.
-fn shared_digest(value: &Value) -> Digest {
+/// Leaves out the marks that only say which release or which of Flux's objects it came with. Flux lets two
+/// Kustomizations apply one object of any kind, and repositories rely on that.
+fn shared_digest(kind: &Kind, value: &Value) -> Option<Digest> {
+    if !kind.contains_objects() && value["metadata"]["labels"][FLUX_OWNER_LABELS[0]].is_null() {
+        return None;
+    }
     let mut metadata = value["metadata"].clone();
+    for key in FLUX_OWNER_LABELS {
+        remove(&mut metadata, "/labels", key);
+    }
     remove(&mut metadata, "/labels", HELM_MANAGED_BY);
     for key in [HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE] {
         remove(&mut metadata, "/annotations", key);
@@ -132,7 +148,11 @@ fn shared_digest(value: &Value) -> Digest {
     if let Some(fields) = metadata.as_object_mut() {
         fields.retain(|_, field| !field.is_null() && field.as_object().is_none_or(|map| !map.is_empty()));
     }
-    Digest::of([metadata.to_string(), value["spec"].to_string()])
+    if kind.contains_objects() {
+        return Some(Digest::of([metadata.to_string(), value["spec"].to_string()]));
+    }
+    let fields = value.as_object()?.iter().filter(|(key, _)| *key != "metadata");
+    Some(Digest::of(fields.map(|(key, field)| format!("{key} {field}")).chain([metadata.to_string()])))
 }
 
 impl Object {
@@ -176,7 +196,7 @@ impl Object {
         let json: Box<str> = value.to_string().as_str().into();
         Ok(Self {
             role: role(&kind, &value["spec"]),
-            shared_digest: kind.contains_objects().then(|| shared_digest(value)),
+            shared_digest: shared_digest(&kind, value),
             kind,
             version: version.into(),
             namespace: namespace.map(Arc::from),

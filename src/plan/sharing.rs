@@ -1,5 +1,6 @@
-//! Documents that want the same Namespace or CRD share it. One of them has its marks on it, and the others apply it in
-//! that one's name. When that one stops wanting it, it moves to another like any object.
+//! Documents that want the same Namespace or CRD share it, as Flux's Kustomizations do any object. One of them has its
+//! marks on it, and the others apply it in that one's name. When that one stops wanting it, it moves to another
+//! like any object.
 
 use super::{object_state::ObjectState, planner::Planner};
 use crate::model::RecordName;

@@ -51,7 +51,7 @@ pub(crate) fn conflicts(inspections: &[(&str, &Inspection)]) -> Vec<(String, Dia
     diagnostics
 }
 
-/// Documents of one RepoConfig share an identical Namespace or CRD. A document's hooks were checked as it was rendered.
+/// Documents of one RepoConfig share what has one `shared_digest`. A document's hooks were checked as it was rendered.
 fn may_coexist(first: Claim, second: Claim) -> bool {
     let is_hook = |claim: Claim| claim.object.rules.hook.is_some();
     if second.object.rules.generates_name {

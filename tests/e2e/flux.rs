@@ -129,3 +129,57 @@ fn a_variable_from_a_secret_stays_secret_in_the_child_that_it_is_passed_to() {
     w.sync().ok();
     assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "is hunter2-hunter2")["data"]);
 }
+
+#[test]
+fn two_kustomizations_share_an_object_until_the_last_lets_go() {
+    let w = world();
+    w.repo.write("more/a.yaml", config_map("a", "1")).write("more/c.yaml", config_map("c", "1"));
+    let both = [kustomization("apps", "apps", json!({})), kustomization("more", "more", json!({}))];
+    w.repo.write("prod/all.yaml", file(&both)).commit();
+    w.sync().ok();
+    let first = w.object("ConfigMap/a");
+    w.sync().ok();
+    assert_eq!(w.object("ConfigMap/a")["metadata"]["resourceVersion"], first["metadata"]["resourceVersion"]);
+    let holder = first["metadata"]["labels"]["kustomize.toolkit.fluxcd.io/name"].as_str().unwrap();
+    let other = if holder == "apps" { "more" } else { "apps" };
+
+    w.repo.write(&format!("{other}/a.yaml"), config_map("a", "2")).commit();
+    w.sync().exits(1).says(&["ConfigMap/"]);
+    w.repo.write(&format!("{other}/a.yaml"), config_map("a", "1")).remove(&format!("{holder}/a.yaml")).commit();
+    w.sync().ok();
+    assert_eq!(w.object("ConfigMap/a")["metadata"]["uid"], first["metadata"]["uid"]);
+    w.repo.remove(&format!("{other}/a.yaml")).commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["b", "c"]);
+}
+
+#[test]
+fn messages_name_the_file_in_git_and_a_refused_check_does_not_stop_an_offline_render() {
+    let w = world();
+    let of_flux = |api: &str, kind: &str, name: &str, spec: Value| {
+        let mut object = object(api, kind, name, spec);
+        object["metadata"]["namespace"] = "$NAME".into();
+        object
+    };
+    let generator = json!({
+        "sources": [{"alias": "all", "kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"}],
+        "artifacts": [{"name": "made", "copy": [{"from": "@all/apps/**", "to": "@artifact/web/"}]}],
+    });
+    let copied = json!({
+        "sourceRef": {"kind": "ExternalArtifact", "name": "made"},
+        "postBuild": {"substitute": {"SET": "1"}},
+    });
+    let signed = json!({"url": format!("oci://127.0.0.1:{}/far", free_port()), "verify": {"provider": "cosign"}});
+    let objects = [
+        of_flux("source.extensions.fluxcd.io/v1beta1", "ArtifactGenerator", "all", generator),
+        kustomization("apps", "web", copied),
+        kustomization("far", ".", json!({"sourceRef": {"kind": "OCIRepository", "name": "far"}})),
+    ];
+    let source = of_flux("source.toolkit.fluxcd.io/v1", "OCIRepository", "far", signed);
+    w.repo.write("apps/far.yaml", file(&[source])).write("apps/a.yaml", config_map("a", "a${SET}${UNSET}"));
+    w.repo.write("prod/all.yaml", file(&objects)).commit();
+    let folder = w.repo.git(&["rev-parse", "--show-toplevel"]);
+    let run = |command| w.towline(&[command, "--dir", folder.trim(), "--flux", "prod", "--offline"]);
+    run("render").ok().says(&["a sync would refuse: apps/far.yaml:", "empty: UNSET", "interval (likewise 1 more)"]);
+    run("validate").exits(1).says(&["apps/far.yaml:", "spec.verify"]);
+}

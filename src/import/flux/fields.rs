@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::draft::is_unset;
-use crate::model::names::closest;
+use crate::model::{Diagnostic, names::closest};
 
 #[derive(Clone, Copy)]
 enum Rule {
@@ -27,7 +27,15 @@ use Rule::{Flag, List, Map, NoEffect, NoEffectBut, OneOf, Refused, Required, Tex
 /// A rule, and the paths below `spec` that it is for, with spaces between. `[]` stands for each item of a list.
 type Table = &'static [(Rule, &'static str)];
 
-const VERIFY: Rule = Refused("towline checks no signatures; remove it only if you can do without the check");
+const NO_SIGNATURES: &str = "towline checks no signatures; remove it only if you can do without the check";
+const NO_PROVIDERS: &str = "towline asks no provider for inputs; list them in `inputs`";
+
+/// Whether the fault is only a refusal of what Flux does over the network, so that offline nothing is lost by it.
+pub(crate) fn is_about_network(fault: &Diagnostic) -> bool {
+    [NO_SIGNATURES, NO_PROVIDERS].iter().any(|why| fault.message.ends_with(why))
+}
+
+const VERIFY: Rule = Refused(NO_SIGNATURES);
 const HOOKS: Rule = Refused("towline always runs a chart's hooks; turn them off in the chart's values");
 const READY_EXPR: Rule = Refused("towline only waits for a dependency to be Ready; remove it");
 
@@ -96,7 +104,7 @@ const RESOURCE_SET: Table = &[
     (Map, "commonMetadata.labels commonMetadata.annotations"),
     (OneOf(&["Flatten"]), "inputStrategy.name"),
     (READY_EXPR, "dependsOn[].readyExpr"),
-    (Refused("towline asks no provider for inputs; list them in `inputs`"), "inputsFrom"),
+    (Refused(NO_PROVIDERS), "inputsFrom"),
 ];
 
 const REPOSITORY: Table = &[

@@ -12,13 +12,17 @@ mod template;
 mod tests;
 mod tree;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::{Value, json};
 
 use super::{Role, Translated, Translation, Yielded};
 use crate::model::{DocumentId, DocumentKind, Object};
 use draft::Draft;
+pub(crate) use fields::is_about_network;
 use tree::{Item, Tree};
 
 /// The namespace of Flux's controllers, and the name and namespace of the root and its source.
@@ -81,6 +85,8 @@ pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
     let mut translation = Translation::default();
     let mut left_out = BTreeSet::new();
     let mut refused = BTreeSet::new();
+    // Nearly every object has an interval, and hundreds of equal lines would hide the warnings that matter.
+    let mut remarked = BTreeMap::<_, Vec<&Item>>::new();
     for item in &items {
         let counted = tree.get(item.kind(), &item.namespace, item.name());
         if let Some(first) = counted.filter(|first| first.place != item.place) {
@@ -102,9 +108,13 @@ pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
             let (document, remarks) = translate_one(&tree, item, settings);
             translation.documents.extend(document);
             if !remarks.is_empty() {
-                translation.warnings.push(item.diagnostic(&remarks.join("; ")));
+                remarked.entry((item.kind(), remarks.join("; "))).or_default().push(item);
             }
         }
+    }
+    for ((_, remarks), items) in remarked {
+        let others = if items.len() > 1 { format!(" (likewise {} more)", items.len() - 1) } else { String::new() };
+        translation.warnings.push(items[0].diagnostic(&format!("{remarks}{others}")));
     }
     // What is left out never becomes Ready, so nothing may wait for it.
     for document in &mut translation.documents {

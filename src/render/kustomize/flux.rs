@@ -70,7 +70,7 @@ fn manifests<'a>(
     if let Some(built) = plain::manifests(&stage.staged, &folder.path, has_variables) {
         return Ok(built);
     }
-    let file = written.map_or_else(|| spec.source_path.clone(), |name| join(&folder.path, name));
+    let file = folder.name(&written.map_or_else(|| spec.source_path.clone(), |name| join(&folder.path, name)));
     let output = build(context, &stage.staged, &folder, &[]).map_err(|why| match broken_resource(&stage.staged) {
         Some(diagnostic) => vec![diagnostic],
         None if written.is_some() && spec.edits().is_empty() => diagnostics(&file)(why),

@@ -1,6 +1,6 @@
 //! Flux's `${NAME}` and its functions. Where Flux differs from a shell, this does as Flux does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::pattern::matching_prefixes;
 
@@ -17,17 +17,19 @@ struct Expansion<'a> {
     values: &'a BTreeMap<String, String>,
     is_strict: bool,
     replaced: &'a mut dyn FnMut(&str, &str),
+    unset: &'a mut BTreeSet<String>,
     depth: usize,
 }
 
-/// `replaced` is told each variable's name, and what was put in for it.
+/// `replaced` is told each variable's name, and what was put in for it. `unset` gets those with no value and no default.
 pub(super) fn expand(
     text: &str,
     values: &BTreeMap<String, String>,
     is_strict: bool,
     replaced: &mut dyn FnMut(&str, &str),
+    unset: &mut BTreeSet<String>,
 ) -> Result<String, String> {
-    let mut expansion = Expansion { rest: text, values, is_strict, replaced, depth: 0 };
+    let mut expansion = Expansion { rest: text, values, is_strict, replaced, unset, depth: 0 };
     let mut out = String::new();
     while !expansion.rest.is_empty() {
         out.push_str(expansion.take_while(usize::MAX, |letter| letter != '$'));
@@ -96,6 +98,9 @@ impl<'a> Expansion<'a> {
         }
         if self.is_strict && value.is_none() && !has_default {
             return Err(format!("the variable `{name}` is not set; set it, or give a default as in ${{{name}:=text}}"));
+        }
+        if value.is_none() && !has_default {
+            self.unset.insert(name.into());
         }
         if !is_length && value.is_some_and(|value| !value.is_empty()) {
             (self.replaced)(name, &result);
@@ -200,7 +205,7 @@ mod tests {
     use super::*;
 
     fn expanded(text: &str, is_strict: bool) -> Result<String, String> {
-        expand(text, &[("V".into(), "é.b".into())].into(), is_strict, &mut |_, _| {})
+        expand(text, &[("V".into(), "é.b".into())].into(), is_strict, &mut |_, _| {}, &mut BTreeSet::new())
     }
 
     #[test]

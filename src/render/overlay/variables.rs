@@ -111,7 +111,14 @@ impl Variables {
                 context.secrets.borrow_mut().add(result.as_bytes());
             }
         };
-        let text = expand(&text, &self.values, self.is_strict, &mut replaced)?;
+        let mut unset = BTreeSet::new();
+        let text = expand(&text, &self.values, self.is_strict, &mut replaced, &mut unset)?;
+        if !unset.is_empty() && !self.is_incomplete {
+            // What looks like a variable in a Secret may be a part of a password.
+            let is_secret = built.value["kind"] == Kind::SECRET;
+            let names = if is_secret { "a variable".into() } else { Vec::from_iter(unset).join(", ") };
+            context.warn(built.diagnostic(&format!("not set, and so left empty: {names}")).to_string());
+        }
         // The parser's own words may quote a value.
         match yaml::read(text.as_bytes()).into_iter().next() {
             Some(Ok(document)) if document.value.is_object() => built.value = document.value,
