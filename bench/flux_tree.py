@@ -40,6 +40,9 @@ class FluxTree(Workload):
 
     def spec(self, app: int) -> Object:
         patch = json.dumps([{"op": "replace", "path": "/spec/replicas", "value": 3}])
+        if app // len(SHAPES) % 2:
+            head = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "any"}}
+            patch = to_yaml({**head, "spec": {"replicas": 3}})
         settings = {"kind": "ConfigMap", "name": SETTINGS}
         specs: dict[str, Object] = {
             "namespace": {"targetNamespace": "default"},

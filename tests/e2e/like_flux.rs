@@ -219,3 +219,18 @@ fn an_overlay_covers_files_and_kustomizations_together() {
     assert_contains(&objects, &["home ${towline.x} shop", r#""configMap":{"name":"x-a"}"#, "web:v2", "x-p"]);
     assert!(!objects.contains("annotations"), "{objects}");
 }
+
+#[test]
+fn a_patch_for_a_custom_kind_still_merges_the_lists_of_a_built_in_kind_of_that_name() {
+    let root = tempfile::tempdir().unwrap();
+    let service = |api: &str, port: u16| {
+        let spec = json!({"ports": [{"port": port, "protocol": "TCP"}]});
+        json!({"apiVersion": api, "kind": "Service", "metadata": {"name": "a"}, "spec": spec})
+    };
+    let patches = json!([{"target": {"kind": "Service"}, "patch": service("example.com/v1", 2).to_string()}]);
+    for (api, ports) in [("example.com/v1", 1), ("v1", 2)] {
+        write(root.path(), "app/a.yaml", service(api, 1));
+        let list = render(root.path(), json!({"layout": "flux", "patches": patches})).ok().json();
+        assert_eq!(list["items"][0]["spec"]["ports"].as_array().unwrap().len(), ports, "{api}");
+    }
+}

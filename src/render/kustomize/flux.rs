@@ -6,9 +6,10 @@ use super::{
     build::{StagedFiles, build},
     diagnostics,
     edits::edit,
-    folder::{Folder, NAMES, ReferenceError, unreadable},
+    folder::{ASIDE, Folder, NAMES, ReferenceError, unreadable},
     output, plain,
     references::{Use, is_key, select},
+    schema,
     stage::Stage,
 };
 use crate::{
@@ -71,12 +72,25 @@ fn manifests<'a>(
         return Ok(built);
     }
     let file = folder.name(&written.map_or_else(|| spec.source_path.clone(), |name| join(&folder.path, name)));
+    let origin = Origin { path: file.as_str().into(), position: None };
+    if let Some(kinds) = schema::patched_custom_kinds(&stage.staged) {
+        let (mut staged, path) = (stage.staged.clone(), format!("{ASIDE}/schema.json"));
+        kustomization["openapi"] = json!({"path": path});
+        staged.files.insert(folder.staged_at(&path), schema::EMPTY.into());
+        staged.files.insert(folder.staged_at(written.unwrap_or(NAMES[0])), for_yaml_parser(&kustomization).into());
+        // After an error or a wrong guess, the build below has the last word.
+        if let Ok(output) = build(context, &staged, &folder, &[])
+            && let Ok(built) = output::manifests(&output, &staged, &origin)
+            && built.iter().all(|it| schema::is_custom(&it.value) || !kinds.contains(text(&it.value["kind"])))
+        {
+            return Ok(built);
+        }
+    }
     let output = build(context, &stage.staged, &folder, &[]).map_err(|why| match broken_resource(&stage.staged) {
         Some(diagnostic) => vec![diagnostic],
         None if written.is_some() && spec.edits().is_empty() => diagnostics(&file)(why),
         None => in_source_path(why),
     })?;
-    let origin = Origin { path: file.into(), position: None };
     output::manifests(&output, &stage.staged, &origin).map_err(|diagnostic| vec![diagnostic])
 }
 

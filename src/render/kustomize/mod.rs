@@ -9,6 +9,7 @@ mod output;
 mod plain;
 mod references;
 mod remote;
+mod schema;
 mod secrets;
 mod stage;
 mod wrapper;
