@@ -25,7 +25,7 @@ use crate::{
     },
     plan::{Intent, RemovalReason},
     reconcile::{queue::WorkQueue, sources::Sources, tasks::Tasks},
-    render::{Purpose, Remotes, RenderEnv, SourceId},
+    render::{Content, Purpose, Remotes, RenderEnv, SourceId},
     source::Snapshot,
 };
 
@@ -33,7 +33,13 @@ pub(in crate::reconcile) type ClusterLabels = BTreeMap<ClusterName, Labels>;
 
 pub(in crate::reconcile) enum DocumentEvent {
     Read(Box<ReadResult>),
-    Rendered { record: RecordName, cluster: ClusterName, api: Option<Api>, generation: u64, outcome: RenderOutcome },
+    Rendered {
+        record: RecordName,
+        cluster: ClusterName,
+        api: Option<Api>,
+        generation: u64,
+        outcome: Box<RenderOutcome>,
+    },
     ClusterChanged(ClusterName, ClusterChange),
     Recalled(Recalled),
 }
@@ -330,7 +336,7 @@ impl Documents {
                     self.cluster_watches.start(&cluster, api, &outcome.cluster_inputs);
                 }
                 let render = self.entries.get_mut(&record)?.renders.get_mut(&cluster)?;
-                self.has_new_sources |= render.finish(generation, outcome, now);
+                self.has_new_sources |= render.finish(generation, *outcome, now);
                 // `validate` reports the first failure. Slow ones would otherwise keep restarting each other.
                 if self.env.purpose == Purpose::Inspect {
                     render.cancel_retry();
@@ -432,6 +438,10 @@ impl Documents {
         }
         let mut source = None;
         if let Some(id) = render.source_repo().map(SourceId::from) {
+            if let Some(Content::Refused { why, .. }) = sources.content(&id) {
+                render.fail(RenderError::Invalid(vec![document.diagnostic("sourceRepo", why.clone())]));
+                return Some(render.intent());
+            }
             source = sources.snapshot(&id).cloned();
             if source.is_none() {
                 render.fail(RenderError::SourceRepo(sources.error(&id).cloned().unwrap_or_default()));
@@ -460,7 +470,7 @@ impl Documents {
         self.running += 1;
         let (record, cluster) = (record.clone(), cluster.clone());
         self.tasks.spawn(async move {
-            let outcome = request.run().await;
+            let outcome = Box::new(request.run().await);
             DocumentEvent::Rendered { record, cluster, api, generation, outcome }
         });
         Some(render.intent())
