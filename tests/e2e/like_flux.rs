@@ -242,3 +242,59 @@ fn a_patch_for_a_custom_kind_still_merges_the_lists_of_a_built_in_kind_of_that_n
         assert_eq!(list["items"][0]["spec"]["ports"].as_array().unwrap().len(), ports, "{api}");
     }
 }
+
+/// A workload with two items in each of its lists, whether Kubernetes merges that list or not.
+fn workload_with_lists(kind: &str, numbers: [u8; 2]) -> Value {
+    let lists = |names: &str, more: &dyn Fn(u8) -> Value| {
+        let item = |number: u8| {
+            let mut item = more(number);
+            for key in "name uid type ip mountPath devicePath key".split(' ') {
+                item[key] = format!("{key}{number}").into();
+            }
+            // These two need their second key to be told apart.
+            item["containerPort"] = 80.into();
+            item["topologyKey"] = "zone".into();
+            item["protocol"] = format!("protocol{number}").into();
+            item["whenUnsatisfiable"] = format!("when{number}").into();
+            item[format!("from{}", numbers[0])] = true.into();
+            item
+        };
+        Value::from_iter(names.split_whitespace().map(|name| (name, json!(numbers.map(item)))))
+    };
+    let plain = |names: &str| lists(names, &|_| json!({}));
+    let mut metadata = plain("ownerReferences");
+    metadata["name"] = "a".into();
+    metadata["finalizers"] = json!(numbers.map(|number| format!("example.com/{number}")));
+    let mut inner = plain("env envFrom ports volumeDevices volumeMounts resizePolicy");
+    inner["resources"] = plain("claims");
+    inner["ephemeral"] = json!({"volumeClaimTemplate": {"metadata": metadata}});
+    inner["projected"] = plain("sources");
+    let names = "containers initContainers hostAliases imagePullSecrets topologySpreadConstraints volumes tolerations \
+        readinessGates resourceClaims schedulingGates";
+    let mut pod = lists(names, &|_| inner.clone());
+    pod["dnsConfig"] = plain("options");
+    pod["securityContext"] = plain("sysctls");
+    let mut spec = plain("volumeClaimTemplates");
+    spec["selector"] = plain("matchExpressions");
+    spec["template"] = json!({"metadata": metadata, "spec": pod});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec, "status": plain("conditions")})
+}
+
+#[test]
+fn a_workload_is_patched_as_with_the_whole_schema() {
+    let root = scratch();
+    let kinds = ["Deployment", "StatefulSet", "DaemonSet"];
+    let patches = kinds.map(|kind| json!({"patch": workload_with_lists(kind, [2, 3]).to_string()}));
+    // A comment that may refer to the schema makes towline leave kustomize its own.
+    let [short, whole] = ["", "# $ref\n"].map(|comment| {
+        for kind in kinds {
+            write(
+                root.path(),
+                &format!("app/{kind}.yaml"),
+                format!("{comment}{}\n", workload_with_lists(kind, [1, 2])),
+            );
+        }
+        sorted(render(root.path(), json!({"layout": "flux", "patches": patches})))
+    });
+    assert!(short.len() == 3 && short == whole, "{short:?}\n{whole:?}");
+}

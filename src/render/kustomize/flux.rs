@@ -73,15 +73,15 @@ fn manifests<'a>(
     }
     let file = folder.name(&written.map_or_else(|| spec.source_path.clone(), |name| join(&folder.path, name)));
     let origin = Origin { path: file.as_str().into(), position: None };
-    if let Some(kinds) = schema::patched_custom_kinds(&stage.staged) {
+    if let Some(kinds) = schema::patched_kinds(&stage.staged) {
         let (mut staged, path) = (stage.staged.clone(), format!("{ASIDE}/schema.json"));
         kustomization["openapi"] = json!({"path": path});
-        staged.files.insert(folder.staged_at(&path), schema::EMPTY.into());
+        staged.files.insert(folder.staged_at(&path), schema::short().into());
         staged.files.insert(folder.staged_at(written.unwrap_or(NAMES[0])), for_yaml_parser(&kustomization).into());
         // After an error or a wrong guess, the build below has the last word.
         if let Ok(output) = build(context, &staged, &folder, &[])
             && let Ok(built) = output::manifests(&output, &staged, &origin)
-            && built.iter().all(|it| schema::is_custom(&it.value) || !kinds.contains(text(&it.value["kind"])))
+            && built.iter().all(|it| schema::covers(&it.value) || !kinds.contains(text(&it.value["kind"])))
         {
             return Ok(built);
         }
