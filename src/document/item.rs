@@ -29,6 +29,12 @@ impl Item {
         Self { path: origin.path.clone(), value, spans, start: 0, rendered }
     }
 
+    /// It still knows where each part stood.
+    pub fn without_value(&self) -> Self {
+        let (path, spans, rendered) = (self.path.clone(), self.spans.clone(), self.rendered.clone());
+        Self { path, value: Value::Null, spans, start: self.start, rendered }
+    }
+
     pub fn origin(&self) -> Origin {
         let has_line = self.rendered.as_ref().is_none_or(|(_, has_line)| *has_line);
         Origin { path: self.path.clone(), position: has_line.then(|| self.position()) }

@@ -157,7 +157,12 @@ impl Render {
             let permit = RENDERERS.acquire().await;
             let attempt = tokio::task::spawn_blocking(move || {
                 let _permit = permit;
-                let result = self.attempt(outputs);
+                let mut result = self.attempt(outputs);
+                // Any error may quote a field, which the document's parent may have taken from a Secret.
+                for diagnostic in result.as_mut().err().into_iter().flatten() {
+                    diagnostic.message = self.request.document.secrets.scrub(&diagnostic.message);
+                    diagnostic.path = self.request.document.secrets.scrub(&diagnostic.path);
+                }
                 (self, result)
             });
             let Ok((render, result)) = attempt.await else {

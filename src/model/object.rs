@@ -211,6 +211,7 @@ impl Object {
     /// Masks a Secret's values, and decrypted ones, in a form of this object: its manifest, or what a cluster has.
     pub fn masked(&self, value: &mut Value) {
         self.secrets.mask(value);
+        self.secrets.mask_keys(value);
     }
 
     /// A digest that may be stored: unlike `digest`, it is no hash of a secret value.
@@ -220,6 +221,7 @@ impl Object {
         }
         let mut value = self.without_generated();
         self.secrets.mask_for_digest(&mut value);
+        self.secrets.mask_keys(&mut value);
         Digest::of([value.to_string()])
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::{SecretLogin, TagRange, VersionRange, oci_url};
+use super::{SecretLogin, Secrets, TagRange, VersionRange, oci_url};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum GitRef {
@@ -41,12 +41,37 @@ pub(crate) struct RepoUrl {
     layer: Option<String>,
     /// It takes the place of the RepoConfig's credentials.
     login: Option<SecretLogin>,
+    /// The parts of it that came from a Secret, and are not printed.
+    secrets: Arc<Secrets>,
 }
 
 impl RepoUrl {
     /// The URL without its query: what git connects to.
     pub fn location(&self) -> &str {
         &self.location
+    }
+
+    /// It is no longer printed with any of these.
+    pub fn hiding(self, secrets: &Secrets) -> Self {
+        Self { secrets: secrets.held_by(&self.whole().into()).into(), ..self }
+    }
+
+    /// For a message that may quote a part of it, such as its host.
+    pub fn scrub(&self, message: &str) -> String {
+        self.secrets.scrub(message)
+    }
+
+    fn whole(&self) -> String {
+        let end = match &self.reference {
+            GitRef::Head => String::new(),
+            GitRef::Named(tag) if self.scheme() == Scheme::Oci => format!(":{tag}"),
+            GitRef::Commit(digest) if self.scheme() == Scheme::Oci => format!("@{digest}"),
+            GitRef::Semver(TagRange { range, filter: None }) => format!("?semver={range}"),
+            GitRef::Semver(TagRange { range, filter: Some(filter) }) => format!("?semver={range} among {filter}"),
+            GitRef::Named(name) => format!("?ref={}", name.replace('%', "%25").replace('&', "%26")),
+            GitRef::Commit(id) => format!("?sha={id}"),
+        };
+        format!("{}{end}", self.location)
     }
 
     pub fn reference(&self) -> &GitRef {
@@ -143,22 +168,20 @@ impl FromStr for RepoUrl {
             return Err("an oci:// URL ends in one of :TAG, @DIGEST and ?semver=RANGE".into());
         }
         let reference = query.map_or(Ok(version), parse_query)?;
-        Ok(Self { location: location.into(), reference, parts: parts.into(), layer: None, login: None })
+        Ok(Self {
+            location: location.into(),
+            reference,
+            parts: parts.into(),
+            layer: None,
+            login: None,
+            secrets: Arc::default(),
+        })
     }
 }
 
 impl fmt::Display for RepoUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.location)?;
-        match &self.reference {
-            GitRef::Head => Ok(()),
-            GitRef::Named(tag) if self.scheme() == Scheme::Oci => write!(f, ":{tag}"),
-            GitRef::Commit(digest) if self.scheme() == Scheme::Oci => write!(f, "@{digest}"),
-            GitRef::Semver(TagRange { range, filter: None }) => write!(f, "?semver={range}"),
-            GitRef::Semver(TagRange { range, filter: Some(filter) }) => write!(f, "?semver={range} among {filter}"),
-            GitRef::Named(name) => write!(f, "?ref={}", name.replace('%', "%25").replace('&', "%26")),
-            GitRef::Commit(id) => write!(f, "?sha={id}"),
-        }
+        f.write_str(&self.scrub(&self.whole()))
     }
 }
 
@@ -172,7 +195,7 @@ impl TryFrom<String> for RepoUrl {
 
 impl From<RepoUrl> for String {
     fn from(url: RepoUrl) -> Self {
-        url.to_string()
+        url.whole()
     }
 }
 

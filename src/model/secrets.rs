@@ -33,8 +33,12 @@ const METADATA_FIELDS: [&str; 15] = [
     "managedFields",
 ];
 
-#[derive(Clone, Default)]
-pub(crate) struct Secrets(BTreeSet<Box<str>>);
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Secrets {
+    forms: BTreeSet<Box<str>>,
+    /// The keys of maps that a secret was put into. Any other key is in git, so masking it would give the secret away.
+    keys: BTreeSet<Box<str>>,
+}
 
 /// How much of a text is masked.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,6 +91,19 @@ fn leaves(value: &Value, found: &mut Vec<String>) {
         }
         _ => found.extend(scalar(value)),
     }
+}
+
+fn keys(value: &Value) -> BTreeSet<&str> {
+    let mut found = BTreeSet::new();
+    let mut values = vec![value];
+    while let Some(value) = values.pop() {
+        values.extend(value.as_array().into_iter().flatten());
+        for (key, inner) in value.as_object().into_iter().flatten() {
+            found.insert(key.as_str());
+            values.push(inner);
+        }
+    }
+    found
 }
 
 /// Whether the object is meant as a Kubernetes Secret, however its kind is spelt. A CRD's group has a dot, and its kind
@@ -208,32 +225,32 @@ impl Secrets {
 
     pub fn add(&mut self, value: &[u8]) {
         let text = String::from_utf8_lossy(value);
-        self.0.insert(encode_base64(value).into());
+        self.forms.insert(encode_base64(value).into());
         // Within a longer text, its base64 depends on where it starts.
         let aligned = (0..3).filter_map(|skip| value.get(skip..)).map(|rest| &rest[..rest.len() / 3 * 3]);
-        self.0.extend(aligned.filter(|rest| rest.len() > SHORTEST).map(|rest| encode_base64(rest).into()));
+        self.forms.extend(aligned.filter(|rest| rest.len() > SHORTEST).map(|rest| encode_base64(rest).into()));
         self.add_text(&text);
         self.add_text(&decoded(&text).unwrap_or_default());
-        self.0.remove("");
+        self.forms.remove("");
     }
 
     fn add_text(&mut self, text: &str) {
         let quoted = json!(text).to_string();
         let quoted = &quoted[1..quoted.len() - 1];
         let by_go = quoted.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026");
-        self.0.extend([text, quoted, &by_go, &text.replace('\'', "''")].map(Box::from));
+        self.forms.extend([text, quoted, &by_go, &text.replace('\'', "''")].map(Box::from));
         // Go's YAML parser clips a long value like this in its errors.
         if text.len() > 10
             && let Some(start) = text.get(..7)
         {
-            self.0.insert(format!("{start}...").into());
+            self.forms.insert(format!("{start}...").into());
         }
         // A template may indent it, and a variable in it is replaced.
         let parts = text.lines().flat_map(|line| {
             let after = line.split("${towline.").skip(1).filter_map(|rest| Some(rest.split_once('}')?.1));
             line.split("${towline.").take(1).chain(after)
         });
-        self.0.extend(parts.map(str::trim).filter(|part| part.len() >= SHORTEST).map(Box::from));
+        self.forms.extend(parts.map(str::trim).filter(|part| part.len() >= SHORTEST).map(Box::from));
     }
 
     /// Adds each value in a tree.
@@ -247,19 +264,20 @@ impl Secrets {
 
     /// For keeping them in a Secret.
     pub fn forms(&self) -> BTreeSet<String> {
-        self.0.iter().map(|form| form.to_string()).collect()
+        self.forms.iter().map(|form| form.to_string()).collect()
     }
 
     pub fn from_forms(forms: &BTreeSet<String>) -> Self {
-        Self(forms.iter().map(|form| form.as_str().into()).collect())
+        Self { forms: forms.iter().map(|form| form.as_str().into()).collect(), ..Self::default() }
     }
 
     pub fn extend(&mut self, other: &Self) {
-        self.0.extend(other.0.iter().cloned());
+        self.forms.extend(other.forms.iter().cloned());
+        self.keys.extend(other.keys.iter().cloned());
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.forms.is_empty()
     }
 
     /// The secrets that occur in `value`.
@@ -269,16 +287,79 @@ impl Secrets {
         let mut held = Self::default();
         for text in &texts {
             let plain = decoded(text).unwrap_or_default();
-            for form in &self.0 {
+            for form in &self.forms {
                 if **form == **text || (form.len() >= SHORTEST && text.contains(&**form)) {
                     held.add(form.as_bytes());
                 }
                 if form.len() >= SHORTEST && plain.contains(&**form) {
-                    held.0.extend([form.clone(), text.as_str().into()]);
+                    held.forms.extend([form.clone(), text.as_str().into()]);
                 }
             }
         }
+        if !self.keys.is_empty() {
+            for key in keys(value).into_iter().filter(|key| self.keys.contains(*key)) {
+                held.add_key(key);
+            }
+        }
         held
+    }
+
+    pub fn occur_in(&self, text: &str) -> bool {
+        !self.is_empty() && !self.held_by(&text.into()).is_empty()
+    }
+
+    fn add_key(&mut self, key: &str) {
+        self.add(key.as_bytes());
+        self.keys.insert(key.into());
+    }
+
+    /// The keys that hold a secret, of those that `template` did not have before it was filled in.
+    pub fn in_new_keys<'a>(&self, template: &Value, filled: &'a Value) -> Vec<&'a str> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let old = keys(template);
+        keys(filled).into_iter().filter(|key| !old.contains(key) && self.occur_in(key)).collect()
+    }
+
+    pub fn add_new_keys(&mut self, template: &Value, filled: &Value) {
+        for key in self.in_new_keys(template, filled) {
+            self.add_key(key);
+        }
+    }
+
+    pub fn mask_keys(&self, value: &mut Value) {
+        match value {
+            _ if self.keys.is_empty() => {}
+            Value::Array(items) => {
+                for item in items {
+                    self.mask_keys(item);
+                }
+            }
+            Value::Object(map) => {
+                let mut count = 0;
+                for (mut key, mut item) in std::mem::take(map) {
+                    self.mask_keys(&mut item);
+                    if self.keys.contains(key.as_str()) {
+                        count += 1;
+                        key = format!("{MASK} (key {count})");
+                    }
+                    map.insert(key, item);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// If a key is secret, one that goes may be its earlier form.
+    pub fn mask_keys_of_both(&self, before: &mut Value, after: &mut Value) {
+        if self.keys.is_empty() {
+            return;
+        }
+        let mut all = self.clone();
+        all.keys.extend(keys(before).difference(&keys(after)).map(|key| Box::from(*key)));
+        all.mask_keys(before);
+        all.mask_keys(after);
     }
 
     pub fn scrub(&self, message: &str) -> String {
@@ -296,7 +377,8 @@ impl Secrets {
                 let rest = word.get(skip..).unwrap_or_default();
                 let plain = decoded(&String::from_utf8_lossy(&rest[..rest.len() / 4 * 4])).unwrap_or_default();
                 // The last two bytes may be in the letters that were cut off.
-                let starts = self.0.iter().map(|form| &form[..form.floor_char_boundary(form.len().saturating_sub(2))]);
+                let starts =
+                    self.forms.iter().map(|form| &form[..form.floor_char_boundary(form.len().saturating_sub(2))]);
                 starts.filter(|start| start.len() >= SHORTEST).any(|start| plain.contains(start))
             };
             let is_partly_hidden = [true, false].iter().all(|state| hidden[range.clone()].contains(state));
@@ -309,7 +391,7 @@ impl Secrets {
     fn scrub_with(&self, message: &str, reach: Reach) -> String {
         // Marked first and replaced afterwards, so that values that overlap leave no piece.
         let mut hidden = vec![false; message.len()];
-        for form in self.0.iter().filter(|form| form.len() >= SHORTEST) {
+        for form in self.forms.iter().filter(|form| form.len() >= SHORTEST) {
             for (at, _) in message.match_indices(&**form) {
                 hidden[at..at + form.len()].fill(true);
             }
@@ -370,7 +452,8 @@ impl Secrets {
             }
             _ => {
                 let Some(text) = scalar(value) else { return };
-                let masked = if self.0.contains(text.as_str()) { MASK.into() } else { self.scrub_with(&text, reach) };
+                let masked =
+                    if self.forms.contains(text.as_str()) { MASK.into() } else { self.scrub_with(&text, reach) };
                 if masked != text {
                     *value = masked.into();
                 }

@@ -7,12 +7,18 @@ use crate::model::{Kind, Object, json::remove, was_decrypted};
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Masks both sides of a difference.
-pub(super) fn both(object: &Object, mut before: Value, mut after: Value) -> (Value, Value) {
+pub(super) fn both(object: &Object, before: Value, after: Value) -> (Value, Value) {
+    let (mut before, mut after) = values(object, before, after);
+    object.secrets().mask_keys_of_both(&mut before, &mut after);
+    (before, after)
+}
+
+fn values(object: &Object, mut before: Value, mut after: Value) -> (Value, Value) {
     // This annotation repeats the whole manifest, secrets included, and no apply changes it.
     remove(&mut before, "/metadata/annotations", LAST_APPLIED);
     remove(&mut after, "/metadata/annotations", LAST_APPLIED);
     let mut shown_after = after.clone();
-    object.masked(&mut shown_after);
+    object.secrets().mask(&mut shown_after);
     // Of a decrypted file only the new values are known, so anything that it held before may be secret.
     let root = if !object.secrets().is_empty() || was_decrypted(&before) {
         ""

@@ -302,6 +302,25 @@ impl<'a> RenderContext<'a> {
         key
     }
 
+    /// A source that is made of copies has paths that no repository has.
+    fn original_path(&self, path: &str) -> Option<String> {
+        self.given.source.filter(|_| path != &*self.document.item.path)?.original_path(path)
+    }
+
+    pub(super) fn in_repository(&self, diagnostic: Diagnostic) -> Diagnostic {
+        Diagnostic { path: self.original_path(&diagnostic.path).unwrap_or(diagnostic.path), ..diagnostic }
+    }
+
+    fn with_original_paths(&self, rendered: Rendered) -> Rendered {
+        let mut objects = rendered.map_err(|all| Vec::from_iter(all.into_iter().map(|it| self.in_repository(it))))?;
+        for object in &mut objects {
+            if let Some(path) = self.original_path(&object.origin.path) {
+                Arc::make_mut(object).origin.path = path.into();
+            }
+        }
+        Ok(objects)
+    }
+
     /// Marks the objects that hold a decrypted value, and masks such values in diagnostics.
     fn guard_secrets(&self, render: impl FnOnce() -> Rendered) -> Rendered {
         let outer = self.secrets.borrow().clone();
@@ -318,12 +337,12 @@ impl<'a> RenderContext<'a> {
     /// whatever else the part depends on.
     pub(super) fn part(&self, key: Digest, render: impl FnOnce() -> Rendered) -> Rendered {
         let key = match self.document.manifest_sync() {
-            Some(spec) if spec.decryption.is_some() || spec.ignore_files.is_some() => Digest::of([format!(
-                "{key} {:?} {:?} {}",
-                spec.decryption,
-                spec.ignore_files,
-                self.document.default_namespace()
-            )]),
+            Some(spec)
+                if spec.decryption.is_some() || spec.ignore_files.is_some() || !spec.source_copies.is_empty() =>
+            {
+                let fields = (&spec.decryption, &spec.ignore_files, &spec.source_copies);
+                Digest::of([format!("{key} {fields:?} {}", self.document.default_namespace())])
+            }
             _ => key,
         };
         let key = if self.document.yields_documents() { Digest::of([format!("{key} with documents")]) } else { key };
@@ -332,7 +351,7 @@ impl<'a> RenderContext<'a> {
             Some(part) => part.clone(),
             None => {
                 let outer = self.inputs.take();
-                let objects = self.guard_secrets(render);
+                let objects = self.with_original_paths(self.guard_secrets(render));
                 let inputs = self.inputs.replace(outer);
                 Arc::new(Part { objects: objects?, inputs })
             }

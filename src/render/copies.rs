@@ -25,7 +25,9 @@ pub(super) fn copy(copy: &SourceCopy, source: &Snapshot, assembly: &mut Assembly
         } else {
             ""
         };
-        assembly.copy(source, entry, &format!("{}/{below}", copy.to)).map_err(failed)?;
+        let to = format!("{}/{below}", copy.to);
+        assembly.copy(source, entry, &to).map_err(failed)?;
+        assembly.note_copy(source, &path, &to);
     }
     Ok(())
 }
@@ -87,6 +89,8 @@ mod tests {
             }
             let made = assembly.finish(None).unwrap();
             assert_eq!(made.read(made.find(path).unwrap().expect(path).entry).unwrap(), text.as_bytes(), "{copies:?}");
+            let original = source.find(&made.original_path(path).unwrap()).unwrap().unwrap();
+            assert_eq!(source.read(original.entry).unwrap(), text.as_bytes(), "{copies:?}");
         }
     }
 }

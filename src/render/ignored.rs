@@ -3,7 +3,7 @@
 //! Unlike in git, each file is judged alone: the last pattern that matches it, or a folder above it, decides.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::HashMap,
     sync::{Arc, LazyLock},
 };
@@ -17,6 +17,9 @@ use crate::{
 };
 
 const FILE: &str = ".sourceignore";
+/// For a whole render, since each pattern is compiled and then tried on each file.
+const MOST_PATTERNS: usize = 2000;
+const MOST_BYTES: usize = 128 << 10;
 
 static ALWAYS: LazyLock<Vec<Gitignore>> =
     LazyLock::new(|| compile(".git/ .gitignore .gitmodules .gitattributes".split(' ')));
@@ -31,6 +34,8 @@ pub(super) struct Ignored<'a> {
     spec: &'a IgnoreFiles,
     /// By their text.
     compiled: RefCell<HashMap<String, Arc<[Gitignore]>>>,
+    /// How many patterns those are, and their bytes.
+    size: Cell<(usize, usize)>,
 }
 
 /// One matcher a pattern. As in Flux, a malformed pattern matches nothing, and braces are plain letters.
@@ -49,17 +54,27 @@ fn verdict(patterns: &[Gitignore], path: &str, is_folder: bool) -> Option<bool> 
 
 impl<'a> Ignored<'a> {
     pub fn new(spec: &'a IgnoreFiles) -> Self {
-        Self { spec, compiled: RefCell::default() }
+        Self { spec, compiled: RefCell::default(), size: Cell::default() }
     }
 
-    fn patterns(&self, text: &str) -> Arc<[Gitignore]> {
-        self.compiled.borrow_mut().entry(text.into()).or_insert_with(|| compile(text.lines()).into()).clone()
+    fn patterns(&self, name: &str, text: &str) -> Result<Arc<[Gitignore]>, ReadError> {
+        if let Some(known) = self.compiled.borrow().get(text) {
+            return Ok(known.clone());
+        }
+        let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let (count, bytes) = self.size.get();
+        let (count, bytes) = (count + lines.clone().count(), bytes + text.len());
+        if count > MOST_PATTERNS || bytes > MOST_BYTES {
+            return Err(ReadError::TooManyPatterns(name.into()));
+        }
+        self.size.set((count, bytes));
+        Ok(self.compiled.borrow_mut().entry(text.into()).or_insert(compile(lines).into()).clone())
     }
 
     fn patterns_in(&self, reader: &Reader, folder: &str) -> Result<Arc<[Gitignore]>, ReadError> {
         match reader.find(&join(folder, FILE))? {
             Some(found) if found.entry.kind == EntryKind::File => {
-                Ok(self.patterns(&String::from_utf8_lossy(&reader.read(found.entry)?)))
+                self.patterns(&found.path, &String::from_utf8_lossy(&reader.read(found.entry)?))
             }
             _ => Ok(Arc::default()),
         }
@@ -70,7 +85,7 @@ impl<'a> Ignored<'a> {
         if path.is_empty() {
             return Ok(false);
         }
-        let own = self.patterns(&self.spec.patterns);
+        let own = self.patterns("the source's own list", &self.spec.patterns)?;
         let decided = verdict(&own, path, is_folder);
         if decided.is_some() || !self.spec.sourceignore {
             return Ok(decided == Some(true));
@@ -108,5 +123,21 @@ impl<'a> Ignored<'a> {
             }
         }
         Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_patterns_of_all_files_count_towards_one_limit() {
+        let spec = serde_json::from_str("{}").unwrap();
+        let ignored = Ignored::new(&spec);
+        assert_eq!(ignored.patterns("a", "# b\n\na\n").unwrap().len(), 1);
+        assert_eq!(
+            ignored.patterns("b", &"b\n".repeat(MOST_PATTERNS)).err(),
+            Some(ReadError::TooManyPatterns("b".into()))
+        );
     }
 }

@@ -23,7 +23,7 @@ pub(super) fn objects<'a>(context: &'a RenderContext<'a>, spec: &ManifestSync, v
             return Err(vec![diagnostic]);
         }
         let origin = Origin { path: item.path.clone(), position: diagnostic.position };
-        manifests.push(Built { value: value.clone(), text: None, origin, piece: None });
+        manifests.push(Built { value: value.clone(), text: None, origin, source: None, piece: None });
     }
     context.part(
         Digest::of([Value::from(values).to_string(), item.origin().to_string(), overlay_key(context, spec)]),

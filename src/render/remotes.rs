@@ -82,11 +82,13 @@ impl SourceId {
     }
 
     pub async fn fetch(&self, repositories: &Repositories) -> Result<Content, FetchError> {
-        let failed = |error: source::Error| FetchError { message: error.to_string(), retry_after: error.retry_after() };
+        let shown =
+            |error: &source::Error| self.git_url().map_or(error.to_string(), |url| url.scrub(&error.to_string()));
+        let failed = |error: source::Error| FetchError { message: shown(&error), retry_after: error.retry_after() };
         match self {
             Self::Repository(Location::Git(url)) => match repositories.fetch(url).await {
                 Err(ref error @ source::Error::Unusable { ref digest, .. }) => {
-                    Ok(Content::Refused { digest: digest.clone(), why: error.to_string() })
+                    Ok(Content::Refused { digest: digest.clone(), why: shown(error) })
                 }
                 fetched => fetched.map(Content::Repository).map_err(failed),
             },

@@ -96,7 +96,7 @@ impl Gatherer<'_> {
     fn locate(&self, repo: &RepoRef) -> Result<RepoUrl, String> {
         let config = &self.context.env.config;
         let named = repo.resolve(config.spec.repo.as_ref())?;
-        let url = config.mapped(named.clone())?;
+        let url = config.mapped(named.clone())?.hiding(&self.context.document.secrets);
         match &repo.secret_ref {
             // A login is for the host that the document names, and not for one that a mapping puts in its place.
             Some(secret) if url.is_on_host_of(&named) => Ok(url.with_login(login(self.context, self.spec, secret)?)),
@@ -136,7 +136,7 @@ impl Gatherer<'_> {
         if self.submodules > MOST_SUBMODULES {
             return Err(format!("it is over the limit of {MOST_SUBMODULES} submodules a document"));
         }
-        let url = self.context.env.config.mapped(submodule.url(parent)?)?;
+        let url = self.context.env.config.mapped(submodule.url(parent)?)?.hiding(&self.context.document.secrets);
         let login = parent.filter(|parent| url.is_on_host_of(parent)).and_then(RepoUrl::login);
         let url = url.with_login(login.cloned());
         let snapshot = self.fetch(&url)?;

@@ -8,7 +8,9 @@ use std::{
 use git2::{ObjectType, Oid};
 
 use super::{
-    ContentId, EntryKind, MOST_ENTRIES, MOST_FOLDERS, ReadError, Snapshot, TreeEntry, snapshot::ObjectStore, tree,
+    ContentId, EntryKind, MOST_ENTRIES, MOST_FOLDERS, ReadError, Snapshot, TreeEntry,
+    snapshot::{Copied, ObjectStore},
+    tree,
 };
 use crate::model::lock;
 
@@ -22,6 +24,7 @@ pub(crate) struct Assembly {
     root: Node,
     store: Store,
     steps: usize,
+    copies: Vec<Copied>,
 }
 
 #[derive(Default)]
@@ -122,7 +125,7 @@ fn names(path: &str) -> impl Iterator<Item = &str> {
 
 impl Assembly {
     pub fn new() -> Self {
-        Self { root: Node::empty(), store: Store::default(), steps: 0 }
+        Self { root: Node::empty(), store: Store::default(), steps: 0, copies: Vec::new() }
     }
 
     /// It starts with all of `base`, and can still show its commit.
@@ -140,6 +143,12 @@ impl Assembly {
         lock(&self.store.lent).insert(entry.id.0, (self.store.lenders.len(), entry.kind));
         self.store.lenders.push(from.clone());
         self.put(entry, to)
+    }
+
+    /// For `Snapshot::original_path`.
+    pub fn note_copy(&mut self, source: &Snapshot, from: &str, to: &str) {
+        let to = names(to).collect::<Vec<_>>().join("/");
+        self.copies.push(Copied { source: source.clone(), from: from.into(), to });
     }
 
     /// A file, or a symlink with its target.
@@ -183,6 +192,8 @@ impl Assembly {
     pub fn finish(mut self, revision: Option<&str>) -> Result<Snapshot, ReadError> {
         let (_, root) = self.store.close(self.root)?;
         let by_content = format!("dir-{}", &root.to_string()[..12]);
-        Ok(Snapshot::new(revision.unwrap_or(&by_content), root, Arc::new(self.store)))
+        let mut snapshot = Snapshot::new(revision.unwrap_or(&by_content), root, Arc::new(self.store));
+        snapshot.copies = self.copies.into();
+        Ok(snapshot)
     }
 }

@@ -119,6 +119,8 @@ pub(crate) enum ReadError {
     TooLarge,
     #[error("it is over the limit of a million files and folders; keep the manifests in a smaller repository")]
     TooMany,
+    #[error("{0} is over the limit of 2,000 patterns or 128 KiB for all ignored files; ignore whole folders")]
+    TooManyPatterns(String),
     #[error("it is a Git LFS pointer, and towline does not fetch from LFS; commit the file itself")]
     LfsPointer,
     #[error("it leads outside the repository; keep paths and symlinks inside it")]

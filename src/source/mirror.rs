@@ -41,7 +41,9 @@ impl Mirror {
     /// What was fetched with credentials is kept apart, so that unlisting a repository also shuts off its copy.
     pub fn of(mirrors: &Path, url: &RepoUrl, trusted: bool) -> Self {
         let login = url.login().map(|login| format!(" {login} {}", login.digest())).unwrap_or_default();
-        let id = hex::encode(&Sha256::digest(format!("{trusted} {url}{login}"))[..12]);
+        // As it is printed, a part of it may be masked.
+        let whole = String::from(url.clone());
+        let id = hex::encode(&Sha256::digest(format!("{trusted} {whole}{login}"))[..12]);
         Self { mirrors: mirrors.into(), folder: mirrors.join(id) }
     }
 

@@ -32,6 +32,14 @@ pub(crate) struct Snapshot {
     visited: Arc<Mutex<HashMap<ContentId, FolderEntries>>>,
     /// The submodules that `find` has run into, if they are noted.
     submodules_met: Option<Arc<Mutex<BTreeSet<String>>>>,
+    /// The copies that it was made of, in order.
+    pub(super) copies: Arc<[Copied]>,
+}
+
+pub(super) struct Copied {
+    pub source: Snapshot,
+    pub from: String,
+    pub to: String,
 }
 
 /// What a path leads to.
@@ -45,7 +53,14 @@ pub(crate) struct Found {
 
 impl Snapshot {
     pub(super) fn new(revision: &str, root: Oid, objects: Arc<dyn ObjectStore>) -> Self {
-        Self { revision: revision.into(), root, objects, visited: Arc::default(), submodules_met: None }
+        Self {
+            revision: revision.into(),
+            root,
+            objects,
+            visited: Arc::default(),
+            submodules_met: None,
+            copies: Arc::default(),
+        }
     }
 
     pub fn noting_submodules(self) -> Self {
@@ -54,6 +69,15 @@ impl Snapshot {
 
     pub fn submodules_met(&self) -> BTreeSet<String> {
         self.submodules_met.iter().flat_map(|met| lock(met).clone()).collect()
+    }
+
+    /// Where a file or folder was copied from, if it was.
+    pub fn original_path(&self, path: &str) -> Option<String> {
+        self.copies.iter().rev().find_map(|Copied { source, from, to }| {
+            let rest =
+                path.strip_prefix(to).filter(|rest| to.is_empty() || rest.is_empty() || rest.starts_with('/'))?;
+            Some(source.find(&format!("{from}/{rest}")).ok()??.path).filter(|path| !path.is_empty())
+        })
     }
 
     pub fn revision(&self) -> &str {

@@ -129,3 +129,48 @@ fn a_variable_from_a_secret_stays_secret_in_the_child_that_it_is_passed_to() {
     w.sync().ok();
     assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "is hunter2-hunter2")["data"]);
 }
+
+#[test]
+fn a_secret_is_masked_in_a_key_in_a_url_and_when_yaml_or_a_child_has_changed_it() {
+    let w = world();
+    let values = json!({"A": "marker-a", "CUT": "marker-b #c", "QUOTED": "'marker-d'", "MAP": r#"{"e":"marker-e"}"#});
+    w.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "vars"}, "stringData": values}));
+    let from_secret = json!({"postBuild": {"substituteFrom": [{"kind": "Secret", "name": "vars"}]}});
+    w.repo.write("prod/all.yaml", file(&[kustomization("middle", "middle", from_secret)]));
+    let map = |name, data| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data});
+    let url = format!("http://127.0.0.1:{}/${{A}}.git", free_port());
+    let objects = [
+        map("keys", json!({"${A}": "v", "cut": "${CUT}", "quoted": "${QUOTED}"})),
+        map("split", json!("${MAP}")),
+        map("refused", json!({"${A} !": "v"})),
+        kustomization("apps", "apps", json!({"postBuild": {"substitute": {"PASSED": "${A}"}}})),
+        kustomization("far", ".", json!({"sourceRef": {"kind": "GitRepository", "name": "far"}})),
+        object("source.toolkit.fluxcd.io/v1", "GitRepository", "far", json!({"url": url})),
+    ];
+    w.repo.write("middle/all.yaml", file(&objects)).write("apps/a.yaml", config_map("a", "${PASSED^^}")).commit();
+    let diff = Run::of(&mut w.sourced(&["diff"]));
+    diff.says(&["*** (key 1)", "/***.git"]).never_says("marker").never_says("MARKER");
+    w.sync().exits(1).never_says("marker");
+    assert_eq!(w.object("ConfigMap/keys")["data"], json!({"marker-a": "v", "cut": "marker-b", "quoted": "marker-d"}));
+}
+
+#[test]
+fn a_variable_is_put_down_to_its_line_in_the_repository_even_through_an_artifact() {
+    let w = world();
+    let source = json!({"alias": "a", "kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"});
+    let artifact = json!({"name": "made", "copy": [{"from": "@a/apps/**", "to": "@artifact/base/"}]});
+    let spec = json!({"sources": [source], "artifacts": [artifact]});
+    let mut generator = object("source.extensions.fluxcd.io/v1beta1", "ArtifactGenerator", "made", spec);
+    generator["metadata"]["namespace"] = "$NAME".into();
+    let source = json!({"kind": "ExternalArtifact", "name": "made"});
+    let fields = json!({"sourceRef": source, "namePrefix": "x-", "postBuild": {"substitute": {"A": "a: b"}}});
+    w.repo.write("prod/all.yaml", file(&[generator, kustomization("apps", "base", fields)]));
+    let validate = |value: &str| {
+        let text = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: b}}\ndata:\n  j: v\n  k: {value}\n");
+        w.repo.write("apps/b.yaml", text).commit();
+        Run::of(&mut w.sourced(&["validate"])).says(&["apps/b.yaml:6:6: ConfigMap/x-b: data.k: "])
+    };
+    validate("${A}").exits(1).says(&["not valid YAML"]);
+    validate("${a.b}").exits(1).says(&["no valid variable"]);
+    validate("a${UNSET}").ok().says(&["`UNSET` is not set, so it is empty"]);
+}

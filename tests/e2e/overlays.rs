@@ -18,11 +18,12 @@ fn variables_and_keys_come_from_the_cluster_and_a_change_takes_effect() {
     w.repo.write("sync.yaml", manifest_sync("web", "app") + fields).write("app/all.yaml", joined).commit();
     Run::of(&mut sops::towline(&w, &["render", "--show-secrets"])).ok().says(&["ENC[AES256_GCM", "skipped"]);
 
-    w.apply(secret("keys", json!({"a.agekey": Key::new().identity, "b.agekey": key.identity})));
     w.apply(secret("vars", json!({"OTHER": "marker-other"})));
     let daemon = Daemon::start(&mut sops::towline(&w, &["run"]));
     daemon.wait_log(&["there is no ConfigMap"]);
     w.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "vars"}, "data": {"ZONE": "north"}}));
+    daemon.wait_log(&["sync.yaml:", "spec.decryption.secretRef: there is no Secret"]);
+    w.apply(secret("keys", json!({"a.agekey": Key::new().identity, "b.agekey": key.identity})));
     w.wait("Secret/edited", |_| true);
     assert_eq!(secret_value(&w, "edited", "value"), "marker-north");
     w.patch("ConfigMap/vars", json!({"data": {"ZONE": "south"}}));

@@ -207,17 +207,16 @@ fn instance<'a>(item: &'a Item) -> &'a Value {
     if item.kind() == "FluxInstance" { item.spec() } else { &item.spec()["values"]["instance"] }
 }
 
-pub(super) fn flags(tree: &Tree, is_trusted: fn(&Item) -> bool) -> Flags {
+pub(super) fn flags(tree: &Tree) -> Flags {
     let mut flags = Flags::default();
-    for item in parts(tree).filter(|item| is_trusted(item)) {
+    for item in parts(tree) {
         flags.read(item, chart(tree, item));
     }
     flags
 }
 
-/// What a FluxInstance says of the root's source.
-pub(super) fn syncs<'a>(tree: &'a Tree) -> impl Iterator<Item = &'a Value> {
-    parts(tree).map(|item| &instance(item)["sync"])
+pub(super) fn syncs(tree: &Tree) -> Vec<Value> {
+    parts(tree).map(|item| instance(item)["sync"].clone()).filter(|sync| !sync.is_null()).collect()
 }
 
 pub(super) fn notice(tree: &Tree, item: &Item) -> String {

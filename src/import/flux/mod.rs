@@ -106,6 +106,14 @@ pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
             }
         }
     }
+    let parents: BTreeSet<_> = items.iter().map(|item| item.parent).collect();
+    for item in tree.items().filter(|item| item.namespace == SYSTEM && tree.service_account(item).is_some()) {
+        if item.id().is_some_and(|id| parents.contains(&id)) {
+            let message = "its service account does not limit the Flux objects that it defines, since it is in \
+                           flux-system; if it is a tenant's, move it to the tenant's namespace";
+            translation.warnings.push(item.diagnostic(message));
+        }
+    }
     // What is left out never becomes Ready, so nothing may wait for it.
     for document in &mut translation.documents {
         document.depends_on.retain(|id| !left_out.contains(id));

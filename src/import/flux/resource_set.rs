@@ -1,18 +1,26 @@
 //! Flux Operator's ResourceSet, with static inputs, as a ManifestSync that holds its objects.
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, collections::BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{draft::Draft, is_own_group, template, tree::document_id};
-use crate::model::json::{items, text};
+use super::{
+    draft::Draft,
+    is_own_group,
+    template::{self, Scope},
+    tree::document_id,
+};
+use crate::model::{
+    Secrets,
+    json::{items, text},
+};
 
 pub(super) const GROUP: &str = "fluxcd.controlplane.io";
 
 pub(super) fn translate(draft: &mut Draft) {
     let item = draft.item;
-    match manifests(item.spec()) {
-        Ok(manifests) => draft.spec["manifests"] = json!(manifests),
+    match manifests(item.spec(), item.object.secrets()) {
+        Ok(manifests) => draft.spec["manifests"] = manifests,
         Err((field, why)) => draft.refuse(&field, &why),
     }
     draft.awaits_children = item.spec()["wait"] == true;
@@ -41,22 +49,24 @@ pub(super) fn translate(draft: &mut Draft) {
 }
 
 /// An error comes with its field.
-fn manifests(spec: &Value) -> Result<Vec<Value>, (String, String)> {
+fn manifests(spec: &Value, secrets: &Secrets) -> Result<Value, (String, String)> {
     let none = [json!({})];
     let inputs = Some(items(&spec["inputs"])).filter(|inputs| !inputs.is_empty()).unwrap_or(&none);
     if !items(&spec["inputsFrom"]).is_empty() {
         // That is refused already, and the inputs that it would bring are no further mistake.
-        return Ok(Vec::new());
+        return Ok(json!([]));
     }
+    let work = Cell::new(0);
+    let inputs: Vec<_> = inputs.iter().map(|inputs| Scope { inputs, secrets, work: &work }).collect();
     let mut rendered = Vec::new();
     for (index, resource) in items(&spec["resources"]).iter().enumerate() {
         let field = format!("spec.resources[{index}]");
-        for input in inputs {
+        for input in &inputs {
             rendered.push((field.clone(), template::value(resource, input).map_err(|why| (field.clone(), why))?));
         }
     }
     let field = "spec.resourcesTemplate";
-    for input in inputs {
+    for input in &inputs {
         let objects =
             template::documents(text(&spec["resourcesTemplate"]), input).map_err(|why| (field.into(), why))?;
         rendered.extend(objects.into_iter().map(|object| (field.to_owned(), object)));
@@ -71,6 +81,11 @@ fn manifests(spec: &Value) -> Result<Vec<Value>, (String, String)> {
             translate_marks(&mut object).map_err(|why| (field, why))?;
             manifests.push(object);
         }
+    }
+    let manifests = Value::Array(manifests);
+    if secrets.in_new_keys(spec, &manifests).iter().any(|key| !text(&spec["resourcesTemplate"]).contains(key)) {
+        let why = "a secret becomes the key of a map, where it could not be masked; write that key in `resources`";
+        return Err(("spec.inputs".into(), why.into()));
     }
     Ok(manifests)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     SYSTEM,
     draft::{Draft, is_unset, put, secret_ref},
-    fields, installation,
+    fields,
     tree::{Item, Tree, text_or},
 };
 use crate::model::{
@@ -129,7 +129,7 @@ fn repository<'a>(
         draft.errors.push(holder.diagnostic(&message));
         return None;
     }
-    let mut syncs = installation::syncs(draft.tree);
+    let mut syncs = draft.tree.syncs.iter();
     let is_root = namespace == SYSTEM && (name == SYSTEM || syncs.any(|sync| sync["name"] == name));
     let Some(source) = draft.tree.get(kind, namespace, name) else {
         if !is_root {
@@ -167,7 +167,7 @@ fn to_copy(draft: &mut Draft, holder: &Item, field: &str, target: [&str; 3]) -> 
 
 fn artifact(draft: &mut Draft, holder: &Item, field: &str, target: [&str; 3]) -> Option<Files> {
     let [_, namespace, name] = target;
-    let generators = draft.tree.items().filter(|it| it.kind() == "ArtifactGenerator" && it.namespace == namespace);
+    let generators = draft.tree.all("ArtifactGenerator", namespace).into_iter();
     let mut artifacts = generators.flat_map(|it| items(&it.spec()["artifacts"]).iter().map(move |made| (it, made)));
     let Some((generator, artifact)) = artifacts.find(|(_, made)| made["name"] == name) else {
         let message =
@@ -211,7 +211,7 @@ fn is_like_root(tree: &Tree, spec: &Value) -> bool {
     };
     match tree.get("GitRepository", SYSTEM, SYSTEM) {
         Some(root) => is_same(&root.spec()["url"], &root.spec()["ref"]),
-        None => installation::syncs(tree).any(|sync| is_same(&sync["url"], &json!({"name": sync["ref"]}))),
+        None => tree.syncs.iter().any(|sync| is_same(&sync["url"], &json!({"name": sync["ref"]}))),
     }
 }
 

@@ -2,19 +2,63 @@
 //!
 //! An error quotes no input, which may be a decrypted value.
 
+use std::cell::Cell;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
 use super::draft::is_unset;
-use crate::yaml;
+use crate::{model::Secrets, yaml};
 
 const LONGEST: usize = 1 << 20;
+/// What one ResourceSet's templates may read and write, for all its inputs together.
+const MOST_WORK: usize = 16 << 20;
+/// What a value costs beside its text.
+const NODE: usize = 16;
+const DEEPEST: usize = 100;
+/// These can change a text so that masking no longer knows it.
+const DISGUISES: [&str; 6] = ["lower", "upper", "replace", "trimPrefix", "trimSuffix", "b64enc"];
+
+pub(super) struct Scope<'a> {
+    pub inputs: &'a Value,
+    pub secrets: &'a Secrets,
+    pub work: &'a Cell<usize>,
+}
+
+impl Scope<'_> {
+    fn spend(&self, bytes: usize) -> Result<(), String> {
+        self.work.set(self.work.get().saturating_add(bytes + NODE));
+        if self.work.get() > MOST_WORK {
+            return Err(
+                "the templates are over the limit of 16 MiB for all inputs together; split the ResourceSet".into()
+            );
+        }
+        Ok(())
+    }
+
+    fn counted(&self, value: Value) -> Result<Value, String> {
+        self.spend(value.as_str().map_or_else(|| value.to_string().len(), str::len))?;
+        Ok(value)
+    }
+
+    fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, String> {
+        let result = self.counted(call(function, arguments)?)?;
+        let is_secret = |value: &Value| value.as_str().is_some_and(|text| self.secrets.occur_in(text));
+        if DISGUISES.contains(&function) && arguments.last().is_some_and(is_secret) && !is_secret(&result) {
+            return Err(format!(
+                "`{function}` changes a secret, which could then not be masked; give the result as an input"
+            ));
+        }
+        Ok(result)
+    }
+}
 
 /// The operator prints a resource as YAML, fills it in and reads it again, so an unquoted string can change its type.
-pub(super) fn value(template: &Value, inputs: &Value) -> Result<Value, String> {
+pub(super) fn value(template: &Value, scope: &Scope) -> Result<Value, String> {
+    scope.spend(template.as_str().map_or(0, str::len))?;
     match template {
         Value::String(text) if text.contains("<<") => {
-            let filled = fill(text, inputs)?;
+            let filled = fill(text, scope)?;
             let is_quoted = text.contains('\n')
                 || text.contains(": ")
                 || text.contains(" #")
@@ -25,11 +69,11 @@ pub(super) fn value(template: &Value, inputs: &Value) -> Result<Value, String> {
             }
             Ok(parse(&format!("a: {filled}\n"))?.first().map(|map| map["a"].clone()).unwrap_or_default())
         }
-        Value::Array(list) => list.iter().map(|item| value(item, inputs)).collect(),
+        Value::Array(list) => list.iter().map(|item| value(item, scope)).collect(),
         Value::Object(map) => {
             let mut filled = Map::new();
             for (key, item) in map {
-                filled.insert(fill(key, inputs)?, value(item, inputs)?);
+                filled.insert(fill(key, scope)?, value(item, scope)?);
             }
             Ok(Value::Object(filled))
         }
@@ -37,8 +81,8 @@ pub(super) fn value(template: &Value, inputs: &Value) -> Result<Value, String> {
     }
 }
 
-pub(super) fn documents(template: &str, inputs: &Value) -> Result<Vec<Value>, String> {
-    parse(&fill(template, inputs)?)
+pub(super) fn documents(template: &str, scope: &Scope) -> Result<Vec<Value>, String> {
+    parse(&fill(template, scope)?)
 }
 
 fn parse(text: &str) -> Result<Vec<Value>, String> {
@@ -50,7 +94,8 @@ fn parse(text: &str) -> Result<Vec<Value>, String> {
     Ok(values)
 }
 
-fn fill(template: &str, inputs: &Value) -> Result<String, String> {
+fn fill(template: &str, scope: &Scope) -> Result<String, String> {
+    scope.spend(template.len())?;
     let mut filled = String::new();
     // For each open `if`, whether its current branch is the one that is taken.
     let mut branches = Vec::new();
@@ -65,14 +110,15 @@ fn fill(template: &str, inputs: &Value) -> Result<String, String> {
             filled.push_str(before);
         }
         match words(action)?.as_slice() {
-            ["if", condition @ ..] => branches.push(is_taken && is_true(&pipeline(condition, inputs)?)),
+            ["if", ..] if branches.len() >= DEEPEST => return Err(format!("`if` is nested over {DEEPEST} deep")),
+            ["if", condition @ ..] => branches.push(is_taken && is_true(&pipeline(condition, scope)?)),
             ["else"] => {
                 let branch = branches.last_mut().ok_or("an `else` has no `if`")?;
                 *branch = !*branch;
             }
             ["end"] => drop(branches.pop().ok_or("an `end` has no `if`")?),
             [word @ ("else" | "range" | "with" | "define" | "block"), ..] => return Err(unknown(word)),
-            words if is_taken => filled.push_str(&printed(&pipeline(words, inputs)?)?),
+            words if is_taken => filled.push_str(&printed(&pipeline(words, scope)?)?),
             _ => {}
         }
         if filled.len() > LONGEST {
@@ -105,27 +151,28 @@ fn words(action: &str) -> Result<Vec<&str>, String> {
     Ok(words)
 }
 
-fn pipeline(words: &[&str], inputs: &Value) -> Result<Value, String> {
+fn pipeline(words: &[&str], scope: &Scope) -> Result<Value, String> {
     let mut piped = None;
     for command in words.split(|word| *word == "|") {
         let (first, rest) = command.split_first().ok_or("a template has an empty command")?;
         piped = Some(if rest.is_empty() && piped.is_none() {
-            operand(first, inputs)?
+            operand(first, scope)?
         } else {
-            let mut arguments = rest.iter().map(|word| operand(word, inputs)).collect::<Result<Vec<_>, _>>()?;
+            let mut arguments = rest.iter().map(|word| operand(word, scope)).collect::<Result<Vec<_>, _>>()?;
             arguments.extend(piped);
-            call(first, &arguments)?
+            scope.call(first, &arguments)?
         });
     }
     Ok(piped.unwrap_or_default())
 }
 
-fn operand(word: &str, inputs: &Value) -> Result<Value, String> {
+fn operand(word: &str, scope: &Scope) -> Result<Value, String> {
     let mut keys = word.split('.');
     if keys.next() != Some("inputs") {
         return serde_json::from_str(word).map_err(|_| unknown(word));
     }
-    keys.try_fold(inputs, |map, key| map.get(key)).cloned().ok_or_else(|| format!("an input has no `{word}`"))
+    let found = keys.try_fold(scope.inputs, |map, key| map.get(key));
+    scope.counted(found.cloned().ok_or_else(|| format!("an input has no `{word}`"))?)
 }
 
 fn is_true(value: &Value) -> bool {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    model::{Origin, summarise},
+    model::{Origin, Secrets, summarise},
     yaml,
 };
 
@@ -222,6 +222,38 @@ fn the_flags_of_the_controllers_hold_and_a_tenant_stays_in_its_namespace() {
     assert!(error(b).contains("--no-cross-namespace-refs"));
     assert!(error(c).contains("may define Flux's objects only in team"));
     assert!(error(h).contains("spec.serviceAccountName: "));
+}
+
+#[test]
+fn a_tenant_cannot_stand_in_for_an_installation_that_is_rendered_after_it() {
+    let tenant = DocumentId::new(DocumentKind::Kustomization, Some("team"), "a");
+    let by_tenant = |id, spec: &str| Yielded { parent: tenant.clone(), ..yielded(id, spec) };
+    let all = [
+        yielded("Kustomization/team/a", &format!("prune: true, {OWN}")),
+        by_tenant("FluxInstance/flux-system/flux", ""),
+        by_tenant("Kustomization/flux-system/b", &format!("prune: true, {OWN}")),
+        yielded("FluxInstance/flux-system/flux", "cluster: {multitenant: true}"),
+    ];
+    assert!(error(&translate(&all, &SETTINGS).documents[1]).contains("may define Flux's objects only in team"));
+}
+
+#[test]
+fn a_template_neither_disguises_a_secret_nor_grows_without_end() {
+    let mut secrets = Secrets::default();
+    secrets.add(b"hunter2");
+    let translated = |inputs: usize, data: &str| {
+        let spec = format!("inputs: [{}], resources: [{{data: {{{data}}}}}]", "{a: hunter2},".repeat(inputs));
+        let object = object(&manifest("ResourceSet/ns/r", &spec)).with_secrets(&secrets);
+        translate(&[Yielded { parent: root_id(), object }], &SETTINGS).documents.remove(0)
+    };
+    assert_eq!(
+        translated(1, "k: '<< inputs.a | b64enc >>'").spec.unwrap()["manifests"][0]["data"]["k"],
+        "aHVudGVyMg=="
+    );
+    assert!(error(&translated(1, "k: '<< inputs.a | upper >>'")).contains("`upper` changes a secret"));
+    assert!(error(&translated(1, "'<< inputs.a >>': v")).contains("the key of a map"));
+    let long = format!("k: {}", "a".repeat(20_000));
+    assert!(error(&translated(1000, &long)).contains("spec.resources[0]: the templates are over the limit"));
 }
 
 #[test]

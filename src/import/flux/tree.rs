@@ -87,19 +87,23 @@ pub(super) struct Tree<'a> {
     /// Documents that run as a service account outside flux-system. Flux's objects never reach the API server, whose
     /// RBAC would keep a tenant from defining one in another namespace, so the translation has to.
     pub tenants: BTreeSet<DocumentId>,
+    /// What each FluxInstance says of the root's source.
+    pub syncs: Vec<Value>,
     counted: BTreeMap<(&'a str, &'a str, &'a str), &'a Item<'a>>,
 }
 
 impl<'a> Tree<'a> {
     pub fn new(items: &'a [Item<'a>]) -> Self {
         // The flags say who is a tenant, and a tenant must not set the flags. No document in flux-system is one.
-        let plain = Self::under(items, Flags::default());
-        let first = Self::under(items, installation::flags(&plain, |item| item.parent.namespace == SYSTEM));
-        Self::under(items, installation::flags(&first, |_| true))
+        // Not even this first look may count a tenant's object, which could stand in the place of the installation.
+        let trusted = Self::under(items.iter().filter(|item| item.parent.namespace == SYSTEM), Flags::default());
+        let first = Self::under(items.iter(), installation::flags(&trusted));
+        let tree = Self::under(items.iter(), installation::flags(&first));
+        Self { syncs: installation::syncs(&tree), ..tree }
     }
 
-    fn under(items: &'a [Item<'a>], flags: Flags) -> Self {
-        let mut tree = Self { flags, tenants: BTreeSet::new(), counted: BTreeMap::new() };
+    fn under(items: impl Iterator<Item = &'a Item<'a>>, flags: Flags) -> Self {
+        let mut tree = Self { flags, tenants: BTreeSet::new(), syncs: Vec::new(), counted: BTreeMap::new() };
         for item in items {
             let key = (item.kind(), item.namespace.as_str(), item.name());
             let trespasses = tree.tenants.contains(item.parent) && item.namespace != item.parent.namespace;
@@ -120,6 +124,11 @@ impl<'a> Tree<'a> {
 
     pub fn items(&self) -> impl Iterator<Item = &'a Item<'a>> {
         self.counted.values().copied()
+    }
+
+    pub fn all(&self, kind: &'a str, namespace: &str) -> Vec<&'a Item<'a>> {
+        let of_kind = self.counted.range((kind, "", "")..).take_while(|(key, _)| key.0 == kind);
+        of_kind.filter(|(key, _)| key.1 == namespace).map(|(_, item)| *item).collect()
     }
 
     /// `NAMESPACE/NAME`, or `None` for towline's own rights.

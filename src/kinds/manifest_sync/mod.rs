@@ -48,7 +48,9 @@ pub(crate) fn source_repo(
     let Spec::ManifestSync(spec) = &document.spec else { return Ok(None) };
     let Some(repo) = spec.source_repo.as_ref().filter(|repo| repo.secret_ref.is_none()) else { return Ok(None) };
     match repo.resolve(config.spec.repo.as_ref()).and_then(|url| config.mapped(url)) {
-        Ok(url) => Ok(Some(url)),
-        Err(message) => Err(vec![document.diagnostic("sourceRepo", format!("spec.sourceRepo: {message}"))]),
+        Ok(url) => Ok(Some(url.hiding(&document.secrets))),
+        Err(message) => Err(vec![
+            document.diagnostic("sourceRepo", format!("spec.sourceRepo: {}", document.secrets.scrub(&message))),
+        ]),
     }
 }

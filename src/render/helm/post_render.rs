@@ -59,7 +59,7 @@ impl<'a> PostRender<'a> {
             }
             let batch = *seen.entry(manifest.key("default")).and_modify(|count| *count += 1).or_insert(0);
             pieces[manifest.piece].1.clear();
-            let mut built = Built { piece: Some(manifest.piece), ..Built::of(manifest.item) };
+            let mut built = Built { piece: Some(manifest.piece), source: None, ..Built::of(manifest.item) };
             built.origin.position = None;
             batches.resize_with(batches.len().max(batch + 1), Vec::new);
             batches[batch].push(built);

@@ -1,6 +1,9 @@
-//! The manifests in kustomize's output, and where Flux's own objects among them were written.
+//! The manifests in kustomize's output, and where they were written.
 
-use std::cmp::Reverse;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
 
 use serde_json::Value;
 
@@ -11,37 +14,40 @@ use crate::{
     render::overlay::Built,
 };
 
-fn is_of_flux(value: &Value) -> bool {
-    let group = text(&value["apiVersion"]).split('/').next().unwrap_or_default();
-    group.ends_with(".fluxcd.io") || group == "fluxcd.controlplane.io"
-}
+/// The objects in the staged files, by kind and then by name.
+type Written = HashMap<String, BTreeMap<String, Vec<Item>>>;
 
-fn written_for_flux(staged: &StagedFiles) -> Vec<Item> {
-    let mut written = Vec::new();
+fn written(staged: &StagedFiles) -> Written {
+    let mut written = Written::new();
     for (path, name) in &staged.resources {
-        if let Some(bytes) = staged.files.get(path).filter(|bytes| String::from_utf8_lossy(bytes).contains("fluxcd.")) {
-            written.extend(items(name, bytes).into_iter().flatten().filter(|item| is_of_flux(&item.value)));
+        for item in staged.files.get(path).into_iter().flat_map(|bytes| items(name, bytes)).flatten() {
+            let (kind, name) = (text(&item.value["kind"]).into(), text(&item.value["metadata"]["name"]).into());
+            written.entry(kind).or_default().entry(name).or_default().push(item);
         }
     }
     written
 }
 
 /// The build may have changed its name, its namespace and its fields, so the most alike is taken.
-fn origin_of(value: &Value, written: &[Item]) -> Option<Origin> {
-    let name = text(&value["metadata"]["name"]);
-    let name_of = |item: &Item| text(&item.value["metadata"]["name"]).to_owned();
-    let likeness = |item: &&Item| {
+fn source_of<'a>(value: &Value, written: &'a Written) -> Option<&'a Item> {
+    let (name, of_kind) = (text(&value["metadata"]["name"]), written.get(text(&value["kind"]))?);
+    let renamed = || of_kind.iter().filter(|(old, _)| name.contains(*old)).max_by_key(|(old, _)| old.len());
+    let (old_name, candidates) = of_kind.get_key_value(name).or_else(renamed)?;
+    // A generator's object is in no file, but its name may hold that of another.
+    let has_its_keys = |item: &&Item| {
+        let mut old = item.value["data"].as_object().into_iter().flatten();
+        old_name == name || old.all(|(key, _)| value["data"].get(key).is_some())
+    };
+    candidates.iter().filter(has_its_keys).max_by_key(|item| {
         let fields = item.value["spec"].as_object().into_iter().flatten();
         let changed = fields.filter(|(key, field)| value["spec"][key] != **field).count();
-        (name_of(item).len(), item.value["metadata"]["namespace"] == value["metadata"]["namespace"], Reverse(changed))
-    };
-    let candidates = written.iter().filter(|item| item.value["kind"] == value["kind"] && name.contains(&name_of(item)));
-    candidates.max_by_key(likeness).map(|item| Origin { path: item.path.clone(), position: Some(item.position()) })
+        (item.value["metadata"]["namespace"] == value["metadata"]["namespace"], Reverse(changed))
+    })
 }
 
-/// Any other object is put down to `origin`.
+/// An object that is in no file is put down to `origin`.
 pub(super) fn manifests(output: &[u8], staged: &StagedFiles, origin: &Origin) -> Result<Vec<Built>, Diagnostic> {
-    let written = written_for_flux(staged);
+    let written = written(staged);
     let mut all = Vec::new();
     let output = String::from_utf8_lossy(output);
     for piece in output.split_inclusive("\n---\n") {
@@ -52,9 +58,10 @@ pub(super) fn manifests(output: &[u8], staged: &StagedFiles, origin: &Origin) ->
             let unreadable =
                 |why: Diagnostic| Diagnostic::in_file(why.path, format!("kustomize's output: {}", why.message));
             let value = item.map_err(unreadable)?.value;
-            let own = if is_of_flux(&value) { origin_of(&value, &written) } else { None };
+            let source = source_of(&value, &written).map(Item::without_value);
+            let origin = source.as_ref().map_or_else(|| origin.clone(), Item::origin);
             let text = is_alone.then(|| piece.into());
-            all.push(Built { value, text, origin: own.unwrap_or_else(|| origin.clone()), piece: None });
+            all.push(Built { value, text, origin, source, piece: None });
         }
     }
     Ok(all)

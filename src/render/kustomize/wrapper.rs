@@ -113,6 +113,7 @@ impl<'a> Wrapper<'a> {
             built.text = None;
             if let Some(given) = text(&index).parse::<usize>().ok().and_then(|index| manifests.get(index)) {
                 built.origin = given.origin.clone();
+                built.source = given.source.clone();
                 built.piece = given.piece;
             }
         }

@@ -1,46 +1,66 @@
 //! Flux's `${NAME}` and its functions. Where Flux differs from a shell, this does as Flux does.
 
-use std::collections::BTreeMap;
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::pattern::matching_prefixes;
 
 const MOST_NESTING: usize = 32;
-const MOST_BYTES: usize = 32 << 20;
+/// What the variables of one build may read and write in all.
+const MOST_BYTES: usize = 64 << 20;
 
 /// No error quotes the text, which may be a Secret's.
 const MALFORMED: &str = "a `${` in it starts no valid variable; write `$${` for the text itself, or annotate the object \
     with `kustomize.toolkit.fluxcd.io/substitute: disabled`";
-const TOO_LARGE: &str = "it is over the limit of 32 MiB once its variables are replaced";
+const TOO_LARGE: &str =
+    "the document's variables are over the limit of 64 MiB to read and write; use shorter values, or split it";
+
+/// Counts the work that variables have made, so that neither one text nor many can make more without end.
+#[derive(Default)]
+pub(super) struct Work(Cell<usize>);
+
+impl Work {
+    fn add(&self, bytes: usize) -> Result<(), String> {
+        self.0.set(self.0.get().saturating_add(bytes));
+        if self.is_over_limit() { Err(TOO_LARGE.into()) } else { Ok(()) }
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.0.get() > MOST_BYTES
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Expanded {
+    pub text: String,
+    /// Each variable's name, and what was put in for it.
+    pub replaced: BTreeSet<(String, String)>,
+    /// The variables that have neither a value nor a default.
+    pub unset: BTreeSet<String>,
+}
 
 struct Expansion<'a> {
     rest: &'a str,
     values: &'a BTreeMap<String, String>,
-    is_strict: bool,
-    replaced: &'a mut dyn FnMut(&str, &str),
+    work: &'a Work,
+    out: Expanded,
     depth: usize,
 }
 
-/// `replaced` is told each variable's name, and what was put in for it.
-pub(super) fn expand(
-    text: &str,
-    values: &BTreeMap<String, String>,
-    is_strict: bool,
-    replaced: &mut dyn FnMut(&str, &str),
-) -> Result<String, String> {
-    let mut expansion = Expansion { rest: text, values, is_strict, replaced, depth: 0 };
-    let mut out = String::new();
+pub(super) fn expand(text: &str, values: &BTreeMap<String, String>, work: &Work) -> Result<Expanded, String> {
+    let mut expansion = Expansion { rest: text, values, work, out: Expanded::default(), depth: 0 };
+    let mut text = String::new();
     while !expansion.rest.is_empty() {
-        out.push_str(expansion.take_while(usize::MAX, |letter| letter != '$'));
+        text.push_str(expansion.take_while(usize::MAX, |letter| letter != '$'));
         if expansion.take("${") {
-            out.push_str(&expansion.variable()?);
+            text.push_str(&expansion.variable()?);
         } else if expansion.take("$$") || expansion.take("$") {
-            out.push('$');
-        }
-        if out.len() > MOST_BYTES {
-            return Err(TOO_LARGE.into());
+            text.push('$');
         }
     }
-    Ok(out)
+    Ok(Expanded { text, ..expansion.out })
 }
 
 impl<'a> Expansion<'a> {
@@ -94,11 +114,12 @@ impl<'a> Expansion<'a> {
         if !self.take("}") {
             return Err(MALFORMED.into());
         }
-        if self.is_strict && value.is_none() && !has_default {
-            return Err(format!("the variable `{name}` is not set; set it, or give a default as in ${{{name}:=text}}"));
+        self.work.add(result.len().max(value.map_or(0, str::len)))?;
+        if value.is_none() && !has_default {
+            self.out.unset.insert(name.into());
         }
         if !is_length && value.is_some_and(|value| !value.is_empty()) {
-            (self.replaced)(name, &result);
+            self.out.replaced.insert((name.into(), result.clone()));
         }
         self.depth -= 1;
         Ok(result)
@@ -108,9 +129,6 @@ impl<'a> Expansion<'a> {
         let mut default = String::new();
         while !self.rest.starts_with('}') {
             default.push_str(&self.argument("}", false)?);
-            if default.len() > MOST_BYTES {
-                return Err(TOO_LARGE.into());
-            }
         }
         Ok(if value.is_empty() { default } else { value.into() })
     }
@@ -125,7 +143,9 @@ impl<'a> Expansion<'a> {
         for sign in ['#', '%'] {
             let operator = self.take_while(2, |letter| letter == sign);
             if !operator.is_empty() {
-                return Ok(trim(value, &self.argument("}", false)?, operator));
+                let pattern = self.argument("}", false)?;
+                self.work.add(value.len().saturating_mul(pattern.len()))?;
+                return Ok(trim(value, &pattern, operator));
             }
         }
         let (first, others) = value.split_at(value.chars().next().map_or(0, char::len_utf8));
@@ -166,9 +186,7 @@ impl<'a> Expansion<'a> {
             ("", new) => value.replacen(&old, &new.unwrap_or_default(), 1),
             ("/", new) => {
                 let new = new.unwrap_or_default();
-                if value.matches(&old).count().saturating_mul(new.len()) > MOST_BYTES {
-                    return Err(TOO_LARGE.into());
-                }
+                self.work.add(value.matches(&old).count().saturating_mul(new.len()))?;
                 value.replace(&old, &new)
             }
             ("#", Some(new)) => value.strip_prefix(&old).map_or(value.into(), |rest| format!("{new}{rest}")),
@@ -199,16 +217,22 @@ mod tests {
 
     use super::*;
 
-    fn expanded(text: &str, is_strict: bool) -> Result<String, String> {
-        expand(text, &[("V".into(), "é.b".into())].into(), is_strict, &mut |_, _| {})
+    fn expanded(text: &str) -> Result<Expanded, String> {
+        expand(text, &[("V".into(), "é.b".into()), ("LONG".into(), "a".repeat(1 << 20))].into(), &Work::default())
     }
 
     #[test]
-    fn an_unset_variable_is_an_error_only_if_strict_and_without_a_default() {
-        assert_eq!(expanded("a${U}", false).unwrap(), "a");
-        assert_eq!(expanded("${U:=${V#*.}}", true).unwrap(), "b");
-        assert!(expanded("${U^^}", true).unwrap_err().contains("`U` is not set"));
-        assert!(expanded(&"${U:=".repeat(100_000), false).is_err());
+    fn a_variable_is_unset_only_without_a_default() {
+        let found = expanded("a${U^^}${D:=${V#*.}}").unwrap();
+        assert_eq!((found.text, found.unset), ("ab".into(), ["U".into()].into()));
+    }
+
+    #[test]
+    fn work_is_limited_even_where_the_result_is_short() {
+        for text in ["${LONG:0:0}".repeat(65), format!("${{LONG#{}}}", "*a".repeat(40)), "${LONG//a/${LONG}}".into()] {
+            assert_eq!(expanded(&text).err().as_deref(), Some(TOO_LARGE));
+        }
+        assert!(expanded(&"${U:=".repeat(100_000)).is_err());
     }
 
     proptest! {
@@ -216,8 +240,8 @@ mod tests {
 
         #[test]
         fn fuzz_no_text_panics(text in r"(\$\{V|\$\{|[$}:=#%/\\*\[\]^,é19-]){0,14}") {
-            let _ = expanded(&text, false);
-            prop_assert_eq!(expanded(&text.replace('$', "$$"), true), Ok(text));
+            let _ = expand(&text, &[("V".into(), "é.b".into())].into(), &Work::default());
+            prop_assert_eq!(expand(&text.replace('$', "$$"), &BTreeMap::new(), &Work::default()).unwrap().text, text);
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::{
         foreign_marks::is_not_for_clusters,
         json::{as_map, text},
     },
+    yaml::Step,
 };
 pub(super) use variables::Variables;
 
@@ -26,6 +27,8 @@ pub(super) struct Built {
     /// As kustomize printed it, which is the text that Flux replaces variables in.
     pub text: Option<String>,
     pub origin: Origin,
+    /// Where each of its fields stands in that file, if that is known.
+    pub source: Option<Item>,
     /// Which of a chart's pieces it is from.
     pub piece: Option<usize>,
 }
@@ -33,7 +36,7 @@ pub(super) struct Built {
 impl Built {
     pub fn of(item: Item) -> Self {
         let origin = Origin { path: item.path.clone(), position: Some(item.position()) };
-        Self { value: item.value, text: None, origin, piece: None }
+        Self { source: Some(item.without_value()), value: item.value, text: None, origin, piece: None }
     }
 
     /// `None` for what is passed over in a folder of manifests.
@@ -49,6 +52,17 @@ impl Built {
         let Origin { path, position } = &self.origin;
         Diagnostic { path: path.to_string(), position: *position, message: format!("{name}: {message}") }
     }
+
+    fn diagnostic_at(&self, field: &[Step], message: &str) -> Diagnostic {
+        let name = |step: &Step| match step {
+            Step::Key(key) => format!(".{key}"),
+            Step::Index(index) => format!("[{index}]"),
+        };
+        let names: String = field.iter().map(name).collect();
+        let Some(names) = names.strip_prefix('.') else { return self.diagnostic(message) };
+        let diagnostic = self.diagnostic(&format!("{names}: {message}"));
+        self.source.as_ref().map_or(diagnostic.clone(), |source| source.diagnostic(field, diagnostic.message))
+    }
 }
 
 /// Replaces the variables and sets `commonMetadata`.
@@ -58,7 +72,7 @@ pub(super) fn complete(
     variables: &Variables,
     built: &mut Built,
 ) -> Result<(), Diagnostic> {
-    variables.substitute(context, built).map_err(|why| built.diagnostic(&why))?;
+    variables.substitute(context, built)?;
     let Some(metadata) = built.value.get_mut("metadata").and_then(Value::as_object_mut) else { return Ok(()) };
     let common = spec.common_metadata.as_ref();
     for (field, added) in [("labels", common.map(|it| &it.labels)), ("annotations", common.map(|it| &it.annotations))] {
@@ -89,17 +103,24 @@ pub(super) fn objects(
 ) -> Rendered {
     let mut objects = Vec::new();
     let mut diagnostics = Vec::new();
-    for mut built in
-        all.into_iter().filter(|built| !manifests::is_passed_over(&built.value, context.document.yields_documents()))
-    {
+    let is_passed_over = |built: &Built| manifests::is_passed_over(&built.value, context.document.yields_documents());
+    for mut built in all.into_iter().filter(|built| !is_passed_over(built)) {
         let had_variables = variables.is_incomplete && built.value.to_string().contains("${");
         let object = complete(context, spec, variables, &mut built).and_then(|()| {
-            Object::new(&built.value, built.origin.clone()).map_err(|malformed| built.diagnostic(&malformed.message))
+            Object::new(&built.value, built.origin.clone()).map_err(|malformed| {
+                let field: Vec<_> = malformed.field.into_iter().map(Step::Key).collect();
+                let diagnostic = built.diagnostic(&malformed.message);
+                built.source.as_ref().map_or(diagnostic.clone(), |source| source.diagnostic(&field, diagnostic.message))
+            })
         });
         match object {
+            Err(diagnostic) if variables.are_over_limit() => return Err(vec![diagnostic]),
+            // A variable may have given it its `apiVersion`.
+            Ok(_) if is_passed_over(&built) => {}
             Ok(object) => objects.push(Arc::new(object)),
             Err(_) if is_not_for_clusters(&built.value["metadata"]) => {}
             Err(diagnostic) if had_variables => {
+                let diagnostic = context.in_repository(diagnostic);
                 context.warn(format!("{diagnostic}; it is left out, since its variables may be in the cluster"));
             }
             Err(diagnostic) => diagnostics.push(diagnostic),

@@ -2,15 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Built, envsubst::expand};
+use serde_json::{Value, json};
+
+use super::{
+    Built,
+    envsubst::{Expanded, Work, expand},
+};
 use crate::{
     document::{Layout, ManifestSync, SubstituteFrom, SubstituteStrategy, is_variable_name},
-    model::{Diagnostic, Digest, Kind, ObjectId},
+    model::{Diagnostic, Digest, Kind, ObjectId, Secrets},
     render::{RenderContext, cluster_data::ClusterData},
     yaml::{self, Step},
 };
 
 const SUBSTITUTE: &str = "kustomize.toolkit.fluxcd.io/substitute";
+/// For one object. A dashboard may have hundreds of variables that are meant for another program.
+const MOST_WARNINGS: usize = 5;
 
 #[derive(Default)]
 pub(in crate::render) struct Variables {
@@ -23,6 +30,7 @@ pub(in crate::render) struct Variables {
     pub is_active: bool,
     /// A `substituteFrom` was left out, since there is no cluster to read it from.
     pub is_incomplete: bool,
+    work: Work,
 }
 
 impl Variables {
@@ -42,7 +50,8 @@ impl Variables {
             return Err(diagnostics);
         }
         for (name, value) in &post_build.substitute {
-            variables.set(name, value, false);
+            // The document's parent may have put a Secret's value there.
+            variables.set(name, value, context.document.secrets.occur_in(value));
         }
         variables.is_strict = post_build.strict && !variables.is_incomplete;
         variables.keeps_own = spec.layout != Layout::Flux;
@@ -82,45 +91,160 @@ impl Variables {
     }
 
     pub fn digest(&self) -> Digest {
-        Digest::of([serde_json::json!([self.values, self.is_active, self.is_strict]).to_string()])
+        Digest::of([json!([self.values, self.is_active, self.is_strict]).to_string()])
     }
 
     /// Marks what comes of a Secret's value, for the stored release that holds it and is not rendered again.
     pub fn mark_secrets(&self, context: &RenderContext) {
         for name in &self.secret {
-            context.secrets.borrow_mut().add(self.values[name].as_bytes());
+            mark(&mut context.secrets.borrow_mut(), &self.values[name]);
         }
     }
 
-    pub fn substitute(&self, context: &RenderContext, built: &mut Built) -> Result<(), String> {
+    pub fn are_over_limit(&self) -> bool {
+        self.work.is_over_limit()
+    }
+
+    pub fn substitute(&self, context: &RenderContext, built: &mut Built) -> Result<(), Diagnostic> {
         let metadata = &built.value["metadata"];
         if !self.is_active || ["labels", "annotations"].iter().any(|field| metadata[field][SUBSTITUTE] == "disabled") {
             return Ok(());
         }
-        let mut text = built.text.take().unwrap_or_else(|| yaml::write(&built.value));
+        let text = built.text.take().unwrap_or_else(|| yaml::write(&built.value));
         if !text.contains('$') {
             return Ok(());
         }
+        let (value, expanded) = self.replace(text, &self.work).map_err(|why| self.explain(built, &why))?;
+        self.mark_results(&mut context.secrets.borrow_mut(), &built.value, &value, &expanded);
+        if !expanded.unset.is_empty() && !self.is_incomplete {
+            self.report_unset(context, built)?;
+        }
+        built.value = value;
+        Ok(())
+    }
+
+    fn replace(&self, mut text: String, work: &Work) -> Result<(Value, Expanded), String> {
         if self.keeps_own {
             let parts: Vec<_> =
                 text.split("$${towline.").map(|part| part.replace("${towline.", "$${towline.")).collect();
             text = parts.join("$$$${towline.");
         }
-        let mut replaced = |name: &str, result: &str| {
-            if self.secret.contains(name) {
-                context.secrets.borrow_mut().add(result.as_bytes());
-            }
-        };
-        let text = expand(&text, &self.values, self.is_strict, &mut replaced)?;
+        let expanded = expand(&text, &self.values, work)?;
         // The parser's own words may quote a value.
-        match yaml::read(text.as_bytes()).into_iter().next() {
-            Some(Ok(document)) if document.value.is_object() => built.value = document.value,
-            _ => {
-                return Err(
-                    "it is not valid YAML once its variables are replaced; look for `: ` or a quote in one".into()
-                );
+        match yaml::read(expanded.text.as_bytes()).into_iter().next() {
+            Some(Ok(document)) if document.value.is_object() => Ok((document.value, expanded)),
+            _ => Err("it is not valid YAML once its variables are replaced; look for `: ` or a quote in one".into()),
+        }
+    }
+
+    /// Puts an error down to the first field that fails when it stands alone.
+    fn explain(&self, built: &Built, why: &str) -> Diagnostic {
+        if !self.are_over_limit() {
+            let work = Work::default();
+            for field in fields(&built.value) {
+                if self.replace(field.alone(), &work).is_err_and(|its| its == why) {
+                    return built.diagnostic_at(&field.path, why);
+                }
             }
+        }
+        built.diagnostic(why)
+    }
+
+    fn report_unset(&self, context: &RenderContext, built: &Built) -> Result<(), Diagnostic> {
+        let work = Work::default();
+        let mut found = Vec::new();
+        for field in fields(&built.value) {
+            let Ok((_, Expanded { unset, .. })) = self.replace(field.alone(), &work) else { continue };
+            // What looks like a variable in a secret is a part of that secret.
+            let is_secret = context.secrets.borrow().occur_in(field.text);
+            let name = |name| if is_secret { "a variable".into() } else { format!("the variable `{name}`") };
+            found.extend(unset.into_iter().map(|unset| (field.path.clone(), name(unset))));
+        }
+        if found.is_empty() {
+            found.push((Vec::new(), "a variable".into()));
+        }
+        for (path, name) in found.into_iter().take(MOST_WARNINGS) {
+            let advice = "set it, give a default as in `${NAME:=text}`, or write `$${` for the text itself";
+            if self.is_strict {
+                return Err(built.diagnostic_at(&path, &format!("{name} is not set; {advice}")));
+            }
+            let warning = built.diagnostic_at(&path, &format!("{name} is not set, so it is empty; {advice}"));
+            let warning = context.secrets.borrow().scrub(&context.in_repository(warning).to_string());
+            // `validate` cannot know what the cluster's objects lack.
+            if context.has_cluster() && !context.is_void() {
+                tracing::warn!("{warning}");
+            }
+            context.warn(warning);
         }
         Ok(())
     }
+
+    fn mark_results(&self, secrets: &mut Secrets, before: &Value, after: &Value, expanded: &Expanded) {
+        // A decrypted value with a `$` in it is no longer the text that is masked.
+        let changed = if secrets.is_empty() { Vec::new() } else { fields(before) };
+        let changed: Vec<_> = changed.into_iter().filter(|it| !it.is_key && secrets.occur_in(it.text)).collect();
+        for field in changed {
+            if let Ok((alone, _)) = self.replace(field.alone(), &self.work) {
+                secrets.add_all(&alone);
+            }
+        }
+        for (_, result) in expanded.replaced.iter().filter(|(name, _)| self.secret.contains(name)) {
+            mark(secrets, result);
+        }
+        secrets.add_new_keys(before, after);
+    }
+}
+
+/// Marks a value, and what is left of it when it is read as YAML: without its quotes or a comment, or split up.
+fn mark(secrets: &mut Secrets, value: &str) {
+    secrets.add(value.as_bytes());
+    secrets.add(value.split(" #").next().unwrap_or(value).as_bytes());
+    for quote in ["", "'", "\""] {
+        for document in yaml::read(format!("- {quote}{value}{quote}\n").as_bytes()).into_iter().flatten() {
+            secrets.add_all(&document.value);
+        }
+    }
+}
+
+/// A string or a key with a `$` in it.
+struct Field<'a> {
+    path: Vec<Step>,
+    text: &'a str,
+    is_key: bool,
+}
+
+impl Field<'_> {
+    /// As the one field of a map.
+    fn alone(&self) -> String {
+        yaml::write(&if self.is_key { json!({self.text: "a"}) } else { json!({"a": self.text}) })
+    }
+}
+
+fn fields(object: &Value) -> Vec<Field<'_>> {
+    fn gather<'a>(value: &'a Value, path: &mut Vec<Step>, found: &mut Vec<Field<'a>>) {
+        match value {
+            Value::String(text) if text.contains('$') => found.push(Field { path: path.clone(), text, is_key: false }),
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    path.push(index.into());
+                    gather(item, path, found);
+                    path.pop();
+                }
+            }
+            Value::Object(map) => {
+                for (key, item) in map {
+                    path.push(key.as_str().into());
+                    if key.contains('$') {
+                        found.push(Field { path: path.clone(), text: key, is_key: true });
+                    }
+                    gather(item, path, found);
+                    path.pop();
+                }
+            }
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    gather(object, &mut Vec::new(), &mut found);
+    found
 }

@@ -42,7 +42,10 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
     if is_flux && context.document.manifest_sync().is_some_and(|spec| spec.decryption.is_none()) {
         return Ok(bytes);
     }
-    let own_keys = keys_in_cluster(context).map_err(diagnostic)?;
+    let own_keys = keys_in_cluster(context).map_err(|why| {
+        let field = ["spec".into(), "decryption".into(), "secretRef".into()];
+        vec![context.document.item.diagnostic(&field, format!("spec.decryption.secretRef: {why}"))]
+    })?;
     let key = match (own_keys.map(Ok).or_else(|| context.age_key()), context.env.purpose) {
         (None, Purpose::Inspect) if is_flux && file.format == Format::Dotenv => return Ok(bytes),
         (None, Purpose::Inspect) => return Ok(sealed(path, &file)),
@@ -82,7 +85,7 @@ fn keys_in_cluster(context: &RenderContext) -> Result<Option<String>, String> {
     let id = ObjectId::new(Kind::SECRET.into(), namespace, &secret.name);
     match context.cluster_data(&id)? {
         ClusterData::NoCluster => Ok(None),
-        ClusterData::Missing => Err(format!("there is no {id}, which `decryption` names; create it")),
+        ClusterData::Missing => Err(format!("there is no {id}; create it, with an age key in `NAME.agekey`")),
         ClusterData::Found(data) => {
             let keys: Vec<_> =
                 data.iter().filter(|(name, _)| name.ends_with(".agekey")).map(|(_, key)| key.trim()).collect();
