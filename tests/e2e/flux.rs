@@ -173,4 +173,6 @@ fn a_variable_is_put_down_to_its_line_in_the_repository_even_through_an_artifact
     validate("${A}").exits(1).says(&["not valid YAML"]);
     validate("${a.b}").exits(1).says(&["no valid variable"]);
     validate("a${UNSET}").ok().says(&["`UNSET` is not set, so it is empty"]);
+    w.repo.write("apps/b.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {}\n").commit();
+    Run::of(&mut w.sourced(&["validate"])).exits(1).says(&["apps/b.yaml:3:", "has no `metadata.name`"]);
 }

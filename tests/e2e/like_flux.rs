@@ -187,7 +187,7 @@ fn variables_are_replaced_as_flux_replaces_them() {
     }
     for malformed in ["${WORD-a}\n", "${a.b}\n", "${{ a }}\n", "${WORD#}\n", "${WORD/a}\n"] {
         assert!(!by_flux(malformed).status.success(), "{malformed}");
-        by_towline(malformed).exits(1).says(&["app/a.yaml:1", "ConfigMap/a", "no valid variable"]);
+        by_towline(malformed).exits(1).says(&["app/a.yaml:6", "ConfigMap/a", "no valid variable"]);
     }
 }
 

@@ -164,6 +164,11 @@ fn broken_resource(staged: &StagedFiles) -> Option<Diagnostic> {
                     let message = "it has no `kind`, and Flux's layout takes it for an object; move or ignore the file";
                     return Some(item.diagnostic(&[], message));
                 }
+                Ok(item) if item.value != json!({}) && text(&item.value["metadata"]["name"]).is_empty() => {
+                    let message =
+                        format!("the {} has no `metadata.name`; add one, as a string", text(&item.value["kind"]));
+                    return Some(item.diagnostic(&["metadata".into()], message));
+                }
                 Ok(_) => {}
             }
         }
