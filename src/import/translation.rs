@@ -28,6 +28,8 @@ pub(crate) struct Translation {
     pub documents: Vec<Translated>,
     /// What is left out or has no effect, for `validate`.
     pub warnings: Vec<Diagnostic>,
+    /// The documents that rendered an installation whose settings give a default service account.
+    pub confining: Vec<DocumentId>,
 }
 
 #[derive(Debug)]
@@ -45,6 +47,8 @@ pub(crate) struct Translated {
     pub sources: Vec<String>,
     /// Whether its objects are to outlast it. That is known even if there is no `spec`.
     pub keep_when_removed: bool,
+    /// It would be a tenant's if an installation that has not been rendered gave a default service account.
+    pub may_be_tenant: bool,
     pub depends_on: Vec<DocumentId>,
     /// Whether it is Ready only when all its children are, and which other documents must be.
     pub awaits_children: bool,

@@ -128,7 +128,8 @@ pub(crate) struct Lineage {
     /// The document that last rendered it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<RecordName>,
-    /// The others that rendered a part of its definition, such as its source.
+    /// The others that rendered a part of its definition, such as its source. For the root of a Flux tree, those
+    /// that set a default service account.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub defined_by: Vec<RecordName>,
     /// A document that came as its parent went, and that cannot be rendered.

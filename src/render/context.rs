@@ -9,7 +9,7 @@ use super::{
     inputs::folder_at,
 };
 use crate::{
-    document::{Document, SourceCopy},
+    document::Document,
     model::{
         Capabilities, ChartRange, ClusterName, Diagnostic, Digest, Inventory, Object, ObjectId, RecordName, Release,
         RepoUrl, Secrets, json::text, lock, release_secret::History,
@@ -84,8 +84,6 @@ pub(crate) struct Reader<'a> {
     snapshot: Snapshot,
     inputs: &'a RefCell<Inputs>,
     ignored: Option<&'a Ignored<'a>>,
-    /// The copies that it was made of, and the document's own commit.
-    copied: Option<(&'a [SourceCopy], &'a Snapshot)>,
 }
 
 impl<'a> RenderContext<'a> {
@@ -158,13 +156,7 @@ impl<'a> RenderContext<'a> {
 
     /// The commit that holds the document.
     pub fn own(&self) -> Reader<'_> {
-        Reader {
-            place: Place::Own,
-            snapshot: self.given.own.clone(),
-            inputs: &self.inputs,
-            ignored: None,
-            copied: None,
-        }
+        Reader { place: Place::Own, snapshot: self.given.own.clone(), inputs: &self.inputs, ignored: None }
     }
 
     /// The revision of the commit that holds the document. The render is now repeated for every commit.
@@ -180,10 +172,7 @@ impl<'a> RenderContext<'a> {
             snapshot: source.clone(),
             ..self.own()
         });
-        // Hydration lays files out by their paths in the source.
-        let spec = self.document.manifest_sync().filter(|_| self.output == Output::Applied);
-        let copied = spec.map(|spec| (&spec.source_copies[..], self.given.own));
-        Reader { ignored: self.ignored.as_ref(), copied, ..reader }
+        Reader { ignored: self.ignored.as_ref(), ..reader }
     }
 
     /// The revision of that repository. The render is now repeated for each of its revisions.
@@ -404,12 +393,6 @@ impl<'a> RenderContext<'a> {
 }
 
 impl Reader<'_> {
-    /// The path that a person would edit, which for a copied file is not its path here.
-    pub(super) fn written_at(&self, path: &str) -> String {
-        let written = self.copied.and_then(|(copies, own)| super::copies::written_at(copies, own, path));
-        written.unwrap_or_else(|| path.into())
-    }
-
     /// The render now depends on all that is at this path, and below it.
     pub fn find(&self, path: &str) -> Result<Option<Found>, ReadError> {
         let found = self.snapshot.find(path);

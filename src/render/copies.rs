@@ -32,24 +32,6 @@ pub(super) fn copy(copy: &SourceCopy, source: &Snapshot, assembly: &mut Assembly
     Ok(())
 }
 
-/// Where a file of the result is in `own`, the document's commit, if it came from there with its folder's content.
-pub(super) fn written_at(copies: &[SourceCopy], own: &Snapshot, path: &str) -> Option<String> {
-    for copy in copies.iter().rev() {
-        let to = tidy(&copy.to);
-        let below = if to.is_empty() { Some(path) } else { path.strip_prefix(&format!("{to}/")) };
-        let Some(below) = below else { continue };
-        let folder = root(copy);
-        if copy.source_repo.is_some() || tidy(&copy.from) != join(&folder, "**") {
-            return None;
-        }
-        let written = join(&folder, below);
-        if own.find(&written).is_ok_and(|found| found.is_some()) {
-            return Some(written);
-        }
-    }
-    None
-}
-
 /// The part of `from` that all its matches lie in.
 pub(super) fn root(copy: &SourceCopy) -> String {
     tidy(&copy.from).split('/').take_while(|name| !is_glob(name)).collect::<Vec<_>>().join("/")

@@ -211,7 +211,11 @@ fn messages_name_the_file_in_git_and_a_refused_check_does_not_stop_an_offline_re
     w.repo.write("prod/all.yaml", file(&objects)).commit();
     let folder = w.repo.git(&["rev-parse", "--show-toplevel"]);
     let run = |command| w.towline(&[command, "--dir", folder.trim(), "--flux", "prod", "--offline"]);
-    run("render").ok().says(&["a sync would refuse: apps/far.yaml:", "`UNSET` is not set", "interval (likewise 1 more)"]);
+    run("render").ok().says(&[
+        "a sync would refuse: apps/far.yaml:",
+        "`UNSET` is not set",
+        "interval (likewise 1 more)",
+    ]);
     run("validate").exits(1).says(&["apps/far.yaml:", "spec.verify"]);
 }
 
@@ -260,4 +264,26 @@ fn a_variable_is_put_down_to_its_line_in_the_repository_even_through_an_artifact
     validate("a${UNSET}").ok().says(&["`UNSET` is not set, so it is empty"]);
     w.repo.write("apps/b.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {}\n").commit();
     Run::of(&mut w.sourced(&["validate"])).exits(1).says(&["apps/b.yaml:3:", "has no `metadata.name`"]);
+}
+
+#[test]
+fn a_default_account_confines_a_tenant_although_its_installation_renders_later_or_breaks() {
+    let w = world();
+    let in_system = |name: &str| {
+        let mut object = kustomization(name, name, json!({"targetNamespace": "flux-system"}));
+        object["metadata"]["namespace"] = "flux-system".into();
+        object
+    };
+    let instance =
+        object("fluxcd.controlplane.io/v1", "FluxInstance", "flux", json!({"cluster": {"multitenant": true}}));
+    let source = json!({"url": "$REPO", "ref": {"branch": "main"}});
+    let mut source = object("source.toolkit.fluxcd.io/v1", "GitRepository", "own", source);
+    source["metadata"]["namespace"] = "$NAME".into();
+    let tenant = kustomization("apps", "apps", json!({"sourceRef": {"kind": "GitRepository", "name": "own"}}));
+    w.repo.write("prod/all.yaml", file(&[in_system("one"), source, tenant]).replace("$REPO", &w.repo.url));
+    w.repo.write("one/two.yaml", file(&[in_system("two")])).write("two/flux.yaml", file(&[instance])).commit();
+    w.sync().exits(1).says(&["forbidden"]);
+    w.repo.write("one/typo.yaml", "a: [").commit();
+    w.sync().exits(1).says(&["defined it and cannot be rendered"]);
+    assert_eq!(w.config_maps(), [""; 0]);
 }

@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::tree::{Item, Tree};
+use super::{
+    SYSTEM,
+    tree::{Item, Tree},
+};
 use crate::{
     import::Translated,
     model::{
@@ -110,6 +113,7 @@ impl<'a> Draft<'a> {
         self.definers.sort();
         self.definers.dedup();
         Translated {
+            may_be_tenant: self.id.namespace != SYSTEM && self.tree.service_account(self.item).is_none(),
             id: self.id,
             yielded: self.item.place,
             definers: self.definers,

@@ -1,5 +1,7 @@
 //! Flux's own installation: what belongs to it, and the flags that it gives the controllers.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::{
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     import::Role,
     model::{
-        Object,
+        DocumentId, Object,
         json::{items, text},
     },
 };
@@ -200,6 +202,19 @@ pub(super) fn is_part(tree: &Tree, item: &Item) -> bool {
 fn parts<'a>(tree: &'a Tree) -> impl Iterator<Item = &'a Item<'a>> {
     let parts = tree.items().filter(|item| is_part(tree, item) && !tree.tenants.contains(item.parent));
     parts.map(|item| -> &'a Item<'a> { item })
+}
+
+/// The documents that rendered a part which sets a default service account.
+pub(super) fn confining(tree: &Tree) -> Vec<DocumentId> {
+    let mut documents = BTreeSet::new();
+    for item in parts(tree) {
+        let mut flags = Flags::default();
+        flags.read(item, chart(tree, item));
+        if flags.named().iter().any(|(_, controller)| !controller.default_service_account.is_empty()) {
+            documents.insert(item.parent.clone());
+        }
+    }
+    documents.into_iter().collect()
 }
 
 /// The `spec` of a FluxInstance, which the chart flux-instance has in its values.

@@ -52,6 +52,11 @@ pub(crate) fn root_id() -> DocumentId {
     DocumentId::new(DocumentKind::Kustomization, Some(SYSTEM), SYSTEM)
 }
 
+/// Whether the document is of those that Flux's installation is usually rendered by.
+pub(crate) fn may_install(id: &DocumentId) -> bool {
+    id.namespace == SYSTEM && id.kind != DocumentKind::HelmRelease
+}
+
 /// What the RepoConfig's repository stands for, in the form of `Translated::sources`.
 pub(crate) fn root_sources() -> Vec<String> {
     ["GitRepository", "OCIRepository"].map(|kind| format!("{kind}/{SYSTEM}/{SYSTEM}")).into()
@@ -87,7 +92,7 @@ pub(crate) fn roles(objects: &[Arc<Object>]) -> Vec<Role> {
 pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation {
     let items = tree::read(yielded);
     let tree = Tree::new(&items);
-    let mut translation = Translation::default();
+    let mut translation = Translation { confining: installation::confining(&tree), ..Translation::default() };
     let mut left_out = BTreeSet::new();
     let mut refused = BTreeSet::new();
     // Nearly every object has an interval, and hundreds of equal lines would hide the warnings that matter.

@@ -53,10 +53,7 @@ impl Documents {
     }
 
     pub(super) fn adopt(&mut self, found: Found, tops: &BTreeSet<DocumentId>, queue: &mut WorkQueue) {
-        let Found { mut children, faults, warnings } = found;
-        for (id, child) in &mut children {
-            self.withhold_if_displaced(id, child);
-        }
+        let Found { mut children, faults, warnings, confining } = found;
         let name = self.env.config.name.clone();
         let records = |ids: Vec<&DocumentId>| ids.into_iter().map(|id| id.record(&name)).collect();
         self.tree.upstreams =
@@ -66,11 +63,10 @@ impl Documents {
         if !self.tree.root.faults.is_empty() {
             self.tree.faults.entry(flux::root_id()).or_default().extend(self.tree.root.faults.iter().cloned());
         }
-        for (id, child) in children.iter().filter(|(_, child)| !child.lacks_source) {
-            self.define_child(id, child, queue);
-        }
+        let present: BTreeSet<_> = tops.iter().chain(children.keys()).cloned().collect();
+        let is_present = |id: &DocumentId| present.contains(id);
+        self.define_children(&mut children, &is_present, queue);
 
-        let is_present = |id: &DocumentId| tops.contains(id) || children.contains_key(id);
         let unknown = self.unknown(&is_present);
         if !unknown.is_growing {
             for (id, child) in children.iter().filter(|(_, child)| child.lacks_source) {
@@ -84,6 +80,7 @@ impl Documents {
             self.check_dependencies(&children, &is_present, &unknown);
         }
         let has_undecided = self.settle_absent(&is_present, &unknown, queue);
+        self.note_confining(&confining, queue);
         self.tree.has_gaps =
             has_undecided || unknown.has_unreadable || children.values().any(|child| child.lacks_source);
 
@@ -101,22 +98,80 @@ impl Documents {
         self.reindex();
     }
 
-    /// Two documents may define one child or source. While the one that counted has not been rendered, as after a
-    /// restart, the other's definition must not take its place: that could be an older version.
-    fn withhold_if_displaced(&self, id: &DocumentId, child: &mut Child) {
-        let Some(entry) = self.entries.get(&id.record(&self.env.config.name)) else { return };
-        for former in entry.parent().into_iter().chain(&entry.lineage.defined_by).filter_map(|it| self.entries.get(it))
-        {
-            let is_unrendered = former.removal_reason().is_none()
-                && !self.tree.yields.contains_key(former.id())
-                && !former.is_sound()
-                && former.absence.is_none();
-            if is_unrendered && *former.id() != child.parent && !child.definers.contains(former.id()) {
-                let message =
-                    format!("{id}: {} defined it and cannot be rendered, so it is left as it is", former.id());
-                child.read = Err(vec![Diagnostic::in_file(entry.path(), message)]);
-                child.lacks_source = true;
+    /// Defines those whose definitions can be trusted. One that is withheld then counts as lacking its source.
+    fn define_children(
+        &mut self,
+        children: &mut BTreeMap<DocumentId, Child>,
+        is_present: IsPresent,
+        queue: &mut WorkQueue,
+    ) {
+        let mut doubtful = Vec::new();
+        for (id, child) in children.iter_mut().filter(|(_, child)| !child.lacks_source) {
+            let entry = self.entries.get(&id.record(&self.env.config.name));
+            let is_new_tenant = child.may_be_tenant && entry.is_none_or(|entry| entry.in_force().is_none());
+            if is_new_tenant || !self.displaced(id, child).is_empty() {
+                doubtful.push((id, child, is_new_tenant));
+            } else {
+                self.define_child(id, child, queue);
             }
+        }
+        let is_growing = self.unknown(is_present).is_growing;
+        // A tenant must not run with towline's own rights only because the installation is rendered later.
+        let may_yet_install = self.entries.values().any(|it| {
+            flux::may_install(it.id()) && is_present(it.id()) && it.is_unfinished() && !it.has_ever_finished()
+        });
+        for (id, child, is_new_tenant) in doubtful {
+            let may_return = |former: &&DocumentEntry| {
+                let absence = || tree::absence(&self.standings_above(former, is_present), None);
+                is_growing || is_present(former.id()) || matches!(absence(), Absence::Frozen(_))
+            };
+            let former = self.displaced(id, child).into_iter().find(may_return).map(|former| former.id().clone());
+            if let Some(former) = former {
+                let message = format!("{id}: {former} defined it and cannot be rendered, so it is left as it is");
+                child.read = Err(vec![Diagnostic::in_file(&*child.object.origin.path, message)]);
+                child.lacks_source = true;
+            } else if !(is_new_tenant && may_yet_install) {
+                self.define_child(id, child, queue);
+            }
+        }
+    }
+
+    /// The documents that had a part in the child's last definition and have none in this, only because they have not
+    /// been rendered, as after a restart. Without them it could go back to an older version, or gain rights.
+    fn displaced(&self, id: &DocumentId, child: &Child) -> Vec<&DocumentEntry> {
+        let lineage = |id: &DocumentId| self.entries.get(&id.record(&self.env.config.name)).map(DocumentEntry::lineage);
+        let mut formers = Vec::from_iter(lineage(id).into_iter().flat_map(|it| it.parent.iter().chain(&it.defined_by)));
+        if child.may_be_tenant {
+            formers.extend(lineage(&flux::root_id()).into_iter().flat_map(|it| &it.defined_by));
+        }
+        let mut displaced = Vec::new();
+        for former in formers.into_iter().filter_map(|record| self.entries.get(record)) {
+            let has_part = *former.id() == child.parent || child.definers.contains(former.id());
+            // One that is below the child cannot be rendered before it.
+            let is_below = former.id() == id || self.ancestors(former).any(|(_, it)| it.id() == id);
+            if !has_part && !is_below && self.is_unrendered(former) {
+                displaced.push(former);
+            }
+        }
+        displaced
+    }
+
+    /// Whether the document may have rendered something for an earlier process, and has not for this one.
+    fn is_unrendered(&self, entry: &DocumentEntry) -> bool {
+        entry.removal_reason().is_none() && !self.tree.yields.contains_key(entry.id()) && !entry.is_sound()
+    }
+
+    /// The root's record keeps which documents confine tenants, so that none is unconfined while one is broken.
+    fn note_confining(&mut self, confining: &[DocumentId], queue: &mut WorkQueue) {
+        let name = &self.env.config.name;
+        let record = flux::root_id().record(name);
+        let Some(root) = self.entries.get(&record) else { return };
+        let mut all: BTreeSet<_> = confining.iter().map(|id| id.record(name)).collect();
+        let is_unrendered = |former: &&RecordName| self.entries.get(*former).is_some_and(|it| self.is_unrendered(it));
+        all.extend(root.lineage.defined_by.iter().filter(is_unrendered).cloned());
+        if let Some(root) = self.entries.get_mut(&record).filter(|root| !root.lineage.defined_by.iter().eq(&all)) {
+            root.lineage.defined_by = all.into_iter().collect();
+            queue.add(&record);
         }
     }
 

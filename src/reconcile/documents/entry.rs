@@ -161,6 +161,11 @@ impl DocumentEntry {
         self.absence.is_none() && self.selected_renders().any(|(_, render)| !render.is_finished())
     }
 
+    /// Whether any render of it has ended in this process, well or not.
+    pub(super) fn has_ever_finished(&self) -> bool {
+        self.last_render(HOME).is_some() || self.has_never_rendered(HOME)
+    }
+
     /// The home cluster's render of the newest inputs, if it succeeded.
     pub(super) fn sound_render(&self) -> Option<&Arc<RenderResult>> {
         self.renders.get(HOME)?.sound()

@@ -70,7 +70,7 @@ impl Folder<'_> {
     pub fn name(&self, path: &str) -> String {
         match &self.reader.place {
             Place::Remote(url) => format!("{}//{path}", url.location()),
-            Place::Own | Place::Source => self.reader.written_at(path),
+            Place::Own | Place::Source => path.into(),
         }
     }
 

@@ -170,10 +170,6 @@ impl Variables {
             }
             let warning = built.diagnostic_at(&path, &format!("{name} is not set, so it is empty; {advice}"));
             let warning = context.secrets.borrow().scrub(&context.in_repository(warning).to_string());
-            // `validate` cannot know what the cluster's objects lack.
-            if context.has_cluster() && !context.is_void() {
-                tracing::warn!("{warning}");
-            }
             context.warn(warning);
         }
         Ok(())

@@ -30,6 +30,7 @@ pub(in crate::reconcile::documents) struct Child {
     pub lacks_source: bool,
     pub definers: Vec<DocumentId>,
     pub keep_when_removed: bool,
+    pub may_be_tenant: bool,
 }
 
 #[derive(Default)]
@@ -38,6 +39,8 @@ pub(in crate::reconcile::documents) struct Found {
     /// By the document whose render cannot be used because of them.
     pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
     pub warnings: Vec<Diagnostic>,
+    /// As in `Translation`.
+    pub confining: Vec<DocumentId>,
 }
 
 /// The documents in force, by id.
@@ -184,6 +187,7 @@ impl Finder<'_> {
                 lacks_source: false,
                 definers: Vec::new(),
                 keep_when_removed: false,
+                may_be_tenant: false,
             };
             return self.add(id, child);
         }
@@ -205,6 +209,7 @@ impl Finder<'_> {
     fn read_foreign(&mut self, foreign: &[Yielded], settings: &flux::Settings) {
         let translation = flux::translate(foreign, settings);
         self.found.warnings = translation.warnings;
+        self.found.confining = translation.confining;
         // A document may have taken a secret value from its source's object, such as a part of a URL.
         let mut secrets_of = BTreeMap::<_, Secrets>::new();
         for Yielded { parent, object } in foreign {
@@ -219,10 +224,10 @@ impl Finder<'_> {
                 }
             }
             let (id, lacks_source) = (translated.id.clone(), translated.lacks_source);
-            let definers = translated.definers.clone();
+            let (definers, may_be_tenant) = (translated.definers.clone(), translated.may_be_tenant);
             let keep_when_removed = is_kept(&translated, &object);
             let read = read_translated(translated, &object, secrets, (self.known)(&id).as_ref());
-            self.add(id, Child { parent, object, read, lacks_source, definers, keep_when_removed });
+            self.add(id, Child { parent, object, read, lacks_source, definers, keep_when_removed, may_be_tenant });
         }
         for Yielded { parent, object } in foreign {
             if let Some(message) = self.cycle_closed_by(parent, object) {
