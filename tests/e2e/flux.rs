@@ -287,3 +287,11 @@ fn a_default_account_confines_a_tenant_although_its_installation_renders_later_o
     w.sync().exits(1).says(&["defined it and cannot be rendered"]);
     assert_eq!(w.config_maps(), [""; 0]);
 }
+
+#[test]
+fn a_file_of_which_kustomize_would_read_only_the_first_object_is_refused() {
+    let w = world();
+    let text = format!("{}\n---\n{}\n", settings("a", "1"), settings("b", "1"));
+    w.repo.write("prod/both.yaml", text.replace('\n', "\r")).commit();
+    Run::of(&mut w.sourced(&["validate"])).exits(1).says(&["prod/both.yaml: its lines end in a bare CR"]);
+}

@@ -253,14 +253,14 @@ fn argo_hooks_run_again_at_a_revert_but_not_at_a_rename() {
     w.repo.write("sync.yaml", manifest_sync("web", "app"));
     w.repo.write("app/hooks.yaml", file(&[argo("before", "PreSync"), argo("after", "PostSync")]));
     w.repo.write("app/a.yaml", config_map("a", "1")).commit();
-    assert_eq!(hooks_of_sync(&w), ["before", "after"]);
+    assert_eq!(hooks_run_by(&w, w.sourced(&["sync", "--wait"])), ["before", "after"]);
 
     w.repo.write("app/a.yaml", config_map("a", "2")).commit();
     let daemon = w.daemon();
     fail(&w, "before");
     daemon.term();
     w.repo.write("app/a.yaml", config_map("a", "1")).commit();
-    assert_eq!(hooks_of_sync(&w), ["before", "after"]);
+    assert_eq!(hooks_run_by(&w, w.sourced(&["sync", "--wait"])), ["before", "after"]);
 
     w.repo.write("sync.yaml", manifest_sync("shop", "app")).commit();
     sync_without_hooks(&w);

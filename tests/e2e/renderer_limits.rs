@@ -158,7 +158,9 @@ fn a_file_that_no_renderer_parses_may_hold_anything() {
 fn a_chart_that_builds_a_huge_text_meets_the_limit_on_memory() {
     let w = world();
     w.repo.write("app/Chart.yaml", chart("web", "1.0.0"));
-    w.repo.write("app/templates/a.yaml", r#"{{ len (repeat 1500000000 "x") }}"#);
+    // The request that crosses the limit may be granted, but no later one is.
+    let text = r#"{{ $first := repeat 1100000000 "x" }}{{ len (repeat 1100000000 "y") }}{{ len $first }}"#;
+    w.repo.write("app/templates/a.yaml", text);
     validate(&w).exits(1).says(&["app/Chart.yaml", "helm needed over the limit of 1024 MiB of memory"]);
 }
 

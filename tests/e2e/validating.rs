@@ -83,7 +83,8 @@ fn validate_knows_every_cluster_scoped_kind_that_the_server_stores() {
     }
     assert!(manifests.len() > 15, "{}", listed.text());
     write_pair(&w, ["defaultNamespace: one", "defaultNamespace: two"], [&manifests.concat(), &manifests.concat()]);
-    run(&w, "validate").exits(1).says(&[&format!("\n{} faults.", manifests.len())]);
+    // An identical Namespace and an identical CRD are shared.
+    run(&w, "validate").exits(1).says(&[&format!("\n{} faults.", manifests.len() - 2)]);
 }
 
 #[test]

@@ -269,7 +269,7 @@ fn the_charts_of_flux_are_left_out_but_their_settings_count() {
     ];
     assert_eq!(spec(&objects[..2])["helm"]["trackDigest"], true);
     assert_eq!(spec(&objects)["helm"]["trackDigest"], Value::Null);
-    let Translation { documents, warnings } = run(&objects);
+    let Translation { documents, warnings, .. } = run(&objects);
     assert!(documents.len() == 1 && documents[0].depends_on.is_empty());
     assert!(summarise(&warnings).contains("HelmRelease/ns/flux: it is part of Flux itself"));
 }

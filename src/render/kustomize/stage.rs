@@ -133,6 +133,11 @@ impl<'a> Stage<'a> {
             Use::Resource => match self.target(folder, reference)? {
                 Target::File(file) => {
                     file.check_limits()?;
+                    if file.bytes.windows(4).any(|bytes| bytes == b"\r---") {
+                        let message = "its lines end in a bare CR, and kustomize would drop all but its first object; \
+                                       save it with LF or CRLF";
+                        return Err(ReferenceError::Elsewhere(Diagnostic::in_file(file.name, message)));
+                    }
                     self.staged.resources.insert(folder.staged_at(&file.local_path), file.name);
                     self.put(folder, &file.local_path, file.bytes)
                 }

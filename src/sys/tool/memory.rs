@@ -1,7 +1,8 @@
 //! The limit on a renderer's memory.
 //!
 //! It is `RLIMIT_DATA`, which counts writable memory. `RLIMIT_AS` would also count the address space that a Go program
-//! only reserves, which is over 1 GiB before it has read anything.
+//! only reserves, which is over 1 GiB before it has read anything. Linux checks memory that was reserved before only
+//! against what is writable already, so a Go program can cross the limit with one request, and is refused the next.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;
