@@ -56,6 +56,10 @@ impl Package {
         self.files.extend(subchart.files.into_iter().map(|(path, bytes)| (join(folder, &path), bytes)));
     }
 
+    pub fn size(&self) -> usize {
+        self.files.values().map(Bytes::len).sum()
+    }
+
     pub fn digest(&self) -> Digest {
         Digest::of(self.files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes]))
     }

@@ -53,7 +53,8 @@ impl Installation<'_> {
         for (name, value) in env {
             run = run.env(name, value);
         }
-        run.env("HELM_NO_PLUGINS", "1")
+        run.tuned_for(package.size())
+            .env("HELM_NO_PLUGINS", "1")
             // Nothing can be made there, which spares Helm writing a file for each API.
             .env("KUBECACHEDIR", "/dev/null")
             .args(args)

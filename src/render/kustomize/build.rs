@@ -12,8 +12,6 @@ use crate::{
     sys::tool::{self, Run, Scratch},
 };
 
-const SMALL: usize = 64 << 10;
-
 /// All that kustomize is given.
 #[derive(Clone, Default)]
 pub(super) struct StagedFiles {
@@ -58,9 +56,8 @@ pub(super) fn build(
             run =
                 run.args(["--enable-helm", "--helm-command"]).args([&helm]).may_run(&helm).env("HELM_NO_PLUGINS", "1");
         }
-        if !staged.has_charts && staged.files.values().map(Vec::len).sum::<usize>() < SMALL {
-            // Go's collector takes a quarter of a short run, and saves a few MiB.
-            run = run.env("GOGC", "400");
+        if !staged.has_charts {
+            run = run.tuned_for(staged.files.values().map(Vec::len).sum());
         }
         run.args(["--", &format!("./{}", folder.staged())]).output()
     };

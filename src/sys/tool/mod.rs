@@ -19,6 +19,7 @@ pub(crate) use group::ProcessGroup;
 pub(crate) use scratch::Scratch;
 
 const DEADLINE: Duration = Duration::from_secs(120);
+const SMALL_INPUT: usize = 64 << 10;
 const MOST_OUTPUT: u64 = 128 << 20;
 const MOST_ERROR_OUTPUT: u64 = 64 << 10;
 /// All that a program inherits of towline's environment.
@@ -88,6 +89,12 @@ impl<'a> Run<'a> {
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.command.env(name, value.into());
         self
+    }
+
+    /// For a Go program that is given this many bytes of files. With few, its collector and its second thread take
+    /// a third of the run, and save a few MiB.
+    pub fn tuned_for(self, bytes: usize) -> Self {
+        if bytes < SMALL_INPUT { self.env("GOGC", "800").env("GOMAXPROCS", "1") } else { self }
     }
 
     pub fn input(self, input: Vec<u8>) -> Self {
