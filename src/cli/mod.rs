@@ -11,6 +11,7 @@ mod logs;
 mod output;
 mod pause;
 mod progress_bar;
+mod promote;
 mod refresh;
 mod render;
 mod retry;
@@ -64,6 +65,7 @@ enum Command {
     Validate(validate::Validate),
     Status(status::Status),
     Approve(approve::Approve),
+    Promote(promote::Promote),
     Pause(pause::Pause),
     Resume(pause::Resume),
     Retry(retry::Retry),
@@ -106,6 +108,7 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
             Command::Validate(command) => command.run(&global).await,
             Command::Status(command) => command.run(&global).await,
             Command::Approve(command) => command.run(&global).await,
+            Command::Promote(command) => command.run(&global).await,
             Command::Pause(command) => command.run(&global).await,
             Command::Resume(command) => command.run(&global).await,
             Command::Retry(command) => command.run(&global).await,

@@ -73,7 +73,10 @@ impl RepoConfig {
 
     /// Whether `allowedClusters` lets a document use a cluster. Hydration uses none, though its status is `home`'s.
     fn allows(&self, document: &Document, cluster: &Labels) -> bool {
-        document.hydrates() || self.spec.allowed_clusters.matches(cluster)
+        let reads_secret =
+            document.manifest_sync().and_then(|it| it.source_repo.as_ref()).is_some_and(|it| it.secret_ref.is_some());
+        let only_finds_folders = document.for_each().is_some() && !reads_secret;
+        document.hydrates() || only_finds_folders || self.spec.allowed_clusters.matches(cluster)
     }
 
     /// Whether a document goes to a cluster.

@@ -79,6 +79,10 @@ pub(crate) fn read_child(object: &Object, parent: &Document) -> (Option<Document
 
 /// A child reads its parent's source unless it names one, and has no more rights than its parent.
 fn inherit(child: &mut Value, parent: &Document) -> Result<(), String> {
+    // Its children have all its fields already.
+    if parent.for_each().is_some() {
+        return Ok(());
+    }
     let inherited = &parent.item.value["spec"];
     let Some(spec) = child.get_mut("spec").filter(|spec| spec.is_object()) else { return Ok(()) };
     if !spec["destRepo"].is_null() {

@@ -85,6 +85,11 @@ with_common_fields! {
         /// The ManifestSyncs that it renders become its children. Default: they are passed over.
         #[serde(default)]
         pub(super) yields_documents: bool,
+        /// Makes one document of this for each matching folder.
+        pub for_each: Option<super::ForEach>,
+        /// A new version waits for `towline promote`.
+        #[serde(default)]
+        pub manual: bool,
         /// `NAMESPACE/NAME`. It is impersonated for what this document writes, deletes and asks to read.
         pub(super) service_account: Option<String>,
         /// Whether every object must be healthy for the document to be Ready. Default: true.
@@ -157,6 +162,16 @@ impl Check for ManifestSync {
             may_yield || !self.yields_documents,
             "it cannot go with `clusters`, `helm`, `destRepo` or `imageTagsToPin`; give those to the children",
         );
+        let message = "with `destRepo` nothing is applied; use `merge: manual`, which is the default";
+        diagnostics.require("manual", !self.manual || self.dest_repo.is_none(), message);
+        if let Some(for_each) = &self.for_each {
+            diagnostics.require(
+                "forEach",
+                self.dest_repo.is_none(),
+                "its documents cannot hydrate; remove one of them",
+            );
+            diagnostics.within("forEach", |diagnostics| for_each.check(diagnostics));
+        }
         if self.manifests.is_some() {
             let has_source = !self.source_path.is_empty()
                 || self.source_repo.is_some()

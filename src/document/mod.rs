@@ -6,6 +6,7 @@ mod common;
 mod dialect;
 mod discovery;
 mod document_set;
+mod for_each;
 mod globs;
 mod helm;
 mod hydration;
@@ -31,6 +32,7 @@ pub(crate) use common::COMMON_FIELDS;
 pub(crate) use dialect::{API_VERSION, Dialect};
 pub(crate) use discovery::Discovery;
 pub(crate) use document_set::{DocumentSet, DocumentStatus, no_documents};
+pub(crate) use for_each::ForEach;
 pub(crate) use globs::Globs;
 pub(crate) use helm::{Crds, Generated, Helm, ValuesFrom};
 pub(crate) use hydration::{Branch, Route, clash, is_same_repo};
@@ -110,7 +112,12 @@ impl Document {
 
     /// Whether the ManifestSyncs that it renders become its children.
     pub fn yields_documents(&self) -> bool {
-        matches!(&self.spec, Spec::ManifestSync(spec) if spec.yields_documents)
+        matches!(&self.spec, Spec::ManifestSync(spec) if spec.yields_documents || spec.for_each.is_some())
+    }
+
+    /// With this, the document only stands for one in each folder, and its other fields are theirs.
+    pub fn for_each(&self) -> Option<&ForEach> {
+        self.manifest_sync()?.for_each.as_ref()
     }
 
     /// Whether another tool's objects can become its children. Those for other clusters are left to the tool there.

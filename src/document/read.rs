@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Dialect, Document, Item, Spec,
     common::known_kind,
-    items,
+    for_each, items,
     manifest_sync::{DeletionPolicy, Prune},
     spec_type,
 };
@@ -94,8 +94,8 @@ pub(super) fn parse_document(item: Item) -> Option<ParsedDocument> {
 impl Document {
     /// The document with the variables in its spec replaced.
     pub fn for_cluster(self: &Arc<Self>, destination: &Destination) -> Result<Arc<Self>, Vec<Diagnostic>> {
-        // Another tool knows nothing of towline's variables.
-        if self.id.kind.is_imported() {
+        // Another tool knows nothing of towline's variables, and those beside `forEach` are its children's.
+        if self.id.kind.is_imported() || self.for_each().is_some() {
             return Ok(self.clone());
         }
         match expanded(&self.item, destination)? {
@@ -131,8 +131,24 @@ fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>,
 
 /// A document with variables is checked as it would be on some cluster, and read again for each real one.
 fn read_as_written(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
+    if kind == DocumentKind::ManifestSync && item.value["spec"].get("forEach").is_some_and(|it| !it.is_null()) {
+        return read_for_each(item);
+    }
     let Some(sample) = expanded(&item, &Destination::any())? else { return read(kind, item) };
     Ok(Document { digest: Digest::of([item.value.to_string()]), item, ..read(kind, sample)? })
+}
+
+/// The document is checked as it would be in some folder, and then read without the fields that are its children's.
+fn read_for_each(item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
+    let mut sample = Item::clone(&item);
+    sample.value = for_each::for_folder(&item.value, "x");
+    read(DocumentKind::ManifestSync, expanded(&sample, &Destination::any())?.unwrap_or_else(|| sample.clone().into()))?;
+    sample.value["spec"] = for_each::own_spec(&item.value["spec"]);
+    Ok(Document {
+        digest: Digest::of([item.value.to_string()]),
+        item,
+        ..read(DocumentKind::ManifestSync, sample.into())?
+    })
 }
 
 pub(super) fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {

@@ -276,7 +276,7 @@ impl Render {
         }
         outputs.unfinished = Parts::default();
         let objects = objects?;
-        let is_native = !document.has_flux_layout() && !document.id.kind.is_imported();
+        let is_native = !document.has_flux_layout() && !document.id.kind.is_imported() && document.for_each().is_none();
         let has_variables =
             is_native && behavior.replaces_variables() && objects.iter().any(|object| object.has_variables());
         let output = Arc::new(RenderOutput { objects: objects.into(), has_variables, inputs, parts });

@@ -154,7 +154,27 @@ impl Planner {
     }
 
     pub fn set_gate(&mut self, record: &RecordName, gate: Gate) {
-        if let Some(document) = self.documents.get_mut(record).filter(|document| document.gate != gate) {
+        if let Some(document) = self.documents.get_mut(record) {
+            document.dependency_gate = gate;
+            self.update_gate(record);
+        }
+    }
+
+    /// While it is set, the wanted version waits as it does for a dependency that has failed.
+    pub fn set_awaits_promotion(&mut self, record: &RecordName, awaits: bool) {
+        if let Some(document) = self.documents.get_mut(record) {
+            document.awaits_promotion = awaits;
+            self.update_gate(record);
+        }
+    }
+
+    fn update_gate(&mut self, record: &RecordName) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        let mut gate = document.dependency_gate.clone();
+        if document.awaits_promotion {
+            gate = Gate::Stuck(format!("its new version waits for: towline promote {record}"));
+        }
+        if document.gate != gate {
             document.gate = gate;
             self.touched.insert(record.clone());
             self.prune_due = true;

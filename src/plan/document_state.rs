@@ -73,7 +73,10 @@ pub(super) struct DocumentState {
     /// How many entries are further steps for an object that has an entry already.
     further_steps: usize,
     pub controls: Controls,
+    /// `dependency_gate`, unless the document awaits promotion.
     pub gate: Gate,
+    pub dependency_gate: Gate,
+    pub awaits_promotion: bool,
     pub inventory: Inventory,
     /// What a restart would find. It lists no kind that `inventory` has dropped, since that write may land at any time.
     pub stored: Inventory,
@@ -123,6 +126,8 @@ impl DocumentState {
             further_steps: 0,
             controls: Controls::default(),
             gate: Gate::Open,
+            dependency_gate: Gate::Open,
+            awaits_promotion: false,
             ids_digest: String::new(),
             versions_to_recall: inventory.versions.clone(),
             recall_failure: None,

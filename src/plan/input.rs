@@ -64,6 +64,8 @@ pub(crate) struct Controls {
     pub paused: bool,
     /// Orphan all of its objects instead of deleting them.
     pub keep: bool,
+    /// Its new versions may wait for a promotion.
+    pub is_manual: bool,
     pub depends_on: Vec<RecordName>,
     pub approval: Option<Approval>,
     /// `NAMESPACE/NAME` of the account that its requests are made as.

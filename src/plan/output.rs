@@ -21,6 +21,11 @@ pub(crate) enum Phase {
     Paused,
     /// Another tool still runs the document. A planner knows only that it is paused, and never reports this.
     Shadowing(String),
+    /// The newest version waits for `towline promote`. A planner reports only that it is blocked.
+    AwaitingPromotion {
+        message: String,
+        version: String,
+    },
     Applied(Health),
     /// It has left git, and what it still has is held or moving to another document.
     Departed,

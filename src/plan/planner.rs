@@ -159,7 +159,11 @@ impl Planner {
     }
 
     pub fn is_gated(&self, record: &RecordName) -> bool {
-        self.documents.get(record).is_some_and(|document| document.gate != Gate::Open)
+        self.documents.get(record).is_some_and(|document| document.dependency_gate != Gate::Open)
+    }
+
+    pub fn awaits_promotion(&self, record: &RecordName) -> bool {
+        self.documents.get(record).is_some_and(|document| document.awaits_promotion)
     }
 
     /// When to call `next` if nothing happens first.

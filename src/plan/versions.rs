@@ -55,7 +55,9 @@ impl DocumentState {
 
     pub(super) fn can_wait(&self) -> bool {
         let wave = |entry: Option<&WantedObject>| entry.map(|entry| entry.stage.wave);
-        !self.controls.depends_on.is_empty() || wave(self.entries.first()) != wave(self.entries.last())
+        self.controls.is_manual
+            || !self.controls.depends_on.is_empty()
+            || wave(self.entries.first()) != wave(self.entries.last())
     }
 
     /// Whether this wave must not begin yet, since a restart would take its objects for those of an older version.

@@ -10,6 +10,7 @@ use super::{
     documents::{DocumentEntry, Documents},
     gates::Gates,
     pipeline::Pipeline,
+    promotions::{Candidate, Promotions},
     queue::WorkQueue,
     shadow::Shadow,
     status_writer::Records,
@@ -30,6 +31,7 @@ pub(super) struct PlannerUpdater<'a> {
     pub records: &'a Records,
     pub queue: &'a mut WorkQueue,
     pub shadow: &'a mut Shadow,
+    pub promotions: &'a mut Promotions,
     /// `diff` builds and merges nothing, and so waits for neither.
     pub is_preview: bool,
     pub now: Instant,
@@ -113,6 +115,11 @@ impl PlannerUpdater<'_> {
         let mut controls = controls(record, document, cluster, self.pipeline.documents(), self.records);
         let is_current = matches!(intent, Intent::Wants(_) | Intent::Departed(_)) && document.diagnostics().is_none();
         controls.paused |= self.shadow.keeps_back(record, document, cluster, is_current, self.records);
+        // A child's removal is a part of its parent's new version.
+        let awaits_promotion =
+            |(ancestor, _)| self.clusters.get(HOME).is_some_and(|it| it.planner().awaits_promotion(ancestor));
+        controls.paused |=
+            document.removal_reason().is_some() && self.pipeline.documents().ancestors(document).any(awaits_promotion);
         let is_paused = controls.paused;
         let stored = self.records.stored(record);
 
@@ -125,7 +132,14 @@ impl PlannerUpdater<'_> {
         }
         planner.set_controls(record, controls);
         planner.set_intent(record, intent.clone());
-        let Some(owner) = planner.owner(record) else { return };
+        if document.is_manual() && !self.is_preview && !self.shadow.covers(record) {
+            let has_children = self.pipeline.documents().links().children(record).next().is_some();
+            let promoted = &self.records.spec(record).promoted;
+            self.promotions.review(Candidate { record, cluster, document, has_children, promoted, is_paused }, sync);
+        } else {
+            self.promotions.let_through(record, cluster, sync);
+        }
+        let Some(owner) = sync.planner().owner(record) else { return };
         let update = ControllerUpdate {
             id: document.id(),
             owner,
@@ -221,6 +235,7 @@ fn controls(
     };
     if let Some(in_force) = document.in_force() {
         controls.keep = in_force.keep;
+        controls.is_manual = document.is_manual();
         controls.service_account = in_force.service_account().map(String::from);
         controls.depends_on = in_force.depends_on.iter().map(|id| id.record(record.repo_config())).collect();
     } else {

@@ -60,6 +60,12 @@ impl Gates<'_> {
             } else {
                 match self.clusters.get(&home).and_then(|sync| sync.readiness(record)) {
                     Some(Phase::Working) => own = Gate::Applying,
+                    Some(Phase::AwaitingPromotion { .. }) => {
+                        own = Gate::Stuck(format!(
+                            "it waits for {}, which defines it; run: towline promote {record}",
+                            ancestor.id()
+                        ));
+                    }
                     Some(Phase::Failed(_)) => {
                         own = Gate::Stuck(format!("it waits for {}, which defines it and is failing", ancestor.id()));
                     }
@@ -154,6 +160,9 @@ impl Gates<'_> {
                 Phase::Working => Gate::Applying,
                 Phase::Waiting(_) | Phase::Applied(Health::Progressing(_)) => {
                     Gate::Waiting(format!("it waits for {id} to be Ready{place}"))
+                }
+                Phase::AwaitingPromotion { .. } => {
+                    Gate::Stuck(format!("it waits for {id}{place}; run: towline promote {record}"))
                 }
                 Phase::Shadowing(_) => Gate::Stuck(format!("it waits for {id}, which is shadowing{place}")),
                 Phase::Paused => Gate::Stuck(format!("it waits for {id}, which is paused{place}")),

@@ -9,10 +9,12 @@ use super::{
     changes,
     clusters::{ClusterOutput, Clusters, ClustersEvent},
     context::{Mode, ReconcilerContext},
+    counts::Counted,
     desired::PlannerUpdater,
     documents::Recalled,
     pipeline::{Pipeline, PipelineEvent, PipelineOutput},
     progress::{ProgressCounter, awaited_activity},
+    promotions::Promotions,
     queue::WorkQueue,
     setup::planner_setup,
     shadow::{Shadow, ShadowEvent},
@@ -35,6 +37,7 @@ pub(super) enum Message {
     Clusters(ClustersEvent),
     Status(StatusEvent),
     Shadow(ShadowEvent),
+    Promotions(Box<Counted>),
 }
 
 pub(super) struct Reconciler {
@@ -44,6 +47,7 @@ pub(super) struct Reconciler {
     clusters: Clusters,
     status: StatusWriter,
     shadow: Shadow,
+    promotions: Promotions,
     progress: Option<ProgressCounter>,
     /// Set once the reconciler is asked to stop. From then on it starts only the writes of records and Events.
     stopping_until: Option<Instant>,
@@ -74,6 +78,7 @@ impl Reconciler {
             clusters,
             status,
             shadow,
+            promotions: Promotions::new(tasks.map(|counted| Message::Promotions(Box::new(counted)))),
             progress,
             stopping_until: None,
         }
@@ -123,6 +128,7 @@ impl Reconciler {
             Message::Pipeline(event) => match self.pipeline.handle(event, &mut self.queue, now) {
                 Some(PipelineOutput::NextRound) => {
                     self.clusters.next_round();
+                    self.promotions.next_round(self.pipeline.documents(), &mut self.queue);
                     self.shadow.next_round(self.pipeline.documents(), &mut self.queue);
                     if self.status.are_all_below(Activity::Busy, self.pipeline.documents()) {
                         self.pipeline.remove_unused_mirrors();
@@ -143,6 +149,9 @@ impl Reconciler {
                 None => {}
             },
             Message::Shadow(event) => self.shadow.handle(event, self.pipeline.documents_mut(), &mut self.queue),
+            Message::Promotions(counted) => {
+                self.promotions.finish_count(*counted, self.pipeline.documents_mut(), &mut self.queue);
+            }
             Message::Status(event) => self.status.handle(event, &mut self.clusters, &mut self.queue, now),
         }
     }
@@ -183,6 +192,7 @@ impl Reconciler {
             self.add_unrecorded_documents();
             changed.extend(self.clusters.take_touched());
             self.shadow.update(&changed, &self.pipeline, &mut self.clusters, self.status.records());
+            self.promotions.start_counts(&self.pipeline, &self.clusters);
             if changed.is_empty() && self.queue.is_empty() {
                 break;
             }
@@ -209,6 +219,7 @@ impl Reconciler {
             records: self.status.records(),
             queue: &mut self.queue,
             shadow: &mut self.shadow,
+            promotions: &mut self.promotions,
             is_preview: self.context.mode == Mode::Preview,
             now,
         }
@@ -218,7 +229,10 @@ impl Reconciler {
     fn plan(&mut self, changed: &mut BTreeSet<RecordName>, changed_before: &BTreeSet<RecordName>, now: Instant) {
         self.pipeline.follow_sources(now);
         self.desired(now).add_successors(changed);
-        for record in changed.iter() {
+        // Whether a parent awaits promotion must be known before its removed children are looked at.
+        let mut ordered = Vec::from_iter(changed.iter());
+        ordered.sort_by_cached_key(|record| !self.pipeline.documents().get(record).is_some_and(|it| it.is_manual()));
+        for record in ordered {
             self.desired(now).update_document(record);
             self.answer_retry(record);
         }

@@ -15,6 +15,8 @@ pub(super) const LEASE_NAMESPACE: &str = "towline.dev/lease-namespace";
 /// `RETRY` and `REFRESH` are annotations, so that they work with any CRD. A new value is a new request.
 pub(crate) const RETRY: &str = "towline.dev/retry";
 pub(crate) const REFRESH: &str = "towline.dev/refresh";
+/// The versions that `towline promote` last let through, with commas between them.
+pub(super) const PROMOTE: &str = "towline.dev/promote";
 /// Names the suspension in another tool that was last taken over as a pause, so that it is taken over only once.
 pub(super) const SUSPENSION: &str = "towline.dev/suspension";
 
@@ -49,6 +51,9 @@ pub(crate) struct RecordSpec {
     /// From the annotation `SUSPENSION`.
     #[serde(skip)]
     pub suspension: String,
+    /// From the annotation `PROMOTE`.
+    #[serde(skip)]
+    pub promoted: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -173,7 +178,7 @@ pub(crate) struct HeldStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct ClusterStatus {
     pub name: ClusterName,
     pub synced: bool,
@@ -184,6 +189,9 @@ pub(crate) struct ClusterStatus {
     pub reason: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// Names the version that awaits promotion there.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub waiting_version: String,
 }
 
 /// A Helm release of the document, as its newest render has it.
@@ -234,6 +242,7 @@ impl Record {
         let annotations = &object["metadata"]["annotations"];
         let mut spec: RecordSpec = spec.unwrap_or_default();
         spec.retry = text(&annotations[RETRY]).into();
+        spec.promoted = text(&annotations[PROMOTE]).split_terminator(',').map(String::from).collect();
         spec.suspension = text(&annotations[SUSPENSION]).into();
         spec.refresh = text(&annotations[REFRESH]).into();
         Self {

@@ -12,5 +12,5 @@ pub(crate) use format::{
     ApprovalSpec, ClusterRelease, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, Lineage, PAUSED, Pause,
     READY, REFRESH, RETRY, Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
 };
-pub(crate) use state::{FAILURES, REMOVED, SHADOWING, State};
+pub(crate) use state::{AWAITING_PROMOTION, FAILURES, REMOVED, SHADOWING, State};
 pub(crate) use store::Store;

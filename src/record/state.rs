@@ -6,6 +6,7 @@ use super::{PAUSED, READY, Status, Truth};
 pub(crate) const FAILURES: [&str; 7] =
     ["FetchFailed", "Invalid", "NoDocuments", "ApplyFailed", "Unreachable", "Unhealthy", "Blocked"];
 pub(crate) const REMOVED: &str = "Removed";
+pub(crate) const AWAITING_PROMOTION: &str = "AwaitingPromotion";
 pub(crate) const SHADOWING: &str = "Shadowing";
 
 /// The states are ordered by how much attention they need, the most last.
@@ -26,7 +27,7 @@ impl State {
         match status.condition(READY) {
             Some(ready) if FAILURES.contains(&&*ready.reason) => Self::Failed,
             _ if status.is(PAUSED) => Self::Paused,
-            Some(ready) if ready.reason == SHADOWING => Self::Paused,
+            Some(ready) if [SHADOWING, AWAITING_PROMOTION].contains(&&*ready.reason) => Self::Paused,
             Some(ready) if ready.status == Truth::True => Self::Ready,
             Some(ready) if ready.reason == REMOVED => Self::Removed,
             _ => Self::Progressing,

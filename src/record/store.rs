@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::{
     Pause, Record, Status,
     filter::RecordFilter,
-    format::{LEASE_NAMESPACE, SUSPENSION},
+    format::{LEASE_NAMESPACE, PROMOTE, SUSPENSION},
 };
 use crate::{
     cluster::{Api, ApiError, Query, Scope, Subscription},
@@ -198,6 +198,11 @@ impl Store {
         if let Some(pause) = pause {
             patch["spec"] = json!({"pause": pause});
         }
+        self.api.merge(&path(name), &patch, COMMAND).await.map(drop)
+    }
+
+    pub async fn promote(&self, name: &RecordName, versions: &[&str]) -> Result<(), ApiError> {
+        let patch = json!({"metadata": {"annotations": {PROMOTE: versions.join(",")}}});
         self.api.merge(&path(name), &patch, COMMAND).await.map(drop)
     }
 

@@ -28,6 +28,9 @@ struct Walk<'a> {
 }
 
 pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
+    if let Some(for_each) = &spec.for_each {
+        return super::for_each::documents(context, for_each);
+    }
     if let Some((helm, chart)) = spec.helm.as_ref().and_then(|helm| Some((helm, helm.published()?))) {
         let objects = helm::remote(context, chart, helm)?;
         let diagnostics = duplicates(&objects, context.document.default_namespace());

@@ -9,6 +9,7 @@ mod copies;
 mod download;
 mod env;
 mod folder;
+mod for_each;
 mod helm;
 mod ignored;
 mod inline;

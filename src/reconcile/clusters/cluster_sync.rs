@@ -37,8 +37,8 @@ pub(in crate::reconcile) struct ClusterSync {
     /// The records that a survey found the marks of, and that the planner has just been given.
     unrecorded: Vec<RecordName>,
     was_surveying: bool,
-    /// For each document that is shadowing: the phase to report in place of the planner's, and whether it is busy.
-    shadowed: BTreeMap<RecordName, (Phase, bool)>,
+    /// For each document that is shadowing or awaits promotion: the phase to report in place of the planner's, and whether it is busy.
+    kept_back: BTreeMap<RecordName, (Phase, bool)>,
 }
 
 impl ClusterSync {
@@ -60,7 +60,7 @@ impl ClusterSync {
             storage_watch: None,
             late_binding: BTreeSet::new(),
             unrecorded: Vec::new(),
-            shadowed: BTreeMap::new(),
+            kept_back: BTreeMap::new(),
             was_surveying: setup.must_survey,
             planner: Planner::new(setup, connection.api_resources.clone(), now),
             connection,
@@ -154,17 +154,17 @@ impl ClusterSync {
         self.controllers.update(update, &mut self.planner, now);
     }
 
-    pub fn set_shadowed(&mut self, record: &RecordName, phase: Phase, is_busy: bool) {
-        self.shadowed.insert(record.clone(), (phase, is_busy));
+    pub fn set_kept_back(&mut self, record: &RecordName, phase: Phase, is_busy: bool) {
+        self.kept_back.insert(record.clone(), (phase, is_busy));
     }
 
-    pub fn clear_shadowed(&mut self) {
-        self.shadowed.clear();
+    pub fn clear_kept_back(&mut self, record: &RecordName) {
+        self.kept_back.remove(record);
     }
 
     pub fn report(&self, record: &RecordName, now: Instant) -> Option<Report> {
         let mut report = self.controllers.amend(record, self.planner.report(record)?, now);
-        if let Some((phase, is_busy)) = self.shadowed.get(record)
+        if let Some((phase, is_busy)) = self.kept_back.get(record)
             && !matches!(report.phase, Phase::Invalid(_) | Phase::Unreachable(_) | Phase::Gone)
         {
             report = Report { phase: phase.clone(), busy: report.busy || *is_busy, is_outdated: false, ..report };
@@ -174,7 +174,7 @@ impl ClusterSync {
 
     /// What the document's dependants go by.
     pub fn readiness(&self, record: &RecordName) -> Option<Phase> {
-        if let Some((phase, is_busy)) = self.shadowed.get(record) {
+        if let Some((phase, is_busy)) = self.kept_back.get(record) {
             return Some(if *is_busy { Phase::Working } else { phase.clone() });
         }
         match (self.planner.readiness(record)?, self.controllers.failure(record)) {
@@ -191,7 +191,7 @@ impl ClusterSync {
 
     pub fn forget(&mut self, record: &RecordName) {
         self.planner.forget(record);
-        self.shadowed.remove(record);
+        self.kept_back.remove(record);
         self.controllers.forget(record);
     }
 

@@ -214,6 +214,10 @@ impl DocumentEntry {
         self.in_force.as_ref().is_some_and(|document| document.paused)
     }
 
+    pub fn is_manual(&self) -> bool {
+        self.in_force.as_ref().and_then(|document| document.manifest_sync()).is_some_and(|spec| spec.manual)
+    }
+
     pub fn hydrates(&self) -> bool {
         self.in_force.as_ref().is_some_and(|document| document.hydrates())
     }

@@ -2,7 +2,6 @@
 //! nothing, and their records say what they would change. To a planner, such a document is simply paused.
 
 mod controllers;
-mod counts;
 mod state;
 mod suspensions;
 

@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, time::Instant};
 
 use super::{
     controllers::{ControllerChange, Controllers, Presence},
-    counts::{Counted, Counts},
     suspensions::{self, Suspended, Suspensions},
 };
 use crate::{
@@ -14,6 +13,7 @@ use crate::{
     reconcile::{
         clusters::Clusters,
         context::{Mode, ReconcilerContext},
+        counts::{Counted, Counts},
         documents::{DocumentEntry, Documents},
         pipeline::Pipeline,
         queue::WorkQueue,
@@ -201,7 +201,9 @@ impl Shadow {
     fn switch(&mut self, documents: &mut Documents, clusters: &mut Clusters) {
         self.counts.clear();
         for (_, sync) in clusters.iter_mut() {
-            sync.clear_shadowed();
+            for record in documents.records().filter(|record| is_imported(record)) {
+                sync.clear_kept_back(record);
+            }
         }
         if !std::mem::take(&mut self.has_shadowed) {
             return;
@@ -237,9 +239,14 @@ impl Shadow {
                 match &self.presence {
                     Presence::Present(reason) => {
                         sync.planner_mut().forget_versions(record);
-                        self.counts.review(record, cluster, sync, reason);
+                        let (count, is_current) = self.counts.review(record, cluster, sync);
+                        let phase = match count {
+                            Some(count) => Phase::Shadowing(count.describe(reason)),
+                            None => Phase::Waiting("nothing is written; it is being compared with the cluster".into()),
+                        };
+                        sync.set_kept_back(record, phase, !is_current);
                     }
-                    _ => sync.set_shadowed(record, Phase::Working, true),
+                    _ => sync.set_kept_back(record, Phase::Working, true),
                 }
             }
         }

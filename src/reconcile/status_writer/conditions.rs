@@ -6,8 +6,8 @@ use crate::{
     model::{ClusterName, HOME, Health, RecordName},
     plan::{Held, Note, Phase, Report},
     record::{
-        ClusterStatus, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED, SHADOWING, SYNCED,
-        Status,
+        AWAITING_PROMOTION, ClusterStatus, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED,
+        SHADOWING, SYNCED, Status,
     },
     render::Pinned,
 };
@@ -31,6 +31,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         Phase::Failed(why) => ("ApplyFailed", &**why),
         Phase::Unreachable(why) => ("Unreachable", &**why),
         Phase::Paused => (PAUSED, "it is paused, so the cluster may differ from git"),
+        Phase::AwaitingPromotion { message, .. } => (AWAITING_PROMOTION, &**message),
         Phase::Shadowing(what) => (SHADOWING, &**what),
         Phase::Applied(Health::Ready) => (READY, ""),
         Phase::Applied(Health::Progressing(why)) => (PROGRESSING, &**why),
@@ -70,6 +71,10 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         objects: report.objects,
         reason: reason.into(),
         message,
+        waiting_version: match &report.phase {
+            Phase::AwaitingPromotion { version, .. } => version.clone(),
+            _ => String::new(),
+        },
     }
 }
 

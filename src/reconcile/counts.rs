@@ -1,4 +1,4 @@
-//! Counting what each shadowing document would change, by the dry runs of `diff`.
+//! Counting what a document would change if it were let through, by the dry runs of `diff`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use crate::{
     cluster::{self, Api},
     model::{Action, ClusterName, Difference, ObjectId, RecordName, Wanted, names::counted},
-    plan::{Phase, PlannedAction},
+    plan::PlannedAction,
     reconcile::{
         changes::PlannedChange,
         clusters::{ClusterSync, Clusters},
@@ -31,12 +31,12 @@ const MOST_NAMED: usize = 3;
 type Key = (RecordName, ClusterName);
 
 #[derive(Default)]
-struct Count {
+pub(super) struct Count {
     changing: BTreeSet<ObjectId>,
     errors: Vec<String>,
 }
 
-pub(in crate::reconcile) struct Counted {
+pub(super) struct Counted {
     key: Key,
     serial: u64,
     count: Count,
@@ -70,7 +70,12 @@ pub(super) struct Counts {
 }
 
 impl Count {
-    fn describe(&self, reason: &str) -> String {
+    /// Whether it is certain that nothing would change.
+    pub fn is_zero(&self) -> bool {
+        self.changing.is_empty() && self.errors.is_empty()
+    }
+
+    pub fn describe(&self, reason: &str) -> String {
         let mut text = format!("it would change {}", counted(self.changing.len(), "object"));
         let named: Vec<_> = self.changing.iter().take(MOST_NAMED).map(ObjectId::to_string).collect();
         if !named.is_empty() {
@@ -97,11 +102,11 @@ impl Counts {
         self.due.clear();
     }
 
-    /// The old tool may have caught up, so what differed is compared again.
+    /// The cluster may have caught up, so what differed is compared again.
     pub fn next_round(&mut self, documents: &Documents, queue: &mut WorkQueue) {
         self.states.retain(|(record, _), _| documents.get(record).is_some());
         for ((record, _), state) in &mut self.states {
-            let differs = state.count.as_ref().is_some_and(|it| !it.changing.is_empty() || !it.errors.is_empty());
+            let differs = state.count.as_ref().is_some_and(|it| !it.is_zero());
             if differs && state.running.is_none() {
                 state.is_refresh_due = true;
                 queue.add(record);
@@ -126,8 +131,12 @@ impl Counts {
         queue.add(record);
     }
 
-    /// Notes whether the document must be counted, and has the cluster report how it stands.
-    pub fn review(&mut self, record: &RecordName, cluster: &ClusterName, sync: &mut ClusterSync, reason: &str) {
+    pub fn forget(&mut self, record: &RecordName, cluster: &ClusterName) {
+        self.states.remove(&(record.clone(), cluster.clone()));
+    }
+
+    /// Notes whether the document must be counted. Gives its last count, and whether that is of what it wants now.
+    pub fn review(&mut self, record: &RecordName, cluster: &ClusterName, sync: &ClusterSync) -> (Option<&Count>, bool) {
         let state = self.states.entry((record.clone(), cluster.clone())).or_default();
         let wanted = sync.planner().wanted(record);
         let is_same = match (&state.wanted, wanted) {
@@ -143,11 +152,7 @@ impl Counts {
         if state.running.is_none() && (!state.is_current || state.is_refresh_due) {
             self.due.entry(cluster.clone()).or_default().insert(record.clone());
         }
-        let phase = match &state.count {
-            Some(count) => Phase::Shadowing(count.describe(reason)),
-            None => Phase::Waiting("nothing is written; it is being compared with the cluster".into()),
-        };
-        sync.set_shadowed(record, phase, !state.is_current);
+        (state.count.as_ref(), state.is_current)
     }
 
     pub fn start_due(&mut self, pipeline: &Pipeline, clusters: &Clusters) {

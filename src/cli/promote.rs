@@ -1,0 +1,52 @@
+//! `towline promote`.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Exit,
+    flags::Global,
+    output::{one_line, print, ready_reason_and_message},
+    status::{list, named},
+};
+use crate::record::Record;
+
+/// Apply the version of a document that waits because of `manual: true`
+///
+/// It is for that one version: a newer one waits again. A running towline acts on it at once; otherwise the next
+/// `towline sync` does.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  towline promote prod.manifestsync.web")]
+pub(super) struct Promote {
+    /// As `towline status` shows it
+    record: String,
+}
+
+/// The versions that wait, or why a promotion would do nothing.
+fn waiting_versions(Record { name, spec, status, .. }: &Record) -> Result<Vec<&str>, String> {
+    if name.document().is_none() {
+        return Err(format!("{name} is a RepoConfig's record; name a document's, as `towline status` shows it"));
+    }
+    let versions = status.clusters.iter().map(|cluster| cluster.waiting_version.as_str());
+    let versions: BTreeSet<_> = versions.filter(|version| !version.is_empty()).collect();
+    if versions.is_empty() {
+        let state = one_line(ready_reason_and_message(status).0);
+        return Err(format!("no version of {name} awaits promotion; it is {state}"));
+    }
+    if versions.iter().all(|version| spec.promoted.iter().any(|promoted| promoted == version)) {
+        return Err(format!("{name} has been promoted already; a running towline or `towline sync` applies it"));
+    }
+    Ok(versions.into_iter().collect())
+}
+
+impl Promote {
+    pub async fn run(self, global: &Global) -> Result<(), Exit> {
+        let store = global.store().await?;
+        let record = Record::read(named(&list(&store).await?, &self.record)?);
+        let versions = waiting_versions(&record).map_err(Exit::Failed)?;
+        let name = &record.name;
+        let promoted = store.promote(name, &versions).await;
+        promoted.map_err(|refusal| Exit::Failed(format!("cannot promote {name}: {refusal}")))?;
+        print(&format!("Promoted {name}.\n"))
+    }
+}
