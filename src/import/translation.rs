@@ -1,6 +1,6 @@
 //! What goes into a translation, and what comes out.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
@@ -30,6 +30,8 @@ pub(crate) struct Translation {
     pub warnings: Vec<Diagnostic>,
     /// The documents that rendered an installation whose settings give a default service account.
     pub confining: Vec<DocumentId>,
+    /// Documents that git may still mean, although their objects no longer make one.
+    pub unrecognised: BTreeSet<DocumentId>,
 }
 
 #[derive(Debug)]

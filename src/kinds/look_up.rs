@@ -32,6 +32,10 @@ pub(super) async fn missing(env: &RenderEnv, cluster: &ClusterName, api: Option<
             let history = Box::pin(cluster::read_history(api, &release)).await;
             answers.histories.insert(release, history.map(Arc::new).map_err(|error| error.to_string()));
         }
+        for right in missing.rights {
+            let answer = Box::pin(cluster::may_patch(api, &right.group, &right.plural, &right.namespace)).await;
+            answers.rights.insert(right, answer.map_err(|error| error.to_string()));
+        }
         let readings = futures::stream::iter(missing.objects).map(|path| read(api.reading_as_writer(), path));
         answers.objects.extend(readings.buffer_unordered(OBJECTS_AT_ONCE).collect::<Vec<_>>().await);
     }

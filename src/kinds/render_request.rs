@@ -15,7 +15,7 @@ use super::{
     look_up,
     render_result::{RenderOutput, RenderResult},
     table::behavior_of,
-    yielded::{Split, split},
+    yielded::{Split, check_rights, split},
 };
 use crate::{
     cluster::Api,
@@ -310,6 +310,12 @@ impl Render {
         }
         let behavior = behavior_of(&document);
         let Split { ordinary, yielded, left_out } = split(objects, &document, &request.env.config);
+        if request.api.is_some() {
+            let refusals = check_rights(&yielded, &document, &self.lookups);
+            if !refusals.is_empty() {
+                return Err(refusals);
+            }
+        }
         let (objects, mut skipped) = behavior.split_skipped(ordinary);
         if !yielded.is_empty() || !left_out.is_empty() {
             // They may have been applied as ordinary objects, and must not be deleted now that they are not.

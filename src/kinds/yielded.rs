@@ -1,10 +1,14 @@
 //! Setting apart the objects of a render that become documents, and those of the tool that towline stands in for.
 
+use std::sync::Arc;
+
 use super::behavior::Objects;
 use crate::{
     config::RepoConfig,
     document::Document,
     import::{Role, flux},
+    model::{Diagnostic, Object},
+    render::{Lookups, Right},
 };
 
 #[derive(Default)]
@@ -34,4 +38,32 @@ pub(super) fn split(objects: Objects, document: &Document, config: &RepoConfig) 
         }
     }
     Split { ordinary: ordinary.into(), yielded: yielded.into(), left_out: left_out.into() }
+}
+
+/// Flux's objects never reach the API server, which would have refused those that the document's account may not write.
+/// For a tenant the translation has a rule in its place, so only an account in Flux's own namespace is asked about.
+pub(super) fn check_rights(yielded: &[Arc<Object>], document: &Document, lookups: &Lookups) -> Vec<Diagnostic> {
+    let Some(account) = document.service_account().filter(|_| flux::is_in_system(&document.id)) else {
+        return Vec::new();
+    };
+    let mut diagnostics = Vec::new();
+    for object in yielded {
+        let right = Right {
+            group: object.kind.group().into(),
+            plural: flux::plural(object.kind.name()),
+            namespace: object.namespace.as_deref().unwrap_or(document.default_namespace()).into(),
+        };
+        let why = match lookups.has_right(&right) {
+            Ok(true) => continue,
+            Ok(false) => format!("it may not patch {} in {}; grant that, or move this", right.plural, right.namespace),
+            Err(error) => format!("its rights are not known: {error}"),
+        };
+        let message = format!("{}/{}: {} runs as {account}, and {why}", object.kind.name(), object.name, document.id);
+        diagnostics.push(Diagnostic {
+            path: object.origin.path.to_string(),
+            position: object.origin.position,
+            message,
+        });
+    }
+    diagnostics
 }

@@ -45,6 +45,15 @@ pub(crate) struct Missing {
     pub objects: BTreeSet<String>,
     /// By `Release::id`.
     pub histories: BTreeSet<String>,
+    pub rights: BTreeSet<Right>,
+}
+
+/// The right to write the objects of one resource in one namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Right {
+    pub group: String,
+    pub plural: String,
+    pub namespace: String,
 }
 
 /// What reading an object, or a list, with the document's rights gave.
@@ -72,6 +81,7 @@ pub(crate) struct Answers {
     pub images: BTreeMap<String, Result<Option<String>, String>>,
     pub objects: BTreeMap<String, Reading>,
     pub histories: BTreeMap<String, Result<Arc<History>, String>>,
+    pub rights: BTreeMap<Right, Result<bool, String>>,
 }
 
 /// The answers for one document on one cluster. They are kept from one attempt to the next, so the attempts come to an
@@ -98,6 +108,7 @@ impl Lookups {
             && missing.images.is_empty()
             && missing.objects.is_empty()
             && missing.histories.is_empty()
+            && missing.rights.is_empty()
     }
 
     pub fn cluster_inputs(&self) -> ClusterInputs {
@@ -121,6 +132,17 @@ impl Lookups {
             return answer.clone().map_err(LookupError::Failed);
         }
         lock(&self.missing).histories.insert(release.into());
+        Err(LookupError::Missing)
+    }
+
+    /// Whether the account that the document writes with has the right.
+    pub fn has_right(&self, right: &Right) -> Result<bool, LookupError> {
+        // A dependency, or the parent, may be about to grant it.
+        lock(&self.cluster_inputs).has_looked_up = true;
+        if let Some(answer) = self.answers.rights.get(right) {
+            return answer.clone().map_err(LookupError::Failed);
+        }
+        lock(&self.missing).rights.insert(right.clone());
         Err(LookupError::Missing)
     }
 

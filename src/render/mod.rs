@@ -35,7 +35,7 @@ pub(crate) use folder::render;
 pub(crate) use helm::pull_chart;
 pub(crate) use inputs::{Inputs, Place};
 pub(crate) use kustomize::NAMES as KUSTOMIZATION_NAMES;
-pub(crate) use lookups::{LookupError, Lookups, Reading, chart_key};
+pub(crate) use lookups::{LookupError, Lookups, Reading, Right, chart_key};
 pub(crate) use pin::{Pinned, Pinner, Pins};
 pub(crate) use remotes::{Content, FetchError, Fetched, Remotes, SourceId};
 pub(crate) use source_trees::SourceTrees;

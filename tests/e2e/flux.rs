@@ -295,3 +295,40 @@ fn a_file_of_which_kustomize_would_read_only_the_first_object_is_refused() {
     w.repo.write("prod/both.yaml", text.replace('\n', "\r")).commit();
     Run::of(&mut w.sourced(&["validate"])).exits(1).says(&["prod/both.yaml: its lines end in a bare CR"]);
 }
+
+#[test]
+fn a_document_that_turns_into_another_of_fluxs_kinds_is_held() {
+    let w = world();
+    let mut apps = kustomization("apps", "apps", json!({}));
+    w.repo.write("prod/all.yaml", file(std::slice::from_ref(&apps))).commit();
+    w.sync().ok();
+    apps["apiVersion"] = "source.toolkit.fluxcd.io/v1".into();
+    apps["kind"] = "GitRepository".into();
+    w.repo.write("prod/all.yaml", file(&[apps])).commit();
+    w.sync().exits(1).says(&["towline approve"]);
+    assert_eq!(w.config_maps(), ["a", "b"]);
+}
+
+#[test]
+fn an_account_in_flux_system_defines_only_what_it_may_write() {
+    let w = world();
+    let mut limited = kustomization("limited", "limited", json!({"serviceAccountName": "$NAME"}));
+    limited["metadata"]["namespace"] = "flux-system".into();
+    w.repo.write("prod/all.yaml", file(&[limited]));
+    w.repo.write("limited/apps.yaml", file(&[kustomization("apps", "apps", json!({}))])).commit();
+    w.sync().exits(1).says(&["limited/apps.yaml:", "may not patch kustomizations in"]);
+    assert_eq!(w.config_maps(), [""; 0]);
+
+    let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": "define", "namespace": "$NAME"}));
+    let rule =
+        json!({"apiGroups": ["kustomize.toolkit.fluxcd.io"], "resources": ["kustomizations"], "verbs": ["patch"]});
+    let role = json!({"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": [rule]});
+    let binding = json!({
+        "apiVersion": version, "kind": "RoleBinding", "metadata": metadata,
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "define"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "flux-system", "name": "$NAME"}],
+    });
+    w.repo.write("prod/rights.yaml", file(&[role, binding])).commit();
+    let _daemon = w.daemon();
+    w.wait("ConfigMap/a", |_| true);
+}

@@ -56,6 +56,18 @@ fn scale(w: &World, name: &str, replicas: u32) {
     w.cluster.within("flux-system").apply(controller);
 }
 
+/// Puts one of Flux's objects into the cluster, suspended.
+fn suspend(w: &World, group: &str, [kind, plural]: [&str; 2], name: &str) {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let definition = json!({
+        "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    w.apply(object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"), definition));
+    let suspended = object(&format!("{group}/v1"), kind, name, json!({"suspend": true}));
+    w.cluster.within("flux-system").apply(in_flux_system(suspended));
+}
+
 fn apply_as_flux(w: &World, name: &str, value: &str, owner: &str) {
     let mut object = settings(name, value);
     object["metadata"]["labels"] = json!({FLUX_LABEL: owner, "kustomize.toolkit.fluxcd.io/namespace": "flux-system"});
@@ -120,16 +132,7 @@ fn documents_are_counted_while_flux_runs_and_applied_while_it_does_not() {
 fn the_switch_goes_on_from_the_newest_release_and_leaves_paused_what_is_suspended() {
     let w = world();
     scale(&w, "helm-controller", 1);
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let definition = json!({
-        "group": "kustomize.toolkit.fluxcd.io", "scope": "Namespaced",
-        "names": {"kind": "Kustomization", "plural": "kustomizations"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-    });
-    let name = "kustomizations.kustomize.toolkit.fluxcd.io";
-    w.apply(object("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, definition));
-    let suspended = object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "apps", json!({"suspend": true}));
-    w.cluster.within("flux-system").apply(in_flux_system(suspended));
+    suspend(&w, "kustomize.toolkit.fluxcd.io", ["Kustomization", "kustomizations"], "apps");
     // `helm` stands in for helm-controller, which would add these labels itself.
     let mut show = settings("web-web", "{{ .Values.value }}");
     show["metadata"]["labels"] =
@@ -159,7 +162,7 @@ fn the_switch_goes_on_from_the_newest_release_and_leaves_paused_what_is_suspende
 }
 
 #[test]
-fn a_second_switch_does_not_undo_what_flux_applied_after_the_way_back() {
+fn a_second_switch_undoes_nothing_of_fluxs_and_a_suspended_source_pauses_what_reads_it() {
     let w = world();
     w.repo.commit();
     w.sync().ok();
@@ -170,4 +173,10 @@ fn a_second_switch_does_not_undo_what_flux_applied_after_the_way_back() {
     scale(&w, "kustomize-controller", 0);
     w.sync().exits(1).says(&["which is failing"]);
     assert_eq!(w.object("ConfigMap/b")["data"], settings("b", "2")["data"]);
+
+    suspend(&w, "source.toolkit.fluxcd.io", ["GitRepository", "gitrepositories"], "flux-system");
+    w.repo.remove("base/bad.yaml").write("base/a.yaml", config_map("a", "2")).commit();
+    w.sync().exits(1);
+    assert_eq!(condition(&w.record(BASE), "Paused")["status"], "True");
+    assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "1")["data"]);
 }

@@ -52,6 +52,16 @@ pub(crate) fn root_id() -> DocumentId {
     DocumentId::new(DocumentKind::Kustomization, Some(SYSTEM), SYSTEM)
 }
 
+pub(crate) fn is_in_system(id: &DocumentId) -> bool {
+    id.kind.is_imported() && id.namespace == SYSTEM
+}
+
+/// The resource of one of Flux's kinds.
+pub(crate) fn plural(kind: &str) -> String {
+    let kind = kind.to_lowercase();
+    kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"))
+}
+
 /// Whether the document is of those that Flux's installation is usually rendered by.
 pub(crate) fn may_install(id: &DocumentId) -> bool {
     id.namespace == SYSTEM && id.kind != DocumentKind::HelmRelease
@@ -116,6 +126,11 @@ pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
             translation.warnings.push(item.diagnostic(&installation::notice(&tree, item)));
         } else {
             let (document, remarks) = translate_one(&tree, item, settings);
+            // A source with a fault may be a document under the wrong kind.
+            if document.is_none() && fields::check(item.kind(), item.spec()).is_some_and(|it| !it.errors.is_empty()) {
+                let ids = DocumentKind::IMPORTED.map(|kind| DocumentId::new(kind, Some(&item.namespace), item.name()));
+                translation.unrecognised.extend(ids);
+            }
             translation.documents.extend(document);
             if !remarks.is_empty() {
                 remarked.entry((item.kind(), remarks.join("; "))).or_default().push(item);
@@ -126,19 +141,12 @@ pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
         let others = if items.len() > 1 { format!(" (likewise {} more)", items.len() - 1) } else { String::new() };
         translation.warnings.push(items[0].diagnostic(&format!("{remarks}{others}")));
     }
-    let parents: BTreeSet<_> = items.iter().map(|item| item.parent).collect();
-    for item in tree.items().filter(|item| item.namespace == SYSTEM && tree.service_account(item).is_some()) {
-        if item.id().is_some_and(|id| parents.contains(&id)) {
-            let message = "its service account does not limit the Flux objects that it defines, since it is in \
-                           flux-system; if it is a tenant's, move it to the tenant's namespace";
-            translation.warnings.push(item.diagnostic(message));
-        }
-    }
     // What is left out never becomes Ready, so nothing may wait for it.
     for document in &mut translation.documents {
         document.depends_on.retain(|id| !left_out.contains(id));
         document.awaits.retain(|id| !left_out.contains(id));
     }
+    translation.unrecognised.extend(left_out);
     translation
 }
 

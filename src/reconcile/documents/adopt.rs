@@ -53,7 +53,7 @@ impl Documents {
     }
 
     pub(super) fn adopt(&mut self, found: Found, tops: &BTreeSet<DocumentId>, queue: &mut WorkQueue) {
-        let Found { mut children, faults, warnings, confining } = found;
+        let Found { mut children, faults, warnings, confining, unrecognised } = found;
         let name = self.env.config.name.clone();
         let records = |ids: Vec<&DocumentId>| ids.into_iter().map(|id| id.record(&name)).collect();
         self.tree.upstreams =
@@ -79,7 +79,7 @@ impl Documents {
             }
             self.check_dependencies(&children, &is_present, &unknown);
         }
-        let has_undecided = self.settle_absent(&is_present, &unknown, queue);
+        let has_undecided = self.settle_absent(&is_present, &unknown, &unrecognised, queue);
         self.note_confining(&confining, queue);
         self.tree.has_gaps =
             has_undecided || unknown.has_unreadable || children.values().any(|child| child.lacks_source);
@@ -253,7 +253,13 @@ impl Documents {
     }
 
     /// Decides on the children that no render defines. Whether any of them is not known to be removed.
-    fn settle_absent(&mut self, is_present: IsPresent, unknown: &Unknown, queue: &mut WorkQueue) -> bool {
+    fn settle_absent(
+        &mut self,
+        is_present: IsPresent,
+        unknown: &Unknown,
+        unrecognised: &BTreeSet<DocumentId>,
+        queue: &mut WorkQueue,
+    ) -> bool {
         let mut absent = Vec::new();
         for (record, entry) in &self.entries {
             if !entry.is_child || is_present(entry.id()) || entry.removal_reason().is_some() {
@@ -266,6 +272,10 @@ impl Documents {
                 Absence::Deselected
             } else if unknown.is_growing {
                 Absence::Undecided
+            } else if unrecognised.contains(entry.id())
+                || self.ancestors(entry).any(|(_, it)| unrecognised.contains(it.id()) && !is_present(it.id()))
+            {
+                Absence::Deselected
             } else {
                 tree::absence(&self.standings_above(entry, is_present), possible_parent)
             };

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::{
     cluster::{Api, ApiError},
+    import::flux,
     model::{
         DocumentId, DocumentKind, RecordName,
         json::{items, text},
@@ -32,13 +33,8 @@ const SUSPENDING: [(DocumentKind, &str, &str, &str); 3] = [
     ),
 ];
 
-/// Each kind of source, and its plural. `spec.suspend` suspends all that reads one.
-const SOURCES: [(&str, &str); 4] = [
-    ("GitRepository", "gitrepositories"),
-    ("OCIRepository", "ocirepositories"),
-    ("HelmRepository", "helmrepositories"),
-    ("HelmChart", "helmcharts"),
-];
+/// `spec.suspend` on one of these suspends all that reads it.
+const SOURCES: [&str; 4] = ["GitRepository", "OCIRepository", "HelmRepository", "HelmChart"];
 
 /// An id for each suspension, which is another once the object has been resumed and suspended again.
 #[derive(Default)]
@@ -63,8 +59,7 @@ async fn list(api: &Api, repo_config: &str) -> Result<Suspended, ApiError> {
     let mut suspended = Suspended::default();
     let suspension = |metadata: &Value| format!("{}/{}", text(&metadata["uid"]), metadata["generation"]);
     for (kind, group, pointer, value) in SUSPENDING {
-        for object in items(&list_any_version(api, group, &format!("{}s", kind.name().to_lowercase())).await?["items"])
-        {
+        for object in items(&list_any_version(api, group, &flux::plural(kind.name())).await?["items"]) {
             if object.pointer(pointer).map(ToString::to_string).as_deref() == Some(value) {
                 let metadata = &object["metadata"];
                 let id = DocumentId::new(kind, metadata["namespace"].as_str(), text(&metadata["name"]));
@@ -72,8 +67,8 @@ async fn list(api: &Api, repo_config: &str) -> Result<Suspended, ApiError> {
             }
         }
     }
-    for (kind, plural) in SOURCES {
-        for object in items(&list_any_version(api, "source.toolkit.fluxcd.io", plural).await?["items"]) {
+    for kind in SOURCES {
+        for object in items(&list_any_version(api, "source.toolkit.fluxcd.io", &flux::plural(kind)).await?["items"]) {
             if object["spec"]["suspend"] == true {
                 let metadata = &object["metadata"];
                 let source = format!("{kind}/{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));

@@ -39,8 +39,9 @@ pub(in crate::reconcile::documents) struct Found {
     /// By the document whose render cannot be used because of them.
     pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
     pub warnings: Vec<Diagnostic>,
-    /// As in `Translation`.
+    /// These two are as in `Translation`.
     pub confining: Vec<DocumentId>,
+    pub unrecognised: BTreeSet<DocumentId>,
 }
 
 /// The documents in force, by id.
@@ -210,6 +211,7 @@ impl Finder<'_> {
         let translation = flux::translate(foreign, settings);
         self.found.warnings = translation.warnings;
         self.found.confining = translation.confining;
+        self.found.unrecognised = translation.unrecognised;
         // A document may have taken a secret value from its source's object, such as a part of a URL.
         let mut secrets_of = BTreeMap::<_, Secrets>::new();
         for Yielded { parent, object } in foreign {
