@@ -66,8 +66,10 @@ impl Planner {
         let has_new_policy = std::mem::replace(&mut document.policy, policy) != document.policy;
         document.wanted = wanted;
         if !same {
+            document.awaits_promotion = document.controls.is_manual && document.wanted.is_some();
             document.track_prerequisites();
             self.documents_with_health_watches.insert(record.clone());
+            self.update_gate(record);
             self.reindex(record);
         }
         if has_new_policy {
@@ -160,10 +162,13 @@ impl Planner {
         }
     }
 
-    /// While it is set, the wanted version waits as it does for a dependency that has failed.
+    /// While it is set, the wanted version waits as it does for a dependency that has failed. Each new render of a
+    /// manual document sets it.
     pub fn set_awaits_promotion(&mut self, record: &RecordName, awaits: bool) {
         if let Some(document) = self.documents.get_mut(record) {
-            document.awaits_promotion = awaits;
+            if std::mem::replace(&mut document.awaits_promotion, awaits) && document.is_applied() {
+                document.finish_version();
+            }
             self.update_gate(record);
         }
     }

@@ -50,6 +50,10 @@ impl Planner {
                 waits.push(None);
                 continue;
             }
+            if document.awaits_promotion {
+                waits.push(Some(Wait::Waiting("its deletions wait until it is promoted".into())));
+                continue;
+            }
             let mut awaited: Vec<_> = document.inventory.awaits.iter().chain([record]).collect();
             for (other, entry) in new_by_name.get(&*id.name).into_iter().flatten() {
                 if self.looks_like(&entry.id, id) {

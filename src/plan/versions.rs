@@ -43,6 +43,10 @@ impl DocumentState {
     }
 
     pub(super) fn finish_version(&mut self) {
+        // A version that only removes objects has nothing to apply, and is still not the one in force.
+        if self.awaits_promotion {
+            return;
+        }
         let Some(wanted) = self.version() else { return };
         // The commit that first gave this version is kept, so that other commits cause no write.
         let known =

@@ -37,14 +37,14 @@ fn each_version_waits_for_a_promotion_of_its_own_and_the_last_stays_whole() {
     on_record(&w, "promote", WEB, &[]).exits(1).says(&["no version of"]);
 
     w.repo.remove("app/b.yaml").commit();
-    w.sync().exits(1).says(&["would change 1 object (ConfigMap/"]);
+    w.sync().exits(1).says(&["would change 1 object (ConfigMap/"]).never_says("towline approve");
     Run::of(&mut w.sourced(&["diff"])).exits(1).says(&["delete ConfigMap/"]);
     on_record(&w, "promote", WEB, &[]).ok();
     on_record(&w, "promote", WEB, &[]).exits(1).says(&["promoted already"]);
     w.repo.write("app/a.yaml", config_map("a", "2")).commit();
     w.delete("ConfigMap/a");
 
-    let _daemon = w.daemon();
+    let daemon = w.daemon();
     w.wait("ConfigMap/a", |_| true);
     wait_says(&w, WEB, "would change 2 objects");
     assert_eq!(w.config_maps(), ["a", "b"]);
@@ -53,6 +53,19 @@ fn each_version_waits_for_a_promotion_of_its_own_and_the_last_stays_whole() {
     w.wait_gone("ConfigMap/b");
     w.wait_condition(WEB, "Ready", "True");
     assert_value(&w, "a", "2");
+
+    for name in ["c", "d"] {
+        w.repo.write(&format!("app/{name}.yaml"), config_map(name, "1"));
+    }
+    w.repo.commit();
+    daemon.hup();
+    wait_says(&w, WEB, "would change 2 objects");
+    on_record(&w, "promote", WEB, &[]).ok();
+    w.wait_condition(WEB, "Ready", "True");
+    w.repo.remove("app/d.yaml").commit();
+    daemon.hup();
+    wait_says(&w, WEB, "would change 1 object");
+    assert_eq!(w.config_maps(), ["a", "c", "d"]);
 }
 
 #[test]

@@ -176,7 +176,7 @@ fn a_second_switch_undoes_nothing_of_fluxs_and_a_suspended_source_pauses_what_re
 
     suspend(&w, "source.toolkit.fluxcd.io", ["GitRepository", "gitrepositories"], "flux-system");
     w.repo.remove("base/bad.yaml").write("base/a.yaml", config_map("a", "2")).commit();
-    w.sync().exits(1);
+    w.sync().ok();
     assert_eq!(condition(&w.record(BASE), "Paused")["status"], "True");
     assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "1")["data"]);
 }

@@ -60,7 +60,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         Some(Note::NotRepaired(why)) => message += &format!("\ndrift is not repaired meanwhile, since {why}"),
         _ => {}
     }
-    if report.waiting.is_some() && !ready {
+    if report.waiting.is_some() && !ready && reason != AWAITING_PROMOTION {
         message += &format!("\nif the objects that left git are in the way, run: towline approve {record}");
     }
     ClusterStatus {
