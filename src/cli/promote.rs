@@ -42,8 +42,16 @@ fn waiting_versions(Record { name, spec, status, .. }: &Record) -> Result<Vec<&s
 impl Promote {
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
         let store = global.store().await?;
-        let record = Record::read(named(&list(&store).await?, &self.record)?);
-        let versions = waiting_versions(&record).map_err(Exit::Failed)?;
+        let all = list(&store).await?;
+        let record = Record::read(named(&all, &self.record)?);
+        let versions = waiting_versions(&record).map_err(|mut why| {
+            let children =
+                all.iter().map(Record::read).filter(|it| it.status.lineage.parent.as_ref() == Some(&record.name));
+            for child in children.filter(|child| waiting_versions(child).is_ok()) {
+                why += &format!("\nits child waits: towline promote {}", child.name);
+            }
+            Exit::Failed(why)
+        })?;
         let name = &record.name;
         let promoted = store.promote(name, &versions).await;
         promoted.map_err(|refusal| Exit::Failed(format!("cannot promote {name}: {refusal}")))?;

@@ -3,8 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::data_kind::DataKind;
 use super::{Check, Diagnostics, PostRenderer, overlay::check_namespace};
-use crate::model::{ChartRange, Kind, Tests, names};
+use crate::model::{ChartRange, Tests, names};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -72,12 +73,6 @@ pub(crate) struct ValuesFrom {
     pub optional: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-pub(crate) enum DataKind {
-    Secret,
-    ConfigMap,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Generated {
@@ -112,12 +107,6 @@ struct TestSettings {
     enable: bool,
     /// The document is Ready even if a test fails.
     ignore_failures: bool,
-}
-
-impl DataKind {
-    pub fn kind(self) -> Kind {
-        if self == Self::Secret { Kind::SECRET.into() } else { Kind::CONFIG_MAP.into() }
-    }
 }
 
 impl Helm {

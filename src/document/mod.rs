@@ -3,6 +3,7 @@
 mod applying;
 mod child;
 mod common;
+mod data_kind;
 mod dialect;
 mod discovery;
 mod document_set;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Diagnostics, ManifestSync, SecretRef, helm::DataKind};
+use super::{Check, Diagnostics, ManifestSync, SecretRef, data_kind::DataKind};
 use crate::model::{Labels, names};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -67,6 +67,20 @@ pub(crate) struct Inventory {
     /// Newest first, back to the last that was applied in full.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<AppliedVersion>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Accepted>,
+}
+
+/// The version of a manual document that was last let through.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Accepted {
+    /// Empty once the document is no longer manual.
+    pub version: String,
+    /// A hash of what no dry run shows: its children's definitions and its releases.
+    pub outline: String,
+    /// How many versions have been let through, so that a promotion serves only once.
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +201,7 @@ impl Inventory {
             generated,
             rollouts,
             versions: _,
+            accepted,
         } = self;
         *kinds == other.kinds
             && *source == other.source
@@ -204,6 +219,7 @@ impl Inventory {
             && *awaits == other.awaits
             && *generated == other.generated
             && *rollouts == other.rollouts
+            && *accepted == other.accepted
     }
 
     /// Whether it need not be stored at all.
@@ -213,6 +229,7 @@ impl Inventory {
             && self.helm.is_empty()
             && self.holds.is_empty()
             && self.approval.is_empty()
+            && self.accepted.as_ref().is_none_or(|accepted| accepted.version.is_empty())
     }
 
     pub fn hold(&mut self, reason: HoldReason, objects: BTreeSet<u64>) {

@@ -57,7 +57,7 @@ pub(crate) use health::Health;
 pub(crate) use health_exprs::{Expression, HealthExprs};
 pub(crate) use hook::{Hook, Occasion, Phase};
 pub(crate) use id::{ClusterName, DocumentId, DocumentKind, HOME, Kind, ObjectId, RecordName};
-pub(crate) use inventory::{Hold, HoldReason, HookRun, InstallState, Inventory, JobResult, JobRun};
+pub(crate) use inventory::{Accepted, Hold, HoldReason, HookRun, InstallState, Inventory, JobResult, JobRun};
 pub(crate) use live::{Cause, Change, Failure, HookMarks, Live, Membership, Owner, managers};
 pub(crate) use lock::lock;
 pub(crate) use marks::PruneMode;
@@ -66,7 +66,8 @@ pub(crate) use names::Labels;
 pub(crate) use object::{Object, Origin, Role};
 pub(crate) use policy::{CheckedObject, HealthReading, HealthTarget, HealthWatch, Policy};
 pub(crate) use references::references;
-pub(crate) use release::{Release, ReleaseMark, ReleaseStatus, ReleaseSummary, Storage, Tests, split_release_id};
+pub(crate) use release::{Release, ReleaseMark, ReleaseSummary, Storage, Tests};
+pub(crate) use release_secret::{ReleaseStatus, split_release_id};
 pub(crate) use repo_mapping::RepoMapping;
 pub(crate) use repo_url::{GitRef, RepoList, RepoUrl, Scheme};
 pub(crate) use request::{

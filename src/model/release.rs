@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Object, Occasion, release_secret::ReleaseContent};
+use super::{
+    Object, Occasion,
+    release_secret::{ReleaseContent, ReleaseStatus},
+};
 
 #[derive(Debug)]
 pub(crate) struct Release {
@@ -41,13 +44,6 @@ pub(crate) enum Storage {
     },
     /// Why it cannot be stored.
     Impossible(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ReleaseStatus {
-    Pending,
-    Failed,
-    Deployed,
 }
 
 /// What a record remembers of a release. This is a stored format, and it holds no hash of a secret value.
@@ -95,9 +91,4 @@ impl ReleaseMark {
     pub fn has_sealed(&self, seal: &str) -> bool {
         !seal.is_empty() && (self.seal == seal || self.former_seal == seal)
     }
-}
-
-/// The namespace and the name in a `Release::id`.
-pub(crate) fn split_release_id(id: &str) -> (&str, &str) {
-    id.split_once('/').unwrap_or(("", id))
 }

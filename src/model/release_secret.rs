@@ -12,12 +12,23 @@ use serde_json::{Value, json};
 use super::{
     Digest, Occasion, decode_base64, encode_base64,
     json::{self, items, text},
-    release::{ReleaseStatus, split_release_id},
 };
 
 const HELM_KEY: &str = "release";
 const OWN_KEY: &str = "towline";
 pub(crate) const HEADING: &str = "---\n# Source: ";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReleaseStatus {
+    Pending,
+    Failed,
+    Deployed,
+}
+
+/// The namespace and the name in a `Release::id`.
+pub(crate) fn split_release_id(id: &str) -> (&str, &str) {
+    id.split_once('/').unwrap_or(("", id))
+}
 const MOST_UNPACKED: u64 = 128 << 20;
 
 /// What towline keeps beside Helm's release, so that a restart need not render it. This is a stored format.

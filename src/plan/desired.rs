@@ -162,18 +162,7 @@ impl Planner {
         }
     }
 
-    /// While it is set, the wanted version waits as it does for a dependency that has failed. Each new render of a
-    /// manual document sets it.
-    pub fn set_awaits_promotion(&mut self, record: &RecordName, awaits: bool) {
-        if let Some(document) = self.documents.get_mut(record) {
-            if std::mem::replace(&mut document.awaits_promotion, awaits) && document.is_applied() {
-                document.finish_version();
-            }
-            self.update_gate(record);
-        }
-    }
-
-    fn update_gate(&mut self, record: &RecordName) {
+    pub(super) fn update_gate(&mut self, record: &RecordName) {
         let Some(document) = self.documents.get_mut(record) else { return };
         let mut gate = document.dependency_gate.clone();
         if document.awaits_promotion {

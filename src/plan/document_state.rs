@@ -8,14 +8,13 @@ use std::{
 
 use super::{
     entries::{ApplyState, WantedObject, all_entries},
-    health_checks::HealthWatchState,
+    health_watch_state::HealthWatchState,
     held::Held,
-    helm_state::{Uninstall, WantedRelease},
+    helm_state::{Prerequisites, Uninstall, WantedRelease},
     input::{Controls, Gate, RemovalReason},
     install_check::ReleaseState,
     object_state::ObjectState,
     output::Phase,
-    prerequisites::Prerequisites,
 };
 use crate::model::{ApiResources, AppliedVersion, Inventory, Kind, Live, ObjectId, Policy, Wanted};
 

@@ -3,27 +3,13 @@
 //! The shared watches know only towline's own objects, and only their built-in health. A document that needs more has
 //! watches of its own.
 
-use std::collections::BTreeMap;
-
-use super::{document_state::DocumentState, entries::ApplyState, output::Phase, planner::Planner};
+use super::{
+    document_state::DocumentState, entries::ApplyState, health_watch_state::HealthWatchState, output::Phase,
+    planner::Planner,
+};
 use crate::model::{
     Change, CheckedObject, Health, HealthReading, HealthTarget, HealthWatch, Kind, Live, ObjectId, RecordName,
 };
-
-#[derive(Debug)]
-pub(super) struct HealthWatchState {
-    serial: u64,
-    watch: HealthWatch,
-    /// `None` until the first list.
-    readings: Option<BTreeMap<ObjectId, HealthReading>>,
-    failure: Option<String>,
-}
-
-impl HealthWatchState {
-    fn failed(&self) -> Option<Health> {
-        Some(Health::Progressing(format!("its health cannot be read: {}", self.failure.as_ref()?).into()))
-    }
-}
 
 impl DocumentState {
     /// The health of one of the document's own objects. `None` while its expressions have yet to see this version.

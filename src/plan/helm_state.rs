@@ -90,3 +90,11 @@ impl RequestState {
         (self.attempts >= REPORTED_ATTEMPTS).then_some(message)
     }
 }
+
+#[derive(Debug, Default)]
+pub(super) struct Prerequisites {
+    pub objects: Vec<Arc<Object>>,
+    /// Some of them are not known to exist.
+    pub is_due: bool,
+    pub request: RequestState,
+}

@@ -162,10 +162,6 @@ impl Planner {
         self.documents.get(record).is_some_and(|document| document.dependency_gate != Gate::Open)
     }
 
-    pub fn awaits_promotion(&self, record: &RecordName) -> bool {
-        self.documents.get(record).is_some_and(|document| document.awaits_promotion)
-    }
-
     /// When to call `next` if nothing happens first.
     pub fn wake_at(&self) -> Option<Instant> {
         let mut times =

@@ -2,18 +2,14 @@
 //!
 //! They get no marks. So they are never updated or deleted, and any number of documents may have them.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
-use super::{document_state::DocumentState, helm_state::RequestState, planner::Planner};
-use crate::model::{Create, Kind, Object, RecordName, Request, Role};
-
-#[derive(Debug, Default)]
-pub(super) struct Prerequisites {
-    pub objects: Vec<Arc<Object>>,
-    /// Some of them are not known to exist.
-    pub is_due: bool,
-    pub request: RequestState,
-}
+use super::{
+    document_state::DocumentState,
+    helm_state::{Prerequisites, RequestState},
+    planner::Planner,
+};
+use crate::model::{Create, Kind, RecordName, Request, Role};
 
 impl DocumentState {
     /// Brings `prerequisites` in line with `wanted`. Each new render looks for them again.

@@ -53,8 +53,9 @@ impl PlannerUpdater<'_> {
     pub fn add_successors(&self, records: &mut BTreeSet<RecordName>) {
         // How a removed child's objects go depends on its ancestors.
         let documents = self.pipeline.documents();
+        let has_manual = records.iter().any(|record| documents.get(record).is_some_and(DocumentEntry::is_manual));
         for (record, removed) in documents.removed() {
-            if documents.ancestors(removed).any(|(ancestor, _)| records.contains(ancestor)) {
+            if has_manual || documents.ancestors(removed).any(|(ancestor, _)| records.contains(ancestor)) {
                 records.insert(record.clone());
             }
         }
@@ -91,6 +92,15 @@ impl PlannerUpdater<'_> {
             && document.is_some_and(|it| it.pins_images() && !it.depends_on().is_empty())
     }
 
+    /// A child's removal is a part of its parent's new version, also if that comes under a new name.
+    fn is_removal_unpromoted(&self, child: &DocumentEntry) -> bool {
+        let Some(home) = self.clusters.get(HOME) else { return false };
+        self.pipeline.documents().ancestors(child).any(|(record, ancestor)| {
+            home.planner().awaits_promotion(record)
+                || (ancestor.removal_reason().is_some() && self.promotions.has_new_parent())
+        })
+    }
+
     /// With `is_deferred`, no render is started.
     fn update_on_cluster(&mut self, record: &RecordName, cluster: &ClusterName, is_deferred: bool) {
         let (Some(document), Some(sync)) = (self.pipeline.documents().get(record), self.clusters.get(cluster)) else {
@@ -115,11 +125,7 @@ impl PlannerUpdater<'_> {
         let mut controls = controls(record, document, cluster, self.pipeline.documents(), self.records);
         let is_current = matches!(intent, Intent::Wants(_) | Intent::Departed(_)) && document.diagnostics().is_none();
         controls.paused |= self.shadow.keeps_back(record, document, cluster, is_current, self.records);
-        // A child's removal is a part of its parent's new version.
-        let awaits_promotion =
-            |(ancestor, _)| self.clusters.get(HOME).is_some_and(|it| it.planner().awaits_promotion(ancestor));
-        controls.paused |=
-            document.removal_reason().is_some() && self.pipeline.documents().ancestors(document).any(awaits_promotion);
+        controls.paused |= document.removal_reason().is_some() && self.is_removal_unpromoted(document);
         let is_paused = controls.paused;
         let stored = self.records.stored(record);
 
@@ -132,12 +138,13 @@ impl PlannerUpdater<'_> {
         }
         planner.set_controls(record, controls);
         planner.set_intent(record, intent.clone());
-        if document.is_manual() && !self.is_preview && !self.shadow.covers(record) {
+        let is_departed = matches!(intent, Intent::Departed(_));
+        if document.is_manual() && !is_departed && !self.is_preview && !self.shadow.covers(record) {
             let has_children = self.pipeline.documents().links().children(record).next().is_some();
             let promoted = &self.records.spec(record).promoted;
             self.promotions.review(Candidate { record, cluster, document, has_children, promoted, is_paused }, sync);
-        } else {
-            self.promotions.let_through(record, cluster, sync);
+        } else if is_departed || document.in_force().is_some() {
+            self.promotions.pass_over(record, cluster, sync);
         }
         let Some(owner) = sync.planner().owner(record) else { return };
         let update = ControllerUpdate {

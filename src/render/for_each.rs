@@ -15,18 +15,20 @@ use crate::{
 pub(super) fn documents(context: &RenderContext, for_each: &ForEach) -> Rendered {
     let document = context.document;
     let error = |why: String| vec![document.diagnostic("forEach", format!("spec.forEach.folders: {why}"))];
-    let patterns: Vec<_> = for_each.folders.iter().map(|pattern| pattern.trim_end_matches('/').to_owned()).collect();
-    let globs = Globs::new(&patterns).map_err(error)?;
+    let mut patterns = vec!["**".to_owned()];
+    patterns.extend(for_each.folders.iter().filter_map(|it| Some(format!("!{}", tidy(it.strip_prefix('!')?)))));
+    let allowed = Globs::new(&patterns).map_err(error)?;
     let mut paths = BTreeSet::new();
     for pattern in for_each.included() {
-        let found = matching(&context.source(), &tidy(pattern)).map_err(|why| error(format!("{pattern}: {why}")))?;
+        let found =
+            matching(&context.source(), &tidy(pattern), &allowed).map_err(|why| error(format!("{pattern}: {why}")))?;
         // A mistyped pattern would otherwise remove every document that it had made.
         if found.is_empty() {
             return Err(error(format!(
                 "{pattern} matches no folder; correct it, or remove it if its last folder has gone"
             )));
         }
-        paths.extend(found.into_iter().filter(|path| globs.matches(path)));
+        paths.extend(found.into_iter().filter(|path| allowed.matches(path)));
     }
 
     let mut named = BTreeMap::new();
@@ -34,7 +36,7 @@ pub(super) fn documents(context: &RenderContext, for_each: &ForEach) -> Rendered
     for path in &paths {
         let child = ForEach::child(&document.item.value, path);
         let name = text(&child["metadata"]["name"]);
-        let way_out = format!("rename the folder, or add \"!{path}\"");
+        let way_out = format!("rename the folder, or add \"!{}\"", globset::escape(path));
         document_name(name).map_err(|why| error(format!("{path} gives a bad name: {why}; {way_out}")))?;
         if let Some(first) = named.insert(name.to_owned(), path) {
             return Err(error(format!("{first} and {path} both give the name {name}; {way_out}")));
@@ -46,7 +48,7 @@ pub(super) fn documents(context: &RenderContext, for_each: &ForEach) -> Rendered
 }
 
 /// The folders that match, found level by level. Only a pattern that names a dot-folder matches one.
-fn matching(reader: &Reader, pattern: &str) -> Result<Vec<String>, String> {
+fn matching(reader: &Reader, pattern: &str, allowed: &Globs) -> Result<Vec<String>, String> {
     let find_folder = |path: &str| match reader.find(path) {
         Ok(found) => Ok(found.filter(|found| found.entry.kind == EntryKind::Folder)),
         Err(error) => Err(error.to_string()),
@@ -79,7 +81,8 @@ fn matching(reader: &Reader, pattern: &str) -> Result<Vec<String>, String> {
     }
     let mut folders = Vec::new();
     for path in paths {
-        if find_folder(&path)?.is_some() {
+        // What is excluded is not looked at, since it may be a broken link.
+        if !allowed.matches(&path) || find_folder(&path)?.is_some() {
             folders.push(path);
         }
     }

@@ -16,7 +16,7 @@ fn world() -> World {
         w.repo.write(&format!("apps/{folder}/{name}.yaml"), config_map(name, "1"));
     }
     w.repo.write("apps/README.md", "no folder");
-    write_document(&w, &["apps/*", "!apps/draft"]);
+    write_document(&w, &["apps//*", "!./apps/draft/"]);
     w
 }
 

@@ -120,3 +120,28 @@ fn a_parents_promotion_covers_the_children_that_it_adds_and_drops() {
     w.sync().ok();
     assert_value(&w, "b", "2");
 }
+
+#[test]
+fn a_revert_a_rename_and_a_dropped_protection_need_a_promotion_of_their_own() {
+    let w = World::new();
+    let write = |name, spec| w.repo.write("top.yaml", file(&[document(name, "app", spec)]));
+    write("web", json!({"manual": true})).write("app/a.yaml", config_map("a", "1")).commit();
+    w.sync().exits(1);
+    promote_and_sync(&w);
+    write("web", json!({})).write("app/b.yaml", config_map("b", "1")).commit();
+    w.sync().ok();
+    write("web", json!({"manual": true})).remove("app/b.yaml").commit();
+    w.sync().exits(1).says(&["AwaitingPromotion"]);
+    write("renamed", json!({"manual": true})).commit();
+    w.sync().exits(1).says(&["AwaitingPromotion"]);
+    assert_eq!(w.config_maps(), ["a", "b"]);
+
+    write("web", json!({"manual": true, "prune": "never"})).write("app/b.yaml", config_map("b", "1")).commit();
+    w.sync().ok();
+    write("web", json!({"manual": true})).write("app/a.yaml", config_map("a", "2")).commit();
+    w.sync().exits(1).says(&["AwaitingPromotion"]);
+    w.repo.write("top.yaml", file(&[document("other", "other", json!({}))]));
+    w.repo.write("other/o.yaml", config_map("o", "1")).commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["a", "b", "o"]);
+}

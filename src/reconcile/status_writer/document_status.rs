@@ -94,7 +94,12 @@ impl DocumentView<'_> {
         }
         // Once git has lost the document, the record keeps what it last said.
         if let Some(document) = self.document.in_force() {
-            status.keep = document.keep_when_removed;
+            // A version that awaits promotion lifts no protection.
+            let is_let_through = |name: &ClusterName| {
+                self.clusters.get(name).is_some_and(|it| it.planner().has_let_through(self.record))
+            };
+            let is_waiting = self.document.is_manual() && !self.document.targets().all(is_let_through);
+            status.keep = document.keep_when_removed || (status.keep && is_waiting);
             status.service_account = document.service_account().map(String::from);
             status.depends_on = document.depends_on.iter().map(|id| id.record(self.record.repo_config())).collect();
         }
@@ -153,6 +158,13 @@ impl DocumentView<'_> {
             let mut awaited = self.pipeline.documents().links().awaited(self.record);
             if let Some(id) = awaited.find(|it| !self.records.status(it).is(READY)).and_then(RecordName::document) {
                 status.set(READY, false, "Progressing", &format!("it waits for {id} to be Ready"));
+            }
+        }
+        // A condition that was set twice has not changed, if it ends as it began.
+        for condition in &mut status.conditions {
+            let old = self.records.status(self.record).condition(&condition.name);
+            if let Some(old) = old.filter(|old| old.status == condition.status) {
+                condition.last_transition_time = old.last_transition_time;
             }
         }
     }
