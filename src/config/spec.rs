@@ -50,6 +50,8 @@ pub(crate) struct RepoConfigSpec {
     pub prune: PruneMode,
     /// Run a Flux repository as it is.
     pub flux: Option<FluxSpec>,
+    /// Run an Argo CD repository as it is.
+    pub argocd: Option<ArgoCdSpec>,
     /// Lets Images be built. A build runs the repository's code, which can then reach every credential of the process.
     pub allow_image_builds: bool,
 }
@@ -62,6 +64,19 @@ pub(crate) struct FluxSpec {
     /// An unset variable is an error, as from Flux 2.9, and not empty.
     #[serde(default)]
     pub strict: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct ArgoCdSpec {
+    /// The file or folder with the first Applications or ApplicationSets, which `kubectl apply` was given.
+    pub path: String,
+    /// The names of plugins that do nothing but `kustomize build`.
+    #[serde(default)]
+    pub kustomize_plugins: Vec<String>,
+    /// CEL expressions that take the place of the Lua health checks in `argocd-cm`, as in a ManifestSync.
+    #[serde(default)]
+    pub health_check_exprs: Vec<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -173,6 +188,8 @@ impl Check for RepoConfigSpec {
         for (index, mapping) in self.repo_mappings.iter().enumerate() {
             diagnostics.note(&format!("repoMappings/{index}"), mapping.check());
         }
+        let has_both = self.flux.is_some() && self.argocd.is_some();
+        diagnostics.require("argocd", !has_both, "it cannot go with `flux`; give each a RepoConfig of its own");
         diagnostics.note("allowedClusters", self.allowed_clusters.check());
         for (index, selector) in self.selectors.iter().enumerate() {
             diagnostics.note(&format!("selectors/{index}"), selector.check());

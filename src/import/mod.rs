@@ -1,5 +1,6 @@
 //! Pure translation of another tool's objects into documents. Nothing below this folder knows of those objects.
 
+pub(crate) mod argocd;
 pub(crate) mod flux;
 mod translation;
 

@@ -12,11 +12,13 @@ pub(crate) enum Role {
     Ordinary,
     /// The other tool's own kind. It becomes a document or tells about one, and is never applied.
     Translated,
+    /// An ordinary object that also holds settings of the other tool. It is applied, and given to the translation.
+    Setting,
     /// Part of the other tool itself, which is left out.
     Installation,
 }
 
-/// An object with the role `Translated`, and the document that rendered it.
+/// An object with the role `Translated` or `Setting`, and the document that rendered it.
 #[derive(Clone, Debug)]
 pub(crate) struct Yielded {
     pub parent: DocumentId,

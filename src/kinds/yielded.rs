@@ -33,6 +33,10 @@ pub(super) fn split(objects: Objects, document: &Document, config: &RepoConfig) 
         match role {
             _ if object.kind.is_towlines() => yielded.push(object),
             Role::Translated => yielded.push(object),
+            Role::Setting => {
+                yielded.push(object.clone());
+                ordinary.push(object);
+            }
             Role::Installation => left_out.push(object),
             Role::Ordinary => ordinary.push(object),
         }

@@ -157,6 +157,11 @@ pub(crate) enum DocumentKind {
     Kustomization,
     HelmRelease,
     ResourceSet,
+    /// These two are Argo CD's, in the same way.
+    Application,
+    ApplicationSet,
+    /// The file or folder that a RepoConfig's `argocd.path` names.
+    Bootstrap,
 }
 
 impl DocumentKind {
@@ -164,7 +169,8 @@ impl DocumentKind {
     pub const ALL: [Self; 6] =
         [Self::ManifestSync, Self::ReplicaSet, Self::NodePool, Self::ManagedService, Self::VirtualKubelet, Self::Image];
 
-    pub const IMPORTED: [Self; 3] = [Self::Kustomization, Self::HelmRelease, Self::ResourceSet];
+    pub const OF_FLUX: [Self; 3] = [Self::Kustomization, Self::HelmRelease, Self::ResourceSet];
+    pub const OF_ARGO_CD: [Self; 3] = [Self::Application, Self::ApplicationSet, Self::Bootstrap];
 
     /// The kind's name, and whether its documents have a namespace.
     fn name_and_scope(self) -> (&'static str, bool) {
@@ -178,6 +184,9 @@ impl DocumentKind {
             Self::Kustomization => ("Kustomization", true),
             Self::HelmRelease => ("HelmRelease", true),
             Self::ResourceSet => ("ResourceSet", true),
+            Self::Application => ("Application", true),
+            Self::ApplicationSet => ("ApplicationSet", true),
+            Self::Bootstrap => ("Bootstrap", false),
         }
     }
 
@@ -190,7 +199,7 @@ impl DocumentKind {
     }
 
     pub fn is_imported(self) -> bool {
-        Self::IMPORTED.contains(&self)
+        !Self::ALL.contains(&self)
     }
 
     pub fn placeholder(self) -> Kind {
@@ -256,7 +265,8 @@ impl RecordName {
         let (kind, rest) = self.0.split_once('.')?.1.split_once('.')?;
         let kind = DocumentKind::ALL
             .into_iter()
-            .chain(DocumentKind::IMPORTED)
+            .chain(DocumentKind::OF_FLUX)
+            .chain(DocumentKind::OF_ARGO_CD)
             .find(|known| known.name().eq_ignore_ascii_case(kind))?;
         let (namespace, name) = if kind.is_namespaced() { rest.split_once('.')? } else { ("", rest) };
         Some(DocumentId::new(kind, Some(namespace), name))

@@ -128,7 +128,7 @@ pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
             let (document, remarks) = translate_one(&tree, item, settings);
             // A source with a fault may be a document under the wrong kind.
             if document.is_none() && fields::check(item.kind(), item.spec()).is_some_and(|it| !it.errors.is_empty()) {
-                let ids = DocumentKind::IMPORTED.map(|kind| DocumentId::new(kind, Some(&item.namespace), item.name()));
+                let ids = DocumentKind::OF_FLUX.map(|kind| DocumentId::new(kind, Some(&item.namespace), item.name()));
                 translation.unrecognised.extend(ids);
             }
             translation.documents.extend(document);

@@ -57,7 +57,7 @@ impl Item<'_> {
 }
 
 pub(super) fn document_id(kind: &str, namespace: &str, name: &str) -> Option<DocumentId> {
-    let kind = DocumentKind::IMPORTED.into_iter().find(|known| known.name() == kind)?;
+    let kind = DocumentKind::OF_FLUX.into_iter().find(|known| known.name() == kind)?;
     Some(DocumentId::new(kind, Some(namespace), name))
 }
 
