@@ -28,7 +28,10 @@ pub(crate) fn spec_type(kind: DocumentKind) -> Box<dyn SpecType> {
         DocumentKind::ManifestSync
         | DocumentKind::Kustomization
         | DocumentKind::HelmRelease
-        | DocumentKind::ResourceSet => Box::new(Variant(Spec::ManifestSync)),
+        | DocumentKind::ResourceSet
+        | DocumentKind::Application
+        | DocumentKind::ApplicationSet
+        | DocumentKind::Bootstrap => Box::new(Variant(Spec::ManifestSync)),
         DocumentKind::ManagedService => Box::new(Variant(Spec::ManagedService)),
         DocumentKind::VirtualKubelet => Box::new(Variant(Spec::VirtualKubelet)),
         DocumentKind::NodePool => Box::new(Variant(Spec::NodePool)),

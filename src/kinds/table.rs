@@ -18,7 +18,10 @@ fn behavior(kind: DocumentKind) -> &'static dyn Behavior {
         DocumentKind::ManifestSync
         | DocumentKind::Kustomization
         | DocumentKind::HelmRelease
-        | DocumentKind::ResourceSet => &manifest_sync::ManifestSyncKind,
+        | DocumentKind::ResourceSet
+        | DocumentKind::Application
+        | DocumentKind::ApplicationSet
+        | DocumentKind::Bootstrap => &manifest_sync::ManifestSyncKind,
         DocumentKind::ManagedService => &managed_service::ManagedServiceKind,
         DocumentKind::VirtualKubelet => &virtual_kubelet::VirtualKubeletKind,
         DocumentKind::NodePool => &node_pool::NodePoolKind,
