@@ -45,9 +45,18 @@ pub(super) struct Source {
     /// A folder to read in place of the repository, uncommitted edits included
     #[arg(long, env = "TOWLINE_DIR", value_name = "[NAME=]PATH")]
     dir: Vec<String>,
+    #[command(flatten)]
+    imports: Imports,
+}
+
+#[derive(Args)]
+pub(super) struct Imports {
     /// Run a Flux repository as it is, from the folder that `flux bootstrap --path` was given
     #[arg(long, env = "TOWLINE_FLUX", value_name = "PATH")]
     flux: Option<String>,
+    /// Run an Argo CD repository as it is, from the file or folder with its first Applications
+    #[arg(long, env = "TOWLINE_ARGOCD", value_name = "PATH", conflicts_with = "flux")]
+    argocd: Option<String>,
 }
 
 /// What `render` and `validate` are told in place of a cluster.
@@ -77,7 +86,7 @@ impl NoCluster {
 
 impl Global {
     pub fn home(&self) -> ClusterSpec {
-        ClusterSpec { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+        ClusterSpec { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), inline: None }
     }
 
     pub fn work_dir(&self) -> Result<PathBuf, Exit> {
@@ -97,29 +106,32 @@ impl Source {
         if self.config.is_none() && self.repo.is_none() && self.dir.is_empty() {
             return Err(Exit::Usage("say what to read: --repo URL, --dir PATH or --config PATH".into()));
         }
-        let sources = sources(self.config.clone(), self.repo.as_deref(), &self.name, self.flux.clone(), global.home())?;
+        let sources = sources(self.config.clone(), self.repo.as_deref(), &self.name, &self.imports, global.home())?;
         Ok(ConfigSources { dirs: self.dir.clone(), ..sources })
     }
 }
 
-/// From `--config`, `--repo`, `--name` and `--flux`.
+/// From `--config`, `--repo`, `--name`, `--flux` and `--argocd`.
 pub(super) fn sources(
     config: Option<PathBuf>,
     repo: Option<&str>,
     name: &str,
-    flux: Option<String>,
+    imports: &Imports,
     home: ClusterSpec,
 ) -> Result<ConfigSources, Exit> {
     if config.is_some() && repo.is_some() {
         return Err(Exit::Usage("give either --config or --repo; TOWLINE_CONFIG and TOWLINE_REPO count too".into()));
     }
-    if config.is_some() && flux.is_some() {
-        return Err(Exit::Usage("with --config, set `flux: {path: …}` in the RepoConfig in place of --flux".into()));
+    let (flux, argocd) = (imports.flux.clone(), imports.argocd.clone());
+    if config.is_some() && (flux.is_some() || argocd.is_some()) {
+        let tool = if flux.is_some() { "flux" } else { "argocd" };
+        let message = format!("with --config, set `{tool}: {{path: …}}` in the RepoConfig in place of --{tool}");
+        return Err(Exit::Usage(message));
     }
     names::dns_label(name).map_err(|message| Exit::Usage(format!("--name: {message}")))?;
     // Parsed here, since clap would quote a URL that holds a password.
     let repo = repo.map(str::parse::<RepoUrl>).transpose().map_err(|why| Exit::Usage(format!("--repo: {why}")))?;
-    Ok(ConfigSources { config, repo, name: name.into(), dirs: Vec::new(), home, flux })
+    Ok(ConfigSources { config, repo, name: name.into(), dirs: Vec::new(), home, flux, argocd })
 }
 
 /// The config of a command that needs every credential.

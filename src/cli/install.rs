@@ -36,9 +36,8 @@ pub(super) struct Install {
     /// The name of the RepoConfig that --repo implies
     #[arg(long, env = "TOWLINE_NAME", value_name = "NAME", default_value = "default")]
     name: String,
-    /// Run a Flux repository as it is, from the folder that `flux bootstrap --path` was given
-    #[arg(long, env = "TOWLINE_FLUX", value_name = "PATH")]
-    flux: Option<String>,
+    #[command(flatten)]
+    imports: flags::Imports,
     /// The image that you built from towline's Dockerfile; none is published
     #[arg(long, env = "TOWLINE_IMAGE", value_name = "IMAGE", default_value = LOCAL_IMAGE, value_parser = image)]
     image: String,
@@ -84,7 +83,7 @@ impl Install {
         if self.config.is_none() && self.repo.is_none() {
             return Err(Exit::Usage("say what towline is to follow: --repo URL or --config PATH".into()));
         }
-        flags::sources(self.config.clone(), self.repo.as_deref(), &self.name, self.flux.clone(), ClusterSpec::default())
+        flags::sources(self.config.clone(), self.repo.as_deref(), &self.name, &self.imports, ClusterSpec::default())
     }
 
     fn next_steps(&self, packed: &Packed) -> String {
@@ -112,8 +111,10 @@ fn pack(sources: &ConfigSources) -> Result<Packed, Exit> {
     let Some(path) = &sources.config else {
         let metadata = json!({"name": sources.name});
         let mut spec = json!({"repo": sources.repo});
-        if let Some(path) = &sources.flux {
-            spec["flux"] = json!({"path": path});
+        for (tool, path) in [("flux", &sources.flux), ("argocd", &sources.argocd)] {
+            if let Some(path) = path {
+                spec[tool] = json!({"path": path});
+            }
         }
         let document = json!({"apiVersion": API_VERSION, "kind": "RepoConfig", "metadata": metadata, "spec": spec});
         return Ok(Packed { documents: vec![document], ..Packed::default() });

@@ -20,6 +20,8 @@ pub(crate) struct Connection {
     pub api: Api,
     /// The UID of the `kube-system` namespace.
     pub uid: Arc<str>,
+    /// The server's URL.
+    pub server: Arc<str>,
     /// The kinds that the cluster served when the connection was made.
     pub api_resources: Arc<ApiResources>,
 }
@@ -42,7 +44,12 @@ fn files(spec: &ClusterSpec) -> Vec<PathBuf> {
 
 pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String> {
     let files = files(spec);
-    let mut config = if !files.is_empty() {
+    let mut config = if let Some(inline) = &spec.inline {
+        // Neither error is quoted as it is, since it could hold a credential.
+        let file = serde_json::from_value(inline.0.clone()).map_err(|_| "its Secret has a value of the wrong type")?;
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        config.map_err(|error| format!("cannot use its Secret: {}", kubeconfig::describe(&error)))?
+    } else if !files.is_empty() {
         let file = kubeconfig::read(&files).map_err(|diagnostic| format!("cannot use the kubeconfig {diagnostic}"))?;
         let options = KubeConfigOptions { context: spec.context.clone(), ..Default::default() };
         kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| {
@@ -64,7 +71,10 @@ pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String>
 
 /// Builds a client, and sends no request.
 pub(crate) async fn open(spec: &ClusterSpec) -> Result<Api, String> {
-    let config = settings(spec).await?;
+    build_client(settings(spec).await?).await
+}
+
+async fn build_client(config: kube::Config) -> Result<Api, String> {
     let impersonates = config.auth_info.impersonate.is_some() || config.auth_info.impersonate_groups.is_some();
     // Building the client runs any exec plugin, and waits for it.
     let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config));
@@ -77,9 +87,11 @@ pub(crate) async fn open(spec: &ClusterSpec) -> Result<Api, String> {
 }
 
 pub(super) async fn connect(spec: &ClusterSpec) -> Result<Connection, String> {
-    let api = open(spec).await?;
+    let config = settings(spec).await?;
+    let server = config.cluster_url.to_string().into();
+    let api = build_client(config).await?;
     let answers = async { tokio::try_join!(api.get("/api/v1/namespaces/kube-system"), discover(&api)) };
     let answers = tokio::time::timeout(DEADLINE, answers).await.unwrap_or_else(|_| Err(ApiError::timed_out(DEADLINE)));
     let (system, api_resources) = answers.map_err(|error| error.to_string())?;
-    Ok(Connection { uid: text(&system["metadata"]["uid"]).into(), api_resources: api_resources.into(), api })
+    Ok(Connection { uid: text(&system["metadata"]["uid"]).into(), api_resources: api_resources.into(), server, api })
 }

@@ -28,11 +28,21 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    fn connection(&self) -> Option<&Connection> {
+    pub fn connection(&self) -> Option<&Connection> {
         match &self.state {
             ConnectionState::Up(connection) => Some(connection),
             ConnectionState::Connecting | ConnectionState::Down(_) => None,
         }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        let has_same_state = match (&self.state, &other.state) {
+            (ConnectionState::Connecting, ConnectionState::Connecting) => true,
+            (ConnectionState::Up(a), ConnectionState::Up(b)) => a.is(b),
+            (ConnectionState::Down(a), ConnectionState::Down(b)) => a == b,
+            _ => false,
+        };
+        has_same_state && self.labels == other.labels
     }
 
     fn is_down(&self) -> bool {

@@ -33,7 +33,7 @@ pub(crate) use apply::{DryRun, apply, compare, dry_run};
 pub(crate) use connect::{Connection, open};
 pub(crate) use create::create_missing;
 pub(crate) use discovery::{capabilities, discover};
-pub(crate) use fleet::{ConnectionState, Fleet, Members};
+pub(crate) use fleet::{ConnectionState, Fleet, Member, Members};
 pub(crate) use health::follow_health;
 pub(crate) use index::{Filter, Indexed};
 pub(crate) use list::Scope;

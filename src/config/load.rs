@@ -6,14 +6,16 @@ use std::{
     sync::Arc,
 };
 
-use super::{ClusterConfig, ClusterSpec, Config, Location, RepoConfig, RepoConfigSpec, spec::FluxSpec};
+use super::{
+    ClusterConfig, ClusterSpec, Config, Location, RepoConfig, RepoConfigSpec,
+    spec::{ArgoCdSpec, FluxSpec},
+};
 use crate::{
     document::{API_VERSION, Dialect, Globs, Item, items, read_strictly},
-    model::{Diagnostic, HOME, RepoList, RepoUrl, json::text, names},
+    model::{CLUSTER_LABEL, Diagnostic, HOME, RepoList, RepoUrl, json::text, names},
 };
 
 const KINDS: [&str; 2] = ["RepoConfig", "Cluster"];
-const CLUSTER_LABEL: &str = "towline.dev/cluster";
 
 /// The flags that say what the config is.
 #[derive(Clone, Debug)]
@@ -24,8 +26,9 @@ pub(crate) struct ConfigSources {
     /// `PATH`, or `NAME=PATH`.
     pub dirs: Vec<String>,
     pub home: ClusterSpec,
-    /// The `flux.path` of the RepoConfig that the flags imply.
+    /// The `flux.path` and `argocd.path` of the RepoConfig that the flags imply.
     pub flux: Option<String>,
+    pub argocd: Option<String>,
 }
 
 impl ConfigSources {
@@ -51,6 +54,7 @@ pub(crate) fn load(sources: &ConfigSources) -> Result<Config, Vec<Diagnostic>> {
         None => {
             let mut spec = RepoConfigSpec::of(sources.repo.clone());
             spec.flux = sources.flux.clone().map(|path| FluxSpec { path, strict: false });
+            spec.argocd = sources.argocd.clone().map(|path| ArgoCdSpec { path, ..ArgoCdSpec::default() });
             loader.repos.insert(sources.name.clone(), spec);
         }
     }

@@ -7,12 +7,12 @@ mod watch;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 pub(crate) use load::{ConfigSources, load, written};
-pub(crate) use spec::{ClusterSpec, RepoConfigSpec};
+pub(crate) use spec::{ClusterSpec, Kubeconfig, RepoConfigSpec};
 pub(crate) use watch::Watcher;
 
 use crate::{
     document::{Branch, Document, Globs, is_same_repo, tidy},
-    model::{ClusterName, Diagnostic, Digest, HOME, Labels, RepoList, RepoUrl},
+    model::{ClusterName, Diagnostic, Digest, DocumentKind, HOME, Labels, RepoList, RepoUrl},
     source::{Auth, Repositories, read_webhook_secret},
 };
 
@@ -69,6 +69,18 @@ impl RepoConfig {
 
     pub fn auth(&self) -> Auth {
         self.spec.credentials()
+    }
+
+    /// Whether it runs another tool's repository.
+    pub fn imports(&self) -> bool {
+        self.spec.flux.is_some() || self.spec.argocd.is_some()
+    }
+
+    /// Whether it can have documents of this kind.
+    pub fn may_define(&self, kind: DocumentKind) -> bool {
+        !kind.is_imported()
+            || (self.spec.flux.is_some() && DocumentKind::OF_FLUX.contains(&kind))
+            || (self.spec.argocd.is_some() && DocumentKind::OF_ARGO_CD.contains(&kind))
     }
 
     /// Whether `allowedClusters` lets a document use a cluster. Hydration uses none, though its status is `home`'s.
@@ -142,7 +154,9 @@ impl RepoConfig {
         let globs = self.spec.globs.iter().map(|glob| format!("glob {glob}"));
         let mappings = self.spec.repo_mappings.iter().map(|it| format!("mapping {} {}", it.input, it.output));
         let flux = self.spec.flux.iter().map(|flux| format!("flux {}", tidy(&flux.path)));
-        Digest::of([location.to_string()].into_iter().chain(globs).chain(selectors).chain(mappings).chain(flux))
+        let argocd = self.spec.argocd.iter().map(|argocd| format!("argocd {}", tidy(&argocd.path)));
+        let parts = [location.to_string()].into_iter().chain(globs).chain(selectors).chain(mappings);
+        Digest::of(parts.chain(flux).chain(argocd))
     }
 }
 

@@ -222,6 +222,20 @@ pub(crate) struct ClusterSpec {
     pub kubeconfig: Option<PathBuf>,
     /// Default: the kubeconfig's current context.
     pub context: Option<String>,
+    /// For a cluster that a Secret defines, in place of the other two.
+    #[serde(skip)]
+    #[schemars(skip)]
+    pub inline: Option<Kubeconfig>,
+}
+
+/// It holds credentials.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Kubeconfig(pub Value);
+
+impl std::fmt::Debug for Kubeconfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Kubeconfig")
+    }
 }
 
 impl ClusterSpec {

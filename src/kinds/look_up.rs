@@ -17,7 +17,13 @@ const IMAGES_AT_ONCE: usize = 4;
 const OBJECTS_AT_ONCE: usize = 8;
 
 /// Adds the answers to `lookups`. A failure is an answer too, which the next attempt reports in its place.
-pub(super) async fn missing(env: &RenderEnv, cluster: &ClusterName, api: Option<&Api>, lookups: &mut Lookups) {
+pub(super) async fn missing(
+    env: &RenderEnv,
+    cluster: &ClusterName,
+    api: Option<&Api>,
+    logins: Option<&Api>,
+    lookups: &mut Lookups,
+) {
     let missing = lookups.take_missing();
     let answers = &mut lookups.answers;
     let archives = join_all(missing.charts.iter().map(|chart| chart_archive(env, chart))).await;
@@ -36,7 +42,8 @@ pub(super) async fn missing(env: &RenderEnv, cluster: &ClusterName, api: Option<
             let answer = Box::pin(cluster::may_patch(api, &right.group, &right.plural, &right.namespace)).await;
             answers.rights.insert(right, answer.map_err(|error| error.to_string()));
         }
-        let readings = futures::stream::iter(missing.objects).map(|path| read(api.reading_as_writer(), path));
+        let readings =
+            futures::stream::iter(missing.objects).map(|path| read(logins.unwrap_or(api).reading_as_writer(), path));
         answers.objects.extend(readings.buffer_unordered(OBJECTS_AT_ONCE).collect::<Vec<_>>().await);
     }
     let look_up = |reference: String| async move {

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cluster::Api,
     document::Document,
-    model::{Destination, Diagnostic, Digest, Inventory, Version, Wanted, lock, names},
+    model::{Destination, Diagnostic, Digest, Inventory, Kind, Object, Version, Wanted, lock, names},
     render::{
         ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId, SourceTrees,
     },
@@ -47,6 +47,8 @@ pub(crate) struct RenderRequest {
     pub env: Arc<RenderEnv>,
     /// `None` when there is no cluster to ask.
     pub api: Option<Api>,
+    /// Where Secrets and ConfigMaps are read, if not through `api` with the document's rights.
+    pub logins: Option<Api>,
     pub document: Arc<Document>,
     pub destination: Destination,
     /// The commit that holds the document.
@@ -178,9 +180,9 @@ impl Render {
                 self.skipped = Some(charts.chain(missing.images).collect::<Vec<_>>().join(", "));
                 return Ok((self, Err(VOID)));
             }
-            let RenderRequest { env, destination, api, .. } = &self.request;
+            let RenderRequest { env, destination, api, logins, .. } = &self.request;
             // Boxed, since its future is so large that moving a render into its task would overflow the stack.
-            Box::pin(look_up::missing(env, &destination.name, api.as_ref(), &mut self.lookups)).await;
+            Box::pin(look_up::missing(env, &destination.name, api.as_ref(), logins.as_ref(), &mut self.lookups)).await;
         }
     }
 
@@ -319,7 +321,8 @@ impl Render {
         let (objects, mut skipped) = behavior.split_skipped(ordinary);
         if !yielded.is_empty() || !left_out.is_empty() {
             // They may have been applied as ordinary objects, and must not be deleted now that they are not.
-            let foreign = yielded.iter().filter(|object| !object.kind.is_towlines());
+            let is_applied = |object: &Object| matches!(object.kind.as_str(), Kind::SECRET | Kind::CONFIG_MAP);
+            let foreign = yielded.iter().filter(|object| !object.kind.is_towlines() && !is_applied(object));
             skipped = skipped.iter().chain(foreign).chain(left_out.iter()).cloned().collect();
         }
         let pinned = pinner.pin(document.with_rules(objects));

@@ -6,8 +6,8 @@ use super::behavior::Objects;
 use crate::{
     config::RepoConfig,
     document::Document,
-    import::{Role, flux},
-    model::{Diagnostic, Object},
+    import::{Role, argocd, flux},
+    model::{Diagnostic, DocumentKind, Object},
     render::{Lookups, Right},
 };
 
@@ -20,17 +20,25 @@ pub(super) struct Split {
 
 /// Whether the document's render can have children.
 pub(crate) fn may_yield(document: &Document, config: &RepoConfig) -> bool {
-    document.yields_documents() || (config.spec.flux.is_some() && document.may_import())
+    document.yields_documents() || (config.imports() && document.may_import())
 }
 
 pub(super) fn split(objects: Objects, document: &Document, config: &RepoConfig) -> Split {
     if !may_yield(document, config) {
         return Split { ordinary: objects, ..Split::default() };
     }
-    let roles = if config.spec.flux.is_some() { flux::roles(&objects) } else { vec![Role::Ordinary; objects.len()] };
+    let roles = if config.spec.flux.is_some() {
+        flux::roles(&objects)
+    } else if config.spec.argocd.is_some() {
+        argocd::roles(&objects)
+    } else {
+        vec![Role::Ordinary; objects.len()]
+    };
     let (mut ordinary, mut yielded, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
     for (object, role) in objects.iter().cloned().zip(roles) {
         match role {
+            // Argo CD would apply it as any object, and as a child it would be outside its project's limits.
+            _ if object.kind.is_towlines() && document.id.kind == DocumentKind::Application => ordinary.push(object),
             _ if object.kind.is_towlines() => yielded.push(object),
             Role::Translated => yielded.push(object),
             Role::Setting => {

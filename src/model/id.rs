@@ -11,6 +11,9 @@ pub(crate) type ClusterName = Arc<str>;
 /// The cluster that towline's own credentials reach.
 pub(crate) const HOME: &str = "home";
 
+/// Every cluster has this label, with its name.
+pub(crate) const CLUSTER_LABEL: &str = "towline.dev/cluster";
+
 const GROUP: &str = "towline.dev";
 /// Kubernetes' own API groups. Each is followed by `.k8s.io`.
 const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \

@@ -56,7 +56,7 @@ pub(crate) use fence::{Fence, Timepoint};
 pub(crate) use health::Health;
 pub(crate) use health_exprs::{Expression, HealthExprs};
 pub(crate) use hook::{Hook, Occasion, Phase};
-pub(crate) use id::{ClusterName, DocumentId, DocumentKind, HOME, Kind, ObjectId, RecordName};
+pub(crate) use id::{CLUSTER_LABEL, ClusterName, DocumentId, DocumentKind, HOME, Kind, ObjectId, RecordName};
 pub(crate) use inventory::{Accepted, Hold, HoldReason, HookRun, InstallState, Inventory, JobResult, JobRun};
 pub(crate) use live::{Cause, Change, Failure, HookMarks, Live, Membership, Owner, managers};
 pub(crate) use lock::lock;

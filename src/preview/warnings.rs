@@ -28,7 +28,8 @@ pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &
 pub(super) fn left_out(render_result: &RenderResult) -> Option<Diagnostic> {
     let path = &render_result.left_out.first()?.origin.path;
     let names: Vec<_> = render_result.left_out.iter().map(|it| format!("{}/{}", it.kind.name(), it.name)).collect();
-    Some(Diagnostic::in_file(&**path, format!("left out as part of Flux itself: {}", names.join(", "))))
+    let tool = if render_result.env.config.spec.argocd.is_some() { "Argo CD" } else { "Flux" };
+    Some(Diagnostic::in_file(&**path, format!("left out as part of {tool} itself: {}", names.join(", "))))
 }
 
 /// `source` is the commit that `spec.sourcePath` is in.

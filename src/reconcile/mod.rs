@@ -10,6 +10,7 @@
 //!
 //! Each part starts its own tasks, and gets their results as events of its own type.
 
+mod argocd;
 mod changes;
 mod clusters;
 mod compare;

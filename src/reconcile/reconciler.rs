@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    argocd::{ArgoCd, ArgoCdEvent},
     changes,
     clusters::{ClusterOutput, Clusters, ClustersEvent},
     context::{Mode, ReconcilerContext},
@@ -37,6 +38,7 @@ pub(super) enum Message {
     Clusters(ClustersEvent),
     Status(StatusEvent),
     Shadow(ShadowEvent),
+    ArgoCd(ArgoCdEvent),
     Promotions(Box<Counted>),
 }
 
@@ -47,6 +49,8 @@ pub(super) struct Reconciler {
     clusters: Clusters,
     status: StatusWriter,
     shadow: Shadow,
+    /// `None` unless the RepoConfig has `argocd`.
+    argocd: Option<ArgoCd>,
     promotions: Promotions,
     progress: Option<ProgressCounter>,
     /// Set once the reconciler is asked to stop. From then on it starts only the writes of records and Events.
@@ -67,6 +71,12 @@ impl Reconciler {
         let shadow = Shadow::new(&context, &home.api, &store, tasks.map(Message::Shadow));
         let status = StatusWriter::new(&context, store, ours, tasks.map(Message::Status));
         status.add_recorded_documents(pipeline.documents_mut());
+        let mut argocd = None;
+        if context.config.spec.argocd.is_some() {
+            let api = home.api.writing_as(context.config.spec.user());
+            argocd = Some(ArgoCd::new(api.reading_as_writer(), tasks.map(Message::ArgoCd)));
+            pipeline.documents_mut().expect_argocd_facts(api);
+        }
         let mut clusters =
             Clusters::new(context.config.clone(), context.metrics.clone(), home, tasks.map(Message::Clusters));
         clusters.replace_other_records(others);
@@ -78,6 +88,7 @@ impl Reconciler {
             clusters,
             status,
             shadow,
+            argocd,
             promotions: Promotions::new(tasks.map(|counted| Message::Promotions(Box::new(counted)))),
             progress,
             stopping_until: None,
@@ -94,10 +105,18 @@ impl Reconciler {
     }
 
     /// `false` if the home cluster is no longer the one that this reconciler began with.
-    pub fn set_clusters(&mut self, members: Members, now: Instant) -> bool {
+    pub fn set_clusters(&mut self, mut members: Members, now: Instant) -> bool {
         if !self.clusters.has_same_home(&members) {
             return false;
         }
+        if let Some(argocd) = &mut self.argocd {
+            members = argocd.with_own_members(members);
+        }
+        self.set_members(members, now);
+        true
+    }
+
+    fn set_members(&mut self, members: Members, now: Instant) {
         let labels = members.iter().map(|(name, member)| (name.clone(), member.labels.clone())).collect();
         self.pipeline.documents_mut().set_clusters(labels, &mut self.queue);
         let setup = |cluster: &_, home: &_, connection: &_| {
@@ -106,7 +125,20 @@ impl Reconciler {
         for cluster in self.clusters.set_members(members, setup, now) {
             self.pipeline.documents_mut().note_new_connection(&cluster, &mut self.queue);
         }
-        true
+    }
+
+    /// The clusters come first, since the documents that are then defined go to them.
+    fn follow_argocd(&mut self, now: Instant) {
+        let Some(argocd) = &mut self.argocd else { return };
+        if let Some(namespace) = self.pipeline.documents().argocd_namespace() {
+            argocd.follow(namespace);
+        }
+        if let Some((members, facts)) = argocd.take_change(now) {
+            if !self.clusters.has_members(&members) {
+                self.set_members(members, now);
+            }
+            self.pipeline.documents_mut().set_argocd_facts(facts);
+        }
     }
 
     /// Fetches now, and retries whatever is backing off.
@@ -128,6 +160,9 @@ impl Reconciler {
             Message::Pipeline(event) => match self.pipeline.handle(event, &mut self.queue, now) {
                 Some(PipelineOutput::NextRound) => {
                     self.clusters.next_round();
+                    if let Some(argocd) = &self.argocd {
+                        argocd.read_again();
+                    }
                     self.promotions.next_round(self.pipeline.documents(), &mut self.queue);
                     self.shadow.next_round(self.pipeline.documents(), &mut self.queue);
                     if self.status.are_all_below(Activity::Busy, self.pipeline.documents()) {
@@ -149,6 +184,11 @@ impl Reconciler {
                 None => {}
             },
             Message::Shadow(event) => self.shadow.handle(event, self.pipeline.documents_mut(), &mut self.queue),
+            Message::ArgoCd(event) => {
+                if let Some(argocd) = &mut self.argocd {
+                    argocd.handle(event);
+                }
+            }
             Message::Promotions(counted) => {
                 self.promotions.finish_count(*counted, self.pipeline.documents_mut(), &mut self.queue);
             }
@@ -173,6 +213,7 @@ impl Reconciler {
             if self.context.mode != Mode::Preview {
                 self.pass_on_notices();
             }
+            self.follow_argocd(now);
             self.pipeline.documents_mut().update_children(&mut self.queue, now);
             let queued = self.queue.take(self.pipeline.documents().records(), now);
             let mut changed = queued.clone();
@@ -271,6 +312,9 @@ impl Reconciler {
         for (cluster, record, notice) in self.clusters.take_notices() {
             if let Notice::Applied(id) = &notice {
                 self.pipeline.documents_mut().note_written(&cluster, id, &mut self.queue);
+                if let Some(argocd) = &self.argocd {
+                    argocd.note_written(id);
+                }
             }
             self.status.add_notice(&cluster, &record, &notice);
         }
@@ -317,6 +361,7 @@ impl Reconciler {
         let mut times = vec![self.status.wake_at(self.is_stopping()), self.stopping_until];
         if !self.is_stopping() {
             times.extend([self.queue.wake_at(), self.pipeline.wake_at(), self.clusters.wake_at()]);
+            times.push(self.argocd.as_ref().and_then(ArgoCd::wake_at));
             times.push(self.progress.as_ref().and_then(ProgressCounter::wake_at));
         }
         times.into_iter().flatten().min()
@@ -329,6 +374,7 @@ impl Reconciler {
         }
         match self.context.mode {
             Mode::Forever(_) => false,
+            _ if self.argocd.as_ref().is_some_and(|argocd| !argocd.is_idle()) => false,
             Mode::Preview => changes::can_plan(&self.pipeline, &self.clusters),
             Mode::UntilSynced | Mode::UntilReady => {
                 let has_ended = self.status.is_idle()

@@ -62,6 +62,7 @@ impl Fixture {
             dirs: vec![root.path().join("repo").display().to_string()],
             home: Default::default(),
             flux: None,
+            argocd: None,
         };
         let config = config::load(&sources).unwrap();
         let env = Arc::new(RenderEnv::new(config.repos[NAME].clone(), &root.path().join("work"), purpose));

@@ -90,6 +90,7 @@ impl Process {
             dirs,
             home: Default::default(),
             flux: None,
+            argocd: None,
         };
         let config = config::load(&sources).unwrap();
         let env = Arc::new(RenderEnv::new(config.repos[NAME].clone(), &root.path().join("work"), Purpose::Apply));

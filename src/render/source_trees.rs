@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{RenderContext, SourceId, cluster_data::ClusterData, copies, submodules};
+use super::{RenderContext, SourceId, argocd_login, cluster_data::ClusterData, copies, submodules};
 use crate::{
     document::{ManifestSync, RepoRef, SecretRef, Spec, paths_overlap},
-    model::{ChartRange, Diagnostic, Kind, ObjectId, RepoUrl, SecretLogin},
+    model::{ChartRange, Diagnostic, DocumentKind, Kind, ObjectId, RepoUrl, SecretLogin},
     source::{Assembly, Snapshot},
 };
 
@@ -152,6 +152,10 @@ fn login(context: &RenderContext, spec: &ManifestSync, secret: &SecretRef) -> Re
     match context.cluster_data(&id)? {
         ClusterData::NoCluster => Ok(None),
         ClusterData::Missing => Err(format!("{id} is missing; create it, or remove `secretRef`")),
+        ClusterData::Found(data) if DocumentKind::OF_ARGO_CD.contains(&context.document.id.kind) => {
+            let data = argocd_login::convert(context, namespace, data)?;
+            Ok(data.map(|data| SecretLogin::new(&id.qualified_name(), data)))
+        }
         ClusterData::Found(data) => Ok(Some(SecretLogin::new(&id.qualified_name(), data))),
     }
 }

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod applying;
+mod argocd;
 mod chart_inputs;
 mod chart_repositories;
 mod chart_steps;

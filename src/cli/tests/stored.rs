@@ -48,9 +48,16 @@ fn a_hold_still_names_its_object() {
 #[test]
 fn the_same_config_is_the_same_source() {
     let (config, home) = (Some(path("config.yaml").into()), ClusterSpec::default());
-    let config =
-        config::load(&ConfigSources { config, repo: None, name: String::new(), dirs: Vec::new(), home, flux: None })
-            .unwrap();
+    let config = config::load(&ConfigSources {
+        config,
+        repo: None,
+        name: String::new(),
+        dirs: Vec::new(),
+        home,
+        flux: None,
+        argocd: None,
+    })
+    .unwrap();
     let source = config.repos["prod"].source(&config.repos["prod"].location);
     let source = Digest::of([source.as_ref(), home_uid().as_bytes()]).to_string();
     assert_eq!(record("prod.manifestsync.web").status.inventory[HOME].source, source);

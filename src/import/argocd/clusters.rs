@@ -1,10 +1,16 @@
 //! The clusters that an Application may name as its destination.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
 
-use crate::model::Labels;
+use serde_json::{Value, json};
 
-#[derive(Clone, Debug, PartialEq)]
+use crate::model::{CLUSTER_LABEL, ClusterName, HOME, Labels, decode_base64, json::text};
+
+pub(crate) const SECRET_TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
+const IN_CLUSTER_NAME: &str = "in-cluster";
+const IN_CLUSTER_SERVER: &str = "https://kubernetes.default.svc";
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Cluster {
     /// These two are as Argo CD knows the cluster.
     pub name: String,
@@ -20,4 +26,115 @@ pub(crate) struct Cluster {
     pub is_listed: bool,
     /// The `clusters` of a ManifestSync that goes there, or `None` for home.
     pub selector: Option<Value>,
+    /// Why it is not known which cluster this is. It could be home, so nothing may be sent there or taken from home.
+    pub unidentified: Option<String>,
+}
+
+/// The config's clusters, each with its server's URL. That is empty unless the cluster has answered.
+pub(crate) type Configured = BTreeMap<ClusterName, String>;
+
+/// One key of a Secret, as git or a cluster has it.
+pub(crate) fn secret_value(secret: &Value, key: &str) -> String {
+    match secret["stringData"][key].as_str() {
+        Some(plain) => plain.into(),
+        None => String::from_utf8_lossy(&decode_base64(text(&secret["data"][key])).unwrap_or_default()).into(),
+    }
+}
+
+fn is_same_server(a: &str, b: &str) -> bool {
+    !a.is_empty() && a.trim_end_matches('/') == b.trim_end_matches('/')
+}
+
+fn strings(map: &Value) -> Labels {
+    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
+}
+
+impl Cluster {
+    /// `None` unless it is one of Argo CD's cluster Secrets. The result goes to home until `going_to` is called.
+    pub fn from_secret(secret: &Value) -> Option<Self> {
+        let metadata = &secret["metadata"];
+        if secret["kind"] != "Secret" || metadata["labels"][SECRET_TYPE_LABEL] != "cluster" {
+            return None;
+        }
+        let mut annotations = strings(&metadata["annotations"]);
+        // It holds the Secret's credentials.
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let namespaces = secret_value(secret, "namespaces");
+        Some(Self {
+            name: secret_value(secret, "name"),
+            server: secret_value(secret, "server").trim().trim_end_matches('/').into(),
+            has_secret: true,
+            project: secret_value(secret, "project"),
+            namespaces: namespaces.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect(),
+            labels: strings(&metadata["labels"]),
+            annotations,
+            is_listed: true,
+            ..Self::default()
+        })
+    }
+
+    /// The cluster of the config that this is, as far as that can be told without connecting.
+    pub fn among(&self, configured: &Configured) -> Option<ClusterName> {
+        if self.server == IN_CLUSTER_SERVER {
+            return Some(HOME.into());
+        }
+        let by_server = configured.iter().find(|(_, server)| is_same_server(server, &self.server));
+        let by_name = || configured.get_key_value(self.name.as_str()).filter(|_| self.name != HOME);
+        by_server.or_else(by_name).map(|(name, _)| name.clone())
+    }
+
+    /// What towline calls a cluster that only a Secret defines.
+    pub fn own_name(&self) -> ClusterName {
+        let named = if self.name.is_empty() { self.server.trim_start_matches("https://") } else { &self.name };
+        let plain = named.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        match plain[..plain.len().min(63)].trim_matches('-') {
+            "" | HOME => "argocd-cluster".into(),
+            name => name.into(),
+        }
+    }
+
+    pub fn going_to(self, cluster: &str) -> Self {
+        Self { selector: (cluster != HOME).then(|| json!({"matchLabels": {CLUSTER_LABEL: cluster}})), ..self }
+    }
+}
+
+/// Adds home and the config's clusters to those of the Secrets, which are found first.
+pub(crate) fn with_configured(mut clusters: Vec<Cluster>, configured: &Configured, lists_home: bool) -> Vec<Cluster> {
+    if !clusters.iter().any(|cluster| cluster.server == IN_CLUSTER_SERVER) {
+        let (name, server) = (IN_CLUSTER_NAME.into(), IN_CLUSTER_SERVER.into());
+        clusters.push(Cluster { name, server, is_listed: lists_home, ..Cluster::default() });
+    }
+    for (name, server) in configured {
+        let server = server.trim_end_matches('/').to_owned();
+        let name_or_none = if clusters.iter().any(|it| it.name == **name) { "" } else { name };
+        let server_or_none = if clusters.iter().any(|it| it.server == server) { String::new() } else { server };
+        let cluster = Cluster { name: name_or_none.into(), server: server_or_none, ..Cluster::default() };
+        if !cluster.name.is_empty() || !cluster.server.is_empty() {
+            clusters.push(cluster.going_to(name));
+        }
+    }
+    clusters
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cluster(name: &str, server: &str) -> Cluster {
+        let metadata = json!({"labels": {SECRET_TYPE_LABEL: "cluster"}});
+        let secret = json!({"kind": "Secret", "metadata": metadata, "stringData": {"name": name, "server": server}});
+        Cluster::from_secret(&secret).unwrap()
+    }
+
+    #[test]
+    fn a_secret_is_a_configured_cluster_by_its_server_or_name_but_never_home_by_name() {
+        let configured = Configured::from([(HOME.into(), "https://a/".into()), ("edge".into(), String::new())]);
+        assert_eq!(cluster("x", "https://a").among(&configured).as_deref(), Some(HOME));
+        assert_eq!(cluster("x", IN_CLUSTER_SERVER).among(&configured).as_deref(), Some(HOME));
+        assert_eq!(cluster("edge", "https://b").among(&configured).as_deref(), Some("edge"));
+        assert_eq!(cluster("home", "https://b").among(&configured), None);
+        assert_eq!(cluster("x", "").among(&configured), None);
+        assert_eq!(&*cluster("Prod_EU", "https://b").own_name(), "prod-eu");
+        assert_eq!(&*cluster("home", "https://b").own_name(), "argocd-cluster");
+    }
 }

@@ -1,7 +1,8 @@
 //! Argo CD's objects as documents.
 #![allow(dead_code)]
 
-mod clusters;
+pub(crate) mod clusters;
+pub(crate) mod root;
 mod set;
 mod settings;
 

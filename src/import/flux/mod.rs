@@ -53,7 +53,7 @@ pub(crate) fn root_id() -> DocumentId {
 }
 
 pub(crate) fn is_in_system(id: &DocumentId) -> bool {
-    id.kind.is_imported() && id.namespace == SYSTEM
+    DocumentKind::OF_FLUX.contains(&id.kind) && id.namespace == SYSTEM
 }
 
 /// The resource of one of Flux's kinds.

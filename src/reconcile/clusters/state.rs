@@ -65,6 +65,11 @@ impl Clusters {
         connection(members, HOME).is_some_and(|home| home.is(&self.home))
     }
 
+    /// Whether `set_members` would change nothing.
+    pub fn has_members(&self, members: &Members) -> bool {
+        self.members.keys().eq(members.keys()) && self.members.values().zip(members.values()).all(|(a, b)| a.is(b))
+    }
+
     /// `setup` is asked for each cluster that is newly connected. It is given the home cluster and that one. Gives
     /// the names of those clusters.
     pub fn set_members(

@@ -117,9 +117,10 @@ impl Documents {
         }
         let is_growing = self.unknown(is_present).is_growing;
         // A tenant must not run with towline's own rights only because the installation is rendered later.
-        let may_yet_install = self.entries.values().any(|it| {
-            flux::may_install(it.id()) && is_present(it.id()) && it.is_unfinished() && !it.has_ever_finished()
-        });
+        let may_yet_install = self
+            .entries
+            .values()
+            .any(|it| self.may_install(it) && is_present(it.id()) && it.is_unfinished() && !it.has_ever_finished());
         for (id, child, is_new_tenant) in doubtful {
             let may_return = |former: &&DocumentEntry| {
                 let absence = || tree::absence(&self.standings_above(former, is_present), None);
@@ -136,13 +137,22 @@ impl Documents {
         }
     }
 
+    /// Whether the document is of those that usually render the other tool's settings.
+    fn may_install(&self, entry: &DocumentEntry) -> bool {
+        if self.env.config.spec.flux.is_some() {
+            return flux::may_install(entry.id());
+        }
+        let is_in_namespace = |it: &Arc<Document>| Some(it.default_namespace()) == self.argocd_namespace();
+        entry.in_force().is_some_and(|it| it.clusters().is_none() && is_in_namespace(it))
+    }
+
     /// The documents that had a part in the child's last definition and have none in this, only because they have not
     /// been rendered, as after a restart. Without them it could go back to an older version, or gain rights.
     fn displaced(&self, id: &DocumentId, child: &Child) -> Vec<&DocumentEntry> {
         let lineage = |id: &DocumentId| self.entries.get(&id.record(&self.env.config.name)).map(DocumentEntry::lineage);
         let mut formers = Vec::from_iter(lineage(id).into_iter().flat_map(|it| it.parent.iter().chain(&it.defined_by)));
         if child.may_be_tenant {
-            formers.extend(lineage(&flux::root_id()).into_iter().flat_map(|it| &it.defined_by));
+            formers.extend(self.root_id().as_ref().and_then(lineage).into_iter().flat_map(|it| &it.defined_by));
         }
         let mut displaced = Vec::new();
         for former in formers.into_iter().filter_map(|record| self.entries.get(record)) {
@@ -164,7 +174,7 @@ impl Documents {
     /// The root's record keeps which documents confine tenants, so that none is unconfined while one is broken.
     fn note_confining(&mut self, confining: &[DocumentId], queue: &mut WorkQueue) {
         let name = &self.env.config.name;
-        let record = flux::root_id().record(name);
+        let Some(record) = self.root_id().map(|id| id.record(name)) else { return };
         let Some(root) = self.entries.get(&record) else { return };
         let mut all: BTreeSet<_> = confining.iter().map(|id| id.record(name)).collect();
         let is_unrendered = |former: &&RecordName| self.entries.get(*former).is_some_and(|it| self.is_unrendered(it));
@@ -268,7 +278,7 @@ impl Documents {
             let suspected = entry.lineage.possible_parent.as_ref().and_then(|record| self.entries.get(record));
             let suspected = suspected.filter(|it| is_present(it.id()) && !self.is_sound(it)).map(DocumentEntry::id);
             let possible_parent = suspected.or(unknown.new_unreadable.as_ref());
-            let absence = if entry.id().kind.is_imported() && self.env.config.spec.flux.is_none() {
+            let absence = if !self.env.config.may_define(entry.id().kind) {
                 Absence::Deselected
             } else if unknown.is_growing {
                 Absence::Undecided

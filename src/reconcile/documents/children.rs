@@ -19,9 +19,9 @@ use super::{
 use crate::{
     config::RepoConfig,
     document::Document,
-    import::flux,
+    import::{Translation, Yielded, argocd, flux},
     kinds::may_yield,
-    model::{Diagnostic, DocumentId, Object, RecordName, summarise},
+    model::{Diagnostic, DocumentId, DocumentKind, Object, RecordName, summarise},
     plan::Intent,
     reconcile::queue::WorkQueue,
 };
@@ -69,8 +69,21 @@ impl Documents {
         self.tree.unread.contains(record) || self.entries.get(record).is_some_and(DocumentEntry::is_unfinished)
     }
 
+    /// The top of another tool's tree. No file and no other document defines it.
+    pub(super) fn root_id(&self) -> Option<DocumentId> {
+        let spec = &self.env.config.spec;
+        spec.flux.as_ref().map(|_| flux::root_id()).or_else(|| spec.argocd.as_ref().map(|_| argocd::root_id()))
+    }
+
     fn is_root(&self, id: &DocumentId) -> bool {
-        self.env.config.spec.flux.is_some() && *id == flux::root_id()
+        self.root_id().as_ref() == Some(id)
+    }
+
+    fn translate(&self, yielded: &[Yielded]) -> Translation {
+        match flux_settings(&self.env.config) {
+            Some(settings) => flux::translate(yielded, &settings),
+            None => self.translate_argocd(yielded),
+        }
     }
 
     /// After the documents in a commit's files have their entries.
@@ -78,6 +91,10 @@ impl Documents {
         self.tree.is_outdated = true;
         self.tree.root.rounds = 0;
         let config = self.env.config.clone();
+        if let Some(spec) = &config.spec.argocd {
+            let read = tree::default_root(argocd::root_id(), argocd::root::spec(&spec.path), &spec.path, Vec::new());
+            self.define(&argocd::root_id(), &spec.path, read);
+        }
         let Some(settings) = flux_settings(&config) else { return };
         let id = flux::root_id();
         if self.entries.get(&id.record(&config.name)).is_none_or(|root| root.in_force().is_none()) {
@@ -120,18 +137,22 @@ impl Documents {
     }
 
     /// What the document wants, given what its render wants.
-    pub(super) fn intent_in_tree(&self, record: &RecordName, rendered: Intent) -> Intent {
-        let faults = self.entries.get(record).and_then(|entry| self.tree.faults.get(entry.id()));
+    pub(super) fn intent_in_tree(&mut self, record: &RecordName, rendered: Intent) -> Intent {
+        let id = self.entries.get(record).map(DocumentEntry::id);
+        let is_bootstrap = id.is_some_and(|id| id.kind == DocumentKind::Bootstrap);
+        let faults = id.and_then(|id| self.tree.faults.get(id));
         match (rendered, faults) {
             _ if self.tree.unread.contains(record) => Intent::Rendering,
             (Intent::Wants(_), Some(faults)) => Intent::Broken(summarise(faults)),
+            (Intent::Wants(wanted), _) if is_bootstrap => Intent::Wants(self.without_taken(wanted)),
             (rendered, _) => rendered,
         }
     }
 
     /// Call it before `render`.
     pub fn update_children(&mut self, queue: &mut WorkQueue, now: Instant) {
-        if self.commit().is_some() && (self.tree.is_outdated || !self.tree.unread.is_empty()) {
+        let is_due = self.tree.is_outdated || !self.tree.unread.is_empty();
+        if self.commit().is_some() && is_due && !self.awaits_argocd_facts() {
             match self.tree.not_before.filter(|at| self.running > 0 && *at > now) {
                 Some(at) => queue.wake_by(at),
                 None => self.read_tree(queue, now),
@@ -175,7 +196,7 @@ impl Documents {
             }
         }
         let known = |id: &DocumentId| self.entries.get(&id.record(&config.name))?.in_force().cloned();
-        let found = tree::find_children(&tops, &self.tree.yields, parents, settings.as_ref(), &known);
+        let found = tree::find_children(&tops, &self.tree.yields, parents, &|it| self.translate(it), &known);
         self.adopt(found, &tops, queue);
     }
 

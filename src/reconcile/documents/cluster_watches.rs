@@ -52,14 +52,14 @@ impl ClusterWatches {
     }
 
     /// A new watch first reports how things stand, so no change since the render is missed.
-    pub fn start(&mut self, cluster: &ClusterName, api: &Api, inputs: &ClusterInputs) {
+    pub fn start(&mut self, cluster: &ClusterName, api: &Api, logins: Option<&Api>, inputs: &ClusterInputs) {
         for watched in watched_by(inputs) {
             self.running.entry((cluster.clone(), watched.clone())).or_insert_with(|| {
                 let cluster = cluster.clone();
                 let changes = self.tasks.map(move |change| (cluster.clone(), change));
                 let send = move |change| changes.send(change);
                 match watched {
-                    Watched::Object(id) => self.tasks.start(watch_object(api.clone(), id, send)),
+                    Watched::Object(id) => self.tasks.start(watch_object(logins.unwrap_or(api).clone(), id, send)),
                     Watched::Apis => self.tasks.start(watch_apis(api.clone(), send)),
                 }
             });

@@ -1,12 +1,15 @@
 //! A RepoConfig's documents: reading them from a commit, and rendering each for its clusters.
 
 mod adopt;
+mod argocd;
+mod bootstrap_objects;
 mod children;
 mod cluster_render;
 mod cluster_watches;
 mod entry;
 mod invalidate;
 mod links;
+mod own_source;
 mod reader;
 mod recall;
 mod rendering;
@@ -14,6 +17,7 @@ mod state;
 mod tree;
 mod tree_state;
 
+pub(super) use argocd::ArgoCdFacts;
 pub(super) use entry::DocumentEntry;
 pub(super) use recall::Recalled;
 pub(super) use state::{ClusterLabels, DocumentEvent, Documents};

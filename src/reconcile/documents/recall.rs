@@ -35,6 +35,8 @@ pub(in crate::reconcile) struct Recalled {
 pub(super) struct RecallRequest {
     pub env: Arc<RenderEnv>,
     pub api: Api,
+    /// As in `RenderRequest`.
+    pub logins: Option<Api>,
     pub inventory: Inventory,
     pub id: DocumentId,
     /// For a child, which is in no file: its version in force, if it has one. That does unless it has changed since.
@@ -97,6 +99,7 @@ impl RecallRequest {
         let request = RenderRequest {
             env: self.env.clone(),
             api: Some(self.api.clone()),
+            logins: self.logins.clone(),
             document,
             destination: self.destination.clone(),
             own,

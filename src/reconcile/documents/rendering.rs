@@ -56,6 +56,7 @@ impl Documents {
         now: Instant,
     ) -> Option<Intent> {
         let commit = self.commit.as_ref()?;
+        let logins = self.login_api(record);
         let entry = self.entries.get_mut(record)?;
         let document = entry.in_force()?.clone();
         let render = entry.renders.get_mut(cluster)?;
@@ -97,6 +98,7 @@ impl Documents {
         let request = RenderRequest {
             env: self.env.clone(),
             api: api.clone(),
+            logins,
             inventory: connected.and_then(|(_, inventory)| inventory.cloned()),
             rereads_releases: render.rereads_releases(),
             is_recall: false,
@@ -127,6 +129,7 @@ impl Documents {
         inventory: &Inventory,
         versions: &[AppliedVersion],
     ) {
+        let logins = self.login_api(record);
         let (Some(commit), Some(entry)) = (&self.commit, self.entries.get_mut(record)) else { return };
         if entry.recalls.contains_key(cluster) {
             return;
@@ -135,6 +138,7 @@ impl Documents {
         let request = RecallRequest {
             env: self.env.clone(),
             api: api.clone(),
+            logins,
             inventory: inventory.clone(),
             id: entry.id().clone(),
             child: entry.is_child.then(|| entry.in_force().cloned()),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    argocd::ArgoCdState,
     cluster_watches::{ClusterChange, ClusterWatches},
     entry::DocumentEntry,
     links::Links,
@@ -55,6 +56,7 @@ pub(in crate::reconcile) struct Documents {
     /// The commit's diagnostics, without those of children.
     pub(super) file_diagnostics: Vec<Diagnostic>,
     pub(super) tree: TreeState,
+    pub(super) argocd: ArgoCdState,
     links: Links,
     /// How many renders are under way.
     pub(super) running: usize,
@@ -81,6 +83,7 @@ impl Documents {
             entries: BTreeMap::new(),
             file_diagnostics: Vec::new(),
             tree: TreeState::default(),
+            argocd: ArgoCdState::default(),
             links: Links::default(),
             running: 0,
             removed: BTreeSet::new(),
@@ -298,7 +301,7 @@ impl Documents {
         if is_new && self.env.purpose != Purpose::Inspect {
             tracing::info!("read {} of {}", short_revision(snapshot.revision()), config.location);
         }
-        let has_no_documents = document_set.is_empty() && config.spec.flux.is_none();
+        let has_no_documents = document_set.is_empty() && !config.imports();
         for (record, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.is_child) {
             entry.note_commit(|cluster| unchanged.contains(&(record.clone(), cluster.clone())));
         }
@@ -336,7 +339,8 @@ impl Documents {
             DocumentEvent::Rendered { record, cluster, api, generation, outcome } => {
                 self.running -= 1;
                 if let Some(api) = &api {
-                    self.cluster_watches.start(&cluster, api, &outcome.cluster_inputs);
+                    let logins = self.login_api(&record);
+                    self.cluster_watches.start(&cluster, api, logins.as_ref(), &outcome.cluster_inputs);
                 }
                 let render = self.entries.get_mut(&record)?.renders.get_mut(&cluster)?;
                 self.has_new_sources |= render.finish(generation, *outcome, now);
@@ -345,6 +349,7 @@ impl Documents {
                     render.cancel_retry();
                 }
                 self.note_render_for_children(&record);
+                self.note_render_for_bootstrap(&record, queue);
                 queue.add(&record);
                 None
             }

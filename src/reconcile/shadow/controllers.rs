@@ -19,10 +19,18 @@ struct Selector {
     labels: &'static str,
 }
 
-const SELECTORS: [Selector; 2] = [
+const SELECTORS: [Selector; 4] = [
     Selector { is_used: uses_flux, kind: "Deployment", name: Some("kustomize-controller"), labels: "" },
     Selector { is_used: uses_flux, kind: "Deployment", name: Some("helm-controller"), labels: "" },
+    Selector { is_used: uses_argocd, kind: "StatefulSet", name: None, labels: ARGO_CD_CONTROLLER },
+    Selector { is_used: uses_argocd, kind: "Deployment", name: None, labels: ARGO_CD_CONTROLLER },
 ];
+
+const ARGO_CD_CONTROLLER: &str = "app.kubernetes.io/name=argocd-application-controller";
+
+fn uses_argocd(config: &RepoConfig) -> bool {
+    config.spec.argocd.is_some()
+}
 
 fn uses_flux(config: &RepoConfig) -> bool {
     config.spec.flux.is_some()

@@ -39,6 +39,8 @@ struct SuspendedRead {
 
 pub(in crate::reconcile) struct Shadow {
     repo_config: String,
+    /// Only Flux's objects can be suspended in the cluster.
+    has_suspensions: bool,
     home: Api,
     store: Store,
     tasks: Tasks<ShadowEvent>,
@@ -68,6 +70,7 @@ impl Shadow {
         }
         Self {
             repo_config: context.config.name.clone(),
+            has_suspensions: context.config.spec.flux.is_some(),
             home: home.clone(),
             store: store.clone(),
             presence: if controllers.is_some() { Presence::Pending } else { Presence::Absent },
@@ -180,7 +183,11 @@ impl Shadow {
             self.reads_started += 1;
             let (serial, sender) = (self.reads_started, self.tasks.clone());
             let report = move |result| sender.send(ShadowEvent::Suspended(serial, result));
-            let task = self.tasks.start(suspensions::read(self.home.clone(), self.repo_config.clone(), report));
+            let task = if self.has_suspensions {
+                self.tasks.start(suspensions::read(self.home.clone(), self.repo_config.clone(), report))
+            } else {
+                self.tasks.start(async move { report(Ok(Suspended::default())) })
+            };
             self.read = Some(SuspendedRead { result: None, _task: task });
             if self.has_shadowed {
                 // The old tool may have applied a commit that has not been fetched here.

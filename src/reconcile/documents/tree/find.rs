@@ -5,10 +5,12 @@ use std::{
     sync::Arc,
 };
 
+use serde_json::Value;
+
 use super::{MOST_DOCUMENTS, MOST_LEVELS};
 use crate::{
     document::{Document, Imported, read_child},
-    import::{Translated, Yielded, flux},
+    import::{Translated, Translation, Yielded, flux},
     model::{Diagnostic, DocumentId, Object, Origin, Secrets, marks::PruneRule, names},
 };
 
@@ -47,10 +49,13 @@ pub(in crate::reconcile::documents) struct Found {
 /// The documents in force, by id.
 type Known<'a> = &'a dyn Fn(&DocumentId) -> Option<Arc<Document>>;
 
+/// Turns another tool's objects into documents.
+type Translate<'a> = &'a dyn Fn(&[Yielded]) -> Translation;
+
 struct Finder<'a> {
     tops: &'a BTreeSet<DocumentId>,
     yields: &'a BTreeMap<DocumentId, Yield>,
-    flux: Option<&'a flux::Settings<'a>>,
+    translate: Translate<'a>,
     known: Known<'a>,
     parents: Parents,
     found: Found,
@@ -61,10 +66,10 @@ pub(in crate::reconcile::documents) fn find_children(
     tops: &BTreeSet<DocumentId>,
     yields: &BTreeMap<DocumentId, Yield>,
     parents: Parents,
-    flux: Option<&flux::Settings>,
+    translate: Translate,
     known: Known,
 ) -> Found {
-    let mut finder = Finder { tops, yields, flux, known, parents, found: Found::default() };
+    let mut finder = Finder { tops, yields, translate, known, parents, found: Found::default() };
     // What a document rendered counts only while that document is in the tree, which each round may change.
     let mut order = finder.yielding_documents();
     for _ in 0..=MOST_LEVELS {
@@ -86,15 +91,25 @@ pub(in crate::reconcile::documents) fn root_document(objects: &[Arc<Object>], se
         let object = &objects[root.yielded];
         return read_translated(root, object, object.secrets().clone(), None);
     }
+    default_root(id, flux::root_spec(settings), settings.path, flux::root_sources())
+}
+
+/// A root as the RepoConfig alone defines it.
+pub(in crate::reconcile::documents) fn default_root(
+    id: DocumentId,
+    spec: Value,
+    path: &str,
+    sources: Vec<String>,
+) -> Read {
     let imported = Imported {
         id,
-        spec: flux::root_spec(settings),
+        spec,
         depends_on: Vec::new(),
         awaits_children: false,
         awaits: Vec::new(),
         keep_when_removed: false,
-        source_objects: flux::root_sources(),
-        origin: &Origin { path: settings.path.into(), position: None },
+        source_objects: sources,
+        origin: &Origin { path: path.into(), position: None },
         secrets: Secrets::default(),
     };
     imported.read(None)
@@ -169,9 +184,7 @@ impl Finder<'_> {
                 }
             }
         }
-        if let Some(settings) = self.flux {
-            self.read_foreign(&foreign, settings);
-        }
+        self.read_foreign(&foreign);
         self.parents = self.found.children.iter().map(|(id, child)| (id.clone(), child.parent.clone())).collect();
     }
 
@@ -207,8 +220,8 @@ impl Finder<'_> {
         self.fault(&parent.id, fault_at(object, &message));
     }
 
-    fn read_foreign(&mut self, foreign: &[Yielded], settings: &flux::Settings) {
-        let translation = flux::translate(foreign, settings);
+    fn read_foreign(&mut self, foreign: &[Yielded]) {
+        let translation = (self.translate)(foreign);
         self.found.warnings = translation.warnings;
         self.found.confining = translation.confining;
         self.found.unrecognised = translation.unrecognised;

@@ -1,0 +1,7 @@
+//! What Argo CD keeps in the home cluster and a translation needs: projects, settings, logins and clusters.
+
+mod kubeconfig;
+mod reading;
+mod state;
+
+pub(super) use state::{ArgoCd, ArgoCdEvent};

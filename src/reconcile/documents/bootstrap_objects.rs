@@ -1,0 +1,79 @@
+//! An object that both `argocd.path` and an Application render is the Application's. That is how Argo CD comes to
+//! manage its own settings after one `kubectl apply`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::state::Documents;
+use crate::{
+    import::argocd,
+    model::{DocumentKind, HOME, Kind, Object, RecordName, Version, Wanted},
+    reconcile::queue::WorkQueue,
+};
+
+type Key = (Kind, String, Arc<str>);
+
+#[derive(Default)]
+pub(super) struct Taken {
+    /// The root's objects that each renders.
+    by_application: BTreeMap<RecordName, BTreeSet<Key>>,
+    /// The root's render, the keys, and what was left. A planner would take an equal copy for a new version.
+    last: Option<(Wanted, BTreeSet<Key>, Wanted)>,
+}
+
+fn key(object: &Object, wanted: &Wanted) -> Key {
+    let namespace = object.namespace.as_deref().unwrap_or(&wanted.default_namespace);
+    // Only the cluster knows which kinds have no namespace, but nearly all that are shared are among these.
+    let is_global = object.kind.contains_objects() || object.kind.name().starts_with("Cluster");
+    (object.kind.clone(), if is_global { String::new() } else { namespace.into() }, object.name.clone())
+}
+
+impl Documents {
+    /// After a render has ended.
+    pub(super) fn note_render_for_bootstrap(&mut self, record: &RecordName, queue: &mut WorkQueue) {
+        let root = argocd::root_id().record(&self.env.config.name);
+        let Some(render) = self.entries.get(&root).and_then(|entry| entry.last_render(HOME)) else { return };
+        let of_root: BTreeSet<_> = render.wanted.objects.iter().map(|it| key(it, &render.wanted)).collect();
+        let records = if *record == root { self.entries.keys().collect() } else { vec![record] };
+        for record in records {
+            let entry = self.entries.get(record).filter(|entry| entry.id().kind == DocumentKind::Application);
+            let mut shared = BTreeSet::new();
+            if let Some(wanted) = entry.and_then(|entry| entry.last_render(HOME)).map(|render| &render.wanted)
+                && !of_root.is_empty()
+            {
+                shared.extend(wanted.objects.iter().map(|it| key(it, wanted)).filter(|it| of_root.contains(it)));
+            }
+            if self.argocd.taken.by_application.remove(record).unwrap_or_default() != shared {
+                queue.add(&root);
+            }
+            if !shared.is_empty() {
+                self.argocd.taken.by_application.insert(record.clone(), shared);
+            }
+        }
+    }
+
+    /// What the root wants, given what it renders.
+    pub(super) fn without_taken(&mut self, rendered: Wanted) -> Wanted {
+        let is_in_git = |record: &RecordName| self.entries.get(record).is_some_and(|it| it.removal_reason().is_none());
+        let by_app = self.argocd.taken.by_application.iter().filter(|(record, _)| is_in_git(record));
+        let keys: BTreeSet<_> = by_app.flat_map(|(_, keys)| keys).cloned().collect();
+        if keys.is_empty() {
+            return rendered;
+        }
+        if let Some((known_render, known_keys, left)) = &self.argocd.taken.last
+            && known_render.same_as(&rendered)
+            && *known_keys == keys
+        {
+            return left.clone();
+        }
+        let objects: Arc<[_]> =
+            rendered.objects.iter().filter(|it| !keys.contains(&key(it, &rendered))).cloned().collect();
+        let Version { commit, source_commit, path, .. } = (*rendered.version).clone();
+        let version = Version { commit, source_commit, path, ..Version::of(&objects, &rendered.default_namespace) };
+        let left = Wanted { objects, version: version.into(), ..rendered.clone() };
+        self.argocd.taken.last = Some((rendered, keys, left.clone()));
+        left
+    }
+}

@@ -1,0 +1,169 @@
+//! An Argo CD repository, run as it is. `like_argocd` compares with the real one, and has the switch.
+
+use base64::prelude::*;
+
+use crate::{fleet::edges, harness::*, objects::*};
+
+const HOME: &str = "https://kubernetes.default.svc";
+const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
+
+/// Argo CD's namespace, and every destination's, is the test's own.
+fn own(kind: &str, name: &str, spec: Value) -> Value {
+    let mut object = object("argoproj.io/v1alpha1", kind, name, spec);
+    object["metadata"]["namespace"] = "$NAME".into();
+    object
+}
+
+fn spec(w: &World, path: &str, automated: Value) -> Value {
+    json!({
+        "project": "default",
+        "source": {"repoURL": w.repo.url, "path": path},
+        "destination": {"server": HOME, "namespace": "$NAME"},
+        "syncPolicy": {"automated": automated},
+    })
+}
+
+fn application(w: &World, name: &str, automated: Value) -> Value {
+    own("Application", name, spec(w, &format!("apps/{name}"), automated))
+}
+
+fn with_finalizer(mut application: Value) -> Value {
+    application["metadata"]["finalizers"] = json!([FINALIZER]);
+    application
+}
+
+fn world(apps: &[&str]) -> World {
+    let w = World::new();
+    w.configure(json!({"argocd": {"path": "root.yaml"}}));
+    for name in apps {
+        w.repo.write(&format!("apps/{name}/map.yaml"), config_map(name, "1"));
+    }
+    w
+}
+
+fn record(w: &World, application: &str) -> String {
+    format!("application.{}.{application}", w.name)
+}
+
+fn secret(name: &str, secret_type: &str, data: Value) -> Value {
+    let metadata = json!({"name": name, "labels": {"argocd.argoproj.io/secret-type": secret_type}});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
+}
+
+fn cluster_secret(w: &World, name: &str, server: &str, cluster: &Cluster) -> Value {
+    let tls = json!({"caData": BASE64_STANDARD.encode(cluster.authority()), "serverName": "127.0.0.1"});
+    let config = json!({"bearerToken": w.user, "tlsClientConfig": tls}).to_string();
+    secret(&name.to_lowercase(), "cluster", json!({"name": name, "server": server, "config": config}))
+}
+
+#[test]
+fn the_defaults_sync_prune_and_delete_nothing_that_argo_cd_would_not() {
+    let w = world(&["manual", "plain", "full", "kept", "deleted"]);
+    w.repo.write("apps/plain/more.yaml", config_map("plain-more", "1"));
+    w.repo.write("apps/full/more.yaml", config_map("full-more", "1"));
+    let all = json!({"prune": true, "selfHeal": true});
+    let apps = [
+        application(&w, "manual", Value::Null),
+        application(&w, "plain", json!({})),
+        application(&w, "full", all.clone()),
+        application(&w, "kept", all),
+        with_finalizer(application(&w, "deleted", json!({}))),
+    ];
+    w.repo.write("root.yaml", file(&apps)).commit();
+    w.sync().says(&["towline promote"]);
+    assert_eq!(w.config_maps(), ["deleted", "full", "full-more", "kept", "plain", "plain-more"]);
+
+    w.towline(&["promote", &format!("{}.{}", w.name, record(&w, "manual"))]).ok();
+    w.repo.remove("apps/plain/more.yaml").remove("apps/full/more.yaml").write("root.yaml", file(&apps[..3])).commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["full", "kept", "manual", "plain", "plain-more"]);
+
+    for name in ["plain", "full"] {
+        w.patch(&format!("ConfigMap/{name}"), json!({"data": {"value": "edited"}}));
+    }
+    w.sync().ok();
+    assert_eq!(w.field("ConfigMap/plain", "/data/value"), "edited");
+    assert_eq!(w.field("ConfigMap/full", "/data/value"), "1");
+
+    w.configure(json!({}));
+    w.sync();
+    assert_eq!(w.config_maps(), ["full", "kept", "manual", "plain", "plain-more"]);
+}
+
+#[test]
+fn a_set_that_fails_deletes_no_application_and_a_lost_folder_deletes_its_own() {
+    let w = world(&["a", "b", "c"]);
+    let set = |name: &str, folders: &str| {
+        let generators =
+            json!([{"git": {"repoURL": w.repo.url, "revision": "HEAD", "directories": [{"path": folders}]}}]);
+        let template = json!({"metadata": {"name": name}, "spec": spec(&w, "{{.path.path}}", json!({"prune": true}))});
+        file(&[own(
+            "ApplicationSet",
+            "all",
+            json!({"goTemplate": true, "generators": generators, "template": template}),
+        )])
+    };
+    w.repo.write("root.yaml", set("{{.path.basename}}", "apps/*")).commit();
+    w.sync().ok();
+    for (name, folders) in [("{{.path.basename", "apps/*"), ("{{.path.basename}}", "aps/*"), ("same", "apps/*")] {
+        w.repo.write("root.yaml", set(name, folders)).commit();
+        w.sync().exits(1).says(&["root.yaml:"]);
+        assert_eq!(w.config_maps(), ["a", "b", "c"]);
+    }
+    w.repo.write("root.yaml", set("{{.path.basename}}", "apps/*")).remove("apps/c/map.yaml").commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["a", "b"]);
+}
+
+#[test]
+fn a_cluster_secret_is_a_destination_and_one_that_reaches_home_is_home() {
+    let w = world(&["near", "far"]);
+    let edge = &edges()[0];
+    let app = |name: &str, cluster: &str| {
+        let mut app = application(&w, name, json!({"prune": true}));
+        app["spec"]["destination"] = json!({"name": cluster, "namespace": "$NAME"});
+        app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
+        app
+    };
+    w.repo.write("root.yaml", file(&[app("near", "Alias"), app("far", "Edge")])).commit();
+    w.sync().exits(1).says(&["root.yaml:", "Edge"]);
+
+    w.apply(cluster_secret(&w, "Edge", &edge.url(), edge));
+    w.apply(cluster_secret(&w, "Alias", &w.cluster.url().replace("127.0.0.1", "localhost"), &w.cluster));
+    w.sync().ok().never_says(&w.user);
+    assert_eq!(w.config_maps(), ["near"]);
+    assert_eq!(w.record(&record(&w, "near"))["status"]["clusters"][0]["name"], "home");
+    edge.within(&w.name).object("ConfigMap/far");
+
+    // Neither a Secret that stops working nor one that goes takes anything away.
+    w.apply(cluster_secret(&w, "Alias", &format!("https://127.0.0.1:{}", free_port()), &w.cluster));
+    w.delete("Secret/edge");
+    w.sync().exits(1).says(&["Alias", "Edge"]);
+    assert_eq!(w.config_maps(), ["near"]);
+    edge.within(&w.name).object("ConfigMap/far");
+}
+
+#[test]
+fn an_application_takes_over_what_the_root_applied_and_may_render_itself() {
+    let w = world(&["settings"]);
+    let own = application(&w, "settings", json!({"prune": true, "selfHeal": true}));
+    let mut first = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"value": "first"}});
+    first["metadata"] = json!({"name": "settings", "namespace": "$NAME"});
+    w.repo.write("apps/settings/self.yaml", file(std::slice::from_ref(&own)));
+    w.repo.write("root.yaml", file(&[own, first])).commit();
+    for _ in 0..2 {
+        w.sync().ok();
+        assert_eq!(w.field("ConfigMap/settings", "/data/value"), "1");
+    }
+}
+
+#[test]
+fn a_folder_stands_for_the_repository_that_its_applications_name() {
+    let w = world(&[]);
+    let mut app = application(&w, "web", Value::Null);
+    app["spec"]["source"]["repoURL"] = format!("http://127.0.0.1:{}/gone.git", free_port()).into();
+    app["spec"]["source"]["targetRevision"] = "main".into();
+    w.write("copy/root.yaml", &file(&[app]));
+    w.write("copy/apps/web/map.yaml", &config_map("uncommitted", "1"));
+    w.towline(&["render", "--dir", "copy", "--argocd", "root.yaml"]).ok().says(&["name: uncommitted"]);
+}
