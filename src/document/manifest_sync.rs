@@ -87,6 +87,9 @@ with_common_fields! {
         pub(super) yields_documents: bool,
         /// Makes one document of this for each matching folder.
         pub for_each: Option<super::ForEach>,
+        /// Only for an imported document, in place of a source.
+        #[schemars(skip)]
+        pub application_set: Option<super::ApplicationSet>,
         /// A new version waits for `towline promote`.
         #[serde(default)]
         pub manual: bool,
@@ -178,6 +181,10 @@ impl Check for ManifestSync {
                 || !self.source_copies.is_empty()
                 || self.helm.is_some();
             diagnostics.require("manifests", !has_source, "it takes the place of a source; remove one of them");
+        } else if let Some(set) = &self.application_set {
+            for repo in set.repositories.iter().filter_map(|it| it.source_repo.as_ref()) {
+                diagnostics.within("applicationSet", |diagnostics| repo.check(diagnostics));
+            }
         } else if self.helm.as_ref().is_some_and(|helm| helm.repo.is_some()) {
             let message = "`helm.repo` names the chart already; remove one of them";
             diagnostics.require("sourcePath", self.source_path.is_empty(), message);

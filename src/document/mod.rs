@@ -1,5 +1,6 @@
 //! Every kind as a type, and reading them strictly.
 
+mod application_set;
 mod applying;
 mod child;
 mod common;
@@ -28,6 +29,7 @@ mod virtual_kubelet;
 
 use std::sync::Arc;
 
+pub(crate) use application_set::ApplicationSet;
 pub(crate) use child::{Imported, read_child};
 pub(crate) use common::COMMON_FIELDS;
 pub(crate) use dialect::{API_VERSION, Dialect};

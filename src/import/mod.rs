@@ -2,6 +2,7 @@
 
 pub(crate) mod argocd;
 pub(crate) mod flux;
+mod template;
 mod translation;
 
 pub(crate) use translation::{Role, Translated, Translation, Yielded};

@@ -6,7 +6,7 @@ use super::{
     Inputs, LookupError, Lookups, Place, Reading, Remotes, RenderEnv,
     cluster_data::{ClusterData, path_of},
     ignored::Ignored,
-    inputs::folder_at,
+    inputs::{Names, folder_at, names_at},
 };
 use crate::{
     document::Document,
@@ -124,6 +124,9 @@ impl<'a> RenderContext<'a> {
         let is_same_folder = |((place, path), folder): (&(Place, String), &Result<_, _>)| {
             folder.is_ok() && self.snapshot(place).is_ok_and(|snapshot| folder_at(&snapshot, path) == *folder)
         };
+        let has_same_names = |((place, path), names): (&(Place, String), &Names)| {
+            names.is_ok() && self.snapshot(place).is_ok_and(|snapshot| names_at(&snapshot, path) == *names)
+        };
         let is_same_download = |(url, old): (&String, &Option<Digest>)| {
             self.given.remotes.file(url).is_ok_and(|(_, new)| *old == Some(new))
         };
@@ -137,6 +140,7 @@ impl<'a> RenderContext<'a> {
         has_same_releases
             && inputs.paths.iter().all(is_same_path)
             && inputs.folders.iter().all(is_same_folder)
+            && inputs.names.iter().all(has_same_names)
             && inputs.downloads.iter().all(is_same_download)
             && inputs.chart_versions.iter().all(is_same_version)
             && inputs.allow_commit(self.given.own)
@@ -184,7 +188,11 @@ impl<'a> RenderContext<'a> {
 
     /// Fetched with the RepoConfig's credentials only if it lists the repository.
     pub fn remote(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
-        let url = &self.env.config.mapped(url.clone())?;
+        self.reader_at(&self.env.config.mapped(url.clone())?)
+    }
+
+    /// `url` has been through `repoMappings` already.
+    pub(super) fn reader_at(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
         Ok(Reader { place: Place::Remote(url.clone()), snapshot: self.given.remotes.repository(url)?, ..self.own() })
     }
 
@@ -253,7 +261,7 @@ impl<'a> RenderContext<'a> {
         self.inputs.borrow_mut().releases.insert(release.id.clone(), release.into());
     }
 
-    pub(super) fn warn(&self, warning: String) {
+    pub fn warn(&self, warning: String) {
         self.inputs.borrow_mut().warnings.insert(self.secrets.borrow().scrub(&warning));
     }
 
@@ -425,6 +433,13 @@ impl Reader<'_> {
         let folder = folder_at(&self.snapshot, path);
         self.inputs.borrow_mut().folders.insert((self.place.clone(), path.into()), folder.clone());
         folder
+    }
+
+    /// What a folder holds, by name and kind. The render does not come to depend on more than that.
+    pub(super) fn names(&self, folder: &str) -> Names {
+        let mut inputs = self.inputs.borrow_mut();
+        let known = inputs.names.entry((self.place.clone(), folder.into()));
+        known.or_insert_with(|| names_at(&self.snapshot, folder)).clone()
     }
 
     /// Only for an entry at or below one that `find` gave.

@@ -27,6 +27,8 @@ pub(crate) struct Inputs {
     pub(super) paths: BTreeMap<(Place, String), Result<Option<Found>, ReadError>>,
     /// Each path that was only asked whether it is a folder, and which.
     pub(super) folders: BTreeMap<(Place, String), Result<Option<String>, ReadError>>,
+    /// Each folder of which only the names were read.
+    pub(super) names: BTreeMap<(Place, String), Names>,
     /// By URL. `None` if it failed.
     pub(super) downloads: BTreeMap<String, Option<Digest>>,
     /// The version that each range stood for. `None` if it failed.
@@ -53,10 +55,18 @@ pub(super) fn folder_at(snapshot: &Snapshot, path: &str) -> Result<Option<String
     Ok(snapshot.find(path)?.filter(|found| found.entry.kind == EntryKind::Folder).map(|found| found.path))
 }
 
+pub(super) type Names = Result<Vec<(String, EntryKind)>, ReadError>;
+
+pub(super) fn names_at(snapshot: &Snapshot, path: &str) -> Names {
+    let folder = snapshot.find(path)?.ok_or(ReadError::NotA("folder"))?;
+    Ok(snapshot.list(folder.entry)?.into_iter().map(|(name, entry)| (name, entry.kind)).collect())
+}
+
 impl Inputs {
     pub(super) fn extend(&mut self, other: &Self) {
         self.paths.extend(other.paths.clone());
         self.folders.extend(other.folders.clone());
+        self.names.extend(other.names.clone());
         self.renamed_images.extend(other.renamed_images.clone());
         self.downloads.extend(other.downloads.clone());
         self.chart_versions.extend(other.chart_versions.clone());
@@ -78,9 +88,13 @@ impl Inputs {
         let is_same_folder = |((place, path), folder): (&(Place, String), &Result<_, _>)| {
             *place == Place::Own && folder.is_ok() && folder_at(own, path) == *folder
         };
+        let has_same_names = |((place, path), names): (&(Place, String), &Names)| {
+            *place == Place::Own && names.is_ok() && names_at(own, path) == *names
+        };
         self.downloads.is_empty()
             && self.chart_versions.is_empty()
             && self.folders.iter().all(is_same_folder)
+            && self.names.iter().all(has_same_names)
             && self.age_key.is_none()
             && self.allow_commit(own)
             && self.paths.iter().all(is_same)
@@ -111,7 +125,7 @@ impl Inputs {
     pub fn remotes(&self) -> BTreeSet<SourceId> {
         let mut remotes: BTreeSet<_> = self.downloads.keys().cloned().map(SourceId::File).collect();
         remotes.extend(self.chart_versions.keys().cloned().map(SourceId::ChartVersion));
-        for (place, _) in self.paths.keys().chain(self.folders.keys()) {
+        for (place, _) in self.paths.keys().chain(self.folders.keys()).chain(self.names.keys()) {
             if let Place::Remote(url) = place {
                 remotes.insert(url.into());
             }

@@ -8,6 +8,7 @@ mod settings;
 
 use std::sync::Arc;
 
+pub(crate) use set::{Repositories, Repository, Set};
 pub(crate) use settings::Settings;
 
 use super::{Role, Translation, Yielded};

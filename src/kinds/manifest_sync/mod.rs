@@ -1,5 +1,7 @@
 //! A ManifestSync, which applies what a folder, a kustomization or a chart renders to.
 
+mod application_set;
+
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -21,7 +23,10 @@ pub(super) struct ManifestSyncKind;
 impl Behavior for ManifestSyncKind {
     fn objects(&self, context: &RenderContext) -> Rendered {
         let Spec::ManifestSync(spec) = &context.document.spec else { return Err(vec![wrong_kind(context.document)]) };
-        render::render(context, spec)
+        match &spec.application_set {
+            Some(set) => application_set::applications(context, spec, set),
+            None => render::render(context, spec),
+        }
     }
 
     /// A ManifestSync has a placeholder, and so a controller, only if it hydrates or did so before.
