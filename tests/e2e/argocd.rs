@@ -167,3 +167,28 @@ fn a_folder_stands_for_the_repository_that_its_applications_name() {
     w.write("copy/apps/web/map.yaml", &config_map("uncommitted", "1"));
     w.towline(&["render", "--dir", "copy", "--argocd", "root.yaml"]).ok().says(&["name: uncommitted"]);
 }
+
+#[test]
+fn a_repository_secret_at_home_signs_in_for_an_application_on_another_cluster() {
+    let (w, other, edge) = (world(&[]), Repo::new("other"), &edges()[1]);
+    other.write("app/map.yaml", config_map("private", "1")).commit();
+    let root = other.served();
+    let server = Server::http(move |request| {
+        let is_let_in = request.login().as_deref() == Some("me:hunter2");
+        if is_let_in { backend(&root, &request) } else { Response::new(401, "") }
+    });
+    let host = format!("http://127.0.0.1:{}", server.port);
+    let url = format!("{host}/other.git");
+    w.configure(json!({"argocd": {"path": "root.yaml"}, "readRepos": [url]}));
+    let mut app = application(&w, "private", json!({}));
+    app["spec"]["source"] = json!({"repoURL": url, "path": "app"});
+    app["spec"]["destination"]["server"] = edge.url().into();
+    app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
+    w.repo.write("root.yaml", file(&[app])).commit();
+    w.apply(cluster_secret(&w, "edge", &edge.url(), edge));
+    let daemon = w.daemon();
+    w.wait_condition(&record(&w, "private"), "Synced", "False");
+    w.apply(secret("login", "repo-creds", json!({"url": host, "username": "me", "password": "hunter2"})));
+    edge.within(&w.name).wait("ConfigMap/private", |_| true);
+    daemon.term().ok().never_says("hunter2");
+}
