@@ -179,7 +179,7 @@ fn omit_controller_filled(kind: &Kind, body: &mut Value) {
 
 /// Leaves the fields that are ignored as they are live. Omitting one instead would delete it.
 pub(super) fn keep_live(body: &mut Value, live: &Value, rules: &Rules) {
-    for pointer in &rules.ignore {
+    for pointer in &rules.ignored_pointers(body, live) {
         let is_generated = rules.generated.contains(pointer);
         let pointer = match pointer.strip_prefix("/stringData") {
             Some(rest) if body["kind"] == Kind::SECRET => format!("/data{rest}"),

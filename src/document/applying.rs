@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Diagnostics, Document, ManifestSync, Spec};
 use crate::model::{
-    CheckedObject, Expression, HealthExprs, Kind, Object, Policy,
+    CheckedObject, DocumentKind, Expression, HealthExprs, IgnoredFields, JqPath, Kind, Object, Policy,
     marks::{ApplyRule, check_pointer},
     names,
 };
@@ -55,10 +55,19 @@ pub(crate) struct HealthCheckExprs {
 
 /// Fields that are set at creation and then left alone.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct IgnoreRule {
     /// JSON pointers, such as /spec/replicas.
-    paths: Vec<String>,
+    paths: Option<Vec<String>>,
+    /// Paths as jq writes them, such as .spec.containers[].image.
+    #[serde(default)]
+    jq_path_expressions: Vec<JqPath>,
+    /// Whichever fields these field managers own.
+    #[serde(default)]
+    managed_fields_managers: Vec<String>,
+    /// An edit of the fields is no drift, but a new version of the object writes them.
+    #[serde(default)]
+    only_drift: bool,
     /// Default: every object.
     target: Option<IgnoreTarget>,
 }
@@ -146,6 +155,21 @@ impl Requirement {
     }
 }
 
+impl IgnoreRule {
+    /// `None` for a rule that has only pointers.
+    fn fields(&self) -> Option<Arc<IgnoredFields>> {
+        let is_plain = self.jq_path_expressions.is_empty() && self.managed_fields_managers.is_empty();
+        (!is_plain || self.only_drift).then(|| {
+            Arc::new(IgnoredFields {
+                pointers: self.paths.clone().unwrap_or_default(),
+                jq_paths: self.jq_path_expressions.clone(),
+                managers: self.managed_fields_managers.clone(),
+                is_only_drift: self.only_drift,
+            })
+        })
+    }
+}
+
 impl IgnoreTarget {
     fn matches(&self, object: &Object, default_namespace: &str) -> bool {
         let patterns = [
@@ -190,7 +214,11 @@ pub(super) fn check(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
         diagnostics.note(&format!("healthCheckExprs/{index}/kind"), check_kind(&exprs.kind));
     }
     for (index, rule) in spec.ignore.iter().enumerate() {
-        for (place, path) in rule.paths.iter().enumerate() {
+        let has_fields =
+            rule.paths.is_some() || !rule.jq_path_expressions.is_empty() || !rule.managed_fields_managers.is_empty();
+        let message = "it needs `paths`, `jqPathExpressions` or `managedFieldsManagers`";
+        diagnostics.require(&format!("ignore/{index}"), has_fields, message);
+        for (place, path) in rule.paths.iter().flatten().enumerate() {
             diagnostics.note(&format!("ignore/{index}/paths/{place}"), check_pointer(path));
         }
     }
@@ -232,13 +260,17 @@ impl Document {
             failed: exprs.failed.clone(),
             current: exprs.current.clone(),
         };
+        let allows_namespace =
+            |allow: &crate::model::Allow| allow.check(&Kind::NAMESPACE.into(), "", self.default_namespace()).is_ok();
         Policy {
             waits: spec.wait.unwrap_or(true),
             health_checks: spec.health_checks.iter().map(checked).collect(),
             health_exprs: spec.health_check_exprs.iter().map(compiled).map(Arc::new).collect(),
             reports_drift: spec.drift == Drift::Report,
-            creates_namespace: spec.create_namespace.unwrap_or(true),
+            creates_namespace: spec.create_namespace.unwrap_or(true) && self.allow().is_none_or(allows_namespace),
             forces: spec.force,
+            allow: spec.allow.clone(),
+            lua_checks: (self.id.kind == DocumentKind::Application).then(|| spec.lua_health_checks.clone()),
         }
     }
 
@@ -249,13 +281,18 @@ impl Document {
             return objects;
         }
         let mut objects = objects.to_vec();
+        let rules: Vec<_> = spec.ignore.iter().map(|rule| (rule, rule.fields())).collect();
         for object in objects.iter_mut().filter(|object| object.rules.hook.is_none()) {
             if spec.force && object.rules.apply == ApplyRule::Always {
                 Arc::make_mut(object).rules.apply = ApplyRule::Recreate;
             }
-            for rule in &spec.ignore {
+            for (rule, fields) in &rules {
                 if rule.target.as_ref().is_none_or(|target| target.matches(object, self.default_namespace())) {
-                    Arc::make_mut(object).rules.ignore.extend(rule.paths.iter().cloned());
+                    let of_object = &mut Arc::make_mut(object).rules;
+                    match fields {
+                        Some(fields) => of_object.ignored_fields.push(fields.clone()),
+                        None => of_object.ignore.extend(rule.paths.iter().flatten().cloned()),
+                    }
                 }
             }
         }

@@ -109,6 +109,12 @@ with_common_fields! {
         /// Delete an object and create it again when an immutable field changes. For one that holds data, that is held.
         #[serde(default)]
         pub(super) force: bool,
+        /// Limits on the namespaces and kinds of the objects. Default: none.
+        pub(super) allow: Option<crate::model::Allow>,
+        /// For an Application only.
+        #[serde(default)]
+        #[schemars(skip)]
+        pub(super) lua_health_checks: Vec<crate::model::LuaCheck>,
         /// Whether `defaultNamespace` is created if it is missing. Default: true.
         pub(super) create_namespace: Option<bool>,
     }
@@ -218,6 +224,7 @@ impl Check for ManifestSync {
         check_copies(self, diagnostics);
         check_hydration(self, diagnostics);
         applying::check(self, diagnostics);
+        super::allow::check(self, diagnostics);
     }
 
     fn refusal(word: &str) -> Option<&'static str> {

@@ -1,5 +1,6 @@
 //! Every kind as a type, and reading them strictly.
 
+mod allow;
 mod applying;
 mod child;
 mod common;

@@ -30,6 +30,8 @@ pub(crate) struct Translation {
     pub documents: Vec<Translated>,
     /// What is left out or has no effect, for `validate`.
     pub warnings: Vec<Diagnostic>,
+    /// Faults that are of no document. `validate` fails for them.
+    pub errors: Vec<Diagnostic>,
     /// The documents that rendered an installation whose settings give a default service account.
     pub confining: Vec<DocumentId>,
     /// Documents that git may still mean, although their objects no longer make one.

@@ -310,6 +310,9 @@ impl Render {
         }
         let behavior = behavior_of(&document);
         let Split { ordinary, yielded, left_out } = split(objects, &document, &request.env.config);
+        document.check_allowed(
+            ordinary.iter().chain(yielded.iter().filter(|it| !ordinary.iter().any(|other| Arc::ptr_eq(it, other)))),
+        )?;
         if request.api.is_some() {
             let refusals = check_rights(&yielded, &document, &self.lookups);
             if !refusals.is_empty() {

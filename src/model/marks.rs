@@ -6,7 +6,7 @@ use serde_json::Value;
 
 pub(crate) use super::annotation::{ApplyRule, BadAnnotation, PruneRule};
 use super::{
-    Hook, Kind, Phase,
+    Hook, IgnoredFields, Kind, Phase,
     annotation::{bad, list},
     foreign_marks::{self, PruneScope},
     names::suggest,
@@ -142,6 +142,7 @@ pub(crate) struct Rules {
     pub prune_with_document: PruneRule,
     /// JSON pointers that are set at creation and then left alone.
     pub ignore: Vec<String>,
+    pub ignored_fields: Vec<Arc<IgnoredFields>>,
     /// Those of `ignore` that differ at each render. They are in no digest, and are filled in where they are missing.
     pub generated: Vec<String>,
     /// The object belongs to a release, and holds a generated value.

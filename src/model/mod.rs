@@ -1,7 +1,9 @@
 //! Plain values that every other module shares.
 
+mod allow;
 mod annotation;
 mod api_resources;
+mod argo_health;
 mod backoff;
 mod chart;
 mod chart_version;
@@ -19,7 +21,9 @@ pub(crate) mod health;
 mod health_exprs;
 mod hook;
 mod id;
+mod ignored_fields;
 mod inventory;
+mod jq_path;
 pub(crate) mod json;
 mod live;
 mod lock;
@@ -41,8 +45,11 @@ mod selector;
 mod tag_range;
 mod version;
 mod wanted;
+pub(crate) mod wildcard;
 
+pub(crate) use allow::{Allow, KindGlob};
 pub(crate) use api_resources::{ApiResources, Capabilities, Resource, ServedKind};
+pub(crate) use argo_health::LuaCheck;
 pub(crate) use backoff::Backoff;
 pub(crate) use chart::{Chart, ChartRange};
 pub(crate) use chart_version::{VersionRange, is_exact};
@@ -57,7 +64,9 @@ pub(crate) use health::Health;
 pub(crate) use health_exprs::{Expression, HealthExprs};
 pub(crate) use hook::{Hook, Occasion, Phase};
 pub(crate) use id::{ClusterName, DocumentId, DocumentKind, HOME, Kind, ObjectId, RecordName};
+pub(crate) use ignored_fields::IgnoredFields;
 pub(crate) use inventory::{Accepted, Hold, HoldReason, HookRun, InstallState, Inventory, JobResult, JobRun};
+pub(crate) use jq_path::JqPath;
 pub(crate) use live::{Cause, Change, Failure, HookMarks, Live, Membership, Owner, managers};
 pub(crate) use lock::lock;
 pub(crate) use marks::PruneMode;

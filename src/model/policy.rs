@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Health, HealthExprs, Kind, ObjectId, RecordName, Resource};
+use super::{Allow, Health, HealthExprs, Kind, LuaCheck, ObjectId, RecordName, Resource, argo_health};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Policy {
@@ -15,6 +15,9 @@ pub(crate) struct Policy {
     pub reports_drift: bool,
     pub creates_namespace: bool,
     pub forces: bool,
+    pub allow: Option<Allow>,
+    /// Set if health is judged as Argo CD does.
+    pub lua_checks: Option<Vec<LuaCheck>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,11 +66,18 @@ impl Default for Policy {
             reports_drift: false,
             creates_namespace: true,
             forces: false,
+            allow: None,
+            lua_checks: None,
         }
     }
 }
 
 impl Policy {
+    /// What takes the place of the built-in health of a kind that has no expressions.
+    pub fn fixed_health(&self, kind: &Kind) -> Option<Health> {
+        argo_health::fixed_health(self.lua_checks.as_ref()?, kind)
+    }
+
     /// Those for the kind itself outrank those for its whole group.
     pub fn exprs_for(&self, kind: &Kind) -> Option<&Arc<HealthExprs>> {
         let of_group = || self.health_exprs.iter().filter(|exprs| exprs.group == kind.group());

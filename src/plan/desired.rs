@@ -81,6 +81,7 @@ impl Planner {
 
     /// Replaces a document's claims with those of what it wants now.
     pub(super) fn reindex(&mut self, record: &RecordName) {
+        self.review_breach(record);
         let inherited_run = self.inherited_run(record);
         let Some(document) = self.documents.get_mut(record) else { return };
         document.track_helm();
@@ -119,7 +120,7 @@ impl Planner {
             if state.has_applied(record, &entry.object)
                 && let Some(baseline) = &mut state.baseline
             {
-                if baseline.object.rules.ignore != entry.object.rules.ignore {
+                if !baseline.object.rules.ignores_same(&entry.object.rules) {
                     // A field that is no longer ignored may have been edited.
                     baseline.state = None;
                     baseline.comparison = None;
@@ -167,6 +168,9 @@ impl Planner {
         let mut gate = document.dependency_gate.clone();
         if document.awaits_promotion {
             gate = Gate::Stuck(format!("its new version waits for: towline promote {record}"));
+        }
+        if let Some(breach) = &document.breach {
+            gate = Gate::Stuck(breach.clone());
         }
         if document.gate != gate {
             document.gate = gate;

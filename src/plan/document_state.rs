@@ -72,10 +72,12 @@ pub(super) struct DocumentState {
     /// How many entries are further steps for an object that has an entry already.
     further_steps: usize,
     pub controls: Controls,
-    /// `dependency_gate`, unless the document awaits promotion.
+    /// `dependency_gate`, unless the document awaits promotion or has a `breach`.
     pub gate: Gate,
     pub dependency_gate: Gate,
     pub awaits_promotion: bool,
+    /// Why `Policy::allow` refuses the wanted version.
+    pub breach: Option<String>,
     pub inventory: Inventory,
     /// What a restart would find. It lists no kind that `inventory` has dropped, since that write may land at any time.
     pub stored: Inventory,
@@ -127,6 +129,7 @@ impl DocumentState {
             gate: Gate::Open,
             dependency_gate: Gate::Open,
             awaits_promotion: false,
+            breach: None,
             ids_digest: String::new(),
             versions_to_recall: inventory.versions.clone(),
             recall_failure: None,

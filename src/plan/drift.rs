@@ -91,7 +91,7 @@ impl Planner {
             self.notices.push((record.clone(), Notice::Drifted { id: id.clone(), editor, is_deleted: seen.is_none() }));
         }
         // A render that came meanwhile may have given the baseline other rules, which need another comparison.
-        if state.baseline.as_ref().is_some_and(|baseline| baseline.object.rules.ignore != object.rules.ignore) {
+        if state.baseline.as_ref().is_some_and(|baseline| !baseline.object.rules.ignores_same(&object.rules)) {
             return;
         }
         state.baseline = Some(Baseline {

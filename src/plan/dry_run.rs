@@ -70,6 +70,7 @@ impl Planner {
                 |kind| if let CacheState::Unavailable(message) = self.cache_state(kind) { Some(message) } else { None };
             let failure =
                 document.inventory.kinds.iter().find_map(blind).or_else(|| Some(document.probe_failure()?.0.into()));
+            let failure = document.breach.clone().or(failure);
             let planned = match (&document.render_state, failure) {
                 (RenderState::Broken(message), _) => vec![PlannedAction::Error(message.clone())],
                 (_, Some(message)) => vec![PlannedAction::Error(message)],

@@ -14,7 +14,9 @@ use crate::model::{
 impl DocumentState {
     /// The health of one of the document's own objects. `None` while its expressions have yet to see this version.
     pub(super) fn health_of(&self, id: &ObjectId, live: &Live) -> Option<Health> {
-        let Some(exprs) = self.policy.exprs_for(&id.kind) else { return Some(live.health.clone()) };
+        let Some(exprs) = self.policy.exprs_for(&id.kind) else {
+            return Some(self.policy.fixed_health(&id.kind).unwrap_or_else(|| live.health.clone()));
+        };
         let state = self.health_watches.iter().find(|HealthWatchState { watch, .. }| {
             watch.resource.kind == id.kind
                 && matches!(watch.target, HealthTarget::Owned(_))

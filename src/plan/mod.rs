@@ -10,6 +10,7 @@
 //! - an object has at most one request in flight;
 //! - at rest it asks for nothing.
 
+mod allow;
 mod check_apply;
 mod classify;
 mod desired;

@@ -202,7 +202,10 @@ impl Planner {
             _ if state.has_drifted() => ApplyState::Busy,
             // Its deletion has been reported, and stays.
             None => ApplyState::Done,
-            Some(live) if document.policy.exprs_for(&entry.id.kind).is_some() => {
+            Some(live)
+                if document.policy.exprs_for(&entry.id.kind).is_some()
+                    || document.policy.fixed_health(&entry.id.kind).is_some() =>
+            {
                 match document.health_of(&entry.id, live) {
                     None => ApplyState::Busy,
                     Some(Health::Ready) => ApplyState::Done,

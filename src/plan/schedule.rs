@@ -237,13 +237,16 @@ impl Planner {
         }
     }
 
-    fn apply_request(&self, id: &ObjectId, record: &RecordName, resource: Resource, object: Arc<Object>) -> Apply {
+    fn apply_request(&self, id: &ObjectId, record: &RecordName, resource: Resource, mut object: Arc<Object>) -> Apply {
         let document = &self.documents[record];
         let state = &self.objects[id];
         let scaled = object.role == Role::Scaled || state.live.as_ref().is_none_or(|live| live.owns_replicas);
         let holds_data = id.kind.is_protected() || object.is_generated_secret();
         let is_new_version = object.rules.hook.is_none()
             && state.baseline.as_ref().is_some_and(|last| last.object.digest != object.digest);
+        if is_new_version && object.rules.ignored_fields.iter().any(|fields| fields.is_only_drift) {
+            Arc::make_mut(&mut object).rules.ignored_fields.retain(|fields| !fields.is_only_drift);
+        }
         Apply {
             id: id.clone(),
             resource,

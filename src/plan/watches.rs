@@ -87,6 +87,10 @@ impl Planner {
         for record in &records {
             self.reindex(record);
         }
+        let limited = self.documents.iter().filter(|(_, document)| document.policy.allow.is_some());
+        for record in limited.map(|(record, _)| record.clone()).collect::<Vec<_>>() {
+            self.review_breach(&record);
+        }
     }
 
     pub(super) fn expect_new_kinds(&mut self) {

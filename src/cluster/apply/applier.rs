@@ -119,7 +119,7 @@ impl<'a> Applier<'a> {
             && !has_history
             && self.request.hook.is_none()
             && self.request.rerun.is_none()
-            && object.rules.ignore.is_empty()
+            && !object.rules.ignores_any()
             && !autoscaled
             && replicas_stay
     }

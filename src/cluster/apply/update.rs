@@ -60,7 +60,7 @@ impl Applier<'_> {
         let adopted = self.adopted_manifest(live);
         empty_values::keep_filled(kind, &mut body, live, Keep::ByOmitting, !adopted.is_null());
         empty_values::keep_filled(kind, &mut declared, live, Keep::ByCopying, !adopted.is_null());
-        for pointer in &rules.ignore {
+        for pointer in &rules.ignored_pointers(&declared, live) {
             body::copy_missing(&mut declared, live, pointer);
         }
         if yields_replicas {

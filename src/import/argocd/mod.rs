@@ -1,9 +1,22 @@
 //! Argo CD's objects as documents.
 #![allow(dead_code)]
 
+mod application;
 mod clusters;
+mod config_map;
+mod differences;
+mod fields;
+mod installation;
+mod item;
+mod project;
 mod set;
 mod settings;
+mod sources;
+mod sync_policy;
+#[cfg(test)]
+mod tests;
+mod translator;
+mod tree;
 
 use std::sync::Arc;
 
@@ -18,10 +31,10 @@ pub(crate) fn root_id() -> DocumentId {
 
 /// One for each object of a document's render.
 pub(crate) fn roles(objects: &[Arc<Object>]) -> Vec<Role> {
-    vec![Role::Ordinary; objects.len()]
+    objects.iter().map(|object| installation::role(object)).collect()
 }
 
 /// Takes all that the whole tree has yielded, parents before their children.
-pub(crate) fn translate(_yielded: &[Yielded], _settings: &Settings) -> Translation {
-    Translation::default()
+pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation {
+    translator::translate(yielded, settings)
 }
