@@ -18,6 +18,10 @@ with_common_fields! {
         pub source_path: String,
         /// The objects themselves, in place of `sourcePath`.
         pub manifests: Option<Vec<serde_json::Value>>,
+        /// In place of `sourcePath`: folders and charts that are rendered as Argo CD renders them, and joined.
+        pub sources: Option<Vec<super::AppSource>>,
+        #[schemars(skip)]
+        pub application: Option<super::Application>,
         /// Default: the commit that holds this document.
         pub source_repo: Option<RepoRef>,
         /// In place of `sourceRepo`, a source that is made by these copies, in order.
@@ -182,7 +186,7 @@ impl Check for ManifestSync {
             let message = "`helm.repo` names the chart already; remove one of them";
             diagnostics.require("sourcePath", self.source_path.is_empty(), message);
             diagnostics.require("sourceRepo", self.source_repo.is_none(), message);
-        } else {
+        } else if self.sources.is_none() {
             let message = "it is missing or empty; give a folder or a file, or . for the repository's root";
             let means_root = diagnostics.dialect() == Some(Dialect::Hydros);
             diagnostics.require("sourcePath", means_root || !self.source_path.is_empty(), message);
@@ -215,6 +219,7 @@ impl Check for ManifestSync {
             diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
         }
         overlay::check(self, diagnostics);
+        super::application::check(self, diagnostics);
         check_copies(self, diagnostics);
         check_hydration(self, diagnostics);
         applying::check(self, diagnostics);

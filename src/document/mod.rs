@@ -1,5 +1,6 @@
 //! Every kind as a type, and reading them strictly.
 
+mod application;
 mod applying;
 mod child;
 mod common;
@@ -28,6 +29,9 @@ mod virtual_kubelet;
 
 use std::sync::Arc;
 
+pub(crate) use application::{
+    AppSource, Application, DirectoryOptions, HelmOptions, JsonnetOptions, KustomizeOptions, TrackingMethod, loose_glob,
+};
 pub(crate) use child::{Imported, read_child};
 pub(crate) use common::COMMON_FIELDS;
 pub(crate) use dialect::{API_VERSION, Dialect};

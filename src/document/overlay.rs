@@ -28,9 +28,9 @@ pub(crate) struct Patch {
     target: Option<PatchTarget>,
 }
 
-#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct PatchTarget {
+pub(super) struct PatchTarget {
     group: Option<String>,
     version: Option<String>,
     kind: Option<String>,

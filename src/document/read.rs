@@ -131,6 +131,10 @@ fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>,
 
 /// A document with variables is checked as it would be on some cluster, and read again for each real one.
 fn read_as_written(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
+    if kind == DocumentKind::ManifestSync && !item.value["spec"]["application"].is_null() {
+        let message = "spec.application: only towline itself sets this, for an Application of Argo CD's; remove it";
+        return Err(vec![item.key_diagnostic(&["spec".into(), "application".into()], message)]);
+    }
     if kind == DocumentKind::ManifestSync && item.value["spec"].get("forEach").is_some_and(|it| !it.is_null()) {
         return read_for_each(item);
     }
