@@ -1,6 +1,7 @@
 //! Every kind as a type, and reading them strictly.
 
 mod allow;
+mod application;
 mod applying;
 mod child;
 mod common;
@@ -29,6 +30,9 @@ mod virtual_kubelet;
 
 use std::sync::Arc;
 
+pub(crate) use application::{
+    AppSource, Application, DirectoryOptions, HelmOptions, JsonnetOptions, KustomizeOptions, TrackingMethod, loose_glob,
+};
 pub(crate) use child::{Imported, read_child};
 pub(crate) use common::COMMON_FIELDS;
 pub(crate) use dialect::{API_VERSION, Dialect};
