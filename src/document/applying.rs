@@ -198,7 +198,7 @@ fn check_kind(kind: &str) -> Result<(), String> {
 
 pub(super) fn check(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
     diagnostics.note("serviceAccount", spec.service_account.as_deref().map_or(Ok(()), names::service_account));
-    let is_imported = spec.lua_health_checks.is_empty() || diagnostics.is_imported();
+    let is_imported = spec.lua_health_checks.is_empty() || spec.application.is_some();
     diagnostics.require("luaHealthChecks", is_imported, "only towline itself sets this; remove it");
     let too_many = format!("it may have at most {MOST_HEALTH_ITEMS} items");
     diagnostics.require("healthChecks", spec.health_checks.len() <= MOST_HEALTH_ITEMS, &too_many);
