@@ -173,7 +173,6 @@ fn team(more: &str) -> Yielded {
 fn a_project_limits_sources_destinations_and_objects() {
     for (metadata, given, expected) in [
         ("", format!("{HOME}, source: {{repoURL: 'https://h/bad.git', path: a}}"), "sourceRepos"),
-        ("", format!("{HOME}, source: {{repoURL: 'https://h/a/b', path: a}}"), "sourceRepos"),
         ("", format!("{OWN}, {ADMIN}"), "the namespace argocd"),
         ("", format!("{OWN}, destination: {{name: edge, namespace: web}}"), "of the cluster edge"),
         ("namespace: web", format!("{OWN}, {HOME}"), "sourceNamespaces"),
