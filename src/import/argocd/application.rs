@@ -164,7 +164,7 @@ fn describe(draft: &mut Draft, config: &ConfigMap, cluster: &Cluster) {
 
 fn limit(draft: &mut Draft, config: &ConfigMap, project: &Project, cluster: &Cluster) {
     let item = draft.item;
-    let allow = draft.tree.allow(project, cluster);
+    let allow = project.allow(cluster);
     let namespace = text(&item.spec()["destination"]["namespace"]);
     let has_cluster = allow.namespaces.as_ref().is_none_or(|globs| globs.iter().any(|it| !it.starts_with('!')));
     if !has_cluster || (!namespace.is_empty() && !allow.has_namespace(namespace)) {

@@ -1,6 +1,9 @@
 //! Which objects are Argo CD's kinds, its settings, or Argo CD itself.
 
-use super::item::{APPLICATION, CONFIG_MAP, PROJECT, SECRET_TYPE, SET};
+use super::{
+    clusters::SECRET_TYPE_LABEL,
+    item::{APPLICATION, CONFIG_MAP, PROJECT, SET},
+};
 use crate::{
     import::Role,
     model::{Kind, Object, json::text},
@@ -32,7 +35,7 @@ pub(super) fn role(object: &Object) -> Role {
     match object.kind.as_str() {
         _ if is_own_kind(&object.kind) => Role::Translated,
         Kind::CONFIG_MAP if name == CONFIG_MAP => Role::Setting,
-        Kind::SECRET if object.value()["metadata"]["labels"][SECRET_TYPE].is_string() => Role::Setting,
+        Kind::SECRET if object.value()["metadata"]["labels"][SECRET_TYPE_LABEL].is_string() => Role::Setting,
         Kind::CONFIG_MAP | Kind::SECRET | Kind::NAMESPACE => Role::Ordinary,
         Kind::CRD
             if name.split_once('.').is_some_and(|(plural, group)| group == GROUP && PLURALS.contains(&plural)) =>

@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
+use super::clusters::{SECRET_TYPE_LABEL, secret_value};
 use crate::{
     import::Yielded,
     model::{
-        Diagnostic, DocumentId, DocumentKind, decode_base64,
+        Diagnostic, DocumentId, DocumentKind,
         json::{items, text},
     },
 };
@@ -14,7 +15,6 @@ pub(super) const APPLICATION: &str = "Application";
 pub(super) const SET: &str = "ApplicationSet";
 pub(super) const PROJECT: &str = "AppProject";
 pub(super) const CONFIG_MAP: &str = "argocd-cm";
-pub(super) const SECRET_TYPE: &str = "argocd.argoproj.io/secret-type";
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 
 pub(super) struct Item<'a> {
@@ -69,15 +69,11 @@ impl<'a> Item<'a> {
 
     /// These two are for a Secret.
     pub fn secret_type(&self) -> &str {
-        text(&self.value["metadata"]["labels"][SECRET_TYPE])
+        text(&self.value["metadata"]["labels"][SECRET_TYPE_LABEL])
     }
 
     pub fn secret_key(&self, key: &str) -> String {
-        if let Some(plain) = self.value["stringData"][key].as_str() {
-            return plain.trim().into();
-        }
-        // One that is not base64 is refused when the Secret is applied.
-        String::from_utf8_lossy(&decode_base64(text(&self.value["data"][key])).unwrap_or_default()).trim().into()
+        secret_value(&self.value, key).trim().into()
     }
 
     pub fn diagnostic(&self, message: &str) -> Diagnostic {

@@ -1,14 +1,14 @@
 //! Argo CD's objects as documents.
-#![allow(dead_code)]
 
 mod application;
-mod clusters;
+pub(crate) mod clusters;
 mod config_map;
 mod differences;
 mod fields;
 mod installation;
 mod item;
 mod project;
+pub(crate) mod root;
 mod set;
 mod settings;
 mod sources;

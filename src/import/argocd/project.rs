@@ -13,8 +13,6 @@ use crate::model::{
     wildcard::{self, matches},
 };
 
-const HOME_SERVER: &str = "https://kubernetes.default.svc";
-
 /// The error starts with its field.
 pub(super) fn destination<'a>(application: &Item, clusters: &'a [Cluster]) -> Result<&'a Cluster, String> {
     let given = &application.spec()["destination"];
@@ -24,11 +22,13 @@ pub(super) fn destination<'a>(application: &Item, clusters: &'a [Cluster]) -> Re
     }
     let is_meant =
         |it: &&Cluster| if name.is_empty() { it.server.trim_end_matches('/') == server } else { it.name == name };
-    let home = || clusters.iter().find(|it| it.selector.is_none() && server == HOME_SERVER);
     let mut found = clusters.iter().filter(is_meant);
-    match (found.next().or_else(home), found.next()) {
+    match (found.next(), found.next()) {
         (Some(first), Some(second)) if first.server != second.server => {
             Err(format!("spec.destination.name: two clusters are named {name}; use `server`"))
+        }
+        (Some(Cluster { name, unidentified: Some(why), .. }), _) => {
+            Err(format!("spec.destination: the cluster {name} cannot be used: {why}"))
         }
         (Some(cluster), _) => Ok(cluster),
         (None, _) => {
@@ -129,8 +129,7 @@ impl Project<'_> {
         globs
     }
 
-    /// `has_cluster_kinds` is the cluster Secret's `clusterResources`.
-    pub fn allow(&self, cluster: &Cluster, has_cluster_kinds: bool) -> Allow {
+    pub fn allow(&self, cluster: &Cluster) -> Allow {
         let whitelist = self.field("namespaceResourceWhitelist");
         let mut allow = Allow {
             set_by: Some(format!("the project {}", self.name)),
@@ -146,7 +145,7 @@ impl Project<'_> {
         if !cluster.namespaces.is_empty() {
             allow.namespaces = Some(cluster.namespaces.iter().filter(|it| allow.has_namespace(it)).cloned().collect());
             allow.set_by = Some(format!("the project {}, with the Secret of the cluster {},", self.name, cluster.name));
-            if !has_cluster_kinds {
+            if !cluster.has_cluster_kinds {
                 allow.cluster_kinds.clear();
             }
         }

@@ -30,11 +30,10 @@ pub(super) fn login<'a>(tree: &'a Tree, url: &str, project: &str) -> Option<&'a 
     };
     let own = usable("repository").filter(|it| it.url == url).max_by_key(|it| it.project.len());
     let own = own.map(|it| &tree.items[it.item]);
-    // One from the cluster comes without its credentials, so it may have some that are not seen.
     let has_login = |item: &&Item| LOGIN_KEYS.iter().any(|key| !item.secret_key(key).is_empty());
     let template = usable("repo-creds").filter(|it| url.starts_with(&it.url));
     let template = template.max_by_key(|it| (it.url.len(), it.project.len())).map(|it| &tree.items[it.item]);
-    own.filter(has_login).or(template).or(own.filter(|item| item.yielded.is_none()))
+    own.filter(has_login).or(template)
 }
 
 fn with_login(mut holder: Value, login: Option<&Item>) -> Value {

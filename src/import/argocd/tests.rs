@@ -45,13 +45,8 @@ fn run(yielded: &[Yielded]) -> Translation {
     let cluster = |name: &str, server: &str, selector| Cluster {
         name: name.into(),
         server: server.into(),
-        has_secret: false,
-        project: String::new(),
-        namespaces: Vec::new(),
-        labels: Default::default(),
-        annotations: Default::default(),
-        is_listed: true,
         selector,
+        ..Cluster::default()
     };
     let clusters = [
         cluster("in-cluster", "https://kubernetes.default.svc", None),

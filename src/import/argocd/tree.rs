@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{
     Settings,
-    clusters::Cluster,
     item::{APPLICATION, CONFIG_MAP, Item, PROJECT, SET, text_or},
     project::{Project, destination},
     sources::normalized,
@@ -125,7 +124,7 @@ impl<'a> Tree<'a> {
                     }
                     (Some(project), Ok(cluster)) => {
                         door.is_home = cluster.selector.is_none();
-                        door.allow = Some(self.allow(&project, cluster));
+                        door.allow = Some(project.allow(cluster));
                     }
                 }
             }
@@ -212,17 +211,6 @@ impl<'a> Tree<'a> {
 
     pub fn may_use(&self, application: &Item, project: &Project) -> bool {
         application.namespace == self.settings.namespace || project.has_source_namespace(&application.namespace)
-    }
-
-    pub fn allow(&self, project: &Project, cluster: &Cluster) -> Allow {
-        let mut secrets = self.counted.values().map(|index| &self.items[*index]);
-        let has_cluster_kinds = !cluster.namespaces.is_empty()
-            && secrets.any(|it| {
-                it.secret_type() == "cluster"
-                    && it.secret_key("server") == cluster.server
-                    && it.secret_key("clusterResources") == "true"
-            });
-        project.allow(cluster, has_cluster_kinds)
     }
 
     pub fn may_be_tenant(&self, application: &Item) -> bool {
