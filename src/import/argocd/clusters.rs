@@ -15,11 +15,13 @@ pub(crate) struct Cluster {
     /// These two are as Argo CD knows the cluster.
     pub name: String,
     pub server: String,
-    /// Whether one of Argo CD's Secrets defines it. The next four fields are from that Secret.
+    /// Whether one of Argo CD's Secrets defines it. The next five fields are from that Secret.
     pub has_secret: bool,
     pub project: String,
     /// If there are any, only these may be written to.
     pub namespaces: Vec<String>,
+    /// With `namespaces`, whether objects that have none may be written too.
+    pub has_cluster_kinds: bool,
     pub labels: Labels,
     pub annotations: Labels,
     /// Whether the `clusters` generator lists it. A Cluster of the config that has no Secret can only be named.
@@ -66,6 +68,7 @@ impl Cluster {
             has_secret: true,
             project: secret_value(secret, "project"),
             namespaces: namespaces.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect(),
+            has_cluster_kinds: secret_value(secret, "clusterResources").trim() == "true",
             labels: strings(&metadata["labels"]),
             annotations,
             is_listed: true,
