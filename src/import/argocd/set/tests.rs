@@ -33,6 +33,7 @@ fn translated(fields: &str) -> Result<Value, String> {
         annotations: Labels::new(),
         is_listed: true,
         selector: None,
+        has_cluster_kinds: true,
         unidentified: Default::default(),
     };
     let set = yaml::read(format!("spec: {{{fields}}}").as_bytes()).remove(0).unwrap().value;
