@@ -73,6 +73,7 @@ pub(super) fn call(name: &str, arguments: &[Value], budget: &Budget) -> Called {
             let all = Entries::clone(entries).into_iter();
             map(all.filter(|(key, _)| keys.contains(&**key) == (name == "pick")).collect())
         }
+        ("pick" | "omit" | "unset", [Nil, ..]) => map(Entries::new()),
         ("pluck", [Text(key), maps @ ..]) => list(maps.iter().filter_map(|it| it.field(key)).cloned()),
         ("dig", [keys @ .., default, within @ Map(_)]) if !keys.is_empty() => {
             let mut found = within;

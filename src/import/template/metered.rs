@@ -17,6 +17,7 @@ const IN_PLACE: &str = "set unset merge mergeOverwrite mustMerge mustMergeOverwr
 pub(super) struct Meter {
     /// Those that the template needs beside the crate's.
     pub functions: BTreeSet<String>,
+    pub wants_zero: bool,
 }
 
 impl Meter {
@@ -86,6 +87,9 @@ impl Meter {
     }
 
     fn expression(&mut self, expression: &mut Expr) -> Result<usize, String> {
+        if self.wants_zero {
+            index_text_map(expression);
+        }
         let length = |fields: &[gotmpl::parse::SmolStr]| fields.iter().map(|field| 16 + field.len()).sum::<usize>();
         Ok(16
             + match expression {
@@ -107,6 +111,19 @@ impl Meter {
     fn command(&mut self, pos: Pos, function: &str, argument: Option<Expr>) -> CommandNode {
         self.functions.insert(function.into());
         CommandNode { pos, args: [Expr::Identifier(pos, function.into())].into_iter().chain(argument).collect() }
+    }
+}
+
+/// Makes `.labels.a` into `(index .labels "a")`, which knows whether the map holds only strings.
+fn index_text_map(expression: &mut Expr) {
+    let (Expr::Field(pos, fields) | Expr::Variable(pos, _, fields)) = expression else { return };
+    let [.., map, key] = fields.as_slice() else { return };
+    // A longer chain is no such map, and would be rewritten again for each of its links.
+    if fields.len() <= 3 && ["labels", "annotations", "values"].contains(&map.as_str()) {
+        let (pos, key) = (*pos, key.as_str().into());
+        fields.pop();
+        let args = vec![Expr::Identifier(pos, "index".into()), expression.clone(), Expr::String(pos, key)];
+        *expression = Expr::Pipe(pos, pipe_of(CommandNode { pos, args }));
     }
 }
 

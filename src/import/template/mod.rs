@@ -25,8 +25,18 @@ use crate::model::{Secrets, lock};
 
 /// The parser keeps a token for each word.
 const LONGEST_SOURCE: usize = 256 << 10;
+const MOST_ELSE_IFS: usize = 100;
 /// The name of the tree that is outside every `define`.
 const MAIN: &str = "\0";
+
+/// What a key that a map lacks gives.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Missing {
+    NoValue,
+    /// That is "" in a map of strings, and otherwise no value.
+    Zero,
+    Error,
+}
 
 /// What a template reads as `.`.
 pub(super) struct Data {
@@ -79,7 +89,7 @@ impl From<TemplateError> for Failure {
 /// Fills in any number of templates within one budget, and parses each once.
 pub(super) struct Engine {
     shared: Arc<Shared>,
-    parsed: RefCell<HashMap<(String, bool), Rc<Template>>>,
+    parsed: RefCell<HashMap<(String, Missing), Rc<Template>>>,
 }
 
 impl Engine {
@@ -91,13 +101,12 @@ impl Engine {
         &self.shared.budget
     }
 
-    /// With `needs_keys`, a key that a map lacks is an error.
-    pub fn fill(&self, source: &str, data: &Data, needs_keys: bool) -> Result<String, Failure> {
+    pub fn fill(&self, source: &str, data: &Data, missing: Missing) -> Result<String, Failure> {
         self.budget().spend(source.len())?;
         if !source.contains("{{") {
             return Ok(source.into());
         }
-        let template = self.template(source, needs_keys)?;
+        let template = self.template(source, missing)?;
         lock(&self.shared.text_maps).clone_from(&data.text_maps);
         let mut output = Output(String::new());
         match template.execute_template_fmt(&mut output, MAIN, &data.root) {
@@ -108,22 +117,29 @@ impl Engine {
         Ok(output.0)
     }
 
-    fn template(&self, source: &str, needs_keys: bool) -> Result<Rc<Template>, Failure> {
-        let key = (source.to_owned(), needs_keys);
+    fn template(&self, source: &str, missing: Missing) -> Result<Rc<Template>, Failure> {
+        let key = (source.to_owned(), missing);
         if let Some(known) = self.parsed.borrow().get(&key) {
             return Ok(known.clone());
         }
         if source.len() > LONGEST_SOURCE {
             return Err("the template is over the limit of 256 KiB; shorten it".to_owned().into());
         }
+        // The parser limits every other kind of nesting, but recurses for each of these.
+        let is_chained = |rest: &&str| ["if", "with"].iter().any(|word| rest.trim_start().starts_with(word));
+        if source.split("else").skip(1).filter(is_chained).count() > MOST_ELSE_IFS {
+            return Err(
+                format!("it is over the limit of {MOST_ELSE_IFS} `else if`s; look the value up in a `dict`").into()
+            );
+        }
         // A tree is many times the size of its text, and is kept.
         self.budget().spend(8192 + source.len() * 128)?;
         let (main, defines) = Parser::new(source, "{{", "}}")?.parse()?;
         let mut template = Template::new("");
-        if needs_keys {
+        if missing == Missing::Error {
             template = template.missing_key(MissingKey::Error);
         }
-        let mut meter = metered::Meter::default();
+        let mut meter = metered::Meter { wants_zero: missing == Missing::Zero, ..Default::default() };
         let defined = defines.into_iter().map(|define| (define.name.to_string(), define.body));
         for (name, mut tree) in defined.chain([(MAIN.to_owned(), main)]) {
             meter.list(&mut tree)?;

@@ -64,7 +64,8 @@ pub(super) fn call(name: &str, arguments: &[Value], _: &Budget) -> Called {
         ("kebabcase", [Text(it)]) => words(it, '-'),
         ("camelcase", [Text(it)]) => {
             let is_separator = |c| matches!(c, '_' | '-' | ' ');
-            initials(it, is_separator, str::to_uppercase).replace(is_separator, "")
+            let calm = |word: &str| if word.contains(char::is_lowercase) { word.into() } else { word.to_lowercase() };
+            it.split(is_separator).map(|word| initials(&calm(word), is_separator, str::to_uppercase)).collect()
         }
         ("base", [Text(it)]) if it.is_empty() => ".".into(),
         ("base", [Text(it)]) => it.rsplit('/').find(|name| !name.is_empty()).unwrap_or("/").into(),
@@ -93,7 +94,7 @@ fn slug(text: &str, most: usize, keeps_words: bool) -> String {
         return slug;
     }
     let end = slug[..=most].rfind('-').filter(|_| keeps_words);
-    slug[..end.unwrap_or(most)].into()
+    slug[..end.unwrap_or(most)].trim_end_matches('-').into()
 }
 
 /// A negative `end` is the text's.
@@ -132,10 +133,17 @@ fn initials(text: &str, is_separator: fn(char) -> bool, change: fn(&str) -> Stri
 fn words(text: &str, separator: char) -> String {
     let all = Vec::from_iter(text.chars());
     let mut joined = String::new();
+    let mut is_in_amount = false;
     for (index, &c) in all.iter().enumerate() {
         let before = index.checked_sub(1).map(|index| all[index]).filter(|before| before.is_alphanumeric());
         let is_lower_next = all.get(index + 1).is_some_and(|next| next.is_lowercase());
-        if c.is_uppercase() && before.is_some_and(|before| !before.is_uppercase() || is_lower_next) {
+        // A number with a unit, such as the `2m3s` of `wait2m3s`, is one word.
+        let begins_amount = c.is_ascii_digit()
+            && !is_in_amount
+            && before.is_some_and(char::is_alphabetic)
+            && all[index..].iter().find(|c| !c.is_ascii_digit()).is_some_and(|c| c.is_lowercase());
+        is_in_amount = begins_amount || (is_in_amount && (c.is_ascii_digit() || c.is_lowercase()));
+        if begins_amount || (c.is_uppercase() && before.is_some_and(|before| !before.is_uppercase() || is_lower_next)) {
             joined.push(separator);
         }
         if matches!(c, '_' | '-' | ' ') { joined.push(separator) } else { joined.extend(c.to_lowercase()) }

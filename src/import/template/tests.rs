@@ -5,7 +5,7 @@ use super::*;
 fn fill_with(source: &str, secrets: &Secrets) -> Result<String, String> {
     let data = json!({"name": "My_App", "n": 3, "big": 1234567, "labels": {"a": "b"}, "m": {"x": [1, "y"]}});
     let data = Data::new(data.as_object().unwrap(), &[&["labels"]]);
-    Engine::new(secrets).fill(source, &data, false).map_err(|failure| failure.message)
+    Engine::new(secrets).fill(source, &data, Missing::Zero).map_err(|failure| failure.message)
 }
 
 fn fill(source: &str) -> Result<String, String> {
@@ -20,6 +20,12 @@ fn templates_print_what_go_prints() {
             "my-app 3 1.234567e+06 <no value> map[x:[1 y]]",
         ),
         (r#"[{{ index .labels "z" }}] {{ index .m "z" }} {{ index .m "x" 1 }}"#, "[] <no value> y"),
+        ("[{{ .labels.z }}{{ $.labels.a }}] {{ .m.z }}", "[b] <no value>"),
+        ("{{range 2}}{{if 0}}a{{else if 0}}b{{else if 1}}c{{end}}{{.}}{{if 0}}{{else if 1}}d{{end}}{{end}}", "c0dc1d"),
+        (
+            r#"{{ kebabcase "One2x a1B" }} {{ camelcase "a_b-c FOO" }} {{ slugify 5 false "feat/a" }}"#,
+            "one-2x-a1-b ABCFoo feat",
+        ),
         (r#"{{ .no | default "d" | upper | quote }} {{ dig "m" "z" "none" . }}"#, r#""D" none"#),
         (r#"{{ slugify 12 "feat/One.two_three" }} {{ slugify 6 false "feat/one" }}"#, "feat-one-two feat-o"),
         (r#"{{ printf "%s-%03d" (trunc -3 .name) (int .n) }} {{ add .n "4" }}"#, "App-003 7"),
@@ -85,6 +91,16 @@ fn a_template_that_would_not_end_or_fit_is_an_error() {
     ] {
         assert!(fill(&source).is_err(), "{source:.100}");
     }
+}
+
+#[test]
+fn the_deepest_template_that_is_allowed_fits_the_stack() {
+    let (open, close) = ("(print ".repeat(95), ")".repeat(95));
+    let chain = "{{else if 0}}".repeat(99);
+    let source = format!(
+        r#"{{{{define "a"}}}}{{{{if 0}}}}{chain}{{{{else}}}}{{{{{open}1{close}}}}}{{{{template "a"}}}}{{{{end}}}}{{{{end}}}}{{{{template "a"}}}}"#
+    );
+    assert!(fill(&source).unwrap_err().contains("over 200 deep"));
 }
 
 #[test]

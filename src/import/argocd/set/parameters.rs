@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::{
-    import::template::{self, Data, Engine, Failure},
+    import::template::{self, Data, Engine, Failure, Missing},
     model::{
         Labels, Secrets,
         json::{items, text},
@@ -19,7 +19,7 @@ const NODE: usize = 64;
 pub(super) struct Filler {
     engine: Engine,
     pub is_go: bool,
-    needs_keys: bool,
+    missing: Missing,
     text_maps: Vec<&'static [&'static str]>,
 }
 
@@ -47,8 +47,12 @@ impl Filler {
         if has_values {
             text_maps.push(&["values"]);
         }
-        let needs_keys = items(&spec["goTemplateOptions"]).last().is_some_and(|it| it == "missingkey=error");
-        Self { engine: Engine::new(secrets), is_go: spec["goTemplate"] == true, needs_keys, text_maps }
+        let missing = match items(&spec["goTemplateOptions"]).last().map(text) {
+            Some("missingkey=error") => Missing::Error,
+            Some("missingkey=zero") => Missing::Zero,
+            _ => Missing::NoValue,
+        };
+        Self { engine: Engine::new(secrets), is_go: spec["goTemplate"] == true, missing, text_maps }
     }
 
     pub fn scope<'a>(&'a self, row: &'a Row) -> Scope<'a> {
@@ -101,20 +105,20 @@ impl Filler {
 
 impl Scope<'_> {
     pub fn text(&self, source: &str) -> Result<String, String> {
-        self.fill(source, self.filler.needs_keys).map_err(|failure| failure.message)
+        self.fill(source, self.filler.missing).map_err(|failure| failure.message)
     }
 
     /// Leaves a template that needs another generator's parameters as it is.
     pub fn text_if_known(&self, source: &str) -> Result<String, String> {
-        match self.fill(source, true) {
+        match self.fill(source, Missing::Error) {
             Err(failure) if failure.is_missing_key => Ok(source.into()),
             filled => filled.map_err(|failure| failure.message),
         }
     }
 
-    fn fill(&self, source: &str, needs_keys: bool) -> Result<String, Failure> {
+    fn fill(&self, source: &str, missing: Missing) -> Result<String, Failure> {
         if let Some(data) = &self.data {
-            return self.filler.engine.fill(source, data, needs_keys);
+            return self.filler.engine.fill(source, data, missing);
         }
         self.filler.spend(source.len())?;
         let mut filled = String::new();

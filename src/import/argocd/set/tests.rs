@@ -63,7 +63,7 @@ fn each_generator_gives_argo_cds_parameters() {
     let folders = "{git: {repoURL: r, directories: [{path: apps/*}]}}";
     let files = "{git: {repoURL: r, pathParamPrefix: p, files: [{path: apps/*}, {path: apps/A*, exclude: true}]}}";
     let matrix = "{matrix: {generators: [{list: {elements: [{d: x}]}}, {git: {repoURL: r, \
-        directories: [{path: '{{.d}}/*'}], values: {v: '{{.d}}{{.path.basename}}'}}}]}}";
+        directories: [{path: '{{.d}}/*'}], values: {v: '{{.d}}', w: '{{.path.basename}}'}}}]}}";
     let merge = "{merge: {mergeKeys: [name], generators: [{clusters: {values: {k: a}}}, \
         {list: {elements: [{name: edge, values: {k: b}}, {name: other}]}}]}}";
     for (generator, name, expected) in [
@@ -80,7 +80,7 @@ fn each_generator_gives_argo_cds_parameters() {
         ("{clusters: {selector: {matchLabels: {env: prod}}}}", r#"a{{index .metadata.labels "no"}}"#, "a"),
         ("{clusters: {flatList: true}}", "a{{.clusters | len}}", "a2"),
         ("{list: {elementsYaml: '[{a: {b: c}}, {a: {b: d}}]'}, selector: {matchLabels: {a.b: d}}}", "{{.a.b}}", "d"),
-        (matrix, "{{.values.v}}", "xy"),
+        (matrix, "{{.values.v}}{{.values.w}}", "xy"),
         (merge, "{{name}}-{{values.k}}", "in-cluster-a edge-b"),
         (merge, "{{.name}}-{{.values.k}}", "in-cluster-a edge-b"),
         ("{list: {elements: [{a: b}], template: {metadata: {name: 'own-{{a}}'}}}}", "c", "own-b"),
