@@ -17,6 +17,8 @@ pub(crate) struct Inspection {
     pub documents: usize,
     pub render_results: Vec<(DocumentId, ClusterName, Arc<RenderResult>)>,
     pub diagnostics: Vec<Diagnostic>,
+    /// The faults among those that change no object.
+    pub setting_errors: Vec<Diagnostic>,
     /// What is no fault, but is unlikely to be meant.
     pub warnings: Vec<String>,
 }
@@ -29,7 +31,7 @@ pub(crate) async fn inspect(
     work_dir: &Path,
 ) -> Result<Inspection, String> {
     let clusters = config.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.labels.clone())).collect();
-    let RenderedCommit { document_count, unselected, diagnostics, warnings, documents } =
+    let RenderedCommit { document_count, unselected, diagnostics, setting_errors, warnings, documents } =
         render_commit(repo, clusters, assumed, work_dir).await?;
     let mut inspection = Inspection { documents: document_count, diagnostics, ..Inspection::default() };
     inspection.warnings.extend(warnings.iter().map(ToString::to_string));
@@ -58,6 +60,8 @@ pub(crate) async fn inspect(
             }
         }
     }
+    inspection.diagnostics.extend(setting_errors.iter().cloned());
+    inspection.setting_errors = setting_errors;
     inspection.diagnostics.sort();
     inspection.diagnostics.dedup();
     Ok(inspection)

@@ -26,6 +26,8 @@ pub(crate) struct RenderedCommit {
     pub unselected: usize,
     /// The faults that reading found.
     pub diagnostics: Vec<Diagnostic>,
+    /// As `Documents::setting_errors`.
+    pub setting_errors: Vec<Diagnostic>,
     /// What is left out of a tree, has no effect, or was skipped.
     pub warnings: Vec<Diagnostic>,
     /// The valid documents, by id.
@@ -115,6 +117,7 @@ fn collect(pipeline: &Pipeline) -> Option<RenderedCommit> {
     Some(RenderedCommit {
         document_count: pipeline.documents().iter().filter(|(_, it)| it.removal_reason().is_none()).count(),
         warnings,
+        setting_errors: pipeline.documents().setting_errors().to_vec(),
         unselected: commit.unselected,
         diagnostics: commit.diagnostics.clone(),
         documents,

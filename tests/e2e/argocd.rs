@@ -2,7 +2,7 @@
 
 use base64::prelude::*;
 
-use crate::{fleet::edges, harness::*, objects::*};
+use crate::{fleet::edges, harness::{git_http::{Response, Server, backend}, *}, objects::*};
 
 const HOME: &str = "https://kubernetes.default.svc";
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";

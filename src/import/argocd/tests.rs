@@ -53,7 +53,6 @@ fn run(yielded: &[Yielded]) -> Translation {
         cluster("edge", "https://edge", Some(json!({"matchLabels": {"name": "edge"}}))),
     ];
     let settings = Settings {
-        path: "root.yaml",
         kustomize_plugins: &["build".into()],
         health_check_exprs: &[json!({"apiVersion": "cel.io/v1", "kind": "Thing", "current": "true"})],
         namespace: "argocd",

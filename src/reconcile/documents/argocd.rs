@@ -79,7 +79,6 @@ impl Documents {
         let own_source = OwnSource::new(config, &commit.snapshot, of_root);
         let live = self.argocd.facts.as_ref().map_or(Ok(&[][..]), |facts| facts.objects.as_deref());
         let settings = argocd::Settings {
-            path: &spec.path,
             kustomize_plugins: &spec.kustomize_plugins,
             health_check_exprs: &spec.health_check_exprs,
             namespace,
