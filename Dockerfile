@@ -26,7 +26,7 @@ RUN touch src/main.rs && cargo build --release --locked
 FROM ${RUNTIME_IMAGE}
 # procps has kill, which `kubectl exec` needs to send SIGHUP.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates git libssl3 procps tini \
+    && apt-get install --yes --no-install-recommends ca-certificates git jsonnet libssl3 procps tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 --user-group --no-log-init --home-dir /tmp towline \
     && install --directory --owner towline --group towline /var/cache/towline

@@ -261,6 +261,8 @@ impl Check for AppSource {
             diagnostics.require("chart", is_alone, "it cannot go with `path`, `sourceRepo` or `ref`; use two sources");
             diagnostics
                 .note("chart", ChartRange::new(&chart.repo, &chart.name, &chart.version).map(drop).map_err(|it| it.1));
+            let is_helm = self.directory().is_none() && self.kustomize().is_none();
+            diagnostics.require("chart", is_helm, "a chart takes only `helm` options; remove the others");
             if let Some(secret) = &chart.secret_ref {
                 diagnostics.within("chart/secretRef", |diagnostics| secret.check(diagnostics));
             }
@@ -289,8 +291,11 @@ impl AppSource {
             note("directory/include", loose_glob(&directory.include).map(drop));
             note("directory/exclude", loose_glob(&directory.exclude).map(drop));
             let mut variables = directory.jsonnet.ext_vars.iter().chain(&directory.jsonnet.tlas);
-            let has_names = variables.all(|it| !it.name.is_empty() && !it.name.contains('='));
-            note("directory/jsonnet", require(has_names, "each variable needs a `name`, with no `=` in it"));
+            let has_names = variables.all(|it| it.name.starts_with(|first| first != '-') && !it.name.contains('='));
+            note(
+                "directory/jsonnet",
+                require(has_names, "each variable needs a `name`, with no `=` in it and no `-` first"),
+            );
         }
         if let Some(kustomize) = &self.kustomize {
             let message = "towline runs the one kustomize that is on its PATH; remove this";
@@ -306,6 +311,13 @@ impl AppSource {
             let has_login = self.chart.as_ref().is_some_and(|chart| chart.secret_ref.is_some());
             let message = "towline sends a login only to the host that it is for; remove this";
             note("helm/passCredentials", require(!helm.pass_credentials || !has_login, message));
+            // Helm would read what follows as the name of another file.
+            let are_keys =
+                helm.file_parameters.iter().all(|it| !it.name.contains(['=', ',']) && !it.name.ends_with('\\'));
+            note(
+                "helm/fileParameters",
+                require(are_keys, "write each `name` as a path such as tls.key, with no `=` or `,`"),
+            );
             if !helm.release_name.is_empty() {
                 note("helm/releaseName", names::release_name(&helm.release_name));
             }
@@ -369,6 +381,7 @@ pub(super) fn check(spec: &ManifestSync, diagnostics: &mut Diagnostics) {
         ("postBuild", spec.post_build.is_some()),
         ("imageTagsToPin", !spec.image_tags_to_pin.is_empty()),
         ("destRepo", spec.dest_repo.is_some()),
+        ("yieldsDocuments", spec.yields_documents),
         ("forEach", spec.for_each.is_some()),
     ];
     for (field, is_given) in others {

@@ -116,7 +116,7 @@ fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>,
             "clusters" | "dependsOn" | "serviceAccount" if has_variables(&value.to_string()) => {
                 Err((Vec::new(), "it cannot use variables".into()))
             }
-            "helm" | "patches" | "postBuild" | "commonMetadata" => destination.expand(value, Escapes::Keep),
+            "helm" | "sources" | "patches" | "postBuild" | "commonMetadata" => destination.expand(value, Escapes::Keep),
             _ => destination.expand(value, Escapes::Resolve),
         };
         result.map_err(|(steps, message)| {

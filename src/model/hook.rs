@@ -102,6 +102,14 @@ impl Hook {
         Ok(hook)
     }
 
+    /// Argo CD runs Helm's install and upgrade hooks alike at each sync, and none of its tests.
+    pub fn under_argocd(mut self) -> Self {
+        for (phase, occasion) in Phase::ALL.into_iter().zip(&mut self.occasions) {
+            *occasion = occasion.filter(|_| phase <= Phase::Post).map(|_| Occasion::Always);
+        }
+        Self { is_argo: true, ..self }
+    }
+
     /// In their order.
     pub fn phases(&self) -> impl Iterator<Item = (Phase, Occasion)> {
         Phase::ALL.into_iter().zip(self.occasions).filter_map(|(phase, occasion)| Some((phase, occasion?)))

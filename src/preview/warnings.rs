@@ -46,6 +46,7 @@ pub(super) fn yields_no_object(
     // The render has just read this source. Should it fail now, the warning still stands, with the general advice.
     let formats = source.and_then(|source| unread_formats(source, spec).ok());
     let advice = match formats {
+        _ if spec.sources.is_some() => "check the path and the options of each source".into(),
         Some(formats) if !formats.is_empty() => format!(
             "towline does not read {} files, so commit the YAML that they produce",
             Vec::from_iter(formats).join(" or ")

@@ -141,6 +141,7 @@ impl<'a> RenderContext<'a> {
             && inputs.chart_versions.iter().all(is_same_version)
             && inputs.allow_commit(self.given.own)
             && inputs.source_revision.as_ref().is_none_or(|old| old == self.source_revision())
+            && inputs.revisions.iter().all(|(place, old)| self.snapshot(place).is_ok_and(|it| it.revision() == old))
             && inputs.age_key.is_none_or(|old| old == self.peek_age_key().1)
             && inputs.cluster_data.iter().all(is_same_data)
             && inputs.capabilities.as_ref().is_none_or(|old| self.peek_capabilities().as_ref() == Ok(old))
@@ -184,7 +185,11 @@ impl<'a> RenderContext<'a> {
 
     /// Fetched with the RepoConfig's credentials only if it lists the repository.
     pub fn remote(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
-        let url = &self.env.config.mapped(url.clone())?;
+        self.located(&self.env.config.mapped(url.clone())?)
+    }
+
+    /// The same, for a URL that `repoMappings` has been applied to.
+    pub(super) fn located(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
         Ok(Reader { place: Place::Remote(url.clone()), snapshot: self.given.remotes.repository(url)?, ..self.own() })
     }
 
@@ -401,6 +406,13 @@ impl Reader<'_> {
             Some(found) if found.entry.kind == EntryKind::File && self.hides(&found.path, false)? => Ok(None),
             found => Ok(found),
         }
+    }
+
+    /// The render is now repeated for each revision of this repository.
+    pub(super) fn revision(&self) -> String {
+        let revision = self.snapshot.revision().to_owned();
+        self.inputs.borrow_mut().revisions.insert(self.place.clone(), revision.clone());
+        revision
     }
 
     /// Whether `ignoreFiles` names it. `find` gives no such file, but `list` does.

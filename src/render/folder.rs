@@ -31,6 +31,9 @@ pub(crate) fn render(context: &RenderContext, spec: &ManifestSync) -> Rendered {
     if let Some(for_each) = &spec.for_each {
         return super::for_each::documents(context, for_each);
     }
+    if let Some(sources) = &spec.sources {
+        return super::application::render(context, spec, sources);
+    }
     if let Some((helm, chart)) = spec.helm.as_ref().and_then(|helm| Some((helm, helm.published()?))) {
         let objects = helm::remote(context, chart, helm)?;
         let diagnostics = duplicates(&objects, context.document.default_namespace());

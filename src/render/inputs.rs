@@ -45,6 +45,8 @@ pub(crate) struct Inputs {
     pub(super) commit: Option<Snapshot>,
     /// The revision of `sourceRepo`, if any other would not do.
     pub(super) source_revision: Option<String>,
+    /// The revision of each repository that a build variable stands for.
+    pub(super) revisions: BTreeMap<Place, String>,
     /// The new names in the `images` of the kustomizations that were built. They follow from `paths`.
     pub(super) renamed_images: BTreeSet<String>,
 }
@@ -67,6 +69,7 @@ impl Inputs {
         self.warnings.extend(other.warnings.clone());
         self.commit = other.commit.clone().or(self.commit.take());
         self.source_revision = other.source_revision.clone().or(self.source_revision.take());
+        self.revisions.extend(other.revisions.clone());
         self.age_key = other.age_key.or(self.age_key);
     }
 
@@ -83,6 +86,7 @@ impl Inputs {
             && self.folders.iter().all(is_same_folder)
             && self.age_key.is_none()
             && self.allow_commit(own)
+            && self.revisions.iter().all(|(place, old)| *place == Place::Own && old == own.revision())
             && self.paths.iter().all(is_same)
     }
 

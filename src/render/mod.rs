@@ -3,6 +3,7 @@
 //! A render blocks, and does no network I/O. It is given remote bases and files in `Remotes`, and charts, image digests
 //! and all that it reads of a cluster in `Lookups`. If it asks for something that is not there, it is void and runs no further program.
 
+mod application;
 mod cluster_data;
 mod context;
 mod copies;

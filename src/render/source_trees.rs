@@ -64,7 +64,7 @@ impl Gatherer<'_> {
     }
 
     fn source_repo(&mut self, repo: &RepoRef, wanted: &[String]) -> Result<Snapshot, String> {
-        let url = self.locate(repo)?;
+        let url = locate(self.context, self.spec, repo)?;
         let snapshot = match (self.context.given.source, self.context.given.remotes.recalled_revision()) {
             (Some(source), _) => source.clone(),
             (None, Some(revision)) => self.fetch(&url.at_revision(revision)?)?,
@@ -80,7 +80,7 @@ impl Gatherer<'_> {
             let wanted = [copies::root(copy)];
             let source = match &copy.source_repo {
                 None => self.own(&wanted),
-                Some(repo) => self.locate(repo).and_then(|url| {
+                Some(repo) => locate(self.context, self.spec, repo).and_then(|url| {
                     let snapshot = self.fetch(&url)?;
                     self.with_submodules(snapshot, Some(&url), &wanted)
                 }),
@@ -91,17 +91,6 @@ impl Gatherer<'_> {
             })?;
         }
         assembly.finish(None).map_err(|error| document.diagnostic("sourceCopies", error.to_string()))
-    }
-
-    fn locate(&self, repo: &RepoRef) -> Result<RepoUrl, String> {
-        let config = &self.context.env.config;
-        let named = repo.resolve(config.spec.repo.as_ref())?;
-        let url = config.mapped(named.clone())?.hiding(&self.context.document.secrets);
-        match &repo.secret_ref {
-            // A login is for the host that the document names, and not for one that a mapping puts in its place.
-            Some(secret) if url.is_on_host_of(&named) => Ok(url.with_login(login(self.context, self.spec, secret)?)),
-            _ => Ok(url),
-        }
     }
 
     fn fetch(&mut self, url: &RepoUrl) -> Result<Snapshot, String> {
@@ -144,6 +133,18 @@ impl Gatherer<'_> {
     }
 }
 
+/// Where a repository is fetched from after `repoMappings`, and with which login.
+pub(super) fn locate(context: &RenderContext, spec: &ManifestSync, repo: &RepoRef) -> Result<RepoUrl, String> {
+    let config = &context.env.config;
+    let named = repo.resolve(config.spec.repo.as_ref())?;
+    let url = config.mapped(named.clone())?.hiding(&context.document.secrets);
+    match &repo.secret_ref {
+        // A login is for the host that the document names, and not for one that a mapping puts in its place.
+        Some(secret) if url.is_on_host_of(&named) => Ok(url.with_login(login(context, spec, secret)?)),
+        _ => Ok(url),
+    }
+}
+
 /// `None` with no cluster, where the RepoConfig's own credentials have to do.
 fn login(context: &RenderContext, spec: &ManifestSync, secret: &SecretRef) -> Result<Option<SecretLogin>, String> {
     let namespace = secret.namespace.as_ref().or(spec.default_namespace.as_ref());
@@ -162,12 +163,12 @@ pub(super) fn locate_chart(context: &RenderContext, repo: &str, name: &str, rang
     let chart = ChartRange::new(&mapped_repo, &mapped_name, range);
     let mut chart = chart.map_err(|(_, why)| format!("repoMappings gives no chart repository for {repo}: {why}"))?;
     let is_same_host = chart.repo.split('/').take(3).eq(repo.split('/').take(3));
-    if let Spec::ManifestSync(spec) = &context.document.spec
-        && let Some(helm) = &spec.helm
-        && let (Some(secret), Some([named, ..])) = (&helm.secret_ref, helm.published())
-        && is_same_host
-        && ChartRange::new(named, name, range).is_ok_and(|named| named.repo == repo)
-    {
+    let Some(spec) = context.document.manifest_sync().filter(|_| is_same_host) else { return Ok(chart) };
+    let of_helm = spec.helm.iter().filter_map(|helm| Some((helm.published()?[0], helm.secret_ref.as_ref()?)));
+    let charts = spec.sources.iter().flatten().filter_map(|source| source.chart.as_ref());
+    let mut logins = of_helm.chain(charts.filter_map(|it| Some((it.repo.as_str(), it.secret_ref.as_ref()?))));
+    let is_this = |named: &str| ChartRange::new(named, name, range).is_ok_and(|it| it.repo == repo);
+    if let Some((_, secret)) = logins.find(|(named, _)| is_this(named)) {
         chart.login = login(context, spec, secret)?;
     }
     Ok(chart)

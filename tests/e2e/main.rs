@@ -1,6 +1,7 @@
 //! The built binary against a real API server and a real git server. `harness` says how to write a test.
 
 mod adoption;
+mod app_sources;
 mod applying;
 mod chart_inputs;
 mod chart_repositories;

@@ -115,6 +115,11 @@ impl Folder<'_> {
             _ if is_exact(&asked) => Ok(asked),
             Some(locked) if asked.is_empty() || VersionRange::parse(&asked)?.matches(&locked) => Ok(locked),
             Some(locked) => Err(format!("the lock has {locked}, not `{asked}`; run `helm dependency update`")),
+            // Argo CD takes the highest version, and its users commit no lock.
+            None if self.context.document.manifest_sync().is_some_and(|spec| spec.sources.is_some()) => {
+                let range = if asked.is_empty() { "*" } else { &asked };
+                pull::resolve_version(self.context, text(&dependency["repository"]), text(&dependency["name"]), range)
+            }
             None => Err(format!(
                 "`{asked}` is a range; give an exact version, or run `helm dependency update` and commit Chart.lock"
             )),

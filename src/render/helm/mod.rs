@@ -1,6 +1,7 @@
 //! Charts. On a cluster a chart is a real release, and with no cluster it goes through `helm template`.
 
 mod api_stand_in;
+mod application;
 mod archive;
 mod complaint;
 mod crds;
@@ -22,10 +23,11 @@ mod template;
 mod twice;
 mod values;
 
+pub(super) use application::render as render_as_argocd;
 pub(super) use dependencies::assemble;
 pub(super) use program::CHART_FILE;
-pub(super) use pull::published_files;
 pub(crate) use pull::pull_chart;
+pub(super) use pull::{published_files, resolve_version};
 pub(super) use twice::twice;
 
 use super::{Reader, RenderContext, Rendered, overlaid::overlay_key};

@@ -23,7 +23,7 @@ const MOST_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// The exact version that `version` stands for, which may be a range. That is noted as an input, so call this inside
 /// the part that uses the answer, or put the answer into the part's key.
-pub(super) fn resolve_version(
+pub(in crate::render) fn resolve_version(
     context: &RenderContext,
     repo: &str,
     name: &str,

@@ -63,6 +63,10 @@ impl Values {
         Ok(values)
     }
 
+    pub fn of_layers(layers: Vec<Layer>) -> Self {
+        Self { layers, ..Self::default() }
+    }
+
     /// The values that a release was stored with.
     pub fn of_release(config: &Value) -> Self {
         let bytes = if config.is_null() { "{}".into() } else { config.to_string().into_bytes() };

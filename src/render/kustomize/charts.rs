@@ -64,6 +64,17 @@ impl Stage<'_> {
         as_map(chart).retain(|key, _| !REPLACED.iter().any(|field| is_key(key, field)));
         chart["name"] = local_path.rsplit('/').next().into();
         let assumed = &self.context.env.assumed;
+        if let Some((source, options)) = self.application {
+            // What Argo CD says outranks what the kustomization does.
+            let (version, apis) =
+                source.capabilities(&options.kube_version, &options.api_versions).map_err(ReferenceError::first)?;
+            for (field, value) in [("kubeVersion", json!(version)), ("apiVersions", json!(apis))] {
+                if !value.is_null() && value != json!([]) {
+                    as_map(chart).retain(|key, _| !is_key(key, field));
+                    chart[field] = value;
+                }
+            }
+        }
         let (version, apis) = match self.context.capabilities()? {
             Some(cluster) => (json!(cluster.version), json!(cluster.apis())),
             None => (json!(assumed.kube_version), json!(assumed.api_versions)),
@@ -88,6 +99,10 @@ impl Stage<'_> {
         })?;
         let files = match (folder.reader.folder(&path).map_err(unreadable(&path))?, repo, version) {
             (Some(real), ..) => self.local_chart(folder, &real)?,
+            (None, Some(repo), _) if self.application.is_some() => {
+                let version = helm::resolve_version(self.context, repo, name, version.unwrap_or("*"))?;
+                helm::published_files(self.context, repo, name, &version)?
+            }
             (None, Some(repo), Some(version)) => helm::published_files(self.context, repo, name, version)?,
             (None, Some(_), None) => return Err("a published chart needs an exact `version`".into()),
             (None, None, _) => return Err(format!("there is no chart at {path}; add it, or give `repo`").into()),

@@ -15,13 +15,13 @@ use crate::{
 };
 
 /// The field, in whichever case the file spells it.
-fn field<'a>(kustomization: &'a mut Map<String, Value>, name: &str) -> &'a mut Value {
+pub(super) fn field<'a>(kustomization: &'a mut Map<String, Value>, name: &str) -> &'a mut Value {
     let key = kustomization.keys().find(|key| is_key(key, name)).map_or(name.into(), String::clone);
     kustomization.entry(key).or_insert(Value::Null)
 }
 
 /// What is no list stays, for kustomize to refuse.
-fn append(list: &mut Value, item: Value) {
+pub(super) fn append(list: &mut Value, item: Value) {
     match list {
         Value::Null => *list = json!([item]),
         Value::Array(items) => items.push(item),

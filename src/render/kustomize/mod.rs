@@ -1,5 +1,7 @@
 //! Building a kustomization with the real program, which is given only the files that it refers to.
 
+mod application;
+mod application_edits;
 mod build;
 mod charts;
 mod edits;
@@ -22,10 +24,12 @@ use crate::{
     model::{Diagnostic, Digest, Origin, json::text, names::Labels},
     source::join,
 };
+pub(super) use application::render as render_as_argocd;
 use build::build;
 pub(super) use flux::render as render_as_flux;
 pub(crate) use folder::NAMES;
 use folder::{Folder, ReferenceError};
+pub(super) use references::{relative, resolve};
 use stage::Stage;
 pub(super) use wrapper::Wrapper;
 

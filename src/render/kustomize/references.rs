@@ -99,7 +99,7 @@ pub(super) fn at<'a>(value: &'a mut Value, route: &[Step]) -> &'a mut Value {
 }
 
 /// Joins by the text alone, as kustomize does. `None` if that leaves the repository.
-pub(super) fn resolve(folder: &str, reference: &str) -> Option<String> {
+pub(in crate::render) fn resolve(folder: &str, reference: &str) -> Option<String> {
     let mut names = Vec::new();
     for name in folder.split('/').chain(reference.split('/')) {
         match name {
@@ -112,7 +112,7 @@ pub(super) fn resolve(folder: &str, reference: &str) -> Option<String> {
 }
 
 /// The way from a folder to a path. It starts with a dot, so kustomize cannot take it for a URL.
-pub(super) fn relative(folder: &str, path: &str) -> String {
+pub(in crate::render) fn relative(folder: &str, path: &str) -> String {
     let [from, to] = [folder, path].map(|path| path.split('/').filter(|name| !name.is_empty()).collect::<Vec<_>>());
     let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
     let start = if shared == from.len() { "./".into() } else { "../".repeat(from.len() - shared) };

@@ -14,12 +14,12 @@ use super::{
     remote,
 };
 use crate::{
-    document::{Item, items},
+    document::{Item, KustomizeOptions, items},
     model::{
         Diagnostic, Digest,
         json::{for_yaml_parser, text},
     },
-    render::{RenderContext, limits::check_yaml, sops},
+    render::{RenderContext, application::Source, limits::check_yaml, sops},
     source::Found,
     yaml,
 };
@@ -30,6 +30,10 @@ const MOST_BYTES: usize = 128 << 20;
 pub(super) struct Stage<'a> {
     pub context: &'a RenderContext<'a>,
     pub staged: StagedFiles,
+    /// A kustomization may read no file outside its own folder.
+    pub keeps_to_folders: bool,
+    /// Which of a document's `sources` this is.
+    pub application: Option<(&'a Source<'a>, &'a KustomizeOptions)>,
     visited: HashSet<String>,
     bytes: usize,
 }
@@ -67,7 +71,14 @@ fn is_inline(text: &str) -> bool {
 
 impl<'a> Stage<'a> {
     pub fn new(context: &'a RenderContext<'a>) -> Self {
-        Self { context, staged: StagedFiles::default(), visited: HashSet::new(), bytes: 0 }
+        Self {
+            context,
+            staged: StagedFiles::default(),
+            keeps_to_folders: false,
+            application: None,
+            visited: HashSet::new(),
+            bytes: 0,
+        }
     }
 
     /// Gathers a folder's kustomization and all that it refers to.
@@ -75,13 +86,19 @@ impl<'a> Stage<'a> {
         if folder.depth > MOST_DEPTH {
             return Err(format!("kustomizations nest deeper than the limit of {MOST_DEPTH}; look for a loop").into());
         }
-        if !self.visited.insert(folder.staged()) {
+        if self.visited.contains(&folder.staged()) {
             return Ok(());
         }
-        self.staged.aliases.push((folder.staged(), folder.name(&folder.path)));
         let (name, item) = folder.kustomization()?;
-        let mut value = self.follow_all(folder, &item, KUSTOMIZATION).map_err(ReferenceError::Elsewhere)?;
-        self.charts(folder, &item, &mut value).map_err(ReferenceError::Elsewhere)?;
+        self.edited(folder, name, &item)
+    }
+
+    /// The same, with `item` in place of the folder's file `name`.
+    pub fn edited(&mut self, folder: &Folder<'a>, name: &str, item: &Item) -> Result<(), ReferenceError> {
+        self.visited.insert(folder.staged());
+        self.staged.aliases.push((folder.staged(), folder.name(&folder.path)));
+        let mut value = self.follow_all(folder, item, KUSTOMIZATION).map_err(ReferenceError::Elsewhere)?;
+        self.charts(folder, item, &mut value).map_err(ReferenceError::Elsewhere)?;
         self.put(folder, name, for_yaml_parser(&value).into()).map(drop)
     }
 
@@ -236,6 +253,10 @@ impl<'a> Stage<'a> {
         } else {
             let path = folder.resolve(reference)?;
             let name = folder.name(&path);
+            if self.keeps_to_folders && !crate::document::is_within(&path, &folder.path) {
+                let advice = "add `--load-restrictor LoadRestrictionsNone` to kustomize.buildOptions in argocd-cm";
+                return Err(format!("{name} is no folder, and is outside the kustomization's; {advice}").into());
+            }
             let found = folder.reader.find(&path).map_err(unreadable(reference))?;
             let Found { entry, .. } = found.ok_or_else(|| format!("{name}: no such file or folder"))?;
             let bytes = folder.reader.read(entry).map_err(unreadable(&name))?;

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 
 use super::{Output, Purpose, RenderContext, cluster_data::ClusterData, limits::check_yaml};
 use crate::{
+    document::ManifestSync,
     model::{Diagnostic, Kind, ObjectId},
     sys::tool::{self, Run, Scratch},
 };
@@ -39,7 +40,9 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
         };
     }
     let is_flux = context.document.has_flux_layout();
-    if is_flux && context.document.manifest_sync().is_some_and(|spec| spec.decryption.is_none()) {
+    // Argo CD decrypts nothing, and an operator in the cluster may.
+    let stays = |spec: &ManifestSync| (is_flux || spec.application.is_some()) && spec.decryption.is_none();
+    if context.document.manifest_sync().is_some_and(stays) {
         return Ok(bytes);
     }
     let own_keys = keys_in_cluster(context).map_err(|why| {

@@ -1,0 +1,49 @@
+//! `$NAME` and `${NAME}`, as Go's `os.Expand` reads them. `$$` is a dollar sign.
+
+pub(super) fn expand(text: &str, value_of: impl Fn(&str) -> Result<String, String>) -> Result<String, String> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('$') {
+        expanded.push_str(before);
+        let (name, length) = name_at(after);
+        match name {
+            "$" => expanded.push('$'),
+            "" if length == 0 => expanded.push('$'),
+            "" => {}
+            name => expanded.push_str(&value_of(name)?),
+        }
+        rest = &after[length..];
+    }
+    Ok(expanded + rest)
+}
+
+/// Also gives the number of bytes that it takes up.
+fn name_at(text: &str) -> (&str, usize) {
+    if let Some(inside) = text.strip_prefix('{') {
+        return inside.split_once('}').map_or(("", 1), |(name, _)| (name, name.len() + 2));
+    }
+    if text.starts_with(|first: char| first.is_ascii_digit() || "*#$@!?-".contains(first)) {
+        return (&text[..1], 1);
+    }
+    let length = text.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').unwrap_or(text.len());
+    (&text[..length], length)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_variable_vanishes_and_two_dollars_are_one() {
+        for (text, expected) in [
+            ("$A-${A}b$Ab", "x-xb"),
+            ("$$A", "$A"),
+            ("$2y$10$é", "y0$é"),
+            ("a$", "a$"),
+            ("${}${A", "A"),
+            ("$(A)", "$(A)"),
+        ] {
+            assert_eq!(expand(text, |name| Ok(if name == "A" { "x" } else { "" }.into())).unwrap(), expected, "{text}");
+        }
+    }
+}
