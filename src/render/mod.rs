@@ -4,6 +4,7 @@
 //! and all that it reads of a cluster in `Lookups`. If it asks for something that is not there, it is void and runs no further program.
 
 mod application;
+mod argocd_login;
 mod cluster_data;
 mod context;
 mod copies;

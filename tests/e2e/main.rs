@@ -3,6 +3,7 @@
 mod adoption;
 mod app_sources;
 mod applying;
+mod argocd;
 mod chart_inputs;
 mod chart_repositories;
 mod chart_steps;

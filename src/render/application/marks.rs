@@ -10,7 +10,7 @@ use crate::{
     model::{
         Kind, Object,
         json::{as_map, map_at, remove, text},
-        marks::{ApplyRule, PruneRule},
+        marks::{ApplyRule, PRUNE_ANNOTATION},
     },
     render::RenderContext,
 };
@@ -111,6 +111,7 @@ pub(super) fn complete(
         let mut value = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
         value["metadata"]["name"] = name.into();
         value["metadata"]["annotations"]["argocd.argoproj.io/sync-options"] = "ServerSideApply=true".into();
+        value["metadata"]["annotations"][PRUNE_ANNOTATION] = "never".into();
         add_namespace(context, &value, objects)?;
     }
     Ok(())
@@ -129,8 +130,6 @@ fn add_namespace(context: &RenderContext, value: &Value, objects: &mut Vec<Arc<O
         && !objects.iter().any(|object| object.kind == namespace.kind && object.name == namespace.name)
     {
         namespace.rules.wave = first;
-        namespace.rules.prune = PruneRule::Never;
-        namespace.rules.prune_with_document = PruneRule::Never;
         objects.insert(0, namespace.into());
     }
     Ok(())
