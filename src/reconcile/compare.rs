@@ -12,7 +12,9 @@ use crate::{
     model::{
         Action, Apply, Cause, ClusterName, Difference, Kind, ObjectId, RecordName, Role,
         json::remove,
-        marks::{HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
+        marks::{
+            HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, RECORD_ANNOTATION,
+        },
     },
     plan::PlannedAction,
 };
@@ -125,6 +127,12 @@ fn describe(
     DryRun { mut action, mut before, mut after, api_error }: DryRun,
     is_redefined: bool,
 ) -> Result<Option<Difference>, String> {
+    // A Namespace that is adopted for `managedNamespaceMetadata` gains this, and that is no change to it.
+    let is_adopted = action != Action::Create && before["metadata"]["labels"][OWNER_LABEL].is_null();
+    if is_adopted && apply.id.kind.as_str() == Kind::NAMESPACE {
+        remove(&mut before, "/metadata/annotations", PRUNE_ANNOTATION);
+        remove(&mut after, "/metadata/annotations", PRUNE_ANNOTATION);
+    }
     let owner = unmark(&mut before);
     unmark(&mut after);
     let mut notes = Vec::new();
