@@ -8,7 +8,11 @@ use super::{
     output::{self, print},
     validate::{inspect_all, problems},
 };
-use crate::{import::{argocd::is_about_plugin, flux::is_about_network}, model::{Diagnostic, Object}, yaml};
+use crate::{
+    import::{argocd::is_about_plugin, flux::is_about_network},
+    model::{Diagnostic, Object},
+    yaml,
+};
 
 /// Print the objects that the documents yield; needs no cluster
 #[derive(clap::Args)]
