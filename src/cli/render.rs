@@ -8,7 +8,11 @@ use super::{
     output::{self, print},
     validate::{inspect_all, problems},
 };
-use crate::{import::flux::is_about_network, model::Object, yaml};
+use crate::{
+    import::{argocd::is_about_plugin, flux::is_about_network},
+    model::{Diagnostic, Object},
+    yaml,
+};
 
 /// Print the objects that the documents yield; needs no cluster
 #[derive(clap::Args)]
@@ -38,12 +42,15 @@ impl Render {
     /// Prints nothing if anything is wrong: a part of the objects could be taken for all of them.
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
         let mut inspections = inspect_all(&self.source, &self.no_cluster, global).await?;
-        if self.no_cluster.assumed().is_offline {
+        let is_offline = self.no_cluster.assumed().is_offline;
+        for found in inspections.iter_mut().flat_map(|(_, inspection)| inspection) {
             // Such a document would be skipped even if it were valid. `validate` still calls it a fault.
-            for found in inspections.iter_mut().flat_map(|(_, inspection)| inspection) {
-                for fault in found.diagnostics.extract_if(.., |fault| is_about_network(fault)) {
-                    tracing::warn!("skipped what needs the network, and a sync would refuse: {fault}");
-                }
+            let is_skipped = |fault: &mut Diagnostic| is_offline && (is_about_network(fault) || is_about_plugin(fault));
+            for fault in found.diagnostics.extract_if(.., is_skipped) {
+                tracing::warn!("skipped what needs the network or a plugin, and a sync would refuse: {fault}");
+            }
+            for fault in found.diagnostics.extract_if(.., |fault| found.setting_errors.contains(fault)) {
+                tracing::warn!("{fault}");
             }
         }
         if let problems @ [_, ..] = &problems(&inspections)[..] {

@@ -116,7 +116,7 @@ fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>,
             "clusters" | "dependsOn" | "serviceAccount" if has_variables(&value.to_string()) => {
                 Err((Vec::new(), "it cannot use variables".into()))
             }
-            "helm" | "patches" | "postBuild" | "commonMetadata" => destination.expand(value, Escapes::Keep),
+            "helm" | "sources" | "patches" | "postBuild" | "commonMetadata" => destination.expand(value, Escapes::Keep),
             _ => destination.expand(value, Escapes::Resolve),
         };
         result.map_err(|(steps, message)| {
@@ -131,13 +131,11 @@ fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>,
 
 /// A document with variables is checked as it would be on some cluster, and read again for each real one.
 fn read_as_written(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<Diagnostic>> {
-    if kind == DocumentKind::ManifestSync && !item.value["spec"]["application"].is_null() {
-        let message = "spec.application: only towline itself sets this, for an Application of Argo CD's; remove it";
-        return Err(vec![item.key_diagnostic(&["spec".into(), "application".into()], message)]);
-    }
-    if kind == DocumentKind::ManifestSync && item.value["spec"].get("applicationSet").is_some() {
-        let message = "spec.applicationSet: only an imported document has this; use `forEach`";
-        return Err(vec![item.key_diagnostic(&["spec".into(), "applicationSet".into()], message)]);
+    for (field, native) in [("application", "sources"), ("applicationSet", "forEach")] {
+        if kind == DocumentKind::ManifestSync && item.value["spec"].get(field).is_some() {
+            let message = format!("spec.{field}: only an imported document has this; use `{native}`");
+            return Err(vec![item.key_diagnostic(&["spec".into(), field.into()], message)]);
+        }
     }
     if kind == DocumentKind::ManifestSync && item.value["spec"].get("forEach").is_some_and(|it| !it.is_null()) {
         return read_for_each(item);

@@ -24,10 +24,15 @@ pub(crate) use set::{Repositories, Repository, Set};
 pub(crate) use settings::Settings;
 
 use super::{Role, Translation, Yielded};
-use crate::model::{DocumentId, DocumentKind, Object};
+use crate::model::{Diagnostic, DocumentId, DocumentKind, Object};
 
 pub(crate) fn root_id() -> DocumentId {
     DocumentId::new(DocumentKind::Bootstrap, None, "argocd")
+}
+
+/// Whether the fault is that an Application needs a plugin.
+pub(crate) fn is_about_plugin(fault: &Diagnostic) -> bool {
+    fault.message.contains("towline runs no plugin")
 }
 
 /// One for each object of a document's render.

@@ -65,6 +65,11 @@ impl Documents {
         &self.tree.warnings
     }
 
+    /// Faults in the other tool's settings. They belong to no document, and hide none.
+    pub fn setting_errors(&self) -> &[Diagnostic] {
+        &self.tree.errors
+    }
+
     fn is_unsettled(&self, record: &RecordName) -> bool {
         self.tree.unread.contains(record) || self.entries.get(record).is_some_and(DocumentEntry::is_unfinished)
     }

@@ -25,6 +25,7 @@ pub(super) struct TreeState {
     pub waiting: BTreeMap<RecordName, BTreeSet<RecordName>>,
     pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
     pub warnings: Vec<Diagnostic>,
+    pub errors: Vec<Diagnostic>,
     pub root: Root,
 }
 

@@ -41,7 +41,8 @@ pub(in crate::reconcile::documents) struct Found {
     /// By the document whose render cannot be used because of them.
     pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
     pub warnings: Vec<Diagnostic>,
-    /// These two are as in `Translation`.
+    /// These three are as in `Translation`.
+    pub errors: Vec<Diagnostic>,
     pub confining: Vec<DocumentId>,
     pub unrecognised: BTreeSet<DocumentId>,
 }
@@ -223,6 +224,7 @@ impl Finder<'_> {
     fn read_foreign(&mut self, foreign: &[Yielded]) {
         let translation = (self.translate)(foreign);
         self.found.warnings = translation.warnings;
+        self.found.errors = translation.errors;
         self.found.confining = translation.confining;
         self.found.unrecognised = translation.unrecognised;
         // A document may have taken a secret value from its source's object, such as a part of a URL.
