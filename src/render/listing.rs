@@ -23,7 +23,7 @@ impl<'a> Listing<'a> {
     /// Of the document's own commit, unless `repo` is given.
     pub fn open(context: &'a RenderContext, spec: &ManifestSync, repo: Option<&RepoRef>) -> Result<Self, String> {
         let reader = match repo {
-            Some(repo) => context.reader_at(&source_trees::locate_repo(context, spec, repo)?)?,
+            Some(repo) => context.reader_at(&source_trees::locate(context, spec, repo)?)?,
             None => context.own(),
         };
         Ok(Self { reader, entries: 0 })

@@ -50,11 +50,6 @@ impl SourceTrees {
     }
 }
 
-/// Where a repository is fetched from after `repoMappings`, and with which login.
-pub(super) fn locate_repo(context: &RenderContext, spec: &ManifestSync, repo: &RepoRef) -> Result<RepoUrl, String> {
-    Gatherer { context, spec, origins: BTreeSet::new(), submodules: 0 }.locate(repo)
-}
-
 struct Gatherer<'a> {
     context: &'a RenderContext<'a>,
     spec: &'a ManifestSync,

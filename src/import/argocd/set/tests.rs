@@ -27,13 +27,9 @@ fn translated(fields: &str) -> Result<Value, String> {
         name: name.into(),
         server: format!("https://{name}"),
         has_secret,
-        project: String::new(),
-        namespaces: Vec::new(),
         labels: Labels::from_iter(has_secret.then(|| ("env".into(), "prod".into()))),
-        annotations: Labels::new(),
         is_listed: true,
-        selector: None,
-        unidentified: Default::default(),
+        ..Cluster::default()
     };
     let set = yaml::read(format!("spec: {{{fields}}}").as_bytes()).remove(0).unwrap().value;
     let clusters = [cluster("in-cluster", false), cluster("edge", true)];
