@@ -45,7 +45,9 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
     match &report.note {
         Some(Note::NoObjects) if ready => {
             reason = NO_OBJECTS;
-            message = "it yields no object; check sourcePath, and that its files are YAML or JSON".into();
+            message =
+                "it yields no object; check sourcePath or each source's path, and that its files are YAML or JSON"
+                    .into();
         }
         Some(Note::Suspended(id, key)) if ready => message = format!("{id} is left alone, since it is marked {key}"),
         Some(Note::NotStored(release, why)) if ready => {
