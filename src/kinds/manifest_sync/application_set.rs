@@ -17,9 +17,6 @@ pub(super) fn applications(context: &RenderContext, spec: &ManifestSync, importe
     let secrets = &document.secrets;
     let error = |why: String| vec![document.item.diagnostic(&[], secrets.scrub(&why))];
     let set = Set { spec: &imported.spec, clusters: &imported.clusters, namespace: &document.id.namespace, secrets };
-    if let Some(warning) = set.warning() {
-        context.warn(format!("{}: {warning}", document.id));
-    }
     let mut sources = Sources { context, spec, imported, opened: BTreeMap::new() };
     let mut objects = Vec::new();
     for application in set.generate(&mut sources).map_err(error)? {

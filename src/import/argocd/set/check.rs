@@ -94,9 +94,9 @@ impl Checker {
         let policy = &spec["syncPolicy"];
         self.fields(policy, "spec.syncPolicy", &[("preserveResourcesOnDeletion", Flag), ("applicationsSync", Text)]);
         self.require(
-            matches!(text(&policy["applicationsSync"]), "" | "sync" | "create-only" | "create-update"),
+            matches!(text(&policy["applicationsSync"]), "" | "sync" | "create-update"),
             "spec.syncPolicy.applicationsSync",
-            "towline has no create-delete, since it always updates an Application; use sync or create-update",
+            "towline has no create-only or create-delete, since it always updates an Application; use sync or create-update",
         );
         let strategy = &spec["strategy"];
         self.fields(strategy, "spec.strategy", &[("type", Text), ("rollingSync", Map), ("deletionOrder", Text)]);

@@ -95,13 +95,7 @@ pub(crate) struct Set<'a> {
 impl Set<'_> {
     /// Whether an Application's objects must outlast its row.
     pub fn never_deletes(&self) -> bool {
-        matches!(text(&self.spec["syncPolicy"]["applicationsSync"]), "create-only" | "create-update")
-    }
-
-    pub fn warning(&self) -> Option<&'static str> {
-        (self.spec["syncPolicy"]["applicationsSync"] == "create-only").then_some(
-            "`applicationsSync: create-only` counts as create-update, so a changed template or row changes its Application",
-        )
+        self.spec["syncPolicy"]["applicationsSync"] == "create-update"
     }
 
     /// The Applications. An error begins with its field, and may hold a secret.
