@@ -165,6 +165,18 @@ fn an_application_takes_over_what_the_root_applied_and_may_render_itself() {
 }
 
 #[test]
+fn a_root_that_is_a_chart_makes_no_release() {
+    tool("helm");
+    let w = world(&["web"]);
+    w.configure(json!({"argocd": {"path": "root"}}));
+    w.repo.write("root/Chart.yaml", "{apiVersion: v2, name: root, version: 1.0.0}");
+    w.repo.write("root/templates/web.yaml", file(&[application(&w, "web", json!({}))])).commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["web"]);
+    assert_eq!(w.record("bootstrap.argocd")["status"]["releases"], Value::Null);
+}
+
+#[test]
 fn a_folder_stands_for_the_repository_that_its_applications_name() {
     let w = world(&[]);
     let mut app = application(&w, "web", Value::Null);

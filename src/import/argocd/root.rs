@@ -11,9 +11,16 @@ use crate::model::{
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "argocd";
 
-pub(crate) fn spec(path: &str) -> Value {
+pub(crate) fn spec(path: &str, is_chart: bool) -> Value {
     let path = if path.is_empty() { "." } else { path };
-    json!({"sourcePath": path, "defaultNamespace": DEFAULT_NAMESPACE, "createNamespace": false, "wait": false})
+    let mut spec = json!({"defaultNamespace": DEFAULT_NAMESPACE, "createNamespace": false, "wait": false});
+    if is_chart {
+        // Under `sourcePath` it would become a Helm release, which Argo CD never makes.
+        spec["sources"] = json!([{"path": path}]);
+    } else {
+        spec["sourcePath"] = json!(path);
+    }
+    spec
 }
 
 /// Argo CD's own namespace, by the objects that the root has yielded. Only Applications and sets can be elsewhere.

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, collections::BTreeSet};
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     draft::Draft,
@@ -10,9 +10,12 @@ use super::{
     template::{self, Scope},
     tree::document_id,
 };
-use crate::model::{
-    Secrets,
-    json::{items, text},
+use crate::{
+    import::template::{Data, Engine},
+    model::{
+        Secrets,
+        json::{items, text},
+    },
 };
 
 pub(super) const GROUP: &str = "fluxcd.controlplane.io";
@@ -57,7 +60,13 @@ fn manifests(spec: &Value, secrets: &Secrets) -> Result<Value, (String, String)>
         return Ok(json!([]));
     }
     let work = Cell::new(0);
-    let inputs: Vec<_> = inputs.iter().map(|inputs| Scope { inputs, secrets, work: &work }).collect();
+    let engine = Engine::for_resource_set(secrets);
+    let scope = |input: &Value| Scope {
+        inputs: Data::new(input.as_object().unwrap_or(&Map::new()), &[]),
+        engine: &engine,
+        work: &work,
+    };
+    let inputs: Vec<_> = inputs.iter().map(scope).collect();
     let mut rendered = Vec::new();
     for (index, resource) in items(&spec["resources"]).iter().enumerate() {
         let field = format!("spec.resources[{index}]");

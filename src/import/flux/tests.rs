@@ -250,7 +250,7 @@ fn a_template_neither_disguises_a_secret_nor_grows_without_end() {
         translated(1, "k: '<< inputs.a | b64enc >>'").spec.unwrap()["manifests"][0]["data"]["k"],
         "aHVudGVyMg=="
     );
-    assert!(error(&translated(1, "k: '<< inputs.a | upper >>'")).contains("`upper` changes a secret"));
+    assert!(error(&translated(1, "k: '<< inputs.a | upper >>'")).contains("`upper`: it changes a secret"));
     assert!(error(&translated(1, "'<< inputs.a >>': v")).contains("the key of a map"));
     let long = format!("k: {}", "a".repeat(20_000));
     assert!(error(&translated(1000, &long)).contains("spec.resources[0]: the templates are over the limit"));
@@ -307,15 +307,14 @@ fn a_resource_set_is_filled_in_once_for_each_input() {
     let given = "inputs: [{id: a, count: '2', more: {x: 1}}, {id: b, count: 3, more: {}}], resources: [{kind: Shared}, {\
         kind: A, metadata: {name: 'n-<< inputs.id | upper >>'}, number: '<< inputs.count >>', \
         text: '<< inputs.count | quote >>', more: '<< inputs.more | toYaml | nindent 4 >>', \
-        branch: '<< if eq inputs.id \"a\" >>one<< else >><< get inputs \"no\" | default \"two\" >><< end >>'}]";
+        list: '<< range $i := until 2 >>x<< $i >><< end >>', branch: '<< if eq inputs.id \"a\" >>one<< else >><< get inputs \"no\" | default \"two\" >><< end >>'}]";
     let expected = json!([
         {"kind": "Shared"},
-        {"kind": "A", "metadata": {"name": "n-A"}, "number": 2, "text": "2", "more": {"x": 1}, "branch": "one"},
-        {"kind": "A", "metadata": {"name": "n-B"}, "number": 3, "text": "3", "more": {}, "branch": "two"},
+        {"kind": "A", "metadata": {"name": "n-A"}, "number": 2, "text": "2", "more": {"x": 1}, "list": "x0x1", "branch": "one"},
+        {"kind": "A", "metadata": {"name": "n-B"}, "number": 3, "text": "3", "more": {}, "list": "x0x1", "branch": "two"},
     ]);
     assert_eq!(spec(&[("ResourceSet/ns/r", given)])["manifests"], expected);
-    for (action, expected) in
-        [("inputs.no", "no `inputs.no`"), ("inputs | sha1sum", "`sha1sum`"), ("range $a", "`range`")]
+    for (action, expected) in [("inputs.no", "no parameter `no`"), ("inputs | nothing", "`nothing`"), ("now", "`now`")]
     {
         let translation = run(&[("ResourceSet/ns/r", &format!("resourcesTemplate: 'a: << {action} >>'"))]);
         assert!(error(&translation.documents[0]).contains(expected), "{action}");

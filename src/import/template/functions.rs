@@ -54,12 +54,13 @@ pub(super) struct Shared {
     pub budget: Budget,
     /// Of the data that is being filled in.
     pub text_maps: Mutex<Vec<Value>>,
+    pub inputs: Mutex<Option<Value>>,
     secrets: Secrets,
 }
 
 impl Shared {
     pub fn new(secrets: Secrets) -> Self {
-        Self { budget: Budget::default(), text_maps: Mutex::default(), secrets }
+        Self { budget: Budget::default(), text_maps: Mutex::default(), inputs: Mutex::default(), secrets }
     }
 
     pub fn call(&self, name: &str, arguments: &[Value]) -> Result<Value, String> {
@@ -69,6 +70,10 @@ impl Shared {
             (FORMAT, [value]) => check_format(value.as_str().unwrap_or_default()).map(|()| value.clone()),
             (PRINT, [value @ (Value::Nil | Value::String(_))]) => Ok(value.clone()),
             (PRINT, [value]) => self.budget.charge(value).map(|_| string(printed(value))),
+            ("inputs", []) => Ok(lock(&self.inputs).clone().unwrap_or(Value::Nil)),
+            ("bool", [value]) => {
+                printed(value).parse().map(Value::Bool).map_err(|_| "`bool` needs true or false".into())
+            }
             ("index", [first, keys @ ..]) => {
                 keys.iter().try_fold(first.clone(), |within, key| self.index(&within, key))
             }

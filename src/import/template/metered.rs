@@ -18,6 +18,8 @@ pub(super) struct Meter {
     /// Those that the template needs beside the crate's.
     pub functions: BTreeSet<String>,
     pub wants_zero: bool,
+    /// Whether it may call the functions that only a ResourceSet has.
+    pub has_inputs: bool,
 }
 
 impl Meter {
@@ -95,7 +97,9 @@ impl Meter {
             + match expression {
                 Expr::Identifier(_, name) => {
                     if !functions::is_in(BUILT_IN, name) {
-                        functions::check(name)?;
+                        if !(self.has_inputs && functions::is_in("inputs bool", name)) {
+                            functions::check(name)?;
+                        }
                         self.functions.insert(name.to_string());
                     }
                     0

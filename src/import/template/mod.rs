@@ -89,12 +89,18 @@ impl From<TemplateError> for Failure {
 /// Fills in any number of templates within one budget, and parses each once.
 pub(super) struct Engine {
     shared: Arc<Shared>,
+    delimiters: (&'static str, &'static str),
     parsed: RefCell<HashMap<(String, Missing), Rc<Template>>>,
 }
 
 impl Engine {
     pub fn new(secrets: &Secrets) -> Self {
-        Self { shared: Arc::new(Shared::new(secrets.clone())), parsed: RefCell::default() }
+        Self { shared: Arc::new(Shared::new(secrets.clone())), delimiters: ("{{", "}}"), parsed: RefCell::default() }
+    }
+
+    /// Its templates are written `<< inputs.a >>`.
+    pub fn for_resource_set(secrets: &Secrets) -> Self {
+        Self { delimiters: ("<<", ">>"), ..Self::new(secrets) }
     }
 
     pub fn budget(&self) -> &Budget {
@@ -103,11 +109,12 @@ impl Engine {
 
     pub fn fill(&self, source: &str, data: &Data, missing: Missing) -> Result<String, Failure> {
         self.budget().spend(source.len())?;
-        if !source.contains("{{") {
+        if !source.contains(self.delimiters.0) {
             return Ok(source.into());
         }
         let template = self.template(source, missing)?;
         lock(&self.shared.text_maps).clone_from(&data.text_maps);
+        *lock(&self.shared.inputs) = Some(data.root.clone());
         let mut output = Output(String::new());
         match template.execute_template_fmt(&mut output, MAIN, &data.root) {
             Ok(()) => self.budget().spend(output.0.len())?,
@@ -134,12 +141,16 @@ impl Engine {
         }
         // A tree is many times the size of its text, and is kept.
         self.budget().spend(8192 + source.len() * 128)?;
-        let (main, defines) = Parser::new(source, "{{", "}}")?.parse()?;
+        let (main, defines) = Parser::new(source, self.delimiters.0, self.delimiters.1)?.parse()?;
         let mut template = Template::new("");
         if missing == Missing::Error {
             template = template.missing_key(MissingKey::Error);
         }
-        let mut meter = metered::Meter { wants_zero: missing == Missing::Zero, ..Default::default() };
+        let mut meter = metered::Meter {
+            wants_zero: missing == Missing::Zero,
+            has_inputs: self.delimiters.0 == "<<",
+            ..Default::default()
+        };
         let defined = defines.into_iter().map(|define| (define.name.to_string(), define.body));
         for (name, mut tree) in defined.chain([(MAIN.to_owned(), main)]) {
             meter.list(&mut tree)?;

@@ -18,12 +18,13 @@ use super::{
 };
 use crate::{
     config::RepoConfig,
-    document::Document,
+    document::{Document, tidy},
     import::{Translation, Yielded, argocd, flux},
     kinds::may_yield,
     model::{Diagnostic, DocumentId, DocumentKind, Object, RecordName, summarise},
     plan::Intent,
     reconcile::queue::WorkQueue,
+    source::Snapshot,
 };
 
 /// How often the root may define itself anew for one commit.
@@ -92,12 +93,14 @@ impl Documents {
     }
 
     /// After the documents in a commit's files have their entries.
-    pub(super) fn note_commit_for_children(&mut self) {
+    pub(super) fn note_commit_for_children(&mut self, snapshot: &Snapshot) {
         self.tree.is_outdated = true;
         self.tree.root.rounds = 0;
         let config = self.env.config.clone();
         if let Some(spec) = &config.spec.argocd {
-            let read = tree::default_root(argocd::root_id(), argocd::root::spec(&spec.path), &spec.path, Vec::new());
+            let is_chart = matches!(snapshot.find(&tidy(&format!("{}/Chart.yaml", spec.path))), Ok(Some(_)));
+            let root = argocd::root::spec(&spec.path, is_chart);
+            let read = tree::default_root(argocd::root_id(), root, &spec.path, Vec::new());
             self.define(&argocd::root_id(), &spec.path, read);
         }
         let Some(settings) = flux_settings(&config) else { return };

@@ -59,6 +59,6 @@ impl<'a> OwnSource<'a> {
         let url = url.with_reference(reference);
         let Ok(mapped) = self.config.mapped(url.clone()) else { return false };
         let has_branch = branch_of(mapped.reference()).is_some_and(|name| self.branches.iter().any(|it| it == name));
-        has_branch && self.has_repo(&url)
+        has_branch && (self.has_repo(&url) || self.has_repo(&url.with_reference(GitRef::Head)))
     }
 }

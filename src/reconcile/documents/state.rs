@@ -321,7 +321,7 @@ impl Documents {
             entry.absence = None;
             entry.update(path, status, |cluster| unchanged.contains(&(record.clone(), cluster.clone())));
         }
-        self.note_commit_for_children();
+        self.note_commit_for_children(&snapshot);
         self.select_clusters();
         self.reindex();
         self.file_diagnostics.clone_from(&diagnostics);
