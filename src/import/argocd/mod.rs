@@ -4,6 +4,7 @@ mod application;
 pub(crate) mod clusters;
 mod config_map;
 mod differences;
+mod draft;
 mod fields;
 mod installation;
 mod item;

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::{
     clusters::Cluster,
     item::{Item, text_or},
-    sources::normalized,
 };
 use crate::model::{
     Allow, KindGlob,
@@ -164,4 +163,15 @@ impl Project<'_> {
             account.split_once(':').unwrap_or((text_or(destination, &application.namespace), account));
         Some(format!("{namespace}/{name}"))
     }
+}
+
+/// One spelling for each repository, and for each glob of repositories.
+pub(super) fn normalized(url: &str) -> String {
+    let url = url.trim().to_lowercase();
+    let url = url.trim_end_matches('/');
+    let url = url.strip_suffix(".git").unwrap_or(url);
+    if url.contains('@') && !url.contains("://") {
+        return url.replacen(':', "/", 1);
+    }
+    url.strip_prefix("ssh://").or(url.strip_prefix("oci://")).unwrap_or(url).into()
 }

@@ -2,7 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{application::Draft, item::Item, project::Project, tree::Tree};
+use super::{
+    draft::Draft,
+    item::Item,
+    project::{Project, normalized},
+    tree::Tree,
+};
 use crate::model::{
     RepoUrl, VersionRange,
     json::{items, text},
@@ -10,17 +15,6 @@ use crate::model::{
 
 const LOGIN_KEYS: [&str; 6] =
     ["username", "password", "bearerToken", "sshPrivateKey", "githubAppID", "githubAppPrivateKey"];
-
-/// One spelling for each repository, and for each glob of repositories.
-pub(super) fn normalized(url: &str) -> String {
-    let url = url.trim().to_lowercase();
-    let url = url.trim_end_matches('/');
-    let url = url.strip_suffix(".git").unwrap_or(url);
-    if url.contains('@') && !url.contains("://") {
-        return url.replacen(':', "/", 1);
-    }
-    url.strip_prefix("ssh://").or(url.strip_prefix("oci://")).unwrap_or(url).into()
-}
 
 /// The Secret with the login for a repository. The project's own outranks one that is for all.
 pub(super) fn login<'a>(tree: &'a Tree, url: &str, project: &str) -> Option<&'a Item<'a>> {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{application::Draft, item::Item, tree::Tree};
+use super::{draft::Draft, item::Item, tree::Tree};
 use crate::model::{
     DocumentKind,
     json::{items, text},

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::{
-    Settings,
-    application::{self, Draft},
+    Settings, application,
     config_map::ConfigMap,
+    draft::Draft,
     fields::{self, Rule},
     item::{APPLICATION, Item, PROJECT, SET},
     set, sources, sync_policy,

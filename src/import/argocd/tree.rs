@@ -8,8 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::{
     Settings,
     item::{APPLICATION, CONFIG_MAP, Item, PROJECT, SET, text_or},
-    project::{Project, destination},
-    sources::normalized,
+    project::{Project, destination, normalized},
 };
 use crate::{
     import::Yielded,

@@ -4,8 +4,7 @@ use gotmpl::Value::{self, Bool, Int, List, Map, Nil, String as Text};
 
 use super::{
     budget::{Budget, NODE, fits},
-    functions::Called,
-    values::{Entries, list, map, printed, string, texts},
+    values::{Called, Entries, list, map, printed, string, texts},
 };
 
 pub(super) const NAMES: &str = "list tuple first last rest initial append push prepend concat reverse uniq without \

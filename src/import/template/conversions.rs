@@ -7,8 +7,7 @@ use sha2::{Digest, Sha256, Sha512};
 
 use super::{
     budget::Budget,
-    functions::Called,
-    values::{Entries, from_json, list, map, printed, string, to_json, whole},
+    values::{Called, Entries, from_json, list, map, printed, string, to_json, whole},
 };
 use crate::{model::VersionRange, yaml};
 

@@ -22,9 +22,6 @@ const UNREPEATABLE: &str = "env expandenv getHostByName now ago date dateInZone 
     encryptAES genPrivateKey genCA genCAWithKey genSelfSignedCert genSelfSignedCertWithKey genSignedCert \
     genSignedCertWithKey";
 
-/// `None` if the arguments do not fit the function.
-pub(super) type Called = Result<Option<Value>, String>;
-
 pub(super) fn is_in(names: &str, name: &str) -> bool {
     names.split(' ').any(|other| other == name)
 }

@@ -5,8 +5,7 @@ use regex::{Regex, RegexBuilder};
 
 use super::{
     budget::{Budget, fits},
-    functions::Called,
-    values::{list, string},
+    values::{Called, list, string},
 };
 
 pub(super) const NAMES: &str =

@@ -6,8 +6,7 @@ use gotmpl::Value::{self, Bool, Int, String as Text};
 
 use super::{
     budget::{Budget, NODE, fits},
-    functions::Called,
-    values::{list, map, printed, string, texts},
+    values::{Called, list, map, printed, string, texts},
 };
 
 pub(super) const NAMES: &str = "upper lower title untitle trim trimAll trimall trimPrefix trimSuffix nospace trunc \

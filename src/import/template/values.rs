@@ -5,6 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use gotmpl::Value;
 use serde_json::{Map, Value as Json};
 
+/// `None` if the arguments do not fit the function.
+pub(super) type Called = Result<Option<Value>, String>;
+
 pub(super) type Entries = BTreeMap<Arc<str>, Value>;
 
 pub(super) fn string(text: impl AsRef<str>) -> Value {

@@ -4,39 +4,20 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{bootstrap_objects::Taken, own_source::OwnSource, state::Documents};
+use super::{argocd_state::ArgoCdFacts, own_source::OwnSource, state::Documents};
 use crate::{
     cluster::Api,
     import::{
         Translation, Yielded,
         argocd::{
             self,
-            clusters::{self, Cluster, Configured},
+            clusters::{self, Cluster},
             root,
         },
     },
     model::{Diagnostic, DocumentKind, HOME, Object, RecordName},
     render::Purpose,
 };
-
-/// What the home cluster has of Argo CD's.
-#[derive(PartialEq)]
-pub(in crate::reconcile) struct ArgoCdFacts {
-    pub namespace: String,
-    /// As `argocd::Settings::live`, or why they have never been read.
-    pub objects: Result<Vec<Value>, String>,
-    /// Those of its Secrets.
-    pub clusters: Vec<Cluster>,
-    pub configured: Configured,
-}
-
-#[derive(Default)]
-pub(super) struct ArgoCdState {
-    /// `None` for a command that has no cluster, and so waits for no facts.
-    home: Option<Api>,
-    facts: Option<ArgoCdFacts>,
-    pub taken: Taken,
-}
 
 impl Documents {
     pub fn expect_argocd_facts(&mut self, home: Api) {

@@ -1,27 +1,14 @@
 //! An object that both `argocd.path` and an Application render is the Application's. That is how Argo CD comes to
 //! manage its own settings after one `kubectl apply`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::state::Documents;
+use super::{argocd_state::Key, state::Documents};
 use crate::{
     import::argocd,
-    model::{DocumentKind, HOME, Kind, Object, RecordName, Version, Wanted},
+    model::{DocumentKind, HOME, Object, RecordName, Version, Wanted},
     reconcile::queue::WorkQueue,
 };
-
-type Key = (Kind, String, Arc<str>);
-
-#[derive(Default)]
-pub(super) struct Taken {
-    /// The root's objects that each renders.
-    by_application: BTreeMap<RecordName, BTreeSet<Key>>,
-    /// The root's render, the keys, and what was left. A planner would take an equal copy for a new version.
-    last: Option<(Wanted, BTreeSet<Key>, Wanted)>,
-}
 
 fn key(object: &Object, wanted: &Wanted) -> Key {
     let namespace = object.namespace.as_deref().unwrap_or(&wanted.default_namespace);

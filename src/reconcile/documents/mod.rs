@@ -2,6 +2,7 @@
 
 mod adopt;
 mod argocd;
+mod argocd_state;
 mod bootstrap_objects;
 mod children;
 mod cluster_render;
@@ -17,7 +18,7 @@ mod state;
 mod tree;
 mod tree_state;
 
-pub(super) use argocd::ArgoCdFacts;
+pub(super) use argocd_state::ArgoCdFacts;
 pub(super) use entry::DocumentEntry;
 pub(super) use recall::Recalled;
 pub(super) use state::{ClusterLabels, DocumentEvent, Documents};

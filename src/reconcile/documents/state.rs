@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    argocd::ArgoCdState,
+    argocd_state::ArgoCdState,
     cluster_watches::{ClusterChange, ClusterWatches},
     entry::DocumentEntry,
     links::Links,
