@@ -8,6 +8,7 @@ use crate::{
     model::{
         Diagnostic, DocumentId, DocumentKind,
         json::{items, text},
+        marks::ApplyRule,
     },
 };
 
@@ -56,6 +57,15 @@ impl<'a> Item<'a> {
 
     pub fn wave(&self) -> i32 {
         self.yielded.map_or(0, |(_, yielded)| yielded.object.rules.wave.number)
+    }
+
+    /// Whether its parent leaves it out, as for the hook `Skip`. Neither `kubectl apply` nor a set reads such marks.
+    pub fn is_skipped(&self) -> bool {
+        self.yielded.is_some_and(|(_, Yielded { parent, object })| {
+            parent.kind == DocumentKind::Application
+                && object.rules.apply == ApplyRule::Skip
+                && !object.rules.is_prerequisite
+        })
     }
 
     /// These two are for an Application.

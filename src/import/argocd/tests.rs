@@ -117,6 +117,34 @@ fn the_finalizer_deletes_only_where_the_parent_would_delete_the_application() {
 }
 
 #[test]
+fn an_application_under_the_kind_of_a_project_is_not_removed() {
+    let found = run(&[top("AppProject", "name: a", &format!("spec: {{{OWN}, {HOME}}}")), team("")]).unrecognised;
+    assert!(found.contains(&DocumentId::new(DocumentKind::Application, Some("argocd"), "a")));
+    assert!(found.iter().all(|id| id.name == "a"));
+}
+
+#[test]
+fn a_set_that_never_deletes_keeps_a_row_that_goes_in_the_same_commit() {
+    let rest = "generators: [{list: {elements: [{row: a}]}}], template: {metadata: {name: a}, spec: {project: p}}";
+    for (policy, prune) in [("create-update", json!("never")), ("sync", Value::Null)] {
+        let given = format!("spec: {{syncPolicy: {{applicationsSync: {policy}}}, {rest}}}");
+        assert_eq!(spec(&[top("ApplicationSet", "name: s", &given)])["prune"], prune);
+    }
+}
+
+#[test]
+fn what_a_parent_would_not_apply_does_nothing() {
+    let skip = "annotations: {argocd.argoproj.io/hook: Skip}";
+    let found = run(&[
+        app(&format!("name: p, {skip}"), &format!("{OWN}, {ADMIN}")),
+        under("p", app(&format!("name: c, {skip}"), &format!("{OWN}, {HOME}"))),
+        under("p", top("AppProject", &format!("name: default, {skip}"), "spec: {}")),
+    ]);
+    let paused = Vec::from_iter(found.documents.iter().map(|it| it.spec.as_ref().unwrap()["paused"] == true));
+    assert_eq!(paused, [false, true]);
+}
+
+#[test]
 fn sources_get_their_refs_and_logins() {
     let secret = |name: &str, kind: &str, keys: &str| {
         let metadata = format!("name: {name}, labels: {{argocd.argoproj.io/secret-type: {kind}}}");

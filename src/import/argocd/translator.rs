@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     import::{Translated, Translation, Yielded},
-    model::{DocumentId, json::text},
+    model::{DocumentId, DocumentKind, json::text},
 };
 
 /// The Applications of each parent, by sync-wave.
@@ -41,9 +41,21 @@ pub(super) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
             APPLICATION => application::translate(&mut draft, &config),
             SET => translate_set(&mut draft),
             PROJECT => {
-                draft.without_effect = fields::check(Rule::Map(fields::PROJECT), "spec", item.spec()).without_effect
+                let findings = fields::check(Rule::Map(fields::PROJECT), "spec", item.spec());
+                draft.without_effect = findings.without_effect;
+                // A project with a fault may be an Application or a set under the wrong kind.
+                if !findings.errors.is_empty() {
+                    let kinds = [DocumentKind::Application, DocumentKind::ApplicationSet];
+                    let ids = kinds.map(|kind| DocumentId::new(kind, Some(&item.namespace), item.name()));
+                    translation.unrecognised.extend(ids);
+                }
             }
             _ => continue,
+        }
+        // It stays a document, so that it does not look like a removed one.
+        if item.is_skipped() {
+            draft.spec["paused"] = json!(true);
+            draft.remarks.push("its parent would not apply it, so it is paused".into());
         }
         if !draft.without_effect.is_empty() {
             draft.remarks.push(format!("no effect here: {}", draft.without_effect.join(", ")));

@@ -148,6 +148,9 @@ impl<'a> Tree<'a> {
             }
             return;
         }
+        if item.is_skipped() && item.id().is_none() {
+            return self.warnings.push(item.diagnostic("its parent would not apply it, so it has no effect"));
+        }
         let breach = door.allow.as_ref().and_then(|it| it.check(&object.kind, &item.namespace, &object.name).err());
         match door.closed.clone().or(breach.map(|why| (why, false))) {
             Some((why, lacks_project)) => {

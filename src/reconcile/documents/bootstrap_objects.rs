@@ -23,11 +23,16 @@ pub(super) struct Taken {
     last: Option<(Wanted, BTreeSet<Key>, Wanted)>,
 }
 
+/// Only the cluster knows which kinds have no namespace, but nearly all that are shared are among these. A wrong yes
+/// would delete the root's object, and custom kinds such as Cluster and ClusterClass do have one.
+fn is_global(kind: &Kind) -> bool {
+    kind.contains_objects()
+        || matches!(kind.name(), "ClusterRole" | "ClusterRoleBinding" | "ClusterIssuer" | "ClusterSecretStore")
+}
+
 fn key(object: &Object, wanted: &Wanted) -> Key {
     let namespace = object.namespace.as_deref().unwrap_or(&wanted.default_namespace);
-    // Only the cluster knows which kinds have no namespace, but nearly all that are shared are among these.
-    let is_global = object.kind.contains_objects() || object.kind.name().starts_with("Cluster");
-    (object.kind.clone(), if is_global { String::new() } else { namespace.into() }, object.name.clone())
+    (object.kind.clone(), if is_global(&object.kind) { String::new() } else { namespace.into() }, object.name.clone())
 }
 
 impl Documents {
@@ -75,5 +80,16 @@ impl Documents {
         let left = Wanted { objects, version: version.into(), ..rendered.clone() };
         self.argocd.taken.last = Some((rendered, keys, left.clone()));
         left
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn databases_of_one_name_in_two_namespaces_are_two_objects() {
+        assert!(!is_global(&Kind::versioned("postgresql.cnpg.io/v1", "Cluster").0));
+        assert!(is_global(&Kind::versioned("rbac.authorization.k8s.io/v1", "ClusterRole").0));
     }
 }

@@ -91,7 +91,10 @@ fn holds(bytes: &[u8], word: &[u8]) -> bool {
 fn objects(name: &str, bytes: &[u8]) -> Rendered {
     let items = items(name, bytes);
     let has_kind = |item: &Item| !text(&item.value["kind"]).is_empty();
+    // Argo CD passes over a file whose `kind` is misspelt or lost, and then prunes what it held.
+    let is_named = |item: &Item| item.value["apiVersion"].is_string() && item.value["metadata"]["name"].is_string();
     let is_meant = name.ends_with(".json")
+        || items.iter().flatten().any(is_named)
         || items.first().is_some_and(|first| first.as_ref().is_ok_and(has_kind))
         || ["apiVersion:", "kind:", "metadata:"].iter().all(|word| holds(bytes, word.as_bytes()));
     let mut objects = Vec::new();
@@ -123,6 +126,7 @@ mod tests {
         assert_eq!(count(&format!("---\n# none\n---\n{map}---\n")), Some(1));
         assert_eq!([count("replicas: 1\n"), count("a: {{ b }\n"), count("- a\n")], [Some(0); 3]);
         assert_eq!([count(&format!("{map}---\na: 1\n")), count(&format!("{map}data: {{\n"))], [None; 2]);
+        assert_eq!(count(&map.replace("kind", "Kind")), None);
     }
 
     #[test]

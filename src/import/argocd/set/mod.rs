@@ -52,7 +52,16 @@ pub(super) fn spec(set: &Value, clusters: &[Cluster], source: SourceOf) -> Resul
     if !errors.is_empty() {
         return Err(errors);
     }
-    Ok(json!({"applicationSet": {"spec": spec, "clusters": clusters, "repositories": repositories}}))
+    let mut translated = json!({"applicationSet": {"spec": spec, "clusters": clusters, "repositories": repositories}});
+    // It covers a row that goes in the very commit that brings the policy.
+    if never_deletes(spec) {
+        translated["prune"] = json!("never");
+    }
+    Ok(translated)
+}
+
+fn never_deletes(spec: &Value) -> bool {
+    spec["syncPolicy"]["applicationsSync"] == "create-update"
 }
 
 fn listed(cluster: &Cluster) -> Value {
@@ -95,7 +104,7 @@ pub(crate) struct Set<'a> {
 impl Set<'_> {
     /// Whether an Application's objects must outlast its row.
     pub fn never_deletes(&self) -> bool {
-        self.spec["syncPolicy"]["applicationsSync"] == "create-update"
+        never_deletes(self.spec)
     }
 
     /// The Applications. An error begins with its field, and may hold a secret.
