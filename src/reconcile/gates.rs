@@ -57,6 +57,8 @@ impl Gates<'_> {
             let mut own = Gate::Open;
             if ancestor.is_paused() || self.records.pause(record, Some(&home)).is_some() {
                 own = Gate::Stuck(format!("it waits for {}, which defines it and is paused", ancestor.id()));
+            } else if ancestor.is_stopped() {
+                own = Gate::Stuck(format!("it waits for {}, which defines it and is invalid", ancestor.id()));
             } else {
                 match self.clusters.get(&home).and_then(|sync| sync.readiness(record)) {
                     Some(Phase::Working) => own = Gate::Applying,

@@ -123,6 +123,28 @@ fn a_set_that_fails_deletes_no_application_and_a_lost_folder_deletes_its_own() {
 }
 
 #[test]
+fn an_application_stops_when_its_project_no_longer_allows_it() {
+    let w = world(&["limited", "free"]);
+    let root = |repos: &str| {
+        let destinations = json!([{"server": "*", "namespace": "*"}]);
+        let project = own("AppProject", "team", json!({"sourceRepos": [repos], "destinations": destinations}));
+        let mut limited = application(&w, "limited", json!({}));
+        limited["spec"]["project"] = "team".into();
+        file(&[project, limited, application(&w, "free", json!({}))])
+    };
+    let commit = w.repo.write("root.yaml", root("*")).commit();
+    let _daemon = w.daemon_with(&["--interval", "1s"]);
+    w.wait_ready(&commit);
+    w.repo.write("root.yaml", root("other")).write("apps/limited/map.yaml", config_map("limited", "2")).commit();
+    w.wait_condition("repoconfig", "Ready", "False");
+    w.repo.write("apps/free/map.yaml", config_map("free", "2")).commit();
+    w.wait("ConfigMap/free", |it| it["data"]["value"] == "2");
+    assert_eq!(w.field("ConfigMap/limited", "/data/value"), "1");
+    w.repo.write("root.yaml", root("*")).commit();
+    w.wait("ConfigMap/limited", |it| it["data"]["value"] == "2");
+}
+
+#[test]
 fn a_cluster_secret_is_a_destination_and_one_that_reaches_home_is_home() {
     let w = world(&["near", "far"]);
     let edge = &edges()[0];
