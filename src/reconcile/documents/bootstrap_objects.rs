@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{argocd_state::Key, state::Documents};
 use crate::{
     import::argocd,
-    model::{DocumentKind, HOME, Object, RecordName, Version, Wanted},
+    model::{DocumentKind, HOME, Kind, Object, RecordName, Version, Wanted},
     reconcile::queue::WorkQueue,
 };
 
