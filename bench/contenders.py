@@ -12,7 +12,7 @@ from pathlib import Path
 
 from plane import Plane, free_port, is_listening, wait_for
 from repo import Repo
-from workload import Workload
+from workload import Object, Workload
 
 USER = "contender"
 
@@ -36,6 +36,10 @@ class Contender:
     def trigger(self) -> None:
         """What a push webhook would cause."""
         raise NotImplementedError
+
+    def trigger_only(self, app: int) -> None:
+        """The fastest way to tell it of a commit, for one who knows which app has changed."""
+        self.trigger()
 
     def launch(self, *command: str | Path, **environment: str) -> None:
         self.processes.append(self.stack.enter_context(self.plane.running(*command, user=USER, **environment)))
@@ -90,17 +94,22 @@ class ArgoCd(Contender):
     GROUP = "argoproj.io"
     PREFIX = f"/apis/{GROUP}/v1alpha1/namespaces/argocd"
     SYNC_OPTIONS = ("ServerSideApply=true", "ApplyOutOfSyncOnly=true", "Validate=false")
+    # Whether `in-cluster` stands for the kubeconfig's cluster. Otherwise a Secret names that.
+    IS_IN_CLUSTER = False
 
     def prepare(self) -> None:
         self.plane.provide("argocd", "redis-server")
         self.plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": "argocd"}})
-        for kind in ["AppProject", "Application"]:
+        for kind in ["AppProject", "Application", "ApplicationSet"]:
             self.define(kind)
         self.configure()
         # The API server delays each create for a CRD's first 5 s.
         time.sleep(5)
         anywhere = {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]}
         self.create("AppProject", "default", anywhere)
+        self.create_apps()
+
+    def create_apps(self) -> None:
         policy = {"automated": {"prune": True, "selfHeal": True}, "syncOptions": self.SYNC_OPTIONS}
         destination = {"server": self.plane.url, "namespace": "default"}
         for app in range(self.workload.apps):
@@ -111,7 +120,8 @@ class ArgoCd(Contender):
     def define(self, kind: str) -> None:
         schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
         names = {"kind": kind, "plural": f"{kind.lower()}s"}
-        versions = [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}]
+        status: Object = {"subresources": {"status": {}}} if kind == "ApplicationSet" else {}
+        versions = [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema, **status}]
         spec = {"group": self.GROUP, "scope": "Namespaced", "names": names, "versions": versions}
         definition = {"metadata": {"name": f"{names['plural']}.{self.GROUP}"}, "spec": spec}
         self.plane.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
@@ -121,11 +131,13 @@ class ArgoCd(Contender):
         login = {"bearerToken": self.plane.tokens[USER], "tlsClientConfig": {"caData": authority}}
         cluster = {"name": "bench", "server": self.plane.url, "config": json.dumps(login)}
         part = {"app.kubernetes.io/part-of": "argocd"}
-        for plural, name, labels, content in [
-            ("configmaps", "argocd-cm", part, {"data": {"cluster.inClusterEnabled": "false"}}),
+        objects = [
+            ("configmaps", "argocd-cm", part, {"data": {"cluster.inClusterEnabled": json.dumps(self.IS_IN_CLUSTER)}}),
             ("secrets", "argocd-secret", part, {"stringData": {"server.secretkey": "bench"}}),
-            ("secrets", "bench", {"argocd.argoproj.io/secret-type": "cluster"}, {"stringData": cluster}),
-        ]:
+        ]
+        if not self.IS_IN_CLUSTER:
+            objects.append(("secrets", "bench", {"argocd.argoproj.io/secret-type": "cluster"}, {"stringData": cluster}))
+        for plural, name, labels, content in objects:
             body = {"metadata": {"name": name, "labels": labels}, **content}
             self.plane.call("POST", f"/api/v1/namespaces/argocd/{plural}", body)
 
@@ -133,23 +145,30 @@ class ArgoCd(Contender):
         body = {"apiVersion": f"{self.GROUP}/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
         self.plane.call("POST", f"{self.PREFIX}/{kind.lower()}s", body)
 
-    def start(self) -> None:
-        redis, server, folder = free_port(), free_port(), str(self.plane.folder / "argocd")
-        Path(folder).mkdir()
-        settings = dict.fromkeys(["TMPDIR", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH"], folder)
+    def component(self, name: str, flags: str) -> None:
+        folder = self.plane.folder / "argocd"
+        folder.mkdir(exist_ok=True)
+        settings = dict.fromkeys(["TMPDIR", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH"], str(folder))
         settings |= {"ARGOCD_GPG_ENABLED": "false", "ARGOCD_K8S_CLIENT_QPS": "2000", "ARGOCD_K8S_CLIENT_BURST": "4000"}
+        settings |= {"ARGOCD_FAKE_IN_CLUSTER": "true", "ARGOCD_BINARY_NAME": f"argocd-{name}"}
+        self.launch("argocd", "--loglevel=warn", *flags.split(), **settings)
 
-        def component(name: str, flags: str) -> None:
-            common = f"--redis=127.0.0.1:{redis} --loglevel=warn --metrics-port={free_port()}"
-            self.launch("argocd", *f"{common} {flags}".split(), ARGOCD_BINARY_NAME=f"argocd-{name}", **settings)
-
+    def start(self) -> None:
+        redis, self.repo_server = free_port(), free_port()
         self.launch("redis-server", "--bind", "127.0.0.1", "--port", str(redis), "--save", "")
-        component("repo-server", f"--disable-tls --address=127.0.0.1 --port={server} --metrics-address=127.0.0.1")
-        wait_for("the repo server", lambda: is_listening(server))
-        component("application-controller", f"-n argocd --repo-server=127.0.0.1:{server} --repo-server-plaintext")
+        cache = f"--redis=127.0.0.1:{redis}"
+        address = f"--address=127.0.0.1 --port={self.repo_server} --metrics-address=127.0.0.1"
+        self.component("repo-server", f"{cache} --metrics-port={free_port()} --disable-tls {address}")
+        wait_for("the repo server", lambda: is_listening(self.repo_server))
+        servers = f"--repo-server=127.0.0.1:{self.repo_server} --commit-server=127.0.0.1:{free_port()}"
+        flags = f"{cache} --metrics-port={free_port()} -n argocd {servers} --repo-server-plaintext"
+        self.component("application-controller", flags)
 
     def trigger(self) -> None:
         # Its webhook refreshes every Application of the repository.
-        refresh = {"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}}
         for app in range(self.workload.apps):
-            self.plane.call("PATCH", f"{self.PREFIX}/applications/app{app}", refresh)
+            self.trigger_only(app)
+
+    def trigger_only(self, app: int) -> None:
+        refresh = {"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}}
+        self.plane.call("PATCH", f"{self.PREFIX}/applications/app{app}", refresh)

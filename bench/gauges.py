@@ -132,16 +132,17 @@ def undo_drift(plane: Plane, name: str) -> float:
     return time_until(plane, name, "0", lambda: plane.call("PATCH", f"{CONFIG_MAPS}/{name}", edit), lambda: None)
 
 
-def commits(contender: Contender, rounds: int) -> Figures:
-    """Medians over one-object commits, spread over the apps."""
+def commits(contender: Contender, rounds: int, *, names_app: bool = False) -> Figures:
+    """Medians over one-object commits, spread over the apps. With `names_app`, the trigger says which has changed."""
     plane, workload, taken = contender.plane, contender.workload, []
     settle(contender)
     for number in range(rounds):
-        app, version = workload.apps * (2 * number + 1) // (2 * rounds), f"commit{number}"
+        app, version = workload.apps * (2 * number + 1) // (2 * rounds), f"{'named' if names_app else 'commit'}{number}"
+        trigger = partial(contender.trigger_only, app) if names_app else contender.trigger
         before = len(requests(plane))
         # Committed once the watch is open, since a poll may come before the trigger.
         commit = partial(contender.repo.commit, workload.change(app, version))
-        seconds = time_until(plane, workload.name(app), version, contender.trigger, commit)
+        seconds = time_until(plane, workload.name(app), version, trigger, commit)
         settle(contender)
         made = requests(plane)[before:]
         applies = sum(verb == "patch" and resource not in {"syncrecords", "applications"} for verb, resource in made)

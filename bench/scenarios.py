@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from app_set import ArgoCdOnSet, TowlineOnSet
 from chart_repo import served_charts
 from contenders import USER, ArgoCd, Contender, Floor, Kubectl, Towline
 from flux_tree import CLUSTER, SETTINGS, SHAPES, FluxTree, renders
@@ -187,6 +188,19 @@ def flux(binary: Path, apps: int = 100) -> Outcome:
     return outcome
 
 
+def appset(binary: Path, apps: int = 200) -> Outcome:
+    """One ApplicationSet repository of 200 apps and 10,000 objects, which both run unchanged."""
+    outcome = Outcome({}, [])
+    kinds: dict[str, type[Contender]] = {"argocd": ArgoCdOnSet, "towline": TowlineOnSet}
+    for name, kind in kinds.items():
+        with arena(kind, Workload(apps=apps), binary) as contender:
+            figures = outcome.figures[name] = cold_sync(contender) | commits(contender, ROUNDS, names_app=True)
+            figures |= {"webhook_commit_s": commits(contender, ROUNDS)["commit_s"], "peak_mib": peak_mib(contender)}
+    for figure, share in {"commit_s": 50, "webhook_commit_s": 50, "peak_mib": 10}.items():
+        outcome.ratio("towline", "argocd", figure, 1 / share)
+    return outcome
+
+
 def has_version(version: str, config_map: Object) -> bool:
     return bool(config_map["data"]["version"] == version)
 
@@ -324,6 +338,7 @@ ALL: list[Callable[[Path], Outcome]] = [
     charts,
     index,
     flux,
+    appset,
     monorepo,
     crowd,
     single,

@@ -34,6 +34,8 @@ mod isolation;
 mod keeping;
 mod kustomize;
 mod leases;
+mod like_argocd;
+mod like_argocd_takeover;
 mod like_flux;
 mod like_helm;
 mod like_kubectl;

@@ -8,6 +8,7 @@
 //! ```
 
 mod api;
+pub mod argocd;
 mod browser;
 mod cluster;
 pub mod git_http;
