@@ -151,6 +151,7 @@ class ArgoCd(Contender):
         settings = dict.fromkeys(["TMPDIR", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH"], str(folder))
         settings |= {"ARGOCD_GPG_ENABLED": "false", "ARGOCD_K8S_CLIENT_QPS": "2000", "ARGOCD_K8S_CLIENT_BURST": "4000"}
         settings |= {"ARGOCD_FAKE_IN_CLUSTER": "true", "ARGOCD_BINARY_NAME": f"argocd-{name}"}
+        settings["ARGOCD_ASK_PASS_SOCK"] = str(folder / "ask.sock")
         self.launch("argocd", "--loglevel=warn", *flags.split(), **settings)
 
     def start(self) -> None:

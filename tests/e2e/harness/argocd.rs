@@ -142,6 +142,8 @@ impl ArgoCd {
         for name in ["HOME", "TMPDIR", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH", "ARGOCD_PLUGINSOCKFILEPATH"] {
             argocd.env(name, self.dir.path());
         }
+        // By default every repo server on the machine has the same one.
+        argocd.env("ARGOCD_ASK_PASS_SOCK", self.dir.path().join("ask.sock"));
         Process::spawn(&mut argocd)
     }
 }
