@@ -18,6 +18,10 @@ with_common_fields! {
         pub source_path: String,
         /// The objects themselves, in place of `sourcePath`.
         pub manifests: Option<Vec<serde_json::Value>>,
+        /// In place of `sourcePath`: folders and charts that are rendered as Argo CD renders them, and joined.
+        pub sources: Option<Vec<super::AppSource>>,
+        #[schemars(skip)]
+        pub application: Option<super::Application>,
         /// Default: the commit that holds this document.
         pub source_repo: Option<RepoRef>,
         /// In place of `sourceRepo`, a source that is made by these copies, in order.
@@ -87,6 +91,9 @@ with_common_fields! {
         pub(super) yields_documents: bool,
         /// Makes one document of this for each matching folder.
         pub for_each: Option<super::ForEach>,
+        /// Only for an imported document, in place of a source.
+        #[schemars(skip)]
+        pub application_set: Option<super::ApplicationSet>,
         /// A new version waits for `towline promote`.
         #[serde(default)]
         pub manual: bool,
@@ -109,6 +116,12 @@ with_common_fields! {
         /// Delete an object and create it again when an immutable field changes. For one that holds data, that is held.
         #[serde(default)]
         pub(super) force: bool,
+        /// Limits on the namespaces and kinds of the objects. Default: none.
+        pub(super) allow: Option<crate::model::Allow>,
+        /// For an Application only.
+        #[serde(default)]
+        #[schemars(skip)]
+        pub(super) lua_health_checks: Vec<crate::model::LuaCheck>,
         /// Whether `defaultNamespace` is created if it is missing. Default: true.
         pub(super) create_namespace: Option<bool>,
     }
@@ -178,11 +191,15 @@ impl Check for ManifestSync {
                 || !self.source_copies.is_empty()
                 || self.helm.is_some();
             diagnostics.require("manifests", !has_source, "it takes the place of a source; remove one of them");
+        } else if let Some(set) = &self.application_set {
+            for repo in set.repositories.iter().filter_map(|it| it.source_repo.as_ref()) {
+                diagnostics.within("applicationSet", |diagnostics| repo.check(diagnostics));
+            }
         } else if self.helm.as_ref().is_some_and(|helm| helm.repo.is_some()) {
             let message = "`helm.repo` names the chart already; remove one of them";
             diagnostics.require("sourcePath", self.source_path.is_empty(), message);
             diagnostics.require("sourceRepo", self.source_repo.is_none(), message);
-        } else {
+        } else if self.sources.is_none() {
             let message = "it is missing or empty; give a folder or a file, or . for the repository's root";
             let means_root = diagnostics.dialect() == Some(Dialect::Hydros);
             diagnostics.require("sourcePath", means_root || !self.source_path.is_empty(), message);
@@ -215,9 +232,11 @@ impl Check for ManifestSync {
             diagnostics.within("sourceRepo", |diagnostics| repo.check(diagnostics));
         }
         overlay::check(self, diagnostics);
+        super::application::check(self, diagnostics);
         check_copies(self, diagnostics);
         check_hydration(self, diagnostics);
         applying::check(self, diagnostics);
+        super::allow::check(self, diagnostics);
     }
 
     fn refusal(word: &str) -> Option<&'static str> {

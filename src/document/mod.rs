@@ -1,5 +1,8 @@
 //! Every kind as a type, and reading them strictly.
 
+mod allow;
+mod application;
+mod application_set;
 mod applying;
 mod child;
 mod common;
@@ -28,6 +31,10 @@ mod virtual_kubelet;
 
 use std::sync::Arc;
 
+pub(crate) use application::{
+    AppSource, Application, DirectoryOptions, HelmOptions, JsonnetOptions, KustomizeOptions, TrackingMethod, loose_glob,
+};
+pub(crate) use application_set::ApplicationSet;
 pub(crate) use child::{Imported, read_child};
 pub(crate) use common::COMMON_FIELDS;
 pub(crate) use dialect::{API_VERSION, Dialect};

@@ -27,6 +27,8 @@ pub(crate) struct Inputs {
     pub(super) paths: BTreeMap<(Place, String), Result<Option<Found>, ReadError>>,
     /// Each path that was only asked whether it is a folder, and which.
     pub(super) folders: BTreeMap<(Place, String), Result<Option<String>, ReadError>>,
+    /// Each folder of which only the names were read.
+    pub(super) names: BTreeMap<(Place, String), Names>,
     /// By URL. `None` if it failed.
     pub(super) downloads: BTreeMap<String, Option<Digest>>,
     /// The version that each range stood for. `None` if it failed.
@@ -45,6 +47,8 @@ pub(crate) struct Inputs {
     pub(super) commit: Option<Snapshot>,
     /// The revision of `sourceRepo`, if any other would not do.
     pub(super) source_revision: Option<String>,
+    /// The revision of each repository that a build variable stands for.
+    pub(super) revisions: BTreeMap<Place, String>,
     /// The new names in the `images` of the kustomizations that were built. They follow from `paths`.
     pub(super) renamed_images: BTreeSet<String>,
 }
@@ -53,10 +57,18 @@ pub(super) fn folder_at(snapshot: &Snapshot, path: &str) -> Result<Option<String
     Ok(snapshot.find(path)?.filter(|found| found.entry.kind == EntryKind::Folder).map(|found| found.path))
 }
 
+pub(super) type Names = Result<Vec<(String, EntryKind)>, ReadError>;
+
+pub(super) fn names_at(snapshot: &Snapshot, path: &str) -> Names {
+    let folder = snapshot.find(path)?.ok_or(ReadError::NotA("folder"))?;
+    Ok(snapshot.list(folder.entry)?.into_iter().map(|(name, entry)| (name, entry.kind)).collect())
+}
+
 impl Inputs {
     pub(super) fn extend(&mut self, other: &Self) {
         self.paths.extend(other.paths.clone());
         self.folders.extend(other.folders.clone());
+        self.names.extend(other.names.clone());
         self.renamed_images.extend(other.renamed_images.clone());
         self.downloads.extend(other.downloads.clone());
         self.chart_versions.extend(other.chart_versions.clone());
@@ -67,6 +79,7 @@ impl Inputs {
         self.warnings.extend(other.warnings.clone());
         self.commit = other.commit.clone().or(self.commit.take());
         self.source_revision = other.source_revision.clone().or(self.source_revision.take());
+        self.revisions.extend(other.revisions.clone());
         self.age_key = other.age_key.or(self.age_key);
     }
 
@@ -78,11 +91,16 @@ impl Inputs {
         let is_same_folder = |((place, path), folder): (&(Place, String), &Result<_, _>)| {
             *place == Place::Own && folder.is_ok() && folder_at(own, path) == *folder
         };
+        let has_same_names = |((place, path), names): (&(Place, String), &Names)| {
+            *place == Place::Own && names.is_ok() && names_at(own, path) == *names
+        };
         self.downloads.is_empty()
             && self.chart_versions.is_empty()
             && self.folders.iter().all(is_same_folder)
+            && self.names.iter().all(has_same_names)
             && self.age_key.is_none()
             && self.allow_commit(own)
+            && self.revisions.iter().all(|(place, old)| *place == Place::Own && old == own.revision())
             && self.paths.iter().all(is_same)
     }
 
@@ -111,7 +129,7 @@ impl Inputs {
     pub fn remotes(&self) -> BTreeSet<SourceId> {
         let mut remotes: BTreeSet<_> = self.downloads.keys().cloned().map(SourceId::File).collect();
         remotes.extend(self.chart_versions.keys().cloned().map(SourceId::ChartVersion));
-        for (place, _) in self.paths.keys().chain(self.folders.keys()) {
+        for (place, _) in self.paths.keys().chain(self.folders.keys()).chain(self.names.keys()) {
             if let Place::Remote(url) = place {
                 remotes.insert(url.into());
             }

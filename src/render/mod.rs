@@ -3,6 +3,8 @@
 //! A render blocks, and does no network I/O. It is given remote bases and files in `Remotes`, and charts, image digests
 //! and all that it reads of a cluster in `Lookups`. If it asks for something that is not there, it is void and runs no further program.
 
+mod application;
+mod argocd_login;
 mod cluster_data;
 mod context;
 mod copies;
@@ -16,6 +18,7 @@ mod inline;
 mod inputs;
 mod kustomize;
 mod limits;
+mod listing;
 mod lookups;
 mod manifests;
 mod memo;
@@ -35,6 +38,7 @@ pub(crate) use folder::render;
 pub(crate) use helm::pull_chart;
 pub(crate) use inputs::{Inputs, Place};
 pub(crate) use kustomize::NAMES as KUSTOMIZATION_NAMES;
+pub(crate) use listing::Listing;
 pub(crate) use lookups::{LookupError, Lookups, Reading, Right, chart_key};
 pub(crate) use pin::{Pinned, Pinner, Pins};
 pub(crate) use remotes::{Content, FetchError, Fetched, Remotes, SourceId};

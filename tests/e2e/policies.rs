@@ -210,3 +210,41 @@ fn a_restart_leaves_the_reported_drift_of_a_releases_secret() {
     assert_eq!(sync_with("one"), "ZWRpdA==");
     assert_eq!(sync_with("two"), "dHdv");
 }
+
+#[test]
+fn a_version_with_an_object_that_is_not_allowed_writes_nothing() {
+    let w = World::new();
+    document(
+        &w,
+        &["allow: {setBy: the team, namespacedKinds: [{kind: ConfigMap}], clusterKinds: [{group: '*', kind: '*'}]}"],
+    );
+    w.repo.write("app/a.yaml", config_map("a", "1"));
+    w.repo.write("app/b.yaml", file(&[workload("web")])).commit();
+    w.sync().exits(1).says(&["app/b.yaml:", "Deployment/web", "the team does not allow the kind Deployment"]);
+    // Only the cluster tells that this kind has a namespace.
+    w.repo.write("app/b.yaml", "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: mine}}").commit();
+    w.sync().exits(1).says(&["app/b.yaml:", "mine", "the team does not allow the kind Lease"]);
+    assert_eq!(w.get("ConfigMap/a"), None);
+    w.repo.remove("app/b.yaml").commit();
+    w.sync().ok();
+    assert_eq!(value(&w, "a"), "1");
+}
+
+#[test]
+fn fields_are_ignored_by_jq_and_by_manager() {
+    let w = World::new();
+    let by_jq = "{jqPathExpressions: ['.data[]'], onlyDrift: true, target: {name: a}}";
+    document(&w, &[&format!("ignore: [{by_jq}, {{managedFieldsManagers: [someone-else], target: {{name: b}}}}]")]);
+    let write = |value| w.repo.write("app/a.yaml", file(&["a", "b", "c"].map(|name| settings(name, value))));
+    write("1").commit();
+    let daemon = w.daemon();
+    w.wait_condition(RECORD, "Ready", "True");
+    for name in ["a", "b", "c"] {
+        edit(&w, name, "edited");
+    }
+    wait_for("a repair", || value(&w, "c") == "1");
+    assert_eq!([value(&w, "a"), value(&w, "b")], ["edited", "edited"]);
+    write("2");
+    w.wait_ready(&push(&w, &daemon));
+    assert_eq!([value(&w, "a"), value(&w, "b")], ["2", "edited"]);
+}

@@ -1,27 +1,46 @@
 //! Argo CD's objects as documents.
-#![allow(dead_code)]
 
-mod clusters;
+mod application;
+pub(crate) mod clusters;
+mod config_map;
+mod differences;
+mod fields;
+mod installation;
+mod item;
+mod project;
+pub(crate) mod root;
 mod set;
 mod settings;
+mod sources;
+mod sync_policy;
+#[cfg(test)]
+mod tests;
+mod translator;
+mod tree;
 
 use std::sync::Arc;
 
+pub(crate) use set::{Repositories, Repository, Set};
 pub(crate) use settings::Settings;
 
 use super::{Role, Translation, Yielded};
-use crate::model::{DocumentId, DocumentKind, Object};
+use crate::model::{Diagnostic, DocumentId, DocumentKind, Object};
 
 pub(crate) fn root_id() -> DocumentId {
     DocumentId::new(DocumentKind::Bootstrap, None, "argocd")
 }
 
+/// Whether the fault is that an Application needs a plugin.
+pub(crate) fn is_about_plugin(fault: &Diagnostic) -> bool {
+    fault.message.contains("towline runs no plugin")
+}
+
 /// One for each object of a document's render.
 pub(crate) fn roles(objects: &[Arc<Object>]) -> Vec<Role> {
-    vec![Role::Ordinary; objects.len()]
+    objects.iter().map(|object| installation::role(object)).collect()
 }
 
 /// Takes all that the whole tree has yielded, parents before their children.
-pub(crate) fn translate(_yielded: &[Yielded], _settings: &Settings) -> Translation {
-    Translation::default()
+pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation {
+    translator::translate(yielded, settings)
 }

@@ -5,8 +5,7 @@ use serde_json::Value;
 use super::clusters::Cluster;
 
 pub(crate) struct Settings<'a> {
-    /// These three are from the RepoConfig's `argocd`.
-    pub path: &'a str,
+    /// These two are from the RepoConfig's `argocd`.
     pub kustomize_plugins: &'a [String],
     pub health_check_exprs: &'a [Value],
     /// Argo CD's own namespace.

@@ -24,7 +24,8 @@ pub(super) fn describe(pipeline: &Pipeline, clusters: &Clusters, records: &Recor
 
     let unread: Vec<_> =
         pipeline.documents().read_error().into_iter().chain(pipeline.fetch_errors()).cloned().collect();
-    let invalid = commit.map(|commit| summarise(&commit.diagnostics)).unwrap_or_default();
+    let faults = commit.into_iter().flat_map(|commit| &commit.diagnostics).chain(pipeline.documents().setting_errors());
+    let invalid = summarise(&faults.cloned().collect::<Vec<_>>());
     status.errors = unread.iter().cloned().chain(invalid.lines().map(String::from)).collect();
     let problem = match commit {
         _ if !unread.is_empty() => Some((FETCH_FAILED, unread.join("\n"))),
