@@ -58,6 +58,8 @@ pub(crate) struct Apply {
     pub hook: Option<HookApply>,
     /// Nothing is written, and the outcome is `Outcome::Compared`.
     pub only_compares: bool,
+    /// An object that Argo CD last applied from this very manifest only gets the marks, so that edits to it stay.
+    pub keeps_edits: bool,
 }
 
 #[derive(Debug)]
@@ -137,6 +139,8 @@ pub(crate) enum Outcome {
         live: Box<Live>,
         changed: Option<bool>,
     },
+    /// It got only the marks, by `Apply::keeps_edits`.
+    Marked(Box<Live>),
     /// Whether the apply would have changed anything.
     Compared {
         differs: bool,

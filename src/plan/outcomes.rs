@@ -22,6 +22,13 @@ impl Planner {
             (Purpose::Apply(_) | Purpose::Repair(_), Outcome::Applied { live, changed }) => {
                 self.applied(id, &request, *live, changed)
             }
+            (_, Outcome::Marked(live)) => {
+                self.applied(id, &request, *live, Some(false));
+                // What it holds is not known to be the manifest, so it is compared next.
+                if let Some(baseline) = self.objects.get_mut(id).and_then(|state| state.baseline.as_mut()) {
+                    baseline.state = None;
+                }
+            }
             (_, Outcome::Compared { differs }) => self.compared(id, &request, differs),
             (_, outcome) => self.removed(id, &request, &outcome),
         }

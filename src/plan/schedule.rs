@@ -14,8 +14,8 @@ use super::{
     request_limiter::Priority,
 };
 use crate::model::{
-    Apply, Cause, HookApply, Kind, Live, Object, ObjectId, Owner, RecordName, Remove, Request, Resource, Role,
-    marks::ApplyRule,
+    Apply, Cause, DocumentKind, HookApply, Kind, Live, Object, ObjectId, Owner, RecordName, Remove, Request, Resource,
+    Role, marks::ApplyRule,
 };
 
 impl Planner {
@@ -261,6 +261,11 @@ impl Planner {
             rerun: state.rerun.clone(),
             hook: None,
             only_compares: false,
+            keeps_edits: document.policy.reports_drift
+                && state.baseline.is_none()
+                && state.live.as_ref().is_none_or(|live| live.owner.is_none())
+                && object.rules.hook.is_none()
+                && record.document().is_some_and(|id| id.kind == DocumentKind::Application),
             object,
         }
     }

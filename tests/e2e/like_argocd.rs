@@ -10,7 +10,7 @@ use crate::{
     objects::*,
 };
 
-pub const ROOT: &str = "bootstrap/root.yaml";
+const ROOT: &str = "bootstrap/root.yaml";
 /// The root, 11 below it, and 13 from sets.
 const APPS: usize = 25;
 
@@ -194,7 +194,7 @@ fn cluster_secret(w: &World) -> Value {
     let config = json!({"bearerToken": w.user, "tlsClientConfig": {"caData": authority}});
     let labels = json!({"argocd.argoproj.io/secret-type": "cluster", "env": "prod"});
     json!({
-        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "prod", "labels": labels, "annotations": {"note": "n"}},
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "prod", "namespace": "argocd", "labels": labels, "annotations": {"note": "n"}},
         "stringData": {"name": "Prod_1", "server": w.cluster.url(), "config": config.to_string()},
     })
 }
@@ -219,6 +219,7 @@ fn applied(w: &World) -> Vec<Value> {
 
 #[test]
 fn every_source_and_generator_yields_what_it_does_under_argo_cd() {
+    tool("jsonnet");
     let w = World::on(&Cluster::new());
     let mut argocd = ArgoCd::install(&w.cluster, json!({}));
     argocd.apply(cluster_secret(&w));
@@ -226,15 +227,23 @@ fn every_source_and_generator_yields_what_it_does_under_argo_cd() {
     w.repo.write("apps/apps.yaml", file(&[directories(&w), charts(&w, &site), overlays(&w)].concat()));
     w.repo.write("apps/sets.yaml", file(&sets(&w)));
     let root = write_root(&w);
-    w.repo.commit();
+    // `render` reads no cluster, so it knows this from git only.
+    w.repo.write(ROOT, file(&[root.clone(), cluster_secret(&w)])).commit();
     argocd.apply(root);
     argocd.start();
     argocd.wait_synced(APPS);
     argocd.stop();
     let theirs = by_name(applied(&w));
 
-    let rendered = Run::of(&mut w.sourced(&["render", "-o", "json"])).ok().json();
-    let ours = by_name(rendered["items"].as_array().unwrap().clone());
+    let flags = ["render", "-o", "json", "--kube-version", "1.34.3", "--api-versions", "apps/v1/Deployment"];
+    let rendered = Run::of(&mut w.sourced(&flags)).ok().json();
+    let mut ours = rendered["items"].as_array().unwrap().clone();
+    ours.retain(|it| it["kind"] != "Secret");
+    // `render` leaves the default namespace to the sync. The tracking mark shows it all the same.
+    for it in ours.iter_mut().filter(|it| it["kind"] != "ClusterRole" && it["metadata"]["namespace"].is_null()) {
+        it["metadata"]["namespace"] = json!(w.name);
+    }
+    let ours = by_name(ours);
     let mut differences = String::new();
     for name in theirs.keys().chain(ours.keys().filter(|name| !theirs.contains_key(*name))) {
         let [theirs, ours] = [&theirs, &ours].map(|objects| objects.get(name).unwrap_or(&Value::Null));

@@ -88,10 +88,8 @@ fn sync_with_argo_cd(w: &World, argocd: &mut ArgoCd) {
     set_rolled_out(w, "web", true);
     argocd.wait_synced(APPS.len());
 
-    for name in ["manual", "once"] {
-        write_value(w, name, "2");
-    }
-    w.repo.commit();
+    write_value(w, "manual", "2");
+    w.repo.write("once/a.yaml", config_map("once", "2") + "  dropped: later\n").commit();
     argocd.refresh("once");
     wait_value(w, "once", "2");
     argocd.wait("Application/once", |app| app["operation"].is_null());
@@ -146,9 +144,12 @@ fn towline_takes_over_from_argo_cd_hands_back_and_outlives_it() {
 
     // The switch.
     scale(&mut argocd, 0);
+    // Any new annotation gives a Deployment a new generation, though no new Pods.
+    w.wait_condition(&record("web"), "Synced", "True");
+    set_rolled_out(&w, "web", true);
     wait_switched(&w, &["root", "web", "db", "team-a"]);
     wait_says(&w, &record("manual"), "AwaitingPromotion");
-    w.wait(&w.record_id(&record("once")), |record| condition(record, "Ready")["reason"] != "Shadowing");
+    wait_says(&w, &record("once"), "Drifted");
     assert_eq!(workloads(&w), before);
 
     // Neither a restart nor a commit elsewhere is a reason to touch them.
@@ -164,7 +165,7 @@ fn towline_takes_over_from_argo_cd_hands_back_and_outlives_it() {
 
     write_value(&w, "once", "3");
     let commit = push(&w, &daemon);
-    wait_value(&w, "once", "3");
+    w.wait("ConfigMap/once", |it| it["data"] == json!({"value": "3"}));
     on_record(&w, "promote", &record("manual"), &[]).ok();
     wait_value(&w, "manual", "2");
     w.wait_ready(&commit);

@@ -25,6 +25,9 @@ pub(crate) async fn apply(api: &Api, request: &Apply) -> Outcome {
     match applier.run().await {
         Ok(after) => {
             let live = Box::new(Live::read(&request.id.kind, &after).1);
+            if applier.has_kept_edits {
+                return Outcome::Marked(live);
+            }
             let changed = match applier.before {
                 Some(before) if !applier.has_applied_without_read => Some(content(before) != content(after)),
                 _ => None,
@@ -62,6 +65,7 @@ pub(super) struct Applier<'a> {
     has_applied_without_read: bool,
     /// Whether the last try was an update, as far as is known.
     existed: bool,
+    has_kept_edits: bool,
 }
 
 impl<'a> Applier<'a> {
@@ -72,7 +76,17 @@ impl<'a> Applier<'a> {
             body::mark_hook(&mut body, &request.object, &hook.marks);
         }
         let existed = request.live.is_some();
-        Self { api, request, path, body, had_nulls, before: None, has_applied_without_read: false, existed }
+        Self {
+            api,
+            request,
+            path,
+            body,
+            had_nulls,
+            before: None,
+            has_applied_without_read: false,
+            existed,
+            has_kept_edits: false,
+        }
     }
 
     async fn run(&mut self) -> Result<Value, ApiError> {
@@ -90,6 +104,8 @@ impl<'a> Applier<'a> {
         loop {
             round += 1;
             match self.read_and_apply().await {
+                // The first real apply finishes the adoption.
+                Ok(after) if self.has_kept_edits => return Ok(after),
                 Ok(after) => return self.finish_adoption(after).await,
                 Err(error) if round == MOST_ROUNDS => return Err(error),
                 Err(error) => self.prepare_retry(error).await?,
@@ -115,6 +131,7 @@ impl<'a> Applier<'a> {
         let has_history = live.as_ref().is_some_and(|live| !live.editors.is_empty() || self.had_nulls);
         let may_be_needless = live.is_some() && empty_values::always_counts_as_change(&object.kind, &self.body);
         object.rules.apply != ApplyRule::Once
+            && !self.request.keeps_edits
             && !may_be_needless
             && !has_history
             && self.request.hook.is_none()
@@ -165,6 +182,23 @@ impl<'a> Applier<'a> {
         self.request.object.rules.apply == ApplyRule::Once || self.request.object.is_rerun()
     }
 
+    /// Whether Argo CD's last apply was of this manifest, so that applying it could only undo edits.
+    pub fn keeps_edits(&self, live: &Value) -> bool {
+        if !self.request.keeps_edits || !live["metadata"]["labels"][OWNER_LABEL].is_null() {
+            return false;
+        }
+        let mut last = body::last_applied(live, &self.request.id.kind);
+        let mut wanted = content(self.body.clone());
+        for manifest in [&mut last, &mut wanted] {
+            body::keep_live(manifest, live, &self.request.object.rules);
+            // kubectl adds an empty one.
+            if manifest["metadata"]["annotations"] == json!({}) {
+                remove(manifest, "/metadata", "annotations");
+            }
+        }
+        last == wanted
+    }
+
     /// Whether this hook was run by another tool, or by a towline that marked no runs, and has not changed since.
     pub fn adopts_hook(&self, live: &Value) -> bool {
         let Some(hook) = self.request.hook.as_ref().filter(|hook| hook.adopts) else { return false };
@@ -209,7 +243,8 @@ impl<'a> Applier<'a> {
         if self.is_earlier_hook(&live) {
             return self.rerun(&live).await;
         }
-        if self.is_never_updated() {
+        self.has_kept_edits = self.keeps_edits(&live);
+        if self.is_never_updated() || self.has_kept_edits {
             return self.mark_only(live).await;
         }
         if self.adopts_hook(&live) {

@@ -101,7 +101,8 @@ impl Applier<'_> {
     async fn dry_run_change(&self, live: &Value) -> Result<DryRun, ApiError> {
         let Apply { object, .. } = self.request;
         let ending = |action, after, api_error| Ok(DryRun { action, before: Value::Null, after, api_error });
-        let mut body = if self.is_never_updated() { live.clone() } else { self.body.clone() };
+        let only_marks = self.is_never_updated() || self.keeps_edits(live);
+        let mut body = if only_marks { live.clone() } else { self.body.clone() };
         body::keep_live(&mut body, live, &object.rules);
         body::mark(&mut body, self.request);
         if self.is_earlier_hook(live) {
@@ -111,7 +112,7 @@ impl Applier<'_> {
                 self.check_creatable(live).await.err(),
             );
         }
-        if self.is_never_updated() {
+        if only_marks {
             return ending(Action::Change, body, None);
         }
         let yields_replicas = self.yields_replicas(live).await?;

@@ -248,6 +248,10 @@ impl Shadow {
                         sync.planner_mut().forget_versions(record);
                         let (count, is_current) = self.counts.review(record, cluster, sync);
                         let phase = match count {
+                            Some(count) if document.is_manual() && !count.is_zero() => Phase::Shadowing(format!(
+                                "it would change 0 objects by itself; once promoted, {}",
+                                count.describe(reason)
+                            )),
                             Some(count) => Phase::Shadowing(count.describe(reason)),
                             None => Phase::Waiting("nothing is written; it is being compared with the cluster".into()),
                         };

@@ -143,7 +143,7 @@ impl ArgoCd {
             argocd.env(name, self.dir.path());
         }
         // By default every repo server on the machine has the same one.
-        argocd.env("ARGOCD_ASK_PASS_SOCK", self.dir.path().join("ask.sock"));
+        argocd.env("ARGOCD_ASK_PASS_SOCK", self.dir.path().join("ask"));
         Process::spawn(&mut argocd)
     }
 }
