@@ -48,7 +48,7 @@ fn write_apps(w: &World) {
     w.repo.write("teams/a/a.yaml", config_map("team", "1"));
 
     let [web, mut manual, mut once] = ["web", "manual", "once"].map(|name| app(w, name, json!({"path": name})));
-    manual["spec"]["syncPolicy"] = json!({});
+    manual["spec"].as_object_mut().unwrap().remove("syncPolicy");
     once["spec"]["syncPolicy"] = json!({"automated": {}});
     // On a branch, Argo CD itself would make a new password at each commit.
     let db = app(w, "db", json!({"path": "chart", "targetRevision": "v1"}));
@@ -132,6 +132,9 @@ fn remove_argo_cd(w: &World, argocd: &ArgoCd) {
 #[test]
 fn towline_takes_over_from_argo_cd_hands_back_and_outlives_it() {
     let w = World::on(&Cluster::new());
+    // This installs towline's CRD. Later, a new API would have Argo CD render the chart again, with another password.
+    w.repo.write("README", "").commit();
+    w.sync().ok();
     let mut argocd = ArgoCd::install(&w.cluster, json!({}));
     sync_with_argo_cd(&w, &mut argocd);
     let before = workloads(&w);

@@ -23,6 +23,8 @@ pub struct ArgoCd {
     cluster: Cluster,
     api: Api,
     dir: TempDir,
+    /// Empty, since each socket in it counts as a plugin.
+    plugins: TempDir,
 }
 
 impl ArgoCd {
@@ -45,8 +47,16 @@ impl ArgoCd {
         let ports = [free_port(), free_port()];
         let [redis, repo_server] = ports.map(|port| format!("127.0.0.1:{port}"));
         let (controllers, servers) = Default::default();
-        let mut argocd =
-            Self { controllers, servers, redis, repo_server, cluster: cluster.clone(), api, dir: scratch() };
+        let mut argocd = Self {
+            controllers,
+            servers,
+            redis,
+            repo_server,
+            cluster: cluster.clone(),
+            api,
+            dir: scratch(),
+            plugins: scratch(),
+        };
         let flags = ["--bind", "127.0.0.1", "--save", "", "--port", &ports[0].to_string()];
         argocd.servers.push(Process::spawn(command(tool("redis-server")).current_dir(&argocd.dir).args(flags)));
         let flags = format!(
@@ -139,11 +149,12 @@ impl ArgoCd {
         argocd.envs([("ARGOCD_FAKE_IN_CLUSTER", "true"), ("ARGOCD_GPG_ENABLED", "false")]);
         // These only save time.
         argocd.envs([("GOGC", "400"), ("ARGOCD_SYNC_WAVE_DELAY", "0"), ("ARGOCD_K8S_CLIENT_QPS", "500")]);
-        for name in ["HOME", "TMPDIR", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH", "ARGOCD_PLUGINSOCKFILEPATH"] {
+        for name in ["HOME", "TMPDIR", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH"] {
             argocd.env(name, self.dir.path());
         }
+        argocd.env("ARGOCD_PLUGINSOCKFILEPATH", self.plugins.path());
         // By default every repo server on the machine has the same one.
-        argocd.env("ARGOCD_ASK_PASS_SOCK", self.dir.path().join("ask"));
+        argocd.env("ARGOCD_ASK_PASS_SOCK", self.dir.path().join("ask.sock"));
         Process::spawn(&mut argocd)
     }
 }
