@@ -19,7 +19,11 @@ pub fn app_spec(w: &World, mut source: Value) -> Value {
     let add_repo = |it: &mut Value| _ = it.as_object_mut().unwrap().entry("repoURL").or_insert(json!(w.repo.url));
     let field = if source.is_array() { "sources" } else { "source" };
     match &mut source {
-        Value::Array(sources) => sources.iter_mut().for_each(add_repo),
+        Value::Array(sources) => {
+            for one in sources {
+                add_repo(one);
+            }
+        }
         one => add_repo(one),
     }
     json!({
