@@ -55,6 +55,8 @@ pub(crate) struct Translated {
     pub keep_when_removed: bool,
     /// It would be a tenant's if an installation that has not been rendered gave a default service account.
     pub may_be_tenant: bool,
+    /// The `Cluster::key` of its destination, if one of Argo CD's Secrets defines that.
+    pub cluster_secret: Option<String>,
     pub depends_on: Vec<DocumentId>,
     /// Whether it is Ready only when all its children are, and which other documents must be.
     pub awaits_children: bool,

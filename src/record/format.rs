@@ -140,6 +140,9 @@ pub(crate) struct Lineage {
     /// A document that came as its parent went, and that cannot be rendered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub possible_parent: Option<RecordName>,
+    /// A hash of the server in the cluster Secret of Argo CD's that an Application went by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_secret: Option<String>,
 }
 
 /// How far a RepoConfig's records are known to cover all that has its marks.

@@ -233,3 +233,18 @@ fn a_repository_secret_at_home_signs_in_for_an_application_on_another_cluster() 
     edge.within(&w.name).wait("ConfigMap/private", |_| true);
     daemon.term().ok().never_says("hunter2");
 }
+
+#[test]
+fn the_applications_that_go_with_a_cluster_secret_are_held() {
+    let w = world(&["in-cluster", "alias"]);
+    let mut template =
+        json!({"metadata": {"name": "{{name}}"}, "spec": spec(&w, "apps/{{name}}", json!({"prune": true}))});
+    template["spec"]["destination"]["server"] = "{{server}}".into();
+    let set = own("ApplicationSet", "all", json!({"generators": [{"clusters": {}}], "template": template}));
+    w.repo.write("root.yaml", file(&[set])).commit();
+    w.apply(cluster_secret(&w, "alias", &w.cluster.url(), &w.cluster));
+    w.sync().ok();
+    w.delete("Secret/alias");
+    w.sync().says(&["towline approve"]);
+    assert_eq!(w.config_maps(), ["alias", "in-cluster"]);
+}

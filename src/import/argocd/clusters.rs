@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::model::{CLUSTER_LABEL, ClusterName, HOME, Labels, decode_base64, json::text};
+use crate::model::{CLUSTER_LABEL, ClusterName, Digest, HOME, Labels, decode_base64, json::text};
 
 pub(crate) const SECRET_TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
 const IN_CLUSTER_NAME: &str = "in-cluster";
@@ -94,6 +94,11 @@ impl Cluster {
             "" | HOME => "argocd-cluster".into(),
             name => name.into(),
         }
+    }
+
+    /// Stands for its Secret in a record.
+    pub fn key(&self) -> Option<String> {
+        self.has_secret.then(|| format!("{:016x}", Digest::of([&self.server]).short()))
     }
 
     pub fn going_to(self, cluster: &str) -> Self {

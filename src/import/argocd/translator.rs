@@ -6,10 +6,12 @@ use serde_json::json;
 
 use super::{
     Settings, application,
+    clusters::Cluster,
     config_map::ConfigMap,
     draft::Draft,
     fields::{self, Rule},
     item::{APPLICATION, Item, PROJECT, SET},
+    project::destination,
     set, sources, sync_policy,
     tree::{Refusal, Tree},
 };
@@ -152,6 +154,7 @@ fn finish(mut draft: Draft) -> Option<Translated> {
         yielded: place,
         definers: draft.definers,
         sources: Vec::new(),
+        cluster_secret: destination(draft.item, draft.tree.settings.clusters).ok().and_then(Cluster::key),
         may_be_tenant: draft.item.kind() == APPLICATION && draft.tree.may_be_tenant(draft.item),
         // Argo CD deletes nothing of an Application that it skips.
         keep_when_removed: draft.spec["deletionPolicy"] == "Orphan" || draft.spec["paused"] == true,

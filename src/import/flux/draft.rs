@@ -113,6 +113,7 @@ impl<'a> Draft<'a> {
         self.definers.sort();
         self.definers.dedup();
         Translated {
+            cluster_secret: None,
             may_be_tenant: self.id.namespace != SYSTEM && self.tree.service_account(self.item).is_none(),
             id: self.id,
             yielded: self.item.place,

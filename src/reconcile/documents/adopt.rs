@@ -236,7 +236,10 @@ impl Documents {
         if !child.lacks_source || before.parent.is_none() {
             let others = child.definers.iter().filter(|definer| **definer != child.parent);
             let defined_by = others.map(|definer| definer.record(&self.env.config.name)).collect();
-            entry.lineage = Lineage { parent: Some(parent.clone()), defined_by, possible_parent: None };
+            // A definition that fails may do so for the loss of that very Secret.
+            let known = before.cluster_secret.clone().filter(|_| child.read.is_err());
+            let cluster_secret = child.cluster_secret.clone().or(known);
+            entry.lineage = Lineage { parent: Some(parent.clone()), defined_by, possible_parent: None, cluster_secret };
         }
         if has_changed || before != entry.lineage {
             for record in before.parent.iter().chain([&record, &parent]) {
@@ -288,7 +291,10 @@ impl Documents {
             {
                 Absence::Deselected
             } else {
-                tree::absence(&self.standings_above(entry, is_present), possible_parent)
+                match tree::absence(&self.standings_above(entry, is_present), possible_parent) {
+                    Absence::Removed if self.has_lost_cluster_secret(entry) => Absence::Deselected,
+                    absence => absence,
+                }
             };
             absent.push((record.clone(), absence, possible_parent.map(|id| id.record(record.repo_config()))));
         }

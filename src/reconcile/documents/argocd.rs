@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{argocd_state::ArgoCdFacts, own_source::OwnSource, state::Documents};
+use super::{argocd_state::ArgoCdFacts, entry::DocumentEntry, own_source::OwnSource, state::Documents};
 use crate::{
     cluster::Api,
     import::{
@@ -44,6 +44,12 @@ impl Documents {
     pub(super) fn awaits_argocd_facts(&self) -> bool {
         let known = self.argocd.facts.as_ref().map(|facts| facts.namespace.as_str());
         self.argocd.home.is_some() && (known.is_none() || known != self.argocd_namespace())
+    }
+
+    /// Without that Secret Argo CD could not reach the cluster, so removing it deletes nothing there.
+    pub(super) fn has_lost_cluster_secret(&self, entry: &DocumentEntry) -> bool {
+        let (Some(key), Some(facts)) = (&entry.lineage.cluster_secret, &self.argocd.facts) else { return false };
+        !facts.clusters.iter().any(|cluster| cluster.key().as_ref() == Some(key))
     }
 
     /// Argo CD keeps its logins in the home cluster, wherever an Application goes and whomever it acts as.

@@ -33,6 +33,7 @@ pub(in crate::reconcile::documents) struct Child {
     pub definers: Vec<DocumentId>,
     pub keep_when_removed: bool,
     pub may_be_tenant: bool,
+    pub cluster_secret: Option<String>,
 }
 
 #[derive(Default)]
@@ -203,6 +204,7 @@ impl Finder<'_> {
                 definers: Vec::new(),
                 keep_when_removed: false,
                 may_be_tenant: false,
+                cluster_secret: None,
             };
             return self.add(id, child);
         }
@@ -242,9 +244,22 @@ impl Finder<'_> {
             }
             let (id, lacks_source) = (translated.id.clone(), translated.lacks_source);
             let (definers, may_be_tenant) = (translated.definers.clone(), translated.may_be_tenant);
+            let cluster_secret = translated.cluster_secret.clone();
             let keep_when_removed = is_kept(&translated, &object);
             let read = read_translated(translated, &object, secrets, (self.known)(&id).as_ref());
-            self.add(id, Child { parent, object, read, lacks_source, definers, keep_when_removed, may_be_tenant });
+            self.add(
+                id,
+                Child {
+                    parent,
+                    object,
+                    read,
+                    lacks_source,
+                    definers,
+                    keep_when_removed,
+                    may_be_tenant,
+                    cluster_secret,
+                },
+            );
         }
         for Yielded { parent, object } in foreign {
             if let Some(message) = self.cycle_closed_by(parent, object) {
