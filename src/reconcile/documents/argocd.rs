@@ -28,6 +28,7 @@ impl Documents {
         if self.argocd.facts.as_ref() != Some(&facts) {
             self.argocd.facts = Some(facts);
             self.tree.is_outdated = true;
+            self.tree.last_found = None;
         }
     }
 

@@ -14,13 +14,13 @@ use super::{
     entry::DocumentEntry,
     state::Documents,
     tree::{self, Absence, MOST_LEVELS, Yield},
-    tree_state::TreeState,
+    tree_state::{Definers, TreeState},
 };
 use crate::{
-    config::RepoConfig,
+    config::{Location, RepoConfig},
     document::{Document, tidy},
     import::{Translation, Yielded, argocd, flux},
-    kinds::may_yield,
+    kinds::{RenderResult, may_yield},
     model::{Diagnostic, DocumentId, DocumentKind, Object, RecordName, summarise},
     plan::Intent,
     reconcile::queue::WorkQueue,
@@ -204,7 +204,21 @@ impl Documents {
             }
         }
         let known = |id: &DocumentId| self.entries.get(&id.record(&config.name))?.in_force().cloned();
-        let found = tree::find_children(&tops, &self.tree.yields, parents, &|it| self.translate(it), &known);
+        let is_folder = matches!(config.location, Location::Folder(_));
+        let definers = Definers {
+            tops: tops.iter().map(|id| (id.clone(), known(id).map(|document| document.digest))).collect(),
+            yielding: self.tree.yields.keys().cloned().collect(),
+            clusters: self.clusters.keys().cloned().collect(),
+            revision: self.commit().filter(|_| is_folder).map(|commit| commit.snapshot.revision().into()),
+        };
+        let found = match &self.tree.last_found {
+            Some((last, found)) if *last == definers => found.clone(),
+            _ => {
+                let found = tree::find_children(&tops, &self.tree.yields, parents, &|it| self.translate(it), &known);
+                self.tree.last_found = Some((definers, found.clone()));
+                found
+            }
+        };
         self.adopt(found, &tops, queue);
     }
 
@@ -224,6 +238,12 @@ impl Documents {
             && !self.settle_root(entry.in_force().cloned(), render.as_ref().map(|it| &*it.yielded), settings)
         {
             return;
+        }
+        let is_same = |(known, new): (&Yield, &Arc<RenderResult>)| {
+            known.document.digest == new.document.digest && are_same(&known.objects, &new.yielded)
+        };
+        if render.is_some() && !self.tree.yields.get(&id).zip(render.as_ref()).is_some_and(is_same) {
+            self.tree.last_found = None;
         }
         match render {
             Some(render) if render.yielded.is_empty() => self.tree.yields.remove(&id),

@@ -5,8 +5,8 @@ use std::{
     time::Instant,
 };
 
-use super::tree::Yield;
-use crate::model::{Diagnostic, DocumentId, RecordName};
+use super::tree::{Found, Yield};
+use crate::model::{ClusterName, Diagnostic, Digest, DocumentId, RecordName};
 
 #[derive(Default)]
 pub(super) struct TreeState {
@@ -27,6 +27,18 @@ pub(super) struct TreeState {
     pub warnings: Vec<Diagnostic>,
     pub errors: Vec<Diagnostic>,
     pub root: Root,
+    /// What was last found, and from what. Most commits change no definition, and translating all again is slow.
+    pub last_found: Option<(Definers, Found)>,
+}
+
+/// All that finding the children reads, apart from what clears `last_found` when it changes.
+#[derive(PartialEq)]
+pub(super) struct Definers {
+    pub tops: Vec<(DocumentId, Option<Digest>)>,
+    pub yielding: Vec<DocumentId>,
+    pub clusters: Vec<ClusterName>,
+    /// Only of a folder, whose files tell which repository it stands for.
+    pub revision: Option<String>,
 }
 
 #[derive(Default)]

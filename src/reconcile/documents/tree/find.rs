@@ -24,6 +24,7 @@ pub(in crate::reconcile::documents) struct Yield {
     pub objects: Arc<[Arc<Object>]>,
 }
 
+#[derive(Clone)]
 pub(in crate::reconcile::documents) struct Child {
     pub parent: DocumentId,
     pub object: Arc<Object>,
@@ -36,7 +37,7 @@ pub(in crate::reconcile::documents) struct Child {
     pub cluster_secret: Option<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::reconcile::documents) struct Found {
     pub children: BTreeMap<DocumentId, Child>,
     /// By the document whose render cannot be used because of them.
