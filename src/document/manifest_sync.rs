@@ -97,6 +97,8 @@ with_common_fields! {
         /// A new version waits for `towline promote`.
         #[serde(default)]
         pub manual: bool,
+        /// The stages by which a new version reaches the clusters, and what a failure does.
+        pub(super) rollout: Option<super::Rollout>,
         /// `NAMESPACE/NAME`. It is impersonated for what this document writes, deletes and asks to read.
         pub(super) service_account: Option<String>,
         /// Whether every object must be healthy for the document to be Ready. Default: true.
@@ -177,6 +179,12 @@ impl Check for ManifestSync {
         );
         let message = "with `destRepo` nothing is applied; use `merge: manual`, which is the default";
         diagnostics.require("manual", !self.manual || self.dest_repo.is_none(), message);
+        if let Some(rollout) = &self.rollout {
+            let message = "with `destRepo` nothing is applied; move it to the ManifestSync that applies the result";
+            diagnostics.require("rollout", self.dest_repo.is_none(), message);
+            diagnostics.require("rollout", !self.yields_documents, "it would not govern the children; give it to them");
+            diagnostics.within("rollout", |diagnostics| rollout.check(diagnostics));
+        }
         if let Some(for_each) = &self.for_each {
             diagnostics.require(
                 "forEach",

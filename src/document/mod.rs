@@ -24,6 +24,7 @@ mod paths;
 mod pinning;
 mod read;
 mod replica_set;
+mod rollout;
 mod source;
 mod spec;
 mod strict;
@@ -56,6 +57,7 @@ pub(crate) use paths::{is_within, paths_overlap, tidy};
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
 pub(crate) use read::{ParsedDocument, may_hold_documents, parse_documents, resembles};
 pub(crate) use replica_set::ReplicaSet;
+pub(crate) use rollout::{LAST_STAGE, OnFailure, Rollout};
 pub(crate) use source::{SecretRef, SourceCopy, is_glob, segment_glob};
 pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
@@ -108,6 +110,10 @@ impl Document {
 
     pub fn manifest_sync(&self) -> Option<&ManifestSync> {
         if let Spec::ManifestSync(spec) = &self.spec { Some(spec) } else { None }
+    }
+
+    pub fn rollout(&self) -> Option<&Rollout> {
+        self.manifest_sync()?.rollout.as_ref()
     }
 
     pub fn has_flux_layout(&self) -> bool {

@@ -19,6 +19,7 @@ mod render_request;
 mod render_result;
 mod replica_set;
 mod table;
+mod version_id;
 mod virtual_kubelet;
 mod yielded;
 

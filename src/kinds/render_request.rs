@@ -15,6 +15,7 @@ use super::{
     look_up,
     render_result::{RenderOutput, RenderResult},
     table::behavior_of,
+    version_id::version_id,
     yielded::{Split, check_rights, split},
 };
 use crate::{
@@ -336,20 +337,22 @@ impl Render {
         let (objects, pins) = pinned.map_err(|diagnostic| vec![diagnostic])?;
         let desired = behavior.desired(self.context(&document), &output.inputs, objects, &pins.pinned)?;
 
-        let version = Arc::new(Version {
+        let mut version = Version {
             commit: request.own.revision().into(),
             source_commit: self.trees.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
             path: request.document.item.path.to_string(),
             ..Version::of(&desired.objects, &desired.default_namespace)
-        });
+        };
+        let releases = output.inputs.releases();
+        version.id = version_id(&version, &desired.objects, &releases, &yielded);
         let default_namespace = desired.default_namespace.as_str().into();
         Ok(Arc::new(RenderResult {
             wanted: Wanted {
                 objects: desired.objects,
                 default_namespace,
                 skipped,
-                releases: output.inputs.releases(),
-                version,
+                releases,
+                version: version.into(),
                 policy: document.policy().into(),
             },
             yielded,

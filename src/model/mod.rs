@@ -39,6 +39,7 @@ pub(crate) mod release_secret;
 mod repo_mapping;
 mod repo_url;
 mod request;
+mod rollout;
 mod secret_login;
 mod secrets;
 mod selector;
@@ -83,6 +84,7 @@ pub(crate) use request::{
     Apply, Create, HookApply, Installed, Outcome, Probe, ReleaseAction, ReleaseOutcome, ReleaseRequest, Removal,
     Remove, Request,
 };
+pub(crate) use rollout::{ClusterProgress, Limit, RolloutFailure, RolloutState, StageState, StageStatus};
 pub(crate) use secret_login::SecretLogin;
 pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, scalar, was_decrypted};
 pub(crate) use selector::Selector;

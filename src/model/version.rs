@@ -10,6 +10,9 @@ use super::{Digest, Kind, Object, marks::Wave};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Version {
+    /// Names the version in a way that another process would too. Earlier releases stored none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
     /// A digest of the rendered objects. An object that holds a secret value counts by its name alone.
     pub digest: String,
     /// `digest` does not cover all of it, so only the commits tell it from another.
@@ -47,6 +50,11 @@ impl Version {
             sum = sum.wrapping_add(digest.short());
         }
         Self { digest: format!("{sum:016x}"), has_secrets, ..Self::default() }
+    }
+
+    /// Whether rendering both again would read the same.
+    pub fn has_same_commits(&self, other: &Self) -> bool {
+        self.commit == other.commit && self.source_commit == other.source_commit && self.path == other.path
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {

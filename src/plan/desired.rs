@@ -67,6 +67,9 @@ impl Planner {
         document.wanted = wanted;
         if !same {
             document.awaits_promotion = document.controls.is_manual && document.wanted.is_some();
+            if document.controls.is_staged {
+                document.turn = Gate::Applying;
+            }
             document.track_prerequisites();
             self.documents_with_health_watches.insert(record.clone());
             self.update_gate(record);
@@ -146,7 +149,11 @@ impl Planner {
         };
         let old = std::mem::replace(&mut document.controls, controls);
         let has_new_account = old.service_account != document.controls.service_account;
-        if old.paused != document.controls.paused {
+        let (is_staged, has_new_pause) = (document.controls.is_staged, old.paused != document.controls.paused);
+        if old.is_staged != is_staged {
+            self.set_turn(record, if is_staged { Gate::Applying } else { Gate::Open });
+        }
+        if has_new_pause {
             self.refresh_document(record);
         }
         if has_new_account {
@@ -166,6 +173,9 @@ impl Planner {
     pub(super) fn update_gate(&mut self, record: &RecordName) {
         let Some(document) = self.documents.get_mut(record) else { return };
         let mut gate = document.dependency_gate.clone();
+        if gate == Gate::Open {
+            gate = document.turn.clone();
+        }
         if document.awaits_promotion {
             gate = Gate::Stuck(format!("its new version waits for: towline promote {record}"));
         }

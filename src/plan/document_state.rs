@@ -76,6 +76,7 @@ pub(super) struct DocumentState {
     pub gate: Gate,
     pub dependency_gate: Gate,
     pub awaits_promotion: bool,
+    pub turn: Gate,
     /// Why `Policy::allow` refuses the wanted version.
     pub breach: Option<String>,
     pub inventory: Inventory,
@@ -129,6 +130,7 @@ impl DocumentState {
             gate: Gate::Open,
             dependency_gate: Gate::Open,
             awaits_promotion: false,
+            turn: Gate::Open,
             breach: None,
             ids_digest: String::new(),
             versions_to_recall: inventory.versions.clone(),
@@ -264,6 +266,11 @@ impl DocumentState {
     pub fn is_frozen(&self) -> bool {
         self.wanted.is_none()
             && matches!(self.render_state, RenderState::Broken(_) | RenderState::Rendering | RenderState::Deferred)
+    }
+
+    /// Whether the wanted version is not the one in force, even if it has nothing to apply.
+    pub fn is_kept_back(&self) -> bool {
+        self.awaits_promotion || self.turn != Gate::Open
     }
 
     pub fn accepts_new_versions(&self) -> bool {

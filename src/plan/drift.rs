@@ -49,7 +49,7 @@ impl Planner {
     /// After the document's entries have been rebuilt. A new version undoes the drift that was reported.
     pub(super) fn review_drift(&mut self, record: &RecordName) {
         let Some(document) = self.documents.get_mut(record) else { return };
-        let Some(wanted) = document.wanted.as_ref().filter(|_| !document.awaits_promotion) else { return };
+        let Some(wanted) = document.wanted.as_ref().filter(|_| !document.is_kept_back()) else { return };
         let new = content(wanted);
         let is_new_version = document.content.is_some_and(|old| old != new);
         document.is_version_inherited = match document.content {

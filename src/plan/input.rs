@@ -66,6 +66,8 @@ pub(crate) struct Controls {
     pub keep: bool,
     /// Its new versions may wait for a promotion.
     pub is_manual: bool,
+    /// Its new versions wait for `Planner::set_turn`.
+    pub is_staged: bool,
     pub depends_on: Vec<RecordName>,
     pub approval: Option<Approval>,
     /// `NAMESPACE/NAME` of the account that its requests are made as.

@@ -47,12 +47,14 @@ mod removal_waits;
 mod report;
 mod request_limiter;
 mod retry;
+pub(crate) mod rollout;
 mod schedule;
 mod sharing;
 mod strays;
 mod survey_state;
 #[cfg(test)]
 mod tests;
+mod turn;
 mod uninstall;
 mod versions;
 mod watch_state;

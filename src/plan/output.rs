@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{held::Held, input::Gate};
+use super::{held::Held, input::Gate, rollout::Wait};
 use crate::model::{Health, ObjectId, ReleaseSummary};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub(crate) enum Phase {
         message: String,
         version: String,
     },
+    /// The rollout keeps the newest version from it. A planner reports only that it waits.
+    Staged(Wait),
     Applied(Health),
     /// It has left git, and what it still has is held or moving to another document.
     Departed,

@@ -203,6 +203,12 @@ impl Planner {
         std::mem::take(&mut self.touched)
     }
 
+    pub fn touch(&mut self, record: &RecordName) {
+        if self.knows(record) {
+            self.touched.insert(record.clone());
+        }
+    }
+
     pub fn take_has_new_kinds(&mut self) -> bool {
         std::mem::take(&mut self.has_new_kinds)
     }

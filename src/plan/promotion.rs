@@ -22,14 +22,8 @@ impl Planner {
             *accepted = Some(Accepted { version: version.into(), outline: outline.into(), count });
             self.touched.insert(record.clone());
         }
-        if !std::mem::take(&mut document.awaits_promotion) {
-            return;
-        }
-        self.update_gate(record);
-        self.review_drift(record);
-        self.refresh_document(record);
-        if let Some(document) = self.documents.get_mut(record).filter(|document| document.is_applied()) {
-            document.finish_version();
+        if std::mem::take(&mut document.awaits_promotion) {
+            self.review_release(record);
         }
     }
 
@@ -39,7 +33,7 @@ impl Planner {
 
     /// Whether git's newest version of the document is known, and has been let through.
     pub fn has_let_through(&self, record: &RecordName) -> bool {
-        self.documents.get(record).is_some_and(|it| it.render_state == RenderState::Current && !it.awaits_promotion)
+        self.documents.get(record).is_some_and(|it| it.render_state == RenderState::Current && !it.is_kept_back())
     }
 
     /// Whether the document wants an object that another has, as after a rename.

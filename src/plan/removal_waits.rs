@@ -54,6 +54,17 @@ impl Planner {
                 waits.push(Some(Wait::Waiting("its deletions wait until it is promoted".into())));
                 continue;
             }
+            match &document.turn {
+                Gate::Open => {}
+                Gate::Applying => {
+                    waits.push(Some(Wait::Waiting("its deletions wait for their turn".into())));
+                    continue;
+                }
+                Gate::Waiting(why) | Gate::Stuck(why) => {
+                    waits.push(Some(Wait::Waiting(format!("its deletions wait, since {why}"))));
+                    continue;
+                }
+            }
             let mut awaited: Vec<_> = document.inventory.awaits.iter().chain([record]).collect();
             for (other, entry) in new_by_name.get(&*id.name).into_iter().flatten() {
                 if self.looks_like(&entry.id, id) {

@@ -44,7 +44,7 @@ impl DocumentState {
 
     pub(super) fn finish_version(&mut self) {
         // A version that only removes objects has nothing to apply, and is still not the one in force.
-        if self.awaits_promotion {
+        if self.is_kept_back() {
             return;
         }
         let Some(wanted) = self.version() else { return };
@@ -60,6 +60,7 @@ impl DocumentState {
     pub(super) fn can_wait(&self) -> bool {
         let wave = |entry: Option<&WantedObject>| entry.map(|entry| entry.stage.wave);
         self.controls.is_manual
+            || self.controls.is_staged
             || !self.controls.depends_on.is_empty()
             || wave(self.entries.first()) != wave(self.entries.last())
     }

@@ -12,6 +12,7 @@ use super::{
     pipeline::Pipeline,
     promotions::{Candidate, Promotions},
     queue::WorkQueue,
+    rollouts::Rollouts,
     shadow::Shadow,
     status_writer::Records,
 };
@@ -32,6 +33,7 @@ pub(super) struct PlannerUpdater<'a> {
     pub queue: &'a mut WorkQueue,
     pub shadow: &'a mut Shadow,
     pub promotions: &'a mut Promotions,
+    pub rollouts: &'a mut Rollouts,
     /// `diff` builds and merges nothing, and so waits for neither.
     pub is_preview: bool,
     pub now: Instant,
@@ -66,6 +68,11 @@ impl PlannerUpdater<'_> {
     pub fn update_document(&mut self, record: &RecordName) {
         self.queue_end_of_pause(record);
         self.queue_end_of_pause(self.records.own());
+        if self.is_preview || self.shadow.has_seen_controller(record) {
+            self.rollouts.forget(record);
+        } else {
+            self.rollouts.prepare(record, self.pipeline.documents(), self.clusters, self.records);
+        }
         let is_deferred = self.pins_behind_gate(record);
         let clusters: Vec<_> = self.clusters.iter().map(|(name, _)| name.clone()).collect();
         for cluster in clusters {
@@ -111,7 +118,13 @@ impl PlannerUpdater<'_> {
             return;
         }
         let connected = Some((&sync.connection().api, sync.planner().inventory(record).or(inventory)));
-        let rendered = self.pipeline.render((record, cluster), connected, is_deferred, self.queue, self.now);
+        let mut rendered = self.pipeline.render((record, cluster), connected, is_deferred, self.queue, self.now);
+        let pinned = self.rollouts.pinned(record, cluster).filter(|_| rendered.is_some());
+        if let (Some(version), Some((api, inventory))) = (pinned, connected) {
+            rendered = Some(self.pipeline.documents_mut().render_pinned((record, cluster), version, api, inventory));
+        } else {
+            self.pipeline.documents_mut().unpin(record, cluster);
+        }
         let Some(document) = self.pipeline.documents().get(record) else { return };
         let mut intent = rendered.unwrap_or_else(|| document.absent_intent(self.pipeline.source_error()));
         if matches!(intent, Intent::Broken(_))
@@ -126,7 +139,9 @@ impl PlannerUpdater<'_> {
         let is_current = matches!(intent, Intent::Wants(_) | Intent::Departed(_)) && document.diagnostics().is_none();
         controls.paused |= self.shadow.keeps_back(record, document, cluster, is_current, self.records);
         controls.paused |= document.removal_reason().is_some() && self.is_removal_unpromoted(document);
-        let is_paused = controls.paused;
+        controls.is_staged = self.rollouts.state(record).is_some();
+        controls.is_manual &= pinned.is_none();
+        let (is_paused, is_staged) = (controls.paused, controls.is_staged);
         let stored = self.records.stored(record);
 
         let Some(sync) = self.clusters.get_mut(cluster) else { return };
@@ -139,7 +154,12 @@ impl PlannerUpdater<'_> {
         planner.set_controls(record, controls);
         planner.set_intent(record, intent.clone());
         let is_departed = matches!(intent, Intent::Departed(_));
-        if document.is_manual() && !is_departed && !self.is_preview && !self.shadow.covers(record) {
+        if !is_staged || is_departed {
+            sync.set_wait(record, None);
+        }
+        if pinned.is_some() {
+            sync.clear_kept_back(record);
+        } else if document.is_manual() && !is_departed && !self.is_preview && !self.shadow.covers(record) {
             let has_children = self.pipeline.documents().links().children(record).next().is_some();
             let promoted = &self.records.spec(record).promoted;
             self.promotions.review(Candidate { record, cluster, document, has_children, promoted, is_paused }, sync);
@@ -172,7 +192,8 @@ impl PlannerUpdater<'_> {
             for (cluster, sync) in self.clusters.iter() {
                 let mut gate = Gate::Open;
                 // What writes nothing need not wait, and a deferred render could not be compared.
-                if !self.shadow.covers(record) {
+                // Nor does a rollback wait.
+                if !self.shadow.covers(record) && self.rollouts.pinned(record, cluster).is_none() {
                     gate = gates.gate(record, document, cluster);
                     for (ancestor, _) in self.pipeline.documents().ancestors(document) {
                         gate = gate.max(self.shadow.gate_below(ancestor, self.records));

@@ -68,6 +68,10 @@ impl Gates<'_> {
                             ancestor.id()
                         ));
                     }
+                    Some(Phase::Staged(wait)) => {
+                        own =
+                            Gate::Stuck(format!("it waits for {}, which defines it: {}", ancestor.id(), wait.message));
+                    }
                     Some(Phase::Failed(_)) => {
                         own = Gate::Stuck(format!("it waits for {}, which defines it and is failing", ancestor.id()));
                     }
@@ -166,6 +170,10 @@ impl Gates<'_> {
                 Phase::AwaitingPromotion { .. } => {
                     Gate::Stuck(format!("it waits for {id}{place}; run: towline promote {record}"))
                 }
+                Phase::Staged(wait) if wait.ends_by_itself() => {
+                    Gate::Waiting(format!("it waits for {id} to be Ready{place}"))
+                }
+                Phase::Staged(wait) => Gate::Stuck(format!("it waits for {id}{place}: {}", wait.message)),
                 Phase::Shadowing(_) => Gate::Stuck(format!("it waits for {id}, which is shadowing{place}")),
                 Phase::Paused => Gate::Stuck(format!("it waits for {id}, which is paused{place}")),
                 _ => Gate::Stuck(format!("it waits for {id}, which is failing{place}")),

@@ -26,6 +26,7 @@ mod progress;
 mod promotions;
 mod queue;
 mod reconciler;
+mod rollouts;
 mod run;
 mod setup;
 mod shadow;

@@ -17,6 +17,7 @@ use super::{
     progress::{ProgressCounter, awaited_activity},
     promotions::Promotions,
     queue::WorkQueue,
+    rollouts::{Parts, Rollouts},
     setup::planner_setup,
     shadow::{Shadow, ShadowEvent},
     status_writer::{Activity, StatusEvent, StatusWriter},
@@ -52,6 +53,7 @@ pub(super) struct Reconciler {
     /// `None` unless the RepoConfig has `argocd`.
     argocd: Option<ArgoCd>,
     promotions: Promotions,
+    rollouts: Rollouts,
     progress: Option<ProgressCounter>,
     /// Set once the reconciler is asked to stop. From then on it starts only the writes of records and Events.
     stopping_until: Option<Instant>,
@@ -82,6 +84,7 @@ impl Reconciler {
         clusters.replace_other_records(others);
         let progress = context.progress.clone().map(|sender| ProgressCounter::new(sender, context.mode));
         Self {
+            rollouts: Rollouts::new(status.records()),
             context,
             queue: WorkQueue::default(),
             pipeline,
@@ -232,6 +235,12 @@ impl Reconciler {
             }
             self.add_unrecorded_documents();
             changed.extend(self.clusters.take_touched());
+            if !self.is_stopping() && self.context.mode != Mode::Preview {
+                let (documents, records) = (self.pipeline.documents_mut(), self.status.records());
+                let parts = Parts { documents, clusters: &mut self.clusters, records, queue: &mut self.queue, now };
+                self.rollouts.advance(&mut changed, parts);
+                changed.extend(self.clusters.take_touched());
+            }
             self.shadow.update(&changed, &self.pipeline, &mut self.clusters, self.status.records());
             self.promotions.start_counts(&self.pipeline, &self.clusters);
             if changed.is_empty() && self.queue.is_empty() {
@@ -261,6 +270,7 @@ impl Reconciler {
             queue: &mut self.queue,
             shadow: &mut self.shadow,
             promotions: &mut self.promotions,
+            rollouts: &mut self.rollouts,
             is_preview: self.context.mode == Mode::Preview,
             now,
         }
@@ -305,6 +315,7 @@ impl Reconciler {
         self.status.note_retried(record);
         self.pipeline.documents_mut().retry(record);
         self.clusters.retry(record);
+        self.rollouts.note_retry(record);
         self.queue.add(record);
     }
 
@@ -330,12 +341,13 @@ impl Reconciler {
             let remains = self.status.update_document(
                 record,
                 was_queued,
-                &self.pipeline,
+                (&self.pipeline, self.rollouts.state(record)),
                 &mut self.clusters,
                 &mut self.queue,
                 now,
             );
             if !remains {
+                self.rollouts.forget(record);
                 self.pipeline.documents_mut().forget(record, &mut self.queue);
             }
         }

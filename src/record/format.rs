@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{ClusterName, Inventory, Kind, RecordName, ReleaseSummary, json::text, names::dns_label};
+use super::HistoryEntry;
+use crate::model::{
+    ClusterName, Inventory, Kind, RecordName, ReleaseSummary, RolloutState, json::text, names::dns_label,
+};
 
 pub(crate) const SYNCED: &str = "Synced";
 pub(crate) const READY: &str = "Ready";
@@ -17,6 +20,8 @@ pub(crate) const RETRY: &str = "towline.dev/retry";
 pub(crate) const REFRESH: &str = "towline.dev/refresh";
 /// The versions that `towline promote` last let through, with commas between them.
 pub(super) const PROMOTE: &str = "towline.dev/promote";
+/// Asks for a rollback for as long as it is there. `Status::rollback_target` reads it.
+pub(super) const ROLLBACK: &str = "towline.dev/rollback";
 /// Names the suspension in another tool that was last taken over as a pause, so that it is taken over only once.
 pub(super) const SUSPENSION: &str = "towline.dev/suspension";
 
@@ -54,6 +59,9 @@ pub(crate) struct RecordSpec {
     /// From the annotation `PROMOTE`.
     #[serde(skip)]
     pub promoted: Vec<String>,
+    /// From the annotation `ROLLBACK`.
+    #[serde(skip)]
+    pub rollback: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -103,6 +111,11 @@ pub(crate) struct Status {
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub inventory: BTreeMap<ClusterName, Inventory>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutState>,
+    /// Newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<HistoryEntry>,
     /// `depends_on` and `keep` order and guard the deletions of a document that git no longer has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<RecordName>,
@@ -246,6 +259,7 @@ impl Record {
         let mut spec: RecordSpec = spec.unwrap_or_default();
         spec.retry = text(&annotations[RETRY]).into();
         spec.promoted = text(&annotations[PROMOTE]).split_terminator(',').map(String::from).collect();
+        spec.rollback = text(&annotations[ROLLBACK]).into();
         spec.suspension = text(&annotations[SUSPENSION]).into();
         spec.refresh = text(&annotations[REFRESH]).into();
         Self {

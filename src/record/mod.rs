@@ -3,6 +3,7 @@
 mod event;
 mod filter;
 mod format;
+mod history;
 mod paging;
 mod state;
 mod store;
@@ -12,5 +13,6 @@ pub(crate) use format::{
     ApprovalSpec, ClusterRelease, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, Lineage, PAUSED, Pause,
     READY, REFRESH, RETRY, Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
 };
-pub(crate) use state::{AWAITING_PROMOTION, FAILURES, REMOVED, SHADOWING, State};
+pub(crate) use history::HistoryEntry;
+pub(crate) use state::{AWAITING_PROMOTION, FAILURES, HALTED, OUTSIDE_WINDOW, REMOVED, ROLLED_BACK, SHADOWING, State};
 pub(crate) use store::Store;

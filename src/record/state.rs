@@ -3,10 +3,22 @@
 use super::{PAUSED, READY, Status, Truth};
 
 /// Reasons that are someone's job to look at, the gravest first.
-pub(crate) const FAILURES: [&str; 7] =
-    ["FetchFailed", "Invalid", "NoDocuments", "ApplyFailed", "Unreachable", "Unhealthy", "Blocked"];
+pub(crate) const FAILURES: [&str; 9] = [
+    "FetchFailed",
+    "Invalid",
+    "NoDocuments",
+    ROLLED_BACK,
+    HALTED,
+    "ApplyFailed",
+    "Unreachable",
+    "Unhealthy",
+    "Blocked",
+];
 pub(crate) const REMOVED: &str = "Removed";
 pub(crate) const AWAITING_PROMOTION: &str = "AwaitingPromotion";
+pub(crate) const OUTSIDE_WINDOW: &str = "OutsideWindow";
+pub(crate) const HALTED: &str = "Halted";
+pub(crate) const ROLLED_BACK: &str = "RolledBack";
 pub(crate) const SHADOWING: &str = "Shadowing";
 
 /// The states are ordered by how much attention they need, the most last.
@@ -27,7 +39,7 @@ impl State {
         match status.condition(READY) {
             Some(ready) if FAILURES.contains(&&*ready.reason) => Self::Failed,
             _ if status.is(PAUSED) => Self::Paused,
-            Some(ready) if [SHADOWING, AWAITING_PROMOTION].contains(&&*ready.reason) => Self::Paused,
+            Some(ready) if [SHADOWING, AWAITING_PROMOTION, OUTSIDE_WINDOW].contains(&&*ready.reason) => Self::Paused,
             Some(ready) if ready.status == Truth::True => Self::Ready,
             Some(ready) if ready.reason == REMOVED => Self::Removed,
             _ => Self::Progressing,

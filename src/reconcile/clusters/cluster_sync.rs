@@ -19,7 +19,7 @@ use crate::{
     kinds::{ControllerEvent, RenderResult},
     metrics::RepoMetrics,
     model::{HoldReason, Inventory, ObjectId, Outcome, RecordName, Remove, Request},
-    plan::{Phase, Planner, Report, Setup},
+    plan::{Gate, Phase, Planner, Report, Setup, rollout::Wait},
     reconcile::tasks::{TaskHandle, Tasks},
 };
 
@@ -39,6 +39,8 @@ pub(in crate::reconcile) struct ClusterSync {
     was_surveying: bool,
     /// For each document that is shadowing or awaits promotion: the phase to report in place of the planner's, and whether it is busy.
     kept_back: BTreeMap<RecordName, (Phase, bool)>,
+    /// The same for each that its rollout keeps back, which counts only after the other reasons.
+    waits: BTreeMap<RecordName, Wait>,
 }
 
 impl ClusterSync {
@@ -61,6 +63,7 @@ impl ClusterSync {
             late_binding: BTreeSet::new(),
             unrecorded: Vec::new(),
             kept_back: BTreeMap::new(),
+            waits: BTreeMap::new(),
             was_surveying: setup.must_survey,
             planner: Planner::new(setup, connection.api_resources.clone(), now),
             connection,
@@ -162,7 +165,37 @@ impl ClusterSync {
         self.kept_back.remove(record);
     }
 
+    /// `wait` is what to report meanwhile.
+    pub fn set_turn(&mut self, record: &RecordName, turn: Gate, wait: Option<Wait>) {
+        self.planner.set_turn(record, turn);
+        self.set_wait(record, wait);
+    }
+
+    pub fn set_wait(&mut self, record: &RecordName, wait: Option<Wait>) {
+        if self.waits.get(record) == wait.as_ref() {
+            return;
+        }
+        self.planner.touch(record);
+        match wait {
+            Some(wait) => self.waits.insert(record.clone(), wait),
+            None => self.waits.remove(record),
+        };
+    }
+
     pub fn report(&self, record: &RecordName, now: Instant) -> Option<Report> {
+        let report = self.report_apart_from_turn(record, now)?;
+        let Some(wait) = self.waits.get(record).filter(|_| !self.kept_back.contains_key(record)) else {
+            return Some(report);
+        };
+        if matches!(report.phase, Phase::Invalid(_) | Phase::Unreachable(_) | Phase::Paused | Phase::Gone) {
+            return Some(report);
+        }
+        // An approval must not hurry the deletions of a version whose turn has not come.
+        let waiting = report.waiting.filter(|_| self.planner.has_turn(record));
+        Some(Report { phase: Phase::Staged(wait.clone()), is_outdated: true, waiting, ..report })
+    }
+
+    pub fn report_apart_from_turn(&self, record: &RecordName, now: Instant) -> Option<Report> {
         let mut report = self.controllers.amend(record, self.planner.report(record)?, now);
         if let Some((phase, is_busy)) = self.kept_back.get(record)
             && !matches!(report.phase, Phase::Invalid(_) | Phase::Unreachable(_) | Phase::Gone)
@@ -177,7 +210,11 @@ impl ClusterSync {
         if let Some((phase, is_busy)) = self.kept_back.get(record) {
             return Some(if *is_busy { Phase::Working } else { phase.clone() });
         }
+        if let Some(wait) = self.waits.get(record) {
+            return Some(Phase::Staged(wait.clone()));
+        }
         match (self.planner.readiness(record)?, self.controllers.failure(record)) {
+            (Phase::Applied(_), _) if !self.planner.has_turn(record) => Some(Phase::Working),
             (Phase::Applied(_), Some(failure)) => Some(Phase::Failed(failure.clone())),
             (phase, _) => Some(phase),
         }
@@ -192,6 +229,7 @@ impl ClusterSync {
     pub fn forget(&mut self, record: &RecordName) {
         self.planner.forget(record);
         self.kept_back.remove(record);
+        self.waits.remove(record);
         self.controllers.forget(record);
     }
 

@@ -62,8 +62,8 @@ impl Documents {
         }
         let objects: Arc<[_]> =
             rendered.objects.iter().filter(|it| !keys.contains(&key(it, &rendered))).cloned().collect();
-        let Version { commit, source_commit, path, .. } = (*rendered.version).clone();
-        let version = Version { commit, source_commit, path, ..Version::of(&objects, &rendered.default_namespace) };
+        let Version { digest, has_secrets, .. } = Version::of(&objects, &rendered.default_namespace);
+        let version = Version { digest, has_secrets, ..(*rendered.version).clone() };
         let left = Wanted { objects, version: version.into(), ..rendered.clone() };
         self.argocd.taken.last = Some((rendered, keys, left.clone()));
         left

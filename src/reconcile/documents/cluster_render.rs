@@ -117,6 +117,10 @@ impl ClusterRender {
         self.is_current && !self.is_running
     }
 
+    pub fn is_running(&self) -> bool {
+        self.is_running
+    }
+
     pub fn current(&self) -> Option<&Arc<RenderResult>> {
         if self.is_finished() { self.last() } else { None }
     }

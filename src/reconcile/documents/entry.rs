@@ -11,7 +11,9 @@ use crate::{
     config::RepoConfig,
     document::{Document, DocumentStatus},
     kinds::{RenderCache, RenderResult, source_repo},
-    model::{ClusterName, Destination, Diagnostic, DocumentId, DocumentKind, HOME, RecordName, RepoUrl, summarise},
+    model::{
+        ClusterName, Destination, Diagnostic, DocumentId, DocumentKind, HOME, RecordName, RepoUrl, Version, summarise,
+    },
     plan::{Intent, RemovalReason},
     record::Lineage,
     render::{Pinned, SourceId},
@@ -40,6 +42,14 @@ pub(in crate::reconcile) struct DocumentEntry {
     pub(super) renders: BTreeMap<ClusterName, ClusterRender>,
     /// Apart from `renders`, since a document that has left git has none after a restart.
     pub(super) recalls: BTreeMap<ClusterName, RecallState>,
+    pub(super) pinned: BTreeMap<ClusterName, PinnedRender>,
+}
+
+/// An earlier version that a cluster runs in place of the newest.
+pub(super) struct PinnedRender {
+    pub version: Version,
+    /// `None` while it is being rendered.
+    pub result: Option<Result<Arc<RenderResult>, String>>,
 }
 
 impl DocumentEntry {
@@ -58,6 +68,7 @@ impl DocumentEntry {
             cache: Arc::default(),
             renders: BTreeMap::new(),
             recalls: BTreeMap::new(),
+            pinned: BTreeMap::new(),
         }
     }
 
@@ -121,9 +132,10 @@ impl DocumentEntry {
 
     /// Whether a recall had failed.
     pub(super) fn allow_recall_retry(&mut self) -> bool {
-        let count = self.recalls.len();
+        let count = self.recalls.len() + self.pinned.len();
+        self.pinned.retain(|_, pinned| !matches!(pinned.result, Some(Err(_))));
         self.recalls.retain(|_, state| *state != RecallState::Failed);
-        self.recalls.len() < count
+        self.recalls.len() + self.pinned.len() < count
     }
 
     pub fn id(&self) -> &DocumentId {
@@ -169,6 +181,21 @@ impl DocumentEntry {
     /// The home cluster's render of the newest inputs, if it succeeded.
     pub(super) fn sound_render(&self) -> Option<&Arc<RenderResult>> {
         self.renders.get(HOME)?.sound()
+    }
+
+    /// The same, for any cluster.
+    pub fn sound_render_for(&self, cluster: &str) -> Option<&Arc<RenderResult>> {
+        self.renders.get(cluster)?.sound()
+    }
+
+    pub fn is_rendering(&self, cluster: &str) -> bool {
+        self.renders
+            .get(cluster)
+            .is_some_and(|render| render.is_running() || !render.is_finished() && !self.pins_images())
+    }
+
+    pub fn pinned_render(&self, cluster: &str) -> Option<&Arc<RenderResult>> {
+        self.pinned.get(cluster)?.result.as_ref()?.as_ref().ok()
     }
 
     pub(super) fn is_sound(&self) -> bool {

@@ -102,6 +102,7 @@ impl Documents {
 
     /// Renders the document again from what the cluster has now.
     pub fn reread_cluster(&mut self, record: &RecordName, cluster: &ClusterName) {
+        self.unpin(record, cluster);
         if let Some(render) = self.entries.get_mut(record).and_then(|entry| entry.renders.get_mut(cluster)) {
             render.reread_releases();
             render.invalidate();

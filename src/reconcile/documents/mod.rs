@@ -11,6 +11,7 @@ mod entry;
 mod invalidate;
 mod links;
 mod own_source;
+mod pinned;
 mod reader;
 mod recall;
 mod rendering;

@@ -68,7 +68,7 @@ impl RecallRequest {
         if let Some(newest) = self.newest.as_ref().filter(|newest| newest.wanted.version.is_same_as(version)) {
             return Ok(newest.clone());
         }
-        let rendered = Box::pin(self.render_from_git(version)).await;
+        let rendered = Box::pin(self.render_from_git(version, true)).await;
         // With the old commit gone, the newest render is still right for all that holds no secret value.
         match self.newest.as_ref().filter(|newest| newest.wanted.version.digest == version.digest) {
             Some(newest) if rendered.is_err() => Ok(newest.clone()),
@@ -76,7 +76,8 @@ impl RecallRequest {
         }
     }
 
-    async fn render_from_git(&self, version: &Version) -> Result<Arc<RenderResult>, String> {
+    /// With `is_recall` it is what the cluster has, and otherwise it is about to be applied anew.
+    pub async fn render_from_git(&self, version: &Version, is_recall: bool) -> Result<Arc<RenderResult>, String> {
         let config = &self.env.config;
         let own = match &config.location {
             _ if self.own.revision() == version.commit => self.own.clone(),
@@ -107,12 +108,12 @@ impl RecallRequest {
             remotes: Remotes::recalling(&version.source_commit),
             inventory: Some(self.inventory.clone()),
             rereads_releases: true,
-            is_recall: true,
+            is_recall,
             previous: None,
             cache: Arc::default(),
         };
         let render_result = request.run_fetching().await.map_err(|diagnostics| summarise(&diagnostics))?;
-        if render_result.wanted.version.digest != version.digest {
+        if is_recall && render_result.wanted.version.digest != version.digest {
             return Err("that commit now gives other objects".into());
         }
         Ok(render_result)

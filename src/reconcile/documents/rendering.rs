@@ -129,24 +129,35 @@ impl Documents {
         inventory: &Inventory,
         versions: &[AppliedVersion],
     ) {
-        let logins = self.login_api(record);
-        let (Some(commit), Some(entry)) = (&self.commit, self.entries.get_mut(record)) else { return };
-        if entry.recalls.contains_key(cluster) {
+        if self.entries.get(record).is_none_or(|entry| entry.recalls.contains_key(cluster)) {
             return;
         }
-        entry.recalls.insert(cluster.clone(), RecallState::Running);
-        let request = RecallRequest {
+        let Some(request) = self.recall_request(record, cluster, api, inventory) else { return };
+        if let Some(entry) = self.entries.get_mut(record) {
+            entry.recalls.insert(cluster.clone(), RecallState::Running);
+        }
+        let recalling = request.run(record.clone(), versions.to_vec());
+        self.tasks.spawn(async move { DocumentEvent::Recalled(recalling.await) });
+    }
+
+    pub(super) fn recall_request(
+        &self,
+        record: &RecordName,
+        cluster: &ClusterName,
+        api: &Api,
+        inventory: &Inventory,
+    ) -> Option<RecallRequest> {
+        let entry = self.entries.get(record)?;
+        Some(RecallRequest {
             env: self.env.clone(),
             api: api.clone(),
-            logins,
+            logins: self.login_api(record),
             inventory: inventory.clone(),
             id: entry.id().clone(),
             child: entry.is_child.then(|| entry.in_force().cloned()),
             destination: Destination { name: cluster.clone(), labels: self.clusters.get(cluster).cloned() },
-            own: commit.snapshot.clone(),
+            own: self.commit.as_ref()?.snapshot.clone(),
             newest: entry.last_render(cluster).cloned(),
-        };
-        let recalling = request.run(record.clone(), versions.to_vec());
-        self.tasks.spawn(async move { DocumentEvent::Recalled(recalling.await) });
+        })
     }
 }

@@ -11,6 +11,7 @@ use super::{
     cluster_watches::{ClusterChange, ClusterWatches},
     entry::DocumentEntry,
     links::Links,
+    pinned::PinnedOutcome,
     reader::{ReadCommit, ReadRequest, ReadResult},
     recall::{RecallState, Recalled},
     tree_state::TreeState,
@@ -40,6 +41,7 @@ pub(in crate::reconcile) enum DocumentEvent {
     },
     ClusterChanged(ClusterName, ClusterChange),
     Recalled(Recalled),
+    Pinned(Box<PinnedOutcome>),
 }
 
 pub(in crate::reconcile) struct Documents {
@@ -355,6 +357,10 @@ impl Documents {
             }
             DocumentEvent::ClusterChanged(cluster, change) => {
                 self.note_cluster_change(&cluster, &change, queue);
+                None
+            }
+            DocumentEvent::Pinned(outcome) => {
+                self.finish_pinned(*outcome, queue);
                 None
             }
             DocumentEvent::Recalled(recalled) => {

@@ -90,6 +90,11 @@ impl Shadow {
         self.presence != Presence::Absent && is_imported(record)
     }
 
+    /// Whether the other tool is known to run the document, or may. A process that has just started does not know yet.
+    pub fn has_seen_controller(&self, record: &RecordName) -> bool {
+        matches!(self.presence, Presence::Present(_)) && is_imported(record)
+    }
+
     /// Whether the document must write nothing. `is_current` if its planner is told what the newest commit wants.
     pub fn keeps_back(
         &mut self,

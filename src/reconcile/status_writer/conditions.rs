@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    model::{ClusterName, HOME, Health, RecordName},
+    model::{ClusterName, HOME, Health, RecordName, StageState},
     plan::{Held, Note, Phase, Report},
     record::{
-        AWAITING_PROMOTION, ClusterStatus, FAILURES, HeldGroup, HeldSet, HeldStatus, PAUSED, Pause, READY, REMOVED,
-        SHADOWING, SYNCED, Status,
+        AWAITING_PROMOTION, ClusterStatus, FAILURES, HALTED, HeldGroup, HeldSet, HeldStatus, OUTSIDE_WINDOW, PAUSED,
+        Pause, READY, REMOVED, ROLLED_BACK, SHADOWING, SYNCED, Status,
     },
     render::Pinned,
 };
@@ -32,6 +32,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         Phase::Unreachable(why) => ("Unreachable", &**why),
         Phase::Paused => (PAUSED, "it is paused, so the cluster may differ from git"),
         Phase::AwaitingPromotion { message, .. } => (AWAITING_PROMOTION, &**message),
+        Phase::Staged(wait) => (reason_of(wait.state), &*wait.message),
         Phase::Shadowing(what) => (SHADOWING, &**what),
         Phase::Applied(Health::Ready) => (READY, ""),
         Phase::Applied(Health::Progressing(why)) => (PROGRESSING, &**why),
@@ -75,8 +76,20 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         message,
         waiting_version: match &report.phase {
             Phase::AwaitingPromotion { version, .. } => version.clone(),
+            Phase::Staged(wait) => wait.token.clone(),
             _ => String::new(),
         },
+    }
+}
+
+fn reason_of(state: StageState) -> &'static str {
+    match state {
+        StageState::Waiting | StageState::Progressing | StageState::Soaking | StageState::Done => "Waiting",
+        StageState::AwaitingPromotion => AWAITING_PROMOTION,
+        StageState::OutsideWindow => OUTSIDE_WINDOW,
+        StageState::Blocked | StageState::Empty => "Blocked",
+        StageState::Halted => HALTED,
+        StageState::RolledBack => ROLLED_BACK,
     }
 }
 

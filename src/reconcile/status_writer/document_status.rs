@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Instant};
 
 use super::{conditions, progress::DocumentProgress, records::Records};
 use crate::{
-    model::{ClusterName, RecordName},
+    model::{ClusterName, RecordName, RolloutState},
     plan::{Note, Phase, Report},
     reconcile::{clusters::Clusters, documents::DocumentEntry, pipeline::Pipeline},
     record::{ClusterRelease, ClusterStatus, READY, REMOVED, SYNCED, Status},
@@ -20,6 +20,7 @@ pub(super) struct DocumentView<'a> {
     pub pipeline: &'a Pipeline,
     pub clusters: &'a Clusters,
     pub records: &'a Records,
+    pub rollout: Option<&'a RolloutState>,
 }
 
 /// Whether a restart would act differently with the new status. If not, the change is worth no write of its own.
@@ -32,6 +33,7 @@ pub(super) fn matters_to_restart(old: &Status, new: &Status) -> bool {
         || old.retried != new.retried
         || old.service_account != new.service_account
         || old.lineage != new.lineage
+        || old.rollout != new.rollout
 }
 
 /// What is said of a cluster stays while nothing is known of its render.
@@ -98,11 +100,13 @@ impl DocumentView<'_> {
             let is_let_through = |name: &ClusterName| {
                 self.clusters.get(name).is_some_and(|it| it.planner().has_let_through(self.record))
             };
-            let is_waiting = self.document.is_manual() && !self.document.targets().all(is_let_through);
+            let is_waiting =
+                (self.document.is_manual() || self.rollout.is_some()) && !self.document.targets().all(is_let_through);
             status.keep = document.keep_when_removed || (status.keep && is_waiting);
             status.service_account = document.service_account().map(String::from);
             status.depends_on = document.depends_on.iter().map(|id| id.record(self.record.repo_config())).collect();
         }
+        status.rollout = self.rollout.cloned();
         status.keep |= self.document.asks_to_be_kept();
         status.lineage.clone_from(self.document.lineage());
         status.path = self.document.path().into();

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     metrics::RepoMetrics,
-    model::{Change, ClusterName, DocumentId, RecordName, names::short_revision},
+    model::{Change, ClusterName, DocumentId, RecordName, RolloutState, names::short_revision},
     notify::CommitStatusReporter,
     plan::{Notice, Phase},
     reconcile::{
@@ -255,20 +255,24 @@ impl StatusWriter {
         &mut self,
         record: &RecordName,
         was_queued: bool,
-        pipeline: &Pipeline,
+        (pipeline, rollout): (&Pipeline, Option<&RolloutState>),
         clusters: &mut Clusters,
         queue: &mut WorkQueue,
         now: Instant,
     ) -> bool {
         let Some(document) = pipeline.documents().get(record) else { return true };
         let progress = self.progress.entry(record.clone()).or_default();
-        let view = DocumentView { record, document, pipeline, clusters, records: &self.records };
+        let view = DocumentView { record, document, pipeline, clusters, records: &self.records, rollout };
         let mut reports = view.reports(now);
         let has_changes = !progress.recent.is_empty();
         // Most often, all that has happened is that a rollout has come one object further.
         let is_as_before = progress.reports == reports && progress.had_changes == has_changes;
         let is_rolling_on = !was_queued && progress.activity == Activity::Busy && is_as_before;
-        if is_rolling_on && !view.has_new_inventory() && !view.is_write_awaited() {
+        if is_rolling_on
+            && rollout == self.records.status(record).rollout.as_ref()
+            && !view.has_new_inventory()
+            && !view.is_write_awaited()
+        {
             self.confirm_inventories(record, clusters);
             return true;
         }
@@ -303,7 +307,7 @@ impl StatusWriter {
             }
         }
 
-        let view = DocumentView { record, document, pipeline, clusters, records: &self.records };
+        let view = DocumentView { record, document, pipeline, clusters, records: &self.records, rollout };
         let old = self.records.status(record);
         let is_overdue = progress.busy_since.is_some_and(|since| since + BRIEF <= now);
         if !is_unread && (!is_busy || is_overdue || view.is_write_awaited() || matters_to_restart(old, &status)) {

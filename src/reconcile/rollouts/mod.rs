@@ -1,0 +1,7 @@
+//! Running the rollout's planner for the documents that have stages, windows or a rollback.
+
+mod state;
+mod views;
+mod windows;
+
+pub(super) use state::{Parts, Rollouts};

@@ -1,0 +1,105 @@
+//! From a document and its planners to what the rollout's planner is told. Nothing here changes state.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    document::{self, Document},
+    model::{ClusterName, Health, Labels, Limit, RecordName},
+    plan::{
+        Gate, Phase,
+        rollout::{OnFailure, RolloutPolicy, Stage, Standing},
+    },
+    reconcile::{
+        clusters::{ClusterSync, Clusters},
+        documents::DocumentEntry,
+        tasks::now,
+    },
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub(super) fn policy(document: &Document) -> RolloutPolicy {
+    let Some(rollout) = document.rollout() else { return RolloutPolicy::unstaged() };
+    let mut stages = Vec::new();
+    for stage in &rollout.stages {
+        stages.push(Stage {
+            name: stage.name.clone(),
+            soak: stage.soak.map(|period| period.0).unwrap_or_default(),
+            max_parallel: stage.max_parallel.map(|amount| amount.0),
+            is_manual: stage.manual,
+        });
+    }
+    let name = if stages.is_empty() { "" } else { document::LAST_STAGE };
+    stages.push(Stage { name: name.into(), ..Stage::default() });
+    RolloutPolicy {
+        stages,
+        max_unavailable: rollout.max_unavailable.map_or(Limit::Count(0), |amount| amount.0),
+        timeout: rollout.timeout.map_or(DEFAULT_TIMEOUT, |period| period.0),
+        on_failure: match rollout.on_failure {
+            document::OnFailure::Halt => OnFailure::Halt,
+            document::OnFailure::Rollback => OnFailure::Rollback,
+        },
+        retries: rollout.retries,
+    }
+}
+
+pub(super) fn stage_of(document: &Document, labels: Option<&Labels>) -> usize {
+    let stages = document.rollout().map_or(&[][..], |rollout| &rollout.stages);
+    let first = labels.and_then(|labels| stages.iter().position(|stage| stage.clusters.matches(labels)));
+    first.unwrap_or(stages.len())
+}
+
+/// The `Version::id` of the pinned render, once that is what the cluster's planner wants.
+pub(super) fn pinned_id(
+    record: &RecordName,
+    entry: &DocumentEntry,
+    cluster: &str,
+    sync: &ClusterSync,
+) -> Option<String> {
+    let (pinned, wanted) = (&entry.pinned_render(cluster)?.wanted, sync.planner().wanted(record)?);
+    Arc::ptr_eq(&pinned.objects, &wanted.objects).then(|| pinned.version.id.clone())
+}
+
+pub(super) fn standing(record: &RecordName, cluster: &ClusterName, clusters: &Clusters) -> Standing {
+    let Some(sync) = clusters.get(cluster) else {
+        return match clusters.unconnected_phase(cluster) {
+            Phase::Unreachable(why) => Standing::Unavailable(why),
+            _ => Standing::Unavailable("it has not answered yet".into()),
+        };
+    };
+    let Some(report) = sync.report_apart_from_turn(record, now()) else { return Standing::Working };
+    let planner = sync.planner();
+    match (report.phase, planner.dependency_gate(record)) {
+        (Phase::Unreachable(why), _) => Standing::Unavailable(why),
+        (Phase::Invalid(why) | Phase::Shadowing(why) | Phase::AwaitingPromotion { message: why, .. }, _) => {
+            Standing::Blocked(why)
+        }
+        // Without its turn, a paused document with nothing to apply would count as one that may start.
+        (phase, _)
+            if planner.is_paused(record) && (!planner.has_turn(record) || !matches!(phase, Phase::Applied(_))) =>
+        {
+            Standing::Unavailable("it is paused".into())
+        }
+        (Phase::Applied(health), _) if planner.has_turn(record) => match health {
+            Health::Ready if planner.has_decided() => Standing::Ready,
+            Health::Ready => Standing::Working,
+            Health::Progressing(why) => Standing::Progressing(why.into()),
+            Health::Failed(why) => Standing::Failed(why.into()),
+        },
+        (_, Gate::Waiting(why) | Gate::Stuck(why)) => Standing::Blocked(why),
+        (_, Gate::Applying) if !planner.has_turn(record) => Standing::Blocked(APPLYING.into()),
+        _ if !planner.has_turn(record) || planner.awaits_promotion(record) => Standing::Working,
+        (Phase::Failed(why), _) if report.may_recover => Standing::Progressing(why),
+        (Phase::Failed(why), _) => Standing::Failed(why),
+        (Phase::Waiting(why), _) => Standing::Progressing(why),
+        // A failed hook or wave is a failure, and a deletion that needs an approval is none.
+        (Phase::Blocked(why), _) if matches!(planner.readiness(record), Some(Phase::Blocked(_))) => {
+            Standing::Failed(why)
+        }
+        (Phase::Blocked(why), _) => Standing::Blocked(why),
+        _ => Standing::Working,
+    }
+}
+
+/// It passes by itself, so it must not end a `sync`.
+pub(super) const APPLYING: &str = "it waits for a dependency that is being applied";
