@@ -61,6 +61,9 @@ pub(crate) struct Inventory {
     /// Its Secrets that hold generated values.
     #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
     pub generated: BTreeSet<u64>,
+    /// Its objects that were there before a later version than its first took them. A rollback did not make them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
+    pub taken_over: BTreeSet<u64>,
     /// Its workloads that are rolling out, by `Kind/namespace/name`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rollouts: BTreeMap<String, OldPods>,
@@ -112,6 +115,8 @@ pub(crate) enum HoldReason {
     UnknownMark,
     /// A release that towline took over had it, and the document does not.
     LeftByHelm,
+    /// A rollback would delete it, and it is older than the version that is being undone.
+    TakenOver,
     /// What may replace it cannot be applied.
     Blocked,
     Protected,
@@ -199,6 +204,7 @@ impl Inventory {
             held_when_settled,
             awaits,
             generated,
+            taken_over,
             rollouts,
             versions: _,
             accepted,
@@ -218,6 +224,7 @@ impl Inventory {
             && *held_when_settled == other.held_when_settled
             && *awaits == other.awaits
             && *generated == other.generated
+            && *taken_over == other.taken_over
             && *rollouts == other.rollouts
             && *accepted == other.accepted
     }

@@ -150,6 +150,9 @@ impl Planner {
             _ if !document.inventory.settled.is_empty() && !document.inventory.held_when_settled.contains(&key) => {
                 Some(HoldReason::Reappeared)
             }
+            _ if document.controls.is_pinned && document.inventory.taken_over.contains(&key) => {
+                Some(HoldReason::TakenOver)
+            }
             _ if document.inventory.source != self.setup.source => Some(HoldReason::SourceChanged),
             RenderState::Absent(RemovalReason::Deselected) => Some(HoldReason::Deselected),
             RenderState::Current if document.entries.is_empty() => Some(HoldReason::Emptied),

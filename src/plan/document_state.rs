@@ -72,7 +72,7 @@ pub(super) struct DocumentState {
     /// How many entries are further steps for an object that has an entry already.
     further_steps: usize,
     pub controls: Controls,
-    /// `dependency_gate`, unless the document awaits promotion or has a `breach`.
+    /// `dependency_gate`, unless the document awaits promotion or its turn, or has a `breach`.
     pub gate: Gate,
     pub dependency_gate: Gate,
     pub awaits_promotion: bool,

@@ -102,6 +102,9 @@ pub(super) fn why_held(case: &PruneCase, unreadable_reason: Option<&str>) -> Str
                                        yield nothing or to match no cluster"
             .into(),
         HoldReason::LeftByHelm => LEFT_BY_HELM.into(),
+        HoldReason::TakenOver => "the rollback would delete them, but the newer version did not create them; it took \
+                                  them from another document, or adopted them"
+            .into(),
         HoldReason::MassDeletion => "one change would delete more than 20 objects and more than half of all".into(),
         HoldReason::Confirm => "their Argo CD sync option asks for a confirmation".into(),
         HoldReason::UnknownMark => {

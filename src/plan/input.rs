@@ -68,6 +68,8 @@ pub(crate) struct Controls {
     pub is_manual: bool,
     /// Its new versions wait for `Planner::set_turn`.
     pub is_staged: bool,
+    /// What it wants is an earlier version than git's.
+    pub is_pinned: bool,
     pub depends_on: Vec<RecordName>,
     pub approval: Option<Approval>,
     /// `NAMESPACE/NAME` of the account that its requests are made as.

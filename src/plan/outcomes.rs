@@ -51,6 +51,7 @@ impl Planner {
     }
 
     fn applied(&mut self, id: &ObjectId, request: &InFlightRequest, live: Live, changed: Option<bool>) {
+        self.note_takeover(id, request, &live, changed);
         let Some(state) = self.objects.get_mut(id) else { return };
         let InFlightRequest { record, before, .. } = request;
         let editor = state.editor.take();
@@ -87,6 +88,19 @@ impl Planner {
         self.notices.extend(notice.map(|notice| (record.clone(), notice)));
         if id.kind.contains_objects() {
             self.reset_backoffs(|failure| failure.cause == Cause::Missing);
+        }
+    }
+
+    fn note_takeover(&mut self, id: &ObjectId, request: &InFlightRequest, live: &Live, changed: Option<bool>) {
+        let Some(document) = self.documents.get_mut(&request.record) else { return };
+        let was_anothers = match &request.before {
+            Some(before) => !document.has_marked(before),
+            // No watch shows an object without marks. It was read before the write, or another has written to it.
+            None => changed.is_some() || !live.editors.is_empty(),
+        };
+        let is_later_version = matches!(request.purpose, Purpose::Apply(_)) && document.inventory.versions.len() > 1;
+        if was_anothers && is_later_version && !id.kind.is_placeholder() {
+            document.inventory.taken_over.insert(id.key());
         }
     }
 

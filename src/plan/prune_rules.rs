@@ -107,9 +107,10 @@ impl Candidate {
     }
 
     fn hold_reason(&self, mode: PruneMode) -> Option<HoldReason> {
-        use HoldReason::{LeftByHelm, OtherHome, Protected, Reappeared, Unrecorded};
-        let always =
-            |reason: &HoldReason| matches!(reason, Protected | Unrecorded | Reappeared | OtherHome | LeftByHelm);
+        use HoldReason::{LeftByHelm, OtherHome, Protected, Reappeared, TakenOver, Unrecorded};
+        let always = |reason: &HoldReason| {
+            matches!(reason, Protected | Unrecorded | Reappeared | OtherHome | LeftByHelm | TakenOver)
+        };
         self.hold_reason.filter(|reason| mode != PruneMode::Unguarded || always(reason))
     }
 }

@@ -52,6 +52,10 @@ impl DocumentState {
         let known =
             self.inventory.versions.first().map(|newest| &newest.version).filter(|known| known.is_same_as(wanted));
         self.inventory.versions = vec![AppliedVersion { version: known.unwrap_or(wanted).clone(), through: None }];
+        if !self.inventory.taken_over.is_empty() && !self.controls.is_pinned {
+            let wanted: BTreeSet<_> = self.entries.iter().map(|entry| entry.id.key()).collect();
+            self.inventory.taken_over.retain(|key| wanted.contains(key));
+        }
         self.versions_to_recall.clear();
         self.recall_failure = None;
         self.is_changing = false;

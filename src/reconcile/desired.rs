@@ -140,6 +140,7 @@ impl PlannerUpdater<'_> {
         controls.paused |= self.shadow.keeps_back(record, document, cluster, is_current, self.records);
         controls.paused |= document.removal_reason().is_some() && self.is_removal_unpromoted(document);
         controls.is_staged = self.rollouts.state(record).is_some();
+        controls.is_pinned = pinned.is_some();
         controls.is_manual &= pinned.is_none();
         let (is_paused, is_staged) = (controls.paused, controls.is_staged);
         let stored = self.records.stored(record);

@@ -14,6 +14,8 @@ mod failure;
 mod input;
 mod observe;
 mod output;
+#[cfg(test)]
+mod simulation;
 mod stages;
 
 pub(crate) use input::{ClusterView, OnFailure, RolloutInput, RolloutPolicy, Stage, Standing};

@@ -21,6 +21,12 @@ pub(super) fn advance(state: &mut RolloutState, input: &RolloutInput, decision: 
     for view in input.clusters {
         members[view.stage].push(view);
     }
+    for progress in state.clusters.values_mut() {
+        // A revert makes the version that a cluster has gone back to the newest. One that is all there waits like any
+        // other cluster, which also protects what moves between documents.
+        let is_newest = progress.given.as_ref().is_some_and(|given| given.id == progress.wanted);
+        progress.is_pinned &= !is_newest && !progress.was_ready;
+    }
     let for_joining = versions_for_joining(state, stages.len());
     let last_behind =
         input.clusters.iter().filter(|it| !state.clusters[&it.name].is_updated()).map(|it| it.stage).max();
@@ -144,8 +150,6 @@ impl Run<'_> {
         if let (None, Some(version)) = (&progress.given, for_joining) {
             progress.pin(version.clone());
         }
-        // Once it has all of that version it waits like any other, which also protects what moves between documents.
-        progress.is_pinned &= !progress.was_ready;
         let turn = match progress.is_pinned {
             true => Turn::Pinned(wait.clone()),
             false if progress.is_updated() => Turn::Go,
@@ -170,14 +174,6 @@ impl Run<'_> {
 
     /// Starts all that may start. Gives what the stage waits for, if a promotion would end that.
     fn start(&mut self, for_joining: Option<&Version>) -> Option<Wait> {
-        for view in self.members {
-            // A revert leaves a cluster that had gone back with nothing to do.
-            if let Some(progress) = self.state.clusters.get_mut(&view.name)
-                && progress.was_ready
-            {
-                progress.is_pinned = false;
-            }
-        }
         let is_behind = |view: &&ClusterView| !self.state.clusters[&view.name].is_updated();
         let (mut behind, updated): (Vec<_>, Vec<_>) = self.members.iter().copied().partition(is_behind);
         if self.stage.is_manual

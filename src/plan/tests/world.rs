@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     model::{
-        ApiResources, Cause, Change, Failure, Inventory, Kind, ObjectId, Outcome, PruneMode, RecordName, Removal,
-        Remove, Request, Resource,
+        ApiResources, Cause, Change, Digest, Failure, Inventory, Kind, ObjectId, Outcome, PruneMode, RecordName,
+        Removal, Remove, Request, Resource,
     },
-    plan::{Approval, Commit, Controls, Intent, Phase, Planner, Setup},
+    plan::{Approval, Commit, Controls, Gate, Intent, Phase, Planner, Setup},
 };
 
 pub(super) struct World {
@@ -35,6 +35,12 @@ pub(super) struct World {
     requests: Vec<Request>,
     /// What someone has approved deleting.
     approved: BTreeSet<ObjectId>,
+    /// The documents whose rollout has not given this cluster its turn.
+    waiting: BTreeSet<RecordName>,
+    /// Each manifest that was sent while its document had its turn.
+    released: BTreeSet<Digest>,
+    /// Each document as it was at some earlier time, for a rollback.
+    earlier: Git,
 }
 
 fn api_resources() -> Arc<ApiResources> {
@@ -78,6 +84,9 @@ impl World {
             rendering,
             requests,
             approved,
+            waiting: BTreeSet::new(),
+            released: BTreeSet::new(),
+            earlier: Git::default(),
         };
         world.read_commit();
         world
@@ -105,6 +114,8 @@ impl World {
             }
             23..27 => self.now += Duration::from_millis(self.rng.u64(..60_000)),
             27..31 => self.settle(),
+            31..34 => self.switch_turn(),
+            34 => self.roll_back(),
             _ => {
                 for _ in 0..self.rng.u8(1..12) {
                     self.progress(true);
@@ -171,6 +182,27 @@ impl World {
         let controls = self.controls.entry(record.clone()).or_default();
         change(controls);
         self.planner.set_controls(record, controls.clone());
+    }
+
+    fn switch_turn(&mut self) {
+        let record = any_record(&mut self.rng);
+        if !self.waiting.remove(&record) {
+            self.waiting.insert(record.clone());
+        }
+        self.control(&record, |controls| controls.is_staged = true);
+    }
+
+    /// To the planner it is a commit, so every rule on deletions must hold for it.
+    fn roll_back(&mut self) {
+        let record = any_record(&mut self.rng);
+        let is_sound = self.git.documents.get(&record).is_some_and(|document| document.shape == Shape::Sound);
+        let earlier = std::mem::replace(&mut self.earlier, self.git.clone()).documents.remove(&record);
+        if let Some(mut earlier) = earlier.filter(|earlier| is_sound && earlier.shape == Shape::Sound) {
+            earlier.objects.retain(|id, _| self.git.holder(id).is_none_or(|(holder, _)| *holder == record));
+            self.git.documents.insert(record.clone(), earlier);
+            self.read_commit();
+            self.control(&record, |controls| controls.is_pinned = true);
+        }
     }
 
     fn approve(&mut self) {
@@ -246,9 +278,17 @@ impl World {
 
     /// Does what the reconciler does in a step.
     fn plan(&mut self) {
+        for (record, _) in self.controls.iter().filter(|(_, controls)| controls.is_staged) {
+            let waits = self.waiting.contains(record);
+            self.planner.set_turn(record, if waits { Gate::Waiting("its stage".into()) } else { Gate::Open });
+        }
         for request in self.planner.next(self.now) {
             match &request {
                 Request::Apply(apply) => {
+                    if self.is_waiting(&apply.owner.record) {
+                        assert!(self.released.contains(&apply.object.digest), "{} is ahead of its stage", apply.id);
+                    }
+                    self.released.insert(apply.object.digest);
                     let inventories = [self.records.get(&apply.owner.record), self.writes.get(&apply.owner.record)];
                     let is_recorded = inventories[0].is_some()
                         && inventories.iter().flatten().all(|l| l.kinds.contains(&apply.id.kind));
@@ -292,6 +332,10 @@ impl World {
         }
     }
 
+    fn is_waiting(&self, record: &RecordName) -> bool {
+        self.waiting.contains(record) && self.controls.get(record).is_some_and(|controls| controls.is_staged)
+    }
+
     fn is_paused(&self, record: &RecordName) -> bool {
         self.controls.get(record).is_some_and(|controls| controls.paused)
     }
@@ -307,7 +351,9 @@ impl World {
         assert!(!self.is_paused(owner), "{id} is deleted during a pause");
         let is_any_broken = self.git.documents.values().any(|document| document.shape == Shape::Broken);
         let is_deselected = self.git.documents.get(owner).is_some_and(|document| document.shape == Shape::Deselected);
-        if is_any_broken || is_deselected || id.kind.is_protected() {
+        let is_taken_over = self.controls.get(owner).is_some_and(|controls| controls.is_pinned)
+            && self.planner.inventory(owner).is_some_and(|inventory| inventory.taken_over.contains(&id.key()));
+        if is_any_broken || is_deselected || id.kind.is_protected() || self.is_waiting(owner) || is_taken_over {
             assert!(self.approved.contains(id), "{id} needs an approval");
         }
     }
@@ -334,6 +380,7 @@ impl World {
         for document in self.git.documents.values_mut() {
             document.shape = Shape::Sound;
         }
+        self.waiting.clear();
         for record in self.controls.keys().cloned().collect::<Vec<_>>() {
             self.control(&record, |controls| controls.paused = false);
         }
