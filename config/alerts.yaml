@@ -30,10 +30,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Failing documents in RepoConfig {{ $labels.repoconfig }}: {{ $value }}. Run `towline status`."
+      - alert: TowlineRolloutStopped
+        expr: max by (job, repoconfig, record, state, command) (towline_rollout{state=~"Halted|RolledBack"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.record }} is {{ $labels.state }}. Commit a fix, or run `{{ $labels.command }}`."
       - alert: TowlineNotReady
         expr: |
           min by (job, repoconfig) (towline_ready) == 0
           unless sum by (job, repoconfig) (towline_documents{state=~"failed|paused"}) > 0
+          unless sum by (job, repoconfig) (towline_rollout{state="Soaking"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -4,7 +4,7 @@ metadata:
   name: syncrecords.towline.dev
   annotations:
     # towline replaces an installed definition only with one of a higher revision.
-    crd.towline.dev/revision: "1"
+    crd.towline.dev/revision: "2"
 spec:
   group: towline.dev
   scope: Cluster
@@ -35,6 +35,8 @@ spec:
                   properties:
                     since: {type: string, format: date-time}
                     until: {type: string, format: date-time}
+                    by: {type: string}
+                    reason: {type: string}
                 clusterPauses:
                   type: object
                   additionalProperties:
@@ -42,6 +44,8 @@ spec:
                     properties:
                       since: {type: string, format: date-time}
                       until: {type: string, format: date-time}
+                      by: {type: string}
+                      reason: {type: string}
                 approval:
                   type: object
                   required: [id]
@@ -76,6 +80,18 @@ spec:
                     count: {type: integer}
                     reason: {type: string}
                     objects: {type: array, items: {type: string}}
+                history:
+                  description: The last 10 versions, the newest first. `towline history` lists them.
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      commit: {type: string}
+                      author: {type: string}
+                      subject: {type: string}
+                      time: {type: string, format: date-time}
+                      outcome: {type: string}
                 conditions:
                   type: array
                   items:

@@ -128,3 +128,18 @@ tests:
           - exp_labels: {host: github.com, owner: acme, resource: core, severity: warning}
             exp_annotations: {summary: "GitHub quota left for acme: 9."}
       - {alertname: TowlineGitHubQuotaLow, eval_time: 16m}
+
+  - name: a soak is no fault, and a halt is reported at once
+    interval: 1m
+    input_series:
+      - {series: 'towline_ready{repoconfig="prod"}', values: 0x50}
+      - {series: 'towline_rollout{repoconfig="prod", record="web", stage="a", state="Soaking"}', values: 1x40 stale}
+      - {series: 'towline_rollout{repoconfig="prod", record="web", stage="b", state="Halted", command="towline retry web"}', values: _x41 1x9}
+    alert_rule_test:
+      - {alertname: TowlineNotReady, eval_time: 39m}
+      - {alertname: TowlineRolloutStopped, eval_time: 39m}
+      - alertname: TowlineRolloutStopped
+        eval_time: 43m
+        exp_alerts:
+          - exp_labels: {repoconfig: prod, record: web, state: Halted, command: towline retry web, severity: warning}
+            exp_annotations: {summary: "web is Halted. Commit a fix, or run `towline retry web`."}

@@ -6,6 +6,7 @@ mod diff;
 mod environment;
 mod exit;
 mod flags;
+mod history;
 mod install;
 mod logs;
 mod output;
@@ -15,6 +16,7 @@ mod promote;
 mod refresh;
 mod render;
 mod retry;
+mod rollback;
 mod run;
 mod sanitize;
 mod schema;
@@ -64,8 +66,10 @@ enum Command {
     Render(render::Render),
     Validate(validate::Validate),
     Status(status::Status),
+    History(history::History),
     Approve(approve::Approve),
     Promote(promote::Promote),
+    Rollback(rollback::Rollback),
     Pause(pause::Pause),
     Resume(pause::Resume),
     Retry(retry::Retry),
@@ -107,8 +111,10 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
             Command::Render(command) => command.run(&global).await,
             Command::Validate(command) => command.run(&global).await,
             Command::Status(command) => command.run(&global).await,
+            Command::History(command) => command.run(&global).await,
             Command::Approve(command) => command.run(&global).await,
             Command::Promote(command) => command.run(&global).await,
+            Command::Rollback(command) => command.run(&global).await,
             Command::Pause(command) => command.run(&global).await,
             Command::Resume(command) => command.run(&global).await,
             Command::Retry(command) => command.run(&global).await,

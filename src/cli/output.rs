@@ -10,8 +10,8 @@ use super::{
     screen::Screen,
 };
 use crate::{
-    model::names::counted,
-    record::{HeldGroup, HeldStatus, READY, State, Status},
+    model::{StageStatus, names::counted},
+    record::{HeldGroup, HeldStatus, READY, Record, State, Status},
 };
 
 /// A reader that has had enough, such as `head`, is no error.
@@ -46,6 +46,31 @@ pub(super) fn ready_reason_and_message(status: &Status) -> (&str, &str) {
         Some(ready) => (&ready.reason, &ready.message),
         None => ("Unknown", ""),
     }
+}
+
+/// For a command that would do nothing: a line on where the rollout stands, with the command that would.
+pub(super) fn rollout_hint(Record { name, spec, status, .. }: &Record) -> String {
+    if status.rollout.as_ref().is_some_and(|it| it.rollback.is_some()) && spec.rollback.is_empty() {
+        return "\nits rollback has been ended; a running towline or `towline sync` acts on that".into();
+    }
+    status.rollout_summary(name).map_or(String::new(), |summary| format!("\n{}", one_line(&summary.sentence())))
+}
+
+/// A line for each stage, and what the rollout waits for. Empty if the document has no stages.
+pub(super) fn stages(status: &Status, depth: usize, screen: Screen) -> String {
+    let mut text = String::new();
+    let mut said = "";
+    for stage in status.rollout.iter().flat_map(|rollout| &rollout.stages) {
+        let StageStatus { name, state, clusters, updated, ready, message } = stage;
+        let counts = format!("{updated} of {} updated, {ready} Ready", counted(*clusters, "cluster"));
+        text += &screen.indented(&format!("{name}: {state:?}, {counts}"), depth);
+        // All stages are halted for the same cause.
+        if message != said {
+            text += &screen.indented(message, depth + 4);
+            said = message;
+        }
+    }
+    text
 }
 
 /// Each reason, followed by its objects. At most `most` objects are listed for each.

@@ -7,12 +7,16 @@ use serde_json::{Value, json};
 use super::{
     Exit,
     flags::Global,
-    output::{one_line, print},
+    output::{one_line, print, rollout_hint},
     status::{list, named},
 };
 use crate::{
-    model::{RecordName, names::suggest, parse_duration},
-    record::{self, PAUSED, Record, Store},
+    model::{
+        RecordName,
+        names::{clipped, suggest},
+        parse_duration,
+    },
+    record::{self, LONGEST_PAUSE_REASON, PAUSED, Record, Store},
 };
 
 #[derive(clap::Args)]
@@ -27,7 +31,7 @@ struct Target {
 /// Change, delete and take over nothing of a document, until it is resumed
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  towline pause prod.manifestsync.web --for 2h
+  towline pause prod.manifestsync.web --for 2h --reason 'moving the database'
   towline pause prod.repoconfig")]
 pub(super) struct Pause {
     #[command(flatten)]
@@ -35,9 +39,12 @@ pub(super) struct Pause {
     /// Resume by itself after this long
     #[arg(long = "for", env = "TOWLINE_FOR", value_name = "DURATION", value_parser = parse_duration)]
     length: Option<Duration>,
+    /// Why, for `towline status` to show
+    #[arg(long, env = "TOWLINE_REASON", value_name = "TEXT")]
+    reason: Option<String>,
 }
 
-/// End a pause
+/// End a pause, or else a rollback
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   towline resume prod.manifestsync.web")]
@@ -75,7 +82,7 @@ impl Target {
         }
     }
 
-    async fn write(&self, store: &Store, patch: Value) -> Result<(), Exit> {
+    async fn write(&self, store: &Store, patch: Value) -> Result<Record, Exit> {
         let written = store.change_spec(&self.record.as_str().into(), patch).await;
         written.map_err(|error| Exit::Failed(format!("cannot change the record {}: {error}", self.record)))
     }
@@ -89,15 +96,26 @@ impl Pause {
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
         let store = global.store().await?;
         self.target.find(&store).await?;
+        // In an incident, neither a long reason nor a missing name may keep the pause from being made.
+        let reason = self.reason.map(|reason| clipped(one_line(&reason).trim(), LONGEST_PAUSE_REASON));
+        let by = store.user().await.unwrap_or_else(|error| {
+            tracing::warn!("the pause will not say who made it, since the cluster does not tell: {error}");
+            None
+        });
         let since = record::now();
         // Times are kept in whole seconds, and a pause must not end early.
         let until = self.length.and_then(|length| since.checked_add(Duration::from_secs(length.as_secs() + 1)).ok());
-        let pause = record::Pause { since: Some(since), until };
+        let pause = record::Pause { since: Some(since), until, by, reason: reason.filter(|reason| !reason.is_empty()) };
         let patch = match &self.target.cluster {
             Some(cluster) => json!({"clusterPauses": {cluster: pause}}),
             None => json!({"pause": pause}),
         };
-        self.target.write(&store, patch).await?;
+        let spec = self.target.write(&store, patch).await?.spec;
+        if !spec.pause.iter().chain(spec.cluster_pauses.values()).any(|stored| *stored == pause) {
+            tracing::warn!(
+                "the cluster's SyncRecord CRD is too old to keep who paused and why; `towline install` has the new one"
+            );
+        }
         let end = until.map_or("`towline resume`".into(), |until| until.to_string());
         print(&format!("Paused {} until {end}.\n", self.target.describe()))
     }
@@ -120,6 +138,7 @@ impl Resume {
         if has_pause {
             self.target.write(&store, patch).await?;
         }
+        let is_rolled_back = !record.status.rollback_request(&record.spec).is_empty();
         let parent = RecordName::of_repo_config(record.name.repo_config());
         let above = siblings.iter().find(|other| other.name == parent && parent != record.name);
         let obstacle = if cluster.is_some() && record.spec.pause_on(None, now).is_some() {
@@ -128,10 +147,18 @@ impl Resume {
             format!("run: towline resume {parent}")
         } else if record.status.condition(PAUSED).is_some_and(|paused| paused.reason == "SpecPaused") {
             format!("remove spec.paused from {}", one_line(&record.status.path))
+        } else if has_pause && is_rolled_back {
+            // Whoever ends a pause may not know of the rollback, and would bring the bad version back.
+            let again = format!("It is still rolled back; to end that, run: towline resume {}", record.name);
+            return print(&format!("Resumed {}.\n{again}\n", self.target.describe()));
         } else if has_pause {
             return print(&format!("Resumed {}.\n", self.target.describe()));
+        } else if is_rolled_back && cluster.is_none() {
+            let ended = store.set_rollback(&record.name, None).await;
+            ended.map_err(|error| Exit::Failed(format!("cannot change the record {}: {error}", record.name)))?;
+            return print(&format!("Ended the rollback of {}; it follows git again.\n", record.name));
         } else {
-            return Err(Exit::Failed(format!("{} is not paused", self.target.describe())));
+            return Err(Exit::Failed(format!("{} is not paused{}", self.target.describe(), rollout_hint(&record))));
         };
         let still = format!("{} is still paused; to end that, {obstacle}", self.target.describe());
         if has_pause { print(&format!("{still}\n")) } else { Err(Exit::Failed(still)) }

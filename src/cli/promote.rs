@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::{
     Exit,
     flags::Global,
-    output::{one_line, print, ready_reason_and_message},
+    output::{one_line, print, ready_reason_and_message, rollout_hint},
     status::{list, named},
 };
-use crate::record::Record;
+use crate::{model::StageState, record::Record};
 
-/// Apply the version of a document that waits because of `manual: true`
+/// Let through the version that waits because of `manual: true`, an empty stage or a closed window
 ///
 /// It is for that one version: a newer one waits again. A running towline acts on it at once; otherwise the next
 /// `towline sync` does.
@@ -23,7 +23,7 @@ pub(super) struct Promote {
 }
 
 /// The versions that wait, or why a promotion would do nothing.
-fn waiting_versions(Record { name, spec, status, .. }: &Record) -> Result<Vec<&str>, String> {
+fn waiting_versions(record @ Record { name, spec, status, .. }: &Record) -> Result<Vec<&str>, String> {
     if name.document().is_none() {
         return Err(format!("{name} is a RepoConfig's record; name a document's, as `towline status` shows it"));
     }
@@ -31,7 +31,7 @@ fn waiting_versions(Record { name, spec, status, .. }: &Record) -> Result<Vec<&s
     let versions: BTreeSet<_> = versions.filter(|version| !version.is_empty()).collect();
     if versions.is_empty() {
         let state = one_line(ready_reason_and_message(status).0);
-        return Err(format!("no version of {name} awaits promotion; it is {state}"));
+        return Err(format!("no version of {name} awaits promotion; it is {state}{}", rollout_hint(record)));
     }
     if versions.iter().all(|version| spec.promoted.iter().any(|promoted| promoted == version)) {
         return Err(format!("{name} has been promoted already; a running towline or `towline sync` applies it"));
@@ -55,6 +55,12 @@ impl Promote {
         let name = &record.name;
         let promoted = store.promote(name, &versions).await;
         promoted.map_err(|refusal| Exit::Failed(format!("cannot promote {name}: {refusal}")))?;
-        print(&format!("Promoted {name}.\n"))
+        let what = match record.status.rollout_summary(name).map(|summary| (summary.state, summary.stage)) {
+            Some((StageState::AwaitingPromotion, stage)) if !stage.is_empty() => format!(" to the stage {stage}"),
+            Some((StageState::Empty, stage)) => format!(" past the empty stage {stage}"),
+            Some((StageState::OutsideWindow, _)) => " through its closed windows".into(),
+            _ => String::new(),
+        };
+        print(&format!("Promoted {name}{}.\n", one_line(&what)))
     }
 }

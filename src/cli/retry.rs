@@ -3,12 +3,15 @@
 use super::{
     Exit,
     flags::Global,
-    output::{one_line, print, ready_reason_and_message},
+    output::{one_line, print, ready_reason_and_message, rollout_hint},
     status::{list, named},
 };
-use crate::record::{FAILURES, PAUSED, READY, RETRY, Record};
+use crate::{
+    model::StageState,
+    record::{FAILURES, PAUSED, READY, RETRY, Record},
+};
 
-/// Run a document's failed hooks, Jobs and objects again
+/// Run a document's failed hooks, Jobs and objects again, or restart its halted or rolled-back rollout
 ///
 /// A running towline acts on it at once; otherwise the next `towline sync` does.
 #[derive(clap::Args)]
@@ -32,8 +35,13 @@ fn check(record @ Record { name, status, .. }: &Record) -> Result<(), String> {
             "{name} is paused, so nothing of it would run; `towline resume {name}` tells how to end that"
         ));
     }
-    if !has_failed(record) {
-        return Err(format!("nothing of {name} has failed; it is {}", one_line(ready_reason_and_message(status).0)));
+    // Both count as failures, but were asked for or wait for another command.
+    let is_back_by_command =
+        status.rollout.as_ref().is_some_and(|it| it.rollback.is_some() && it.clusters.values().all(|it| it.was_ready));
+    let is_at_empty_stage = status.rollout_summary(name).is_some_and(|summary| summary.state == StageState::Empty);
+    if !has_failed(record) || is_back_by_command || is_at_empty_stage {
+        let reason = one_line(ready_reason_and_message(status).0);
+        return Err(format!("nothing of {name} has failed; it is {reason}{}", rollout_hint(record)));
     }
     Ok(())
 }

@@ -6,16 +6,16 @@ use serde_json::{Value, json};
 use super::{
     Exit,
     flags::Global,
-    output::{self, held, one_line, print, ready_reason_and_message},
+    output::{self, held, one_line, print, ready_reason_and_message, stages},
     screen::{Screen, table},
     summary::state_counts,
 };
 use crate::{
     model::{
-        ReleaseSummary,
+        ReleaseSummary, StageState,
         names::{closest, counted, short_revision},
     },
-    record::{ClusterRelease, ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store},
+    record::{self, ClusterRelease, ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store, UNHEALTHY},
 };
 
 /// The longest note in a pipe or a file.
@@ -39,7 +39,7 @@ pub(super) struct Status {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+pub(super) enum Format {
     Text,
     Json,
 }
@@ -115,10 +115,33 @@ fn row(Record { name, status, .. }: &Record, screen: Screen) -> [String; 5] {
     [one_line(name.as_str()), truth(SYNCED), truth(READY), revision, held]
 }
 
-fn note(Record { status, .. }: &Record) -> String {
-    let paused = if status.is(PAUSED) { status.condition(PAUSED).map(|paused| &*paused.message) } else { None };
+fn note(record @ Record { status, .. }: &Record) -> String {
+    let paused = status.condition(PAUSED).filter(|_| status.is(PAUSED)).and_then(|it| it.message.lines().next());
     let held = status.held.as_ref().map(|held| &*held.reason);
-    one_line(paused.or(ready_reason_and_message(status).1.lines().next()).or(held).unwrap_or_default())
+    let (reason, message) = ready_reason_and_message(status);
+    let rollout = rollout_note(record).filter(|_| reason != "Invalid");
+    let note = paused.or(rollout.as_deref()).or(message.lines().next()).or(held).unwrap_or_default();
+    // A note is cut at its end, and a pause or a wait must not hide what is broken.
+    let unready = status.clusters.iter().filter(|it| !it.health.is_empty()).max_by_key(|it| it.health == UNHEALTHY);
+    one_line(&match unready {
+        Some(cluster) => format!("{}, and {note}", health_note(cluster, status.clusters.len() > 1)),
+        None if paused.is_some() && [UNHEALTHY, "Progressing"].contains(&reason) => format!("{reason}, and {note}"),
+        None => note.into(),
+    })
+}
+
+fn health_note(cluster: &ClusterStatus, names_cluster: bool) -> String {
+    if names_cluster { format!("{} on {}", cluster.health, cluster.name) } else { cluster.health.clone() }
+}
+
+/// The stage's own message says the most, unless a command would then be cut off.
+fn rollout_note(Record { name, status, .. }: &Record) -> Option<String> {
+    let (rollout, summary) = (status.rollout.as_ref()?, status.rollout_summary(name)?);
+    let stage = rollout.stages.iter().find(|stage| stage.name == summary.stage);
+    Some(match stage.and_then(|stage| stage.message.lines().next()) {
+        Some(message) if summary.command.is_empty() || summary.state == StageState::Blocked => message.into(),
+        _ => summary.sentence(),
+    })
 }
 
 fn below(note: &str, screen: Screen) -> String {
@@ -162,7 +185,11 @@ fn in_full(Record { name, status, .. }: &Record, screen: Screen) -> String {
             text += &screen.indented(message, 6);
         }
     }
-    text += &clusters(&status.clusters, screen);
+    let stages = stages(status, 2, screen);
+    if !stages.is_empty() {
+        text += &format!("\n{}\n{stages}", screen.bold("Stages:"));
+    }
+    text += &clusters(status, screen);
     text += &releases(&status.releases, status.clusters.len() > 1, screen);
     text.extend(status.held.iter().map(|all| format!("\n{}", held(all, usize::MAX, 0, screen))));
     text
@@ -181,11 +208,20 @@ fn releases(all: &[ClusterRelease], names_clusters: bool, screen: Screen) -> Str
     text
 }
 
-fn clusters(all: &[ClusterStatus], screen: Screen) -> String {
+fn clusters(status: &record::Status, screen: Screen) -> String {
+    let all = &status.clusters;
     let mut text = if all.is_empty() { String::new() } else { format!("\n{}\n", screen.bold("Clusters:")) };
-    for ClusterStatus { name, reason, objects, paused, message, .. } in all {
-        let paused = if *paused { ", paused" } else { "" };
-        text += &screen.indented(&format!("{name}: {reason}, {}{paused}", counted(*objects, "object")), 2);
+    for ClusterStatus { name, reason, objects, paused, message, health, .. } in all {
+        let mut facts = vec![reason.clone(), counted(*objects, "object")];
+        facts.extend(paused.then(|| "paused".into()));
+        facts.extend((!health.is_empty()).then(|| health.clone()));
+        if let Some((rollout, progress)) = status.rollout.as_ref().and_then(|it| Some((it, it.clusters.get(name)?))) {
+            facts.extend(rollout.stages.get(progress.stage).map(|stage| format!("stage {}", stage.name)));
+            let given = progress.given.iter();
+            let commits = given.map(|it| if it.source_commit.is_empty() { &it.commit } else { &it.source_commit });
+            facts.extend(commits.map(|commit| format!("at {}", short_revision(commit))));
+        }
+        text += &screen.indented(&format!("{name}: {}", facts.join(", ")), 2);
         if all.len() > 1 {
             text += &screen.indented(message, 6);
         }

@@ -41,10 +41,11 @@ fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, scr
     let folds = screen.width.is_some() && quiet > MOST_QUIET_SHOWN;
     let shown: Vec<_> = documents.iter().filter(|document| !(folds && is_quiet(document))).collect();
     let rows: Vec<_> = shown.iter().map(|document| row(document, screen)).collect();
-    for (line, (_, status, _)) in table(&rows).iter().zip(&shown) {
+    for (line, (record, status, _)) in table(&rows).iter().zip(&shown) {
         text += &format!("  {line}\n");
         if let Some(status) = status {
             text += &screen.indented(ready_reason_and_message(status).1, 6);
+            text += &rollout(record, status, screen);
             text.extend(status.held.iter().map(|all| held(all, MOST_HELD_SHOWN, 6, screen)));
         }
     }
@@ -62,6 +63,20 @@ fn describe(Summary { repo_config, status, documents, error, .. }: &Summary, scr
         }
     }
     text
+}
+
+/// The stage and the command, unless the message of Ready has them.
+fn rollout(record: &RecordName, status: &Status, screen: Screen) -> String {
+    let message = ready_reason_and_message(status).1;
+    match status.rollout_summary(record) {
+        Some(it)
+            if !message.contains(&it.command)
+                || !(it.stage.is_empty() || message.contains(&format!("stage {}", it.stage))) =>
+        {
+            screen.indented(&it.sentence(), 6)
+        }
+        _ => String::new(),
+    }
 }
 
 fn row((record, status, counts): &Document, screen: Screen) -> [String; 4] {

@@ -360,6 +360,8 @@ impl Render {
             document,
             digest: request.document.digest,
             env: request.env.clone(),
+            own_commit: request.own.commit_summary(),
+            source_commit: request.source.as_ref().and_then(Snapshot::commit_summary),
             destination: request.destination.clone(),
             output,
             pins,

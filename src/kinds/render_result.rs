@@ -7,7 +7,7 @@ use crate::{
     document::Document,
     model::{Destination, Digest, Object, Wanted},
     render::{Inputs, Parts, Pinned, Pins, RenderEnv},
-    source::Snapshot,
+    source::{CommitSummary, Snapshot},
 };
 
 /// A document's objects before variables are replaced and images pinned. Clusters that would get the same share one.
@@ -33,6 +33,9 @@ pub(crate) struct RenderResult {
     /// The digest of the document as it is written.
     pub digest: Digest,
     pub env: Arc<RenderEnv>,
+    /// Of the two commits that its version names.
+    pub own_commit: Option<Arc<CommitSummary>>,
+    pub source_commit: Option<Arc<CommitSummary>>,
     pub(super) destination: Destination,
     pub(super) output: Arc<RenderOutput>,
     pub(super) pins: Pins,

@@ -104,7 +104,14 @@ impl Exposition<'_> {
                 ([labels.clone(), vec![("kind", kind.into()), ("state", state.word().into())]].concat(), count.into())
             })
         });
-        self.gauges("documents", "Documents, by kind and state.", documents)
+        self.gauges("documents", "Documents, by kind and state.", documents)?;
+        let rollouts = each_led(all_metrics, rollout_labels)
+            .flat_map(|(labels, all)| all.into_iter().map(move |own| ([labels.clone(), own].concat(), 1.0)));
+        self.gauges(
+            "rollout",
+            "A document whose new version is in a stage, waits or has been stopped. Always 1.",
+            rollouts,
+        )
     }
 
     fn gauges(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, f64)>) -> fmt::Result {
@@ -131,6 +138,20 @@ fn each<T>(all_metrics: &AllRepoMetrics, read: impl Fn(&RepoMetrics) -> T) -> im
 fn each_led<T>(all_metrics: &AllRepoMetrics, read: impl Fn(&LeaderState) -> T) -> impl Iterator<Item = (Labels, T)> {
     each(all_metrics, move |metrics| lock(&metrics.leader_state).as_ref().map(&read))
         .filter_map(|(labels, value)| Some((labels, value?)))
+}
+
+fn rollout_labels(leader_state: &LeaderState) -> Vec<Labels> {
+    let mut all = Vec::new();
+    for (record, document) in &leader_state.documents {
+        let Some(rollout) = &document.rollout else { continue };
+        all.push(vec![
+            ("record", record.to_string()),
+            ("stage", rollout.stage.clone()),
+            ("state", format!("{:?}", rollout.state)),
+            ("command", rollout.command.clone()),
+        ]);
+    }
+    all
 }
 
 /// Every state of each kind that is in use, so that a count falls to 0 and does not vanish.

@@ -14,7 +14,7 @@ use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
 
 use crate::{
     model::{DocumentKind, RecordName, lock},
-    record::{READY, State, Status},
+    record::{READY, RolloutSummary, State, Status},
 };
 
 const FETCH_BUCKETS: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0];
@@ -58,6 +58,7 @@ pub(super) struct DocumentMetrics {
     pub kind: DocumentKind,
     pub state: State,
     pub held: usize,
+    pub rollout: Option<RolloutSummary>,
 }
 
 /// Held while this process leads a RepoConfig. Dropping it ends the gauges that only the leader has.
@@ -121,9 +122,15 @@ impl LeaderMetrics {
             }
             (Some(id), Some(status)) => {
                 let held = status.held.as_ref().map_or(0, |held| held.count);
-                leader_state
-                    .documents
-                    .insert(record.clone(), DocumentMetrics { kind: id.kind, state: State::of(status), held });
+                leader_state.documents.insert(
+                    record.clone(),
+                    DocumentMetrics {
+                        kind: id.kind,
+                        state: State::of(status),
+                        held,
+                        rollout: status.rollout_summary(record),
+                    },
+                );
             }
         }
     }

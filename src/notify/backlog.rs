@@ -1,7 +1,7 @@
 //! Which status to post next.
 //!
 //! A commit's state only ever rises, in the order of [`CommitState`]. So however a document flaps, a commit gets at
-//! most four statuses.
+//! most four statuses, and one more for each step of a rollout, up to a limit.
 
 use std::collections::VecDeque;
 
@@ -9,6 +9,9 @@ use crate::{github::CommitState, model::names::short_revision};
 
 /// Commits that wait while GitHub is away. The oldest stays, since only it can have been left pending.
 const LONGEST: usize = 20;
+/// GitHub takes 1,000 statuses for a commit, and a stage that flaps must not use them up.
+const MOST_REWORDINGS: usize = 100;
+const APPLYING: &str = "Being applied";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CommitStatus {
@@ -19,7 +22,11 @@ pub(crate) struct CommitStatus {
 
 impl CommitStatus {
     pub fn pending(commit: &str) -> Self {
-        Self { commit: commit.into(), state: CommitState::Pending, description: "Being applied".into() }
+        Self { commit: commit.into(), state: CommitState::Pending, description: APPLYING.into() }
+    }
+
+    fn is_explained_wait(&self) -> bool {
+        self.state == CommitState::Pending && self.description != APPLYING
     }
 }
 
@@ -34,6 +41,9 @@ struct CommitEntry {
     /// An earlier process may have posted.
     must_ask: bool,
     posted: Option<CommitState>,
+    /// How many more descriptions `wanted` has had while pending, and how many of them have been dealt with.
+    rewordings: usize,
+    posted_rewordings: usize,
 }
 
 /// Oldest first. The last is the commit in force.
@@ -42,12 +52,17 @@ pub(super) struct Backlog(VecDeque<CommitEntry>);
 impl Backlog {
     /// `inherited` is the commit at which the last process left off.
     pub fn new(inherited: Option<&str>) -> Self {
-        let entry = |commit| CommitEntry { wanted: CommitStatus::pending(commit), must_ask: true, posted: None };
+        let entry = |commit| CommitEntry::new(CommitStatus::pending(commit), true);
         Self(inherited.map(entry).into_iter().collect())
     }
 
     /// Takes in the status that a commit should have. False if that changes nothing.
     pub fn handle(&mut self, status: CommitStatus) -> bool {
+        if let Some(last) = self.0.back_mut().filter(|last| last.is_reworded_by(&status)) {
+            last.wanted = status;
+            last.rewordings += 1;
+            return true;
+        }
         match self.0.back_mut().map(|last| &mut last.wanted) {
             Some(last) if last.commit == status.commit => {
                 let is_new = status.state > last.state;
@@ -66,7 +81,7 @@ impl Backlog {
         if self.0.len() >= LONGEST {
             self.0.remove(1);
         }
-        self.0.push_back(CommitEntry { wanted: status, must_ask: false, posted: None });
+        self.0.push_back(CommitEntry::new(status, false));
         true
     }
 
@@ -77,6 +92,9 @@ impl Backlog {
     /// What GitHub has, now that the [`Self::next`] request is done.
     pub fn done(&mut self, posted: Option<CommitState>) {
         if let Some(entry) = self.0.iter_mut().find(|entry| entry.request().is_some()) {
+            if !entry.must_ask && entry.posted.is_some() {
+                entry.posted_rewordings = entry.rewordings;
+            }
             entry.must_ask = false;
             entry.posted = posted;
         }
@@ -84,11 +102,28 @@ impl Backlog {
 }
 
 impl CommitEntry {
+    fn new(wanted: CommitStatus, must_ask: bool) -> Self {
+        let rewordings = usize::from(wanted.is_explained_wait());
+        Self { wanted, must_ask, posted: None, rewordings, posted_rewordings: 0 }
+    }
+
+    /// Whether the commit is still pending, but waits for something else, such as the next stage.
+    fn is_reworded_by(&self, status: &CommitStatus) -> bool {
+        self.wanted.commit == status.commit
+            && self.wanted.state == CommitState::Pending
+            && status.is_explained_wait()
+            && status.description != self.wanted.description
+            && self.rewordings < MOST_REWORDINGS
+    }
+
     fn request(&self) -> Option<StatusRequest> {
         match self.posted {
             _ if self.must_ask => Some(StatusRequest::Ask(self.wanted.commit.clone())),
             None if self.wanted.state == CommitState::Error => None,
             None => Some(StatusRequest::Post(CommitStatus::pending(&self.wanted.commit))),
+            Some(CommitState::Pending) if self.rewordings > self.posted_rewordings => {
+                Some(StatusRequest::Post(self.wanted.clone()))
+            }
             Some(posted) => (self.wanted.state > posted).then(|| StatusRequest::Post(self.wanted.clone())),
         }
     }
@@ -120,6 +155,21 @@ mod tests {
     fn flapping_posts_nothing_more() {
         let flaps = [("b", Failure), ("b", Pending), ("b", Success)].repeat(1000);
         assert_eq!(posts(None, &flaps), "b:Pending b:Failure b:Success");
+    }
+
+    #[test]
+    fn a_pending_commit_says_each_new_wait_once_and_up_to_a_limit() {
+        let mut backlog = Backlog::new(None);
+        let mut posts = Vec::new();
+        for description in ["soaks", APPLYING, "soaks"].into_iter().chain(["waits", "soaks"].repeat(1000)) {
+            backlog.handle(CommitStatus { description: description.into(), ..CommitStatus::pending("a") });
+            while let Some(StatusRequest::Post(status)) = backlog.next() {
+                posts.push(status.description);
+                backlog.done(Some(Pending));
+            }
+        }
+        assert_eq!(posts[..3], [APPLYING, "soaks", "waits"]);
+        assert_eq!(posts.len(), MOST_REWORDINGS + 1);
     }
 
     #[test]

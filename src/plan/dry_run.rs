@@ -62,7 +62,7 @@ impl Planner {
         !self.is_rendering() && self.watches.keys().all(|kind| !matches!(self.cache_state(kind), CacheState::Pending))
     }
 
-    /// Waves and dependencies only delay, so they are left out.
+    /// Waves, dependencies, pauses and rollouts only delay, so they are left out.
     pub fn plan(&self) -> Vec<(RecordName, PlannedAction)> {
         let mut all = Vec::new();
         for (record, document) in &self.documents {
@@ -74,7 +74,9 @@ impl Planner {
             let planned = match (&document.render_state, failure) {
                 (RenderState::Broken(message), _) => vec![PlannedAction::Error(message.clone())],
                 (_, Some(message)) => vec![PlannedAction::Error(message)],
-                _ if document.controls.paused => vec![PlannedAction::Paused],
+                _ if document.controls.paused => {
+                    [PlannedAction::Paused].into_iter().chain(self.plan_paused(record)).collect()
+                }
                 _ => self.plan_document(record, &[ApplyState::Due]),
             };
             all.extend(planned.into_iter().map(|planned| (record.clone(), planned)));

@@ -48,6 +48,7 @@ mod report;
 mod request_limiter;
 mod retry;
 pub(crate) mod rollout;
+mod running_health;
 mod schedule;
 mod sharing;
 mod strays;

@@ -46,6 +46,8 @@ pub(crate) struct Report {
     pub may_recover: bool,
     /// What a reader should know even if it is Ready.
     pub note: Option<Note>,
+    /// That of what the cluster runs while the document is paused or waits. Otherwise `phase` has the health.
+    pub running_health: Health,
     pub objects: usize,
     pub releases: Vec<ReleaseSummary>,
     pub held: Option<Arc<Held>>,
@@ -79,6 +81,7 @@ impl Report {
             is_outdated: false,
             may_recover: true,
             note: None,
+            running_health: Health::Ready,
             objects: 0,
             releases: Vec::new(),
             held: None,

@@ -45,6 +45,13 @@ impl Planner {
         if self.needs_prune_check(state) {
             self.ids_to_check_for_prune.insert(id.clone());
         }
+        // An object that only the version before has still counts for the health of a document that waits.
+        if state.wanted_by.is_empty()
+            && let Some(owner) =
+                self.owner_of(state).filter(|it| self.documents.get(*it).is_some_and(DocumentState::is_standing_still))
+        {
+            self.touched.insert(owner.clone());
+        }
         if !state.wanted_by.is_empty() {
             self.has_unbound_pvcs |= state.live.as_ref().is_some_and(|live| live.unbound_class.is_some());
             if state.reported_drift().is_some() {

@@ -91,6 +91,7 @@ impl Planner {
             is_outdated: document.is_outdated() || document.removal_state == RemovalState::Working,
             may_recover: !matches!(phase, Phase::Failed(_)) || self.may_recover(record, document),
             note: self.note(record, document),
+            running_health: self.running_health(record, document, &phase),
             objects: document.weight(&self.objects),
             releases: document.helm.values().map(|wanted| wanted.release.summary.clone()).collect(),
             held: document.held.clone(),

@@ -1,6 +1,6 @@
 //! Turning the planners' planned actions into differences, by dry runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
 use serde_json::Value;
@@ -27,6 +27,8 @@ pub(crate) struct Preview {
     /// Each field whose generated value is kept.
     pub kept: BTreeSet<(RecordName, ClusterName, String)>,
     pub paused: BTreeSet<RecordName>,
+    /// Why the differences of a document on a cluster would not be applied at once.
+    pub waits: BTreeMap<(RecordName, ClusterName), String>,
     pub errors: Vec<String>,
     /// The objects whose dry runs are among the `errors`.
     pub unchecked: BTreeSet<ObjectId>,

@@ -17,7 +17,7 @@ use super::{
     progress::{ProgressCounter, awaited_activity},
     promotions::Promotions,
     queue::WorkQueue,
-    rollouts::{Parts, Rollouts},
+    rollouts::{self, Parts, Rollouts},
     setup::planner_setup,
     shadow::{Shadow, ShadowEvent},
     status_writer::{Activity, StatusEvent, StatusWriter},
@@ -415,7 +415,7 @@ impl Reconciler {
             status: records.status(records.own()).clone(),
             documents: self.status.summarise(self.pipeline.documents()),
             error,
-            changes: Vec::new(),
+            ..Summary::default()
         }
     }
 
@@ -423,6 +423,7 @@ impl Reconciler {
         let mut summary = Summary::default();
         if changes::can_plan(&self.pipeline, &self.clusters) {
             summary.changes = changes::planned_changes(&self.pipeline, &self.clusters);
+            summary.waits = rollouts::waits(self.pipeline.documents(), &self.clusters, self.status.records());
             summary.status = Status { errors: changes::errors(&self.pipeline, &self.clusters), ..Status::default() };
         } else {
             summary.status.errors.push("it was stopped before everything was read".into());

@@ -1,8 +1,10 @@
 //! How a run ended.
 
+use std::collections::BTreeMap;
+
 use super::{changes::PlannedChange, context::Mode, status_writer::ChangeCounts};
 use crate::{
-    model::RecordName,
+    model::{ClusterName, RecordName},
     record::{READY, SYNCED, Status},
 };
 
@@ -17,6 +19,8 @@ pub(crate) struct Summary {
     pub error: Option<String>,
     /// Only of a preview.
     pub changes: Vec<PlannedChange>,
+    /// What those changes would wait for.
+    pub waits: BTreeMap<(RecordName, ClusterName), String>,
 }
 
 impl Summary {

@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use super::HistoryEntry;
 use crate::model::{
-    ClusterName, Inventory, Kind, RecordName, ReleaseSummary, RolloutState, json::text, names::dns_label,
+    ClusterName, Inventory, Kind, RecordName, ReleaseSummary, RolloutState,
+    json::text,
+    names::{clipped, dns_label},
 };
 
 pub(crate) const SYNCED: &str = "Synced";
@@ -20,10 +22,13 @@ pub(crate) const RETRY: &str = "towline.dev/retry";
 pub(crate) const REFRESH: &str = "towline.dev/refresh";
 /// The versions that `towline promote` last let through, with commas between them.
 pub(super) const PROMOTE: &str = "towline.dev/promote";
-/// Asks for a rollback for as long as it is there. `Status::rollback_target` reads it.
+/// Asks for a rollback, until it is removed or a new version comes. `HistoryEntry::rollback_request` gives its value.
 pub(super) const ROLLBACK: &str = "towline.dev/rollback";
 /// Names the suspension in another tool that was last taken over as a pause, so that it is taken over only once.
 pub(super) const SUSPENSION: &str = "towline.dev/suspension";
+
+/// In bytes.
+pub(crate) const LONGEST_PAUSE_REASON: usize = 200;
 
 /// Kubernetes keeps whole seconds.
 pub(crate) fn now() -> Timestamp {
@@ -69,6 +74,9 @@ pub(crate) struct RecordSpec {
 pub(crate) struct Pause {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// The user, as the home cluster named them to the command.
+    pub by: Option<String>,
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -116,6 +124,9 @@ pub(crate) struct Status {
     /// Newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
+    /// The value of `ROLLBACK`, once a new version has ended that rollback.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub ended_rollback: String,
     /// `depends_on` and `keep` order and guard the deletions of a document that git no longer has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<RecordName>,
@@ -208,6 +219,11 @@ pub(crate) struct ClusterStatus {
     /// Names the version that awaits promotion there.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub waiting_version: String,
+    /// While it is paused or waits: `Progressing` or `Unhealthy`, if what runs there is not Ready.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub health: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub health_message: String,
 }
 
 /// A Helm release of the document, as its newest render has it.
@@ -297,6 +313,16 @@ impl HeldStatus {
 impl Pause {
     pub fn holds_at(&self, now: Timestamp) -> bool {
         self.until.is_none_or(|until| now < until)
+    }
+
+    /// ``paused by ada at 2026-03-01T10:00:00Z (a full disk) until `towline resume` ``.
+    pub fn describe(&self) -> String {
+        let mut text = "paused".to_owned();
+        text.extend(self.by.iter().map(|by| format!(" by {}", clipped(by, LONGEST_PAUSE_REASON))));
+        text.extend(self.since.iter().map(|since| format!(" at {since}")));
+        text.extend(self.reason.iter().map(|reason| format!(" ({})", clipped(reason, LONGEST_PAUSE_REASON))));
+        let end = self.until.map_or(String::new(), |until| format!("{until}, or "));
+        format!("{text} until {end}`towline resume`")
     }
 }
 

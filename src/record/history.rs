@@ -1,21 +1,91 @@
-//! The last versions of a document. This is a stored format.
+//! The last versions of a document, and the rollback to one of them. This is a stored format.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Status;
+use super::{RecordSpec, Status};
 use crate::model::Version;
 
+const LONGEST_HISTORY: usize = 10;
+
+/// A version that was begun on some cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct HistoryEntry {
+    /// As the first cluster to get it had it.
     #[serde(flatten)]
     pub version: Version,
+    /// A hash of the `Version::id` of each cluster's render, if those differ.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub renders: String,
+    /// It came with `Version::source_commit`, which `author` and `subject` are then of.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_source: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub author: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub subject: String,
+    /// When it was begun.
+    pub time: Timestamp,
+    pub outcome: VersionOutcome,
+    /// It has been Ready on all clusters, or has passed all its stages, whatever came of it later.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_ready: bool,
+}
+
+/// How a version last stood.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum VersionOutcome {
+    #[default]
+    Progressing,
+    Ready,
+    Failed,
+    Halted,
+    RolledBack,
+    /// A newer version came before it was Ready.
+    Superseded,
+}
+
+impl HistoryEntry {
+    /// The commit that people know it by.
+    pub fn revision(&self) -> &str {
+        if self.is_from_source { &self.version.source_commit } else { &self.version.commit }
+    }
+
+    /// Whether every cluster gets the same from both.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.renders == other.renders && (!self.renders.is_empty() || self.version.id == other.version.id)
+    }
+
+    /// A value for the annotation `ROLLBACK`. The time makes each a new request.
+    pub fn rollback_request(&self, now: Timestamp) -> String {
+        format!("{}/{}/{now}", self.version.id, self.version.commit)
+    }
 }
 
 impl Status {
-    /// The version that the annotation `ROLLBACK` names. That is its `Version::id`, a slash, and a new value each time.
+    pub fn add_to_history(&mut self, entry: HistoryEntry) {
+        if let Some(last) = self.history.first_mut().filter(|last| last.outcome == VersionOutcome::Progressing) {
+            last.outcome = VersionOutcome::Superseded;
+        }
+        self.history.insert(0, entry);
+        self.history.truncate(LONGEST_HISTORY);
+    }
+
+    /// The value of the annotation `ROLLBACK`. Empty once a new version has ended that rollback.
+    pub fn rollback_request<'a>(&self, spec: &'a RecordSpec) -> &'a str {
+        if spec.rollback == self.ended_rollback { "" } else { &spec.rollback }
+    }
+
+    /// The index in `history` of the version that a value of the annotation `ROLLBACK` names.
+    pub fn rollback_index(&self, request: &str) -> Option<usize> {
+        let (id, rest) = request.split_once('/')?;
+        // Two versions that differ only for other clusters have the same id.
+        let has_commit = |it: &HistoryEntry| it.version.id == id && rest.starts_with(&it.version.commit);
+        self.history.iter().position(has_commit).or_else(|| self.history.iter().position(|it| it.version.id == id))
+    }
+
     pub fn rollback_target(&self, request: &str) -> Option<&Version> {
-        let (id, _) = request.split_once('/')?;
-        self.history.iter().map(|entry| &entry.version).find(|version| version.id == id)
+        Some(&self.history[self.rollback_index(request)?].version)
     }
 }

@@ -5,14 +5,18 @@ mod filter;
 mod format;
 mod history;
 mod paging;
+mod rollout_summary;
 mod state;
 mod store;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{
-    ApprovalSpec, ClusterRelease, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, Lineage, PAUSED, Pause,
-    READY, REFRESH, RETRY, Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
+    ApprovalSpec, ClusterRelease, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, LONGEST_PAUSE_REASON,
+    Lineage, PAUSED, Pause, READY, REFRESH, RETRY, Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
 };
-pub(crate) use history::HistoryEntry;
-pub(crate) use state::{AWAITING_PROMOTION, FAILURES, HALTED, OUTSIDE_WINDOW, REMOVED, ROLLED_BACK, SHADOWING, State};
+pub(crate) use history::{HistoryEntry, VersionOutcome};
+pub(crate) use rollout_summary::RolloutSummary;
+pub(crate) use state::{
+    AWAITING_PROMOTION, FAILURES, HALTED, OUTSIDE_WINDOW, REMOVED, ROLLED_BACK, SHADOWING, State, UNHEALTHY,
+};
 pub(crate) use store::Store;

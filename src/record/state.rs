@@ -3,17 +3,9 @@
 use super::{PAUSED, READY, Status, Truth};
 
 /// Reasons that are someone's job to look at, the gravest first.
-pub(crate) const FAILURES: [&str; 9] = [
-    "FetchFailed",
-    "Invalid",
-    "NoDocuments",
-    ROLLED_BACK,
-    HALTED,
-    "ApplyFailed",
-    "Unreachable",
-    "Unhealthy",
-    "Blocked",
-];
+pub(crate) const FAILURES: [&str; 9] =
+    ["FetchFailed", "Invalid", "NoDocuments", ROLLED_BACK, HALTED, "ApplyFailed", "Unreachable", UNHEALTHY, "Blocked"];
+pub(crate) const UNHEALTHY: &str = "Unhealthy";
 pub(crate) const REMOVED: &str = "Removed";
 pub(crate) const AWAITING_PROMOTION: &str = "AwaitingPromotion";
 pub(crate) const OUTSIDE_WINDOW: &str = "OutsideWindow";

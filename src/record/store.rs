@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::{
     Pause, Record, Status,
     filter::RecordFilter,
-    format::{LEASE_NAMESPACE, PROMOTE, SUSPENSION},
+    format::{LEASE_NAMESPACE, PROMOTE, ROLLBACK, SUSPENSION},
 };
 use crate::{
     cluster::{Api, ApiError, Query, Scope, Subscription},
@@ -183,8 +183,8 @@ impl Store {
         self.api.apply(&path(name), &body, Query::WRITE, true).await.map(|object| Record::read(&object))
     }
 
-    pub async fn change_spec(&self, name: &RecordName, patch: Value) -> Result<(), ApiError> {
-        self.api.merge(&path(name), &json!({"spec": patch}), COMMAND).await.map(drop)
+    pub async fn change_spec(&self, name: &RecordName, patch: Value) -> Result<Record, ApiError> {
+        self.api.merge(&path(name), &json!({"spec": patch}), COMMAND).await.map(|object| Record::read(&object))
     }
 
     /// Notes another tool's suspension, and in the same write pauses the record as `towline pause` does.
@@ -204,6 +204,19 @@ impl Store {
     pub async fn promote(&self, name: &RecordName, versions: &[&str]) -> Result<(), ApiError> {
         let patch = json!({"metadata": {"annotations": {PROMOTE: versions.join(",")}}});
         self.api.merge(&path(name), &patch, COMMAND).await.map(drop)
+    }
+
+    /// `None` ends the rollback.
+    pub async fn set_rollback(&self, name: &RecordName, request: Option<&str>) -> Result<(), ApiError> {
+        let patch = json!({"metadata": {"annotations": {ROLLBACK: request}}});
+        self.api.merge(&path(name), &patch, COMMAND).await.map(drop)
+    }
+
+    /// Whom the cluster takes the caller for.
+    pub async fn user(&self) -> Result<Option<String>, ApiError> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let answer = self.api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review, COMMAND).await?;
+        Ok(answer["status"]["userInfo"]["username"].as_str().map(String::from))
     }
 
     /// Gives the annotation a new value, and returns that.

@@ -25,7 +25,7 @@ pub(crate) use draft::NewCommit;
 pub(crate) use error::{Error, ReadError};
 pub(crate) use folder::read_folder;
 pub(crate) use repositories::Repositories;
-pub(crate) use snapshot::{Found, Snapshot};
+pub(crate) use snapshot::{CommitSummary, Found, Snapshot};
 pub(crate) use tree::{ContentId, EntryKind, MOST_ENTRIES, MOST_FOLDERS, TreeEntry, join};
 
 use crate::sys::net;

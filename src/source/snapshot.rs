@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use git2::Oid;
 
 use super::{ContentId, EntryKind, ReadError, TreeEntry, tree};
-use crate::model::lock;
+use crate::model::{lock, names::clipped};
 
 pub(super) const MAX_FILE_SIZE: u64 = 32 << 20;
 /// As many symlinks as Linux follows for one path.
 const MAX_SYMLINKS: usize = 40;
 const MAX_SYMLINK_LENGTH: usize = 4096;
+/// In bytes, since records keep these.
+const LONGEST_AUTHOR: usize = 60;
+const LONGEST_SUBJECT: usize = 100;
 
 /// Where a snapshot's bytes are.
 pub(super) trait ObjectStore: Send + Sync {
@@ -34,6 +37,14 @@ pub(crate) struct Snapshot {
     submodules_met: Option<Arc<Mutex<BTreeSet<String>>>>,
     /// The copies that it was made of, in order.
     pub(super) copies: Arc<[Copied]>,
+    summary: Arc<OnceLock<Option<Arc<CommitSummary>>>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CommitSummary {
+    /// The name, without the address.
+    pub author: String,
+    pub subject: String,
 }
 
 pub(super) struct Copied {
@@ -60,6 +71,7 @@ impl Snapshot {
             visited: Arc::default(),
             submodules_met: None,
             copies: Arc::default(),
+            summary: Arc::default(),
         }
     }
 
@@ -88,6 +100,20 @@ impl Snapshot {
     pub fn commit_text(&self) -> Result<String, ReadError> {
         let id = self.revision.parse().map_err(|_| ReadError::NotA("commit"))?;
         Ok(String::from_utf8_lossy(&self.load(id)?).into())
+    }
+
+    /// `None` for what is no commit, such as a folder.
+    pub fn commit_summary(&self) -> Option<Arc<CommitSummary>> {
+        let read = || {
+            let text = self.commit_text().ok()?;
+            let (headers, message) = text.split_once("\n\n").unwrap_or((&text, ""));
+            let author = headers.lines().find_map(|line| line.strip_prefix("author ")?.split('<').next());
+            let plain =
+                |text: Option<&str>, most| clipped(&text.unwrap_or("").trim().replace(char::is_control, " "), most);
+            let subject = plain(message.trim_start().lines().next(), LONGEST_SUBJECT);
+            Some(Arc::new(CommitSummary { author: plain(author, LONGEST_AUTHOR), subject }))
+        };
+        self.summary.get_or_init(read).clone()
     }
 
     /// When the commit was made, by the committer's clock. `None` if the commit has no valid time.

@@ -96,3 +96,18 @@ fn an_app_without_the_permission_costs_one_warning_until_it_is_granted() {
     wait_states(&w, &github, &third, "pending success");
     assert_eq!(daemon.term().ok().stderr.matches("WARN").count(), 1);
 }
+
+#[test]
+fn a_commit_that_waits_in_a_stage_names_the_stage_and_the_command() {
+    let (w, github) = hosted();
+    let rollout = "  rollout: {stages: [{name: prod, clusters: {}, manual: true}]}\n";
+    let waiting = w.repo.write("sync.yaml", manifest_sync("web", "app") + rollout).commit();
+    let _daemon = w.daemon();
+    wait_states(&w, &github, &waiting, "pending pending");
+    let record = format!("{}.manifestsync.web", w.name);
+    let expected = format!("ManifestSync/web: the stage prod awaits promotion; run: towline promote {record}");
+    assert_eq!(last_description(&github), expected);
+    crate::objects::wait_says(&w, "manifestsync.web", "waitingVersion");
+    w.towline(&["promote", &record]).ok();
+    wait_for("a success", || states(&w, &github, &waiting).ends_with("success"));
+}

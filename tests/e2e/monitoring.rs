@@ -52,11 +52,12 @@ fn promtool_accepts_the_metrics_which_are_those_of_the_manual_and_the_rules() {
     let (repo, dest_url) = (github.host("acme/fleet", &w.repo), github.host("acme/hydrated", &dest));
     w.configure(json!({"repo": repo, "gitHubAppConfig": app, "writeRepos": [dest_url]}));
     let fields = "  destRepo: {org: acme, repo: hydrated, branch: main}\n  destPath: web\n";
+    w.repo.write("waiting.yaml", manifest_sync("waiting", "app") + "  manual: true\n");
     commit(w.repo.write("sync.yaml", manifest_sync("web", "app") + fields), "1");
     let daemon = w.daemon();
     let left = wait_for("a quota", || metric(&daemon, "github_rate_limit_remaining", &[r#"owner="acme""#, "core"]));
     assert!((4900.0..5000.0).contains(&left), "{left}");
-    wait_for("the document to be counted", || metric(&daemon, "documents", &[]));
+    wait_for("the documents to be counted", || metric(&daemon, "rollout", &[]));
 
     let page = daemon.get("/metrics").1;
     let input = std::fs::File::open(w.write("metrics.txt", &page)).unwrap();

@@ -2,6 +2,7 @@
 
 use crate::git::{assert_value, commit, wait_value};
 use crate::harness::*;
+use crate::objects::{file, object, set_rolled_out, wait_says, workload};
 use crate::pruning::{WEB, add_document, deleted, synced, uid};
 
 #[track_caller]
@@ -122,4 +123,64 @@ fn a_pause_can_name_a_cluster_and_a_misspelt_name_pauses_nothing() {
     tell(&w, "resume", WEB, &["--cluster", "home"]).ok();
     w.sync().ok();
     assert_value(&w, "2");
+}
+
+#[test]
+fn a_pause_says_who_and_why_and_diff_shows_what_it_keeps_back() {
+    let w = synced();
+    let diff = |format| Run::of(&mut w.sourced(&["diff", "-o", format]));
+    tell(&w, "pause", "repoconfig", &["--reason", "a full\ndisk"]).ok().never_says("WARN");
+    diff("text").ok().says(&["No differences", "is paused"]);
+    let spec = workload("set")["spec"].clone();
+    let mut set = object("towline.dev/v1alpha1", "ReplicaSet", "set", spec);
+    set["metadata"]["namespace"] = "$NAME".into();
+    commit(w.repo.write("set.yaml", file(&[set])).remove("app/b.yaml"), "2");
+    let why = [&*format!("paused by {} at 20", w.user), "(a full disk)"];
+    diff("text")
+        .exits(1)
+        .says(&["+  value: \"2\"", "delete ConfigMap", "create ReplicaSet", "waits: it is"])
+        .says(&why);
+    diff("markdown").exits(1).says(&why);
+    assert_eq!(diff("json").exits(1).json()["waiting"][0]["record"], format!("{}.{WEB}", w.name));
+    w.sync().ok();
+    tell(&w, "status", WEB, &[]).ok().says(&why);
+    assert_value(&w, "1");
+
+    tell(&w, "pause", "repoconfig", &[]).ok();
+    assert_eq!(w.record("repoconfig")["spec"]["pause"]["reason"], Value::Null);
+}
+
+#[test]
+fn a_deployment_that_breaks_shows_while_its_document_is_paused_or_waits() {
+    let w = World::new();
+    w.repo.write("sync.yaml", manifest_sync("web", "app")).write("app/web.yaml", file(&[workload("web")]));
+    let first = commit(&w.repo, "1");
+    let daemon = w.daemon();
+    set_rolled_out(&w, "web", true);
+    w.wait_ready(&first);
+    tell(&w, "pause", WEB, &[]).ok();
+    daemon.term().ok();
+    let breaks_and_recovers = |reason: &str| {
+        let wait_reason = |reason: &str| w.wait(&w.record_id(WEB), |it| condition(it, "Ready")["reason"] == reason);
+        wait_reason(reason);
+        set_rolled_out(&w, "web", false);
+        wait_says(&w, WEB, "what runs meanwhile is not Ready: Deployment");
+        let stuck = json!([{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]);
+        w.set_status("Deployment/web", json!({"conditions": stuck}));
+        assert_eq!(condition(&wait_reason("Unhealthy"), "Synced")["reason"], reason);
+        let table = w.towline(&["status"]).ok().stdout;
+        assert!(table.lines().any(|line| line.contains(&w.name) && line.contains("Unhealthy, and")), "{table}");
+        set_rolled_out(&w, "web", true);
+        assert_eq!(wait_reason(reason)["status"]["clusters"][0]["health"], Value::Null);
+    };
+    let daemon = w.daemon();
+    breaks_and_recovers("Paused");
+
+    // The version that waits does not even have the Deployment.
+    let manual = w.repo.write("sync.yaml", manifest_sync("web", "app") + "  manual: true\n").remove("app/web.yaml");
+    let manual = manual.commit();
+    daemon.hup();
+    w.wait_revision(&manual);
+    tell(&w, "resume", WEB, &[]).ok();
+    breaks_and_recovers("AwaitingPromotion");
 }

@@ -151,7 +151,7 @@ fn diff_tells_adoption_moves_pauses_and_recreation_apart() {
     diff(&w, "text").exits(1).says(&["recreate ConfigMap", "+  value: \"2\""]);
     w.repo.remove("other.yaml");
     w.towline(&["pause", &format!("{}.manifestsync.web", w.name)]).ok();
-    diff(&w, "text").ok().says(&["is paused"]);
+    diff(&w, "text").exits(1).says(&["recreate ConfigMap", "is paused"]);
 }
 
 #[test]

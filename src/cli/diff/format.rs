@@ -47,7 +47,7 @@ fn summary(preview: &Preview) -> String {
         (true, false) => "No differences in what could be compared.".into(),
         (false, _) => format!("{}.", counts.iter().map(count).collect::<Vec<_>>().join(", ")),
     };
-    text.extend(preview.paused.iter().map(|record| format!(" {record} is paused, and left out.")));
+    text.extend(preview.paused.iter().map(|record| format!(" {record} is paused.")));
     text
 }
 
@@ -58,6 +58,20 @@ fn kept(preview: &Preview) -> String {
         let place = if &**cluster == HOME { String::new() } else { format!(" on {cluster}") };
         text += &sanitize(&format!("keep the generated value of {field}{place} ({record})"));
         text.push('\n');
+    }
+    text
+}
+
+/// What the differences wait for. Clusters that wait for the same share a line.
+fn waits(preview: &Preview) -> String {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for ((record, cluster), why) in &preview.waits {
+        alike.entry((record, why)).or_default().push(&**cluster);
+    }
+    let mut text = String::new();
+    for ((record, why), clusters) in alike {
+        let place = if clusters == [HOME] { String::new() } else { format!(" on {}", clusters.join(", ")) };
+        text += &sanitize(&format!("{record} waits{place}: {}\n", why.replace('\n', "\n  ")));
     }
     text
 }
@@ -82,7 +96,7 @@ pub(super) fn text(preview: &Preview, in_colour: bool) -> String {
             text.push('\n');
         }
     }
-    format!("{text}{}{}\n", kept(preview), summary(preview))
+    format!("{text}{}{}{}\n", kept(preview), waits(preview), summary(preview))
 }
 
 /// No line of `code` can end the block.
@@ -97,6 +111,9 @@ pub(super) fn markdown(preview: &Preview) -> String {
     if !preview.errors.is_empty() {
         text +=
             &format!("\n**Errors**\n\n{}", fenced("", &clipped(&sanitize(&preview.errors.join("\n")), LONGEST_PATCH)));
+    }
+    if !preview.waits.is_empty() {
+        text += &format!("\n**Waiting**\n\n{}", fenced("", &clipped(&waits(preview), LONGEST_PATCH)));
     }
     if !preview.kept.is_empty() {
         text += &format!("\n{}", fenced("", &clipped(&kept(preview), LONGEST_PATCH)));
@@ -141,5 +158,12 @@ pub(super) fn json(preview: &Preview) -> String {
         .iter()
         .map(|(record, cluster, field)| json!({"record": record, "cluster": cluster, "field": field}))
         .collect();
-    output::json(&json!({"differences": differences, "kept": kept, "paused": preview.paused, "errors": preview.errors}))
+    let waiting: Value = preview
+        .waits
+        .iter()
+        .map(|((record, cluster), message)| json!({"record": record, "cluster": cluster, "message": message}))
+        .collect();
+    output::json(&json!({
+        "differences": differences, "kept": kept, "paused": preview.paused, "waiting": waiting, "errors": preview.errors,
+    }))
 }

@@ -2,7 +2,7 @@
 
 mod format;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Exit,
@@ -18,7 +18,8 @@ const DEADLINE: Duration = Duration::from_secs(15 * 60);
 
 /// Show what a sync would create, change and delete; write nothing
 ///
-/// Exits 0 if there are no differences, 1 if there are, and 2 on any error.
+/// Exits 0 if there are no differences, 1 if there are, and 2 on any error. Changes that a pause or a rollout keeps
+/// back count too.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   towline diff --config prod.yaml --dir .
@@ -56,9 +57,12 @@ impl Diff {
         let (summaries, _fleet) = once(&self.source, global, Mode::Preview, DEADLINE).await?;
         for summary in summaries {
             preview.errors.extend(summary.error.into_iter().chain(summary.status.errors));
+            preview.waits.extend(summary.waits);
             compare(summary.changes, &mut preview).await;
         }
         preview.differences.sort_by(|a, b| (&a.0, &a.1, a.2.action, &a.2.id).cmp(&(&b.0, &b.1, b.2.action, &b.2.id)));
+        let differing: BTreeSet<_> = preview.differences.iter().map(|(record, cluster, _)| (record, cluster)).collect();
+        preview.waits.retain(|(record, cluster), _| differing.contains(&(record, cluster)));
         preview.errors.sort();
         preview.errors.dedup();
         print(&match self.output {

@@ -73,7 +73,7 @@ impl Rollouts {
         let Some(entry) = documents.get(record) else { return };
         let Some(document) = entry.in_force() else { return };
         let is_governed = document.rollout().is_some()
-            || !records.spec(record).rollback.is_empty()
+            || !records.status(record).rollback_request(records.spec(record)).is_empty()
             || windows::exist(document, &documents.env().config, clusters, entry.targets());
         if is_governed {
             self.states.entry(record.clone()).or_default();
@@ -114,12 +114,13 @@ impl Rollouts {
         }
         let (clusters, opens_at) = view_all(record, document, entry, parts, now);
         let spec = parts.records.spec(record);
+        let request = parts.records.status(record).rollback_request(spec);
         let input = RolloutInput {
             record,
             policy: &views::policy(document),
             clusters: &clusters,
             promoted: &spec.promoted,
-            rollback: Some((&spec.rollback, parts.records.status(record).rollback_target(&spec.rollback))),
+            rollback: Some((request, parts.records.status(record).rollback_target(request))),
             is_retried: self.retried.remove(record),
             now,
         };

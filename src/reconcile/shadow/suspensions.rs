@@ -137,7 +137,7 @@ impl Suspensions {
             return;
         }
         // What git suspends is resumed in git.
-        let pause = (!document.is_paused()).then(|| Pause { since: Some(record::now()), until: None });
+        let pause = (!document.is_paused()).then(|| Pause { since: Some(record::now()), ..Pause::default() });
         let (store, sender, record) = (store.clone(), failures.clone(), record.clone());
         let id = self.suspended.documents[&record].clone();
         let write = async move {

@@ -7,7 +7,7 @@ use crate::{
     plan::{Held, Note, Phase, Report},
     record::{
         AWAITING_PROMOTION, ClusterStatus, FAILURES, HALTED, HeldGroup, HeldSet, HeldStatus, OUTSIDE_WINDOW, PAUSED,
-        Pause, READY, REMOVED, ROLLED_BACK, SHADOWING, SYNCED, Status,
+        Pause, READY, REMOVED, ROLLED_BACK, SHADOWING, SYNCED, Status, UNHEALTHY,
     },
     render::Pinned,
 };
@@ -36,7 +36,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         Phase::Shadowing(what) => (SHADOWING, &**what),
         Phase::Applied(Health::Ready) => (READY, ""),
         Phase::Applied(Health::Progressing(why)) => (PROGRESSING, &**why),
-        Phase::Applied(Health::Failed(why)) => ("Unhealthy", &**why),
+        Phase::Applied(Health::Failed(why)) => (UNHEALTHY, &**why),
         Phase::Departed | Phase::Gone => (REMOVED, "git no longer wants it here, and some of its objects remain"),
     };
     let synced = matches!(report.phase, Phase::Applied(_));
@@ -66,8 +66,18 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
     if report.waiting.is_some() && !ready && reason != AWAITING_PROMOTION {
         message += &format!("\nif the objects that left git are in the way, run: towline approve {record}");
     }
+    let (health, health_message) = match &report.running_health {
+        Health::Ready => ("", ""),
+        Health::Progressing(why) => (PROGRESSING, &**why),
+        Health::Failed(why) => (UNHEALTHY, &**why),
+    };
+    if !health.is_empty() {
+        message += &format!("\nwhat runs meanwhile is not Ready: {health_message}");
+    }
     ClusterStatus {
         name: name.clone(),
+        health: health.into(),
+        health_message: health_message.into(),
         synced,
         ready,
         paused: false,
@@ -97,17 +107,25 @@ fn reason_of(state: StageState) -> &'static str {
 pub(super) fn conclude(status: &mut Status, diagnostics: Option<&str>, has_departed: bool) {
     let clusters = status.clusters.clone();
     let counting = || clusters.iter().filter(|cluster| has_departed || cluster.reason != REMOVED);
-    let rank =
-        |cluster: &&ClusterStatus| FAILURES.iter().position(|reason| *reason == cluster.reason).unwrap_or(usize::MAX);
     for name in [SYNCED, READY] {
+        // A pause or a wait explains why it is not Synced, and must not hide that what runs has failed.
+        let reason = |cluster: &ClusterStatus| {
+            let is_hidden = name == READY && cluster.health == UNHEALTHY && !FAILURES.contains(&&*cluster.reason);
+            if is_hidden { UNHEALTHY.into() } else { cluster.reason.clone() }
+        };
+        // After the failures comes what a command would end.
+        let rank = |cluster: &&ClusterStatus| {
+            let reason = reason(cluster);
+            (FAILURES.iter().position(|it| *it == reason).unwrap_or(usize::MAX), cluster.waiting_version.is_empty())
+        };
         let holds = |cluster: &ClusterStatus| if name == SYNCED { cluster.synced } else { cluster.ready };
         match (diagnostics, counting().filter(|cluster| !holds(cluster)).min_by_key(rank)) {
             (Some(diagnostics), _) => status.set(name, false, "Invalid", diagnostics),
             (None, Some(worst)) if clusters.len() == 1 && &*worst.name == HOME => {
-                status.set(name, false, &worst.reason, &worst.message)
+                status.set(name, false, &reason(worst), &worst.message)
             }
             (None, Some(worst)) => {
-                status.set(name, false, &worst.reason, &format!("cluster {}: {}", worst.name, worst.message))
+                status.set(name, false, &reason(worst), &format!("cluster {}: {}", worst.name, worst.message))
             }
             (None, None) if clusters.is_empty() => {
                 status.set(name, true, NO_CLUSTERS, "no cluster matches spec.clusters")
@@ -120,14 +138,24 @@ pub(super) fn conclude(status: &mut Status, diagnostics: Option<&str>, has_depar
     }
 }
 
-pub(super) fn set_paused(status: &mut Status, by_document: bool, by_command: Option<&Pause>) {
+/// `by_command` gives the pause of one cluster, or that of all.
+pub(super) fn set_paused<'a>(
+    status: &mut Status,
+    by_document: bool,
+    by_command: impl Fn(Option<&str>) -> Option<&'a Pause>,
+) {
     let some: Vec<_> = status.clusters.iter().filter(|cluster| cluster.paused).map(|cluster| &*cluster.name).collect();
-    let (reason, message) = match by_command.map(|pause| pause.until) {
+    let (reason, message) = match by_command(None) {
         _ if by_document => ("SpecPaused", "spec.paused is set".into()),
-        Some(Some(until)) => ("Commanded", format!("paused until {until}, or `towline resume`")),
-        Some(None) => ("Commanded", "paused until `towline resume`".into()),
+        Some(pause) => ("Commanded", pause.describe()),
         None if some.is_empty() => return status.set(PAUSED, false, "Running", ""),
-        None => ("ClusterPaused", format!("paused on {}", some.join(", "))),
+        None => {
+            let mut message = format!("paused on {}", some.join(", "));
+            for (cluster, pause) in some.iter().filter_map(|name| Some((name, by_command(Some(name))?))) {
+                message += &format!("\n{cluster} is {}", pause.describe());
+            }
+            ("ClusterPaused", message)
+        }
     };
     status.set(PAUSED, true, reason, &message);
 }
@@ -184,6 +212,7 @@ pub(super) fn outline(status: &Status) -> Status {
     }
     for cluster in &mut outline.clusters {
         cluster.message.clear();
+        cluster.health_message.clear();
     }
     outline
 }

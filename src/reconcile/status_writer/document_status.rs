@@ -107,6 +107,12 @@ impl DocumentView<'_> {
             status.depends_on = document.depends_on.iter().map(|id| id.record(self.record.repo_config())).collect();
         }
         status.rollout = self.rollout.cloned();
+        // Once this is noted, the request needs no rollout's state to keep it from being acted on again.
+        let request = &self.records.spec(self.record).rollback;
+        if request.is_empty() || self.rollout.is_some_and(|it| it.rollback.is_none() && it.rollback_request == *request)
+        {
+            status.ended_rollback.clone_from(request);
+        }
         status.keep |= self.document.asks_to_be_kept();
         status.lineage.clone_from(self.document.lineage());
         status.path = self.document.path().into();
@@ -139,7 +145,7 @@ impl DocumentView<'_> {
         status.clusters = clusters;
         conditions::conclude(status, self.document.diagnostics().as_deref(), self.document.removal_reason().is_some());
         self.describe_tree(status);
-        conditions::set_paused(status, self.document.is_paused(), self.records.pause(self.record, None));
+        conditions::set_paused(status, self.document.is_paused(), |cluster| self.records.pause(self.record, cluster));
         for (_, sync) in self.clusters.iter() {
             sync.controllers().describe(self.record, status);
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::records::Records;
 use crate::{
-    model::{ClusterName, HOME, RecordName, names::counted},
+    model::{ClusterName, HOME, RecordName, StageState, names::counted},
     plan::Notice,
     record::{Event, FAILURES, HeldStatus, PAUSED, READY, Severity, Status, Subject, Truth},
 };
@@ -121,6 +121,24 @@ pub(super) fn of_change(old: &Status, new: &Status) -> Vec<Event> {
         }
     }
     events
+}
+
+/// The Event for a rollout's step. A failure, and a block, are among the `warnings`.
+pub(super) fn of_rollout(record: &RecordName, old: &Status, new: &Status) -> Option<Event> {
+    let rollout = new.rollout.as_ref()?;
+    let Some(summary) = new.rollout_summary(record) else {
+        let was_under_way = old.rollout.as_ref().is_some_and(|old| !old.is_done);
+        let has_ended = was_under_way && rollout.is_done && !rollout.stages.is_empty();
+        return has_ended.then(|| Event::normal("RolloutDone", "the new version has passed every stage".into()));
+    };
+    let reason = match summary.state {
+        StageState::Progressing => "StageStarted",
+        StageState::Soaking => "StageSoaking",
+        StageState::AwaitingPromotion => "AwaitingPromotion",
+        StageState::OutsideWindow => "OutsideWindow",
+        _ => return None,
+    };
+    (old.rollout_summary(record).as_ref() != Some(&summary)).then(|| Event::normal(reason, summary.sentence()))
 }
 
 /// A new process logs once what is still wrong, although that gives no new Event.

@@ -5,6 +5,7 @@ mod conditions;
 mod counts;
 mod document_status;
 mod events;
+mod history;
 mod progress;
 mod records;
 mod repo_config_status;

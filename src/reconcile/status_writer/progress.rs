@@ -6,6 +6,7 @@ use super::counts::ChangeCounts;
 use crate::{
     model::{ClusterName, DocumentId, Health},
     plan::{Notice, Phase, Report},
+    record::HistoryEntry,
 };
 
 /// What waiting for a document can bring. The later a variant, the sooner something will happen.
@@ -51,6 +52,8 @@ pub(super) struct DocumentProgress {
     pub has_written: bool,
     /// The last `towline retry` that this process acted on.
     pub retried: Option<String>,
+    /// A version that enters the history only if it turns out to change something.
+    pub unproven_version: Option<Box<HistoryEntry>>,
 }
 
 impl DocumentProgress {

@@ -48,7 +48,7 @@ pub(super) fn describe(pipeline: &Pipeline, clusters: &Clusters, records: &Recor
     if is_at_rest && status.is(READY) {
         status.ready_revision.clone_from(&status.revision);
     }
-    conditions::set_paused(&mut status, false, records.pause(records.own(), None));
+    conditions::set_paused(&mut status, false, |cluster| records.pause(records.own(), cluster));
     status
 }
 

@@ -312,6 +312,7 @@ impl StatusWriter {
         let is_overdue = progress.busy_since.is_some_and(|since| since + BRIEF <= now);
         if !is_unread && (!is_busy || is_overdue || view.is_write_awaited() || matters_to_restart(old, &status)) {
             view.describe(progress, is_overdue, &mut status);
+            view.update_history(progress, &mut status);
             for event in document_events(record, progress, old, &status) {
                 self.events.add(record, None, event);
             }
@@ -440,6 +441,7 @@ fn document_events(record: &RecordName, progress: &mut DocumentProgress, old: &S
     } else if new.is(READY) && !old.is(READY) {
         events.push(Event::normal(READY, format!("ready at {revision}")));
     }
+    events.extend(events::of_rollout(record, old, new));
     if !is_busy && !progress.is_logged {
         progress.is_logged = true;
         events::log_standing_warnings(record, new, &events);

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     model::{ClusterName, RecordName},
-    record::{ClusterStatus, FAILURES, HeldStatus, PAUSED, READY, SYNCED, Status},
+    record::{ClusterStatus, FAILURES, HeldStatus, PAUSED, READY, SYNCED, Status, UNHEALTHY},
 };
 
 /// What most needs attention first.
@@ -78,7 +78,8 @@ impl RowState {
 
 fn places(clusters: Vec<ClusterStatus>, held: Option<&HeldStatus>) -> Vec<ClusterGroup> {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
-    for ClusterStatus { name, ready, paused, objects, reason, message, .. } in clusters {
+    for ClusterStatus { name, ready, paused, objects, reason, message, health, .. } in clusters {
+        let reason = if health == UNHEALTHY && !FAILURES.contains(&&*reason) { health } else { reason };
         let is_held = held.is_some_and(|held| held.sets.iter().any(|set| set.cluster == name));
         alike.entry((RowState::of(&reason, is_held, paused, ready), reason, message, objects)).or_default().push(name);
     }

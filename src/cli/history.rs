@@ -1,0 +1,95 @@
+//! `towline history`.
+
+use serde_json::{Value, json};
+
+use super::{
+    Exit,
+    flags::Global,
+    output::{self, one_line, print},
+    screen::{Screen, table},
+    status::{Format, list, named},
+};
+use crate::{
+    model::names::short_revision,
+    record::{HistoryEntry, Record, State, VersionOutcome},
+};
+
+/// List the last 10 versions of a document, the newest first
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  towline history prod.manifestsync.web
+  towline history prod.manifestsync.web -o json")]
+pub(super) struct History {
+    /// As `towline status` shows it
+    record: String,
+    /// With json, an object with the record's name and its versions
+    #[arg(short, long, env = "TOWLINE_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl History {
+    pub async fn run(self, global: &Global) -> Result<(), Exit> {
+        let all = list(&global.store().await?).await?;
+        let record = Record::read(named(&all, &self.record)?);
+        let name = &record.name;
+        if name.document().is_none() {
+            let message = format!("{name} is a RepoConfig's record; name a document's, as `towline status` shows it");
+            return Err(Exit::Failed(message));
+        }
+        print(&match self.output {
+            Format::Json => output::json(&as_json(&record)),
+            Format::Text if record.status.history.is_empty() => {
+                format!("No version of {name} has been applied yet; `towline status {name}` shows why.\n")
+            }
+            Format::Text => versions(&record, Screen::stdout()),
+        })
+    }
+}
+
+/// The index of the version that the clusters have, or are going back to.
+pub(super) fn current(Record { spec, status, .. }: &Record) -> usize {
+    if let Some(index) = status.rollback_index(status.rollback_request(spec)) {
+        return index;
+    }
+    let Some(rollout) = status.rollout.as_ref().filter(|rollout| rollout.failure.is_some()) else { return 0 };
+    let has_everywhere = |entry: &HistoryEntry| {
+        let mut given = rollout.clusters.values().filter_map(|progress| progress.given.as_ref());
+        given.all(|given| given.id == entry.version.id || given.has_same_commits(&entry.version))
+    };
+    status.history.iter().position(has_everywhere).unwrap_or(0)
+}
+
+fn as_json(record: &Record) -> Value {
+    let current = current(record);
+    let mut versions = Vec::new();
+    for (index, entry) in record.status.history.iter().enumerate() {
+        versions.push(json!({
+            "commit": entry.revision(), "author": entry.author, "subject": entry.subject, "time": entry.time,
+            "outcome": entry.outcome, "wasReady": entry.was_ready, "current": index == current,
+        }));
+    }
+    json!({"record": record.name, "versions": versions})
+}
+
+pub(super) fn versions(record: &Record, screen: Screen) -> String {
+    let current = current(record);
+    let text = |text: &str| if text.is_empty() { "-".into() } else { one_line(text) };
+    let mut rows = vec![["COMMIT", "TIME", "OUTCOME", "AUTHOR", "SUBJECT"].map(|title| screen.bold(title))];
+    for (index, entry) in record.status.history.iter().enumerate() {
+        let state = match entry.outcome {
+            VersionOutcome::Ready => State::Ready,
+            VersionOutcome::Progressing => State::Progressing,
+            VersionOutcome::Superseded => State::Paused,
+            VersionOutcome::Failed | VersionOutcome::Halted | VersionOutcome::RolledBack => State::Failed,
+        };
+        let mark = if index == current { " (current)" } else { "" };
+        rows.push([
+            text(&short_revision(entry.revision())),
+            entry.time.to_string(),
+            screen.tint(state, &format!("{:?}{mark}", entry.outcome)),
+            text(&entry.author),
+            text(&entry.subject),
+        ]);
+    }
+    table(&rows).join("\n") + "\n"
+}

@@ -1,0 +1,56 @@
+//! The health of what a cluster runs while its document is paused, or a new version waits.
+
+use super::{document_state::DocumentState, input::Gate, object_state::ObjectState, output::Phase, planner::Planner};
+use crate::model::{Health, Object, ObjectId, RecordName};
+
+impl DocumentState {
+    /// Whether it is paused, or waits for more than requests that are under way.
+    pub(super) fn is_standing_still(&self) -> bool {
+        self.controls.paused || matches!(self.gate, Gate::Waiting(_) | Gate::Stuck(_))
+    }
+
+    /// `wanted` is the object as git has it now.
+    fn running_health(&self, id: &ObjectId, state: &ObjectState, wanted: Option<&Object>) -> Option<Health> {
+        let live = state.live.as_ref().filter(|live| self.has_marked(live) && !live.terminating)?;
+        if live.unbound_class.is_some() || live.is_helm_hook || live.suspended_by.is_some() {
+            return None;
+        }
+        // A controller may quote the spec, and after a restart the secret values in that may not be known.
+        let explain = |why: &str| match (&state.baseline, wanted) {
+            (Some(baseline), _) => baseline.object.secrets().scrub(why).into(),
+            (None, Some(wanted)) if wanted.secrets().is_empty() => why.into(),
+            _ => "its status says why".into(),
+        };
+        match self.health_of(id, live)? {
+            Health::Ready => None,
+            Health::Progressing(why) => Some(Health::Progressing(explain(&why)).about(id)),
+            Health::Failed(why) => Some(Health::Failed(explain(&why)).about(id)),
+        }
+    }
+}
+
+impl Planner {
+    /// It goes by the live objects alone, whichever version they are of. `Ready` if `phase` tells the health.
+    pub(super) fn running_health(&self, record: &RecordName, document: &DocumentState, phase: &Phase) -> Health {
+        let hides_health = matches!(phase, Phase::Paused | Phase::Waiting(_) | Phase::Blocked(_));
+        if !hides_health || !document.is_standing_still() {
+            return Health::Ready;
+        }
+        let counts = |id: &ObjectId| {
+            let mut checks = document.policy.health_checks.iter();
+            document.policy.waits || checks.any(|check| check.kind == id.kind.name() && *check.name == *id.name)
+        };
+        let wanted = document.entries.iter().filter(|entry| entry.step.is_none());
+        let wanted = wanted.map(|entry| (&entry.id, &*self.objects[&entry.id], Some(&*entry.object)));
+        let dropped = self.objects_to_check_for_prune().filter(|(_, state)| !state.is_wanted_by(record));
+        let mut worst = Health::Ready;
+        for (id, state, object) in wanted.chain(dropped.map(|(id, state)| (id, state, None))) {
+            match document.running_health(id, state, object).filter(|_| counts(id)) {
+                Some(failed @ Health::Failed(_)) => return failed,
+                Some(health) if worst == Health::Ready => worst = health,
+                _ => {}
+            }
+        }
+        worst
+    }
+}
