@@ -12,7 +12,7 @@ from pathlib import Path
 
 import chart
 from plane import ROOT
-from scenarios import ALL, Outcome
+from scenarios import ALL, Outcome, rollout
 
 
 def build() -> Path:
@@ -34,19 +34,23 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog=listed, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("scenario", nargs="*", default=list(scenarios), help="default: all")
     parser.add_argument("--towline", type=Path, help="default: a release build of this checkout")
+    parser.add_argument("--against", type=Path, help="another towline, whose cost the scenario rollout compares")
     parser.add_argument("--chart", type=Path, help="where to draw the small and large races, as SVG")
     arguments = parser.parse_args()
     if unknown := set(arguments.scenario) - set(scenarios):
         parser.error(f"there is no scenario {unknown.pop()}; choose from {', '.join(scenarios)}")
     if arguments.chart and not set(chart.RACES) <= set(arguments.scenario):
         parser.error(f"--chart needs the scenarios {' and '.join(chart.RACES)}")
+    if arguments.against and "rollout" not in arguments.scenario:
+        parser.error("--against needs the scenario rollout")
+    against = arguments.against.resolve(strict=True) if arguments.against else None
     # So that the servers are stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     binary, outcomes = arguments.towline.resolve(strict=True) if arguments.towline else build(), {}
     for name in arguments.scenario:
         print(f"{name}: {scenarios[name].__doc__}", flush=True)
-        outcomes[name] = scenarios[name](binary)
+        outcomes[name] = rollout(binary, against) if name == "rollout" else scenarios[name](binary)
         report(outcomes[name])
     if arguments.chart:
         arguments.chart.write_text(chart.draw({name: outcome.figures for name, outcome in outcomes.items()}))

@@ -34,10 +34,10 @@ from gauges import (
 from growth import NEAR_LIMITS, validate
 from plane import control_plane, wait_for
 from repo import served_repo
+from stages import has_version, next_stage
 from workload import (
     CONFIG_MAPS,
     Files,
-    Object,
     Overlays,
     Published,
     Releases,
@@ -201,10 +201,6 @@ def appset(binary: Path, apps: int = 200) -> Outcome:
     return outcome
 
 
-def has_version(version: str, config_map: Object) -> bool:
-    return bool(config_map["data"]["version"] == version)
-
-
 def monorepo(binary: Path) -> Outcome:
     """A commit beside 100,000 unrelated files, of which a tenth are YAML."""
     paths = (f"src/team{n % 20}/package{n % 2000}/file{n}.{'go' if n % 10 else 'yaml'}" for n in range(100_000))
@@ -322,6 +318,28 @@ def tenants(binary: Path) -> Outcome:
     return outcome
 
 
+def plain_cost(binary: Path) -> Figures:
+    """Of a cold sync and five commits, with no `rollout` in any document."""
+    with arena(Towline, SMALL, binary) as towline:
+        cold_sync(towline)
+        commits(towline, ROUNDS)
+        return {"cpu_s": cpu_seconds(towline), "requests": len(requests(towline.plane)), "peak_mib": peak_mib(towline)}
+
+
+def rollout(binary: Path, against: Path | None = None) -> Outcome:
+    """How soon a stage follows the one before. With --against, also what documents with no rollout cost."""
+    outcome = Outcome({"staged": next_stage(binary, 9)}, [])
+    outcome.limit("staged", "slowest_next_stage_s", 0.1)
+    if against:
+        # They take turns, since a machine's speed drifts.
+        trials = [{"towline": plain_cost(binary), "against": plain_cost(against)} for _ in range(3)]
+        for who, first in trials[0].items():
+            outcome.figures[who] = {figure: median(trial[who][figure] for trial in trials) for figure in first}
+        for figure, noise in {"cpu_s": 1.1, "requests": 1.02, "peak_mib": 1.05}.items():
+            outcome.ratio("towline", "against", figure, noise)
+    return outcome
+
+
 def growth(binary: Path) -> Outcome:
     """The CPU that `validate` takes for a file just below a limit, and for a quarter of that."""
     outcome = Outcome({}, [])
@@ -345,5 +363,6 @@ ALL: list[Callable[[Path], Outcome]] = [
     fairness,
     fleet,
     tenants,
+    rollout,
     growth,
 ]

@@ -60,6 +60,11 @@ impl Planner {
         if document.wanted.is_some() && document.must_store_wave(entry.stage.wave) {
             return Err(ApplyBlocker::Pending);
         }
+        let is_unstored =
+            |key| document.inventory.taken_over.contains(key) && !document.stored.taken_over.contains(key);
+        if document.controls.is_staged && is_unstored(&id.key()) {
+            return Err(ApplyBlocker::Pending);
+        }
         Ok(resource)
     }
 

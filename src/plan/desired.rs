@@ -52,7 +52,7 @@ impl Planner {
             Intent::Departed(removal_reason) => (RenderState::Absent(removal_reason), None),
         };
         let same = match (&document.wanted, &wanted) {
-            (Some(old), Some(new)) => Wanted::same_as(old, new),
+            (Some(old), Some(new)) => Wanted::same_as(old, new) && old.version.id == new.version.id,
             (old, new) => old.is_none() && new.is_none(),
         };
         if same && document.render_state == render_state {
@@ -165,6 +165,10 @@ impl Planner {
 
     pub fn set_gate(&mut self, record: &RecordName, gate: Gate) {
         if let Some(document) = self.documents.get_mut(record) {
+            // The rollout goes by this gate, also while the turn hides it.
+            if document.controls.is_staged && document.dependency_gate != gate {
+                self.touched.insert(record.clone());
+            }
             document.dependency_gate = gate;
             self.update_gate(record);
         }

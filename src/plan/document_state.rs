@@ -11,7 +11,7 @@ use super::{
     health_watch_state::HealthWatchState,
     held::Held,
     helm_state::{Prerequisites, Uninstall, WantedRelease},
-    input::{Controls, Gate, RemovalReason},
+    input::{Controls, Gate, Intent, RemovalReason},
     install_check::ReleaseState,
     object_state::ObjectState,
     output::Phase,
@@ -77,6 +77,8 @@ pub(super) struct DocumentState {
     pub dependency_gate: Gate,
     pub awaits_promotion: bool,
     pub turn: Gate,
+    /// What git says, while `wanted` is an earlier version.
+    pub newest: Option<Box<Intent>>,
     /// Why `Policy::allow` refuses the wanted version.
     pub breach: Option<String>,
     pub inventory: Inventory,
@@ -131,6 +133,7 @@ impl DocumentState {
             dependency_gate: Gate::Open,
             awaits_promotion: false,
             turn: Gate::Open,
+            newest: None,
             breach: None,
             ids_digest: String::new(),
             versions_to_recall: inventory.versions.clone(),
@@ -237,7 +240,7 @@ impl DocumentState {
 
     /// The document's newest version has not had its turn, so the one before stays in force.
     pub fn awaits_apply(&self) -> bool {
-        !matches!(self.render_state, RenderState::Absent(_))
+        (!matches!(self.render_state, RenderState::Absent(_)) || self.turn != Gate::Open)
             && !self.has_failures()
             && (self.is_frozen() || self.gate != Gate::Open || self.first_in(&[ApplyState::Due]).is_some())
     }

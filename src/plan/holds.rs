@@ -9,6 +9,7 @@ use super::{
     document_state::{DocumentState, RenderState},
     entries::ApplyState,
     held::Held,
+    input::Gate,
     output::Notice,
     planner::Planner,
     prune_case::PruneCase,
@@ -71,9 +72,8 @@ impl Planner {
         offered: &[&PruneCase],
         is_working: bool,
     ) {
-        let Some(document) = self.documents.get_mut(record).filter(|document| !document.controls.paused) else {
-            return;
-        };
+        let may_act = |document: &&mut DocumentState| !document.controls.paused && document.turn == Gate::Open;
+        let Some(document) = self.documents.get_mut(record).filter(may_act) else { return };
         let is_new = |id: &String| *id != document.inventory.approval && Some(id) != document.approving.as_ref();
         if let Some(approval) = document.controls.approval.clone().filter(|approval| is_new(&approval.id)) {
             let shown = document.held.as_ref().or(document.waiting.as_ref());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     document_state::DocumentState,
-    input::Freshness,
+    input::{Freshness, Gate},
     planner::Planner,
     prune_case::{CasesByRecord, Leftovers, PruneCase},
     prune_rules::Verdict,
@@ -164,6 +164,10 @@ impl DocumentState {
             leftovers.terminating.iter().any(|(_, id)| id.kind == *kind)
                 && (progress.is_removing || (is_present && kind.is_custom()))
         };
+        // The version in force may have an object that is missing, and that its recall will bring back.
+        if self.turn != Gate::Open && !self.versions_to_recall.is_empty() {
+            return;
+        }
         let wanted_kinds: BTreeSet<_> = self.kinds().cloned().collect();
         self.inventory.kinds.retain(|kind| {
             (wanted_kinds.contains(kind) && api_resources.preferred(kind).is_some())
@@ -177,7 +181,8 @@ impl DocumentState {
     /// Once a document is settled, an unwanted object that turns up did not leave git. It may be a restored backup.
     fn settle_if_only_holds_remain(&mut self, cases: &[&PruneCase], leftovers: &Leftovers) {
         let held = || cases.iter().filter(|case| case.is_held() && !case.candidate.replacing);
-        if self.wanted.is_some() && leftovers.count == held().count() && self.unanswered_write_until.is_none() {
+        let is_in_force = self.wanted.is_some() && self.turn == Gate::Open;
+        if is_in_force && leftovers.count == held().count() && self.unanswered_write_until.is_none() {
             self.inventory.settled.clone_from(&self.ids_digest);
             let unlisted = held().filter(|case| case.decision.stored_hold.is_none());
             self.inventory.held_when_settled = unlisted.map(|case| case.candidate.id.key()).collect();

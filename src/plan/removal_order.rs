@@ -57,7 +57,7 @@ impl Planner {
                 removal_state
             } else if to_remove.is_empty() {
                 RemovalState::Nothing
-            } else if self.documents[record].controls.paused {
+            } else if self.documents[record].controls.paused || !self.has_turn(record) {
                 RemovalState::AfterApplies
             } else if let Some(other) = dependant {
                 RemovalState::Waiting(format!("its deletions wait for those of {other}"))

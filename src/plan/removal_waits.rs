@@ -43,6 +43,8 @@ impl Planner {
             users = self.users(&unapplied);
         }
 
+        let claims = self.claims();
+
         let mut waits = Vec::new();
         for (record, candidate @ Candidate { id, replacing, .. }) in found {
             let document = &self.documents[record];
@@ -57,7 +59,7 @@ impl Planner {
             match &document.turn {
                 Gate::Open => {}
                 Gate::Applying => {
-                    waits.push(Some(Wait::Waiting("its deletions wait for their turn".into())));
+                    waits.push(Some(Wait::Working));
                     continue;
                 }
                 Gate::Waiting(why) | Gate::Stuck(why) => {
@@ -85,7 +87,8 @@ impl Planner {
                 awaited.extend(unapplied.keys().copied().filter(|other| may_inherit_members(other, record)));
             }
             let for_documents = awaited.into_iter().filter_map(|other| unapplied.get(other));
-            waits.push(for_documents.chain(users.get(&id.key())).max().cloned());
+            let for_claims = claims.iter().filter_map(|claim| claim.wait(record, id));
+            waits.push(for_documents.chain(for_claims).chain(users.get(&id.key())).max().cloned());
         }
         self.pass_waits_to_namespaces_and_crds(found, &mut waits);
         waits

@@ -72,6 +72,9 @@ impl Planner {
                 Phase::Applied(Health::Progressing(message.as_str().into()))
             }
             (_, Phase::Applied(_), RemovalState::AfterApplies) if document.controls.paused => Phase::Paused,
+            (_, Phase::Applied(_), RemovalState::AfterApplies) if document.awaits_turn() => {
+                document.gate.phase().unwrap_or(Phase::Working)
+            }
             (RenderState::Current, Phase::Applied(_), RemovalState::AfterApplies) => {
                 document.gate.phase().unwrap_or(Phase::Working)
             }

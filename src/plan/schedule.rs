@@ -134,6 +134,7 @@ impl Planner {
     fn attempt(&mut self, record: &RecordName, index: usize) -> Option<Request> {
         let document = self.documents.get_mut(record)?;
         document.begin_wave(document.entries[index].stage.wave);
+        self.note_coming_takeover(record, index);
         let checked = self.check_apply(record, index).cloned();
         let document = self.documents.get_mut(record)?;
         self.touched.insert(record.clone());

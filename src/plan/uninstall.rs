@@ -39,7 +39,7 @@ impl Planner {
     ) -> Option<UninstallWait> {
         let document = &self.documents[record];
         let is_known = matches!(document.render_state, RenderState::Current | RenderState::Absent(_));
-        if !is_known || document.controls.paused || self.is_dry_run {
+        if !is_known || document.controls.paused || !self.has_turn(record) || self.is_dry_run {
             return None;
         }
         let unwanted: Vec<_> =

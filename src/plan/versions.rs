@@ -112,9 +112,10 @@ impl Planner {
     pub fn versions_to_recall(&self, record: &RecordName) -> Option<&[AppliedVersion]> {
         let document = self.documents.get(record)?;
         let is_waiting = || match document.render_state {
-            RenderState::Absent(_) => document.awaits_successor,
+            RenderState::Absent(_) => document.awaits_successor || document.awaits_turn(),
             RenderState::Current | RenderState::Deferred => {
-                matches!(self.readiness(record), Some(Phase::Waiting(_) | Phase::Blocked(_) | Phase::Failed(_)))
+                document.awaits_turn()
+                    || matches!(self.readiness(record), Some(Phase::Waiting(_) | Phase::Blocked(_) | Phase::Failed(_)))
             }
             RenderState::Rendering | RenderState::Broken(_) => false,
         };
@@ -177,7 +178,10 @@ impl Planner {
         if !self.has_listed(&id.kind) || !document.stored.kinds.contains(&id.kind) {
             return false;
         }
-        let Some(state) = state else { return document.is_frozen() };
+        let Some(state) = state else {
+            // Nothing is deleted before its turn, so someone else has deleted what the only version lacks.
+            return document.is_frozen() || (document.awaits_turn() && document.inventory.versions.len() == 1);
+        };
         let may_have_landed =
             state.retry_state.as_ref().is_some_and(|t| matches!(t.failure.cause, Cause::Unknown | Cause::Transient));
         let is_ours = match &state.live {

@@ -120,6 +120,7 @@ impl PlannerUpdater<'_> {
         let connected = Some((&sync.connection().api, sync.planner().inventory(record).or(inventory)));
         let mut rendered = self.pipeline.render((record, cluster), connected, is_deferred, self.queue, self.now);
         let pinned = self.rollouts.pinned(record, cluster).filter(|_| rendered.is_some());
+        let newest = pinned.and_then(|_| rendered.clone());
         if let (Some(version), Some((api, inventory))) = (pinned, connected) {
             rendered = Some(self.pipeline.documents_mut().render_pinned((record, cluster), version, api, inventory));
         } else {
@@ -154,8 +155,9 @@ impl PlannerUpdater<'_> {
         }
         planner.set_controls(record, controls);
         planner.set_intent(record, intent.clone());
+        planner.set_newest(record, newest);
         let is_departed = matches!(intent, Intent::Departed(_));
-        if !is_staged || is_departed {
+        if !is_staged {
             sync.set_wait(record, None);
         }
         if pinned.is_some() {

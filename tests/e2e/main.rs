@@ -66,6 +66,7 @@ mod renderer_lifetime;
 mod renderer_limits;
 mod replacing;
 mod replica_set;
+mod rollouts;
 mod saved;
 mod secrets;
 mod shadowing;

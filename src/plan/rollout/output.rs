@@ -40,7 +40,7 @@ impl Wait {
         matches!(self.state, StageState::Waiting | StageState::Progressing | StageState::Soaking)
     }
 
-    pub(super) fn new(state: StageState, message: String) -> Self {
+    pub fn new(state: StageState, message: String) -> Self {
         Self { state, message, token: String::new() }
     }
 }

@@ -13,6 +13,9 @@ struct Run<'a> {
     decision: &'a mut Decision,
     stage: &'a Stage,
     members: &'a [&'a ClusterView],
+    /// An earlier stage that has passed, and has a cluster whose health is not known just now. That keeps clusters from
+    /// starting and changes nothing else, so that a repair or a restart does not take back the offer of a promotion.
+    unconfirmed: Option<&'a Stage>,
 }
 
 pub(super) fn advance(state: &mut RolloutState, input: &RolloutInput, decision: &mut Decision) {
@@ -32,9 +35,10 @@ pub(super) fn advance(state: &mut RolloutState, input: &RolloutInput, decision: 
         input.clusters.iter().filter(|it| !state.clusters[&it.name].is_updated()).map(|it| it.stage).max();
     // What the first stage that has not passed waits for.
     let mut ahead: Option<Wait> = None;
+    let mut unconfirmed = None;
     let mut waits = Vec::new();
     for (index, stage) in stages.iter().enumerate() {
-        let mut run = Run { state, input, decision, stage, members: &members[index] };
+        let mut run = Run { state, input, decision, stage, members: &members[index], unconfirmed };
         if let Some(wait) = &ahead {
             run.hold(wait, for_joining[index].as_ref());
             waits.push(Some(Wait::new(StageState::Waiting, String::new())));
@@ -45,10 +49,13 @@ pub(super) fn advance(state: &mut RolloutState, input: &RolloutInput, decision: 
         } else {
             run.start(for_joining[index].as_ref()).or_else(|| run.finish())
         };
+        if !run.state.is_done && run.members.iter().any(|view| view.standing == Standing::Working) {
+            unconfirmed.get_or_insert(stage);
+        }
         ahead = wait.clone().filter(|_| !state.is_done);
         waits.push(wait);
     }
-    if ahead.is_none() && !state.is_done {
+    if ahead.is_none() && unconfirmed.is_none() && !state.is_done {
         conclude(state);
     }
     state.stages = count(state, input.policy);
@@ -176,8 +183,12 @@ impl Run<'_> {
     fn start(&mut self, for_joining: Option<&Version>) -> Option<Wait> {
         let is_behind = |view: &&ClusterView| !self.state.clusters[&view.name].is_updated();
         let (mut behind, updated): (Vec<_>, Vec<_>) = self.members.iter().copied().partition(is_behind);
+        let has_version = |view: &&ClusterView| {
+            view.wanted.is_some()
+                || (view.standing == Standing::Working && !self.state.clusters[&view.name].wanted.is_empty())
+        };
         if self.stage.is_manual
-            && behind.iter().any(|view| view.wanted.is_some())
+            && behind.iter().any(has_version)
             && let Some(wait) = self.await_promotion(StageState::AwaitingPromotion, "waits for")
         {
             self.hold(&wait, for_joining);
@@ -213,11 +224,16 @@ impl Run<'_> {
                     let message = format!("{} changes {} at a time", self.subject(), counted(most, "cluster"));
                     Wait::new(StageState::Waiting, message)
                 }
-                (_, Some(wanted), None) => {
-                    changing += 1;
-                    self.let_start(view, wanted);
-                    continue;
-                }
+                (_, Some(wanted), None) => match self.unconfirmed {
+                    Some(earlier) => {
+                        Wait::new(StageState::Progressing, format!("the stage {} is being applied", earlier.name))
+                    }
+                    None => {
+                        changing += 1;
+                        self.let_start(view, wanted);
+                        continue;
+                    }
+                },
             };
             self.hold_one(view, &wait, None);
         }
@@ -241,7 +257,6 @@ impl Run<'_> {
             blocked = Some(format!("{subject} cannot leave {} behind: {why}; {advice}", view.name));
         }
         let mut unready = None;
-        let mut is_confirmed = true;
         let mut ready_since = None;
         for view in self.members {
             let progress = &self.state.clusters[&view.name];
@@ -258,10 +273,18 @@ impl Run<'_> {
                 Some(since) => ready_since = ready_since.max(Some(since)),
                 None => unready = unready.or(Some(&view.name)),
             }
-            is_confirmed &= view.standing == Standing::Ready;
         }
         if let Some(message) = blocked {
-            return Some(Wait::new(StageState::Blocked, message));
+            let wait = Wait::new(StageState::Blocked, message);
+            // Those that wait for a place get none while this lasts.
+            for view in self.members {
+                if let Some(Turn::Wait(own) | Turn::Pinned(own)) = self.decision.turns.get_mut(&view.name)
+                    && own.state == StageState::Waiting
+                {
+                    own.clone_from(&wait);
+                }
+            }
+            return Some(wait);
         }
         if let Some(name) = unready {
             return Some(Wait::new(StageState::Progressing, format!("{subject} waits for {name} to be Ready")));
@@ -271,7 +294,6 @@ impl Run<'_> {
         {
             return Some(Wait::new(StageState::Soaking, format!("{subject} soaks until {end:.0}")));
         }
-        let message = format!("{subject} is being applied");
-        (!is_confirmed && !self.state.is_done).then(|| Wait::new(StageState::Progressing, message))
+        None
     }
 }

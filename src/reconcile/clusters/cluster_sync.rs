@@ -18,7 +18,7 @@ use crate::{
     cluster::{Connection, follow_health},
     kinds::{ControllerEvent, RenderResult},
     metrics::RepoMetrics,
-    model::{HoldReason, Inventory, ObjectId, Outcome, RecordName, Remove, Request},
+    model::{HoldReason, Inventory, ObjectId, Outcome, RecordName, Remove, Request, StageState},
     plan::{Gate, Phase, Planner, Report, Setup, rollout::Wait},
     reconcile::tasks::{TaskHandle, Tasks},
 };
@@ -183,16 +183,24 @@ impl ClusterSync {
     }
 
     pub fn report(&self, record: &RecordName, now: Instant) -> Option<Report> {
-        let report = self.report_apart_from_turn(record, now)?;
+        let mut report = self.report_apart_from_turn(record, now)?;
+        if self.planner.awaits_turn(record) {
+            // No approval is taken before its turn, so none is asked for.
+            (report.held, report.waiting) = (None, None);
+        } else if !self.planner.has_turn(record) && matches!(report.phase, Phase::Applied(_)) {
+            // What is applied may be the version that it is about to leave.
+            (report.phase, report.busy) = (Phase::Working, true);
+        }
         let Some(wait) = self.waits.get(record).filter(|_| !self.kept_back.contains_key(record)) else {
             return Some(report);
         };
         if matches!(report.phase, Phase::Invalid(_) | Phase::Unreachable(_) | Phase::Paused | Phase::Gone) {
             return Some(report);
         }
-        // An approval must not hurry the deletions of a version whose turn has not come.
-        let waiting = report.waiting.filter(|_| self.planner.has_turn(record));
-        Some(Report { phase: Phase::Staged(wait.clone()), is_outdated: true, waiting, ..report })
+        // An earlier version has waves and hooks too, which a `sync` must see through.
+        let is_pinned = self.planner.has_turn(record) && wait.state != StageState::Halted;
+        let may_recover = is_pinned && matches!(report.phase, Phase::Waiting(_));
+        Some(Report { phase: Phase::Staged(wait.clone()), is_outdated: true, may_recover, ..report })
     }
 
     pub fn report_apart_from_turn(&self, record: &RecordName, now: Instant) -> Option<Report> {

@@ -1,6 +1,7 @@
 //! Running the rollout's planner for the documents that have stages, windows or a rollback.
 
 mod state;
+mod turns;
 mod views;
 mod windows;
 

@@ -7,13 +7,16 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{views, windows};
+use super::{
+    turns::{Handover, gate_of, is_stored},
+    views, windows,
+};
 use crate::{
     document::Document,
     model::{ClusterName, RecordName, RolloutState, StageState, Version},
     plan::{
         Gate,
-        rollout::{self, ClusterView, RolloutInput, Standing, Turn, Wait},
+        rollout::{self, ClusterView, RolloutInput, Standing, Wait},
     },
     reconcile::{
         clusters::Clusters,
@@ -112,7 +115,7 @@ impl Rollouts {
             self.unsettled.insert(record.clone());
             return false;
         }
-        let (clusters, opens_at) = view_all(record, document, entry, parts, now);
+        let (clusters, opens_at) = view_all(record, document, entry, state, parts, now);
         let spec = parts.records.spec(record);
         let input = RolloutInput {
             record,
@@ -132,10 +135,8 @@ impl Rollouts {
             sync.set_turn(record, Gate::Open, None);
             parts.documents.unpin(record, name);
         }
+        let stored = parts.records.stored(record).and_then(|it| it.status.rollout.as_ref());
         for view in &clusters {
-            if view.standing == Standing::Working {
-                self.unsettled.insert(record.clone());
-            }
             let has_new_pin = match (before.pinned(&view.name), state.pinned(&view.name)) {
                 (Some(old), Some(new)) => !old.has_same_commits(new),
                 (old, new) => old.is_some() != new.is_some(),
@@ -146,11 +147,19 @@ impl Rollouts {
                 parts.queue.add(record);
             }
             if let Some((turn, sync)) = decision.turns.get(&view.name).zip(parts.clusters.get_mut(&view.name)) {
-                let (gate, shown) = gate_of(turn, view, has_new_pin);
-                if gate == Gate::Open && !sync.planner().has_turn(record) {
+                let has_turn = sync.planner().has_turn(record);
+                let handover = Handover {
+                    has_new_pin,
+                    wants_another: views::wants_given(record, state.clusters.get(&view.name), sync) == Some(false),
+                    must_store: !has_turn && !is_stored(&view.name, state, stored),
+                };
+                let (gate, shown) = gate_of(turn, view, handover);
+                if gate == Gate::Open && !has_turn {
                     // What it will say of this version is only known after its planner's next step.
-                    self.unsettled.insert(record.clone());
                     parts.queue.add(record);
+                }
+                if gate == Gate::Applying || (gate == Gate::Open && view.standing == Standing::Working) {
+                    self.unsettled.insert(record.clone());
                 }
                 sync.set_turn(record, gate, shown);
             }
@@ -164,20 +173,23 @@ impl Rollouts {
         let inventory = &parts.records.status(record).inventory;
         let remains = |name: &ClusterName| inventory.contains_key(name) && parts.clusters.names().any(|it| it == name);
         let first = state.clusters.iter().filter(|(name, _)| remains(name)).min_by_key(|(_, it)| it.stage);
-        let mut gates = Vec::new();
+        let mut waits = Vec::new();
         let mut opens_at = None;
         for (name, _) in parts.clusters.iter() {
             let stage = state.clusters.get(name).map_or(0, |progress| progress.stage);
             let windows = windows::review(None, &parts.documents.env().config, parts.clusters, name, Timestamp::now());
             opens_at = opens_at.into_iter().chain(windows.opens_at).min();
-            let gate = match (first.filter(|(_, first)| first.stage < stage), windows.closed) {
-                (Some((ahead, _)), _) => Gate::Stuck(format!("it is removed from {ahead} first")),
-                (None, Some(why)) => Gate::Stuck(why),
-                (None, None) => Gate::Open,
+            let wait = match (first.filter(|(_, first)| first.stage < stage), windows.closed) {
+                _ if !remains(name) => None,
+                (Some((ahead, _)), _) => {
+                    Some(Wait::new(StageState::Blocked, format!("it has left git, and is removed from {ahead} first")))
+                }
+                (None, closed) => closed.map(|why| Wait::new(StageState::OutsideWindow, why)),
             };
-            gates.push((name.clone(), gate));
+            waits.push((name.clone(), wait));
         }
-        for (name, gate) in gates {
+        for (name, wait) in waits {
+            let gate = wait.as_ref().map_or(Gate::Open, |wait| Gate::Stuck(wait.message.clone()));
             if gate != Gate::Open {
                 self.unsettled.insert(record.clone());
             }
@@ -185,7 +197,7 @@ impl Rollouts {
             if gate == Gate::Open && !sync.planner().has_turn(record) {
                 parts.queue.add(record);
             }
-            sync.set_turn(record, gate, None);
+            sync.set_turn(record, gate, wait);
         }
         if let Some(at) = opens_at {
             wake(record, at, parts);
@@ -198,6 +210,7 @@ fn view_all(
     record: &RecordName,
     document: &Document,
     entry: &DocumentEntry,
+    state: &RolloutState,
     parts: &Parts,
     now: Timestamp,
 ) -> (Vec<ClusterView>, Option<Timestamp>) {
@@ -218,35 +231,11 @@ fn view_all(
             applied: inventory.and_then(|it| it.versions.first()).map(|applied| applied.version.clone()),
             is_recorded_ready: ready.contains(name),
             pinned_id: sync.and_then(|sync| views::pinned_id(record, entry, name, sync)),
-            standing: views::standing(record, name, parts.clusters),
+            standing: views::standing(record, name, state.clusters.get(name), parts.clusters),
             closed: windows.closed,
         });
     }
     (all, opens_at)
-}
-
-/// The gate for the cluster's planner, and what its record says in place of the planner's own words.
-fn gate_of(turn: &Turn, view: &ClusterView, has_new_pin: bool) -> (Gate, Option<Wait>) {
-    let has_own_cause = matches!(view.standing, Standing::Blocked(_) | Standing::Unavailable(_));
-    match turn {
-        // Its planner still has the version that it is leaving.
-        Turn::Pinned(wait) if has_new_pin || view.pinned_id.is_none() => (Gate::Applying, Some(wait.clone())),
-        _ if has_new_pin => (Gate::Applying, None),
-        Turn::Go => (Gate::Open, None),
-        Turn::Failed(wait) => (Gate::Open, Some(wait.clone())),
-        Turn::Pinned(wait) => {
-            let mut wait = wait.clone();
-            if let Standing::Progressing(why) | Standing::Failed(why) | Standing::Blocked(why) = &view.standing {
-                wait.message += &format!("\nthe earlier version is not Ready: {why}");
-            }
-            (Gate::Open, Some(wait))
-        }
-        Turn::Wait(wait) if wait.message.ends_with(views::APPLYING) => (Gate::Applying, None),
-        Turn::Wait(wait) => {
-            let is_shown = !has_own_cause || wait.state == StageState::Halted;
-            (Gate::Waiting(wait.message.clone()), is_shown.then(|| wait.clone()))
-        }
-    }
 }
 
 fn wake(record: &RecordName, at: Timestamp, parts: &mut Parts) {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     document::{self, Document},
-    model::{ClusterName, Health, Labels, Limit, RecordName},
+    model::{ClusterName, ClusterProgress, Health, Labels, Limit, RecordName},
     plan::{
         Gate, Phase,
         rollout::{OnFailure, RolloutPolicy, Stage, Standing},
@@ -60,11 +60,23 @@ pub(super) fn pinned_id(
     Arc::ptr_eq(&pinned.objects, &wanted.objects).then(|| pinned.version.id.clone())
 }
 
-pub(super) fn standing(record: &RecordName, cluster: &ClusterName, clusters: &Clusters) -> Standing {
+/// Whether the cluster's planner wants the version that was let through to it. `None` if it knows no version.
+pub(super) fn wants_given(record: &RecordName, progress: Option<&ClusterProgress>, sync: &ClusterSync) -> Option<bool> {
+    let wanted = sync.planner().wanted(record)?;
+    Some(progress.and_then(|it| it.given.as_ref()).is_some_and(|given| given.id == wanted.version.id))
+}
+
+pub(super) fn standing(
+    record: &RecordName,
+    cluster: &ClusterName,
+    progress: Option<&ClusterProgress>,
+    clusters: &Clusters,
+) -> Standing {
     let Some(sync) = clusters.get(cluster) else {
         return match clusters.unconnected_phase(cluster) {
             Phase::Unreachable(why) => Standing::Unavailable(why),
-            _ => Standing::Unavailable("it has not answered yet".into()),
+            // One that is still connecting, as after each restart, is not left behind and keeps its soak.
+            _ => Standing::Working,
         };
     };
     let Some(report) = sync.report_apart_from_turn(record, now()) else { return Standing::Working };
@@ -86,17 +98,20 @@ pub(super) fn standing(record: &RecordName, cluster: &ClusterName, clusters: &Cl
             Health::Progressing(why) => Standing::Progressing(why.into()),
             Health::Failed(why) => Standing::Failed(why.into()),
         },
+        _ if !planner.has_turn(record) && wants_given(record, progress, sync) == Some(true) => Standing::Working,
         (_, Gate::Waiting(why) | Gate::Stuck(why)) => Standing::Blocked(why),
         (_, Gate::Applying) if !planner.has_turn(record) => Standing::Blocked(APPLYING.into()),
         _ if !planner.has_turn(record) || planner.awaits_promotion(record) => Standing::Working,
         (Phase::Failed(why), _) if report.may_recover => Standing::Progressing(why),
         (Phase::Failed(why), _) => Standing::Failed(why),
-        (Phase::Waiting(why), _) => Standing::Progressing(why),
-        // A failed hook or wave is a failure, and a deletion that needs an approval is none.
-        (Phase::Blocked(why), _) if matches!(planner.readiness(record), Some(Phase::Blocked(_))) => {
-            Standing::Failed(why)
-        }
-        (Phase::Blocked(why), _) => Standing::Blocked(why),
+        // A failed hook or wave is a failure. Deletions that wait are none, and must not hide one.
+        (Phase::Waiting(why) | Phase::Blocked(why), _) => match planner.readiness(record) {
+            Some(Phase::Blocked(_)) => Standing::Failed(why),
+            Some(Phase::Applied(Health::Failed(why))) => Standing::Failed(why.into()),
+            Some(Phase::Applied(Health::Progressing(why))) => Standing::Progressing(why.into()),
+            Some(Phase::Applied(Health::Ready)) => Standing::Blocked(why),
+            _ => Standing::Progressing(why),
+        },
         _ => Standing::Working,
     }
 }

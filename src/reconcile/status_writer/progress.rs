@@ -26,7 +26,7 @@ impl Activity {
         match report.phase {
             _ if report.busy => Self::Busy,
             Phase::Waiting(_) => Self::Waiting,
-            Phase::Staged(ref wait) if wait.ends_by_itself() => Self::Waiting,
+            Phase::Staged(ref wait) if wait.ends_by_itself() || report.may_recover => Self::Waiting,
             Phase::Applied(Health::Progressing(_)) | Phase::Unreachable(_) => Self::MayRecover,
             Phase::Failed(_) if report.may_recover => Self::MayRecover,
             _ => Self::Settled,

@@ -1,0 +1,110 @@
+//! Rollouts that halt or go back.
+
+use super::*;
+use crate::objects::{refused, with_annotation};
+
+#[test]
+fn a_failure_or_a_timeout_halts_the_rollout_through_a_restart_until_it_is_retried() {
+    let (w, a, b) = rings();
+    write_rollout(&w, json!({"stages": [canary()]}));
+    let daemon = start_at(&w, [&a, &b, &w], "1");
+    let revision = write_image(&w, "2").commit();
+    make_fail(&a, "2");
+    assert_contains(&wait_reason(&w, "b", "Halted"), &["failed on a", "towline retry"]);
+
+    daemon.kill();
+    make_ready(&a, "2");
+    w.sync().exits(1).says(&["Halted"]).never_says("--timeout");
+    assert_eq!([value(&a), value(&b), value(&w)], ["2", "1", "1"]);
+    let _daemon = polling_daemon(&w);
+    on_record(&w, "retry", WEB, &[]).ok();
+    make_ready(&b, "2");
+    make_ready(&w, "2");
+    w.wait_ready(&revision);
+
+    write_rollout(&w, json!({"stages": [canary()], "timeout": "1s"}));
+    write_image(&w, "3").commit();
+    assert_contains(&wait_reason(&w, "b", "Halted"), &["not Ready within 1 s"]);
+    assert_stay(&w, &[&b, &w], "2");
+}
+
+#[test]
+fn a_rollback_deletes_what_the_bad_version_added_and_holds_what_it_took_over() {
+    let (w, a, b) = rings();
+    write_rollout(&w, json!({"stages": [canary()], "onFailure": "rollback"}));
+    w.repo.write("other.yaml", manifest_sync("other", "other") + EVERYWHERE);
+    w.repo.write("other/o.yaml", config_map("o", "1")).write("other/moved.yaml", config_map("moved", "1"));
+    w.repo.write("app/old.yaml", config_map("old", "1"));
+    let daemon = start_at(&w, [&a, &b, &w], "1");
+    a.apply(settings("adopted", "1"));
+    let uids = || [&a, &b, &w].map(|api| api.field("ConfigMap/moved", "/metadata/uid"));
+    let before = uids();
+
+    let guarded = with_annotation(settings("guarded", "2"), "towline.dev/prune", "confirm");
+    let added = [settings("added", "2"), settings("adopted", "2"), settings("moved", "2"), guarded];
+    write_image(&w, "2").remove("app/old.yaml").remove("other/moved.yaml").write("app/new.yaml", file(&added)).commit();
+    a.wait_gone("ConfigMap/old");
+    make_fail(&a, "2");
+    make_ready(&a, "1");
+    a.wait_gone("ConfigMap/added");
+    wait_says(&w, WEB, "is back at");
+    let record = w.wait(&w.record_id(WEB), |record| record["status"]["held"]["count"] == 3);
+    assert_contains(&record["status"]["held"].to_string(), &["adopted", "moved", "guarded", "did not create them"]);
+    assert_eq!(condition(&record, "Ready")["reason"], "RolledBack");
+    a.object("ConfigMap/old");
+
+    kill_and_empty(&w, daemon);
+    a.delete("ConfigMap/a");
+    let _daemon = polling_daemon(&w);
+    wait_value(&a, "1");
+    assert_at_rest(&w);
+    assert_eq!(condition(&w.record(WEB), "Ready")["reason"], "RolledBack");
+    a.object("ConfigMap/adopted");
+
+    // A failure in a later stage takes the earlier ones back too.
+    on_record(&w, "retry", WEB, &[]).ok();
+    make_ready(&a, "2");
+    wait_image(&w, "2");
+    make_fail(&b, "2");
+    for api in [&a, &b, &w] {
+        make_ready(api, "1");
+        api.wait_gone("ConfigMap/added");
+    }
+
+    let revision = write_image(&w, "3").commit();
+    for api in [&a, &b, &w] {
+        make_ready(api, "3");
+    }
+    w.wait_ready(&revision);
+    assert_eq!(uids(), before);
+    assert!(w.record(WEB)["status"]["held"].is_null());
+}
+
+#[test]
+fn sync_sees_a_rollback_through_and_an_object_that_moves_between_documents_is_never_deleted() {
+    let (w, a, b) = rings();
+    write_rollout(&w, json!({"stages": [canary()], "onFailure": "rollback"}));
+    w.repo.write("other.yaml", manifest_sync("other", "other") + EVERYWHERE);
+    w.repo.write("other/o.yaml", config_map("o", "1")).write("other/in.yaml", config_map("in", "1"));
+    write_value(&w, "1").write("app/out.yaml", config_map("out", "1")).commit();
+    w.sync().ok();
+    let uids = |id| [&a, &b, &w].map(|api| api.field(id, "/metadata/uid"));
+    let before = ["ConfigMap/in", "ConfigMap/out"].map(uids);
+
+    // The canary fails before the wave that would take `in`, so after the rollback no document there has it.
+    let late = with_annotation(settings("in", "1"), "towline.dev/wave", "1");
+    w.repo.remove("other/in.yaml").write("app/in.yaml", file(&[late]));
+    write_value(&w, "2").write("app/bad.yaml", file(&[refused("bad")])).commit();
+    for _ in 0..2 {
+        w.sync().exits(1).says(&["RolledBack", "is back at"]).never_says("--timeout");
+        assert_eq!([value(&a), value(&b), value(&w)], ["1"; 3]);
+    }
+
+    w.repo.remove("app/out.yaml").write("other/out.yaml", config_map("out", "1"));
+    write_value(&w, "3").commit();
+    w.sync().exits(1).says(&["RolledBack"]).never_says("--timeout");
+    w.repo.remove("app/bad.yaml").commit();
+    w.sync().ok();
+    assert_eq!(["ConfigMap/in", "ConfigMap/out"].map(uids), before);
+    assert_eq!([value(&a), value(&b), value(&w)], ["3"; 3]);
+}

@@ -1,0 +1,145 @@
+//! Clusters that wait for their turn.
+
+use super::*;
+use crate::objects::object;
+
+fn manual_prod() -> Value {
+    json!({"stages": [canary(), stage("prod", json!({"manual": true}))]})
+}
+
+/// Waits until the canary has this value, and `b` awaits the promotion of that.
+#[track_caller]
+fn wait_gate(w: &World, a: &Api, value: &str) {
+    wait_value(a, value);
+    wait_stage(w, 1, "AwaitingPromotion");
+    assert_contains(&wait_reason(w, "b", "AwaitingPromotion"), &["towline promote"]);
+}
+
+#[test]
+fn a_promotion_serves_one_version_and_a_waiting_cluster_stays_whole_through_restarts_and_force_pushes() {
+    let (w, a, b) = rings();
+    write_rollout(&w, manual_prod());
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "old"}});
+    let first = write_value(&w, "1").write("app/old.yaml", file(&[account, settings("old", "1")])).commit();
+    let daemon = polling_daemon(&w);
+    wait_gate(&w, &a, "1");
+    on_record(&w, "promote", WEB, &[]).ok();
+    w.wait_ready(&first);
+    on_record(&w, "promote", WEB, &[]).exits(1);
+
+    write_value(&w, "2").remove("app/old.yaml").commit();
+    wait_gate(&w, &a, "2");
+    b.delete("ConfigMap/old");
+    b.patch("ConfigMap/a", json!({"data": {"value": "edited"}}));
+    b.wait("ConfigMap/old", |_| true);
+    wait_value(&b, "1");
+
+    // A revert needs no promotion, since the later stage has that version.
+    w.repo.git(&["revert", "--no-edit", "HEAD"]);
+    w.wait_ready(&w.repo.push());
+    assert_eq!(value(&a), "1");
+    write_value(&w, "2").remove("app/old.yaml").commit();
+    wait_gate(&w, &a, "2");
+
+    kill_and_empty(&w, daemon);
+    on_record(&w, "promote", WEB, &[]).ok();
+    w.repo.git(&["reset", "--soft", &first]);
+    write_value(&w, "3").force_push();
+    for id in ["ConfigMap/a", "ConfigMap/old", "ServiceAccount/old"] {
+        b.delete(id);
+    }
+    let _daemon = polling_daemon(&w);
+    wait_gate(&w, &a, "3");
+    for id in ["ConfigMap/a", "ConfigMap/old", "ServiceAccount/old"] {
+        b.wait(id, |_| true);
+    }
+    assert_at_rest(&w);
+    assert_stay(&w, &[&b, &w], "1");
+    assert_eq!(w.config_maps(), ["a", "old"]);
+
+    on_record(&w, "promote", WEB, &[]).ok();
+    w.wait_ready(&w.repo.push());
+    assert_eq!((value(&b), b.get("ConfigMap/old"), b.get("ServiceAccount/old")), (json!("3"), None, None));
+}
+
+#[test]
+fn a_cluster_that_joins_gets_its_stages_version_and_a_newer_commit_starts_at_the_first_stage() {
+    let (w, a, b) = rings();
+    configure(&w, json!({}), &[RINGS[0], RINGS[2]]);
+    write_rollout(&w, json!({"stages": [canary(), stage("prod", json!({"maxParallel": 1}))]}));
+    let revision = write_image(&w, "1").commit();
+    let daemon = polling_daemon(&w);
+    make_ready(&a, "1");
+    make_ready(&w, "1");
+    w.wait_ready(&revision);
+
+    write_image(&w, "2").commit();
+    wait_image(&a, "2");
+    configure(&w, json!({}), &RINGS);
+    daemon.hup();
+    make_ready(&b, "1");
+    w.wait(&w.record_id(WEB), |record| record["status"]["rollout"]["clusters"]["b"]["wasReady"] == true);
+    make_ready(&a, "2");
+    wait_image(&b, "2");
+
+    let revision = write_image(&w, "3").commit();
+    wait_image(&a, "3");
+    make_ready(&b, "2");
+    assert_stay(&w, &[&w], "1");
+    assert_eq!(value(&b), "2");
+    for api in [&a, &b, &w] {
+        make_ready(api, "3");
+    }
+    w.wait_ready(&revision);
+}
+
+#[test]
+fn a_stage_does_nothing_until_the_record_says_that_it_has_started() {
+    let (w, a, b) = rings();
+    write_rollout(&w, json!({"stages": [canary()], "onFailure": "rollback"}));
+    w.repo.write("app/old.yaml", config_map("old", "1"));
+    let daemon = start_at(&w, [&a, &b, &w], "1");
+    make_unready(&a, "1");
+    wait_reason(&w, "a", "Progressing");
+    // A version that only deletes has no apply that would wait for the record.
+    let revision = w.repo.remove("app/old.yaml").commit();
+    a.wait_gone("ConfigMap/old");
+
+    let rule = json!({
+        "apiGroups": ["towline.dev"], "apiVersions": ["*"], "operations": ["UPDATE"],
+        "resources": ["syncrecords", "syncrecords/status"], "resourceNames": [format!("{}.{WEB}", w.name)],
+    });
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
+    let binding = json!({"policyName": w.name, "validationActions": ["Deny"]});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
+        w.apply(object("admissionregistration.k8s.io/v1", kind, &w.name, spec));
+    }
+    let trial = format!("{}?dryRun=All", w.path(&w.record_id(WEB)));
+    let is_refused = || w.call(reqwest::Method::PATCH, &trial, "merge-patch+json", &json!({})).unwrap().0 >= 400;
+    wait_for("the policy to work", is_refused);
+    make_ready(&a, "1");
+    daemon.wait_log(&["cannot write the record"]);
+    assert!(b.get("ConfigMap/old").is_some() && w.get("ConfigMap/old").is_some());
+
+    daemon.kill();
+    w.delete(&format!("ValidatingAdmissionPolicyBinding/{}", w.name));
+    w.delete(&format!("ValidatingAdmissionPolicy/{}", w.name));
+    let _daemon = polling_daemon(&w);
+    b.wait_gone("ConfigMap/old");
+    w.wait_ready(&revision);
+}
+
+#[test]
+fn a_soak_goes_on_through_a_restart() {
+    let (w, a, _) = rings();
+    write_rollout(&w, json!({"stages": [stage("canary", json!({"soak": "1h"}))]}));
+    write_value(&w, "1").commit();
+    let daemon = polling_daemon(&w);
+    let before = wait_stage(&w, 0, "Soaking");
+    daemon.kill();
+    a.delete("ConfigMap/a");
+    let _daemon = polling_daemon(&w);
+    wait_value(&a, "1");
+    w.repo.wait_polls(3);
+    assert_eq!(w.record(WEB)["status"]["rollout"], before["status"]["rollout"]);
+}
