@@ -179,7 +179,10 @@ impl Planner {
     ) -> ApplyState {
         let is_left_alone = state.in_flight.is_none()
             && state.live.as_ref().is_some_and(|live| live.suspended_by.is_some() && document.has_marked(live));
-        if is_left_alone {
+        // Git has moved it since the earlier version, and the rest of that must still be applied.
+        let has_moved_on = document.controls.is_pinned
+            && self.owner_of(state).is_some_and(|owner| owner != record && state.is_wanted_by(owner));
+        if is_left_alone || has_moved_on {
             return ApplyState::Done;
         }
         if let Some(result) = self.expired_job_result(document, &entry.id, &entry.object, state) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::fleet::{EVERYWHERE, configure, edges, point, value, wait_reason, wait_value};
 use crate::harness::*;
-use crate::objects::{file, on_record, polling_daemon, settings, wait_says, workload};
+use crate::objects::{file, on_record, polling_daemon, settings, wait_says, with_annotation, workload};
 use crate::pruning::WEB;
 
 const RINGS: [(&str, &str); 3] = [("a", "ring: canary"), ("b", "ring: prod"), ("home", "ring: prod")];
@@ -39,6 +39,11 @@ fn canary() -> Value {
 
 fn write_rollout(w: &World, rollout: Value) {
     w.repo.write("sync.yaml", format!("{}{EVERYWHERE}  rollout: {rollout}\n", manifest_sync("web", "app")));
+}
+
+/// Its deletion needs an approval.
+fn guarded() -> Value {
+    with_annotation(settings("guarded", "1"), "argocd.argoproj.io/sync-options", "Prune=confirm,Delete=confirm")
 }
 
 /// The ConfigMap `a`, which is Ready at once.
@@ -169,8 +174,7 @@ fn sync_goes_through_the_stages_and_exits_at_an_empty_one_and_a_removed_document
     let (w, a, b) = rings();
     write_rollout(&w, json!({"stages": [stage("typo", json!({})), canary()]}));
     w.repo.write("other.yaml", manifest_sync("other", "other")).write("other/o.yaml", config_map("o", "1"));
-    let guarded = crate::objects::with_annotation(settings("guarded", "1"), "towline.dev/prune", "confirm");
-    write_value(&w, "1").write("app/guarded.yaml", file(&[guarded])).commit();
+    write_value(&w, "1").write("app/guarded.yaml", file(&[guarded()])).commit();
     w.sync().exits(1).says(&["the stage typo is empty", "towline promote"]).never_says("--timeout");
     assert_eq!(a.get("ConfigMap/a"), None);
     on_record(&w, "promote", WEB, &[]).ok();

@@ -256,7 +256,7 @@ impl Run<'_> {
             let advice = "bring it back, or raise rollout.maxUnavailable";
             blocked = Some(format!("{subject} cannot leave {} behind: {why}; {advice}", view.name));
         }
-        let mut unready = None;
+        let mut unready = Vec::new();
         let mut ready_since = None;
         for view in self.members {
             let progress = &self.state.clusters[&view.name];
@@ -271,7 +271,7 @@ impl Run<'_> {
             }
             match progress.ready_since.filter(|_| progress.is_updated()) {
                 Some(since) => ready_since = ready_since.max(Some(since)),
-                None => unready = unready.or(Some(&view.name)),
+                None => unready.push(&view.name),
             }
         }
         if let Some(message) = blocked {
@@ -286,7 +286,8 @@ impl Run<'_> {
             }
             return Some(wait);
         }
-        if let Some(name) = unready {
+        // One that has not started waits for those that have.
+        if let Some(name) = unready.into_iter().min_by_key(|name| !self.state.clusters[*name].is_updated()) {
             return Some(Wait::new(StageState::Progressing, format!("{subject} waits for {name} to be Ready")));
         }
         if let Some(since) = ready_since.filter(|_| !self.state.is_done)

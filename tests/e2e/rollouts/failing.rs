@@ -1,7 +1,7 @@
 //! Rollouts that halt or go back.
 
 use super::*;
-use crate::objects::{refused, with_annotation};
+use crate::objects::refused;
 
 #[test]
 fn a_failure_or_a_timeout_halts_the_rollout_through_a_restart_until_it_is_retried() {
@@ -40,8 +40,7 @@ fn a_rollback_deletes_what_the_bad_version_added_and_holds_what_it_took_over() {
     let uids = || [&a, &b, &w].map(|api| api.field("ConfigMap/moved", "/metadata/uid"));
     let before = uids();
 
-    let guarded = with_annotation(settings("guarded", "2"), "towline.dev/prune", "confirm");
-    let added = [settings("added", "2"), settings("adopted", "2"), settings("moved", "2"), guarded];
+    let added = [settings("added", "2"), settings("adopted", "2"), settings("moved", "2"), guarded()];
     write_image(&w, "2").remove("app/old.yaml").remove("other/moved.yaml").write("app/new.yaml", file(&added)).commit();
     a.wait_gone("ConfigMap/old");
     make_fail(&a, "2");
@@ -102,7 +101,7 @@ fn sync_sees_a_rollback_through_and_an_object_that_moves_between_documents_is_ne
 
     w.repo.remove("app/out.yaml").write("other/out.yaml", config_map("out", "1"));
     write_value(&w, "3").commit();
-    w.sync().exits(1).says(&["RolledBack"]).never_says("--timeout");
+    w.sync().exits(1).says(&["is back at"]).never_says("--timeout").never_says("earlier version is not Ready");
     w.repo.remove("app/bad.yaml").commit();
     w.sync().ok();
     assert_eq!(["ConfigMap/in", "ConfigMap/out"].map(uids), before);
