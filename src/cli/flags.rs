@@ -86,7 +86,7 @@ impl NoCluster {
 
 impl Global {
     pub fn home(&self) -> ClusterSpec {
-        ClusterSpec { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), inline: None }
+        ClusterSpec { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), ..ClusterSpec::default() }
     }
 
     pub fn work_dir(&self) -> Result<PathBuf, Exit> {

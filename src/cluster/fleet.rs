@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     config::{ClusterConfig, ClusterSpec},
-    model::{Backoff, ClusterName, HOME, Labels},
+    model::{Backoff, ClusterName, HOME, Labels, Window},
     sys::task,
 };
 
@@ -24,6 +24,7 @@ pub(crate) type Members = BTreeMap<ClusterName, Member>;
 #[derive(Clone)]
 pub(crate) struct Member {
     pub labels: Labels,
+    pub windows: Vec<Window>,
     pub state: ConnectionState,
 }
 
@@ -42,7 +43,7 @@ impl Member {
             (ConnectionState::Down(a), ConnectionState::Down(b)) => a == b,
             _ => false,
         };
-        has_same_state && self.labels == other.labels
+        has_same_state && self.labels == other.labels && self.windows == other.windows
     }
 
     fn is_down(&self) -> bool {
@@ -88,11 +89,14 @@ impl Fleet {
         self.connectors.retain(|name, old| clusters.get(name).is_some_and(|cluster| cluster.spec == old.spec));
         self.members.send_modify(|members| {
             members.retain(|name, _| self.connectors.contains_key(name));
-            for (name, ClusterConfig { labels, .. }) in clusters {
-                let member = members
-                    .entry(name.clone())
-                    .or_insert(Member { labels: Labels::new(), state: ConnectionState::Connecting });
+            for (name, ClusterConfig { labels, windows, .. }) in clusters {
+                let member = members.entry(name.clone()).or_insert(Member {
+                    labels: Labels::new(),
+                    windows: Vec::new(),
+                    state: ConnectionState::Connecting,
+                });
                 member.labels.clone_from(labels);
+                member.windows.clone_from(windows);
             }
         });
         for (name, ClusterConfig { spec, .. }) in clusters {

@@ -197,9 +197,10 @@ impl Loader {
         let mut value = item.value.clone();
         crate::model::json::as_map(&mut value).retain(|_, field| !field.is_null());
         let mut read = read_strictly::<ClusterSpec>(item, value)?;
+        let windows = std::mem::take(&mut read.spec.windows);
         let problem = match (read.metadata.name == HOME, read.spec.kubeconfig.is_some()) {
             (true, _) if read.spec != ClusterSpec::default() => {
-                Some("`home` takes no spec; use --kubeconfig and --context")
+                Some("`home` takes no spec but `windows`; use --kubeconfig and --context")
             }
             (false, false) => Some("spec: the field `kubeconfig` is required"),
             _ => None,
@@ -208,8 +209,10 @@ impl Loader {
             return Err(vec![item.diagnostic(&["spec".into()], message)]);
         }
         read.spec.kubeconfig = read.spec.kubeconfig.map(|path| folder.join(path));
-        self.clusters
-            .insert(read.metadata.name.clone(), ClusterConfig { labels: read.metadata.labels, spec: read.spec });
+        self.clusters.insert(
+            read.metadata.name.clone(),
+            ClusterConfig { labels: read.metadata.labels, spec: read.spec, windows },
+        );
         Ok(read.metadata.name)
     }
 }

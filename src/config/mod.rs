@@ -12,7 +12,7 @@ pub(crate) use watch::Watcher;
 
 use crate::{
     document::{Branch, Document, Globs, is_same_repo, tidy},
-    model::{ClusterName, Diagnostic, Digest, DocumentKind, HOME, Labels, RepoList, RepoUrl},
+    model::{ClusterName, Diagnostic, Digest, DocumentKind, HOME, Labels, RepoList, RepoUrl, Window},
     source::{Auth, Repositories, read_webhook_secret},
 };
 
@@ -26,7 +26,9 @@ pub(crate) struct Config {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ClusterConfig {
     pub labels: Labels,
+    /// Without its windows, so that a change of those makes no new connection.
     pub spec: ClusterSpec,
+    pub windows: Vec<Window>,
 }
 
 /// Where a RepoConfig's documents are.

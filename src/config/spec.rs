@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     document::{Check, Diagnostics, Dialect, Globs},
-    model::{Period, PruneMode, RepoList, RepoMapping, RepoUrl, Scheme, Selector, names},
+    model::{Period, PruneMode, RepoList, RepoMapping, RepoUrl, Scheme, Selector, Window, names},
     source::Auth,
 };
 
@@ -48,6 +48,8 @@ pub(crate) struct RepoConfigSpec {
     /// The clusters that its documents may reach. Default: all.
     pub allowed_clusters: Selector,
     pub prune: PruneMode,
+    /// When a new version of any of its documents may start. Default: at any time.
+    pub windows: Vec<Window>,
     /// Run a Flux repository as it is.
     pub flux: Option<FluxSpec>,
     /// Run an Argo CD repository as it is.
@@ -215,14 +217,16 @@ impl Check for RepoConfigSpec {
     }
 }
 
-/// How to reach a cluster. `home` has none: towline's own credentials reach it.
+/// How to reach a cluster, and when to change it. `home` has only `windows`: towline's own credentials reach it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ClusterSpec {
     pub kubeconfig: Option<PathBuf>,
     /// Default: the kubeconfig's current context.
     pub context: Option<String>,
-    /// For a cluster that a Secret defines, in place of the other two.
+    /// When a new version may start there. Default: at any time.
+    pub windows: Vec<Window>,
+    /// For a cluster that a Secret defines, in place of `kubeconfig` and `context`.
     #[serde(skip)]
     #[schemars(skip)]
     pub inline: Option<Kubeconfig>,

@@ -204,6 +204,7 @@ pub(crate) struct Application {
     #[serde(default)]
     pub exclusions: Vec<Exclusion>,
     pub namespace_metadata: Option<CommonMetadata>,
+    pub step: Option<super::Step>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

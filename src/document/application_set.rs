@@ -24,3 +24,13 @@ pub(crate) struct GeneratorRepo {
     /// Default: the commit that holds the document.
     pub source_repo: Option<RepoRef>,
 }
+
+/// An Application's place in its set's RollingSync.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Step {
+    /// From 1.
+    pub number: usize,
+    pub max_update: Option<super::Amount>,
+    pub is_removed_in_reverse: bool,
+}

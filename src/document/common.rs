@@ -3,14 +3,15 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::{DocumentId, DocumentKind, names::suggest};
+use crate::model::{DocumentId, DocumentKind, Window, names::suggest};
 
 /// As they are written in a file.
-pub(crate) const COMMON_FIELDS: [&str; 2] = ["paused", "dependsOn"];
+pub(crate) const COMMON_FIELDS: [&str; 3] = ["paused", "dependsOn", "windows"];
 
 pub(super) struct CommonFields {
     pub paused: bool,
     pub depends_on: Vec<DocumentId>,
+    pub windows: Vec<Window>,
 }
 
 pub(super) trait HasCommonFields {
@@ -37,6 +38,9 @@ macro_rules! with_common_fields {
             #[doc = $depends_on]
             #[serde(default)]
             depends_on: Vec<$crate::document::common::Dependency>,
+            /// When a new version may start. Default: at any time.
+            #[serde(default)]
+            windows: Vec<$crate::model::Window>,
         }
 
         impl $crate::document::common::HasCommonFields for $name {
@@ -44,6 +48,7 @@ macro_rules! with_common_fields {
                 $crate::document::common::CommonFields {
                     paused: self.paused,
                     depends_on: self.depends_on.iter().map(|dependency| dependency.0.clone()).collect(),
+                    windows: self.windows.clone(),
                 }
             }
         }

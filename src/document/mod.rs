@@ -35,7 +35,7 @@ use std::sync::Arc;
 pub(crate) use application::{
     AppSource, Application, DirectoryOptions, HelmOptions, JsonnetOptions, KustomizeOptions, TrackingMethod, loose_glob,
 };
-pub(crate) use application_set::ApplicationSet;
+pub(crate) use application_set::{ApplicationSet, Step};
 pub(crate) use child::{Imported, read_child};
 pub(crate) use common::COMMON_FIELDS;
 pub(crate) use dialect::{API_VERSION, Dialect};
@@ -57,13 +57,13 @@ pub(crate) use paths::{is_within, paths_overlap, tidy};
 pub(crate) use pinning::{ImageName, PinRule, Strategy};
 pub(crate) use read::{ParsedDocument, may_hold_documents, parse_documents, resembles};
 pub(crate) use replica_set::ReplicaSet;
-pub(crate) use rollout::{LAST_STAGE, OnFailure, Rollout};
+pub(crate) use rollout::{Amount, LAST_STAGE, OnFailure, Rollout};
 pub(crate) use source::{SecretRef, SourceCopy, is_glob, segment_glob};
 pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};
 
-use crate::model::{Diagnostic, Digest, DocumentId, Secrets, Selector};
+use crate::model::{Diagnostic, Digest, DocumentId, Secrets, Selector, Window};
 
 /// A valid document.
 #[derive(Debug)]
@@ -75,6 +75,7 @@ pub(crate) struct Document {
     /// The same, once the document itself has left git.
     pub keep_when_removed: bool,
     pub depends_on: Vec<DocumentId>,
+    pub windows: Vec<Window>,
     /// Whether it is Ready only when all its children are, and which other documents must be.
     pub awaits_children: bool,
     pub awaits: Vec<DocumentId>,
@@ -114,6 +115,10 @@ impl Document {
 
     pub fn rollout(&self) -> Option<&Rollout> {
         self.manifest_sync()?.rollout.as_ref()
+    }
+
+    pub fn step(&self) -> Option<&Step> {
+        self.manifest_sync()?.application.as_ref()?.step.as_ref()
     }
 
     pub fn has_flux_layout(&self) -> bool {

@@ -113,7 +113,7 @@ fn expanded(item: &Item, destination: &Destination) -> Result<Option<Arc<Item>>,
     let mut expanded = item.clone();
     for (key, value) in expanded.value["spec"].as_object_mut().into_iter().flatten() {
         let result = match key.as_str() {
-            "clusters" | "dependsOn" | "serviceAccount" if has_variables(&value.to_string()) => {
+            "clusters" | "dependsOn" | "serviceAccount" | "windows" if has_variables(&value.to_string()) => {
                 Err((Vec::new(), "it cannot use variables".into()))
             }
             "helm" | "sources" | "patches" | "postBuild" | "commonMetadata" => destination.expand(value, Escapes::Keep),
@@ -180,6 +180,7 @@ pub(super) fn read(kind: DocumentKind, item: Arc<Item>) -> Result<Document, Vec<
         source_objects: Vec::new(),
         secrets: Secrets::default(),
         depends_on: contents.common.depends_on,
+        windows: contents.common.windows,
         spec: contents.spec,
         digest: Digest::of([item.value.to_string()]),
         item,

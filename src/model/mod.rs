@@ -47,6 +47,7 @@ mod tag_range;
 mod version;
 mod wanted;
 pub(crate) mod wildcard;
+mod window;
 
 pub(crate) use allow::{Allow, KindGlob};
 pub(crate) use api_resources::{ApiResources, Capabilities, Resource, ServedKind};
@@ -91,3 +92,4 @@ pub(crate) use selector::Selector;
 pub(crate) use tag_range::TagRange;
 pub(crate) use version::{AppliedVersion, Version};
 pub(crate) use wanted::Wanted;
+pub(crate) use window::{Window, WindowKind};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, Version};
+use super::{ClusterName, Version, Window};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -36,6 +36,9 @@ pub(crate) struct RolloutState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_done: Option<Version>,
     pub clusters: BTreeMap<ClusterName, ClusterProgress>,
+    /// The document's own, for its removal once git has lost it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
     /// For people. No decision depends on it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,

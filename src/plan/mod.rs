@@ -50,6 +50,7 @@ mod retry;
 pub(crate) mod rollout;
 mod schedule;
 mod sharing;
+pub(crate) mod steps;
 mod strays;
 mod survey_state;
 #[cfg(test)]
@@ -59,6 +60,7 @@ mod uninstall;
 mod versions;
 mod watch_state;
 mod watches;
+pub(crate) mod windows;
 
 pub(crate) use dry_run::PlannedAction;
 pub(crate) use held::Held;

@@ -40,6 +40,7 @@ pub(crate) async fn inspect(
     }
     for (document, _) in &documents {
         inspection.warnings.extend(warnings::matches_no_cluster(config, repo, document).map(|it| it.to_string()));
+        inspection.warnings.extend(warnings::empty_stages(config, repo, document).iter().map(ToString::to_string));
     }
     for (document, renders) in documents {
         for FinishedRender { destination, source, result } in renders {

@@ -7,14 +7,20 @@ use crate::{
     model::{Destination, Diagnostic, HOME},
     render::unread_formats,
     source::Snapshot,
+    yaml::Step,
 };
+
+fn has_clusters(config: &Config) -> bool {
+    // Every cluster has one label, its name, without being given any.
+    config.clusters.len() > 1 || config.clusters[HOME].labels.len() > 1
+}
 
 /// With no Cluster in the config, the document may be meant for clusters that only the daemon's config has.
 pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &Document) -> Option<Diagnostic> {
     let selector = document.clusters()?;
-    // Every cluster has one label, its name, without being given any.
-    let has_clusters = config.clusters.len() > 1 || config.clusters[HOME].labels.len() > 1;
-    if !has_clusters || config.clusters.iter().any(|(name, cluster)| repo.sends(document, name, &cluster.labels)) {
+    if !has_clusters(config)
+        || config.clusters.iter().any(|(name, cluster)| repo.sends(document, name, &cluster.labels))
+    {
         return None;
     }
     let advice = if config.clusters.values().any(|cluster| selector.matches(&cluster.labels)) {
@@ -23,6 +29,27 @@ pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &
         "check spec.clusters against the Clusters' labels"
     };
     Some(document.diagnostic("clusters", format!("{} matches no cluster; {advice}", document.id)))
+}
+
+pub(super) fn empty_stages(config: &Config, repo: &RepoConfig, document: &Document) -> Vec<Diagnostic> {
+    let Some(rollout) = document.rollout().filter(|_| has_clusters(config)) else {
+        return Vec::new();
+    };
+    let targets = config.clusters.iter().filter(|(name, cluster)| repo.sends(document, name, &cluster.labels));
+    let mut left = Vec::from_iter(targets.map(|(_, cluster)| &cluster.labels));
+    let mut warnings = Vec::new();
+    for (index, stage) in rollout.stages.iter().enumerate() {
+        if left.extract_if(.., |labels| stage.clusters.matches(labels)).count() == 0 {
+            let message = format!(
+                "the stage {} of {} is empty: it matches no cluster that spec.clusters selects and no earlier stage \
+                 has; check it against the Clusters' labels",
+                stage.name, document.id
+            );
+            let field = ["spec".into(), "rollout".into(), "stages".into(), Step::Index(index)];
+            warnings.push(document.item.diagnostic(&field, message));
+        }
+    }
+    warnings
 }
 
 pub(super) fn left_out(render_result: &RenderResult) -> Option<Diagnostic> {

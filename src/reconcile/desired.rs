@@ -15,6 +15,7 @@ use super::{
     rollouts::Rollouts,
     shadow::Shadow,
     status_writer::Records,
+    steps::Steps,
 };
 use crate::{
     model::{ClusterName, HOME, RecordName, Removal},
@@ -34,6 +35,7 @@ pub(super) struct PlannerUpdater<'a> {
     pub shadow: &'a mut Shadow,
     pub promotions: &'a mut Promotions,
     pub rollouts: &'a mut Rollouts,
+    pub steps: &'a mut Steps,
     /// `diff` builds and merges nothing, and so waits for neither.
     pub is_preview: bool,
     pub now: Instant,
@@ -184,18 +186,28 @@ impl PlannerUpdater<'_> {
 
     /// Those of the documents that may have changed, and of what waits for them.
     pub fn update_gates<'a>(&mut self, changed: impl Iterator<Item = &'a RecordName>) {
-        let gates = self.gates();
-        let changed: Vec<_> = changed.collect();
+        let gates = Gates {
+            pipeline: self.pipeline,
+            clusters: self.clusters,
+            records: self.records,
+            known: Default::default(),
+        };
+        let mut changed: Vec<_> = changed.collect();
+        let moved = self.steps.update(changed.iter().copied(), &gates);
+        changed.extend(&moved);
         let affected = self.pipeline.documents().links().gated_by(changed.into_iter());
         let mut updates = Vec::new();
         for record in affected {
             let Some(document) = self.pipeline.documents().get(record) else { continue };
             for (cluster, sync) in self.clusters.iter() {
+                if !sync.planner().knows(record) && !document.goes_to(cluster) {
+                    continue;
+                }
                 let mut gate = Gate::Open;
                 // What writes nothing need not wait, and a deferred render could not be compared.
                 // Nor does a rollback wait.
                 if !self.shadow.covers(record) && self.rollouts.pinned(record, cluster).is_none() {
-                    gate = gates.gate(record, document, cluster);
+                    gate = gates.gate(record, document, cluster).max(self.steps.gate(record, document));
                     for (ancestor, _) in self.pipeline.documents().ancestors(document) {
                         gate = gate.max(self.shadow.gate_below(ancestor, self.records));
                     }

@@ -134,7 +134,7 @@ impl Gates<'_> {
     }
 
     /// What one dependency says to a dependant on `cluster`.
-    fn dependency_gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
+    pub fn dependency_gate(&self, record: &RecordName, cluster: &ClusterName) -> Gate {
         let awaited = self.pipeline.documents().links().with_awaited(record);
         awaited.into_iter().map(|record| self.readiness_gate(record, cluster)).max().unwrap_or_default()
     }

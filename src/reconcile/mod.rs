@@ -32,6 +32,7 @@ mod setup;
 mod shadow;
 mod sources;
 mod status_writer;
+mod steps;
 mod summary;
 mod tasks;
 #[cfg(test)]

@@ -21,6 +21,7 @@ use super::{
     setup::planner_setup,
     shadow::{Shadow, ShadowEvent},
     status_writer::{Activity, StatusEvent, StatusWriter},
+    steps::Steps,
     summary::Summary,
     tasks::Tasks,
 };
@@ -54,6 +55,7 @@ pub(super) struct Reconciler {
     argocd: Option<ArgoCd>,
     promotions: Promotions,
     rollouts: Rollouts,
+    steps: Steps,
     progress: Option<ProgressCounter>,
     /// Set once the reconciler is asked to stop. From then on it starts only the writes of records and Events.
     stopping_until: Option<Instant>,
@@ -85,6 +87,7 @@ impl Reconciler {
         let progress = context.progress.clone().map(|sender| ProgressCounter::new(sender, context.mode));
         Self {
             rollouts: Rollouts::new(status.records()),
+            steps: Steps::default(),
             context,
             queue: WorkQueue::default(),
             pipeline,
@@ -271,6 +274,7 @@ impl Reconciler {
             shadow: &mut self.shadow,
             promotions: &mut self.promotions,
             rollouts: &mut self.rollouts,
+            steps: &mut self.steps,
             is_preview: self.context.mode == Mode::Preview,
             now,
         }
@@ -291,6 +295,9 @@ impl Reconciler {
         changed.extend(self.clusters.take_touched());
         self.desired(now).update_gates(changed.union(changed_before));
         self.clusters.advance(self.context.mode == Mode::Preview, now);
+        if self.steps.is_unsettled() {
+            self.desired(now).update_gates(std::iter::empty());
+        }
     }
 
     fn add_unrecorded_documents(&mut self) {

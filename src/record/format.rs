@@ -119,6 +119,9 @@ pub(crate) struct Status {
     /// `depends_on` and `keep` order and guard the deletions of a document that git no longer has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<RecordName>,
+    /// Its step in a RollingSync whose last step is removed first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removal_step: Option<usize>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,
     /// Whom those deletions are made as.

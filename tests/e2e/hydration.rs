@@ -300,3 +300,16 @@ fn a_commit_is_built_pinned_proposed_merged_and_applied() {
     s.w.wait_condition("manifestsync.web", "Ready", "True");
     assert_eq!(s.open_pulls(), [false]);
 }
+
+#[test]
+fn outside_its_windows_a_document_proposes_nothing_until_it_is_promoted() {
+    let s = HydrationFixture::new(json!({"windows": [{"kind": "deny", "schedule": "@daily", "duration": "24h"}]}));
+    s.run(&["sync"]).exits(1).says(&["OutsideWindow"]);
+    assert_eq!(s.writes(), 0);
+    crate::objects::on_record(&s.w, "promote", "manifestsync.web", &[]).ok();
+    s.run(&["sync"]).ok();
+    let tip = s.git(&["rev-parse", "towline/web"]);
+    s.w.repo.write("app/a.yaml", config_map("a", "2")).commit();
+    s.run(&["sync"]).exits(1).says(&["OutsideWindow"]);
+    assert_eq!((s.open_pulls(), s.git(&["rev-parse", "towline/web"])), (vec![true], tip));
+}

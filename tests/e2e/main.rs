@@ -82,3 +82,4 @@ mod terminal;
 mod validating;
 mod virtual_kubelet;
 mod webhooks;
+mod windows;

@@ -8,10 +8,12 @@ use super::{
     differences,
     draft::Draft,
     fields::{self, Rule},
-    item::text_or,
+    item::{SET, text_or},
     project::{Project, destination},
+    set::strategy,
     sources,
     sync_policy::{self, has_option},
+    sync_windows,
 };
 use crate::model::{
     Kind,
@@ -36,6 +38,10 @@ pub(super) fn translate(draft: &mut Draft, config: &ConfigMap) {
     sync_policy::translate(draft);
     sources::translate(draft, project.as_ref());
     ignore(draft, config);
+    let windows = project.as_ref().and_then(|it| it.item).map(|it| sync_windows::of_application(it, item));
+    if let Some(windows) = windows.filter(|windows| !windows.is_empty()) {
+        draft.spec["windows"] = json!(windows);
+    }
     draft.spec["defaultNamespace"] = json!(text_or(&item.spec()["destination"]["namespace"], "default"));
     for (field, list) in
         [("healthCheckExprs", tree.settings.health_check_exprs), ("luaHealthChecks", &config.lua_checks)]
@@ -50,6 +56,7 @@ pub(super) fn translate(draft: &mut Draft, config: &ConfigMap) {
                 draft.spec["clusters"] = selector.clone();
             }
             describe(draft, config, cluster);
+            take_step(draft);
             if let Some(project) = &project {
                 limit(draft, config, project, cluster);
             }
@@ -69,7 +76,8 @@ fn find_project<'a>(draft: &mut Draft<'a>) -> Option<Project<'a>> {
     };
     if let Some(definition) = project.item {
         draft.rely_on(definition);
-        let errors = fields::check(Rule::Map(fields::PROJECT), "spec", definition.spec()).errors;
+        let mut errors = fields::check(Rule::Map(fields::PROJECT), "spec", definition.spec()).errors;
+        errors.extend(sync_windows::errors(definition));
         draft.errors.extend(errors.iter().chain(&project.bad_globs()).map(|error| definition.diagnostic(error)));
     }
     if !tree.may_use(item, &project) {
@@ -125,6 +133,15 @@ fn describe(draft: &mut Draft, config: &ConfigMap, cluster: &Cluster) {
         application["namespaceMetadata"] = metadata.clone();
     }
     draft.spec["application"] = application;
+}
+
+/// With RollingSync the set syncs its Applications, whatever their `automated` says.
+fn take_step(draft: &mut Draft) {
+    let Some(set) = draft.tree.ancestors(draft.item).next().filter(|parent| parent.kind() == SET) else { return };
+    if let Some(placement) = strategy::place(&set.spec()["strategy"], &draft.item.value["metadata"]["labels"]) {
+        draft.spec["manual"] = json!(placement.is_manual);
+        draft.spec["application"]["step"] = placement.step;
+    }
 }
 
 fn limit(draft: &mut Draft, config: &ConfigMap, project: &Project, cluster: &Cluster) {

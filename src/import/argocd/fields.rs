@@ -35,6 +35,12 @@ const SYNC_POLICY: Table = &[
     (Map(&[(AnyMap, "labels annotations")]), "managedNamespaceMetadata"),
     (NoEffect, "retry"),
 ];
+const SYNC_WINDOW: Table = &[
+    (Text, "kind schedule duration timeZone description"),
+    (Texts, "applications namespaces clusters"),
+    // A version that has started always goes on, which is what `syncOverrun` asks for.
+    (Flag, "manualSync andOperator syncOverrun"),
+];
 const IGNORED: (Rule, &str) = (Texts, "jsonPointers jqPathExpressions managedFieldsManagers");
 
 pub(super) const DIFFERENCES: Table = &[IGNORED];
@@ -63,7 +69,7 @@ pub(super) const PROJECT: Table = &[
     (List(&[(Text, "group kind name")]), "clusterResourceWhitelist clusterResourceBlacklist"),
     (List(&[(Text, "group kind")]), "namespaceResourceWhitelist namespaceResourceBlacklist"),
     (NoEffect, "roles orphanedResources"),
-    (Refused("towline has no sync windows; remove them, and use `towline pause`"), "syncWindows"),
+    (List(SYNC_WINDOW), "syncWindows"),
     (
         Refused("towline checks no signatures; remove it only if you can do without the check"),
         "signatureKeys sourceIntegrity",

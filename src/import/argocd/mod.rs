@@ -14,6 +14,7 @@ mod set;
 mod settings;
 mod sources;
 mod sync_policy;
+mod sync_windows;
 #[cfg(test)]
 mod tests;
 mod translator;

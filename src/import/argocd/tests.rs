@@ -288,3 +288,48 @@ fn only_argo_cd_itself_is_left_out() {
         assert_eq!(roles(&[object(kind, &metadata, "")]), [role], "{metadata}");
     }
 }
+
+#[test]
+fn a_sync_window_is_for_the_applications_that_its_globs_match() {
+    let windows = |fields: &str| {
+        let project = team(&format!("syncWindows: [{{kind: deny, schedule: '0 22 * * *', duration: 1h, {fields}}}]"));
+        run(&[app("name: shop", &format!("project: team, {OWN}, {HOME}")), project]).documents.remove(0)
+    };
+    for (fields, is_matched) in [
+        ("description: none", false),
+        ("applications: ['s*'], namespaces: [other]", true),
+        ("applications: ['s*'], namespaces: [other], andOperator: true", false),
+        ("applications: [other], namespaces: ['w*']", true),
+        ("clusters: [in-cluster], namespaces: [web], andOperator: true", true),
+        ("clusters: ['https://kubernetes.*']", false),
+        ("clusters: [edge]", false),
+    ] {
+        assert_eq!(read(&windows(fields)).windows.len(), usize::from(is_matched), "{fields}");
+    }
+    assert!(read(&windows("applications: ['*']")).windows[0].strict);
+    let window = read(&windows("applications: ['*'], manualSync: true, timeZone: Asia/Tokyo")).windows[0].clone();
+    assert_eq!((window.strict, &*window.to_string()), (false, "\"0 22 * * *\" for 1h in Asia/Tokyo"));
+    assert!(error(&windows("timeZone: Rome")).contains("AppProject/argocd/team: spec.syncWindows[0].timeZone: "));
+}
+
+#[test]
+fn rolling_sync_puts_an_application_in_its_first_step_and_leaves_the_others_to_a_person() {
+    let steps = "[{matchExpressions: [{key: env, operator: In, values: [dev]}]}, \
+        {matchExpressions: [{key: env, operator: In, values: [qa]}], maxUpdate: 0}, \
+        {matchExpressions: [{key: env, operator: In, values: [typo]}]}, \
+        {matchExpressions: [{key: env, operator: NotIn, values: [lab]}], maxUpdate: 10%}]";
+    let spec = format!(
+        "spec: {{generators: [{{clusters: {{}}}}], template: {{}}, \
+         strategy: {{type: RollingSync, rollingSync: {{steps: {steps}}}}}}}"
+    );
+    let mut yielded = vec![top("ApplicationSet", "name: all", &spec)];
+    for env in ["dev", "qa", "prod", "lab"] {
+        let made = app(&format!("name: {env}, labels: {{env: {env}}}"), &format!("{OWN}, {HOME}"));
+        yielded.push(Yielded { parent: DocumentId::new(DocumentKind::ApplicationSet, Some("argocd"), "all"), ..made });
+    }
+    let translation = run(&yielded);
+    let placed = |it: &Translated| (read(it).step().map(|step| step.number), read(it).manifest_sync().unwrap().manual);
+    let placed = Vec::from_iter(translation.documents[1..].iter().map(placed));
+    assert_eq!(placed, [(Some(1), false), (Some(2), true), (Some(4), false), (None, true)]);
+    assert!(summarise(&translation.warnings).contains("steps[2] selects no Application"));
+}

@@ -118,6 +118,14 @@ fn translate_set(draft: &mut Draft) {
     for secret in used.into_inner() {
         draft.rely_on(secret);
     }
+    if item.spec()["strategy"]["type"] == "RollingSync" {
+        let id = item.id();
+        let made = tree.items.iter().filter(|other| other.parent() == id.as_ref());
+        let labels = Vec::from_iter(made.map(|application| &application.value["metadata"]["labels"]));
+        for index in set::strategy::empty_steps(&item.spec()["strategy"], &labels) {
+            draft.remarks.push(format!("rollingSync.steps[{index}] selects no Application, so nothing waits for it"));
+        }
+    }
     if !sync_policy::can_be_deleted(tree, item) {
         draft.spec["deletionPolicy"] = json!("Orphan");
     }

@@ -11,6 +11,7 @@ enum Rule {
     /// Text that must be given wherever the map that holds it is.
     Required,
     Flag,
+    Number,
     /// The content of a list or a map is checked when the ManifestSync is read.
     List,
     Map,
@@ -22,7 +23,7 @@ enum Rule {
     /// Unless it is false or empty.
     Refused(&'static str),
 }
-use Rule::{Flag, List, Map, NoEffect, NoEffectBut, OneOf, Refused, Required, Text};
+use Rule::{Flag, List, Map, NoEffect, NoEffectBut, Number, OneOf, Refused, Required, Text};
 
 /// A rule, and the paths below `spec` that it is for, with spaces between. `[]` stands for each item of a list.
 type Table = &'static [(Rule, &'static str)];
@@ -82,10 +83,14 @@ const HELM_RELEASE: Table = &[
     (OneOf(&["enabled", "warn", "disabled"]), "driftDetection.mode"),
     (OneOf(&["Skip", "Create", "CreateReplace"]), "install.crds upgrade.crds"),
     (OneOf(&["background", "foreground"]), "uninstall.deletionPropagation"),
+    (Number, "upgrade.remediation.retries"),
+    (Flag, "upgrade.remediation.remediateLastFailure upgrade.remediation.ignoreTestFailures"),
+    (OneOf(&["rollback", "uninstall"]), "upgrade.remediation.strategy"),
+    (OneOf(&["RemediateOnFailure", "RetryOnFailure"]), "upgrade.strategy.name"),
     (NoEffect, "maxHistory persistentClient rollback waitStrategy chart.metadata chart.spec.interval test.timeout"),
     (NoEffect, "install.timeout install.remediation install.strategy install.replace install.serverSideApply"),
     (NoEffect, "install.disableWaitForJobs install.disableOpenAPIValidation install.disableSchemaValidation"),
-    (NoEffect, "upgrade.timeout upgrade.remediation upgrade.strategy upgrade.force upgrade.serverSideApply"),
+    (NoEffect, "upgrade.timeout upgrade.strategy.retryInterval upgrade.force upgrade.serverSideApply"),
     (NoEffect, "upgrade.disableWaitForJobs upgrade.disableOpenAPIValidation upgrade.disableSchemaValidation"),
     (NoEffect, "upgrade.cleanupOnFail uninstall.timeout uninstall.disableWait uninstall.keepHistory"),
     (VERIFY, "chart.spec.verify"),
@@ -181,6 +186,7 @@ pub(super) fn check(kind: &str, spec: &Value) -> Option<Findings> {
     let rules: Vec<_> = rows.flat_map(|(rule, paths)| paths.split(' ').map(|path| (path, *rule))).collect();
     let mut findings = Findings::default();
     findings.map(&rules, "spec", spec);
+    findings.without_effect.retain(|field| !super::remediation::obeys(spec, field));
     Some(findings)
 }
 
@@ -234,6 +240,7 @@ impl Findings {
             _ if value.is_null() => return,
             Text | Required if !value.is_string() => "it must be a string; put it in quotes".into(),
             Flag if !value.is_boolean() => "it must be true or false".into(),
+            Number if !value.is_i64() => "it must be a whole number".into(),
             List if !value.is_array() => "it must be a list".into(),
             Map if !value.is_object() => "it must be a map".into(),
             OneOf(known) if !known.iter().any(|it| value == it) => format!("towline obeys only {}", known.join(", ")),

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     draft::{Draft, is_unset, patches, pick, put, secret_ref},
-    sources,
+    remediation, sources,
     tree::{Item, text_or},
 };
 use crate::model::json::{items, text};
@@ -28,6 +28,9 @@ pub(super) fn translate(draft: &mut Draft) {
     helm["crds"] = json!(crds(spec));
     if spec["test"]["enable"] == true {
         helm["test"] = pick(&spec["test"], &["enable", "ignoreFailures"]);
+        if let Some(ignores) = spec["upgrade"]["remediation"]["ignoreTestFailures"].as_bool() {
+            helm["test"]["ignoreFailures"] = json!(ignores);
+        }
     }
     if spec["install"]["disableWait"] == true || spec["upgrade"]["disableWait"] == true {
         helm["wait"] = json!(false);
@@ -44,6 +47,7 @@ pub(super) fn translate(draft: &mut Draft) {
         draft.spec["drift"] = json!("report");
     }
     draft.copy(&["healthCheckExprs"]);
+    remediation::translate(draft);
     draft.dependencies();
     draft.common_fields(GROUP);
 }

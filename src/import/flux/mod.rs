@@ -5,6 +5,7 @@ mod fields;
 mod helm_release;
 mod installation;
 mod kustomization;
+mod remediation;
 mod resource_set;
 mod sources;
 mod template;

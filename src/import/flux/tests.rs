@@ -320,3 +320,30 @@ fn a_resource_set_is_filled_in_once_for_each_input() {
         assert!(error(&translation.documents[0]).contains(expected), "{action}");
     }
 }
+
+#[test]
+fn a_helm_release_is_rolled_back_only_where_flux_would_roll_it_back() {
+    let translated = |more: &str| {
+        let release = format!("chartRef: {{kind: OCIRepository, name: c}}, {more}");
+        run(&[("HelmRelease/ns/h", &release), ("OCIRepository/ns/c", "url: 'oci://h/c'")])
+    };
+    let back = |retries: u32, timeout: &str| json!({"onFailure": "rollback", "retries": retries, "timeout": timeout});
+    for (more, rollout, remark) in [
+        ("upgrade: {remediation: {retries: 3}}", back(3, "5m"), ""),
+        ("timeout: 1m, upgrade: {remediation: {retries: -1}}", back(u32::MAX, "1m"), ""),
+        ("timeout: 1m, upgrade: {timeout: 2m, remediation: {remediateLastFailure: true}}", back(0, "2m"), ""),
+        ("upgrade: {remediation: {retries: 1, remediateLastFailure: false}}", back(1, "5m"), "rolled back too"),
+        ("timeout: 1m, upgrade: {remediation: {retries: 0}}", Value::Null, "no effect here: timeout"),
+        ("upgrade: {remediation: {retries: 3, strategy: uninstall}}", Value::Null, "never uninstalled"),
+        ("upgrade: {remediation: {retries: 3}, strategy: {name: RetryOnFailure}}", Value::Null, ""),
+        ("install: {remediation: {retries: 3}}", Value::Null, "no effect here: install.remediation"),
+    ] {
+        let Translation { documents, warnings, .. } = translated(more);
+        assert_eq!(documents[0].spec.as_ref().unwrap()["rollout"], rollout, "{more}");
+        assert!(summarise(&warnings).contains(remark) && warnings.is_empty() == remark.is_empty(), "{more}");
+    }
+    for (more, field) in [("retries: x}", "remediation.retries"), ("retries: 1}, timeout: soon", "timeout")] {
+        let error = error(&translated(&format!("upgrade: {{remediation: {{{more}}}")).documents[0]);
+        assert!(error.contains(&format!("spec.upgrade.{field}: ")), "{error}");
+    }
+}

@@ -62,6 +62,8 @@ pub(crate) struct ClusterView {
     pub standing: Standing,
     /// Why its windows are closed.
     pub closed: Option<String>,
+    /// No promotion passes them.
+    pub is_strictly_closed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

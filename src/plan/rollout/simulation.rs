@@ -202,6 +202,7 @@ impl World {
             pinned_id: self.running_id(cluster).filter(|_| is_at_pin),
             standing,
             closed: cluster.is_closed.then(|| "closed".into()),
+            is_strictly_closed: false,
         }
     }
 

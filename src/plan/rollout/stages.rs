@@ -197,12 +197,18 @@ impl Run<'_> {
         self.state.passes_windows |= self.input.promoted.contains(&window_token);
         let mut for_window = None;
         for view in behind {
-            let wait = match (&view.standing, &view.wanted, view.closed.as_ref().filter(|_| !self.state.passes_windows))
-            {
+            let closed = view.closed.as_ref().filter(|_| view.is_strictly_closed || !self.state.passes_windows);
+            let wait = match (&view.standing, &view.wanted, closed) {
                 (Standing::Blocked(why) | Standing::Unavailable(why), ..) => {
                     Wait::new(StageState::Blocked, why.clone())
                 }
                 (_, None, _) => Wait::new(StageState::Waiting, "it has not been rendered".into()),
+                (_, _, Some(why)) if view.is_strictly_closed => {
+                    let advice = "to let `towline promote` pass it, remove its `strict` or set its `manualSync`";
+                    let wait = Wait::new(StageState::OutsideWindow, format!("{why}; {advice}"));
+                    for_window.get_or_insert(wait.clone());
+                    wait
+                }
                 (_, _, Some(why)) => {
                     let message = format!("{why}; to let this version through: towline promote {}", self.input.record);
                     let wait = Wait { state: StageState::OutsideWindow, message, token: window_token.clone() };

@@ -186,7 +186,7 @@ impl ArgoCd {
             if let Ok(Way::Own(name, spec)) = way {
                 let mut labels = cluster.labels;
                 labels.insert(CLUSTER_LABEL.into(), name.to_string());
-                wanted.insert(name, ClusterConfig { labels, spec });
+                wanted.insert(name, ClusterConfig { labels, spec, windows: Vec::new() });
             }
         }
         self.fleet.configure(&wanted);

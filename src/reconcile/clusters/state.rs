@@ -14,7 +14,7 @@ use crate::{
     cluster::{Connection, ConnectionState, Members},
     config::RepoConfig,
     metrics::RepoMetrics,
-    model::{ClusterName, Digest, HOME, RecordName},
+    model::{ClusterName, Digest, HOME, RecordName, Window},
     plan::{Notice, Phase, Setup},
     reconcile::tasks::Tasks,
     record::Record,
@@ -142,6 +142,10 @@ impl Clusters {
     /// Of every configured cluster, connected or not.
     pub fn names(&self) -> impl Iterator<Item = &ClusterName> {
         self.members.keys()
+    }
+
+    pub fn windows(&self, cluster: &str) -> &[Window] {
+        self.members.get(cluster).map_or(&[], |member| &member.windows)
     }
 
     /// `None` if the cluster is not connected.

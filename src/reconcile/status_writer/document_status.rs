@@ -103,6 +103,7 @@ impl DocumentView<'_> {
             let is_waiting =
                 (self.document.is_manual() || self.rollout.is_some()) && !self.document.targets().all(is_let_through);
             status.keep = document.keep_when_removed || (status.keep && is_waiting);
+            status.removal_step = document.step().filter(|it| it.is_removed_in_reverse).map(|it| it.number);
             status.service_account = document.service_account().map(String::from);
             status.depends_on = document.depends_on.iter().map(|id| id.record(self.record.repo_config())).collect();
         }

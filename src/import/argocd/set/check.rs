@@ -100,10 +100,8 @@ impl Checker {
         );
         let strategy = &spec["strategy"];
         self.fields(strategy, "spec.strategy", &[("type", Text), ("rollingSync", Map), ("deletionOrder", Text)]);
-        for (key, other) in [("type", "RollingSync"), ("deletionOrder", "Reverse")] {
-            let why = format!("towline has no {other}, only AllAtOnce; remove it, and order the apps with sync waves");
-            self.require(matches!(text(&strategy[key]), "" | "AllAtOnce"), &format!("spec.strategy.{key}"), &why);
-        }
+        self.fields(&strategy["rollingSync"], "spec.strategy.rollingSync", &[("steps", List)]);
+        self.errors.extend(super::strategy::check(strategy).err());
 
         self.require(!items(&spec["generators"]).is_empty(), "spec.generators", "give at least one");
         for (index, generator) in items(&spec["generators"]).iter().enumerate() {

@@ -5,6 +5,7 @@ mod check;
 mod generators;
 mod git;
 mod parameters;
+pub(super) mod strategy;
 #[cfg(test)]
 mod tests;
 

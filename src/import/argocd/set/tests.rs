@@ -127,7 +127,14 @@ fn mistakes_name_their_field() {
     }
     let set = "generators: [{clusters: {}}], template: {metadata: {name: '{{.no}}'}}";
     for (more, expected) in [
-        ("strategy: {type: RollingSync}", "no RollingSync"),
+        ("strategy: {type: RollingSync}", "spec.strategy.rollingSync.steps: give at least one"),
+        ("strategy: {type: Rolling}", "spec.strategy.type: "),
+        ("strategy: {deletionOrder: Reverse}", "spec.strategy.deletionOrder: "),
+        ("strategy: {type: RollingSync, rollingSync: {steps: [{}, {maxUpdate: 1.5}]}}", "steps[1].maxUpdate: it must"),
+        (
+            "strategy: {type: RollingSync, rollingSync: {steps: [{matchExpressions: [{key: a, operator: Exists}]}]}}",
+            "steps[0].matchExpressions[0].operator: ",
+        ),
         ("goTemplate: true, goTemplateOptions: [missingkey=error]", "no parameter `no`"),
     ] {
         assert!(generate(&format!("{set}, {more}")).unwrap_err().contains(expected), "{more}");
