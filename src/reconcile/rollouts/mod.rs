@@ -1,5 +1,6 @@
 //! Running the rollout's planner for the documents that have stages, windows or a rollback.
 
+mod removal;
 mod state;
 mod turns;
 mod views;

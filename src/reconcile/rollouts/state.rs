@@ -8,15 +8,17 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
+    removal,
     turns::{Handover, gate_of, is_stored},
-    views, windows,
+    views,
+    windows::{Openings, Subject},
 };
 use crate::{
     document::Document,
-    model::{ClusterName, RecordName, RolloutState, StageState, Version},
+    model::{ClusterName, RecordName, RolloutState, Version},
     plan::{
         Gate,
-        rollout::{self, ClusterView, RolloutInput, Standing, Wait},
+        rollout::{self, ClusterView, RolloutInput, Standing},
     },
     reconcile::{
         clusters::Clusters,
@@ -35,6 +37,7 @@ pub(in crate::reconcile) struct Rollouts {
     /// Those that wait for something of which no planner will tell, such as another document's render.
     unsettled: BTreeSet<RecordName>,
     retried: BTreeSet<RecordName>,
+    openings: Openings,
 }
 
 /// What deciding reads and changes, for one step.
@@ -49,7 +52,12 @@ pub(in crate::reconcile) struct Parts<'a> {
 impl Rollouts {
     pub fn new(records: &Records) -> Self {
         let stored = records.documents().filter_map(|(record, status)| Some((record.clone(), status.rollout.clone()?)));
-        Self { states: stored.collect(), unsettled: BTreeSet::new(), retried: BTreeSet::new() }
+        Self {
+            states: stored.collect(),
+            unsettled: BTreeSet::new(),
+            retried: BTreeSet::new(),
+            openings: Openings::default(),
+        }
     }
 
     pub fn state(&self, record: &RecordName) -> Option<&RolloutState> {
@@ -74,12 +82,18 @@ impl Rollouts {
     /// Gives the document a state, or takes it away. Call it before its planners are told of it.
     pub fn prepare(&mut self, record: &RecordName, documents: &Documents, clusters: &Clusters, records: &Records) {
         let Some(entry) = documents.get(record) else { return };
-        let Some(document) = entry.in_force() else { return };
-        let is_governed = document.rollout().is_some()
-            || !records.spec(record).rollback.is_empty()
-            || windows::exist(document, &documents.env().config, clusters, entry.targets());
+        let own = entry.in_force().map_or(&[][..], |document| &document.windows);
+        let places = entry.targets().chain(records.status(record).inventory.keys());
+        let has_windows = Subject { entry, own, documents, clusters }.has_any(places);
+        let Some(document) = entry.in_force() else {
+            if has_windows && entry.removal_reason().is_some() {
+                self.states.entry(record.clone()).or_default();
+            }
+            return;
+        };
+        let is_governed = document.rollout().is_some() || !records.spec(record).rollback.is_empty() || has_windows;
         if is_governed {
-            self.states.entry(record.clone()).or_default();
+            self.states.entry(record.clone()).or_default().windows.clone_from(&document.windows);
         } else {
             self.forget(record);
         }
@@ -115,7 +129,7 @@ impl Rollouts {
             self.unsettled.insert(record.clone());
             return false;
         }
-        let (clusters, opens_at) = view_all(record, document, entry, state, parts, now);
+        let (clusters, opens_at) = view_all(record, document, entry, state, parts, &mut self.openings, now);
         let spec = parts.records.spec(record);
         let input = RolloutInput {
             record,
@@ -131,8 +145,7 @@ impl Rollouts {
         if let Some(at) = decision.wake_at.into_iter().chain(opens_at).min() {
             wake(record, at, parts);
         }
-        for (name, sync) in parts.clusters.iter_mut().filter(|(name, _)| !decision.turns.contains_key(*name)) {
-            sync.set_turn(record, Gate::Open, None);
+        for (name, _) in parts.clusters.iter().filter(|(name, _)| !decision.turns.contains_key(*name)) {
             parts.documents.unpin(record, name);
         }
         let stored = parts.records.stored(record).and_then(|it| it.status.rollout.as_ref());
@@ -164,30 +177,16 @@ impl Rollouts {
                 sync.set_turn(record, gate, shown);
             }
         }
-        *state != before
+        let has_changed = *state != before;
+        self.order_removal(record, parts);
+        has_changed
     }
 
-    /// A document that has left git goes from its clusters in the order of its stages, and within their windows.
+    /// A document goes from a cluster within its windows, and once it has left git, in the order of its stages.
     fn order_removal(&mut self, record: &RecordName, parts: &mut Parts) {
-        let Some(state) = self.states.get(record) else { return };
-        let inventory = &parts.records.status(record).inventory;
-        let remains = |name: &ClusterName| inventory.contains_key(name) && parts.clusters.names().any(|it| it == name);
-        let first = state.clusters.iter().filter(|(name, _)| remains(name)).min_by_key(|(_, it)| it.stage);
-        let mut waits = Vec::new();
-        let mut opens_at = None;
-        for (name, _) in parts.clusters.iter() {
-            let stage = state.clusters.get(name).map_or(0, |progress| progress.stage);
-            let windows = windows::review(None, &parts.documents.env().config, parts.clusters, name, Timestamp::now());
-            opens_at = opens_at.into_iter().chain(windows.opens_at).min();
-            let wait = match (first.filter(|(_, first)| first.stage < stage), windows.closed) {
-                _ if !remains(name) => None,
-                (Some((ahead, _)), _) => {
-                    Some(Wait::new(StageState::Blocked, format!("it has left git, and is removed from {ahead} first")))
-                }
-                (None, closed) => closed.map(|why| Wait::new(StageState::OutsideWindow, why)),
-            };
-            waits.push((name.clone(), wait));
-        }
+        let (Some(entry), Some(state)) = (parts.documents.get(record), self.states.get(record)) else { return };
+        let subject = Subject { entry, own: &state.windows, documents: parts.documents, clusters: parts.clusters };
+        let (waits, opens_at) = removal::waits(record, subject, state, parts.records, &mut self.openings);
         for (name, wait) in waits {
             let gate = wait.as_ref().map_or(Gate::Open, |wait| Gate::Stuck(wait.message.clone()));
             if gate != Gate::Open {
@@ -212,17 +211,19 @@ fn view_all(
     entry: &DocumentEntry,
     state: &RolloutState,
     parts: &Parts,
+    openings: &mut Openings,
     now: Timestamp,
 ) -> (Vec<ClusterView>, Option<Timestamp>) {
     let status = parts.records.status(record);
     let ready: BTreeSet<_> = status.clusters.iter().filter(|it| it.ready).map(|it| &it.name).collect();
+    let subject = Subject { entry, own: &document.windows, documents: parts.documents, clusters: parts.clusters };
     let mut all = Vec::new();
     let mut opens_at = None;
     for (destination, _) in entry.destinations() {
         let name = &destination.name;
         let sync = parts.clusters.get(name);
         let inventory = sync.and_then(|sync| sync.planner().inventory(record)).or(status.inventory.get(name));
-        let windows = windows::review(Some(document), &parts.documents.env().config, parts.clusters, name, now);
+        let windows = openings.review(subject, name, now);
         opens_at = opens_at.into_iter().chain(windows.opens_at).min();
         all.push(ClusterView {
             name: name.clone(),
@@ -233,6 +234,7 @@ fn view_all(
             pinned_id: sync.and_then(|sync| views::pinned_id(record, entry, name, sync)),
             standing: views::standing(record, name, state.clusters.get(name), parts.clusters),
             closed: windows.closed,
+            is_strictly_closed: windows.is_strict,
         });
     }
     (all, opens_at)

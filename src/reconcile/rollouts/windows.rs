@@ -5,12 +5,8 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use crate::{
-    model::{ClusterName, DocumentKind, RecordName, RolloutState, StageState, Window, WindowKind},
-    plan::{
-        Gate,
-        rollout::Wait,
-        windows::{self, Opening},
-    },
+    model::{ClusterName, DocumentKind, Window, WindowKind},
+    plan::windows::{self, Opening},
     reconcile::{
         clusters::Clusters,
         documents::{DocumentEntry, Documents},
@@ -110,18 +106,4 @@ impl Openings {
         self.0.insert(lists, (now, opening));
         opening
     }
-}
-
-/// For a cluster that the document is leaving. A promotion passes even a strict window, since the windows of a document
-/// that git has lost can no longer be changed.
-pub(super) fn removal_turn(
-    record: &RecordName,
-    state: &RolloutState,
-    closed: Option<String>,
-    promoted: &[String],
-) -> (Gate, Option<Wait>) {
-    let token = format!("removal-{}", state.serial);
-    let Some(why) = closed.filter(|_| !promoted.contains(&token)) else { return (Gate::Open, None) };
-    let message = format!("its removal waits, since {why}; to let it through: towline promote {record}");
-    (Gate::Stuck(message.clone()), Some(Wait { state: StageState::OutsideWindow, message, token }))
 }
