@@ -65,6 +65,7 @@ impl Default for NodePool {
             sync_attributes: true,
             paused: false,
             depends_on: Vec::new(),
+            windows: Vec::new(),
         }
     }
 }

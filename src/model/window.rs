@@ -7,7 +7,7 @@ use std::{
 };
 
 use croner::{
-    Cron,
+    CivilDateTime, Cron, CronDateTime, CronError, Resolution, Weekday,
     parser::{CronParser, Seconds, Year},
 };
 use jiff::{civil::DateTime, tz::TimeZone};
@@ -125,12 +125,45 @@ impl FromText for Schedule {
 
 impl Schedule {
     pub fn next_after(&self, time: DateTime) -> Option<DateTime> {
-        self.0.find_next_occurrence(&time, false).ok()
+        self.0.find_next_occurrence(&Reading(time), false).ok().map(|found| found.0)
     }
 
     /// It may be `time` itself.
     pub fn last_by(&self, time: DateTime) -> Option<DateTime> {
-        self.0.find_previous_occurrence(&time, true).ok()
+        self.0.find_previous_occurrence(&Reading(time), true).ok().map(|found| found.0)
+    }
+}
+
+/// croner's own support is for another major version of jiff than the one that towline uses.
+#[derive(Clone)]
+struct Reading(DateTime);
+
+impl CronDateTime for Reading {
+    fn to_civil(&self) -> CivilDateTime {
+        let Self(it) = self;
+        CivilDateTime::new(
+            croner::CivilDate::from_parts_unchecked(it.year().into(), it.month() as u32, it.day() as u32),
+            croner::CivilTime::from_parts_unchecked(it.hour() as u32, it.minute() as u32, it.second() as u32),
+        )
+    }
+
+    fn civil_weekday(&self) -> Weekday {
+        Weekday::from_days_from_sunday(self.0.weekday().to_sunday_zero_offset() as u32)
+    }
+
+    fn resolve_civil(&self, it: CivilDateTime) -> Result<Resolution<Self>, CronError> {
+        let [month, day, hour, minute, second] =
+            [it.month(), it.day(), it.hour(), it.minute(), it.second()].map(|part| part as i8);
+        let time = DateTime::new(it.year() as i16, month, day, hour, minute, second, 0);
+        time.map(|time| Resolution::Single(Self(time))).map_err(|_| CronError::InvalidDate)
+    }
+
+    fn checked_add_seconds(&self, seconds: i64) -> Option<Self> {
+        self.0.checked_add(jiff::SignedDuration::from_secs(seconds)).ok().map(Self)
+    }
+
+    fn cmp_instant(&self, other: &Self) -> std::cmp::Ordering {
+        self.0.cmp(&other.0)
     }
 }
 

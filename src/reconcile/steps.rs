@@ -36,10 +36,8 @@ impl Steps {
         let mut sets = std::mem::take(&mut self.unsettled);
         for record in changed {
             let Some(entry) = documents.get(record) else { continue };
-            let mut line = [(record, entry)].into_iter().chain(documents.ancestors(entry));
-            sets.extend(
-                line.by_ref().filter(|(_, it)| it.id().kind == DocumentKind::ApplicationSet).map(|it| it.0.clone()),
-            );
+            let line = [(record, entry)].into_iter().chain(documents.ancestors(entry));
+            sets.extend(line.filter(|(_, it)| it.id().kind == DocumentKind::ApplicationSet).map(|it| it.0.clone()));
         }
         let mut moved = Vec::new();
         for set in sets {

@@ -73,6 +73,7 @@ mod tests {
             pinned_id,
             standing,
             closed,
+            is_strictly_closed: false,
         }
     }
 
