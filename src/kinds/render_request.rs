@@ -14,14 +14,15 @@ use tokio::sync::{OwnedMutexGuard, Semaphore};
 use super::{
     look_up,
     render_result::{RenderOutput, RenderResult},
+    source_repo,
     table::behavior_of,
-    version_id::version_id,
+    version_id::Identity,
     yielded::{Split, check_rights, split},
 };
 use crate::{
     cluster::Api,
     document::Document,
-    model::{Destination, Diagnostic, Digest, Inventory, Kind, Object, Version, Wanted, lock, names},
+    model::{Definer, Destination, Diagnostic, Digest, Inventory, Kind, Object, Version, Wanted, lock, names},
     render::{
         ClusterInputs, Lookups, Parts, Pinner, Remotes, RenderContext, RenderEnv, RenderSources, SourceId, SourceTrees,
     },
@@ -61,6 +62,10 @@ pub(crate) struct RenderRequest {
     pub inventory: Option<Inventory>,
     pub rereads_releases: bool,
     pub is_recall: bool,
+    /// As in `Version`.
+    pub definers: Vec<Definer>,
+    /// Stands for the secret values that the document's definers may have put into it.
+    pub inherited: Option<Digest>,
     /// It is given back if nothing that it read has changed.
     pub previous: Option<Arc<RenderResult>>,
     pub cache: Arc<RenderCache>,
@@ -118,7 +123,11 @@ impl RenderRequest {
             }
             render.output = None;
             for id in lacking {
-                let fetched = render.request.env.fetch(&id).await;
+                let RenderRequest { env, remotes, .. } = &render.request;
+                let fetched = match remotes.earlier() {
+                    Some(earlier) => earlier.fetch(env, &id).await,
+                    None => env.fetch(&id).await,
+                };
                 render.request.remotes.insert(id, fetched);
             }
             next = render;
@@ -267,6 +276,8 @@ impl Render {
         let behavior = behavior_of(document);
         let objects = behavior.objects(&context);
         let is_void = context.is_void();
+        let has_secrets = context.has_charts() || objects.iter().flatten().any(|object| Version::hides(object));
+        let files_read = (has_secrets && !is_void).then(|| context.digest_of_files_read());
         let (inputs, parts) = context.finish();
         if is_void {
             outputs.unfinished.extend(parts);
@@ -282,9 +293,27 @@ impl Render {
         let is_native = !document.has_flux_layout() && !document.id.kind.is_imported() && document.for_each().is_none();
         let has_variables =
             is_native && behavior.replaces_variables() && objects.iter().any(|object| object.has_variables());
-        let output = Arc::new(RenderOutput { objects: objects.into(), has_variables, inputs, parts });
+        let output = Arc::new(RenderOutput { objects: objects.into(), has_variables, inputs, files_read, parts });
         outputs.finished.push((document.digest, Arc::downgrade(&output)));
         Ok(output)
+    }
+
+    /// With no id.
+    fn version_of(&self, objects: &[Arc<Object>], default_namespace: &str) -> Version {
+        let RenderRequest { document, destination, env, own, source, remotes, definers, .. } = &self.request;
+        let mut sources = remotes.revisions();
+        if let (Ok(Some(url)), Some(source)) = (source_repo(document, destination, &env.config), source) {
+            sources.insert(SourceId::from(&url).key(), source.revision().into());
+        }
+        Version {
+            commit: own.revision().into(),
+            source_commit: self.trees.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
+            path: document.item.path.to_string(),
+            cluster: destination.name.to_string(),
+            sources,
+            definers: definers.clone(),
+            ..Version::of(objects, default_namespace)
+        }
     }
 
     /// Replaces the variables in `output` and pins its images.
@@ -296,11 +325,13 @@ impl Render {
             document: &document,
             inputs: &output.inputs,
             commit: self.trees.source.as_ref().unwrap_or(&request.own).revision(),
+            earlier: request.remotes.earlier().and_then(|earlier| earlier.sources.as_ref()),
         };
         if let Some(previous) = &request.previous
             && Arc::ptr_eq(&previous.output, &output)
             && previous.destination == request.destination
             && previous.digest == request.document.digest
+            && previous.inherited == request.inherited
             && previous.pins.hold_for(&pinner)
         {
             return Ok(previous.clone());
@@ -337,14 +368,20 @@ impl Render {
         let (objects, pins) = pinned.map_err(|diagnostic| vec![diagnostic])?;
         let desired = behavior.desired(self.context(&document), &output.inputs, objects, &pins.pinned)?;
 
-        let mut version = Version {
-            commit: request.own.revision().into(),
-            source_commit: self.trees.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
-            path: request.document.item.path.to_string(),
-            ..Version::of(&desired.objects, &desired.default_namespace)
+        let identity = Identity {
+            document: &document,
+            destination: &request.destination,
+            output: &output,
+            objects: &desired.objects,
+            yielded: &yielded,
+            default_namespace: &desired.default_namespace,
+            images: &pins.revisions,
+            inherited: request.inherited,
         };
+        let (id, hidden) = identity.id();
+        let mut version = Version { id, ..self.version_of(&desired.objects, &desired.default_namespace) };
+        version.sources.extend(pins.revisions.clone());
         let releases = output.inputs.releases();
-        version.id = version_id(&version, &desired.objects, &releases, &yielded);
         let default_namespace = desired.default_namespace.as_str().into();
         Ok(Arc::new(RenderResult {
             wanted: Wanted {
@@ -359,6 +396,8 @@ impl Render {
             left_out,
             document,
             digest: request.document.digest,
+            hidden,
+            inherited: request.inherited,
             env: request.env.clone(),
             destination: request.destination.clone(),
             output,

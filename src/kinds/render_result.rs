@@ -17,6 +17,8 @@ pub(super) struct RenderOutput {
     /// Whether the objects have variables that are to be replaced for each cluster.
     pub has_variables: bool,
     pub inputs: Inputs,
+    /// Only if `Version::id` may need it.
+    pub files_read: Option<Digest>,
     pub parts: Parts,
 }
 
@@ -32,6 +34,10 @@ pub(crate) struct RenderResult {
     pub document: Arc<Document>,
     /// The digest of the document as it is written.
     pub digest: Digest,
+    /// Stands for its secret values in `Version::id`.
+    pub hidden: Option<Digest>,
+    /// As in `RenderRequest`.
+    pub inherited: Option<Digest>,
     pub env: Arc<RenderEnv>,
     pub(super) destination: Destination,
     pub(super) output: Arc<RenderOutput>,

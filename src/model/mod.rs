@@ -89,5 +89,5 @@ pub(crate) use secret_login::SecretLogin;
 pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, scalar, was_decrypted};
 pub(crate) use selector::Selector;
 pub(crate) use tag_range::TagRange;
-pub(crate) use version::{AppliedVersion, Version};
+pub(crate) use version::{AppliedVersion, Definer, Revisions, Version};
 pub(crate) use wanted::Wanted;

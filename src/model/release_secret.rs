@@ -46,6 +46,9 @@ pub(crate) struct ReleaseNotes {
     pub digest: String,
     pub occasion: Option<Occasion>,
     pub is_migrated: bool,
+    /// It returns to an earlier version. Where it is false it is left out, so that older seals still hold.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollback: bool,
     /// The subcharts that are enabled and have `crds/`, by their number in the chart.
     pub crd_charts: BTreeSet<usize>,
     /// Each generated value that is kept, with a digest of what git gave to make it.
@@ -187,7 +190,9 @@ impl StoredRelease {
 
     pub fn set_status(&mut self, status: ReleaseStatus) {
         let is_upgrade = self.revision() > 1;
+        let is_rollback = self.notes.as_ref().is_some_and(|notes| notes.is_rollback);
         let (word, description) = match (status, is_upgrade) {
+            (ReleaseStatus::Deployed, _) if is_rollback => ("deployed", "Rollback complete"),
             (ReleaseStatus::Pending, false) => ("pending-install", "Initial install underway"),
             (ReleaseStatus::Pending, true) => ("pending-upgrade", "Preparing upgrade"),
             (ReleaseStatus::Failed, _) => ("failed", "Failed; `towline status` says why"),

@@ -1,7 +1,7 @@
 //! From git to what each document wants: fetch, read and render. Every command that reads documents runs this.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     sync::Arc,
     time::{Duration, Instant},
@@ -18,7 +18,7 @@ use crate::{
     cluster::Api,
     config::Location,
     metrics::RepoMetrics,
-    model::{ClusterName, Inventory, RecordName, RepoUrl},
+    model::{ClusterName, Inventory, RecordName, RepoUrl, Version},
     plan::{self, Freshness, Intent},
     render::{RenderEnv, SourceId},
 };
@@ -157,6 +157,13 @@ impl Pipeline {
             self.documents.start_reading(snapshot);
         }
         self.fetcher.start_due(&mut self.sources, now);
+    }
+
+    /// The work folder keeps the commits of these, and the newest, which a record may be about to name.
+    pub fn keep_versions<'a>(&mut self, versions: impl Iterator<Item = &'a Version>) {
+        let mut revisions: BTreeSet<_> = versions.flat_map(Version::revisions).map(String::as_str).collect();
+        revisions.extend(self.sources.snapshot(self.sources.main()).map(|newest| newest.revision()));
+        self.fetcher.keep(revisions);
     }
 
     /// Call it only while no document is being rendered, since a render may ask for further sources.

@@ -168,6 +168,10 @@ impl Reconciler {
                     }
                     self.promotions.next_round(self.pipeline.documents(), &mut self.queue);
                     self.shadow.next_round(self.pipeline.documents(), &mut self.queue);
+                    if self.context.mode != Mode::Preview {
+                        self.pipeline
+                            .keep_versions(self.status.records().documents().flat_map(|(_, it)| it.versions()));
+                    }
                     if self.status.are_all_below(Activity::Busy, self.pipeline.documents()) {
                         self.pipeline.remove_unused_mirrors();
                     }

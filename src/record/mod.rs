@@ -7,6 +7,7 @@ mod history;
 mod paging;
 mod state;
 mod store;
+mod versions;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{

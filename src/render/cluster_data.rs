@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use crate::model::{Capabilities, Digest, Kind, ObjectId, decode_base64, json::text};
+use super::{Output, Reading, RenderContext};
+use crate::model::{Capabilities, Digest, Kind, ObjectId, decode_base64, json::text, lock};
 
 /// The keys of a Secret or a ConfigMap.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,12 +37,60 @@ impl ClusterData {
         }
         Self::Found(data)
     }
+}
 
-    pub(super) fn digest(&self) -> Digest {
-        Digest::of([format!("{self:?}")])
+/// A Secret that is made anew counts as changed, since its UID is a part of a version's id.
+fn digest(object: Option<&Value>) -> Digest {
+    let is_secret = |object: &&Value| object["kind"] == Kind::SECRET;
+    let uid = object.filter(is_secret).map_or("", |secret| text(&secret["metadata"]["uid"]));
+    Digest::of([uid, &object.map(|object| object["data"].to_string()).unwrap_or_default()])
+}
+
+impl RenderContext<'_> {
+    /// `None` if it is missing, or if there is no cluster.
+    fn peek_object(&self, id: &ObjectId) -> Result<Option<Arc<Value>>, String> {
+        if self.output == Output::Committed {
+            return Err(format!("{id} is in a cluster, and what is committed to `destRepo` cannot depend on one"));
+        }
+        if self.given.cluster.is_none() {
+            return Ok(None);
+        }
+        if let Some(as_it_was) = self.given.remotes.earlier().and_then(|earlier| earlier.cluster_values.get(id)) {
+            return Ok(as_it_was.clone());
+        }
+        let object = match self.given.lookups.object(&path_of(id))? {
+            Reading::Found(object) => Some(object),
+            Reading::Missing => None,
+            Reading::Forbidden(why) | Reading::Failed(why) => return Err(format!("cannot read {id}: {why}")),
+        };
+        let version = object.as_ref().map(|object| text(&object["metadata"]["resourceVersion"]).into());
+        lock(&self.given.lookups.cluster_inputs).objects.insert(id.clone(), version);
+        Ok(object)
+    }
+
+    pub(super) fn has_cluster_data(&self, id: &ObjectId, known: Digest) -> bool {
+        self.peek_object(id).is_ok_and(|object| digest(object.as_deref()) == known)
+    }
+
+    /// A Secret or a ConfigMap, read with the rights that the document writes with. The caller marks what is secret.
+    pub(super) fn cluster_data(&self, id: &ObjectId) -> Result<ClusterData, String> {
+        let object = self.peek_object(id)?;
+        self.inputs.borrow_mut().cluster_data.insert(id.clone(), digest(object.as_deref()));
+        if self.given.cluster.is_none() {
+            self.warn(format!("{}: skipped {id}, which is in the cluster", self.document.id));
+            return Ok(ClusterData::NoCluster);
+        }
+        Ok(object.map_or(ClusterData::Missing, |object| ClusterData::of(&object)))
+    }
+
+    /// The same, for one whose values go into the objects, and so are a part of the version.
+    pub(super) fn cluster_values(&self, id: &ObjectId) -> Result<ClusterData, String> {
+        let object = self.peek_object(id)?;
+        self.inputs.borrow_mut().cluster_values.insert(id.clone(), object);
+        self.cluster_data(id)
     }
 }
 
-pub(super) fn path_of(id: &ObjectId) -> String {
+fn path_of(id: &ObjectId) -> String {
     format!("/api/v1/namespaces/{}/{}s/{}", id.namespace, id.kind.as_str().to_lowercase(), id.name)
 }

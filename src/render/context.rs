@@ -3,8 +3,7 @@
 use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
 
 use super::{
-    Inputs, LookupError, Lookups, Place, Reading, Remotes, RenderEnv,
-    cluster_data::{ClusterData, path_of},
+    Inputs, LookupError, Lookups, Place, Remotes, RenderEnv,
     ignored::Ignored,
     inputs::{Names, folder_at, names_at},
 };
@@ -12,7 +11,7 @@ use crate::{
     document::Document,
     model::{
         Capabilities, ChartRange, ClusterName, Diagnostic, Digest, Inventory, Object, ObjectId, RecordName, Release,
-        RepoUrl, Secrets, json::text, lock, release_secret::History,
+        RepoUrl, Secrets, lock, release_secret::History,
     },
     source::{EntryKind, Found, ReadError, Snapshot, TreeEntry},
 };
@@ -70,7 +69,7 @@ pub(crate) struct RenderContext<'a> {
     pub(super) given: RenderSources<'a>,
     /// The parts that may be reused.
     earlier: Vec<&'a Parts>,
-    inputs: RefCell<Inputs>,
+    pub(super) inputs: RefCell<Inputs>,
     parts: RefCell<Parts>,
     ignored: Option<Ignored<'a>>,
     /// What the current part has decrypted.
@@ -133,8 +132,7 @@ impl<'a> RenderContext<'a> {
         let is_same_version = |(chart, old): (&ChartRange, &Option<String>)| {
             self.given.remotes.chart_version(chart).is_ok_and(|new| *old == Some(new))
         };
-        let is_same_data =
-            |(id, old): (&ObjectId, &Digest)| self.peek_cluster_data(id).is_ok_and(|data| data.digest() == *old);
+        let is_same_data = |(id, old): (&ObjectId, &Digest)| self.has_cluster_data(id, *old);
         let has_same_releases =
             inputs.cluster.is_none() || (inputs.cluster.as_ref() == self.given.cluster && !self.given.rereads_releases);
         has_same_releases
@@ -262,36 +260,19 @@ impl<'a> RenderContext<'a> {
         self.inputs.borrow_mut().releases.insert(release.id.clone(), release.into());
     }
 
+    /// `digest` is of the chart and its values.
+    pub(super) fn note_chart(&self, release: &str, digest: Digest, may_have_secrets: bool) {
+        let has_secrets = may_have_secrets || !self.secrets.borrow().is_empty();
+        self.inputs.borrow_mut().charts.insert(release.into(), (digest, has_secrets));
+    }
+
+    /// Whether an earlier version is rendered to be applied anew.
+    pub(super) fn is_rollback(&self) -> bool {
+        self.given.remotes.earlier().is_some() && !self.given.is_recall
+    }
+
     pub fn warn(&self, warning: String) {
         self.inputs.borrow_mut().warnings.insert(self.secrets.borrow().scrub(&warning));
-    }
-
-    fn peek_cluster_data(&self, id: &ObjectId) -> Result<ClusterData, String> {
-        if self.output == Output::Committed {
-            return Err(format!("{id} is in a cluster, and what is committed to `destRepo` cannot depend on one"));
-        }
-        if self.given.cluster.is_none() {
-            return Ok(ClusterData::NoCluster);
-        }
-        let (data, version) = match self.given.lookups.object(&path_of(id))? {
-            Reading::Found(object) => {
-                (ClusterData::of(&object), Some(text(&object["metadata"]["resourceVersion"]).into()))
-            }
-            Reading::Missing => (ClusterData::Missing, None),
-            Reading::Forbidden(why) | Reading::Failed(why) => return Err(format!("cannot read {id}: {why}")),
-        };
-        lock(&self.given.lookups.cluster_inputs).objects.insert(id.clone(), version);
-        Ok(data)
-    }
-
-    /// A Secret or a ConfigMap, read with the rights that the document writes with. The caller marks what is secret.
-    pub(super) fn cluster_data(&self, id: &ObjectId) -> Result<ClusterData, String> {
-        let data = self.peek_cluster_data(id)?;
-        if data == ClusterData::NoCluster {
-            self.warn(format!("{}: skipped {id}, which is in the cluster", self.document.id));
-        }
-        self.inputs.borrow_mut().cluster_data.insert(id.clone(), data.digest());
-        Ok(data)
     }
 
     fn peek_age_key(&self) -> (Option<io::Result<String>>, Digest) {
@@ -452,10 +433,12 @@ impl Reader<'_> {
 
     /// Only for an entry at or below one that `find` gave.
     pub(super) fn list(&self, folder: TreeEntry) -> Result<Vec<(String, TreeEntry)>, ReadError> {
+        self.inputs.borrow_mut().opened.push(folder.id);
         self.snapshot.list(folder)
     }
 
     pub(super) fn read(&self, file: TreeEntry) -> Result<Vec<u8>, ReadError> {
+        self.inputs.borrow_mut().opened.push(file.id);
         self.snapshot.read(file)
     }
 }

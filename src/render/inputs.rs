@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::SourceId;
+use super::{ClusterValues, SourceId};
 use crate::{
     model::{Capabilities, ChartRange, ClusterName, Digest, ObjectId, Release, RepoUrl},
-    source::{EntryKind, Found, ReadError, Snapshot},
+    source::{ContentId, EntryKind, Found, ReadError, Snapshot},
 };
 
 /// One of the repositories that a render reads.
@@ -29,6 +29,8 @@ pub(crate) struct Inputs {
     pub(super) folders: BTreeMap<(Place, String), Result<Option<String>, ReadError>>,
     /// Each folder of which only the names were read.
     pub(super) names: BTreeMap<(Place, String), Names>,
+    /// The files that were read and the folders that were listed. They follow from `paths`.
+    pub(super) opened: Vec<ContentId>,
     /// By URL. `None` if it failed.
     pub(super) downloads: BTreeMap<String, Option<Digest>>,
     /// The version that each range stood for. `None` if it failed.
@@ -36,6 +38,10 @@ pub(crate) struct Inputs {
     pub(super) capabilities: Option<Option<Arc<Capabilities>>>,
     /// A digest of each Secret and ConfigMap that was read from the cluster. It is never stored.
     pub(super) cluster_data: BTreeMap<ObjectId, Digest>,
+    /// Those of them that are more than a login or a key.
+    pub(super) cluster_values: ClusterValues,
+    /// By release: a digest of its chart and values, and whether a secret value may be in that. It is never stored.
+    pub(super) charts: BTreeMap<Arc<str>, (Digest, bool)>,
     /// The releases that were made, and the one cluster that they are for.
     pub(super) releases: BTreeMap<Arc<str>, Arc<Release>>,
     pub(super) cluster: Option<ClusterName>,
@@ -74,6 +80,9 @@ impl Inputs {
         self.chart_versions.extend(other.chart_versions.clone());
         self.capabilities = other.capabilities.clone().or(self.capabilities.take());
         self.cluster_data.extend(other.cluster_data.clone());
+        self.opened.extend(&other.opened);
+        self.cluster_values.extend(other.cluster_values.clone());
+        self.charts.extend(other.charts.clone());
         self.releases.extend(other.releases.clone());
         self.cluster = other.cluster.clone().or(self.cluster.take());
         self.warnings.extend(other.warnings.clone());
@@ -119,6 +128,20 @@ impl Inputs {
 
     pub fn releases(&self) -> Arc<[Arc<Release>]> {
         self.releases.values().cloned().collect()
+    }
+
+    pub fn charts(&self) -> &BTreeMap<Arc<str>, (Digest, bool)> {
+        &self.charts
+    }
+
+    pub fn cluster_values(&self) -> &ClusterValues {
+        &self.cluster_values
+    }
+
+    /// What was read beside git's files: the digest of each download, and the version that each range stood for.
+    pub fn published(&self) -> impl Iterator<Item = String> {
+        let downloads = self.downloads.values().flatten().map(Digest::to_string);
+        downloads.chain(self.chart_versions.values().flatten().cloned())
     }
 
     pub fn warnings(&self) -> &BTreeSet<String> {

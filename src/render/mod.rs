@@ -9,7 +9,9 @@ mod cluster_data;
 mod context;
 mod copies;
 mod download;
+mod earlier;
 mod env;
+mod files_read;
 mod folder;
 mod for_each;
 mod helm;
@@ -33,6 +35,7 @@ mod unread;
 
 pub(crate) use cluster_data::ClusterInputs;
 pub(crate) use context::{Output, Parts, Reader, RenderContext, RenderSources, Rendered};
+pub(crate) use earlier::{ClusterValues, Earlier};
 pub(crate) use env::{Assumed, Purpose, RenderEnv};
 pub(crate) use folder::render;
 pub(crate) use helm::pull_chart;

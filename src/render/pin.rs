@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Inputs, LookupError, Lookups, Purpose, RenderEnv};
+use super::{Inputs, LookupError, Lookups, Purpose, RenderEnv, earlier::revision_key};
 use crate::{
     document::{Dialect, Document, ImageName, PinRule, Spec, Strategy},
-    model::{Diagnostic, Object},
+    model::{Diagnostic, Object, Revisions, Secrets},
 };
 
 const CONTAINERS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
@@ -28,6 +28,8 @@ pub(crate) struct Pinned {
 pub(crate) struct Pins {
     /// Sorted, and with decrypted values masked.
     pub pinned: Vec<Pinned>,
+    /// The digest of each image that was pinned.
+    pub revisions: Revisions,
     /// The digest of each reference that was looked up.
     answers: BTreeMap<String, Option<String>>,
     /// The source commit, if an image was named after it.
@@ -42,6 +44,8 @@ pub(crate) struct Pinner<'a> {
     pub document: &'a Document,
     pub inputs: &'a Inputs,
     pub commit: &'a str,
+    /// What the tags stood for, if an earlier version is rendered.
+    pub earlier: Option<&'a Revisions>,
 }
 
 impl Pins {
@@ -87,7 +91,7 @@ impl Pinner<'_> {
         let before = pins.pinned.len();
         let scrub = |text: &str| object.secrets().scrub(text);
         for image in images(&mut value) {
-            let pinned = self.resolve(image, pins).map_err(|why| Diagnostic {
+            let pinned = self.resolve(image, object.secrets(), pins).map_err(|why| Diagnostic {
                 path: object.origin.path.to_string(),
                 position: object.origin.position,
                 message: scrub(&format!("{}/{}: cannot pin {image}: {why}", object.kind.name(), object.name)),
@@ -104,7 +108,7 @@ impl Pinner<'_> {
     }
 
     /// The pinned reference, or `None` if the image stays as it is.
-    fn resolve(&self, image: &str, pins: &mut Pins) -> Result<Option<String>, String> {
+    fn resolve(&self, image: &str, secrets: &Secrets, pins: &mut Pins) -> Result<Option<String>, String> {
         let Some(name) = ImageName::of(image) else { return Ok(None) };
         let Some(strategy) = self.strategy(image, &name) else { return Ok(None) };
         let tag = match strategy {
@@ -112,12 +116,18 @@ impl Pinner<'_> {
             Strategy::SourceCommit => pins.commit.insert(self.commit.into()),
         };
         let reference = format!("{}:{tag}", name.name);
-        let digest = match self.lookups.image(self.env, &reference) {
+        let key = revision_key(&secrets.scrub(&reference));
+        let answer = match self.earlier {
+            Some(earlier) => Ok(Some(earlier.get(&key).ok_or("that version did not pin it")?.clone())),
+            None => self.lookups.image(self.env, &reference),
+        };
+        let digest = match answer {
             Ok(digest) => digest,
             Err(LookupError::Missing) => return Ok(None),
             Err(LookupError::Failed(why)) => return Err(why),
         };
         pins.answers.insert(reference.clone(), digest.clone());
+        pins.revisions.extend(digest.clone().map(|digest| (key, digest)));
         let may_come_later = strategy == Strategy::SourceCommit || !self.document.depends_on.is_empty();
         match digest {
             Some(digest) => Ok(Some(format!("{reference}@{digest}"))),

@@ -9,9 +9,10 @@ use std::{
 
 use bytes::Bytes;
 
+use super::Earlier;
 use crate::{
     config::Location,
-    model::{ChartRange, Digest, GitRef, RepoUrl, lock},
+    model::{ChartRange, Digest, GitRef, RepoUrl, Revisions, lock},
     source::{self, Repositories, Resolved, Snapshot, read_folder},
 };
 
@@ -135,8 +136,7 @@ pub(crate) type Fetched = BTreeMap<SourceId, Result<Content, String>>;
 pub(crate) struct Remotes {
     fetched: Arc<Fetched>,
     asked: Mutex<BTreeSet<SourceId>>,
-    /// The revision that `sourceRepo` had, if an earlier version is rendered.
-    recalled_revision: Option<String>,
+    earlier: Option<Earlier>,
 }
 
 const NOT_FETCHED: &str = "it has not been fetched yet";
@@ -146,12 +146,30 @@ impl Remotes {
         Self { fetched, ..Self::default() }
     }
 
-    pub fn recalling(revision: &str) -> Self {
-        Self { recalled_revision: Some(revision.into()), ..Self::default() }
+    /// For rendering an earlier version.
+    pub fn recalling(earlier: Earlier) -> Self {
+        Self { earlier: Some(earlier), ..Self::default() }
     }
 
+    pub fn earlier(&self) -> Option<&Earlier> {
+        self.earlier.as_ref()
+    }
+
+    /// The revision that `sourceRepo` had, in a version that says no more than that.
     pub(super) fn recalled_revision(&self) -> Option<&str> {
-        self.recalled_revision.as_deref()
+        self.earlier().filter(|earlier| earlier.sources.is_none()).map(|earlier| earlier.source_commit.as_str())
+    }
+
+    /// Of the sources that were asked for and could be had.
+    pub fn revisions(&self) -> Revisions {
+        let mut revisions = Revisions::new();
+        for id in lock(&self.asked).iter() {
+            match self.fetched.get(id) {
+                None | Some(Err(_) | Ok(Content::Refused { .. } | Content::ChartVersion(Err(_)))) => {}
+                Some(Ok(content)) => revisions.extend([(id.key(), content.revision())]),
+            }
+        }
+        revisions
     }
 
     pub fn insert(&mut self, id: SourceId, fetched: Result<Content, String>) {

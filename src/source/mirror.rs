@@ -2,8 +2,9 @@
 //!
 //! ```text
 //! mirrors/lock             held briefly, to open, publish or remove a clone; never across the network
+//! mirrors/kept             the commits that records name
 //! mirrors/ID/current       names the clone and the tip last fetched
-//! mirrors/ID/CLONE/        see `Packs`; there are several while older snapshots are still being read
+//! mirrors/ID/CLONE/        see `Packs`; there are several while older snapshots are being read or kept
 //! ```
 
 use std::fs::{self, File};
@@ -16,6 +17,7 @@ use sha2::{Digest, Sha256};
 
 use super::Snapshot;
 use super::error::Failure;
+use super::kept::{self, Commits};
 use super::packs::{Packs, open_lock};
 use crate::model::RepoUrl;
 
@@ -61,6 +63,8 @@ impl Mirror {
             return None;
         }
         let (commit, snapshot) = packs.snapshot(tip).ok()?;
+        // An earlier release listed no commits. If this fails, the commit is only not kept.
+        lock_mirrors(&self.mirrors).and_then(|_guard| kept::note_held(packs.folder(), &[commit].into())).ok();
         Some(Fetched { tip, commit, packs, snapshot })
     }
 
@@ -89,6 +93,7 @@ impl Mirror {
         let name = packs.folder().file_name().unwrap_or_default().display();
         let text = format!("{name} {tip} {}\n", packs.file_count());
         let _guard = lock_mirrors(&self.mirrors).map_err(Failure::store)?;
+        kept::note_held(packs.folder(), &[commit].into()).map_err(Failure::store)?;
         let draft = self.folder.join("draft");
         let current = self.folder.join(CURRENT);
         fs::write(&draft, text).map_err(Failure::store)?;
@@ -99,29 +104,96 @@ impl Mirror {
         Ok(Fetched { tip, commit, packs, snapshot })
     }
 
-    /// Removes all but the current clone and those in use. The caller holds the lock.
+    fn open(&self, clone: PathBuf) -> Option<Arc<Packs>> {
+        let packs = lock_mirrors(&self.mirrors).and_then(|_guard| Packs::open(clone)).ok()?;
+        packs.is_intact(0).then(|| Arc::new(packs))
+    }
+
+    /// A commit that was fetched before, whatever the ref names now. `known` saves checking the packs again.
+    pub fn find(&self, commit: Oid, known: Option<Fetched>) -> Option<Snapshot> {
+        let known = known.map(|known| known.packs).filter(|packs| packs.is_intact(0) && packs.contains(commit));
+        let holders = children(&self.folder).filter(|clone| kept::held_by(clone).contains(&commit));
+        let mut clones = known.into_iter().chain(holders.filter_map(|clone| self.open(clone)));
+        clones.find_map(|packs| packs.snapshot(commit).ok()).map(|(_, snapshot)| snapshot)
+    }
+
+    /// The former clones that alone have a commit which a record names, and those commits. The caller holds the lock.
+    fn kept_clones(&self) -> (Vec<PathBuf>, Commits) {
+        let current = self.read_current().map(|(name, ..)| self.folder.join(name));
+        let is_former = |path: &PathBuf| path.is_dir() && Some(path) != current.as_ref();
+        let mut clones: Vec<_> = children(&self.folder).filter(is_former).collect();
+        if clones.is_empty() {
+            return (clones, Commits::new());
+        }
+        let lacking = &kept::named(&self.mirrors) - &current.map(|it| kept::held_by(&it)).unwrap_or_default();
+        clones.retain(|clone| !kept::held_by(clone).is_disjoint(&lacking));
+        (clones, lacking)
+    }
+
+    /// Each clone has a whole copy of the files, so several that are kept are replaced with one.
+    fn merge_kept_clones(&self) -> Result<(), Failure> {
+        let (folders, commits) =
+            lock_mirrors(&self.mirrors).map(|_guard| self.kept_clones()).map_err(Failure::store)?;
+        if folders.len() < 2 {
+            return Ok(());
+        }
+        let clones: Vec<_> = folders.iter().filter_map(|folder| self.open(folder.clone())).collect();
+        let held: Commits = folders.iter().flat_map(|folder| kept::held_by(folder)).collect();
+        let merged = self.start_clone()?;
+        let copied = kept::copy(&(&commits & &held), &clones, &merged)?;
+        drop(clones);
+        let _guard = lock_mirrors(&self.mirrors).map_err(Failure::store)?;
+        kept::note_held(merged.folder(), &copied).map_err(Failure::store)?;
+        for folder in folders.iter().filter(|folder| folder.exists()) {
+            kept::release(folder).map_err(Failure::store)?;
+        }
+        self.remove_unused_clones();
+        Ok(())
+    }
+
+    /// Removes all but the current clone, those in use and those that are kept. The caller holds the lock.
     fn remove_unused_clones(&self) {
         let current = self.read_current().map(|(name, ..)| self.folder.join(name));
-        let wanted =
-            |path: &PathBuf| path.ends_with(CURRENT) || Some(path) == current.as_ref() || Packs::is_in_use(path);
+        let (kept, _) = self.kept_clones();
+        let wanted = |path: &PathBuf| {
+            path.ends_with(CURRENT) || Some(path) == current.as_ref() || kept.contains(path) || Packs::is_in_use(path)
+        };
         for path in children(&self.folder).filter(|path| !wanted(path)) {
             remove(&path);
         }
     }
 }
 
-/// Removes every mirror but these and those that some process is reading.
+/// From now on, no process removes the last copy of one of these.
+pub(super) fn keep_commits(mirrors: &Path, commits: &Commits) {
+    if !mirrors.exists() || kept::named(mirrors) == *commits {
+        return;
+    }
+    if let Err(error) = lock_mirrors(mirrors).and_then(|_guard| kept::set_named(mirrors, commits)) {
+        tracing::warn!("cannot note in the work folder which commits to keep: {error}");
+    }
+}
+
+/// Removes every mirror but these, those that some process is reading, and those with a commit that is kept.
 pub(super) fn keep_only(mirrors: &Path, wanted: &[Mirror]) {
     if !mirrors.exists() {
         return;
     }
-    let Ok(_guard) = lock_mirrors(mirrors) else { return };
+    let Ok(guard) = lock_mirrors(mirrors) else { return };
+    let named = kept::named(mirrors);
+    let is_needed = |clone: PathBuf| Packs::is_in_use(&clone) || !kept::held_by(&clone).is_disjoint(&named);
     for folder in children(mirrors).filter(|path| path.is_dir()) {
         let mirror = Mirror { mirrors: mirrors.into(), folder };
-        if wanted.contains(&mirror) || children(&mirror.folder).any(|clone| Packs::is_in_use(&clone)) {
+        if wanted.contains(&mirror) || children(&mirror.folder).any(is_needed) {
             mirror.remove_unused_clones();
         } else {
             remove(&mirror.folder);
+        }
+    }
+    drop(guard);
+    for mirror in wanted {
+        if let Err(error) = mirror.merge_kept_clones() {
+            tracing::warn!("cannot merge the former clones in {}: {error}", mirror.folder.display());
         }
     }
 }

@@ -8,6 +8,7 @@ mod checkout;
 mod draft;
 mod error;
 mod folder;
+mod kept;
 mod mirror;
 mod packs;
 mod repositories;

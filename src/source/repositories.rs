@@ -1,6 +1,6 @@
 //! All the repositories that one RepoConfig reads, and which of them get its credentials.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use super::error::Failure;
 use super::mirror::{self, Fetched, Mirror};
 use super::packs::Growth;
 use super::transport::{self, Http, HttpSession, Login, Remote, SshLogin, Want};
-use super::{Auth, Charts, Error, NewCommit, Snapshot, artifact, auth};
+use super::{Auth, Charts, Error, NewCommit, Snapshot, artifact, auth, kept};
 use crate::github::{self, App, Credential, Permissions};
 use crate::model::{GitRef, RepoList, RepoUrl, Scheme};
 use crate::{model::lock, sys::task::off_thread};
@@ -74,7 +74,26 @@ impl Repositories {
         off_thread(move || mirror.current(known)).await.map(|fetched| fetched.snapshot)
     }
 
-    /// Removes the mirrors of all other URLs, once no snapshot or other process is reading them.
+    /// What `url` once named: from its mirror if that still has it, and else by its id from the server.
+    pub async fn fetch_revision(&self, url: &RepoUrl, revision: &str) -> Result<Snapshot, String> {
+        if let Some(commit) = kept::parse(revision) {
+            let mirror = self.mirror(url);
+            let state = lock(&self.states).get(url).cloned();
+            let known = state.and_then(|state| state.try_lock().ok()?.fetched.clone());
+            if let Some(snapshot) = off_thread(move || mirror.find(commit, known)).await {
+                return Ok(snapshot);
+            }
+        }
+        self.fetch(&url.at_revision(revision)?).await.map_err(|error| url.scrub(&error.to_string()))
+    }
+
+    /// Keeps the commits among these revisions in the mirrors that have them, in place of those kept so far.
+    pub async fn keep(&self, revisions: &BTreeSet<String>) {
+        let (mirrors, commits) = (self.mirrors.clone(), revisions.iter().filter_map(|it| kept::parse(it)).collect());
+        off_thread(move || mirror::keep_commits(&mirrors, &commits)).await;
+    }
+
+    /// Removes the mirrors of all other URLs, once nothing reads them and they have no commit that is kept.
     pub async fn forget_unused(&self, in_use: &[RepoUrl]) {
         lock(&self.states).retain(|url, _| in_use.contains(url));
         let wanted: Vec<_> = in_use.iter().map(|url| self.mirror(url)).collect();

@@ -165,6 +165,38 @@ async fn packs_stay_bounded_and_an_old_snapshot_stays_readable() {
 }
 
 #[tokio::test]
+async fn a_commit_that_is_kept_outlasts_its_server_and_its_clone() {
+    let (origin, mut kept) = (Origin::new(), std::collections::BTreeSet::new());
+    let (repositories, url) = (origin.repositories(), origin.url(""));
+    let mirror = super::mirror::Mirror::of(&origin.work().join("mirrors"), &url, true);
+    let clones =
+        || std::collections::BTreeSet::from_iter(origin.packs().iter().map(|it| it.parent().unwrap().to_owned()));
+    let mut commits = Vec::new();
+    for value in ["a", "b", "c", "d"] {
+        origin.commit("file", value);
+        commits.push(origin.repositories().fetch(&url).await.unwrap().revision().to_owned());
+        kept.extend(commits.last().cloned().filter(|_| value != "b"));
+        repositories.keep(&kept).await;
+        // The next fetch then clones afresh, as it does when a clone has grown.
+        if value != "d" {
+            fs::remove_file(mirror.current(None).unwrap().packs.folder().with_file_name("current")).unwrap();
+        }
+    }
+    fs::remove_dir_all(origin.tree()).unwrap();
+    assert_eq!(clones().len(), 3);
+    repositories.forget_unused(std::slice::from_ref(&url)).await;
+    assert_eq!(clones().len(), 2);
+    repositories.forget_unused(&[]).await;
+    for (commit, value) in commits.iter().zip([Some("a"), None, Some("c"), Some("d")]) {
+        let found = origin.repositories().fetch_revision(&url, commit).await.ok();
+        assert_eq!(found.map(|snapshot| text(&snapshot, "file").unwrap()).as_deref(), value);
+    }
+    repositories.keep(&Default::default()).await;
+    repositories.forget_unused(&[]).await;
+    assert_eq!(clones().len(), 0);
+}
+
+#[tokio::test]
 async fn a_damaged_mirror_is_cloned_afresh() {
     let origin = Origin::new();
     let repositories = origin.repositories();

@@ -4,7 +4,7 @@ use crate::{harness::*, objects::*};
 
 const APPS: &str = "kustomization.$NAME.apps";
 
-fn kustomization(name: &str, path: &str, more: Value) -> Value {
+pub fn kustomization(name: &str, path: &str, more: Value) -> Value {
     let source = json!({"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"});
     let mut spec =
         json!({"interval": "1m", "path": path, "prune": true, "targetNamespace": "$NAME", "sourceRef": source});
@@ -14,14 +14,14 @@ fn kustomization(name: &str, path: &str, more: Value) -> Value {
     object
 }
 
-fn root(more: Value) -> Value {
+pub fn root(more: Value) -> Value {
     let mut root = kustomization("flux-system", "./prod", more);
     root["metadata"]["namespace"] = "flux-system".into();
     root["spec"].as_object_mut().unwrap().remove("targetNamespace");
     root
 }
 
-fn world() -> World {
+pub fn world() -> World {
     tool("kustomize");
     let w = World::new();
     w.configure(json!({"flux": {"path": "prod"}}));

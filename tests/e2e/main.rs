@@ -13,6 +13,7 @@ mod contract;
 mod daemon;
 mod dead_ends;
 mod drift;
+mod earlier_versions;
 mod editors;
 #[cfg(target_os = "linux")]
 mod faults;

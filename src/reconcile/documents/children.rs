@@ -32,7 +32,7 @@ const MOST_ROOT_ROUNDS: usize = 5;
 /// Reading the tree costs its whole size, so while renders run it is done only this often, for each document.
 const PACE: Duration = Duration::from_millis(1);
 
-fn flux_settings(config: &RepoConfig) -> Option<flux::Settings<'_>> {
+pub(super) fn flux_settings(config: &RepoConfig) -> Option<flux::Settings<'_>> {
     config.spec.flux.as_ref().map(|it| flux::Settings { path: &it.path, strict: it.strict })
 }
 
@@ -85,7 +85,7 @@ impl Documents {
         self.root_id().as_ref() == Some(id)
     }
 
-    fn translate(&self, yielded: &[Yielded]) -> Translation {
+    pub(super) fn translate(&self, yielded: &[Yielded]) -> Translation {
         match flux_settings(&self.env.config) {
             Some(settings) => flux::translate(yielded, &settings),
             None => self.translate_argocd(yielded),

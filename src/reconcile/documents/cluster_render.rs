@@ -55,7 +55,7 @@ pub(super) struct ClusterRender {
 }
 
 /// Unique in the process, since a render can outlive its document and come back to a new one of that name.
-fn new_generation() -> u64 {
+pub(super) fn new_generation() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
     LAST.fetch_add(1, Ordering::Relaxed)
 }

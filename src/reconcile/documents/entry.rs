@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use super::{cluster_render::ClusterRender, recall::RecallState, tree::Absence};
+use super::{cluster_render::ClusterRender, recall::RecallState, remembered::Memory, tree::Absence};
 use crate::{
     config::RepoConfig,
     document::{Document, DocumentStatus},
@@ -43,13 +43,18 @@ pub(in crate::reconcile) struct DocumentEntry {
     /// Apart from `renders`, since a document that has left git has none after a restart.
     pub(super) recalls: BTreeMap<ClusterName, RecallState>,
     pub(super) pinned: BTreeMap<ClusterName, PinnedRender>,
+    pub(super) memory: BTreeMap<ClusterName, Memory>,
 }
 
 /// An earlier version that a cluster runs in place of the newest.
 pub(super) struct PinnedRender {
     pub version: Version,
-    /// `None` while it is being rendered.
+    /// Tells the last try from one that was begun before the cluster's releases changed.
+    pub attempt: u64,
+    pub has_ended: bool,
+    /// `None` until the first try has ended. A failure stays while it is tried again.
     pub result: Option<Result<Arc<RenderResult>, String>>,
+    pub is_due: bool,
 }
 
 impl DocumentEntry {
@@ -69,6 +74,7 @@ impl DocumentEntry {
             renders: BTreeMap::new(),
             recalls: BTreeMap::new(),
             pinned: BTreeMap::new(),
+            memory: BTreeMap::new(),
         }
     }
 
@@ -132,10 +138,12 @@ impl DocumentEntry {
 
     /// Whether a recall had failed.
     pub(super) fn allow_recall_retry(&mut self) -> bool {
-        let count = self.recalls.len() + self.pinned.len();
-        self.pinned.retain(|_, pinned| !matches!(pinned.result, Some(Err(_))));
+        let count = self.recalls.len();
+        for pinned in self.pinned.values_mut() {
+            pinned.is_due = pinned.has_ended && matches!(pinned.result, Some(Err(_)));
+        }
         self.recalls.retain(|_, state| *state != RecallState::Failed);
-        self.recalls.len() + self.pinned.len() < count
+        self.recalls.len() < count || self.pinned.values().any(|pinned| pinned.is_due)
     }
 
     pub fn id(&self) -> &DocumentId {

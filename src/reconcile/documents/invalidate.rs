@@ -92,6 +92,7 @@ impl Documents {
         self.env.forget_capabilities();
         self.cluster_watches.retain(|(name, _)| name != cluster);
         for (record, entry) in &mut self.entries {
+            entry.pinned.remove(cluster);
             if let Some(render) = entry.renders.get_mut(cluster) {
                 render.reread_releases();
                 render.invalidate();

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::{
+    cluster_render::new_generation,
     entry::PinnedRender,
+    recall::cannot_be_had,
     state::{DocumentEvent, Documents},
 };
 use crate::{
     cluster::Api,
     kinds::RenderResult,
-    model::{ClusterName, Inventory, RecordName, Version, names::short_revision},
+    model::{ClusterName, Inventory, RecordName, Version},
     plan::Intent,
     reconcile::queue::WorkQueue,
 };
@@ -17,7 +19,7 @@ use crate::{
 pub(in crate::reconcile) struct PinnedOutcome {
     record: RecordName,
     cluster: ClusterName,
-    version: Version,
+    attempt: u64,
     result: Result<Arc<RenderResult>, String>,
 }
 
@@ -31,33 +33,42 @@ impl Documents {
         inventory: Option<&Inventory>,
     ) -> Intent {
         let known = self.entries.get(record).and_then(|entry| entry.pinned.get(cluster));
-        if let Some(known) = known.filter(|known| known.version.has_same_commits(version)) {
-            return match &known.result {
-                None => Intent::Rendering,
-                Some(Ok(render)) => Intent::Wants(render.wanted.clone()),
-                Some(Err(why)) => Intent::Broken(format!(
-                    "it is frozen, since its version of {} cannot be had: {why}; push that commit again, or commit a change",
-                    short_revision(&version.commit)
-                )),
-            };
+        let known = known.filter(|known| known.version.has_same_commits(version));
+        let result = known.and_then(|known| known.result.clone());
+        let intent = match &result {
+            None => Intent::Rendering,
+            Some(Ok(render)) => Intent::Wants(render.wanted.clone()),
+            Some(Err(why)) => Intent::Broken(format!(
+                "it is frozen, since {}\nto go on, restore what is missing, such as by pushing that commit to any \
+                 branch, or commit a change to this document",
+                cannot_be_had(version, why)
+            )),
+        };
+        if known.is_some_and(|known| !known.is_due) {
+            return intent;
         }
         let Some(request) = self.recall_request(record, cluster, api, &inventory.cloned().unwrap_or_default()) else {
-            return Intent::Rendering;
+            return intent;
         };
         let (record, cluster, version) = (record.clone(), cluster.clone(), version.clone());
+        let attempt = new_generation();
         if let Some(entry) = self.entries.get_mut(&record) {
-            entry.pinned.insert(cluster.clone(), PinnedRender { version: version.clone(), result: None });
+            entry.pinned.insert(
+                cluster.clone(),
+                PinnedRender { version: version.clone(), attempt, result, has_ended: false, is_due: false },
+            );
         }
         self.tasks.spawn(async move {
             let result = Box::pin(request.render_from_git(&version, false)).await;
-            DocumentEvent::Pinned(Box::new(PinnedOutcome { record, cluster, version, result }))
+            DocumentEvent::Pinned(Box::new(PinnedOutcome { record, cluster, attempt, result }))
         });
-        Intent::Rendering
+        intent
     }
 
     pub(super) fn finish_pinned(&mut self, outcome: PinnedOutcome, queue: &mut WorkQueue) {
         let known = self.entries.get_mut(&outcome.record).and_then(|entry| entry.pinned.get_mut(&outcome.cluster));
-        if let Some(known) = known.filter(|known| known.version.has_same_commits(&outcome.version)) {
+        if let Some(known) = known.filter(|known| known.attempt == outcome.attempt) {
+            known.has_ended = true;
             known.result = Some(outcome.result);
             queue.add(&outcome.record);
         }

@@ -1,17 +1,22 @@
 //! Rendering again the versions that an earlier process applied, so that they are repaired while a newer one waits.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use super::{
+    remembered::{Definition, Remembered},
+    state::DocumentEvent,
+};
 use crate::{
     cluster::Api,
     config::Location,
-    document::{Document, parse_documents},
+    document::Document,
     kinds::{RenderRequest, RenderResult, source_repo},
     model::{
-        AppliedVersion, ClusterName, Destination, DocumentId, Inventory, RecordName, RepoUrl, Version,
+        AppliedVersion, ClusterName, Destination, DocumentId, Inventory, Labels, RecordName, Version,
         names::short_revision, summarise,
     },
-    render::{Remotes, RenderEnv},
+    reconcile::tasks::Tasks,
+    render::{Earlier, Remotes, RenderEnv, SourceId},
     source::Snapshot,
 };
 
@@ -39,11 +44,18 @@ pub(super) struct RecallRequest {
     pub logins: Option<Api>,
     pub inventory: Inventory,
     pub id: DocumentId,
-    /// For a child, which is in no file: its version in force, if it has one. That does unless it has changed since.
+    /// For a child, which is in no file: its version in force, if it has one.
     pub child: Option<Option<Arc<Document>>>,
     pub destination: Destination,
     pub own: Snapshot,
     pub newest: Option<Arc<RenderResult>>,
+    pub remembered: Vec<Remembered>,
+    /// The rest is for rendering the documents that defined it.
+    pub newest_definers: BTreeMap<RecordName, Arc<RenderResult>>,
+    pub root: Option<DocumentId>,
+    pub home: Option<Api>,
+    pub home_labels: Labels,
+    pub tasks: Tasks<DocumentEvent>,
 }
 
 impl RecallRequest {
@@ -55,8 +67,8 @@ impl RecallRequest {
             match self.render(version).await {
                 Ok(render_result) => recalled.render_results.push(render_result),
                 Err(why) => {
-                    let commit = short_revision(&version.commit);
-                    recalled.failure = Some(format!("its version of {commit} cannot be had: {why}"));
+                    let way_out = "it is frozen until that can be had again, or until the new version is applied";
+                    recalled.failure = Some(format!("{}; {way_out}", cannot_be_had(version, &why)));
                     break;
                 }
             }
@@ -69,64 +81,99 @@ impl RecallRequest {
             return Ok(newest.clone());
         }
         let rendered = Box::pin(self.render_from_git(version, true)).await;
-        // With the old commit gone, the newest render is still right for all that holds no secret value.
+        // Of a version that an earlier release stored, no more is known than its digest.
         match self.newest.as_ref().filter(|newest| newest.wanted.version.digest == version.digest) {
-            Some(newest) if rendered.is_err() => Ok(newest.clone()),
+            Some(newest) if rendered.is_err() && !version.is_complete() => Ok(newest.clone()),
             _ => rendered,
         }
     }
 
     /// With `is_recall` it is what the cluster has, and otherwise it is about to be applied anew.
     pub async fn render_from_git(&self, version: &Version, is_recall: bool) -> Result<Arc<RenderResult>, String> {
+        let remembered = self.remembered.iter().find(|known| known.version.id == version.id);
+        let from = remembered.map_or(version, |known| &known.version);
+        let own = self.own_at(&from.commit).await?;
+        let definition = match remembered.and_then(|known| known.definition.clone()) {
+            Some(definition) => definition,
+            None => Box::pin(self.definition(from, &own)).await?,
+        };
+        let earlier = Earlier {
+            sources: from.is_complete().then(|| from.sources.clone()),
+            source_commit: from.source_commit.clone(),
+            cluster_values: remembered.map(|known| known.cluster_values.clone()).unwrap_or_default(),
+        };
+        let request = self.request(definition, self.destination.clone(), own, earlier).await?;
+        let request = RenderRequest { is_recall, definers: from.definers.clone(), ..request };
+        let render = Box::pin(request.run_fetching()).await.map_err(|diagnostics| summarise(&diagnostics))?;
+        if !is_as_stored(&render.wanted.version, version, is_recall) {
+            return Err("that commit now gives other objects, since something outside git has changed".into());
+        }
+        Ok(render)
+    }
+
+    /// The RepoConfig's own repository.
+    pub(super) async fn own_at(&self, commit: &str) -> Result<Snapshot, String> {
+        match &self.env.config.location {
+            _ if self.own.revision() == commit => Ok(self.own.clone()),
+            Location::Git(url) => Box::pin(self.env.repositories.fetch_revision(url, commit)).await,
+            Location::Folder(_) => Err("a folder has no earlier versions".into()),
+        }
+    }
+
+    pub(super) async fn request(
+        &self,
+        Definition { document, inherited }: Definition,
+        destination: Destination,
+        own: Snapshot,
+        earlier: Earlier,
+    ) -> Result<RenderRequest, String> {
         let config = &self.env.config;
-        let own = match &config.location {
-            _ if self.own.revision() == version.commit => self.own.clone(),
-            Location::Git(url) => self.fetch_commit(url, &version.commit).await?,
-            Location::Folder(_) => return Err("a folder has no earlier versions".into()),
-        };
-        let (snapshot, path, id) = (own.clone(), version.path.clone(), self.id.clone());
-        let document = match &self.child {
-            Some(in_force) => in_force.clone().ok_or("no render defines the document")?,
-            None => {
-                let read = tokio::task::spawn_blocking(move || read_document(&snapshot, &path, &id)).await;
-                read.map_err(|_| "towline failed while reading it; please report it")??
-            }
-        };
-        let source_repo = source_repo(&document, &self.destination, config).map_err(|found| summarise(&found))?;
-        let source = match source_repo {
-            Some(url) => Some(self.fetch_commit(&url, &version.source_commit).await?),
-            None => None,
-        };
-        let request = RenderRequest {
+        // The RepoConfig may have been given narrower limits since.
+        if let Some(refusal) = config.forbids(&document, &self.home_labels) {
+            return Err(refusal.to_string());
+        }
+        let mut source = None;
+        if let Some(url) = source_repo(&document, &destination, config).map_err(|found| summarise(&found))? {
+            let revision = match &earlier.sources {
+                Some(sources) => sources.get(&SourceId::from(&url).key()),
+                None => Some(&earlier.source_commit),
+            };
+            let revision = revision.ok_or_else(|| format!("that version did not read {url}"))?;
+            source = Some(Box::pin(self.env.repositories.fetch_revision(&url, revision)).await?);
+        }
+        Ok(RenderRequest {
             env: self.env.clone(),
             api: Some(self.api.clone()),
             logins: self.logins.clone(),
             document,
-            destination: self.destination.clone(),
+            destination,
             own,
             source,
-            remotes: Remotes::recalling(&version.source_commit),
+            remotes: Remotes::recalling(earlier),
             inventory: Some(self.inventory.clone()),
             rereads_releases: true,
-            is_recall,
+            is_recall: true,
+            definers: Vec::new(),
+            inherited,
             previous: None,
             cache: Arc::default(),
-        };
-        let render_result = request.run_fetching().await.map_err(|diagnostics| summarise(&diagnostics))?;
-        if is_recall && render_result.wanted.version.digest != version.digest {
-            return Err("that commit now gives other objects".into());
-        }
-        Ok(render_result)
-    }
-
-    async fn fetch_commit(&self, url: &RepoUrl, commit: &str) -> Result<Snapshot, String> {
-        self.env.repositories.fetch(&url.at_revision(commit)?).await.map_err(|error| error.to_string())
+        })
     }
 }
 
-fn read_document(snapshot: &Snapshot, path: &str, id: &DocumentId) -> Result<Arc<Document>, String> {
-    let found = snapshot.find(path).map_err(|error| format!("{path}: {error}"))?.ok_or(format!("{path} is missing"))?;
-    let bytes = snapshot.read(found.entry).map_err(|error| format!("{path}: {error}"))?;
-    let parsed = parse_documents(path, &bytes).into_iter().find(|parsed| parsed.id.as_ref() == Some(id));
-    parsed.ok_or(format!("{path} lacks the document"))?.read.map_err(|diagnostics| summarise(&diagnostics))
+pub(super) fn cannot_be_had(version: &Version, why: &str) -> String {
+    format!("its version of {} cannot be had: {why}", short_revision(&version.commit))
+}
+
+/// Whether a render from the commits of `stored` gave that very version.
+fn is_as_stored(rendered: &Version, stored: &Version, is_recall: bool) -> bool {
+    if is_recall && rendered.digest != stored.digest {
+        return false;
+    }
+    if !stored.is_complete() {
+        // All but its `sourceRepo` was read as it is now.
+        return rendered.digest == stored.digest || rendered.sources.values().all(|it| *it == stored.source_commit);
+    }
+    // The same commits may well give other objects for another cluster.
+    rendered.id == stored.id || rendered.cluster != stored.cluster
 }

@@ -1,6 +1,6 @@
 //! Starting the renders that are due.
 
-use std::time::Instant;
+use std::{collections::BTreeMap, time::Instant};
 
 use super::{
     cluster_render::RenderError,
@@ -10,7 +10,7 @@ use super::{
 use crate::{
     cluster::Api,
     kinds::RenderRequest,
-    model::{AppliedVersion, ClusterName, Destination, Inventory, RecordName},
+    model::{AppliedVersion, ClusterName, Definer, Destination, HOME, Inventory, RecordName},
     plan::Intent,
     reconcile::{queue::WorkQueue, sources::Sources},
     render::{Content, Remotes, SourceId},
@@ -57,6 +57,8 @@ impl Documents {
     ) -> Option<Intent> {
         let commit = self.commit.as_ref()?;
         let logins = self.login_api(record);
+        let due = self.entries.get(record).filter(|entry| entry.renders.get(cluster).is_some_and(|it| it.is_due(now)));
+        let (definers, inherited) = due.map(|it| (self.definers(record), self.inherited_by(it))).unwrap_or_default();
         let entry = self.entries.get_mut(record)?;
         let document = entry.in_force()?.clone();
         let render = entry.renders.get_mut(cluster)?;
@@ -102,6 +104,8 @@ impl Documents {
             inventory: connected.and_then(|(_, inventory)| inventory.cloned()),
             rereads_releases: render.rereads_releases(),
             is_recall: false,
+            definers,
+            inherited,
             document,
             destination,
             own: commit.snapshot.clone(),
@@ -148,7 +152,18 @@ impl Documents {
         inventory: &Inventory,
     ) -> Option<RecallRequest> {
         let entry = self.entries.get(record)?;
+        let mut newest_definers = BTreeMap::new();
+        for Definer { record, .. } in self.definers(record) {
+            let render = self.entries.get(&record).and_then(|entry| entry.last_render(HOME));
+            newest_definers.extend(render.map(|render| (record, render.clone())));
+        }
         Some(RecallRequest {
+            remembered: entry.memory.get(cluster).into_iter().flat_map(|memory| memory.iter()).cloned().collect(),
+            newest_definers,
+            root: self.root_id(),
+            home: self.home.clone(),
+            home_labels: self.clusters.get(HOME).cloned().unwrap_or_default(),
+            tasks: self.tasks.clone(),
             env: self.env.clone(),
             api: api.clone(),
             logins: self.login_api(record),

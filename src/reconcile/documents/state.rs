@@ -9,6 +9,7 @@ use std::{
 use super::{
     argocd_state::ArgoCdState,
     cluster_watches::{ClusterChange, ClusterWatches},
+    earlier_definition::TreeQuestion,
     entry::DocumentEntry,
     links::Links,
     pinned::PinnedOutcome,
@@ -42,6 +43,7 @@ pub(in crate::reconcile) enum DocumentEvent {
     ClusterChanged(ClusterName, ClusterChange),
     Recalled(Recalled),
     Pinned(Box<PinnedOutcome>),
+    TreeAsked(Box<TreeQuestion>),
 }
 
 pub(in crate::reconcile) struct Documents {
@@ -49,6 +51,8 @@ pub(in crate::reconcile) struct Documents {
     pub(super) cluster_watches: ClusterWatches,
     pub(super) tasks: Tasks<DocumentEvent>,
     pub(super) clusters: ClusterLabels,
+    /// What the last render for the home cluster was given.
+    pub(super) home: Option<Api>,
     /// `None` while a commit is being read.
     discovery: Option<Discovery>,
     must_read: bool,
@@ -78,6 +82,7 @@ impl Documents {
             ),
             tasks,
             clusters: ClusterLabels::new(),
+            home: None,
             discovery: Some(Discovery::default()),
             must_read: false,
             read_error: None,
@@ -344,12 +349,17 @@ impl Documents {
                     let logins = self.login_api(&record);
                     self.cluster_watches.start(&cluster, api, logins.as_ref(), &outcome.cluster_inputs);
                 }
+                if &*cluster == HOME {
+                    self.home = api;
+                }
+                self.entries.get_mut(&record)?.remember(&cluster, &outcome);
                 let render = self.entries.get_mut(&record)?.renders.get_mut(&cluster)?;
                 self.has_new_sources |= render.finish(generation, *outcome, now);
                 // `validate` reports the first failure. Slow ones would otherwise keep restarting each other.
                 if self.env.purpose == Purpose::Inspect {
                     render.cancel_retry();
                 }
+                self.review_inherited(&record, queue);
                 self.note_render_for_children(&record);
                 self.note_render_for_bootstrap(&record, queue);
                 queue.add(&record);
@@ -357,6 +367,10 @@ impl Documents {
             }
             DocumentEvent::ClusterChanged(cluster, change) => {
                 self.note_cluster_change(&cluster, &change, queue);
+                None
+            }
+            DocumentEvent::TreeAsked(question) => {
+                self.answer(*question);
                 None
             }
             DocumentEvent::Pinned(outcome) => {

@@ -14,7 +14,10 @@ use crate::{
     config::Watcher,
     metrics::RepoMetrics,
     model::RepoUrl,
-    reconcile::{context::Following, tasks::Tasks},
+    reconcile::{
+        context::Following,
+        tasks::{TaskHandle, Tasks},
+    },
     render::{Content, SourceId},
     source::Repositories,
     sys::task::off_thread,
@@ -33,6 +36,12 @@ pub(in crate::reconcile) struct Fetcher {
     changed_at: BTreeMap<SourceId, Timestamp>,
     /// The repositories whose mirrors were last kept.
     in_use: Option<BTreeSet<RepoUrl>>,
+    /// The revisions that records name.
+    kept: BTreeSet<String>,
+    /// One is no longer named, so its mirror may be unused.
+    has_fewer_kept: bool,
+    /// The last task that notes `kept` in the work folder, or cleans that up. Each waits for the one before.
+    keeping: Option<TaskHandle>,
     following: Following,
     tasks: Tasks<FetcherEvent>,
     metrics: Arc<RepoMetrics>,
@@ -63,6 +72,9 @@ impl Fetcher {
             fetched_at: BTreeMap::new(),
             changed_at: BTreeMap::new(),
             in_use: None,
+            kept: BTreeSet::new(),
+            has_fewer_kept: false,
+            keeping: None,
             following,
             tasks,
             metrics,
@@ -74,6 +86,26 @@ impl Fetcher {
         self.following.send_replace(Some(sources.urls().cloned().collect()));
     }
 
+    pub fn keep(&mut self, revisions: BTreeSet<&str>) {
+        if revisions.iter().copied().eq(self.kept.iter().map(String::as_str)) {
+            return;
+        }
+        self.has_fewer_kept |= self.kept.iter().any(|old| !revisions.contains(old.as_str()));
+        self.kept = revisions.into_iter().map(String::from).collect();
+        let (repositories, kept) = (self.repositories.clone(), self.kept.clone());
+        self.after_keeping(async move { repositories.keep(&kept).await });
+    }
+
+    fn after_keeping(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        let before = self.keeping.take();
+        self.keeping = Some(self.tasks.start(async move {
+            if let Some(before) = before {
+                before.await.ok();
+            }
+            work.await;
+        }));
+    }
+
     /// Only a daemon does this, since only it sees sources come and go.
     pub fn remove_unused_mirrors(&mut self, sources: &Sources) {
         if sources.interval().is_none() {
@@ -81,9 +113,9 @@ impl Fetcher {
         }
         let in_use: BTreeSet<_> = sources.urls().cloned().collect();
         let before = self.in_use.replace(in_use.clone());
-        if before.is_none_or(|before| !before.is_subset(&in_use)) {
+        if std::mem::take(&mut self.has_fewer_kept) || before.is_none_or(|before| !before.is_subset(&in_use)) {
             let repositories = self.repositories.clone();
-            self.tasks.start(async move { repositories.forget_unused(&Vec::from_iter(in_use)).await }).detach();
+            self.after_keeping(async move { repositories.forget_unused(&Vec::from_iter(in_use)).await });
         }
     }
 

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     document::Generated,
     model::{
-        Capabilities, Diagnostic, Digest, Kind, Object, Phase, Release, ReleaseMark, ReleaseStatus, ReleaseSummary,
-        Secrets, Storage, Tests,
+        Capabilities, Diagnostic, Digest, Kind, Object, Occasion, Phase, Release, ReleaseMark, ReleaseStatus,
+        ReleaseSummary, Secrets, Storage, Tests,
         json::{as_map, map_at, text},
         marks::{ApplyRule, HELM_MANAGED_BY, HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE},
         release_secret::{History, ReleaseNotes, StoredRelease},
@@ -51,7 +51,10 @@ pub(super) fn render(chart: &Installation) -> Rendered {
     if chart.namespace() != chart.storage_namespace() {
         inputs.push(Digest::of([chart.namespace()]));
     }
-    let inputs = Digest::of(inputs).to_string();
+    let inputs = Digest::of(inputs);
+    // Which objects it yields may differ by revision, so its words tell whether a value may be a Secret's.
+    context.note_chart(&id, inputs, chart.mentions("Secret"));
+    let inputs = inputs.to_string();
     let mark = context.given.inventory.and_then(|inventory| inventory.helm.get(id.as_str()));
     let chooser = Chooser { chart, cluster: &cluster, id: &id, history: &history, mark, inputs: &inputs };
     let outcome = match stored_outcome(&chooser)? {
@@ -136,7 +139,12 @@ fn new_outcome(chooser: &Chooser, revision: Revision) -> Outcome {
     let History { latest, .. } = chooser.history;
     let latest = if obstacle.is_none() { latest.as_ref() } else { None };
     let old_notes = latest.and_then(|(latest, _)| latest.notes.as_ref());
+    let is_rollback = match latest.filter(|(latest, _)| latest.revision() == number) {
+        Some(_) => old_notes.is_some_and(|notes| notes.is_rollback),
+        None => occasion == Occasion::Upgrade && chooser.chart.context.is_rollback(),
+    };
     let notes = ReleaseNotes {
+        is_rollback,
         record: chooser.chart.context.record().to_string(),
         salt: random::token(),
         inputs: chooser.inputs.into(),
@@ -185,6 +193,9 @@ fn finish(chart: &Installation, id: Arc<str>, outcome: Outcome) -> Rendered {
         let holds_generated = notes.generated_objects.contains(&manifest.key(chart.namespace()));
         if manifest.hook().is_none() && !notes.is_migrated && manifest.value()["metadata"].is_object() {
             add_helms_marks(chart, &mut manifest);
+        }
+        if notes.is_rollback {
+            swap_rollback_hooks(&mut manifest);
         }
         for mut object in manifests::objects(&[manifest])? {
             let rules = &mut Arc::make_mut(&mut object).rules;
@@ -236,6 +247,17 @@ fn generated_secrets(notes: &ReleaseNotes, manifests: &[Manifest]) -> Secrets {
         }
     }
     secrets
+}
+
+/// A rollback runs as an upgrade does, but with the chart's rollback hooks in place of its upgrade hooks.
+fn swap_rollback_hooks(manifest: &mut Manifest) {
+    let Some(words) = manifest.item.value.pointer_mut("/metadata/annotations/helm.sh~1hook") else { return };
+    let Some(listed) = words.as_str().map(str::to_lowercase) else { return };
+    let swap = |word: &str| match word.contains("upgrade") {
+        true => word.replace("upgrade", "rollback"),
+        false => word.replace("rollback", "upgrade"),
+    };
+    *words = listed.split(',').map(swap).collect::<Vec<_>>().join(",").into();
 }
 
 /// Without them, Helm would refuse to go on from this release.

@@ -77,7 +77,7 @@ impl Values {
         let namespace = from.namespace.as_deref().unwrap_or(context.document.default_namespace());
         let id = ObjectId::new(from.kind.kind(), namespace, &from.name);
         let key = from.values_key.as_deref().unwrap_or("values.yaml");
-        let value = match context.cluster_data(&id)? {
+        let value = match context.cluster_values(&id)? {
             ClusterData::NoCluster => {
                 self.is_incomplete = true;
                 return Ok(());

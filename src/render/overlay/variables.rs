@@ -72,7 +72,7 @@ impl Variables {
     fn add_from(&mut self, context: &RenderContext, from: &SubstituteFrom) -> Result<(), String> {
         let namespace = from.namespace.as_deref().unwrap_or(context.document.default_namespace());
         let id = ObjectId::new(from.kind.kind(), namespace, &from.name);
-        match context.cluster_data(&id)? {
+        match context.cluster_values(&id)? {
             ClusterData::NoCluster => self.is_incomplete = true,
             ClusterData::Missing if from.optional => {}
             ClusterData::Missing => return Err(format!("there is no {id}; create it, or set `optional: true`")),
