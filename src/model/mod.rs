@@ -47,6 +47,7 @@ mod tag_range;
 mod version;
 mod wanted;
 pub(crate) mod wildcard;
+mod window;
 
 pub(crate) use allow::{Allow, KindGlob};
 pub(crate) use api_resources::{ApiResources, Capabilities, Resource, ServedKind};
@@ -89,5 +90,6 @@ pub(crate) use secret_login::SecretLogin;
 pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, scalar, was_decrypted};
 pub(crate) use selector::Selector;
 pub(crate) use tag_range::TagRange;
-pub(crate) use version::{AppliedVersion, Version};
+pub(crate) use version::{AppliedVersion, Definer, Revisions, Version};
 pub(crate) use wanted::Wanted;
+pub(crate) use window::{Window, WindowKind};

@@ -51,6 +51,7 @@ pub(crate) mod rollout;
 mod running_health;
 mod schedule;
 mod sharing;
+pub(crate) mod steps;
 mod strays;
 mod survey_state;
 #[cfg(test)]
@@ -60,6 +61,7 @@ mod uninstall;
 mod versions;
 mod watch_state;
 mod watches;
+pub(crate) mod windows;
 
 pub(crate) use dry_run::PlannedAction;
 pub(crate) use held::Held;

@@ -8,6 +8,7 @@ mod paging;
 mod rollout_summary;
 mod state;
 mod store;
+mod versions;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{

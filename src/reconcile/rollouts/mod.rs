@@ -1,7 +1,9 @@
 //! Running the rollout's planner for the documents that have stages, windows or a rollback.
 
 mod preview;
+mod removal;
 mod state;
+mod turns;
 mod views;
 mod windows;
 

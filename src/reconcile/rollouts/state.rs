@@ -7,13 +7,18 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{views, windows};
+use super::{
+    removal,
+    turns::{Handover, gate_of, is_stored},
+    views,
+    windows::{Openings, Subject},
+};
 use crate::{
     document::Document,
-    model::{ClusterName, RecordName, RolloutState, StageState, Version},
+    model::{ClusterName, RecordName, RolloutState, Version},
     plan::{
         Gate,
-        rollout::{self, ClusterView, RolloutInput, Standing, Turn, Wait},
+        rollout::{self, ClusterView, RolloutInput, Standing},
     },
     reconcile::{
         clusters::Clusters,
@@ -32,6 +37,7 @@ pub(in crate::reconcile) struct Rollouts {
     /// Those that wait for something of which no planner will tell, such as another document's render.
     unsettled: BTreeSet<RecordName>,
     retried: BTreeSet<RecordName>,
+    openings: Openings,
 }
 
 /// What deciding reads and changes, for one step.
@@ -46,7 +52,12 @@ pub(in crate::reconcile) struct Parts<'a> {
 impl Rollouts {
     pub fn new(records: &Records) -> Self {
         let stored = records.documents().filter_map(|(record, status)| Some((record.clone(), status.rollout.clone()?)));
-        Self { states: stored.collect(), unsettled: BTreeSet::new(), retried: BTreeSet::new() }
+        Self {
+            states: stored.collect(),
+            unsettled: BTreeSet::new(),
+            retried: BTreeSet::new(),
+            openings: Openings::default(),
+        }
     }
 
     pub fn state(&self, record: &RecordName) -> Option<&RolloutState> {
@@ -71,12 +82,19 @@ impl Rollouts {
     /// Gives the document a state, or takes it away. Call it before its planners are told of it.
     pub fn prepare(&mut self, record: &RecordName, documents: &Documents, clusters: &Clusters, records: &Records) {
         let Some(entry) = documents.get(record) else { return };
-        let Some(document) = entry.in_force() else { return };
-        let is_governed = document.rollout().is_some()
-            || !records.status(record).rollback_request(records.spec(record)).is_empty()
-            || windows::exist(document, &documents.env().config, clusters, entry.targets());
+        let own = entry.in_force().map_or(&[][..], |document| &document.windows);
+        let places = entry.targets().chain(records.status(record).inventory.keys());
+        let has_windows = Subject { entry, own, documents, clusters }.has_any(places);
+        let Some(document) = entry.in_force() else {
+            if has_windows && entry.removal_reason().is_some() {
+                self.states.entry(record.clone()).or_default();
+            }
+            return;
+        };
+        let is_rolled_back = !records.status(record).rollback_request(records.spec(record)).is_empty();
+        let is_governed = document.rollout().is_some() || is_rolled_back || has_windows;
         if is_governed {
-            self.states.entry(record.clone()).or_default();
+            self.states.entry(record.clone()).or_default().windows.clone_from(&document.windows);
         } else {
             self.forget(record);
         }
@@ -112,7 +130,7 @@ impl Rollouts {
             self.unsettled.insert(record.clone());
             return false;
         }
-        let (clusters, opens_at) = view_all(record, document, entry, parts, now);
+        let (clusters, opens_at) = view_all(record, document, entry, state, parts, &mut self.openings, now);
         let spec = parts.records.spec(record);
         let request = parts.records.status(record).rollback_request(spec);
         let input = RolloutInput {
@@ -129,14 +147,11 @@ impl Rollouts {
         if let Some(at) = decision.wake_at.into_iter().chain(opens_at).min() {
             wake(record, at, parts);
         }
-        for (name, sync) in parts.clusters.iter_mut().filter(|(name, _)| !decision.turns.contains_key(*name)) {
-            sync.set_turn(record, Gate::Open, None);
+        for (name, _) in parts.clusters.iter().filter(|(name, _)| !decision.turns.contains_key(*name)) {
             parts.documents.unpin(record, name);
         }
+        let stored = parts.records.stored(record).and_then(|it| it.status.rollout.as_ref());
         for view in &clusters {
-            if view.standing == Standing::Working {
-                self.unsettled.insert(record.clone());
-            }
             let has_new_pin = match (before.pinned(&view.name), state.pinned(&view.name)) {
                 (Some(old), Some(new)) => !old.has_same_commits(new),
                 (old, new) => old.is_some() != new.is_some(),
@@ -147,38 +162,35 @@ impl Rollouts {
                 parts.queue.add(record);
             }
             if let Some((turn, sync)) = decision.turns.get(&view.name).zip(parts.clusters.get_mut(&view.name)) {
-                let (gate, shown) = gate_of(turn, view, has_new_pin);
-                if gate == Gate::Open && !sync.planner().has_turn(record) {
+                let has_turn = sync.planner().has_turn(record);
+                let handover = Handover {
+                    has_new_pin,
+                    wants_another: views::wants_given(record, state.clusters.get(&view.name), sync) == Some(false),
+                    must_store: !has_turn && !is_stored(&view.name, state, stored),
+                };
+                let (gate, shown) = gate_of(turn, view, handover);
+                if gate == Gate::Open && !has_turn {
                     // What it will say of this version is only known after its planner's next step.
-                    self.unsettled.insert(record.clone());
                     parts.queue.add(record);
+                }
+                if gate == Gate::Applying || (gate == Gate::Open && view.standing == Standing::Working) {
+                    self.unsettled.insert(record.clone());
                 }
                 sync.set_turn(record, gate, shown);
             }
         }
-        *state != before
+        let has_changed = *state != before;
+        self.order_removal(record, parts);
+        has_changed
     }
 
-    /// A document that has left git goes from its clusters in the order of its stages, and within their windows.
+    /// A document goes from a cluster within its windows, and once it has left git, in the order of its stages.
     fn order_removal(&mut self, record: &RecordName, parts: &mut Parts) {
-        let Some(state) = self.states.get(record) else { return };
-        let inventory = &parts.records.status(record).inventory;
-        let remains = |name: &ClusterName| inventory.contains_key(name) && parts.clusters.names().any(|it| it == name);
-        let first = state.clusters.iter().filter(|(name, _)| remains(name)).min_by_key(|(_, it)| it.stage);
-        let mut gates = Vec::new();
-        let mut opens_at = None;
-        for (name, _) in parts.clusters.iter() {
-            let stage = state.clusters.get(name).map_or(0, |progress| progress.stage);
-            let windows = windows::review(None, &parts.documents.env().config, parts.clusters, name, Timestamp::now());
-            opens_at = opens_at.into_iter().chain(windows.opens_at).min();
-            let gate = match (first.filter(|(_, first)| first.stage < stage), windows.closed) {
-                (Some((ahead, _)), _) => Gate::Stuck(format!("it is removed from {ahead} first")),
-                (None, Some(why)) => Gate::Stuck(why),
-                (None, None) => Gate::Open,
-            };
-            gates.push((name.clone(), gate));
-        }
-        for (name, gate) in gates {
+        let (Some(entry), Some(state)) = (parts.documents.get(record), self.states.get(record)) else { return };
+        let subject = Subject { entry, own: &state.windows, documents: parts.documents, clusters: parts.clusters };
+        let (waits, opens_at) = removal::waits(record, subject, state, parts.records, &mut self.openings);
+        for (name, wait) in waits {
+            let gate = wait.as_ref().map_or(Gate::Open, |wait| Gate::Stuck(wait.message.clone()));
             if gate != Gate::Open {
                 self.unsettled.insert(record.clone());
             }
@@ -186,7 +198,7 @@ impl Rollouts {
             if gate == Gate::Open && !sync.planner().has_turn(record) {
                 parts.queue.add(record);
             }
-            sync.set_turn(record, gate, None);
+            sync.set_turn(record, gate, wait);
         }
         if let Some(at) = opens_at {
             wake(record, at, parts);
@@ -199,18 +211,21 @@ fn view_all(
     record: &RecordName,
     document: &Document,
     entry: &DocumentEntry,
+    state: &RolloutState,
     parts: &Parts,
+    openings: &mut Openings,
     now: Timestamp,
 ) -> (Vec<ClusterView>, Option<Timestamp>) {
     let status = parts.records.status(record);
     let ready: BTreeSet<_> = status.clusters.iter().filter(|it| it.ready).map(|it| &it.name).collect();
+    let subject = Subject { entry, own: &document.windows, documents: parts.documents, clusters: parts.clusters };
     let mut all = Vec::new();
     let mut opens_at = None;
     for (destination, _) in entry.destinations() {
         let name = &destination.name;
         let sync = parts.clusters.get(name);
         let inventory = sync.and_then(|sync| sync.planner().inventory(record)).or(status.inventory.get(name));
-        let windows = windows::review(Some(document), &parts.documents.env().config, parts.clusters, name, now);
+        let windows = openings.review(subject, name, now);
         opens_at = opens_at.into_iter().chain(windows.opens_at).min();
         all.push(ClusterView {
             name: name.clone(),
@@ -219,35 +234,12 @@ fn view_all(
             applied: inventory.and_then(|it| it.versions.first()).map(|applied| applied.version.clone()),
             is_recorded_ready: ready.contains(name),
             pinned_id: sync.and_then(|sync| views::pinned_id(record, entry, name, sync)),
-            standing: views::standing(record, name, parts.clusters),
+            standing: views::standing(record, name, state.clusters.get(name), parts.clusters),
             closed: windows.closed,
+            is_strictly_closed: windows.is_strict,
         });
     }
     (all, opens_at)
-}
-
-/// The gate for the cluster's planner, and what its record says in place of the planner's own words.
-fn gate_of(turn: &Turn, view: &ClusterView, has_new_pin: bool) -> (Gate, Option<Wait>) {
-    let has_own_cause = matches!(view.standing, Standing::Blocked(_) | Standing::Unavailable(_));
-    match turn {
-        // Its planner still has the version that it is leaving.
-        Turn::Pinned(wait) if has_new_pin || view.pinned_id.is_none() => (Gate::Applying, Some(wait.clone())),
-        _ if has_new_pin => (Gate::Applying, None),
-        Turn::Go => (Gate::Open, None),
-        Turn::Failed(wait) => (Gate::Open, Some(wait.clone())),
-        Turn::Pinned(wait) => {
-            let mut wait = wait.clone();
-            if let Standing::Progressing(why) | Standing::Failed(why) | Standing::Blocked(why) = &view.standing {
-                wait.message += &format!("\nthe earlier version is not Ready: {why}");
-            }
-            (Gate::Open, Some(wait))
-        }
-        Turn::Wait(wait) if wait.message.ends_with(views::APPLYING) => (Gate::Applying, None),
-        Turn::Wait(wait) => {
-            let is_shown = !has_own_cause || wait.state == StageState::Halted;
-            (Gate::Waiting(wait.message.clone()), is_shown.then(|| wait.clone()))
-        }
-    }
 }
 
 fn wake(record: &RecordName, at: Timestamp, parts: &mut Parts) {

@@ -6,7 +6,6 @@ use super::counts::ChangeCounts;
 use crate::{
     model::{ClusterName, DocumentId, Health},
     plan::{Notice, Phase, Report},
-    record::HistoryEntry,
 };
 
 /// What waiting for a document can bring. The later a variant, the sooner something will happen.
@@ -27,7 +26,7 @@ impl Activity {
         match report.phase {
             _ if report.busy => Self::Busy,
             Phase::Waiting(_) => Self::Waiting,
-            Phase::Staged(ref wait) if wait.ends_by_itself() => Self::Waiting,
+            Phase::Staged(ref wait) if wait.ends_by_itself() || report.may_recover => Self::Waiting,
             Phase::Applied(Health::Progressing(_)) | Phase::Unreachable(_) => Self::MayRecover,
             Phase::Failed(_) if report.may_recover => Self::MayRecover,
             _ => Self::Settled,
@@ -52,8 +51,6 @@ pub(super) struct DocumentProgress {
     pub has_written: bool,
     /// The last `towline retry` that this process acted on.
     pub retried: Option<String>,
-    /// A version that enters the history only if it turns out to change something.
-    pub unproven_version: Option<Box<HistoryEntry>>,
 }
 
 impl DocumentProgress {

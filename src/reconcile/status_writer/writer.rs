@@ -312,7 +312,7 @@ impl StatusWriter {
         let is_overdue = progress.busy_since.is_some_and(|since| since + BRIEF <= now);
         if !is_unread && (!is_busy || is_overdue || view.is_write_awaited() || matters_to_restart(old, &status)) {
             view.describe(progress, is_overdue, &mut status);
-            view.update_history(progress, &mut status);
+            view.update_history(progress.activity, &mut status);
             for event in document_events(record, progress, old, &status) {
                 self.events.add(record, None, event);
             }
