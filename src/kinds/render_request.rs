@@ -399,6 +399,8 @@ impl Render {
             hidden,
             inherited: request.inherited,
             env: request.env.clone(),
+            own_commit: request.own.commit_summary(),
+            source_commit: request.source.as_ref().and_then(Snapshot::commit_summary),
             destination: request.destination.clone(),
             output,
             pins,

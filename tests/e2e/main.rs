@@ -67,6 +67,7 @@ mod renderer_lifetime;
 mod renderer_limits;
 mod replacing;
 mod replica_set;
+mod rollback;
 mod rollouts;
 mod saved;
 mod secrets;

@@ -43,7 +43,7 @@ fn write_rollout(w: &World, rollout: Value) {
 
 /// Its deletion needs an approval.
 fn guarded() -> Value {
-    with_annotation(settings("guarded", "1"), "argocd.argoproj.io/sync-options", "Prune=confirm,Delete=confirm")
+    with_annotation(settings("guarded", "1"), "argocd.argoproj.io/sync-options", "Prune=confirm")
 }
 
 /// The ConfigMap `a`, which is Ready at once.

@@ -91,7 +91,9 @@ impl Rollouts {
             }
             return;
         };
-        let is_governed = document.rollout().is_some() || !records.spec(record).rollback.is_empty() || has_windows;
+        let is_governed = document.rollout().is_some()
+            || !records.status(record).rollback_request(records.spec(record)).is_empty()
+            || has_windows;
         if is_governed {
             self.states.entry(record.clone()).or_default().windows.clone_from(&document.windows);
         } else {
@@ -131,12 +133,13 @@ impl Rollouts {
         }
         let (clusters, opens_at) = view_all(record, document, entry, state, parts, &mut self.openings, now);
         let spec = parts.records.spec(record);
+        let request = parts.records.status(record).rollback_request(spec);
         let input = RolloutInput {
             record,
             policy: &views::policy(document),
             clusters: &clusters,
             promoted: &spec.promoted,
-            rollback: Some((&spec.rollback, parts.records.status(record).rollback_target(&spec.rollback))),
+            rollback: Some((request, parts.records.status(record).rollback_target(request))),
             is_retried: self.retried.remove(record),
             now,
         };
