@@ -110,7 +110,7 @@ fn choose<'a>(record: &'a Record, to: Option<&str>) -> Result<&'a HistoryEntry, 
         return Err(format!("no version of {name} has been applied yet, so there is none to go back to"));
     };
     let target = match to {
-        Some(commit) => find(&status.history, commit)?,
+        Some(commit) => find(&status.history, commit, running)?,
         None if index > 0 && status.rollback_request(&record.spec).is_empty() => running,
         None => {
             let earlier = &status.history[index + 1..];
@@ -136,14 +136,14 @@ fn choose<'a>(record: &'a Record, to: Option<&str>) -> Result<&'a HistoryEntry, 
     Ok(target)
 }
 
-fn find<'a>(history: &'a [HistoryEntry], commit: &str) -> Result<&'a HistoryEntry, String> {
+fn find<'a>(history: &'a [HistoryEntry], commit: &str, running: &HistoryEntry) -> Result<&'a HistoryEntry, String> {
     let mut found: Vec<_> = history.iter().filter(|it| it.revision() == commit).collect();
     if found.is_empty() && commit.len() >= SHORTEST_PREFIX {
         found.extend(history.iter().filter(|it| it.revision().starts_with(&commit.to_lowercase())));
     }
     let commit = one_line(commit);
-    // A branch that was reset has had one commit twice.
-    let Some(best) = found.iter().find(|it| it.was_ready).or(found.first()) else {
+    // One commit gives several versions if a chart or an image that it names has moved on.
+    let Some(best) = found.iter().min_by_key(|it| (it.is_same_as(running), !it.was_ready)) else {
         return Err(format!("no known version has the commit `{commit}`; give --to one of these"));
     };
     if found.iter().any(|it| it.revision() != best.revision()) {

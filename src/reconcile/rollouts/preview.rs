@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{views, windows};
+use super::{
+    views,
+    windows::{Openings, Subject},
+};
 use crate::{
     model::{ClusterName, Destination, RecordName, Version},
     reconcile::{
@@ -22,6 +25,7 @@ pub(in crate::reconcile) fn waits(
     records: &Records,
 ) -> BTreeMap<(RecordName, ClusterName), String> {
     let mut all = BTreeMap::new();
+    let mut openings = Openings::default();
     for (record, entry) in documents.iter() {
         for (cluster, sync) in clusters.iter().filter(|(_, sync)| sync.planner().knows(record)) {
             let status = records.status(record);
@@ -37,11 +41,9 @@ pub(in crate::reconcile) fn waits(
                 // Drift is repaired at once.
                 None
             } else {
-                let config = &documents.env().config;
-                let closed = || {
-                    windows::review(entry.in_force().map(|it| &**it), config, clusters, cluster, Timestamp::now())
-                        .closed
-                };
+                let own = entry.in_force().map_or(&[][..], |document| &document.windows);
+                let subject = Subject { entry, own, documents, clusters };
+                let closed = || openings.review(subject, cluster, Timestamp::now()).closed;
                 let destination = entry.destinations().map(|(it, _)| it).find(|it| it.name == *cluster);
                 let recorded = wanted.and_then(|wanted| recorded_wait(status, cluster, wanted));
                 recorded.or_else(|| coming_wait(record, entry, destination?)).or_else(closed)

@@ -91,9 +91,8 @@ impl Rollouts {
             }
             return;
         };
-        let is_governed = document.rollout().is_some()
-            || !records.status(record).rollback_request(records.spec(record)).is_empty()
-            || has_windows;
+        let is_rolled_back = !records.status(record).rollback_request(records.spec(record)).is_empty();
+        let is_governed = document.rollout().is_some() || is_rolled_back || has_windows;
         if is_governed {
             self.states.entry(record.clone()).or_default().windows.clone_from(&document.windows);
         } else {

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    document_status::DocumentView,
-    progress::{Activity, DocumentProgress},
-};
+use super::{document_status::DocumentView, progress::Activity};
 use crate::{
     kinds::RenderResult,
     model::{ClusterName, Digest, Version},
@@ -30,24 +27,14 @@ fn bare_entry(version: &Version) -> HistoryEntry {
 
 impl DocumentView<'_> {
     /// Call it last, with the rest of `status` up to date.
-    pub(super) fn update_history(&self, progress: &mut DocumentProgress, status: &mut Status) {
+    pub(super) fn update_history(&self, activity: Activity, status: &mut Status) {
         let old = self.records.status(self.record);
-        let is_busy = progress.activity == Activity::Busy;
+        let is_busy = activity == Activity::Busy;
         if status.history.is_empty() {
             self.add_inherited(old, status);
         }
-        if let Some((entry, is_certain)) = self.new_entry(old, status) {
-            progress.unproven_version = None;
-            if is_certain {
-                status.add_to_history(entry);
-            } else {
-                progress.unproven_version = Some(Box::new(entry));
-            }
-        }
-        if let Some(entry) = progress.unproven_version.take_if(|_| progress.had_changes || !is_busy)
-            && progress.had_changes
-        {
-            status.add_to_history(*entry);
+        if let Some(entry) = self.new_entry(old, status) {
+            status.add_to_history(entry);
         }
         // While it is busy, the conditions may still be those of the version before.
         if let Some(outcome) = self.outcome(status).filter(|_| !is_busy)
@@ -76,9 +63,7 @@ impl DocumentView<'_> {
         applied(status, cluster)?.is_same_as(&render.wanted.version).then_some(render)
     }
 
-    /// The flag is `false` if only the commits say that it is new. Those of a version with secret values also change
-    /// when it is rendered again after a restart.
-    fn new_entry(&self, old: &Status, status: &Status) -> Option<(HistoryEntry, bool)> {
+    fn new_entry(&self, old: &Status, status: &Status) -> Option<HistoryEntry> {
         let newest = status.history.first();
         // After a rollback, a revert is a new version that the clusters have already.
         let is_any_new = newest.is_none_or(|newest| newest.outcome == VersionOutcome::RolledBack);
@@ -92,11 +77,8 @@ impl DocumentView<'_> {
                 (None, before) if before != Some(now) && (before.is_some() || are_all_new) => bare_entry(now),
                 _ => continue,
             };
-            let Some(newest) = newest else { return Some((entry, true)) };
-            if !newest.is_same_as(&entry) && !newest.version.has_same_commits(&entry.version) {
-                let has_same_objects = newest.version.digest == now.digest
-                    || (!is_any_new && before.is_some_and(|before| before.digest == now.digest));
-                return Some((entry, !(now.has_secrets && has_same_objects)));
+            if newest.is_none_or(|it| !it.is_same_as(&entry) && !it.version.has_same_commits(&entry.version)) {
+                return Some(entry);
             }
         }
         None
