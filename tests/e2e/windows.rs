@@ -117,10 +117,10 @@ fn validate_places_a_bad_window_and_warns_of_an_empty_stage() {
     let windows = "  windows:\n  - kind: block\n    schedule: 0 0 30 2 *\n    duration: 2d\n    timeZone: Rome\n";
     let first = manifest_sync("web", "web").lines().count() + 2;
     w.repo.write("top.yaml", manifest_sync("web", "web") + windows).write("web/a.yaml", config_map("a", "1")).commit();
-    let run = validate();
-    run.exits(1).says(&["unknown value `block`", "never comes", "not a duration", "not a time zone"]);
+    let mut run =
+        validate().exits(1).says(&["unknown value `block`", "never comes", "not a duration", "not a time zone"]);
     for line in first..first + 4 {
-        run.says(&[&format!("top.yaml:{line}:")]);
+        run = run.says(&[&format!("top.yaml:{line}:")]);
     }
 
     let stage = |name: &str| json!({"name": name, "clusters": {"matchLabels": {"ring": name}}});
