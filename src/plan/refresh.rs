@@ -45,6 +45,13 @@ impl Planner {
         if self.needs_prune_check(state) {
             self.ids_to_check_for_prune.insert(id.clone());
         }
+        // An object that only the version before has still counts for the health of a document that waits.
+        if state.wanted_by.is_empty()
+            && let Some(owner) =
+                self.owner_of(state).filter(|it| self.documents.get(*it).is_some_and(DocumentState::is_standing_still))
+        {
+            self.touched.insert(owner.clone());
+        }
         if !state.wanted_by.is_empty() {
             self.has_unbound_pvcs |= state.live.as_ref().is_some_and(|live| live.unbound_class.is_some());
             if state.reported_drift().is_some() {
@@ -179,7 +186,10 @@ impl Planner {
     ) -> ApplyState {
         let is_left_alone = state.in_flight.is_none()
             && state.live.as_ref().is_some_and(|live| live.suspended_by.is_some() && document.has_marked(live));
-        if is_left_alone {
+        // Git has moved it since the earlier version, and the rest of that must still be applied.
+        let has_moved_on = document.controls.is_pinned
+            && self.owner_of(state).is_some_and(|owner| owner != record && state.is_wanted_by(owner));
+        if is_left_alone || has_moved_on {
             return ApplyState::Done;
         }
         if let Some(result) = self.expired_job_result(document, &entry.id, &entry.object, state) {
