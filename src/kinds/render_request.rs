@@ -14,7 +14,6 @@ use tokio::sync::{OwnedMutexGuard, Semaphore};
 use super::{
     look_up,
     render_result::{RenderOutput, RenderResult},
-    source_repo,
     table::behavior_of,
     version_id::Identity,
     yielded::{Split, check_rights, split},
@@ -298,24 +297,6 @@ impl Render {
         Ok(output)
     }
 
-    /// With no id.
-    fn version_of(&self, objects: &[Arc<Object>], default_namespace: &str) -> Version {
-        let RenderRequest { document, destination, env, own, source, remotes, definers, .. } = &self.request;
-        let mut sources = remotes.revisions();
-        if let (Ok(Some(url)), Some(source)) = (source_repo(document, destination, &env.config), source) {
-            sources.insert(SourceId::from(&url).key(), source.revision().into());
-        }
-        Version {
-            commit: own.revision().into(),
-            source_commit: self.trees.source.as_ref().map(|source| source.revision().into()).unwrap_or_default(),
-            path: document.item.path.to_string(),
-            cluster: destination.name.to_string(),
-            sources,
-            definers: definers.clone(),
-            ..Version::of(objects, default_namespace)
-        }
-    }
-
     /// Replaces the variables in `output` and pins its images.
     fn result_for_cluster(&self, document: Arc<Document>, output: Arc<RenderOutput>) -> Attempted {
         let request = &self.request;
@@ -379,7 +360,8 @@ impl Render {
             inherited: request.inherited,
         };
         let (id, hidden) = identity.id();
-        let mut version = Version { id, ..self.version_of(&desired.objects, &desired.default_namespace) };
+        let mut version = request.version_of(self.trees.source.as_ref(), &desired.objects, &desired.default_namespace);
+        version.id = id;
         version.sources.extend(pins.revisions.clone());
         let releases = output.inputs.releases();
         let default_namespace = desired.default_namespace.as_str().into();

@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
-use super::render_result::RenderOutput;
+use super::{RenderRequest, render_result::RenderOutput, source_repo};
 use crate::{
     document::Document,
     model::{Destination, Digest, Kind, Object, Revisions, Version, json::text},
+    render::SourceId,
+    source::Snapshot,
 };
 
 /// The fields of a spec that say when and where its objects go, and not what they are.
@@ -24,6 +26,31 @@ pub(super) struct Identity<'a> {
     pub images: &'a Revisions,
     /// As in `RenderRequest`.
     pub inherited: Option<Digest>,
+}
+
+impl RenderRequest {
+    /// With no id. `tree` is what the render read as its source, which may be made of copies.
+    pub(super) fn version_of(
+        &self,
+        tree: Option<&Snapshot>,
+        objects: &[Arc<Object>],
+        default_namespace: &str,
+    ) -> Version {
+        let RenderRequest { document, destination, env, own, source, remotes, definers, .. } = self;
+        let mut sources = remotes.revisions();
+        if let (Ok(Some(url)), Some(source)) = (source_repo(document, destination, &env.config), source) {
+            sources.insert(SourceId::from(&url).key(), source.revision().into());
+        }
+        Version {
+            commit: own.revision().into(),
+            source_commit: tree.map(|tree| tree.revision().into()).unwrap_or_default(),
+            path: document.item.path.to_string(),
+            cluster: destination.name.to_string(),
+            sources,
+            definers: definers.clone(),
+            ..Version::of(objects, default_namespace)
+        }
+    }
 }
 
 impl Identity<'_> {

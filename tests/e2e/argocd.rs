@@ -15,7 +15,7 @@ const HOME: &str = "https://kubernetes.default.svc";
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 
 /// Argo CD's namespace, and every destination's, is the test's own.
-fn own(kind: &str, name: &str, spec: Value) -> Value {
+pub fn own(kind: &str, name: &str, spec: Value) -> Value {
     let mut object = object("argoproj.io/v1alpha1", kind, name, spec);
     object["metadata"]["namespace"] = "$NAME".into();
     object
@@ -30,7 +30,7 @@ fn spec(w: &World, path: &str, automated: Value) -> Value {
     })
 }
 
-fn application(w: &World, name: &str, automated: Value) -> Value {
+pub fn application(w: &World, name: &str, automated: Value) -> Value {
     own("Application", name, spec(w, &format!("apps/{name}"), automated))
 }
 
@@ -39,7 +39,7 @@ fn with_finalizer(mut application: Value) -> Value {
     application
 }
 
-fn world(apps: &[&str]) -> World {
+pub fn world(apps: &[&str]) -> World {
     let w = World::new();
     w.configure(json!({"argocd": {"path": "root.yaml"}}));
     for name in apps {

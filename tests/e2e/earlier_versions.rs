@@ -142,14 +142,16 @@ fn a_child_goes_back_to_its_old_definition_and_chart_also_after_a_restart() {
     let repo = chart_repositories::push(&w, &registry, "1.0.0");
     let define = |value: &str, patches: Value| {
         let helm = json!({"repo": repo, "chart": "db", "version": "^1", "values": {"value": value},
-            "postRenderers": [{"patches": patches}]});
+            "postRenderers": [{"kustomize": {"patches": patches}}]});
         let spec = json!({"helm": helm, "defaultNamespace": "$NAME", "rollout": {"onFailure": "rollback"}});
         w.repo.write("children/web.yaml", file(&[object("towline.dev/v1alpha1", "ManifestSync", "web", spec)])).commit()
     };
     w.repo.write("sync.yaml", manifest_sync("top", "middle") + "  yieldsDocuments: true\n");
-    w.repo.write("middle/sync.yaml", manifest_sync("middle", "children") + "  yieldsDocuments: true\n");
+    let middle = "  yieldsDocuments: true\n  postBuild: {substituteFrom: [{kind: Secret, name: words}]}\n";
+    w.repo.write("middle/sync.yaml", manifest_sync("middle", "children") + middle);
+    w.apply(secret("words", json!({"WORD": "hunter2"})));
     w.configure(json!({"globs": ["sync.yaml"]}));
-    define("one", json!([]));
+    define("is-${WORD}", json!([]));
     let daemon = polling_daemon(&w);
     wait_done(&w, WEB);
 
@@ -161,10 +163,11 @@ fn a_child_goes_back_to_its_old_definition_and_chart_also_after_a_restart() {
     wait_says(&w, WEB, "is back at");
     let serial = w.record(WEB)["status"]["rollout"]["serial"].clone();
     let _daemon = restart(&w, daemon, || w.delete("ConfigMap/db-db"));
-    wait_value(&w, "db-db", "one");
+    wait_value(&w, "db-db", "is-hunter2");
     assert_eq!(w.field("ConfigMap/db-db", "/data/version"), "1.0.0");
     let status = &w.record(WEB)["status"];
     assert_eq!((&status["rollout"]["serial"], &status["releases"][0]["revision"]), (&serial, &json!(3)));
+    assert!(!status.to_string().contains("hunter2"));
 }
 
 #[test]
@@ -187,4 +190,24 @@ fn a_waiting_kustomization_of_flux_is_repaired_at_its_old_definition_and_secret(
     let _daemon = polling_daemon(&w);
     w.wait("Secret/s", |_| true);
     assert_eq!(secret_value(&w, "s", "password"), "is-old");
+}
+
+#[test]
+fn an_application_outside_its_window_is_repaired_at_its_old_definition() {
+    let w = crate::argocd::world(&["old", "new"]);
+    let define = |folder: &str, windows: Value| {
+        let mut application = crate::argocd::application(&w, folder, json!({"prune": true, "selfHeal": true}));
+        application["metadata"]["name"] = "web".into();
+        let anywhere = json!([{"server": "*", "namespace": "*"}]);
+        let project = json!({"sourceRepos": ["*"], "destinations": anywhere, "syncWindows": windows});
+        w.repo.write("root.yaml", file(&[crate::argocd::own("AppProject", "default", project), application])).commit()
+    };
+    define("old", json!([]));
+    w.sync().ok();
+    fs::remove_dir_all(w.work_dir()).unwrap();
+    define("new", json!([{"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["*"]}]));
+    w.delete("ConfigMap/old");
+    let _daemon = polling_daemon(&w);
+    wait_value(&w, "old", "1");
+    assert_eq!(w.config_maps(), ["old"]);
 }

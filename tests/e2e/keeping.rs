@@ -96,6 +96,7 @@ fn a_version_that_git_has_lost_is_named_and_nothing_is_guessed() {
     for args in [&["reflog", "expire", "--expire=now", "--all"][..], &["gc", "--prune=now"]] {
         Run::of(command("git").arg("-C").arg(&w.repo.bare).args(args)).ok();
     }
+    std::fs::remove_dir_all(w.work_dir()).unwrap();
     let _daemon = w.daemon();
     wait_says(&w, APP, "drift is not repaired meanwhile");
     assert_eq!(w.field("ConfigMap/a", "/data/value"), "1");

@@ -170,10 +170,13 @@ fn is_as_stored(rendered: &Version, stored: &Version, is_recall: bool) -> bool {
     if is_recall && rendered.digest != stored.digest {
         return false;
     }
+    if rendered.id == stored.id {
+        return true;
+    }
     if !stored.is_complete() {
         // All but its `sourceRepo` was read as it is now.
         return rendered.digest == stored.digest || rendered.sources.values().all(|it| *it == stored.source_commit);
     }
     // The same commits may well give other objects for another cluster.
-    rendered.id == stored.id || rendered.cluster != stored.cluster
+    rendered.cluster != stored.cluster
 }
