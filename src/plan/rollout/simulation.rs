@@ -163,7 +163,7 @@ impl World {
             self.promoted = tokens;
         }
         for (index, stage) in self.state.stages.iter().enumerate() {
-            if stage.state == StageState::AwaitingPromotion {
+            if stage.state != StageState::OutsideWindow && stage.message.contains("towline promote") {
                 self.promotions.insert((self.state.serial, index));
             }
         }
@@ -256,10 +256,9 @@ impl World {
         let was_given = before.clusters.get(name).is_some_and(|it| it.given.as_ref().is_some_and(|it| it.id == id));
         if let Turn::Pinned(_) = turn {
             let is_known = cluster.was_ready.contains(&id) || self.state.clusters[name].fallback.is_none();
-            assert!(
-                is_known || self.state.rollback.is_some() || was_given,
-                "{name} goes to a version never Ready there"
-            );
+            // A cluster that was away during a rollback by command still follows it.
+            let is_asked = self.state.rollback.is_some() || before.pinned(name) == self.state.pinned(name);
+            assert!(is_known || is_asked || was_given, "{name} goes to a version never Ready there");
         } else if !was_given {
             self.assert_may_start(name, cluster);
         }
@@ -292,9 +291,11 @@ impl World {
         assert!(!cluster.is_closed || state.passes_windows, "{name} starts outside its window");
         let members = self.members(cluster.stage);
         let is_changing =
-            |it: &&&Cluster| self.is_updated(it) && it.ready_since.is_none() && !it.is_away && !it.is_paused;
+            |it: &Cluster| self.is_updated(it) && it.ready_since.is_none() && !it.is_away && !it.is_paused;
         let most = stage.max_parallel.map_or(usize::MAX, |limit| limit.of(members.len()).max(1));
-        let changing = members.iter().filter(is_changing).filter(|it| it.turn.is_some()).count();
+        // A cluster that is told to go back may not have begun to, and a rollback obeys no limit.
+        let going_on = self.clusters.iter().filter(|(name, _)| state.pinned(name).is_none()).map(|(_, it)| it);
+        let changing = going_on.filter(|it| it.stage == cluster.stage && it.turn.is_some() && is_changing(it)).count();
         assert!(changing < most, "{name} starts beside {changing} others");
         if !state.is_done {
             self.assert_passed(cluster.stage);
