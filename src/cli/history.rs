@@ -39,7 +39,7 @@ impl History {
         print(&match self.output {
             Format::Json => output::json(&as_json(&record)),
             Format::Text if record.status.history.is_empty() => {
-                format!("No version of {name} has been applied yet; `towline status {name}` shows why.\n")
+                format!("{name} has applied no object of its own, so it has no history.\n")
             }
             Format::Text => versions(&record, Screen::stdout()),
         })

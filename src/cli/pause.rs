@@ -31,7 +31,7 @@ struct Target {
 /// Change, delete and take over nothing of a document, until it is resumed
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  towline pause prod.manifestsync.web --for 2h --reason 'moving the database'
+  towline pause prod.manifestsync.web --for 2h --reason INC-1042
   towline pause prod.repoconfig")]
 pub(super) struct Pause {
     #[command(flatten)]

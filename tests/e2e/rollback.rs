@@ -134,6 +134,7 @@ fn a_rollback_lasts_through_restarts_and_other_commits_until_resume_or_a_new_ver
 #[test]
 fn rollback_refuses_what_it_cannot_do_and_mends_a_refused_commit() {
     let w = world();
+    w.configure(json!({"globs": ["sync.yaml", "parent.yaml"]}));
     w.repo.write("parent.yaml", manifest_sync("parent", "children") + "  yieldsDocuments: true\n");
     w.repo.write("children/child.yaml", manifest_sync("child", "child")).write("child/c.yaml", config_map("c", "1"));
     let first = w.repo.commit();
@@ -164,18 +165,20 @@ fn each_wait_of_a_rollout_is_shown_with_the_one_command_that_ends_it() {
     let (promote, retry) = (format!("towline promote {name}"), format!("towline retry {name}"));
     w.sync().exits(1).says(&["canary is empty", &promote]);
     let daemon = w.daemon();
-    let pass_gates = || {
+    let pass_gates = |diff_exit| {
         wait_reason(&w, "Blocked");
         refuses(&w, "retry", WEB, &[], &[&promote]);
         on_record(&w, "promote", WEB, &[]).ok().says(&["past the empty stage canary"]);
         wait_reason(&w, "AwaitingPromotion");
         w.towline(&["status"]).ok().says(&["the stage prod awaits promotion; run: towline promote"]);
         w.towline(&["status", &name]).ok().says(&["canary: Empty", "prod: AwaitingPromotion, 0 of 1 cluster"]);
-        Run::of(&mut w.sourced(&["diff"])).exits(1).says(&[&format!("waits: the stage prod waits for: {promote}")]);
+        Run::of(&mut w.sourced(&["diff"]))
+            .exits(diff_exit)
+            .says(&[&format!("waits: the stage prod waits for: {promote}")]);
         assert_eq!(metric(&daemon, "rollout", &["stage=\"prod\"", "AwaitingPromotion", &promote]), Some(1.0));
         on_record(&w, "promote", WEB, &[]).ok().says(&["to the stage prod"]);
     };
-    pass_gates();
+    pass_gates(1);
     w.wait_ready(&first);
     refuses(&w, "promote", WEB, &[], &["awaits promotion"]);
     assert_eq!(metric(&daemon, "rollout", &[]), None);
@@ -185,7 +188,8 @@ fn each_wait_of_a_rollout_is_shown_with_the_one_command_that_ends_it() {
 
     let bad = commit(w.repo.write("app/bad.yaml", file(&[refused("bad")])), "2");
     daemon.hup();
-    pass_gates();
+    // The dry run is refused too.
+    pass_gates(2);
     wait_says(&w, WEB, "is back at");
     assert_eq!(history(&w), [[&*bad, "RolledBack"], [&*first, "Ready"]]);
     assert_eq!(metric(&daemon, "rollout", &["stage=\"prod\"", "RolledBack", &retry]), Some(1.0));
