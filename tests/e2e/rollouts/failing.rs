@@ -107,3 +107,31 @@ fn sync_sees_a_rollback_through_and_an_object_that_moves_between_documents_is_ne
     assert_eq!(["ConfigMap/in", "ConfigMap/out"].map(uids), before);
     assert_eq!([value(&a), value(&b), value(&w)], ["3"; 3]);
 }
+
+#[test]
+fn no_kill_lets_a_bad_version_past_the_canary_or_forgets_that_it_failed() {
+    let (w, a, b) = rings();
+    write_rollout(&w, json!({"stages": [canary()], "onFailure": "rollback"}));
+    write_value(&w, "1").commit();
+    w.sync().ok();
+    write_value(&w, "2").write("app/bad.yaml", file(&[refused("bad"), settings("added", "2")])).commit();
+    let version = |record: &Value| record["metadata"]["resourceVersion"].clone();
+    let is_back = |record: &Value| record["status"].to_string().contains("is back at");
+    let mut has_failed = false;
+    // Each process is killed as soon as it has written the record.
+    wait_for("the rollback", || {
+        let before = w.record(WEB);
+        if is_back(&before) {
+            return true;
+        }
+        let sync = Process::spawn(&mut w.sourced(&["sync"]));
+        wait_for("a write", || version(&w.record(WEB)) != version(&before) || sync.code().is_some());
+        drop(sync);
+        assert_eq!([value(&b), value(&w)], ["1"; 2]);
+        let says_failed = !w.record(WEB)["status"]["rollout"]["failure"].is_null();
+        assert!(says_failed || !has_failed, "the failure was forgotten");
+        has_failed = says_failed;
+        false
+    });
+    assert_eq!((value(&a), a.get("ConfigMap/added")), (json!("1"), None));
+}
