@@ -232,7 +232,7 @@ fn a_pause_on_one_cluster_leaves_the_others_running() {
     commit(&w, EVERYWHERE, "2");
     w.sync().ok();
     assert_eq!([value(&w), value(&a), value(&b)], ["2", "1", "2"]);
-    assert_eq!(condition(&w.record(WEB), "Paused")["message"], "paused on a");
+    assert_contains(&condition(&w.record(WEB), "Paused")["message"].to_string(), &["paused on a", "a is paused by"]);
     w.towline(&["resume", &record, "--cluster", "a"]).ok();
     w.sync().ok();
     assert_eq!(value(&a), "2");

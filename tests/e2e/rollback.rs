@@ -16,9 +16,11 @@ fn history(w: &World) -> Vec<[String; 2]> {
 
 #[track_caller]
 fn refuses(w: &World, command: &str, record: &str, flags: &[&str], parts: &[&str]) {
-    let before = w.writes().len();
+    // A daemon may be writing the status meanwhile.
+    let commands = || w.writes().iter().filter(|request| request.uri.contains("fieldManager=towline-cli")).count();
+    let before = commands();
     on_record(w, command, record, flags).exits(1).says(parts);
-    assert_eq!(w.writes().len(), before);
+    assert_eq!(commands(), before);
 }
 
 #[track_caller]
