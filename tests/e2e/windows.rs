@@ -179,7 +179,7 @@ fn rolling_sync_goes_step_by_step_on_the_new_versions_health_and_removes_in_reve
     for name in ["dev", "p1", "p2"] {
         w.repo.write(&format!("{name}/app.yaml"), with_image(name, "one"));
     }
-    w.repo.write("dev/old.yaml", config_map("dev-old", "1")).write("qa/old.yaml", config_map("qa-old", "1")).commit();
+    w.repo.write("qa/old.yaml", config_map("qa-old", "1")).commit();
     let _daemon = polling_daemon(&w);
     for name in ["dev", "p1", "p2"] {
         set_rolled_out(&w, name, true);
@@ -201,19 +201,18 @@ fn rolling_sync_goes_step_by_step_on_the_new_versions_health_and_removes_in_reve
     wait_image(&w, "p2", "two");
     set_rolled_out(&w, "p2", true);
 
+    w.repo.write("dev/app.yaml", with_image("dev", "three")).remove("qa/old.yaml").commit();
+    wait_image(&w, "dev", "three");
+    w.repo.wait_polls(3);
+    assert!(w.get("ConfigMap/qa-old").is_some());
+    set_rolled_out(&w, "dev", true);
+    w.wait_gone("ConfigMap/qa-old");
+
     let hold = |name: &str, finalizers: Value| {
         w.patch(&format!("ConfigMap/{name}"), json!({"metadata": {"finalizers": finalizers}}));
     };
     let wait_deleting =
         |name: &str| w.wait(&format!("ConfigMap/{name}"), |it| it["metadata"]["deletionTimestamp"].is_string());
-    hold("dev-old", json!(["example.com/hold"]));
-    w.repo.remove("dev/old.yaml").remove("qa/old.yaml").commit();
-    wait_deleting("dev-old");
-    w.repo.wait_polls(3);
-    assert!(w.get("ConfigMap/qa-old").is_some());
-    hold("dev-old", Value::Null);
-    w.wait_gone("ConfigMap/qa-old");
-
     hold("p1", json!(["example.com/hold"]));
     w.repo.write("root.yaml", rolling_set(&w, &["dev", "p2", "lab"])).commit();
     wait_deleting("p1");

@@ -11,7 +11,7 @@ use super::{
     removal,
     turns::{Handover, gate_of, is_stored},
     views,
-    windows::{Openings, Subject},
+    windows::{Openings, Subject, Windows},
 };
 use crate::{
     document::Document,
@@ -225,13 +225,25 @@ fn view_all(
         let name = &destination.name;
         let sync = parts.clusters.get(name);
         let inventory = sync.and_then(|sync| sync.planner().inventory(record)).or(status.inventory.get(name));
-        let windows = openings.review(subject, name, now);
+        let render = entry.sound_render_for(name);
+        let mut applied = inventory.and_then(|it| it.versions.first()).map(|applied| &applied.version);
+        let mut windows = openings.review(subject, name, now);
+        if let Some(parent) = render.filter(|render| !render.yielded.is_empty()) {
+            // An inventory does not follow a change of the children alone.
+            let last = status.history.iter().find(|it| it.was_ready).map(|it| &it.version);
+            applied = last.filter(|last| applied.is_none_or(|it| it.is_same_as(last))).or(applied);
+            // It changes nothing itself, and its children have its windows, unless those are an Argo CD project's.
+            let is_passed_on = !document.id.kind.is_imported() || document.windows.is_empty();
+            if is_passed_on && parent.wanted.objects.is_empty() && inventory.is_none_or(|it| it.objects == 0) {
+                windows = Windows::default();
+            }
+        }
         opens_at = opens_at.into_iter().chain(windows.opens_at).min();
         all.push(ClusterView {
             name: name.clone(),
             stage: views::stage_of(document, destination.labels.as_ref()),
-            wanted: entry.sound_render_for(name).filter(|_| sync.is_some()).map(|it| (*it.wanted.version).clone()),
-            applied: inventory.and_then(|it| it.versions.first()).map(|applied| applied.version.clone()),
+            wanted: render.filter(|_| sync.is_some()).map(|it| (*it.wanted.version).clone()),
+            applied: applied.cloned(),
             is_recorded_ready: ready.contains(name),
             pinned_id: sync.and_then(|sync| views::pinned_id(record, entry, name, sync)),
             standing: views::standing(record, name, state.clusters.get(name), parts.clusters),
