@@ -77,6 +77,8 @@ pub(super) struct DocumentState {
     pub dependency_gate: Gate,
     pub awaits_promotion: bool,
     pub turn: Gate,
+    /// Why a document that has left git must let another go first.
+    pub removal_wait: Option<String>,
     /// What git says, while `wanted` is an earlier version.
     pub newest: Option<Box<Intent>>,
     /// Why `Policy::allow` refuses the wanted version.
@@ -133,6 +135,7 @@ impl DocumentState {
             dependency_gate: Gate::Open,
             awaits_promotion: false,
             turn: Gate::Open,
+            removal_wait: None,
             newest: None,
             breach: None,
             ids_digest: String::new(),

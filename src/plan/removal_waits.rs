@@ -56,6 +56,10 @@ impl Planner {
                 waits.push(Some(Wait::Waiting("its deletions wait until it is promoted".into())));
                 continue;
             }
+            if let Some(why) = document.removal_wait.as_ref().filter(|_| document.wanted.is_none()) {
+                waits.push(Some(Wait::Waiting(format!("its deletions wait, since {why}"))));
+                continue;
+            }
             match &document.turn {
                 Gate::Open => {}
                 Gate::Applying => {

@@ -55,6 +55,14 @@ impl Planner {
         }
     }
 
+    pub fn set_removal_wait(&mut self, record: &RecordName, why: Option<String>) {
+        if let Some(document) = self.documents.get_mut(record).filter(|document| document.removal_wait != why) {
+            document.removal_wait = why;
+            self.touched.insert(record.clone());
+            self.prune_due = true;
+        }
+    }
+
     pub fn has_turn(&self, record: &RecordName) -> bool {
         self.documents.get(record).is_none_or(|document| document.turn == Gate::Open)
     }

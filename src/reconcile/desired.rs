@@ -242,6 +242,8 @@ impl PlannerUpdater<'_> {
             }
             if let Some(sync) = self.clusters.get_mut(&cluster) {
                 sync.planner_mut().set_gate(&record, gate);
+                sync.planner_mut()
+                    .set_removal_wait(&record, document.and_then(|it| self.steps.removal_wait(&record, it)));
             }
         }
         for (record, cluster) in to_render {

@@ -30,6 +30,14 @@ impl Steps {
         entry.parent().and_then(|set| self.closed.get(set)?.get(record)).cloned().unwrap_or_default()
     }
 
+    /// A gate does not keep back the deletions of a document that has left git, so its planner is told this too.
+    pub fn removal_wait(&self, record: &RecordName, entry: &DocumentEntry) -> Option<String> {
+        match self.gate(record, entry) {
+            Gate::Waiting(why) if entry.removal_reason().is_some() => Some(why),
+            _ => None,
+        }
+    }
+
     /// Decides anew for the sets that the `changed` documents are or are in. Gives those whose gate has changed.
     pub fn update<'a>(&mut self, changed: impl Iterator<Item = &'a RecordName>, gates: &Gates) -> Vec<RecordName> {
         let documents = gates.pipeline.documents();
@@ -47,8 +55,8 @@ impl Steps {
             let mut new = version_gates(&present, gates);
             // A version that only deletes looks Ready until its deletions are decided.
             let has_decided = |name: &ClusterName| gates.clusters.get(name).is_none_or(|it| it.planner().has_decided());
-            let is_ready = |record: &RecordName| !new.contains_key(record);
-            let opening = Vec::from_iter(old.keys().filter(|record| is_ready(record)).cloned());
+            let is_opening = |record: &&RecordName| old.contains_key(*record) && !new.contains_key(*record);
+            let opening = Vec::from_iter(present.iter().map(|(record, _)| *record).filter(is_opening).cloned());
             if !opening.is_empty() && !present.iter().flat_map(|(_, entry)| entry.targets()).all(has_decided) {
                 new.extend(opening.into_iter().map(|record| (record, Gate::Applying)));
                 self.unsettled.insert(set.clone());

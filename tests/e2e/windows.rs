@@ -208,17 +208,12 @@ fn rolling_sync_goes_step_by_step_on_the_new_versions_health_and_removes_in_reve
     set_rolled_out(&w, "dev", true);
     w.wait_gone("ConfigMap/qa-old");
 
-    let hold = |name: &str, finalizers: Value| {
-        w.patch(&format!("ConfigMap/{name}"), json!({"metadata": {"finalizers": finalizers}}));
-    };
-    let wait_deleting =
-        |name: &str| w.wait(&format!("ConfigMap/{name}"), |it| it["metadata"]["deletionTimestamp"].is_string());
-    hold("p1", json!(["example.com/hold"]));
+    on_record(&w, "pause", &record("p1"), &[]).ok();
+    w.wait_condition(&record("p1"), "Paused", "True");
     w.repo.write("root.yaml", rolling_set(&w, &["dev", "p2", "lab"])).commit();
-    wait_deleting("p1");
     wait_says(&w, &record("qa"), "is removed first");
     assert!(w.get("ConfigMap/qa").is_some());
-    hold("p1", Value::Null);
+    on_record(&w, "resume", &record("p1"), &[]).ok();
     w.wait_gone("ConfigMap/qa");
 }
 
