@@ -135,6 +135,7 @@ impl DocumentState {
             dependency_gate: Gate::Open,
             awaits_promotion: false,
             turn: Gate::Open,
+            removal_wait: None,
             newest: None,
             breach: None,
             ids_digest: String::new(),
