@@ -163,9 +163,26 @@ impl Api {
 
     /// Without `force`, a field that someone else set to another value is a conflict.
     pub async fn apply(&self, path: &str, body: &Value, query: Query, force: bool) -> Result<Value, ApiError> {
+        Ok(self.apply_with_status(path, body, query, force).await?.1)
+    }
+
+    /// The status is 201 if it created the object.
+    pub(super) async fn apply_with_status(
+        &self,
+        path: &str,
+        body: &Value,
+        query: Query,
+        force: bool,
+    ) -> Result<(http::StatusCode, Value), ApiError> {
         let path = format!("{}&force={force}", query.on(path));
         let format = "application/apply-patch+yaml";
-        self.call(Method::PATCH, &path, (header::CONTENT_TYPE, format), json::for_yaml_parser(body).into_bytes()).await
+        self.call_with_status(
+            Method::PATCH,
+            &path,
+            (header::CONTENT_TYPE, format),
+            json::for_yaml_parser(body).into_bytes(),
+        )
+        .await
     }
 
     pub async fn merge(&self, path: &str, patch: &Value, query: Query) -> Result<Value, ApiError> {
@@ -219,9 +236,19 @@ impl Api {
         &self,
         method: Method,
         path: &str,
-        (name, value): (header::HeaderName, &str),
+        header: (header::HeaderName, &str),
         body: Vec<u8>,
     ) -> Result<T, ApiError> {
+        Ok(self.call_with_status(method, path, header, body).await?.1)
+    }
+
+    async fn call_with_status<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        (name, value): (header::HeaderName, &str),
+        body: Vec<u8>,
+    ) -> Result<(http::StatusCode, T), ApiError> {
         // The permit is held while throttled too, so that a server that asks for less gets less.
         let mut permit = if self.urgent_deadline.is_none() { self.shared.permits.acquire().await.ok() } else { None };
         let body = bytes::Bytes::from(body);
@@ -246,7 +273,9 @@ impl Api {
             };
             let (head, bytes) = answer.map_err(|_| ApiError::timed_out(deadline))??;
             if head.status.is_success() {
-                return json::parse(&bytes).map_err(|_| ApiError::unanswered("the server's answer is not JSON".into()));
+                let answer =
+                    json::parse(&bytes).map_err(|_| ApiError::unanswered("the server's answer is not JSON".into()));
+                return Ok((head.status, answer?));
             }
             if head.status != 429 || throttled == MOST_THROTTLED || self.urgent_deadline.is_some() {
                 return Err(self.note_error(ApiError::read(head.status.as_u16(), &bytes)));

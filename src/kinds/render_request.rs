@@ -154,7 +154,9 @@ struct Render {
 
 impl Render {
     fn new(mut request: RenderRequest) -> Self {
-        request.api = request.api.map(|api| api.acting_as(request.document.service_account()));
+        let in_force = request.remotes.earlier().and_then(|earlier| earlier.account.as_ref());
+        let account = in_force.map_or(request.document.service_account(), Option::as_deref);
+        request.api = request.api.map(|api| api.acting_as(account));
         let trees = SourceTrees::given(&request.own, request.source.as_ref());
         Self { request, lookups: Lookups::default(), trees, submodules: BTreeSet::new(), output: None, skipped: None }
     }

@@ -64,6 +64,9 @@ pub(crate) struct Inventory {
     /// Its objects that were there before a later version than its first took them. A rollback did not make them.
     #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
     pub taken_over: BTreeSet<u64>,
+    /// The objects that were kept, or not its own, until a rollback wrote an earlier version over them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", serialize_with = "pack", deserialize_with = "unpack")]
+    pub exposed: BTreeSet<u64>,
     /// Its workloads that are rolling out, by `Kind/namespace/name`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rollouts: BTreeMap<String, OldPods>,
@@ -117,6 +120,8 @@ pub(crate) enum HoldReason {
     LeftByHelm,
     /// A rollback would delete it, and it is older than the version that is being undone.
     TakenOver,
+    /// It would have stayed, had a rollback not adopted it or taken away the mark that kept it.
+    Exposed,
     /// What may replace it cannot be applied.
     Blocked,
     Protected,
@@ -205,6 +210,7 @@ impl Inventory {
             awaits,
             generated,
             taken_over,
+            exposed,
             rollouts,
             versions: _,
             accepted,
@@ -225,6 +231,7 @@ impl Inventory {
             && *awaits == other.awaits
             && *generated == other.generated
             && *taken_over == other.taken_over
+            && *exposed == other.exposed
             && *rollouts == other.rollouts
             && *accepted == other.accepted
     }

@@ -138,6 +138,7 @@ pub(crate) enum Outcome {
     Applied {
         live: Box<Live>,
         changed: Option<bool>,
+        is_created: bool,
     },
     /// It got only the marks, by `Apply::keeps_edits`.
     Marked(Box<Live>),

@@ -153,6 +153,7 @@ impl Planner {
             _ if document.controls.is_pinned && document.inventory.taken_over.contains(&key) => {
                 Some(HoldReason::TakenOver)
             }
+            _ if document.inventory.exposed.contains(&key) => Some(HoldReason::Exposed),
             _ if document.inventory.source != self.setup.source => Some(HoldReason::SourceChanged),
             RenderState::Absent(RemovalReason::Deselected) => Some(HoldReason::Deselected),
             RenderState::Current if document.entries.is_empty() => Some(HoldReason::Emptied),

@@ -105,6 +105,7 @@ pub(super) fn why_held(case: &PruneCase, unreadable_reason: Option<&str>) -> Str
         HoldReason::TakenOver => "the rollback would delete them, but the newer version did not create them; it took \
                                   them from another document, or adopted them"
             .into(),
+        HoldReason::Exposed => "a rollback adopted them, or took away the mark that kept them".into(),
         HoldReason::MassDeletion => "one change would delete more than 20 objects and more than half of all".into(),
         HoldReason::Confirm => "their Argo CD sync option asks for a confirmation".into(),
         HoldReason::UnknownMark => {

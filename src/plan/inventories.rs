@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    document_state::DocumentState,
+    document_state::{DocumentState, RenderState},
     input::{Freshness, Gate},
     planner::Planner,
     prune_case::{CasesByRecord, Leftovers, PruneCase},
@@ -186,6 +186,11 @@ impl DocumentState {
             self.inventory.settled.clone_from(&self.ids_digest);
             let unlisted = held().filter(|case| case.decision.stored_hold.is_none());
             self.inventory.held_when_settled = unlisted.map(|case| case.candidate.id.key()).collect();
+            // Git's own version has now decided on each of them.
+            if !self.controls.is_pinned && self.render_state == RenderState::Current && self.is_applied() {
+                let held: BTreeSet<_> = held().map(|case| case.candidate.id.key()).collect();
+                self.inventory.exposed.retain(|key| held.contains(key));
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use super::{
     output::Notice,
     planner::Planner,
 };
-use crate::model::{Cause, Failure, Kind, Live, ObjectId, Outcome};
+use crate::model::{Cause, Failure, Kind, Live, ObjectId, Outcome, marks::PruneRule};
 
 /// Longer than an API server works on a request.
 const UNANSWERED_WRITE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -19,10 +19,12 @@ impl Planner {
         self.limiter.end(id);
         match (&request.purpose, outcome) {
             (_, Outcome::Failed(failure)) => self.failed(id, &request, failure),
-            (Purpose::Apply(_) | Purpose::Repair(_), Outcome::Applied { live, changed }) => {
+            (Purpose::Apply(_) | Purpose::Repair(_), Outcome::Applied { live, changed, is_created }) => {
+                self.note_takeover(id, &request, &live, is_created);
                 self.applied(id, &request, *live, changed)
             }
             (_, Outcome::Marked(live)) => {
+                self.note_takeover(id, &request, &live, false);
                 self.applied(id, &request, *live, Some(false));
                 // What it holds is not known to be the manifest, so it is compared next.
                 if let Some(baseline) = self.objects.get_mut(id).and_then(|state| state.baseline.as_mut()) {
@@ -51,7 +53,6 @@ impl Planner {
     }
 
     fn applied(&mut self, id: &ObjectId, request: &InFlightRequest, live: Live, changed: Option<bool>) {
-        self.note_takeover(id, request, &live, changed);
         let Some(state) = self.objects.get_mut(id) else { return };
         let InFlightRequest { record, before, .. } = request;
         let editor = state.editor.take();
@@ -91,16 +92,21 @@ impl Planner {
         }
     }
 
-    fn note_takeover(&mut self, id: &ObjectId, request: &InFlightRequest, live: &Live, changed: Option<bool>) {
+    fn note_takeover(&mut self, id: &ObjectId, request: &InFlightRequest, live: &Live, is_created: bool) {
         let Some(document) = self.documents.get_mut(&request.record) else { return };
         let was_anothers = match &request.before {
             Some(before) => !document.has_marked(before),
-            // No watch shows an object without marks. It was read before the write, or another has written to it.
-            None => changed.is_some() || !live.editors.is_empty(),
+            // No watch shows an object without marks.
+            None => !is_created,
         };
         let is_later_version = matches!(request.purpose, Purpose::Apply(_)) && document.inventory.versions.len() > 1;
         if was_anothers && is_later_version && !id.kind.is_placeholder() {
             document.inventory.taken_over.insert(id.key());
+        }
+        let loses_mark = |before: &Live| before.prune == PruneRule::Never && live.prune != PruneRule::Never;
+        let is_exposed = was_anothers || request.before.as_ref().is_some_and(loses_mark);
+        if is_exposed && document.controls.is_pinned && !id.kind.is_placeholder() {
+            document.inventory.exposed.insert(id.key());
         }
     }
 

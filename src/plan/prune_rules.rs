@@ -107,9 +107,9 @@ impl Candidate {
     }
 
     fn hold_reason(&self, mode: PruneMode) -> Option<HoldReason> {
-        use HoldReason::{LeftByHelm, OtherHome, Protected, Reappeared, TakenOver, Unrecorded};
+        use HoldReason::{Exposed, LeftByHelm, OtherHome, Protected, Reappeared, TakenOver, Unrecorded};
         let always = |reason: &HoldReason| {
-            matches!(reason, Protected | Unrecorded | Reappeared | OtherHome | LeftByHelm | TakenOver)
+            matches!(reason, Protected | Unrecorded | Reappeared | OtherHome | LeftByHelm | TakenOver | Exposed)
         };
         self.hold_reason.filter(|reason| mode != PruneMode::Unguarded || always(reason))
     }

@@ -84,8 +84,4 @@ impl Status {
         let has_commit = |it: &HistoryEntry| it.version.id == id && rest.starts_with(&it.version.commit);
         self.history.iter().position(has_commit).or_else(|| self.history.iter().position(|it| it.version.id == id))
     }
-
-    pub fn rollback_target(&self, request: &str) -> Option<&Version> {
-        Some(&self.history[self.rollback_index(request)?].version)
-    }
 }

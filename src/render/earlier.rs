@@ -17,6 +17,8 @@ pub(crate) struct Earlier {
     pub source_commit: String,
     /// Empty unless this process rendered that version.
     pub cluster_values: ClusterValues,
+    /// The account that the document has now, if it is still in git. It is read with in place of that version's.
+    pub account: Option<Option<String>>,
 }
 
 /// `name` must hold no secret that could be guessed.

@@ -3,7 +3,7 @@
 use crate::git::{assert_value, commit, wait_value, world};
 use crate::harness::*;
 use crate::monitoring::metric;
-use crate::objects::{file, on_record, refused, wait_says};
+use crate::objects::{file, on_record, refused, settings, wait_says, with_annotation};
 use crate::pruning::{WEB, add_document};
 
 /// The commit and the outcome of each version.
@@ -203,4 +203,102 @@ fn each_wait_of_a_rollout_is_shown_with_the_one_command_that_ends_it() {
     on_record(&w, "retry", WEB, &[]).ok();
     wait_reason(&w, "Blocked");
     assert_value(&w, "1");
+}
+
+#[test]
+fn an_object_that_was_kept_is_not_deleted_for_having_been_rolled_back() {
+    let w = world();
+    let kept = |name| with_annotation(settings(name, "1"), "towline.dev/prune", "never");
+    let first = w.repo.write("app/data.yaml", file(&[settings("left", "1"), settings("marked", "1")])).commit();
+    w.sync().ok();
+    for objects in [&[kept("left"), kept("marked")][..], &[kept("marked")]] {
+        w.repo.write("app/data.yaml", file(objects)).commit();
+        w.sync().ok();
+    }
+    on_record(&w, "rollback", WEB, &["--to", &first]).ok();
+    w.sync().exits(1).says(&["is back at"]);
+
+    w.repo.remove("app/data.yaml").commit();
+    let run = w.sync();
+    assert_eq!(w.config_maps(), ["a", "left", "marked"]);
+    run.exits(1).says(&["a rollback adopted them", "towline approve"]);
+    on_record(&w, "approve", WEB, &["--keep"]).ok();
+    w.sync().ok();
+    assert_eq!(w.record(WEB)["status"]["inventory"]["home"]["exposed"], Value::Null);
+}
+
+#[test]
+fn a_rollback_is_held_to_the_limits_that_the_document_has_now() {
+    let w = world();
+    w.repo.write("app/account.yaml", "{apiVersion: v1, kind: ServiceAccount, metadata: {name: old}}").commit();
+    w.sync().ok();
+    let limited = manifest_sync("web", "app") + "  allow: {namespacedKinds: [{kind: ConfigMap}]}\n";
+    commit(w.repo.remove("app/account.yaml").write("sync.yaml", limited), "2");
+    w.sync().ok();
+    on_record(&w, "rollback", WEB, &[]).ok();
+    let run = w.sync();
+    assert_eq!(w.get("ServiceAccount/old"), None);
+    run.exits(1).says(&["ServiceAccount"]).never_says("--timeout").never_says("is back at");
+}
+
+#[test]
+fn a_rollback_reads_the_cluster_as_the_account_that_the_document_has_now() {
+    let w = world();
+    let rbac = "rbac.authorization.k8s.io";
+    w.apply(json!({
+        "apiVersion": format!("{rbac}/v1"), "kind": "Role", "metadata": {"name": "tenant"},
+        "rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["*"]}],
+    }));
+    w.apply(json!({
+        "apiVersion": format!("{rbac}/v1"), "kind": "RoleBinding", "metadata": {"name": "tenant"},
+        "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "tenant"},
+        "subjects": [{"kind": "ServiceAccount", "name": "tenant", "namespace": w.name}],
+    }));
+    w.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"key": "hidden"}}));
+    let document = |more: &str| format!("{}  createNamespace: false\n  {more}\n", manifest_sync("web", "app"));
+    w.repo.write("sync.yaml", document("postBuild: {substituteFrom: [{kind: Secret, name: s}]}"));
+    commit(&w.repo, "${key}");
+    w.sync().ok();
+    assert_value(&w, "hidden");
+    commit(w.repo.write("sync.yaml", document("serviceAccount: $NAME/tenant")), "2");
+    w.sync().ok();
+    on_record(&w, "rollback", WEB, &[]).ok();
+    let run = w.sync();
+    assert_value(&w, "2");
+    run.exits(1).says(&["frozen", "forbidden"]);
+}
+
+#[test]
+fn the_annotation_does_not_take_a_failed_version_past_its_stages() {
+    let w = world();
+    let rollout = "  rollout: {stages: [{name: all, clusters: {}}]}\n";
+    w.repo.write("sync.yaml", manifest_sync("web", "app") + rollout);
+    commit(w.repo.write("app/bad.yaml", file(&[refused("bad")])), "1");
+    w.sync().exits(1);
+    commit(w.repo.remove("app/bad.yaml"), "2");
+    w.sync().ok();
+    let failed = &w.record(WEB)["status"]["history"][1];
+    let request = format!("{}/by-hand", failed["id"].as_str().unwrap());
+    w.patch(&w.record_id(WEB), json!({"metadata": {"annotations": {"towline.dev/rollback": request}}}));
+    let run = w.sync();
+    assert_value(&w, "2");
+    run.ok();
+}
+
+#[test]
+fn a_rollback_holds_a_kept_object_that_came_back_and_deletes_one_that_was_made_anew() {
+    let w = world();
+    let kept = with_annotation(settings("kept", "1"), "towline.dev/prune", "never");
+    w.repo.write("app/data.yaml", file(&[kept])).commit();
+    w.sync().ok();
+    w.repo.remove("app/data.yaml").commit();
+    w.sync().ok();
+    // This one is looked for before it is written.
+    let new = with_annotation(settings("new", "1"), "towline.dev/apply", "once");
+    w.repo.write("app/data.yaml", file(&[settings("kept", "1"), new])).commit();
+    w.sync().ok();
+    on_record(&w, "rollback", WEB, &[]).ok();
+    let run = w.sync();
+    assert_eq!(w.config_maps(), ["a", "kept"]);
+    run.exits(1).says(&["is back at"]);
 }

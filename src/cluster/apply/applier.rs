@@ -1,5 +1,7 @@
 //! Applying one object. Usually that is one request; the rest is for what a forced apply alone gets wrong.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::{Value, json};
 
 use crate::cluster::{
@@ -28,11 +30,12 @@ pub(crate) async fn apply(api: &Api, request: &Apply) -> Outcome {
             if applier.has_kept_edits {
                 return Outcome::Marked(live);
             }
+            let is_created = applier.has_created.into_inner() || applier.before == Some(Value::Null);
             let changed = match applier.before {
                 Some(before) if !applier.has_applied_without_read => Some(content(before) != content(after)),
                 _ => None,
             };
-            Outcome::Applied { live, changed }
+            Outcome::Applied { live, changed, is_created }
         }
         Err(error) => Outcome::Failed(error.scrubbed(api, &applier.path, Some(&request.object)).await.failure()),
     }
@@ -66,6 +69,7 @@ pub(super) struct Applier<'a> {
     /// Whether the last try was an update, as far as is known.
     existed: bool,
     has_kept_edits: bool,
+    has_created: AtomicBool,
 }
 
 impl<'a> Applier<'a> {
@@ -86,6 +90,7 @@ impl<'a> Applier<'a> {
             has_applied_without_read: false,
             existed,
             has_kept_edits: false,
+            has_created: AtomicBool::new(false),
         }
     }
 
@@ -156,7 +161,9 @@ impl<'a> Applier<'a> {
     pub async fn send(&self, mut body: Value, force: bool) -> Result<Value, ApiError> {
         body::mark(&mut body, self.request);
         self.require_job_uid(&mut body);
-        self.api.apply(&self.path, &body, Query::WRITE, force).await
+        let (status, after) = self.api.apply_with_status(&self.path, &body, Query::WRITE, force).await?;
+        self.has_created.fetch_or(status == http::StatusCode::CREATED, Ordering::Relaxed);
+        Ok(after)
     }
 
     /// A Job's TTL may remove it at any moment, and an apply without its UID would then run it again.

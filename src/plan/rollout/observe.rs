@@ -44,7 +44,7 @@ pub(super) fn note_renders(state: &mut RolloutState, input: &RolloutInput) {
         (Some(known), Some(wanted)) => !known.wanted.is_empty() && known.wanted != wanted.id,
         _ => false,
     };
-    if input.clusters.iter().any(has_changed) {
+    if input.clusters.iter().any(has_changed) || may_have_changed_unseen(state, input) {
         state.begin();
         state.retries = 0;
         // A cluster that is away must not start the rollout once more when it comes back.
@@ -74,6 +74,16 @@ pub(super) fn note_renders(state: &mut RolloutState, input: &RolloutInput) {
             progress.wanted.clone_from(&wanted.id);
         }
     }
+}
+
+/// Whether a cluster joins a rollout that is done, while none can show that the render is the one that passed it.
+fn may_have_changed_unseen(state: &RolloutState, input: &RolloutInput) -> bool {
+    let passed = state.last_done.as_ref().map(|version| &version.id);
+    let shows_no_change = |(view, wanted): (&ClusterView, &Version)| {
+        passed == Some(&wanted.id) || state.clusters.get(&view.name).is_some_and(|known| known.wanted == wanted.id)
+    };
+    let mut rendered = input.clusters.iter().filter_map(|view| Some((view, view.wanted.as_ref()?))).peekable();
+    state.is_done && rendered.peek().is_some() && !rendered.any(shows_no_change)
 }
 
 pub(super) fn note_health(state: &mut RolloutState, input: &RolloutInput) {

@@ -88,12 +88,13 @@ impl Cluster {
     }
 
     pub fn apply(&mut self, Apply { id, object, owner, .. }: &Apply) -> Outcome {
+        let is_created = !self.objects.contains_key(id);
         let old = self.objects.get(id).cloned().unwrap_or_else(|| self.fresh());
         self.put(
             id,
             Some(Stored { content: Some(object.digest), owner: Some(owner.clone()), wave: object.rules.wave, ..old }),
         );
-        Outcome::Applied { live: self.objects[id].live().into(), changed: None }
+        Outcome::Applied { live: self.objects[id].live().into(), changed: None, is_created }
     }
 
     pub fn remove(&mut self, Remove { id, uid, resource_version, removal, .. }: &Remove) -> Outcome {

@@ -352,7 +352,8 @@ impl World {
         let is_any_broken = self.git.documents.values().any(|document| document.shape == Shape::Broken);
         let is_deselected = self.git.documents.get(owner).is_some_and(|document| document.shape == Shape::Deselected);
         let is_taken_over = self.controls.get(owner).is_some_and(|controls| controls.is_pinned)
-            && self.planner.inventory(owner).is_some_and(|inventory| inventory.taken_over.contains(&id.key()));
+            && self.planner.inventory(owner).is_some_and(|inventory| inventory.taken_over.contains(&id.key()))
+            || self.planner.inventory(owner).is_some_and(|inventory| inventory.exposed.contains(&id.key()));
         if is_any_broken || is_deselected || id.kind.is_protected() || self.is_waiting(owner) || is_taken_over {
             assert!(self.approved.contains(id), "{id} needs an approval");
         }

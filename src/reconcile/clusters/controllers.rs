@@ -160,7 +160,7 @@ impl Controllers {
         let Some(render_result) = meant.cloned() else { return unrendered };
         handle.activate(render_result);
         handle.report_progress(planner);
-        Outcome::Applied { live: handle.live(resource_version).into(), changed: Some(false) }
+        Outcome::Applied { live: handle.live(resource_version).into(), changed: Some(false), is_created: false }
     }
 
     /// `None` while the removal is under way.

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cluster::Api,
     kinds::RenderResult,
-    model::{ClusterName, Inventory, RecordName, Version},
+    model::{ClusterName, Destination, Inventory, Kind, Policy, RecordName, Version, Wanted},
     plan::Intent,
     reconcile::queue::WorkQueue,
 };
@@ -37,7 +37,7 @@ impl Documents {
         let result = known.and_then(|known| known.result.clone());
         let intent = match &result {
             None => Intent::Rendering,
-            Some(Ok(render)) => Intent::Wants(render.wanted.clone()),
+            Some(Ok(render)) => self.within_limits(record, cluster, render.wanted.clone()),
             Some(Err(why)) => Intent::Broken(format!(
                 "it is frozen, since {}\nto go on, restore what is missing, such as by pushing that commit to any \
                  branch, or commit a change to this document",
@@ -63,6 +63,22 @@ impl Documents {
             DocumentEvent::Pinned(Box::new(PinnedOutcome { record, cluster, attempt, result }))
         });
         intent
+    }
+
+    /// An earlier version is held to the `allow` that the document has now.
+    fn within_limits(&self, record: &RecordName, cluster: &ClusterName, mut wanted: Wanted) -> Intent {
+        let Some(in_force) = self.entries.get(record).and_then(|entry| entry.in_force()) else {
+            return Intent::Wants(wanted);
+        };
+        let destination = Destination { name: cluster.clone(), labels: self.clusters.get(cluster).cloned() };
+        let Policy { allow, .. } = in_force.for_cluster(&destination).unwrap_or_else(|_| in_force.clone()).policy();
+        if let Some(allow) = allow {
+            let mut policy = Policy::clone(&wanted.policy);
+            policy.creates_namespace &= allow.check(&Kind::NAMESPACE.into(), "", &wanted.default_namespace).is_ok();
+            policy.allow = Some(allow);
+            wanted.policy = policy.into();
+        }
+        Intent::Wants(wanted)
     }
 
     pub(super) fn finish_pinned(&mut self, outcome: PinnedOutcome, queue: &mut WorkQueue) {

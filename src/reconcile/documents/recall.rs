@@ -46,6 +46,8 @@ pub(super) struct RecallRequest {
     pub id: DocumentId,
     /// For a child, which is in no file: its version in force, if it has one.
     pub child: Option<Option<Arc<Document>>>,
+    /// As in `Earlier`.
+    pub account: Option<Option<String>>,
     pub destination: Destination,
     pub own: Snapshot,
     pub newest: Option<Arc<RenderResult>>,
@@ -101,6 +103,7 @@ impl RecallRequest {
             sources: from.is_complete().then(|| from.sources.clone()),
             source_commit: from.source_commit.clone(),
             cluster_values: remembered.map(|known| known.cluster_values.clone()).unwrap_or_default(),
+            account: self.account.clone(),
         };
         let request = self.request(definition, self.destination.clone(), own, earlier).await?;
         let request = RenderRequest { is_recall, definers: from.definers.clone(), ..request };

@@ -169,6 +169,7 @@ impl Documents {
             logins: self.login_api(record),
             inventory: inventory.clone(),
             id: entry.id().clone(),
+            account: entry.in_force().map(|document| document.service_account().map(String::from)),
             child: entry.is_child.then(|| entry.in_force().cloned()),
             destination: Destination { name: cluster.clone(), labels: self.clusters.get(cluster).cloned() },
             own: self.commit.as_ref()?.snapshot.clone(),

@@ -1,5 +1,7 @@
 //! When a document may go from the clusters that git no longer sends it to.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::windows::{Openings, Subject};
@@ -19,7 +21,8 @@ pub(super) fn waits(
 ) -> (Vec<(ClusterName, Option<Wait>)>, Option<Timestamp>) {
     let Subject { entry, clusters, .. } = subject;
     let inventory = &records.status(record).inventory;
-    let remains = |name: &ClusterName| inventory.contains_key(name) && clusters.names().any(|it| it == name);
+    let remaining: BTreeSet<_> = clusters.names().filter(|name| inventory.contains_key(*name)).collect();
+    let remains = |name: &ClusterName| remaining.contains(name);
     let first = state.clusters.iter().filter(|(name, _)| remains(name)).min_by_key(|(_, it)| it.stage);
     // It passes even a strict window, since the windows of a document that git has lost can no longer be changed.
     let token = format!("removal-{}", state.serial);

@@ -138,7 +138,7 @@ impl Rollouts {
             policy: &views::policy(document),
             clusters: &clusters,
             promoted: &spec.promoted,
-            rollback: Some((request, parts.records.status(record).rollback_target(request))),
+            rollback: Some((request, views::rollback_target(document, parts.records.status(record), request))),
             is_retried: self.retried.remove(record),
             now,
         };

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     document::{self, Document},
-    model::{ClusterName, ClusterProgress, Health, Labels, Limit, RecordName},
+    model::{ClusterName, ClusterProgress, Health, Labels, Limit, RecordName, Version},
     plan::{
         Gate, Phase,
         rollout::{OnFailure, RolloutPolicy, Stage, Standing},
@@ -14,6 +14,7 @@ use crate::{
         documents::DocumentEntry,
         tasks::now,
     },
+    record::Status,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -47,6 +48,14 @@ pub(super) fn stage_of(document: &Document, labels: Option<&Labels>) -> usize {
     let stages = document.rollout().map_or(&[][..], |rollout| &rollout.stages);
     let first = labels.and_then(|labels| stages.iter().position(|stage| stage.clusters.matches(labels)));
     first.unwrap_or(stages.len())
+}
+
+/// The command refuses the same, but the annotation can be written without it.
+pub(super) fn rollback_target<'a>(document: &Document, status: &'a Status, request: &str) -> Option<&'a Version> {
+    let entry = &status.history[status.rollback_index(request)?];
+    let has_stages = document.rollout().is_some_and(|rollout| !rollout.stages.is_empty());
+    let applies = document.manifest_sync().is_some() && !document.hydrates();
+    (applies && (entry.was_ready || !has_stages)).then_some(&entry.version)
 }
 
 /// The `Version::id` of the pinned render, once that is what the cluster's planner wants.

@@ -143,3 +143,43 @@ fn a_soak_goes_on_through_a_restart() {
     w.repo.wait_polls(3);
     assert_eq!(w.record(WEB)["status"]["rollout"], before["status"]["rollout"]);
 }
+
+#[test]
+fn a_version_that_was_committed_while_no_cluster_matched_goes_through_the_stages() {
+    let (w, a, b) = rings();
+    write_rollout(&w, manual_prod());
+    write_value(&w, "1").commit();
+    w.sync().exits(1);
+    on_record(&w, "promote", WEB, &[]).ok();
+    w.sync().ok();
+
+    let mistyped = format!("  clusters: {{matchLabels: {{a: typo}}}}\n  rollout: {}\n", manual_prod());
+    write_value(&w, "2").write("sync.yaml", manifest_sync("web", "app") + &mistyped).commit();
+    w.sync().exits(1);
+    write_rollout(&w, manual_prod());
+    w.repo.commit();
+    let run = w.sync();
+    assert_eq!([value(&a), value(&b), value(&w)], ["2", "1", "1"]);
+    run.exits(1).says(&["towline promote"]);
+}
+
+#[test]
+fn a_rollout_that_comes_with_a_change_or_a_new_name_or_loses_its_record_keeps_production_back() {
+    let (w, a, b) = rings();
+    w.repo.write("sync.yaml", manifest_sync("web", "app") + EVERYWHERE).write("app/old.yaml", config_map("old", "1"));
+    write_value(&w, "1").commit();
+    w.sync().ok();
+    let assert_waits = || {
+        w.sync().exits(1).says(&["towline promote"]).never_says("--timeout");
+        assert_eq!([value(&a), value(&b), value(&w)], ["2", "1", "1"]);
+        assert!(b.get("ConfigMap/old").is_some() && w.get("ConfigMap/old").is_some());
+    };
+    write_rollout(&w, manual_prod());
+    write_value(&w, "2").remove("app/old.yaml").commit();
+    assert_waits();
+    let renamed = format!("{}{EVERYWHERE}  rollout: {}\n", manifest_sync("site", "app"), manual_prod());
+    w.repo.write("sync.yaml", renamed).commit();
+    assert_waits();
+    w.delete(&w.record_id("manifestsync.site"));
+    assert_waits();
+}
