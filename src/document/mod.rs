@@ -147,6 +147,11 @@ impl Document {
             && !self.pins_images()
     }
 
+    pub fn stage_diagnostic(&self, index: usize, message: String) -> Diagnostic {
+        let field = ["spec".into(), "rollout".into(), "stages".into(), crate::yaml::Step::Index(index)];
+        self.item.diagnostic(&field, message)
+    }
+
     /// An error in a field of `spec`.
     pub fn diagnostic(&self, field: &str, message: impl Into<String>) -> Diagnostic {
         self.item.diagnostic(&["spec".into(), field.into()], message)

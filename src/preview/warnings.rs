@@ -7,7 +7,6 @@ use crate::{
     model::{Destination, Diagnostic, HOME},
     render::unread_formats,
     source::Snapshot,
-    yaml::Step,
 };
 
 fn has_clusters(config: &Config) -> bool {
@@ -45,8 +44,7 @@ pub(super) fn empty_stages(config: &Config, repo: &RepoConfig, document: &Docume
                  has; check it against the Clusters' labels",
                 stage.name, document.id
             );
-            let field = ["spec".into(), "rollout".into(), "stages".into(), Step::Index(index)];
-            warnings.push(document.item.diagnostic(&field, message));
+            warnings.push(document.stage_diagnostic(index, message));
         }
     }
     warnings
