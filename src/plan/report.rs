@@ -89,6 +89,11 @@ impl Planner {
             (_, phase, _) => phase,
         };
         let is_recalling = document.recall_failure.is_none() && self.versions_to_recall(record).is_some();
+        let mut releases = Vec::new();
+        // The revision of a version that waits is not in the cluster.
+        if !document.is_kept_back() || matches!(phase, Phase::Applied(_)) {
+            releases.extend(document.helm.values().map(|wanted| wanted.release.summary.clone()));
+        }
         Some(Report {
             busy: phase == Phase::Working || is_recalling || (working && !document.controls.paused),
             is_outdated: document.is_outdated() || document.removal_state == RemovalState::Working,
@@ -96,7 +101,7 @@ impl Planner {
             note: self.note(record, document),
             running_health: self.running_health(record, document, &phase),
             objects: document.weight(&self.objects),
-            releases: document.helm.values().map(|wanted| wanted.release.summary.clone()).collect(),
+            releases,
             held: document.held.clone(),
             waiting: document.waiting.clone(),
             phase,

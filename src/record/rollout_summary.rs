@@ -44,7 +44,9 @@ impl Status {
                 return Some(summary(stage, state, "retry"));
             }
             if let Some(stage) = current_stage(rollout).filter(|_| !rollout.is_done) {
-                return Some(summary(Some(stage), stage.state, verb));
+                // The clusters' entries may still be from before the promotion.
+                let is_moving = matches!(stage.state, StageState::Progressing | StageState::Soaking);
+                return Some(summary(Some(stage), stage.state, if is_moving { "" } else { verb }));
             }
         }
         let has = |reason| self.clusters.iter().any(|cluster| cluster.reason == reason);
@@ -100,7 +102,7 @@ mod tests {
         assert_eq!(sentence(behind_empty, token.clone()).unwrap(), "the stage b is empty; run: towline promote r");
 
         let stages = [stage("a", "Empty", "-"), stage("b", "Soaking", "-"), stage("c", "Waiting", "")];
-        assert_eq!(sentence(json!({"stages": stages}), json!({})).unwrap(), "the stage b is soaking");
+        assert_eq!(sentence(json!({"stages": stages}), token).unwrap(), "the stage b is soaking");
         assert_eq!(sentence(json!({"stages": stages, "isDone": true}), json!({})), None);
         let failed = json!({"stages": stages, "failure": {"cluster": "x"}, "clusters": {"x": {"stage": 1}}});
         assert_eq!(sentence(failed, json!({})).unwrap(), "the stage b is halted; run: towline retry r");

@@ -94,6 +94,7 @@ fn a_rollback_lasts_through_restarts_and_other_commits_until_resume_or_a_new_ver
     wait_says(&w, WEB, "is back at");
     assert_value(&w, "1");
     assert_eq!(w.config_maps(), ["a"]);
+    daemon.wait_log(&["deleted ConfigMap", &format!("at {}", &first[..7])]);
     assert_eq!(history(&w), [[&*second, "RolledBack"], [&*first, "Ready"]]);
     w.towline(&["status", &format!("{}.{WEB}", w.name)]).ok().says(&["RolledBack", "towline resume"]);
     refuses(&w, "rollback", WEB, &["--to", &first], &["already"]);

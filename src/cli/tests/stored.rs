@@ -99,3 +99,15 @@ fn a_record_still_vouches_for_its_release() {
     let notes = release.notes.unwrap();
     assert_eq!((&notes.run, notes.generated.len()), (&inventory.hooks["shop/c"].run, 1));
 }
+
+/// Otherwise an upgrade would let a version that failed go on to the next stage.
+#[test]
+fn a_rollout_that_was_rolled_back_opens_whole() {
+    let stored = fixture("../v3/record.json");
+    let record = Record::read(&stored);
+    assert_eq!(json!(record.status), stored["status"]);
+    let rollout = record.status.rollout.as_ref().unwrap();
+    assert!(rollout.failure.is_some() && rollout.pinned(HOME).is_none());
+    assert_eq!(rollout.pinned("canary"), Some(&record.status.history[1].version));
+    assert_eq!(record.spec.cluster_pauses[HOME].reason.as_deref(), Some("Looking into it"));
+}

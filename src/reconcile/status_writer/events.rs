@@ -2,11 +2,17 @@
 
 use std::collections::VecDeque;
 
-use super::records::Records;
+use super::{
+    progress::{Activity, DocumentProgress},
+    records::Records,
+};
 use crate::{
-    model::{ClusterName, HOME, RecordName, StageState, names::counted},
+    model::{
+        ClusterName, HOME, RecordName, StageState,
+        names::{counted, short_revision},
+    },
     plan::Notice,
-    record::{Event, FAILURES, HeldStatus, PAUSED, READY, Severity, Status, Subject, Truth},
+    record::{Event, FAILURES, HeldStatus, PAUSED, READY, SYNCED, Severity, Status, Subject, Truth},
 };
 
 const MOST_PUBLISHING: usize = 2;
@@ -123,8 +129,40 @@ pub(super) fn of_change(old: &Status, new: &Status) -> Vec<Event> {
     events
 }
 
+/// At rest, this uses up the document's recent changes.
+pub(super) fn of_document(
+    record: &RecordName,
+    progress: &mut DocumentProgress,
+    old: &Status,
+    new: &Status,
+) -> Vec<Event> {
+    let is_busy = progress.activity == Activity::Busy;
+    let revision = short_revision(&new.revision);
+    let mut events = of_change(old, new);
+    if !is_busy && !progress.recent.is_empty() {
+        let changes = std::mem::take(&mut progress.recent);
+        let applied = gone_back_to(new).map_or(revision.clone(), short_revision);
+        events.insert(0, Event::normal(SYNCED, format!("{} at {applied}", changes.in_full())));
+    } else if new.is(READY) && !old.is(READY) {
+        events.push(Event::normal(READY, format!("ready at {revision}")));
+    }
+    events.extend(of_rollout(record, old, new));
+    if !is_busy && !progress.is_logged {
+        progress.is_logged = true;
+        log_standing_warnings(record, new, &events);
+    }
+    events
+}
+
+/// The commit that a rollback applies in place of the newest.
+fn gone_back_to(status: &Status) -> Option<&str> {
+    let rollout = status.rollout.as_ref().filter(|it| it.failure.is_some() || it.rollback.is_some())?;
+    let version = rollout.clusters.keys().find_map(|cluster| rollout.pinned(cluster))?;
+    Some(if version.source_commit.is_empty() { &version.commit } else { &version.source_commit })
+}
+
 /// The Event for a rollout's step. A failure, and a block, are among the `warnings`.
-pub(super) fn of_rollout(record: &RecordName, old: &Status, new: &Status) -> Option<Event> {
+fn of_rollout(record: &RecordName, old: &Status, new: &Status) -> Option<Event> {
     let rollout = new.rollout.as_ref()?;
     let Some(summary) = new.rollout_summary(record) else {
         let was_under_way = old.rollout.as_ref().is_some_and(|old| !old.is_done);

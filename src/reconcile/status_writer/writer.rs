@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     metrics::RepoMetrics,
-    model::{Change, ClusterName, DocumentId, RecordName, RolloutState, names::short_revision},
+    model::{Change, ClusterName, DocumentId, RecordName, RolloutState},
     notify::CommitStatusReporter,
     plan::{Notice, Phase},
     reconcile::{
@@ -29,7 +29,7 @@ use crate::{
         queue::WorkQueue,
         tasks::Tasks,
     },
-    record::{Event, READY, Record, SYNCED, Status, Store, Subject},
+    record::{Event, READY, Record, Status, Store, Subject},
 };
 
 /// Work that ends sooner than this costs one write of the record, not two.
@@ -313,7 +313,7 @@ impl StatusWriter {
         if !is_unread && (!is_busy || is_overdue || view.is_write_awaited() || matters_to_restart(old, &status)) {
             view.describe(progress, is_overdue, &mut status);
             view.update_history(progress.activity, &mut status);
-            for event in document_events(record, progress, old, &status) {
+            for event in events::of_document(record, progress, old, &status) {
                 self.events.add(record, None, event);
             }
             if old.is(READY) != status.is(READY) {
@@ -428,25 +428,6 @@ impl StatusWriter {
             });
         }
     }
-}
-
-/// At rest, this uses up the document's recent changes.
-fn document_events(record: &RecordName, progress: &mut DocumentProgress, old: &Status, new: &Status) -> Vec<Event> {
-    let is_busy = progress.activity == Activity::Busy;
-    let revision = short_revision(&new.revision);
-    let mut events = events::of_change(old, new);
-    if !is_busy && !progress.recent.is_empty() {
-        let changes = std::mem::take(&mut progress.recent);
-        events.insert(0, Event::normal(SYNCED, format!("{} at {revision}", changes.in_full())));
-    } else if new.is(READY) && !old.is(READY) {
-        events.push(Event::normal(READY, format!("ready at {revision}")));
-    }
-    events.extend(events::of_rollout(record, old, new));
-    if !is_busy && !progress.is_logged {
-        progress.is_logged = true;
-        events::log_standing_warnings(record, new, &events);
-    }
-    events
 }
 
 async fn write(store: Store, Write { name, uid, status }: Write) -> StatusEvent {
