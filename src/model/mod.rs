@@ -5,6 +5,7 @@ mod annotation;
 mod api_resources;
 mod argo_health;
 mod backoff;
+pub(crate) mod cause;
 mod chart;
 mod chart_version;
 mod destination;

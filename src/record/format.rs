@@ -227,6 +227,9 @@ pub(crate) struct ClusterStatus {
     pub health: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub health_message: String,
+    /// The first objects that are not Ready, such as `Deployment/web/api`. The failed come first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unhealthy: Vec<String>,
 }
 
 /// A Helm release of the document, as its newest render has it.

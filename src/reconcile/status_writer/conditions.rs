@@ -78,6 +78,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         name: name.clone(),
         health: health.into(),
         health_message: health_message.into(),
+        unhealthy: Vec::new(),
         synced,
         ready,
         paused: false,
