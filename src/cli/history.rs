@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::names::short_revision,
-    record::{HistoryEntry, Record, State, VersionOutcome},
+    record::{Record, State, VersionOutcome},
 };
 
 /// List the last 10 versions of a document, the newest first
@@ -46,21 +46,8 @@ impl History {
     }
 }
 
-/// The index of the version that the clusters have, or are going back to.
-pub(super) fn current(Record { spec, status, .. }: &Record) -> usize {
-    if let Some(index) = status.rollback_index(status.rollback_request(spec)) {
-        return index;
-    }
-    let Some(rollout) = status.rollout.as_ref().filter(|rollout| rollout.failure.is_some()) else { return 0 };
-    let has_everywhere = |entry: &HistoryEntry| {
-        let mut given = rollout.clusters.values().filter_map(|progress| progress.given.as_ref());
-        given.all(|given| given.id == entry.version.id || given.has_same_commits(&entry.version))
-    };
-    status.history.iter().position(has_everywhere).unwrap_or(0)
-}
-
 fn as_json(record: &Record) -> Value {
-    let current = current(record);
+    let current = record.current_version();
     let mut versions = Vec::new();
     for (index, entry) in record.status.history.iter().enumerate() {
         versions.push(json!({
@@ -72,7 +59,7 @@ fn as_json(record: &Record) -> Value {
 }
 
 pub(super) fn versions(record: &Record, screen: Screen) -> String {
-    let current = current(record);
+    let current = record.current_version();
     let text = |text: &str| if text.is_empty() { "-".into() } else { one_line(text) };
     let mut rows = vec![["COMMIT", "TIME", "OUTCOME", "AUTHOR", "SUBJECT"].map(|title| screen.bold(title))];
     for (index, entry) in record.status.history.iter().enumerate() {

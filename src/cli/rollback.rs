@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{
     Exit,
     flags::Global,
-    history::{current, versions},
+    history::versions,
     output::{one_line, print, ready_reason_and_message},
     screen::Screen,
     status::{list, named},
@@ -105,7 +105,7 @@ fn check_running(record @ Record { name, status, .. }: &Record, all: &[Record], 
 
 fn choose<'a>(record: &'a Record, to: Option<&str>) -> Result<&'a HistoryEntry, String> {
     let Record { name, status, .. } = record;
-    let index = current(record);
+    let index = record.current_version();
     let Some(running) = status.history.get(index) else {
         return Err(format!("no version of {name} has been applied yet, so there is none to go back to"));
     };

@@ -86,6 +86,11 @@ impl Version {
         !self.cluster.is_empty()
     }
 
+    /// The commit of its source.
+    pub fn revision(&self) -> &str {
+        if self.source_commit.is_empty() { &self.commit } else { &self.source_commit }
+    }
+
     /// Whether rendering both again would read the same.
     pub fn has_same_commits(&self, other: &Self) -> bool {
         (&self.commit, &self.source_commit, &self.path) == (&other.commit, &other.source_commit, &other.path)

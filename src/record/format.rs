@@ -230,6 +230,9 @@ pub(crate) struct ClusterStatus {
     /// The first objects that are not Ready, such as `Deployment/web/api`. The failed come first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unhealthy: Vec<String>,
+    /// `message` has a cause, such as an image that cannot be pulled, although nothing has failed yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_stuck: bool,
 }
 
 /// A Helm release of the document, as its newest render has it.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{RecordSpec, Status};
+use super::{Record, RecordSpec, Status};
 use crate::model::Version;
 
 const LONGEST_HISTORY: usize = 10;
@@ -83,5 +83,21 @@ impl Status {
         // Two versions that differ only for other clusters have the same id.
         let has_commit = |it: &HistoryEntry| it.version.id == id && rest.starts_with(&it.version.commit);
         self.history.iter().position(has_commit).or_else(|| self.history.iter().position(|it| it.version.id == id))
+    }
+}
+
+impl Record {
+    /// The index in `history` of the version that the clusters have, or are going back to.
+    pub fn current_version(&self) -> usize {
+        let Record { spec, status, .. } = self;
+        if let Some(index) = status.rollback_index(status.rollback_request(spec)) {
+            return index;
+        }
+        let Some(rollout) = status.rollout.as_ref().filter(|rollout| rollout.failure.is_some()) else { return 0 };
+        let has_everywhere = |entry: &HistoryEntry| {
+            let mut given = rollout.clusters.values().filter_map(|progress| progress.given.as_ref());
+            given.all(|given| given.id == entry.version.id || given.has_same_commits(&entry.version))
+        };
+        status.history.iter().position(has_everywhere).unwrap_or(0)
     }
 }

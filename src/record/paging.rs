@@ -18,12 +18,13 @@ const MOST_EVENT_PAGES: usize = 20;
 const DEADLINE: Duration = Duration::from_secs(8);
 
 impl Store {
-    /// The records of these RepoConfigs, by name. None if the CRD is not installed.
-    pub async fn each_record(&self, repo_configs: &[String], see: impl FnMut(Value)) -> Result<(), ApiError> {
-        if repo_configs.is_empty() {
-            return Ok(());
-        }
-        let labels = encode(&format!("{REPO_CONFIG_LABEL} in ({})", repo_configs.join(",")));
+    /// The records of these RepoConfigs, or of all. There are none if the CRD is not installed.
+    pub async fn each_record(&self, repo_configs: Option<&[String]>, see: impl FnMut(Value)) -> Result<(), ApiError> {
+        let labels = match repo_configs {
+            Some([]) => return Ok(()),
+            Some(names) => encode(&format!("{REPO_CONFIG_LABEL} in ({})", names.join(","))),
+            None => REPO_CONFIG_LABEL.into(),
+        };
         let path = format!("{}?limit={RECORDS_A_PAGE}&labelSelector={labels}", resource().collection(""));
         match self.each(&path, usize::MAX, see).await {
             Err(error) if error.code != 404 => Err(error),

@@ -20,7 +20,7 @@ pub(crate) async fn serve(
     members: watch::Receiver<Members>,
     followed_repos: watch::Receiver<FollowedRepos>,
 ) {
-    let page = page::routes(members.clone(), followed_repos);
+    let page = page::routes(page::Site { members: members.clone(), followed_repos: Some(followed_repos), user: None });
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(members);
     let routes = routes.merge(crate::metrics::routes()).merge(page);
     serve::serve(listener, routes).await;

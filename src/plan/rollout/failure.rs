@@ -124,8 +124,7 @@ pub(super) fn hold_all(state: &mut RolloutState, input: &RolloutInput, decision:
         let turn = match &progress.given {
             Some(given) if progress.is_pinned => {
                 let verb = if progress.was_ready { "is back at" } else { "is going back to" };
-                let commit = if given.source_commit.is_empty() { &given.commit } else { &given.source_commit };
-                let message = format!("it {verb} {}, since {cause}", short_revision(commit));
+                let message = format!("it {verb} {}, since {cause}", short_revision(given.revision()));
                 Turn::Pinned(Wait::new(StageState::RolledBack, message))
             }
             _ if progress.is_updated() && !has_failed_here => Turn::Go,

@@ -158,7 +158,7 @@ pub(super) fn of_document(
 fn gone_back_to(status: &Status) -> Option<&str> {
     let rollout = status.rollout.as_ref().filter(|it| it.failure.is_some() || it.rollback.is_some())?;
     let version = rollout.clusters.keys().find_map(|cluster| rollout.pinned(cluster))?;
-    Some(if version.source_commit.is_empty() { &version.commit } else { &version.source_commit })
+    Some(version.revision())
 }
 
 /// The Event for a rollout's step. A failure, and a block, are among the `warnings`.

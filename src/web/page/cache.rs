@@ -1,6 +1,7 @@
 //! One reading for all who ask at about the same time, and nothing kept or done once they stop asking.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -21,29 +22,29 @@ type Reading<T> = Shared<BoxFuture<'static, T>>;
 #[derive(Clone)]
 pub(super) struct Cache<T> {
     shortest: Duration,
-    slot: Arc<Mutex<Option<Reading<T>>>>,
+    readings: Arc<Mutex<BTreeMap<String, Reading<T>>>>,
 }
 
 impl<T: Clone + Send + Sync + 'static> Cache<T> {
     pub fn new(shortest: Duration) -> Self {
-        Self { shortest, slot: Arc::default() }
+        Self { shortest, readings: Arc::default() }
     }
 
-    /// `read` runs only if no reading is kept or under way. It then runs to its end, even if the caller hangs up.
-    pub fn get(&self, read: impl Future<Output = T> + Send + 'static) -> Reading<T> {
+    /// `read` runs only if no reading of `key` is kept or under way. It then runs to its end, even if the caller hangs up.
+    pub fn get(&self, key: &str, read: impl Future<Output = T> + Send + 'static) -> Reading<T> {
         let start = || {
             let reading = read.boxed().shared();
-            task::spawn(self.clone().expire(reading.clone()));
+            task::spawn(self.clone().expire(key.into(), reading.clone()));
             reading
         };
-        lock(&self.slot).get_or_insert_with(start).clone()
+        lock(&self.readings).entry(key.into()).or_insert_with(start).clone()
     }
 
-    async fn expire(self, reading: Reading<T>) {
+    async fn expire(self, key: String, reading: Reading<T>) {
         let start = Instant::now();
         reading.await;
         tokio::time::sleep((start.elapsed() * KEEP_FACTOR).clamp(self.shortest, LONGEST)).await;
-        lock(&self.slot).take();
+        lock(&self.readings).remove(&key);
     }
 }
 
@@ -56,11 +57,12 @@ mod tests {
         let cache = Cache::new(Duration::from_millis(1));
         let value = Arc::new("first");
         let kept = Arc::downgrade(&value);
-        drop(cache.get(async { value }));
-        assert_eq!(*cache.get(async { Arc::new("second") }).await, "first");
+        drop(cache.get("a", async { value }));
+        assert_eq!(*cache.get("a", async { Arc::new("second") }).await, "first");
+        assert_eq!(*cache.get("b", async { Arc::new("other") }).await, "other");
         while kept.strong_count() > 0 {
             tokio::task::yield_now().await;
         }
-        assert_eq!(*cache.get(async { Arc::new("third") }).await, "third");
+        assert_eq!(*cache.get("a", async { Arc::new("third") }).await, "third");
     }
 }

@@ -1,67 +1,59 @@
-//! All that the page shows, in the order in which it shows it. This is no public format.
+//! All records as the page shows them, in the order in which it does. This is no public format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use super::{
-    activity::Activity,
+    problems::{self, Problem},
     row::{Row, RowState},
 };
 use crate::{
-    model::{ClusterName, DocumentKind, HOME, RecordName},
-    record::{FAILURES, Record, Status},
+    model::{ClusterName, HOME, RecordName},
+    record::{Record, Status},
 };
 
 #[derive(Default, Serialize)]
 pub(super) struct Overview {
+    /// Whose rights `towline ui` has.
+    user: Option<String>,
     repositories: Vec<Repository>,
     documents: Vec<Row>,
     clusters: Vec<ClusterName>,
     problems: Vec<Problem>,
-    activity: Activity,
-    #[serde(skip)]
-    has_node_pools: bool,
 }
 
 #[derive(Serialize)]
 struct Repository {
+    /// Empty without the config.
     location: String,
     #[serde(flatten)]
     row: Row,
 }
 
-/// One cause, however many documents it fails: a cluster that is down is one line.
-#[derive(Serialize)]
-struct Problem {
-    reason: String,
-    message: String,
-    records: BTreeSet<RecordName>,
-    clusters: BTreeSet<ClusterName>,
-}
-
 impl Overview {
-    /// From each RepoConfig's name and location. One that has no record yet is shown all the same.
-    pub fn of<'a>(repo_configs: impl Iterator<Item = (&'a str, String)>) -> Self {
-        let unread = |name| Row::new(RecordName::of_repo_config(name), Status::default());
-        let repositories = repo_configs.map(|(name, location)| Repository { location, row: unread(name) }).collect();
-        Self { repositories, ..Self::default() }
+    pub fn new(user: Option<String>) -> Self {
+        Self { user, ..Self::default() }
+    }
+
+    /// It is then shown even while it has no record.
+    pub fn add_repository(&mut self, name: &str, location: String) {
+        self.repositories
+            .push(Repository { location, row: Row::new(RecordName::of_repo_config(name), Status::default()) });
     }
 
     pub fn add(&mut self, Record { name, status, .. }: Record) {
-        self.has_node_pools |= name.document().is_some_and(|id| id.kind == DocumentKind::NodePool);
         let row = Row::new(name, status);
+        if row.record != RecordName::of_repo_config(row.record.repo_config()) {
+            return self.documents.push(row);
+        }
         match self.repositories.iter_mut().find(|repository| repository.row.record == row.record) {
             Some(repository) => repository.row = row,
-            None => self.documents.push(row),
+            None => self.repositories.push(Repository { location: String::new(), row }),
         }
     }
 
-    pub fn has_node_pools(&self) -> bool {
-        self.has_node_pools
-    }
-
-    pub fn finish(mut self, activity: Activity) -> Self {
+    pub fn finish(mut self) -> Self {
         self.documents.sort_by(|a, b| (a.state, &a.record).cmp(&(b.state, &b.record)));
         for Repository { row, .. } in &mut self.repositories {
             let worst = self.documents.iter().find(|it| it.record.repo_config() == row.record.repo_config());
@@ -81,8 +73,8 @@ impl Overview {
         }
         let with_message =
             self.repositories.iter().map(|repository| &repository.row).filter(|row| !row.message.is_empty());
-        let problems = problems(with_message.chain(&self.documents));
-        Self { clusters, problems, activity, ..self }
+        let problems = problems::find(&with_message.chain(&self.documents).collect::<Vec<_>>());
+        Self { clusters, problems, ..self }
     }
 }
 
@@ -94,34 +86,6 @@ fn remove_repeated_lines(repository: &mut Row, documents: &[Row]) {
         repository.message.lines().filter(|line| !repeated.contains(line)).collect::<Vec<_>>().join("\n");
 }
 
-/// Each reason and message for which a row fails, with the clusters that it holds on.
-fn causes(row: &Row) -> impl Iterator<Item = (&str, &str, &[ClusterName])> {
-    let failing = || row.places.iter().filter(|place| place.state == RowState::Failing);
-    // `Ready` repeats its worst cluster, unless the fault is the document's own.
-    let is_own = !failing().any(|place| place.reason == row.reason && row.message.ends_with(&place.message));
-    let own = is_own.then_some((&*row.reason, &*row.message, &[][..]));
-    own.into_iter().chain(failing().map(|place| (&*place.reason, &*place.message, &*place.clusters)))
-}
-
-/// The problems of these rows, the most severe first.
-fn problems<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<Problem> {
-    let mut all = BTreeMap::new();
-    for row in rows {
-        for (reason, message, clusters) in causes(row) {
-            let Some(severity) = FAILURES.iter().position(|failure| *failure == reason) else { continue };
-            let problem = all.entry((severity, message)).or_insert_with(|| Problem {
-                reason: reason.into(),
-                message: message.into(),
-                records: BTreeSet::new(),
-                clusters: BTreeSet::new(),
-            });
-            problem.records.insert(row.record.clone());
-            problem.clusters.extend(clusters.iter().cloned());
-        }
-    }
-    all.into_values().collect()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -129,14 +93,16 @@ mod tests {
     use super::*;
 
     fn overview(records: &[(&str, &str, &str, Value)]) -> Value {
-        let mut overview = Overview::of([("a", "url".to_owned()), ("new", "url".to_owned())].into_iter());
+        let mut overview = Overview::new(None);
+        overview.add_repository("a", "url".into());
+        overview.add_repository("new", "url".into());
         for (name, reason, message, clusters) in records {
             let truth = if *reason == "Ready" { "True" } else { "False" };
             let conditions = json!([{"type": "Ready", "status": truth, "reason": reason, "message": message}]);
             let status = json!({"conditions": conditions, "clusters": clusters});
             overview.add(Record::read(&json!({"metadata": {"name": name}, "status": status})));
         }
-        json!(overview.finish(Activity::default()))
+        json!(overview.finish())
     }
 
     #[test]

@@ -1,21 +1,29 @@
-// The grid of documents by cluster.
+// The table of documents by cluster.
 
+import { STATES, address, documentAddress } from "./address.js";
 import { h } from "./dom.js";
-import {
-  STATES, badge, button, choice, command, commit, counted, fold, heldObjects, mark, message, number, owner, time, words,
-} from "./parts.js";
+import { age, choice, commit, fold, mark, number, owner, placeLabel, splitTitle, stateLabel } from "./parts.js";
 
 const FIRST_ROWS = 100;
-/** With more, the clusters' names are turned on their side. */
-export const FEW_CLUSTERS = 6;
+/** With more, a row counts its clusters by state, in place of having a column for each. */
+const FEW_CLUSTERS = 5;
+
+/** Each row's text, since the filter goes through all of them at every key. */
+const texts = new WeakMap();
+
+function textOf(row) {
+  if (!texts.has(row)) {
+    const places = row.places.map((place) => [place.clusters, place.reason, place.message]);
+    const deletions = [row.held, row.waitingDeletions].map((held) => [held?.reason, held?.objects]);
+    const own = [row.record, row.title, row.path, row.revision, row.reason, row.message, row.paused, row.unhealthy];
+    texts.set(row, [own, stateLabel(row), row.version?.subject, places, deletions].join().toLowerCase());
+  }
+  return texts.get(row);
+}
 
 function matching({ documents }, view) {
-  const terms = view.filter.toLowerCase().split(/\s+/).filter(Boolean);
-  return documents.filter((row) => {
-    const places = row.places.map((place) => [place.clusters, place.reason, place.message]);
-    const text = [row.record, row.title, row.path, row.revision, row.reason, row.message, places].join().toLowerCase();
-    return terms.every((term) => text.includes(term));
-  });
+  const terms = view.q.toLowerCase().split(/\s+/).filter(Boolean);
+  return documents.filter((row) => terms.every((term) => textOf(row).includes(term)));
 }
 
 /** These are the legend too. */
@@ -23,81 +31,56 @@ export function states(data, view) {
   const rows = matching(data, view);
   const one = ([state, label]) => {
     const count = rows.filter((row) => row.state === state).length;
-    const content = [mark(state), label, h("span.count", number(count))];
-    return (count > 0 || view.state === state) && choice("state", state, view.state, content);
+    const isChosen = view.state === state;
+    return (count > 0 || isChosen) && choice(view, { state }, isChosen, mark(state), label, h("span.count", number(count)));
   };
-  return [choice("state", "all", view.state, "All", h("span.count", number(rows.length))), Object.entries(STATES).map(one)];
+  return [choice(view, { state: "" }, !view.state, "All", h("span.count", number(rows.length))), Object.entries(STATES).map(one)];
 }
 
-function cells(data, row) {
+function cells(columns, row) {
   const places = new Map(row.places.flatMap((place) => place.clusters.map((cluster) => [cluster, place])));
-  return data.clusters.map((cluster) => {
+  return columns.map((cluster) => {
     const place = places.get(cluster);
-    if (!place) return h("td.cell.absent");
-    const label = place.state === "held" ? STATES.held : words(place.reason);
-    return h(`td.cell.${place.state}`, { title: `${cluster}: ${label}` }, mark(place.state, label));
+    return place ? h(`td.cell.${place.state}`, mark(place.state, placeLabel(place))) : h("td.cell.absent");
   });
 }
 
-function place({ state, reason, clusters, objects, message: text }) {
-  const each = `${counted(objects, "object")}${clusters.length > 1 ? " each" : ""}`;
-  const label = state === "held" ? STATES.held : words(reason);
-  return h("div.place", h("div.line", badge(state, label), clusters.join(", "), h("span.dim", each)), message(text));
+function clusterCounts(row) {
+  const count = ([state, label]) => {
+    const total = row.places.reduce((sum, place) => sum + (place.state === state ? place.clusters.length : 0), 0);
+    return total > 0 && h("span.tally", { "data-key": state }, mark(state, label), number(total));
+  };
+  return h("td.counts", h("div", Object.entries(STATES).map(count)));
 }
 
-function details(view, row) {
-  const plain = (value) => (typeof value === "object" ? message(JSON.stringify(value, null, 2)) : `${value}`);
-  const isOwn = !row.places.some((it) => it.message && row.message.endsWith(it.message));
-  const facts = [
-    [words(row.reason), isOwn && message(row.message)],
-    ["Clusters", row.places.length > 0 && row.places.map(place)],
-    ["Held", row.held && [h("p.why", row.held.reason), heldObjects(view, `objects ${row.record}`, row.held)]],
-    ["Paused", row.paused],
-    ["File", row.path && h("code", row.path)],
-    ["Changed at", row.revision && h("code", row.revision)],
-    ...Object.entries(row.details).map(([name, value]) => [words(name), plain(value)]),
-    ["In full", command(`towline status ${row.record}`)],
-  ];
-  const fact = ([name, value]) => value && h("div", { "data-key": name }, h("dt", name), h("dd", value));
-  return h("dl.details", facts.map(fact));
-}
-
-function rowGroup(data, view, row) {
-  const isOpen = view.open.has(row.record);
-  const [, kind, name] = row.title.match(/^(?:([^/]*)\/)?(.*)$/);
+function line(data, view, columns, row) {
+  const [kind, name] = splitTitle(row.title);
   const origin = [data.repositories.length > 1 && owner(row.record), kind].filter(Boolean).join(" · ");
-  const content = [mark(row.state, STATES[row.state]), h("b", name), h("span.dim", origin)];
-  const opener = button("opener", "toggle", row.record, { "aria-expanded": `${isOpen}`, title: row.title }, content);
-  const label = ["failing", "progressing"].includes(row.state) && row.reason !== "Paused" && words(row.reason);
-  const line = h("tr.row",
+  const attributes = { href: documentAddress(view, row.record), "data-record": row.record };
+  const opener = h("a.opener", attributes, mark(row.state, STATES[row.state]), h("span", h("b", name), " ", h("span.dim", origin)));
+  return h("tr.row", { "data-key": row.record },
     h("th", { scope: "row" }, opener),
-    h(`td.state.${row.state}`, label || STATES[row.state]),
-    cells(data, row),
+    h(`td.state.${row.state}`, stateLabel(row)),
+    cells(columns, row),
+    data.clusters.length > 1 && clusterCounts(row),
     h("td.revision", commit(row.revision)),
-    h("td.since", time(row.since)));
-  const more = isOpen && h("tr.opened", h("td", { colspan: data.clusters.length + 4 }, details(view, row)));
-  return h("tbody", { "data-key": row.record }, line, more);
+    h("td.since", age(row.since)));
 }
 
-/** Where they may not all fit, those that fail come first. */
-function ordered({ clusters, problems }) {
-  const failing = new Set(clusters.length > FEW_CLUSTERS ? problems.flatMap((problem) => problem.clusters) : []);
-  return clusters.toSorted((a, b) => failing.has(b) - failing.has(a));
-}
-
-export function grid(overview, view) {
-  const data = { ...overview, clusters: ordered(overview) };
+/** `focused` is the record of the row that has the focus, or is to get it. */
+export function grid(data, view, focused) {
   if (!data.documents.length) return h("p.blank", "Documents appear here once towline has read them from a repository.");
-  const rows = matching(data, view).filter((row) => [row.state, "all"].includes(view.state));
-  if (!rows.length) return h("p.blank", "No document matches. ", button("more", "clear", "", {}, "Clear the filter"));
+  const rows = matching(data, view).filter((row) => !view.state || row.state === view.state);
+  if (!rows.length) {
+    return h("p.blank", "No document matches. ", h("a", { href: address(view, { q: "", state: "" }) }, "Clear the filter"));
+  }
   const [some, more] = fold(view, "documents", FIRST_ROWS, rows);
-  // A row that someone is reading stays, even if it has recovered and sunk.
-  const kept = rows.slice(some.length).filter((row) => view.open.has(row.record));
-  const column = (selector, text) => h(`th.${selector}`, { scope: "col" }, h("span", text));
-  const clusters = data.clusters.map((name) => column("cluster", name));
-  const head = h("tr", column("name", "Document"), column("state", "State"), clusters,
-    column("revision", "Commit"), column("since", "Since"));
-  const body = [...some, ...kept].map((row) => rowGroup(data, view, row));
-  const table = h(data.clusters.length > FEW_CLUSTERS ? "table.grid.dense" : "table.grid", h("thead", head), body);
-  return [h("div.scroller", table), more && h("div.foot", more)];
+  // A row that someone is on stays, even if it has recovered and sunk.
+  const kept = rows.slice(some.length).filter((row) => row.record === focused);
+  const columns = data.clusters.length > 1 && data.clusters.length <= FEW_CLUSTERS ? data.clusters : [];
+  const column = (selector, text) => h(`th.${selector}`, { scope: "col" }, text);
+  const head = h("tr", column("name", "Document"), column("state", "State"), columns.map((name) => column("cluster", name)),
+    data.clusters.length > 1 && column("counts", "Clusters"), column("revision", "Commit"), column("since", "Since"));
+  const body = h("tbody", [...some, ...kept].map((row) => line(data, view, columns, row)));
+  return [h(columns.length ? "table.grid.columns" : "table.grid", h("thead", head), body), more && h("div.foot", more)];
 }
