@@ -13,7 +13,7 @@ use super::{
 use crate::{
     model::{
         ReleaseSummary, StageState,
-        names::{closest, counted, short_revision},
+        names::{counted, resolve, short_revision},
     },
     record::{self, ClusterRelease, ClusterStatus, Condition, PAUSED, READY, Record, SYNCED, State, Store, UNHEALTHY},
 };
@@ -49,15 +49,9 @@ pub(super) async fn list(store: &Store) -> Result<Vec<Value>, Exit> {
 }
 
 pub(super) fn named<'a>(all: &'a [Value], name: &str) -> Result<&'a Value, Exit> {
-    all.iter().find(|record| record["metadata"]["name"] == name).ok_or_else(|| {
-        let names: Vec<_> = all.iter().filter_map(|record| record["metadata"]["name"].as_str()).collect();
-        let by_ending = names.iter().copied().find(|known| known.ends_with(&format!(".{name}")));
-        let hint = by_ending.or_else(|| closest(name, &names)).map(|known| format!("did you mean `{known}`?"));
-        Exit::Usage(format!(
-            "there is no record `{name}`; {}",
-            hint.as_deref().unwrap_or("`towline status` lists them")
-        ))
-    })
+    let names: Vec<_> = all.iter().map(|record| record["metadata"]["name"].as_str().unwrap_or_default()).collect();
+    let full = resolve(name, &names).map_err(Exit::Usage)?;
+    Ok(&all[names.iter().take_while(|known| **known != full).count()])
 }
 
 impl Status {

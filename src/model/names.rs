@@ -1,6 +1,10 @@
-//! Kubernetes' rules for names and labels, and help for a misspelt word.
+//! Kubernetes' rules for names and labels, and help for a short or misspelt word.
 
 use std::collections::BTreeMap;
+
+use super::RecordName;
+
+const MOST_CANDIDATES: usize = 10;
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -84,6 +88,50 @@ pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
     }
 }
 
+/// The one of the `known` record names that `word` stands for: that name, else the name that ends in those whole parts,
+/// else the name that contains it. `ManifestSync/web` is read as `manifestsync.web`.
+pub(crate) fn resolve<'a>(word: &str, known: &[&'a str]) -> Result<&'a str, String> {
+    let part = word.to_lowercase().replace('/', ".");
+    let ending = format!(".{part}");
+    let matching = |test: &dyn Fn(&str) -> bool| known.iter().copied().filter(|name| test(name)).collect::<Vec<_>>();
+    let mut found = matching(&|name| name == part);
+    if found.is_empty() {
+        found = matching(&|name| name.ends_with(&ending));
+    }
+    // A script that names a record which has gone must not act on `prod.manifestsync.web-api` in its place.
+    let as_name = RecordName::from(part.as_str());
+    let is_full_name = as_name.is_valid() || as_name == RecordName::of_repo_config(as_name.repo_config());
+    if found.is_empty() && !part.is_empty() && !is_full_name {
+        found = matching(&|name| name.contains(&part));
+    }
+    found.sort_unstable();
+    found.dedup();
+    match found[..] {
+        [name] => Ok(name),
+        [] => Err(format!("there is no record `{word}`; {}", nearest_record(&part, known))),
+        _ => Err(format!("`{word}` is part of {} names; give one of: {}", found.len(), candidates(&found))),
+    }
+}
+
+fn nearest_record(part: &str, known: &[&str]) -> String {
+    let parts = part.split('.').count();
+    let ending = |name: &str| name.rmatch_indices('.').nth(parts - 1).map_or(0, |(dot, _)| dot + 1);
+    let endings: Vec<_> = known.iter().map(|name| &name[ending(name)..]).collect();
+    match closest(part, &endings).and_then(|near| endings.iter().position(|it| *it == near)) {
+        Some(index) => format!("did you mean `{}`?", known[index]),
+        None if known.is_empty() => "there are none".into(),
+        None => format!("give one of: {}", candidates(known)),
+    }
+}
+
+fn candidates(names: &[&str]) -> String {
+    let listed = names[..names.len().min(MOST_CANDIDATES)].join(", ");
+    match names.len().saturating_sub(MOST_CANDIDATES) {
+        0 => listed,
+        more => format!("{listed}, and {more} more"),
+    }
+}
+
 /// `1 object`, `2 objects`.
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -130,6 +178,25 @@ mod tests {
             assert!(dns_label(bad).is_err(), "{bad}");
         }
         assert!(label_key("a/b/c").is_err() && label_value("a b").is_err() && document_name("a..b").is_err());
+    }
+
+    #[test]
+    fn a_record_is_named_by_its_ending_before_any_other_part() {
+        let known = ["a.manifestsync.web", "a.manifestsync.web-api", "a.helmrelease.db.pg", "a.repoconfig"];
+        for word in ["a.manifestsync.web", "web", "manifestsync.web", "ManifestSync/web"] {
+            assert_eq!(resolve(word, &known), Ok(known[0]), "{word}");
+        }
+        assert_eq!((resolve("api", &known), resolve("HelmRelease/db/pg", &known)), (Ok(known[1]), Ok(known[2])));
+        assert!(resolve("we", &known).unwrap_err().ends_with("one of: a.manifestsync.web, a.manifestsync.web-api"));
+        assert!(resolve("wbe", &known).unwrap_err().ends_with("did you mean `a.manifestsync.web`?"));
+        assert!(resolve("zzzzzz", &known).unwrap_err().ends_with("a.helmrelease.db.pg, a.repoconfig"));
+        assert!(resolve("", &known[..1]).is_err());
+    }
+
+    #[test]
+    fn a_full_name_never_stands_for_a_longer_one() {
+        assert!(resolve("a.manifestsync.web", &["a.manifestsync.web-api", "ba.manifestsync.web"]).is_err());
+        assert!(resolve("prod.repoconfig", &["preprod.repoconfig"]).is_err());
     }
 
     #[test]
