@@ -21,6 +21,7 @@ mod registry;
 mod render;
 mod source;
 mod sys;
+mod tree;
 mod web;
 mod yaml;
 

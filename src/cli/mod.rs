@@ -9,6 +9,7 @@ mod flags;
 mod history;
 mod install;
 mod logs;
+mod objects;
 mod output;
 mod pause;
 mod progress_bar;
@@ -26,6 +27,7 @@ mod summary;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod tree_text;
 mod validate;
 
 use std::process::ExitCode;

@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 use super::{
     Exit,
     flags::Global,
+    objects::Objects,
     output::{self, held, one_line, print, ready_reason_and_message, stages},
     screen::{Screen, table},
     summary::state_counts,
 };
 use crate::{
+    cluster,
     model::{
         ReleaseSummary, StageState,
         names::{counted, resolve, short_revision},
@@ -24,11 +26,12 @@ const LONGEST_NOTE: usize = 80;
 const SHORTEST_NOTE: usize = 40;
 const MOST_NOTE_LINES: usize = 3;
 
-/// Show a table of records, or one in full
+/// Show a table of records, or one in full with its objects
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   towline status
   towline status prod.manifestsync.web
+  towline status web --cluster milan
   towline status -o json")]
 pub(super) struct Status {
     /// A record's name, as the table shows it
@@ -36,6 +39,8 @@ pub(super) struct Status {
     /// With json, a List of SyncRecords
     #[arg(short, long, env = "TOWLINE_OUTPUT", value_name = "FORMAT", default_value = "text")]
     output: Format,
+    #[command(flatten)]
+    objects: Objects,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -56,18 +61,25 @@ pub(super) fn named<'a>(all: &'a [Value], name: &str) -> Result<&'a Value, Exit>
 
 impl Status {
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
-        let mut all = list(&global.store().await?).await?;
+        let home = cluster::open(&global.home()).await.map_err(Exit::Usage)?;
+        let mut all = list(&Store::new(home.clone())).await?;
         if let Some(name) = &self.record {
             all = vec![named(&all, name)?.clone()];
         }
         let records: Vec<_> = all.iter().map(Record::read).collect();
-        print(&match (self.output, &self.record) {
-            (Format::Json, _) => output::json(&json!({"apiVersion": "v1", "kind": "List", "items": all})),
-            (Format::Text, Some(_)) => records.iter().map(|record| in_full(record, Screen::stdout())).collect(),
-            (Format::Text, None) if all.is_empty() => {
+        if let (Format::Text, Some(_), [record]) = (self.output, &self.record, &records[..]) {
+            // What the record says is not kept waiting for a slow cluster.
+            let screen = Screen::stdout();
+            print(&in_full(record, screen))?;
+            print(&self.objects.show(record, &global.home(), &home, screen).await)?;
+            return print(&releases_and_held(&record.status, screen));
+        }
+        print(&match self.output {
+            Format::Json => output::json(&json!({"apiVersion": "v1", "kind": "List", "items": all})),
+            Format::Text if all.is_empty() => {
                 "There are no records; `towline run` or `towline sync` makes them.\n".into()
             }
-            (Format::Text, None) => overview(&records, Screen::stdout()),
+            Format::Text => overview(&records, Screen::stdout()),
         })
     }
 }
@@ -183,8 +195,11 @@ fn in_full(Record { name, status, .. }: &Record, screen: Screen) -> String {
     if !stages.is_empty() {
         text += &format!("\n{}\n{stages}", screen.bold("Stages:"));
     }
-    text += &clusters(status, screen);
-    text += &releases(&status.releases, status.clusters.len() > 1, screen);
+    text + &clusters(status, screen)
+}
+
+fn releases_and_held(status: &record::Status, screen: Screen) -> String {
+    let mut text = releases(&status.releases, status.clusters.len() > 1, screen);
     text.extend(status.held.iter().map(|all| format!("\n{}", held(all, usize::MAX, 0, screen))));
     text
 }

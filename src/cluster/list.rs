@@ -1,12 +1,15 @@
-//! The list requests that watches need. They wait behind no other requests, and each is a consistent read.
+//! List requests. They wait behind no other requests, and each is a consistent read.
 
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{Api, ApiError};
-use crate::{model::Resource, sys::net::encode};
+use crate::{
+    model::{Resource, json},
+    sys::net::encode,
+};
 
 pub(super) const PAGE_DEADLINE: Duration = Duration::from_secs(40);
 const PAGE_SIZE: u32 = 250;
@@ -116,6 +119,31 @@ pub(super) async fn each_item(
             return Ok(metadata.resource_version);
         }
     }
+}
+
+/// Calls `see` with about `most` objects at most, and tells whether that was all. `fields` is a field selector.
+pub(crate) async fn list_up_to(
+    api: &Api,
+    scope: &Scope,
+    fields: &str,
+    most: usize,
+    mut see: impl FnMut(&Value),
+) -> Result<bool, ApiError> {
+    let first = format!("{}&fieldSelector={}&limit={PAGE_SIZE}", scope.path(None), encode(fields));
+    let mut path = first.clone();
+    let mut count = 0;
+    while count < most {
+        let Page { metadata, items } = page(api, &path, scope.detail()).await?;
+        for item in items.unwrap_or_default() {
+            see(&json::parse(item.get().as_bytes()).map_err(|error| unreadable(&error))?);
+            count += 1;
+        }
+        if metadata.r#continue.is_empty() {
+            return Ok(true);
+        }
+        path = format!("{first}&continue={}", encode(&metadata.r#continue));
+    }
+    Ok(false)
 }
 
 /// The server's resourceVersion, if it is a number. With no selector and one item, the request reads one key.
