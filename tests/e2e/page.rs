@@ -1,20 +1,42 @@
 //! The status page in Chromium, and `/api/v1/records`.
 
-use std::time::Instant;
+mod acting;
+mod large;
 
-use reqwest::Method;
+use std::time::Instant;
 
 use crate::fleet::{EVERYWHERE, edges, point};
 use crate::harness::*;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
-const FOCUSED: &str = "document.activeElement.title";
-const FITS: &str = "document.documentElement.scrollWidth <= screen.width";
+const FOCUSED: &str = "document.activeElement.dataset.record";
+/// The elements whose text is wider than they are, and so is cut or prints over its neighbour.
+const CUT: &str = "$$('html, main :is(h1, p, li, th, td, a, div)')
+    .filter((it) => it.scrollWidth > it.clientWidth + 1 && it.clientWidth).map((it) => it.innerText)";
 const AT_THE_EDGE: &str = "  clusters: {matchLabels: {tier: edge}}\n";
 const ARCHIVE: &str = "apiVersion: v1\nkind: Namespace\nmetadata: {name: orders-archive}\n";
 
 fn open(daemon: &Daemon) -> Browser {
     Browser::open(&format!("http://{}/", daemon.address))
+}
+
+/// Checks that nothing is cut, wide or narrow, and leaves a picture of each. `TEST_SHOTS=4` adds the other schemes.
+#[track_caller]
+fn look(page: &Browser, name: &str) {
+    let screens = [(1280, 880, "light"), (390, 1400, "dark"), (1280, 880, "dark"), (390, 1400, "light")];
+    for (width, height, scheme) in screens.into_iter().take(setting("TEST_SHOTS", 2)) {
+        page.screen(width, height, scheme);
+        page.shoot(&format!("{name}-{width}-{scheme}"));
+        assert_eq!(page.eval(CUT), json!([]), "{name} at {width}");
+        assert_eq!(page.eval("document.documentElement.scrollWidth <= screen.width"), true, "{name} at {width}");
+    }
+    page.screen(1280, 880, "light");
+}
+
+fn type_in(page: &Browser, text: &str) {
+    for key in text.chars() {
+        page.press(&key.to_string());
+    }
 }
 
 fn document(w: &World, name: &str, rest: &str) {
@@ -38,9 +60,10 @@ fn shop() -> World {
 }
 
 fn stock(w: &World) {
-    for name in ["catalog", "checkout", "ingress"] {
+    for name in ["catalog", "checkout"] {
         document(w, name, EVERYWHERE);
     }
+    document(w, "ingress", &format!("{EVERYWHERE}  dependsOn: [search]\n"));
     for name in ["orders", "search"] {
         document(w, name, "");
     }
@@ -53,6 +76,7 @@ fn stock(w: &World) {
 fn spoil(w: &World) {
     document(w, "search", "  pasued: true\n");
     document(w, "edge-cache", &format!("{AT_THE_EDGE}  paused: true\n"));
+    w.repo.write("apps/ingress/config.yaml", config_map("ingress", "2"));
     w.repo.write("apps/kiosk/config.yaml", config_map("kiosk", "2") + "  bad key: x\n");
     w.repo.write("apps/catalog/config.yaml", config_map("catalog", "2")).remove("apps/orders/archive.yaml").commit();
 }
@@ -71,44 +95,53 @@ fn the_page_follows_a_repository_from_empty_to_healthy_to_failing() {
     page.wait_text("#repositories", &[&w.repo.git(&["rev-parse", "HEAD"])[..7]]);
     assert_eq!(page.texts("#attention"), [""]);
     assert_eq!(page.texts("th.cluster"), ["home", "milan", "turin"]);
-    page.shoot("healthy");
+    look(&page, "healthy");
 
     // What a viewer is doing outlasts an update, even one that moves their row.
-    page.click(".opener[title$=checkout]");
-    for _ in 0..4 {
+    page.press("/");
+    for _ in 0..6 {
         page.press("ArrowDown");
     }
-    page.press("Enter");
-    page.eval("getSelection().selectAllChildren($('[data-key$=orders] [data-key=File] code'))");
+    assert_eq!(page.eval(FOCUSED), "shop.manifestsync.orders");
     spoil(&w);
     daemon.hup();
+    page.wait_text("#attention", &["It keeps back\nManifestSync/ingress", "on milan, turin"]);
     page.wait_text("#verdict", &["2 problems, 1 deletion held"]);
-    assert_eq!(page.eval(FOCUSED), "ManifestSync/orders");
-    assert_eq!(page.eval("getSelection().toString()"), "sync/orders.yaml");
-    assert_eq!(page.texts(".details").len(), 2);
-    page.press("Enter");
-    page.click(".opener[title$=checkout]");
+    assert_eq!(page.eval(FOCUSED), "shop.manifestsync.orders");
 
     w.cluster.within("shop").patch("ConfigMap/checkout", json!({"data": {"value": "by hand"}}));
-    page.wait_text(
-        "#activity",
-        &["Drift repaired", "undid an edit of ConfigMap/shop/checkout", "applied ConfigMap/shop/catalog at"],
-    );
-    page.wait_text("#attention", &["sync/search.yaml:8:3", "on milan, turin", "Namespace/orders-archive"]);
+    page.wait_text("#activity", &["Drift repaired", "undid an edit of ConfigMap/shop/checkout"]);
+    page.wait_text("#attention", &["sync/search.yaml:8:3", "Namespace/orders-archive"]);
     page.wait_text(".command", &["towline approve shop.manifestsync.orders"]);
-    assert_eq!(page.texts(".opener b")[..4], ["kiosk", "search", "orders", "edge-cache"]);
+    assert_eq!(page.texts(".opener b")[..5], ["ingress", "kiosk", "search", "orders", "edge-cache"]);
     let cells = page.eval("$$('[data-key$=kiosk] .cell').map((cell) => cell.firstChild?.ariaLabel)");
     assert_eq!(cells, json!([null, "Apply failed", "Apply failed"]));
     page.click("h1");
-    for (name, width, height, scheme) in [("failing", 1280, 880, "light"), ("phone", 390, 1500, "light")] {
-        page.screen(width, height, scheme);
-        assert_eq!(page.eval(FITS), true, "{name}");
-        page.shoot(name);
-    }
-    page.screen(1280, 1000, "dark");
-    page.click("#attention [data-value$=kiosk]");
-    assert_eq!(page.eval(FOCUSED), "ManifestSync/kiosk");
-    page.shoot("dark");
+    look(&page, "failing");
+
+    // The filter finds a held object and narrows the Events, and Enter opens the first match.
+    type_in(&page, "/orders-archive");
+    assert_eq!(page.texts(".opener b"), ["orders"]);
+    wait_for("only its Events", || page.texts("#activity .subject").iter().all(|it| it == "ManifestSync/orders"));
+    page.press("Enter");
+    page.wait_text("#document .tree", &["Namespace orders-archive", "ConfigMap shop/orders"]);
+    assert_eq!(page.eval("location.hash"), "#q=orders-archive&doc=shop.manifestsync.orders");
+    assert_eq!(page.texts(":is(.act, a.object)").len(), 0, "the served page offers no action and no content");
+    look(&page, "held");
+    page.press("Escape");
+    assert_eq!(page.eval(FOCUSED), "shop.manifestsync.orders");
+
+    page.eval("location.hash = 'doc=shop.manifestsync.ingress&cluster=turin'");
+    page.wait_text("#document", &["Objects on turin", "ConfigMap shop/ingress", "Depends on\nManifestSync/search"]);
+    page.wait_text("#aside", &["History", "Ready\ncurrent", "sync/ingress.yaml"]);
+    look(&page, "blocked");
+    page.eval("location.hash = 'doc=other.manifestsync.web'");
+    page.wait_text("h1", &["There is no such document"]);
+    assert_eq!(daemon.get("/page/tree.json?record=other.manifestsync.web&cluster=home").0, 404);
+    assert_eq!(daemon.get("/page/ui/manifest.json?record=shop.manifestsync.orders").0, 404);
+    page.eval("location.hash = 'state=constructor'");
+    page.wait_text("#states [aria-current]", &["All\n7"]);
+    assert_eq!(page.texts(".row").len(), 7);
 
     document(&w, "search", &format!("  {MARKUP:?}: 1\n"));
     w.repo.commit();
@@ -148,93 +181,4 @@ fn records_are_served_as_status_prints_them_and_read_only_for_those_who_ask() {
         assert_eq!((status, &serde_json::from_str::<Value>(&body).unwrap()), (200, &printed));
     }
     assert!((1..=start.elapsed().as_secs() as usize + 1).contains(&readings()), "{} readings", readings());
-}
-
-/// Lets the ServiceAccount `viewer` use these API groups, beside those that towline cannot start without.
-fn allow(w: &World, groups: &[&str]) {
-    let groups = [groups, &["", "towline.dev", "apiextensions.k8s.io", "coordination.k8s.io"]].concat();
-    w.apply(json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "viewer"},
-        "rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}],
-    }));
-}
-
-fn become_viewer(w: &mut World) {
-    allow(w, &["events.k8s.io"]);
-    w.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "viewer"}}));
-    w.apply(json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "viewer"},
-        "roleRef": {"kind": "ClusterRole", "name": "viewer"},
-        "subjects": [{"kind": "ServiceAccount", "name": "viewer", "namespace": w.name}],
-    }));
-    let issued =
-        w.must(Method::POST, &format!("{}/token", w.path("ServiceAccount/viewer")), "json", &json!({"spec": {}}));
-    w.kubeconfig = w.cluster.kubeconfig(issued["status"]["token"].as_str().unwrap());
-}
-
-/// A record as a towline with 30 clusters leaves it. Every hundredth document goes to all, of which one is down.
-fn leave_record(w: &World, number: usize) {
-    let place = |site: usize| match (format!("site-{site:02}"), site) {
-        (name, 29) => json!({"name": name, "reason": "Unreachable", "message": "connection refused"}),
-        (name, _) => json!({"name": name, "reason": "Ready", "ready": true, "objects": 3}),
-    };
-    let (sites, status, reason, message) = match number % 100 {
-        50 => (0..30, "False", "Unreachable", "cluster site-29: connection refused"),
-        _ => (number % 26..number % 26 + 3, "True", "Ready", ""),
-    };
-    let since = jiff::Timestamp::now();
-    let ready =
-        json!({"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": since});
-    let record = json!({
-        "apiVersion": "towline.dev/v1alpha1", "kind": "SyncRecord",
-        "metadata": {"name": format!("{}.manifestsync.app-{number:03}", w.name), "labels": {"towline.dev/repoconfig": w.name}},
-        "status": {"conditions": [ready], "clusters": sites.map(place).collect::<Vec<_>>()},
-    });
-    w.must(Method::POST, "/apis/towline.dev/v1alpha1/syncrecords", "json", &record);
-}
-
-#[test]
-fn the_page_is_usable_with_a_thousand_documents_and_says_what_is_stale() {
-    // Its own, since every daemon on the shared cluster would watch these records.
-    let mut w = World::on(&Cluster::new());
-    become_viewer(&mut w);
-    // With no commit, towline leaves the records as it finds them.
-    w.repo.set_outage(true);
-    w.sync().exits(1);
-    for number in 0..1000 {
-        leave_record(&w, number);
-    }
-    let daemon = w.daemon();
-    let page = open(&daemon);
-    page.wait_text("#verdict", &["2 problems", "990 of 1,000 documents ready", "30 clusters"]);
-    page.wait_text("#attention", &["Fetch failed", "Unreachable", "Show all 10", "on site-29"]);
-    assert_eq!(page.texts(".opener b")[..2], ["app-050", "app-150"]);
-    assert_eq!(page.texts("th.cluster")[..2], ["site-29", "site-00"]);
-    page.shoot("thousand");
-    page.screen(390, 1000, "dark");
-    assert_eq!(page.eval(FITS), true);
-    page.shoot("thousand-phone");
-    page.screen(1280, 800, "light");
-
-    page.click("#grid .foot .more");
-    assert_eq!(page.eval("$$('.row').length"), 1000);
-    for key in "/p-9".chars() {
-        page.press(&key.to_string());
-    }
-    assert_eq!(page.eval("$$('.row').length"), 100);
-    let doing = "[$('.scroller').scrollTop, scrollY, document.activeElement.value, location.hash]";
-    let before = page.eval(&format!("$('.scroller').scrollTop = 500; scrollTo(0, 200); {doing}"));
-    assert_eq!(before, json!([500, 200, "p-9", "#q=p-9"]));
-    allow(&w, &[]);
-    page.wait_text("#activity", &["Events cannot be listed", "stale", "forbidden", "Fetch failed"]);
-    assert_eq!(page.eval(doing), before);
-
-    w.cluster.stop();
-    page.wait_text("header", &["Stale", "Cannot list the records", "it was read"]);
-    page.wait_text("#verdict", &["Last seen: 2 problems"]);
-    assert_eq!(daemon.get("/api/v1/records").0, 503);
-    page.shoot("stale");
-    daemon.kill();
-    page.wait_text("header", &["Stale", "towline is not answering"]);
-    assert_eq!(page.eval("$$('.row').length"), 100);
 }

@@ -79,6 +79,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         health: health.into(),
         health_message: health_message.into(),
         unhealthy: Vec::new(),
+        is_stuck: false,
         synced,
         ready,
         paused: false,
