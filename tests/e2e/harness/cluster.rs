@@ -5,7 +5,7 @@ use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use reqwest::Method;
 use tempfile::TempDir;
@@ -14,6 +14,8 @@ use super::{Api, Process, Run, Value, command, free_port, json, scratch, tool, w
 
 /// The server reads its tokens once, so every user that a run may need is made at the start.
 const USERS: usize = 5000;
+/// What tests leave behind makes every later list slower, so the shared cluster is replaced now and then.
+const TESTS_A_CLUSTER: usize = 60;
 const CONTROLLERS: &str = "garbagecollector,namespace,endpoint,endpointslice,resourcequota,pvc-protection";
 
 /// Derefs to its [`Api`]. Clones are the same cluster, which ends with the last of them.
@@ -53,10 +55,19 @@ impl Request {
 }
 
 impl Cluster {
-    /// The run's common cluster, with controllers. Keep to your own namespace and names.
+    /// A cluster that other tests use too, with controllers. Keep to your own namespace and names.
     pub fn shared() -> Self {
-        static SHARED: LazyLock<Cluster> = LazyLock::new(|| Cluster::new().with_controllers());
-        SHARED.clone()
+        thread_local!(static OF_THIS_TEST: Cluster = Cluster::next_shared());
+        OF_THIS_TEST.with(Self::clone)
+    }
+
+    fn next_shared() -> Self {
+        static CURRENT: Mutex<Option<(Cluster, usize)>> = Mutex::new(None);
+        let mut current = CURRENT.lock().unwrap();
+        current.take_if(|(_, tests)| *tests == TESTS_A_CLUSTER);
+        let (cluster, tests) = current.get_or_insert_with(|| (Cluster::new().with_controllers(), 0));
+        *tests += 1;
+        cluster.clone()
     }
 
     /// An empty cluster of one's own, without controllers. It costs a few seconds.
@@ -205,6 +216,8 @@ impl ControlPlane {
         let process = Process::spawn(
             command(tool("kube-apiserver"))
                 .current_dir(&self.dir)
+                // Less collecting of garbage, for more memory.
+                .env("GOGC", "300")
                 .args(["--etcd-servers", &self.etcd_url, "--secure-port", &self.port.to_string()])
                 .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
                 .args(["--cert-dir=pki", "--token-auth-file=tokens.csv", "--authorization-mode=RBAC"])
