@@ -1,5 +1,6 @@
 //! towline keeps Kubernetes clusters the way git says. `docs/architecture.md` is the map of these modules.
 
+mod action;
 mod cli;
 mod cluster;
 mod config;

@@ -10,8 +10,9 @@ use super::{
     status::{Format, list, named},
 };
 use crate::{
+    action::current_version,
     model::names::short_revision,
-    record::{HistoryEntry, Record, State, VersionOutcome},
+    record::{Record, State, VersionOutcome},
 };
 
 /// List the last 10 versions of a document, the newest first
@@ -20,7 +21,7 @@ use crate::{
   towline history prod.manifestsync.web
   towline history prod.manifestsync.web -o json")]
 pub(super) struct History {
-    /// As `towline status` shows it
+    /// As `towline status` shows it, or any unique part of that
     record: String,
     /// With json, an object with the record's name and its versions
     #[arg(short, long, env = "TOWLINE_OUTPUT", value_name = "FORMAT", default_value = "text")]
@@ -41,26 +42,14 @@ impl History {
             Format::Text if record.status.history.is_empty() => {
                 format!("{name} has applied no object of its own, so it has no history.\n")
             }
-            Format::Text => versions(&record, Screen::stdout()),
+            Format::Text if name.as_str() == self.record => versions(&record, Screen::stdout()),
+            Format::Text => format!("Versions of {name}:\n{}", versions(&record, Screen::stdout())),
         })
     }
 }
 
-/// The index of the version that the clusters have, or are going back to.
-pub(super) fn current(Record { spec, status, .. }: &Record) -> usize {
-    if let Some(index) = status.rollback_index(status.rollback_request(spec)) {
-        return index;
-    }
-    let Some(rollout) = status.rollout.as_ref().filter(|rollout| rollout.failure.is_some()) else { return 0 };
-    let has_everywhere = |entry: &HistoryEntry| {
-        let mut given = rollout.clusters.values().filter_map(|progress| progress.given.as_ref());
-        given.all(|given| given.id == entry.version.id || given.has_same_commits(&entry.version))
-    };
-    status.history.iter().position(has_everywhere).unwrap_or(0)
-}
-
 fn as_json(record: &Record) -> Value {
-    let current = current(record);
+    let current = current_version(record);
     let mut versions = Vec::new();
     for (index, entry) in record.status.history.iter().enumerate() {
         versions.push(json!({
@@ -72,7 +61,7 @@ fn as_json(record: &Record) -> Value {
 }
 
 pub(super) fn versions(record: &Record, screen: Screen) -> String {
-    let current = current(record);
+    let current = current_version(record);
     let text = |text: &str| if text.is_empty() { "-".into() } else { one_line(text) };
     let mut rows = vec![["COMMIT", "TIME", "OUTCOME", "AUTHOR", "SUBJECT"].map(|title| screen.bold(title))];
     for (index, entry) in record.status.history.iter().enumerate() {

@@ -1,5 +1,6 @@
 //! The command line. One file a command.
 
+mod act;
 mod approve;
 mod completions;
 mod diff;
@@ -18,7 +19,6 @@ mod render;
 mod retry;
 mod rollback;
 mod run;
-mod sanitize;
 mod schema;
 mod screen;
 mod status;
@@ -26,12 +26,14 @@ mod summary;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod ui;
 mod validate;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::model::sanitize;
 use exit::Exit;
 use flags::Global;
 
@@ -66,6 +68,7 @@ enum Command {
     Render(render::Render),
     Validate(validate::Validate),
     Status(status::Status),
+    Ui(ui::Ui),
     History(history::History),
     Approve(approve::Approve),
     Promote(promote::Promote),
@@ -111,6 +114,7 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
             Command::Render(command) => command.run(&global).await,
             Command::Validate(command) => command.run(&global).await,
             Command::Status(command) => command.run(&global).await,
+            Command::Ui(command) => command.run(&global).await,
             Command::History(command) => command.run(&global).await,
             Command::Approve(command) => command.run(&global).await,
             Command::Promote(command) => command.run(&global).await,

@@ -4,14 +4,12 @@ use std::io::{ErrorKind, Write};
 
 use serde_json::Value;
 
-use super::{
-    Exit,
-    sanitize::{is_terminal_control, sanitize},
-    screen::Screen,
-};
+use super::{Exit, sanitize::is_terminal_control, screen::Screen};
+pub(super) use crate::model::sanitize::one_line;
 use crate::{
+    action::held_objects,
     model::{StageStatus, names::counted},
-    record::{HeldGroup, HeldStatus, READY, Record, State, Status},
+    record::{HeldStatus, READY, State, Status},
 };
 
 /// A reader that has had enough, such as `head`, is no error.
@@ -22,10 +20,6 @@ pub(super) fn print(text: &str) -> Result<(), Exit> {
         }
         _ => Ok(()),
     }
-}
-
-pub(super) fn one_line(text: &str) -> String {
-    sanitize(text).replace('\n', " ")
 }
 
 /// The same value, with escapes for the controls that JSON itself would let through.
@@ -48,14 +42,6 @@ pub(super) fn ready_reason_and_message(status: &Status) -> (&str, &str) {
     }
 }
 
-/// For a command that would do nothing: a line on where the rollout stands, with the command that would.
-pub(super) fn rollout_hint(Record { name, spec, status, .. }: &Record) -> String {
-    if status.rollout.as_ref().is_some_and(|it| it.rollback.is_some()) && spec.rollback.is_empty() {
-        return "\nits rollback has been ended; a running towline or `towline sync` acts on that".into();
-    }
-    status.rollout_summary(name).map_or(String::new(), |summary| format!("\n{}", one_line(&summary.sentence())))
-}
-
 /// A line for each stage, and what the rollout waits for. Empty if the document has no stages.
 pub(super) fn stages(status: &Status, depth: usize, screen: Screen) -> String {
     let mut text = String::new();
@@ -69,21 +55,6 @@ pub(super) fn stages(status: &Status, depth: usize, screen: Screen) -> String {
             text += &screen.indented(message, depth + 4);
             said = message;
         }
-    }
-    text
-}
-
-/// Each reason, followed by its objects. At most `most` objects are listed for each.
-pub(super) fn held_objects(held: &HeldStatus, most: usize, include: impl Fn(&HeldGroup) -> bool) -> String {
-    let mut text = String::new();
-    let mut unlisted = held.count.saturating_sub(held.objects.len());
-    for (group, objects) in held.by_reason().into_iter().filter(|(group, _)| include(group)) {
-        text += &format!("Held since {}:\n", group.reason);
-        text.extend(objects.iter().take(most).map(|object| format!("  {object}\n")));
-        unlisted += objects.len().saturating_sub(most);
-    }
-    if unlisted > 0 && !text.is_empty() {
-        text += &format!("  and {unlisted} more\n");
     }
     text
 }

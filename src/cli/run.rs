@@ -28,6 +28,9 @@ pub(super) struct Run {
     /// Where to serve the status page, /metrics, /healthz and /readyz
     #[arg(long, env = "TOWLINE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
+    /// Serve the page and /api only under this host name and loopback ones; repeat it, or use commas [default: any]
+    #[arg(long, env = "TOWLINE_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    allow_host: Vec<web::Host>,
     /// Where to take GitHub's push webhooks, at /webhook [default: nowhere]
     #[arg(long, env = "TOWLINE_WEBHOOK_LISTEN", value_name = "ADDR")]
     webhook_listen: Option<String>,
@@ -62,7 +65,7 @@ impl Run {
             }
         }
         let listener = bind("--listen", &self.listen).await?;
-        task::spawn(web::serve(listener, daemon.fleet.members(), daemon.followed_repos.subscribe()));
+        task::spawn(web::serve(listener, daemon.fleet.members(), daemon.followed_repos.subscribe(), self.allow_host));
         daemon.run(signals).await;
         Ok(())
     }

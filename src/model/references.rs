@@ -1,13 +1,27 @@
 //! The ConfigMaps and Secrets that a workload's pods use.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::{Kind, ObjectId, json::items};
 
 /// Their `ObjectId::key`s, sorted. Any kind with a pod template counts as a workload.
 pub(crate) fn references(workload: &Value, namespace: &str) -> Box<[u64]> {
+    let used = used_by_pod(pod_template(workload), namespace);
+    let mut keys: Vec<_> = used.iter().map(ObjectId::key).collect();
+    keys.sort_unstable();
+    keys.into()
+}
+
+/// The `spec` of a workload's Pods.
+pub(crate) fn pod_template(workload: &Value) -> &Value {
     let spec = workload["spec"].get("jobTemplate").map_or(&workload["spec"], |job| &job["spec"]);
-    let pod = &spec["template"]["spec"];
+    &spec["template"]["spec"]
+}
+
+/// What a Pod's `spec` names.
+pub(crate) fn used_by_pod(pod: &Value, namespace: &str) -> BTreeSet<ObjectId> {
     let mut config_maps = Vec::new();
     let mut secrets = Vec::new();
     for volume in items(&pod["volumes"]) {
@@ -18,7 +32,7 @@ pub(crate) fn references(workload: &Value, namespace: &str) -> Box<[u64]> {
             secrets.push(&source["secret"]["name"]);
         }
     }
-    for container in items(&pod["containers"]).iter().chain(items(&pod["initContainers"])) {
+    for container in ["containers", "initContainers", "ephemeralContainers"].iter().flat_map(|list| items(&pod[list])) {
         for variable in items(&container["env"]) {
             config_maps.push(&variable["valueFrom"]["configMapKeyRef"]["name"]);
             secrets.push(&variable["valueFrom"]["secretKeyRef"]["name"]);
@@ -30,15 +44,13 @@ pub(crate) fn references(workload: &Value, namespace: &str) -> Box<[u64]> {
     }
     secrets.extend(items(&pod["imagePullSecrets"]).iter().map(|secret| &secret["name"]));
 
-    let mut keys = Vec::new();
+    let mut used = BTreeSet::new();
     for (kind, names) in [(Kind::CONFIG_MAP, config_maps), (Kind::SECRET, secrets)] {
         for name in names.into_iter().filter_map(Value::as_str) {
-            keys.push(ObjectId::new(kind.into(), namespace, name).key());
+            used.insert(ObjectId::new(kind.into(), namespace, name));
         }
     }
-    keys.sort_unstable();
-    keys.dedup();
-    keys.into()
+    used
 }
 
 #[cfg(test)]

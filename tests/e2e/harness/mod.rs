@@ -22,6 +22,7 @@ pub mod sshd;
 pub mod terminal;
 pub mod tls;
 mod towline;
+mod ui;
 mod world;
 
 use std::time::{Duration, Instant};
@@ -34,6 +35,7 @@ pub use registry::Registry;
 pub use repo::Repo;
 pub use serde_json::{Value, json};
 pub use towline::Daemon;
+pub use ui::Ui;
 pub use world::World;
 
 /// Long enough for a busy machine. Only a failing test waits it out.

@@ -116,6 +116,10 @@ impl Process {
         Run { code, stdout: self.read("stdout"), stderr: self.logs() }
     }
 
+    pub fn stdout(&self) -> String {
+        self.read("stdout")
+    }
+
     /// Its stderr so far.
     pub fn logs(&self) -> String {
         self.read("stderr")
