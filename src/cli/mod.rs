@@ -10,6 +10,7 @@ mod flags;
 mod history;
 mod install;
 mod logs;
+mod objects;
 mod output;
 mod pause;
 mod progress_bar;
@@ -26,7 +27,11 @@ mod summary;
 mod sync;
 #[cfg(test)]
 mod tests;
+<<<<<<< HEAD
 mod ui;
+=======
+mod tree_text;
+>>>>>>> A
 mod validate;
 
 use std::process::ExitCode;
