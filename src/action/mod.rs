@@ -17,7 +17,6 @@ pub(crate) use approve::held_objects;
 pub(crate) use carry_out::{Failure, carry_out};
 pub(crate) use plan::{Plan, Refusal};
 pub(crate) use refresh::plan as plan_refresh;
-pub(crate) use rollback::current_version;
 
 use crate::{
     model::{names::resolve, sanitize::one_line},

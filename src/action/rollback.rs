@@ -24,7 +24,7 @@ pub(super) fn plan(record: &Record, all: &[Record], to: Option<&str>, now: Times
     let by = if target.author.is_empty() { String::new() } else { format!(" is by {}, and", one_line(&target.author)) };
     let ready = if target.was_ready { "has been Ready" } else { "has never been Ready" };
     let mut details = vec![format!("That version{by} {ready}.")];
-    details.extend(status.history.get(current_version(record)).map(|it| format!("It replaces {}.", describe(it))));
+    details.extend(status.history.get(record.current_version()).map(|it| format!("It replaces {}.", describe(it))));
     details.push(lasts.clone());
     let change = Change::Rollback { id: target.version.id.clone(), commit: target.version.commit.clone() };
     Ok(Plan {
@@ -38,19 +38,6 @@ pub(super) fn plan(record: &Record, all: &[Record], to: Option<&str>, now: Times
 fn describe(entry: &HistoryEntry) -> String {
     let subject = if entry.subject.is_empty() { String::new() } else { format!(" ({})", entry.subject) };
     one_line(&(short_revision(entry.revision()) + &subject))
-}
-
-/// The index of the version that the clusters have, or are going back to.
-pub(crate) fn current_version(Record { spec, status, .. }: &Record) -> usize {
-    if let Some(index) = status.rollback_index(status.rollback_request(spec)) {
-        return index;
-    }
-    let Some(rollout) = status.rollout.as_ref().filter(|rollout| rollout.failure.is_some()) else { return 0 };
-    let has_everywhere = |entry: &HistoryEntry| {
-        let mut given = rollout.clusters.values().filter_map(|progress| progress.given.as_ref());
-        given.all(|given| given.id == entry.version.id || given.has_same_commits(&entry.version))
-    };
-    status.history.iter().position(has_everywhere).unwrap_or(0)
 }
 
 /// `Err` if no earlier version of such a document can be applied.
@@ -101,7 +88,7 @@ fn check_running(record @ Record { name, status, .. }: &Record, all: &[Record], 
 
 fn choose<'a>(record: &'a Record, to: Option<&str>) -> Result<&'a HistoryEntry, String> {
     let Record { name, status, .. } = record;
-    let index = current_version(record);
+    let index = record.current_version();
     let Some(running) = status.history.get(index) else {
         return Err(format!("no version of {name} has been applied yet, so there is none to go back to"));
     };

@@ -10,7 +10,6 @@ use super::{
     status::{Format, list, named},
 };
 use crate::{
-    action::current_version,
     model::names::short_revision,
     record::{Record, State, VersionOutcome},
 };
@@ -49,7 +48,7 @@ impl History {
 }
 
 fn as_json(record: &Record) -> Value {
-    let current = current_version(record);
+    let current = record.current_version();
     let mut versions = Vec::new();
     for (index, entry) in record.status.history.iter().enumerate() {
         versions.push(json!({
@@ -61,7 +60,7 @@ fn as_json(record: &Record) -> Value {
 }
 
 pub(super) fn versions(record: &Record, screen: Screen) -> String {
-    let current = current_version(record);
+    let current = record.current_version();
     let text = |text: &str| if text.is_empty() { "-".into() } else { one_line(text) };
     let mut rows = vec![["COMMIT", "TIME", "OUTCOME", "AUTHOR", "SUBJECT"].map(|title| screen.bold(title))];
     for (index, entry) in record.status.history.iter().enumerate() {

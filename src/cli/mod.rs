@@ -27,11 +27,8 @@ mod summary;
 mod sync;
 #[cfg(test)]
 mod tests;
-<<<<<<< HEAD
-mod ui;
-=======
 mod tree_text;
->>>>>>> A
+mod ui;
 mod validate;
 
 use std::process::ExitCode;

@@ -61,10 +61,13 @@ mod tests {
 
     #[test]
     fn a_host_counts_in_any_case_and_on_any_port_but_never_in_part() {
-        for host in ["towline.example", "TOWLINE.example.:443", "[FD00::1]:80", "LocalHost:1", "127.0.0.2", "[::1]:80"] {
+        for host in ["towline.example", "TOWLINE.example.:443", "[FD00::1]:80", "LocalHost:1", "127.0.0.2", "[::1]:80"]
+        {
             assert!(passes(&[host]), "{host}");
         }
-        for host in ["", "a.towline.example", "localhost.example", "127.0.0.1.example", "a@localhost", "0.0.0.0", "[::]"] {
+        for host in
+            ["", "a.towline.example", "localhost.example", "127.0.0.1.example", "a@localhost", "0.0.0.0", "[::]"]
+        {
             assert!(!passes(&[host]), "{host}");
         }
         assert!(!passes(&[]) && !passes(&["localhost", "other.example"]));

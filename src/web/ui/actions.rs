@@ -61,7 +61,9 @@ impl Asked {
             }
             Verb::Resume => Action::Resume { cluster },
             _ if cluster.is_some() => {
-                return Err(Refusal::BadInput("only pause and resume can be limited to a cluster; leave it out".into()));
+                return Err(Refusal::BadInput(
+                    "only pause and resume can be limited to a cluster; leave it out".into(),
+                ));
             }
             Verb::Approve => Action::Approve { keep: self.keep == Some(true) },
             Verb::Retry => Action::Retry,

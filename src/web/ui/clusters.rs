@@ -59,7 +59,9 @@ impl Clusters {
         let slot = lock(&self.slots).entry(name.into()).or_default().clone();
         let mut last = slot.lock().await;
         let renewed = match &*last {
-            Some((at, result)) if at.elapsed() < if result.is_ok() { KEPT } else { FAILURE_KEPT } => return result.clone(),
+            Some((at, result)) if at.elapsed() < if result.is_ok() { KEPT } else { FAILURE_KEPT } => {
+                return result.clone();
+            }
             Some((_, Ok(old))) => with_fresh_kinds(old).await,
             _ => None,
         };

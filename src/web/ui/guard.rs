@@ -54,7 +54,10 @@ fn check(token: &Token, method: &Method, path: &str, headers: &HeaderMap) -> Res
     let is_foreign_site = value("sec-fetch-site").is_some_and(|site| site != b"same-origin" && site != b"none");
     let is_foreign_origin = value("origin").is_some_and(|origin| !origin.eq_ignore_ascii_case(&own_origin));
     if is_foreign_origin || (is_foreign_site && !is_followed_link) {
-        return Err(Failure::new(StatusCode::FORBIDDEN, "towline ui answers only to its own page, and to no other site"));
+        return Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            "towline ui answers only to its own page, and to no other site",
+        ));
     }
     if !is_asset(path) && !token.is_in(headers) {
         let message = "the token is missing or wrong; open the address that `towline ui` printed";

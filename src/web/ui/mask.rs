@@ -115,7 +115,9 @@ fn mask_fields(value: &mut Value, public: &[&str]) {
 fn mask_whole(key: &str, value: &mut Value) {
     match value {
         Value::Null => {}
-        Value::Object(map) if FREE_MAPS.contains(&key) => *value = json!(format!("{MASK} ({})", counted(map.len(), "key"))),
+        Value::Object(map) if FREE_MAPS.contains(&key) => {
+            *value = json!(format!("{MASK} ({})", counted(map.len(), "key")))
+        }
         Value::Object(_) => mask_fields(value, &[]),
         Value::Array(list) => {
             for item in list {
@@ -149,7 +151,8 @@ mod tests {
 
     #[test]
     fn a_part_of_a_doubtful_value_is_masked_in_other_text_and_a_plain_value_is_not() {
-        let mut object = json!({"kind": "ConfigMap", "metadata": {"name": "shop"}, "data": {"a": "db://u:hunter2@h", "b": "shop"}});
+        let mut object =
+            json!({"kind": "ConfigMap", "metadata": {"name": "shop"}, "data": {"a": "db://u:hunter2@h", "b": "shop"}});
         assert!(secrets_of(&object).is_empty());
         object["metadata"]["annotations"] = json!({DECRYPTED_ANNOTATION: "true"});
         assert_eq!(secrets_of(&object).scrub("shop: hunter2 is true"), "shop: *** is true");

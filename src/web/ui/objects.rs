@@ -25,7 +25,8 @@ use crate::{
         pod_template, used_by_pod,
     },
     sys::net::encode,
-    tree::{self, Node, POD}, yaml,
+    tree::{self, Node, POD},
+    yaml,
 };
 
 const MOST_EVENTS_READ: usize = 1000;
@@ -70,7 +71,8 @@ pub(super) async fn events(State(clusters): State<Arc<Clusters>>, asked: Asked) 
     let found = inspect(&clusters, &asked?.0).await?;
     let namespace = if found.id.namespace.is_empty() { "default" } else { &found.id.namespace };
     let fields = encode(&format!("involvedObject.uid={}", text(&found.object["metadata"]["uid"])));
-    let path = format!("/api/v1/namespaces/{}/events?limit={MOST_EVENTS_READ}&fieldSelector={fields}", encode(namespace));
+    let path =
+        format!("/api/v1/namespaces/{}/events?limit={MOST_EVENTS_READ}&fieldSelector={fields}", encode(namespace));
     let list = found.connection.api.get(&path).await.map_err(|error| Failure::of("list the Events", &error))?;
     let mut events: Vec<_> = items(&list["items"]).iter().collect();
     events.sort_by_cached_key(|event| std::cmp::Reverse(last_seen(event)));
@@ -134,7 +136,8 @@ async fn inspect(clusters: &Clusters, subject: &Subject) -> Result<Inspected, Fa
 
     let mut secrets = mask::secrets_of(&object);
     let metadata = &object["metadata"];
-    let is_copy = metadata["annotations"][RECORD_ANNOTATION].is_null() && !items(&metadata["ownerReferences"]).is_empty();
+    let is_copy =
+        metadata["annotations"][RECORD_ANNOTATION].is_null() && !items(&metadata["ownerReferences"]).is_empty();
     let mut is_doubtful = mask::is_doubtful(&object) || (is_copy && owners.is_empty());
     let mut unreadable = Vec::new();
     let related: Vec<_> = owners.iter().chain(&used).collect();
