@@ -57,7 +57,8 @@ pub(super) fn find(rows: &[&Row]) -> Vec<Problem> {
 
     // What is awaited may be paused or gone, and so have no problem of its own.
     let waiters: BTreeSet<_> = waiting.values().flatten().map(|cause| &cause.row.record).collect();
-    for (awaited, causes) in waiting.extract_if(.., |it, _| !known.contains_key(it) && !waiters.contains(it)) {
+    let ends: Vec<_> = waiting.extract_if(.., |it, _| !known.contains_key(it) && !waiters.contains(it)).collect();
+    for (awaited, causes) in ends {
         let key = (FAILURES.len(), awaited.as_str());
         for cause in causes {
             add(&mut problems, key, &cause);
