@@ -20,7 +20,7 @@ use crate::{
   towline history prod.manifestsync.web
   towline history prod.manifestsync.web -o json")]
 pub(super) struct History {
-    /// As `towline status` shows it
+    /// As `towline status` shows it, or any unique part of that
     record: String,
     /// With json, an object with the record's name and its versions
     #[arg(short, long, env = "TOWLINE_OUTPUT", value_name = "FORMAT", default_value = "text")]
@@ -41,7 +41,8 @@ impl History {
             Format::Text if record.status.history.is_empty() => {
                 format!("{name} has applied no object of its own, so it has no history.\n")
             }
-            Format::Text => versions(&record, Screen::stdout()),
+            Format::Text if name.as_str() == self.record => versions(&record, Screen::stdout()),
+            Format::Text => format!("Versions of {name}:\n{}", versions(&record, Screen::stdout())),
         })
     }
 }

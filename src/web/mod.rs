@@ -1,14 +1,17 @@
-//! The routes behind `--listen` and `--webhook-listen`.
+//! The routes behind `--listen` and `--webhook-listen`, and those of `towline ui`.
 
 mod followed;
+mod host;
 mod page;
 mod serve;
+pub(crate) mod ui;
 pub(crate) mod webhook;
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{Router, extract::State, http::StatusCode, middleware::from_fn_with_state, routing::get};
 use tokio::{net::TcpListener, sync::watch};
 
 pub(crate) use followed::{Followed, FollowedRepos};
+pub(crate) use host::Host;
 
 use crate::{
     cluster::{ConnectionState, Members},
@@ -19,8 +22,10 @@ pub(crate) async fn serve(
     listener: TcpListener,
     members: watch::Receiver<Members>,
     followed_repos: watch::Receiver<FollowedRepos>,
+    allowed_hosts: Vec<Host>,
 ) {
     let page = page::routes(page::Site { members: members.clone(), followed_repos: Some(followed_repos), user: None });
+    let page = page.route_layer(from_fn_with_state(allowed_hosts.into(), host::guard));
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(members);
     let routes = routes.merge(crate::metrics::routes()).merge(page);
     serve::serve(listener, routes).await;
