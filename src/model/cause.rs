@@ -17,6 +17,8 @@ use super::{
 
 /// In bytes.
 const LONGEST: usize = 400;
+/// How the vaguest cause ends. Any Pod that starts has it for a while.
+pub(super) const PROBE_PENDING: &str = "probe has not passed";
 /// Every container that starts passes through these.
 const STARTING: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
 /// The message of any other reason may quote the container's environment, or the output of its hooks.
@@ -146,7 +148,7 @@ fn of_pod(pod: &Value, secrets: &Secrets) -> Option<String> {
     let is_unready = |it: &&Value| it["ready"] == false && it["state"]["running"].is_object();
     let unready = items(&status["containerStatuses"]).iter().find(is_unready)?;
     let probe = if unready["started"] == false { "startup" } else { "readiness" };
-    Some(format!("container {}: its {probe} probe has not passed", text(&unready["name"])))
+    Some(format!("container {}: its {probe} {PROBE_PENDING}", text(&unready["name"])))
 }
 
 fn of_container(container: &Value, secrets: &Secrets) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Kind, ObjectId};
+use super::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Health {
@@ -17,15 +17,6 @@ impl Health {
     pub fn of(kind: &Kind, object: &Value) -> Self {
         let check = HealthCheck { object, spec: &object["spec"], status: &object["status"] };
         check.common().and_then(|()| check.by_kind(kind)).err().unwrap_or(Self::Ready)
-    }
-
-    /// With the object's id before the reason.
-    pub fn about(self, id: &ObjectId) -> Self {
-        match self {
-            Self::Ready => Self::Ready,
-            Self::Progressing(why) => Self::Progressing(format!("{id}: {why}").into()),
-            Self::Failed(why) => Self::Failed(format!("{id}: {why}").into()),
-        }
     }
 }
 

@@ -49,6 +49,7 @@ mod version;
 mod wanted;
 pub(crate) mod wildcard;
 mod window;
+pub(crate) mod workload;
 
 pub(crate) use allow::{Allow, KindGlob};
 pub(crate) use api_resources::{ApiResources, Capabilities, Resource, ServedKind};
@@ -94,3 +95,4 @@ pub(crate) use tag_range::TagRange;
 pub(crate) use version::{AppliedVersion, Definer, Revisions, Version};
 pub(crate) use wanted::Wanted;
 pub(crate) use window::{Window, WindowKind};
+pub(crate) use workload::Workload;

@@ -97,6 +97,14 @@ pub(crate) fn clipped(text: &str, most: usize) -> String {
     format!("{}...", &text[..text.floor_char_boundary(most.saturating_sub(3))])
 }
 
+/// Like `clipped`, but of the lines after the first it keeps only whole ones.
+pub(crate) fn clipped_lines(text: &str, most: usize) -> String {
+    match clipped(text, most) {
+        short if text.len() <= most => short,
+        short => short.rsplit_once('\n').map_or(short.clone(), |(whole, _)| format!("{whole}\n...")),
+    }
+}
+
 /// A commit's id as people write it.
 pub(crate) fn short_revision(revision: &str) -> String {
     if super::oci_url::is_digest(revision) {

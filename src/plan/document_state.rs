@@ -51,6 +51,8 @@ pub(super) struct DocumentState {
     /// That of `wanted`.
     pub policy: Arc<Policy>,
     pub health_watches: Vec<HealthWatchState>,
+    /// Why its unhealthy workloads are so.
+    pub causes: BTreeMap<ObjectId, String>,
     pub prerequisites: Prerequisites,
     /// A hash of the last render's objects.
     pub content: Option<u64>,
@@ -118,6 +120,7 @@ impl DocumentState {
             wanted: None,
             policy: Arc::default(),
             health_watches: Vec::new(),
+            causes: BTreeMap::new(),
             prerequisites: Prerequisites::default(),
             content: None,
             is_version_inherited: false,

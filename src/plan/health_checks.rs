@@ -4,8 +4,8 @@
 //! watches of its own.
 
 use super::{
-    document_state::DocumentState, entries::ApplyState, health_watch_state::HealthWatchState, output::Phase,
-    planner::Planner,
+    document_state::DocumentState, health_watch_state::HealthWatchState, output::Phase, planner::Planner,
+    unhealthy::Unhealthy,
 };
 use crate::model::{
     Change, CheckedObject, Health, HealthReading, HealthTarget, HealthWatch, Kind, Live, ObjectId, RecordName,
@@ -27,12 +27,17 @@ impl DocumentState {
         state.failed().or_else(|| Some(current?.health.clone()))
     }
 
-    /// `None` until the object has been read.
-    fn health_of_other(&self, id: &ObjectId) -> Option<Health> {
+    /// The outer `None` holds until the object has been read.
+    fn unhealthy_other(&self, id: &ObjectId) -> Option<Option<Unhealthy<'static>>> {
         let is_its = |state: &&HealthWatchState| matches!(&state.watch.target, HealthTarget::Other(it) if it == id);
         let state = self.health_watches.iter().find(is_its)?;
-        let missing = || Health::Progressing("it does not exist".into());
-        state.failed().or_else(|| Some(state.readings.as_ref()?.get(id).map_or_else(missing, |it| it.health.clone())))
+        if let Some(unread) = state.failed() {
+            return Some(Unhealthy::new(id, unread));
+        }
+        Some(match state.readings.as_ref()?.get(id) {
+            Some(reading) => Unhealthy::new(id, reading.health.clone()).map(|it| it.live(reading.managed, None)),
+            None => Unhealthy::new(id, Health::Progressing("it does not exist".into())),
+        })
     }
 }
 
@@ -146,27 +151,41 @@ impl Planner {
         Ok(ObjectId::new(resource.kind.clone(), namespace, &check.name))
     }
 
-    /// The phase of a document that has nothing left to apply. A hook counts even with `wait: false`.
+    /// The phase of a document that has nothing left to apply.
     pub(super) fn applied_phase(&self, record: &RecordName, document: &DocumentState) -> Phase {
+        match self.counted_unhealthy(record, document) {
+            (all, true) => Phase::Applied(document.worst_health(record, all)),
+            (_, false) => Phase::Working,
+        }
+    }
+
+    /// What keeps an applied document from being Ready, and whether all of its `healthChecks` have been read. A hook
+    /// counts even with `wait: false`.
+    pub(super) fn counted_unhealthy<'a>(
+        &self,
+        record: &RecordName,
+        document: &'a DocumentState,
+    ) -> (Vec<Unhealthy<'a>>, bool) {
         let mut checked = Vec::new();
-        let mut healths = Vec::new();
+        let mut others = Vec::new();
+        let mut has_read_all = true;
         for check in &document.policy.health_checks {
             match self.checked_id(document, check) {
                 Ok(id) if self.is_applied_by(record, &id) => checked.push(id),
-                Ok(id) => match document.health_of_other(&id) {
-                    Some(health) => healths.push(health.about(&id)),
-                    None => return Phase::Working,
+                Ok(id) => match document.unhealthy_other(&id) {
+                    Some(unhealthy) => others.extend(unhealthy),
+                    None => has_read_all = false,
                 },
-                Err(why) => healths.push(Health::Progressing(format!("{}/{}: {why}", check.kind, check.name).into())),
+                Err(why) => {
+                    let id = ObjectId::new(Kind::new("", &check.kind), "", &check.name);
+                    others.extend(Unhealthy::new(&id, Health::Progressing(why.into())));
+                }
             }
         }
-        let counted = document.indices(ApplyState::Unhealthy).filter(|index| {
-            let entry = &document.entries[*index];
+        let mut all = self.unhealthy_entries(document, |entry| {
             document.policy.waits || entry.step.is_some() || checked.contains(&entry.id)
         });
-        healths.insert(0, self.worst_health(record, document, counted));
-        let failed = healths.iter().find(|health| matches!(health, Health::Failed(_)));
-        let worst = failed.or_else(|| healths.iter().find(|health| **health != Health::Ready));
-        Phase::Applied(worst.cloned().unwrap_or(Health::Ready))
+        all.extend(others);
+        (all, has_read_all)
     }
 }

@@ -57,6 +57,7 @@ mod survey_state;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod unhealthy;
 mod uninstall;
 mod versions;
 mod watch_state;

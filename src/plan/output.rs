@@ -48,6 +48,8 @@ pub(crate) struct Report {
     pub note: Option<Note>,
     /// That of what the cluster runs while the document is paused or waits. Otherwise `phase` has the health.
     pub running_health: Health,
+    /// The first objects that are not Ready. The failed come first.
+    pub unhealthy: Vec<ObjectId>,
     pub objects: usize,
     pub releases: Vec<ReleaseSummary>,
     pub held: Option<Arc<Held>>,
@@ -82,6 +84,7 @@ impl Report {
             may_recover: true,
             note: None,
             running_health: Health::Ready,
+            unhealthy: Vec::new(),
             objects: 0,
             releases: Vec::new(),
             held: None,

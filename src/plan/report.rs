@@ -6,14 +6,15 @@ use super::{
     entries::{ApplyState, WantedObject},
     output::{Note, ObjectCounts, Phase, Report},
     planner::Planner,
+    unhealthy::with_advice,
     watch_state::CacheState,
 };
-use crate::model::{self, Cause, Health, JobResult, RecordName, marks::ApplyRule};
+use crate::model::{self, Cause, Health, RecordName, marks::ApplyRule};
 
 /// A record's size must not grow with the number of its objects.
-const MAX_QUOTED: usize = 5;
+pub(super) const MAX_QUOTED: usize = 5;
 
-fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
+pub(super) fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
     let mut text = lines.by_ref().take(MAX_QUOTED).collect::<Vec<_>>().join("\n");
     if total > MAX_QUOTED {
         text += &format!("\nand {} more", total - MAX_QUOTED);
@@ -23,8 +24,8 @@ fn quoted(mut lines: impl Iterator<Item = String>, total: usize) -> String {
 
 fn waiting_for(subject: &str, health: Health, advice: &str) -> Phase {
     match health {
-        Health::Progressing(why) => Phase::Waiting(format!("{subject} waits for {why}{advice}")),
-        Health::Failed(why) => Phase::Blocked(format!("{subject} waits for {why}{advice}")),
+        Health::Progressing(why) => Phase::Waiting(format!("{subject} waits for {}", with_advice(&why, advice))),
+        Health::Failed(why) => Phase::Blocked(format!("{subject} waits for {}", with_advice(&why, advice))),
         Health::Ready => Phase::Working,
     }
 }
@@ -100,6 +101,7 @@ impl Planner {
             may_recover: !matches!(phase, Phase::Failed(_)) || self.may_recover(record, document),
             note: self.note(record, document),
             running_health: self.running_health(record, document, &phase),
+            unhealthy: self.unhealthy_ids(record, document),
             objects: document.weight(&self.objects),
             releases,
             held: document.held.clone(),
@@ -214,7 +216,7 @@ impl Planner {
         }
         let is_post_hook = entry.stage.wave.phase == model::Phase::Post
             && entry.step.as_ref().is_some_and(|step| !step.group.is_empty());
-        let advice = if is_post_hook { "; to run post hooks without waiting, set helm.wait: false" } else { "" };
+        let advice = if is_post_hook { "to run post hooks without waiting, set helm.wait: false" } else { "" };
         waiting_for(&subject, self.health(record, document), advice)
     }
 
@@ -248,55 +250,10 @@ impl Planner {
     }
 
     fn health(&self, record: &RecordName, document: &DocumentState) -> Health {
-        self.worst_health(record, document, document.indices(ApplyState::Unhealthy))
+        document.worst_health(record, self.unhealthy_entries(document, |_| true))
     }
 
     pub(super) fn hook_health(&self, record: &RecordName, document: &DocumentState) -> Health {
-        let hooks = document.indices(ApplyState::Unhealthy).filter(|index| document.entries[*index].step.is_some());
-        self.worst_health(record, document, hooks)
-    }
-
-    /// The worst health among these entries, with the first object that has it.
-    pub(super) fn worst_health(
-        &self,
-        record: &RecordName,
-        document: &DocumentState,
-        indices: impl Iterator<Item = usize>,
-    ) -> Health {
-        let health = |index: usize| {
-            let WantedObject { id, object, step, .. } = &document.entries[index];
-            let state = &self.objects[id];
-            let has_failed = step.as_ref().is_some_and(|step| document.hook_result(step) == Some(JobResult::Failed));
-            let health = match (self.expired_job_result(document, id, object, state), &state.live) {
-                _ if has_failed && !state.is_marked() => Health::Failed(
-                    format!("it failed, and was deleted; to run it again: towline retry {record}").into(),
-                ),
-                (Some(result), _) => {
-                    let what = match result {
-                        JobResult::Failed => "it failed, and its TTL removed it",
-                        _ => "its TTL removed it before it was seen complete",
-                    };
-                    Health::Failed(format!("{what}; to run it again: towline retry {record}").into())
-                }
-                (None, Some(live)) if !live.terminating => {
-                    match document.health_of(id, live).filter(|_| step.is_none()).as_ref().unwrap_or(&live.health) {
-                        // A controller may quote the spec.
-                        Health::Failed(why) if id.kind.runs_once() => {
-                            let why = object.secrets().scrub(why);
-                            Health::Failed(format!("{why}; to run it again: towline retry {record}").into())
-                        }
-                        Health::Failed(why) => Health::Failed(object.secrets().scrub(why).into()),
-                        Health::Progressing(why) => Health::Progressing(object.secrets().scrub(why).into()),
-                        Health::Ready => Health::Ready,
-                    }
-                }
-                (None, _) => Health::Progressing("it is being deleted".into()),
-            };
-            (id, health)
-        };
-        let mut unhealthy = indices.map(health).peekable();
-        let Some(first) = unhealthy.peek().cloned() else { return Health::Ready };
-        let (id, health) = unhealthy.find(|(_, health)| matches!(health, Health::Failed(_))).unwrap_or(first);
-        health.about(id)
+        document.worst_health(record, self.unhealthy_entries(document, |entry| entry.step.is_some()))
     }
 }

@@ -1,6 +1,9 @@
 //! The health of what a cluster runs while its document is paused, or a new version waits.
 
-use super::{document_state::DocumentState, input::Gate, object_state::ObjectState, output::Phase, planner::Planner};
+use super::{
+    document_state::DocumentState, input::Gate, object_state::ObjectState, output::Phase, planner::Planner,
+    unhealthy::Unhealthy,
+};
 use crate::model::{Health, Object, ObjectId, RecordName};
 
 impl DocumentState {
@@ -10,21 +13,27 @@ impl DocumentState {
     }
 
     /// `wanted` is the object as git has it now.
-    fn running_health(&self, id: &ObjectId, state: &ObjectState, wanted: Option<&Object>) -> Option<Health> {
+    fn running_health<'a>(
+        &self,
+        id: &ObjectId,
+        state: &'a ObjectState,
+        wanted: Option<&'a Object>,
+    ) -> Option<Unhealthy<'a>> {
         let live = state.live.as_ref().filter(|live| self.has_marked(live) && !live.terminating)?;
         if live.unbound_class.is_some() || live.is_helm_hook || live.suspended_by.is_some() {
             return None;
         }
+        let health = self.health_of(id, live)?;
+        let manifest = state.baseline.as_ref().map(|baseline| &*baseline.object);
+        if let Some(manifest) = manifest.or(wanted.filter(|wanted| wanted.secrets().is_empty())) {
+            return Some(Unhealthy::new(id, health)?.live(live.managed, Some(manifest)));
+        }
         // A controller may quote the spec, and after a restart the secret values in that may not be known.
-        let explain = |why: &str| match (&state.baseline, wanted) {
-            (Some(baseline), _) => baseline.object.secrets().scrub(why).into(),
-            (None, Some(wanted)) if wanted.secrets().is_empty() => why.into(),
-            _ => "its status says why".into(),
-        };
-        match self.health_of(id, live)? {
+        let why = "its status says why".into();
+        match health {
             Health::Ready => None,
-            Health::Progressing(why) => Some(Health::Progressing(explain(&why)).about(id)),
-            Health::Failed(why) => Some(Health::Failed(explain(&why)).about(id)),
+            Health::Progressing(_) => Unhealthy::new(id, Health::Progressing(why)),
+            Health::Failed(_) => Unhealthy::new(id, Health::Failed(why)),
         }
     }
 }
@@ -36,6 +45,14 @@ impl Planner {
         if !hides_health || !document.is_standing_still() {
             return Health::Ready;
         }
+        document.worst_health(record, self.running_unhealthy(record, document))
+    }
+
+    pub(super) fn running_unhealthy<'a>(
+        &'a self,
+        record: &RecordName,
+        document: &'a DocumentState,
+    ) -> Vec<Unhealthy<'a>> {
         let counts = |id: &ObjectId| {
             let mut checks = document.policy.health_checks.iter();
             document.policy.waits || checks.any(|check| check.kind == id.kind.name() && *check.name == *id.name)
@@ -43,14 +60,7 @@ impl Planner {
         let wanted = document.entries.iter().filter(|entry| entry.step.is_none());
         let wanted = wanted.map(|entry| (&entry.id, &*self.objects[&entry.id], Some(&*entry.object)));
         let dropped = self.objects_to_check_for_prune().filter(|(_, state)| !state.is_wanted_by(record));
-        let mut worst = Health::Ready;
-        for (id, state, object) in wanted.chain(dropped.map(|(id, state)| (id, state, None))) {
-            match document.running_health(id, state, object).filter(|_| counts(id)) {
-                Some(failed @ Health::Failed(_)) => return failed,
-                Some(health) if worst == Health::Ready => worst = health,
-                _ => {}
-            }
-        }
-        worst
+        let all = wanted.chain(dropped.map(|(id, state)| (id, state, None))).filter(|(id, ..)| counts(id));
+        all.filter_map(|(id, state, object)| document.running_health(id, state, object)).collect()
     }
 }

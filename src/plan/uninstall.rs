@@ -14,6 +14,7 @@ use super::{
     output::Phase as ReportPhase,
     planner::Planner,
     prune_case::PruneCase,
+    unhealthy::with_advice,
 };
 use crate::model::{
     Cause, Health, Hook, Installed, Object, Owner, Phase, PruneMode, RecordName, ReleaseAction, ReleaseOutcome,
@@ -190,7 +191,9 @@ impl Planner {
         Some(match self.hook_health(record, document) {
             _ if document.is_working() => RemovalState::Working,
             _ if matches!(self.apply_phase(record, document), ReportPhase::Failed(_)) => RemovalState::Blocked(way_out),
-            Health::Failed(why) => RemovalState::Blocked(format!("a delete hook has failed: {why}; {way_out}")),
+            Health::Failed(why) => {
+                RemovalState::Blocked(format!("a delete hook has failed: {}", with_advice(&why, &way_out)))
+            }
             Health::Progressing(why) => RemovalState::Waiting(format!("its deletion waits for the hook {why}")),
             Health::Ready => RemovalState::Working,
         })

@@ -4,6 +4,7 @@ mod adoption;
 mod app_sources;
 mod applying;
 mod argocd;
+mod causes;
 mod chart_inputs;
 mod chart_repositories;
 mod chart_steps;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{
     ClusterProgress, RolloutFailure, RolloutState, StageState,
-    names::{clipped, short_revision},
+    names::{clipped_lines, short_revision},
 };
 
 /// Before the first retry. Each further one waits this much longer, up to ten times as long.
@@ -71,7 +71,11 @@ fn find_failure(state: &RolloutState, input: &RolloutInput, decision: &mut Decis
             }
             _ => continue,
         };
-        return Some(RolloutFailure { cluster: view.name.clone(), message: clipped(&message, 500), time: input.now });
+        return Some(RolloutFailure {
+            cluster: view.name.clone(),
+            message: clipped_lines(&message, 700),
+            time: input.now,
+        });
     }
     None
 }

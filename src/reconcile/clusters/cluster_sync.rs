@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    causes::Causes,
     controllers::{ControllerUpdate, Controllers},
     event::{ClusterEvent, ClusterOutput},
     requests::Executor,
@@ -32,6 +33,9 @@ pub(in crate::reconcile) struct ClusterSync {
     watches: Watches,
     /// By the serial that the planner gave each.
     health_watches: BTreeMap<u64, TaskHandle>,
+    causes: Causes,
+    /// A dry run reports no health, so it needs no causes.
+    is_dry_run: bool,
     storage_watch: Option<TaskHandle>,
     late_binding: BTreeSet<Box<str>>,
     /// The records that a survey found the marks of, and that the planner has just been given.
@@ -59,6 +63,8 @@ impl ClusterSync {
             executor: Executor { api: connection.api.clone(), repo_config, is_home, metrics },
             controllers: Controllers::new(connection.api.clone(), tasks.clone()),
             health_watches: BTreeMap::new(),
+            causes: Causes::new(connection.api.clone(), tasks.map(ClusterEvent::Cause)),
+            is_dry_run: false,
             storage_watch: None,
             late_binding: BTreeSet::new(),
             unrecorded: Vec::new(),
@@ -96,6 +102,7 @@ impl ClusterSync {
             ClusterEvent::Release(request, outcome) => self.planner.release_finished(&request, outcome, now),
             ClusterEvent::Created(create, outcome) => self.planner.created(&create, outcome, now),
             ClusterEvent::Health(record, serial, change) => self.planner.observe_health(&record, serial, change),
+            ClusterEvent::Cause(event) => self.causes.handle(event, &mut self.planner),
             ClusterEvent::Surveyed(survey) => self.finish_survey(survey),
             ClusterEvent::StorageClass(change) => {
                 if storage_classes::update(&mut self.late_binding, change) {
@@ -145,6 +152,22 @@ impl ClusterSync {
             self.add_unrecorded(record, None);
         }
         std::mem::take(&mut self.unrecorded)
+    }
+
+    /// The documents whose reports may have changed.
+    pub(super) fn take_touched(&mut self) -> BTreeSet<RecordName> {
+        let touched = self.planner.take_touched();
+        if !self.is_dry_run {
+            for record in &touched {
+                self.causes.update(record, &mut self.planner);
+            }
+        }
+        touched
+    }
+
+    /// Whether one of the document's workloads has just failed, and its cause is about to be known.
+    pub fn awaits_cause(&self, record: &RecordName) -> bool {
+        self.causes.is_awaited(record)
     }
 
     /// `true` once, when the planner's survey has ended.
@@ -205,6 +228,7 @@ impl ClusterSync {
 
     pub fn report_apart_from_turn(&self, record: &RecordName, now: Instant) -> Option<Report> {
         let mut report = self.controllers.amend(record, self.planner.report(record)?, now);
+        report.busy |= self.awaits_cause(record);
         if let Some((phase, is_busy)) = self.kept_back.get(record)
             && !matches!(report.phase, Phase::Invalid(_) | Phase::Unreachable(_) | Phase::Gone)
         {
@@ -238,6 +262,7 @@ impl ClusterSync {
         self.planner.forget(record);
         self.kept_back.remove(record);
         self.waits.remove(record);
+        self.causes.forget(record);
         self.controllers.forget(record);
     }
 
@@ -296,6 +321,7 @@ impl ClusterSync {
 
     /// Like `advance`, but it only reads.
     pub(super) fn dry_run(&mut self, now: Instant) {
+        self.is_dry_run = true;
         self.watches.update(&mut self.planner);
         loop {
             for read in self.planner.dry_run(now) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{storage_classes::StorageClass, survey::Survey, watches::WatchEvent};
+use super::{causes::CauseEvent, storage_classes::StorageClass, survey::Survey, watches::WatchEvent};
 use crate::{
     kinds::ControllerEvent,
     model::{
@@ -28,6 +28,7 @@ pub(super) enum ClusterEvent {
     Created(Create, Result<bool, String>),
     /// With the serial of the watch.
     Health(RecordName, u64, Change<HealthReading>),
+    Cause(CauseEvent),
     Surveyed(Survey),
     StorageClass(Change<StorageClass>),
     Controller(RecordName, ControllerEvent),

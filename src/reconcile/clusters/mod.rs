@@ -1,5 +1,6 @@
 //! A RepoConfig on its clusters: a planner for each, and the watches, requests and controllers that serve it.
 
+mod causes;
 mod cluster_sync;
 mod controller_handle;
 mod controllers;

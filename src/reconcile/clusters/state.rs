@@ -219,7 +219,7 @@ impl Clusters {
 
     /// The documents whose reports may have changed.
     pub fn take_touched(&mut self) -> impl Iterator<Item = RecordName> {
-        self.syncs.values_mut().flat_map(|sync| sync.planner_mut().take_touched())
+        self.syncs.values_mut().flat_map(ClusterSync::take_touched)
     }
 
     pub fn take_unrecorded(&mut self) -> Vec<RecordName> {

@@ -90,7 +90,7 @@ pub(super) fn standing(
     };
     let Some(report) = sync.report_apart_from_turn(record, now()) else { return Standing::Working };
     let planner = sync.planner();
-    match (report.phase, planner.dependency_gate(record)) {
+    let standing = match (report.phase, planner.dependency_gate(record)) {
         (Phase::Unreachable(why), _) => Standing::Unavailable(why),
         (Phase::Invalid(why) | Phase::Shadowing(why) | Phase::AwaitingPromotion { message: why, .. }, _) => {
             Standing::Blocked(why)
@@ -122,6 +122,11 @@ pub(super) fn standing(
             _ => Standing::Progressing(why),
         },
         _ => Standing::Working,
+    };
+    match standing {
+        // A rollout keeps the first words of a failure, so those must have the cause.
+        Standing::Failed(why) if sync.awaits_cause(record) => Standing::Progressing(why),
+        standing => standing,
     }
 }
 

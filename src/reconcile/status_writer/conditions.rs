@@ -78,7 +78,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         name: name.clone(),
         health: health.into(),
         health_message: health_message.into(),
-        unhealthy: Vec::new(),
+        unhealthy: report.unhealthy.iter().filter(|_| !ready).map(ToString::to_string).collect(),
         synced,
         ready,
         paused: false,
@@ -214,6 +214,7 @@ pub(super) fn outline(status: &Status) -> Status {
     for cluster in &mut outline.clusters {
         cluster.message.clear();
         cluster.health_message.clear();
+        cluster.unhealthy.clear();
     }
     outline
 }
