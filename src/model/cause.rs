@@ -17,8 +17,7 @@ use super::{
 
 /// In bytes.
 const LONGEST: usize = 400;
-/// How the vaguest cause ends. Any Pod that starts has it for a while.
-pub(super) const PROBE_PENDING: &str = "probe has not passed";
+const PROBE_PENDING: &str = "probe has not passed";
 /// Every container that starts passes through these.
 const STARTING: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
 /// The message of any other reason may quote the container's environment, or the output of its hooks.
@@ -97,6 +96,11 @@ pub(crate) fn cause_of_event(event: &Value, secrets: &Secrets) -> Option<String>
 /// Whether `new` is `old` with less detail. A kubelet drops the detail while it tries again.
 pub(crate) fn is_vaguer(new: &str, old: &str) -> bool {
     old.strip_prefix(new).is_some_and(|detail| detail.starts_with([':', ',']))
+}
+
+/// Whether it is the cause that a healthy Pod also has while it starts.
+pub(crate) fn may_be_starting(cause: &str) -> bool {
+    cause.ends_with(PROBE_PENDING)
 }
 
 fn joined(reason: &str, message: &str) -> String {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     DocumentKind, Kind, ObjectId, RecordName, Resource, Secrets, Selector,
-    cause::{PROBE_PENDING, cause_of_event, scrubbed_cause_of},
+    cause::{cause_of_event, may_be_starting, scrubbed_cause_of},
     health::condition,
     json::{items, text},
     marks::RECORD_ANNOTATION,
@@ -132,7 +132,7 @@ impl Workload {
         let is_running = object["status"]["active"].as_i64().is_some_and(|active| active > 0);
         let subject = if may_be_refused && !has_active && !is_running {
             Some(object)
-        } else if cause.as_ref().is_none_or(|cause| cause.ends_with(PROBE_PENDING)) {
+        } else if cause.as_deref().is_none_or(may_be_starting) {
             let is_stuck = |pod: &&Value| pod["status"]["phase"] == "Pending" && pod["spec"]["nodeName"].is_string();
             new.into_iter().filter(is_stuck).min_by_key(|pod| text(&pod["metadata"]["creationTimestamp"]))
         } else {
@@ -144,7 +144,7 @@ impl Workload {
     /// The choice does not depend on the Pods' names or order, so it stays when they are replaced.
     fn clearest_cause(&self, pods: &[&Value]) -> Option<String> {
         let causes = pods.iter().filter_map(|pod| scrubbed_cause_of(&"Pod".into(), pod, &self.secrets));
-        causes.max_by_key(|cause| (!cause.ends_with(PROBE_PENDING), cause.clone()))
+        causes.max_by_key(|cause| (!may_be_starting(cause), cause.clone()))
     }
 
     /// `last_created` is when its newest Pod was made. A refusal from before that is over.

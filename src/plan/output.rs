@@ -50,6 +50,8 @@ pub(crate) struct Report {
     pub running_health: Health,
     /// The first objects that are not Ready. The failed come first.
     pub unhealthy: Vec<ObjectId>,
+    /// One of them has a cause that a normal start does not have.
+    pub is_stuck: bool,
     pub objects: usize,
     pub releases: Vec<ReleaseSummary>,
     pub held: Option<Arc<Held>>,
@@ -85,6 +87,7 @@ impl Report {
             note: None,
             running_health: Health::Ready,
             unhealthy: Vec::new(),
+            is_stuck: false,
             objects: 0,
             releases: Vec::new(),
             held: None,

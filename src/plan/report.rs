@@ -102,6 +102,7 @@ impl Planner {
             note: self.note(record, document),
             running_health: self.running_health(record, document, &phase),
             unhealthy: self.unhealthy_ids(record, document),
+            is_stuck: document.causes.values().any(|cause| !model::cause::may_be_starting(cause)),
             objects: document.weight(&self.objects),
             releases,
             held: document.held.clone(),

@@ -97,6 +97,7 @@ fn stuck_workloads_are_named_with_their_causes_and_healthy_ones_cost_no_read_of_
     let record = w.wait(&w.record_id(WEB), |record| message(record) == expected);
     let ids = ["a", "b", "c", "d", "e", "f"].map(|name| format!("Deployment/{}/{name}", w.name));
     assert_eq!(record["status"]["clusters"][0]["unhealthy"], json!(ids));
+    assert_eq!(record["status"]["clusters"][0]["isStuck"], true);
     assert_eq!(condition(&record, "Ready")["reason"], "Progressing");
     assert_eq!(w.field("Deployment/a", "/status/availableReplicas"), 1, "the old Pod still runs");
     let refusals = ["refused", "db"].map(|name| format!("{strict}/{name}: FailedCreate: violates PodSecurity"));
