@@ -82,6 +82,7 @@ mod strays;
 mod sync;
 mod tenancy;
 mod terminal;
+mod tree;
 mod validating;
 mod virtual_kubelet;
 mod webhooks;

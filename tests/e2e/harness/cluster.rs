@@ -80,10 +80,15 @@ impl Cluster {
 
     /// The garbage collector takes up to 30 s to notice a CRD that is created after this.
     pub fn with_controllers(self) -> Self {
+        self.with_these_controllers(CONTROLLERS)
+    }
+
+    /// `names` is as kube-controller-manager's `--controllers` takes it.
+    pub fn with_these_controllers(self, names: &str) -> Self {
         let process = Process::spawn(
             command(tool("kube-controller-manager"))
                 .args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"])
-                .args(["--controllers", CONTROLLERS, "--kubeconfig"])
+                .args(["--controllers", names, "--kubeconfig"])
                 .arg(self.kubeconfig("admin")),
         );
         *self.plane.controllers.lock().unwrap() = Some(process);
