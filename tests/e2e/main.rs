@@ -84,6 +84,7 @@ mod sync;
 mod tenancy;
 mod terminal;
 mod ui;
+mod tree;
 mod validating;
 mod virtual_kubelet;
 mod webhooks;
