@@ -8,11 +8,12 @@ import argparse
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import chart
 from plane import ROOT
-from scenarios import ALL, Outcome, rollout
+from scenarios import ALL, Outcome, page, rollout
 
 
 def build() -> Path:
@@ -35,6 +36,7 @@ def main() -> int:
     parser.add_argument("scenario", nargs="*", default=list(scenarios), help="default: all")
     parser.add_argument("--towline", type=Path, help="default: a release build of this checkout")
     parser.add_argument("--against", type=Path, help="another towline, whose cost the scenario rollout compares")
+    parser.add_argument("--documents", type=int, help="how many the scenario page has, in place of 2,000")
     parser.add_argument("--chart", type=Path, help="where to draw the small and large races, as SVG")
     arguments = parser.parse_args()
     if unknown := set(arguments.scenario) - set(scenarios):
@@ -43,14 +45,19 @@ def main() -> int:
         parser.error(f"--chart needs the scenarios {' and '.join(chart.RACES)}")
     if arguments.against and "rollout" not in arguments.scenario:
         parser.error("--against needs the scenario rollout")
+    if arguments.documents is not None and ("page" not in arguments.scenario or arguments.documents < 2):
+        parser.error("--documents needs the scenario page, and at least 2")
     against = arguments.against.resolve(strict=True) if arguments.against else None
     # So that the servers are stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     binary, outcomes = arguments.towline.resolve(strict=True) if arguments.towline else build(), {}
+    runs = scenarios | {"rollout": partial(rollout, against=against)}
+    if arguments.documents:
+        runs["page"] = partial(page, documents=arguments.documents)
     for name in arguments.scenario:
         print(f"{name}: {scenarios[name].__doc__}", flush=True)
-        outcomes[name] = rollout(binary, against) if name == "rollout" else scenarios[name](binary)
+        outcomes[name] = runs[name](binary)
         report(outcomes[name])
     if arguments.chart:
         arguments.chart.write_text(chart.draw({name: outcome.figures for name, outcome in outcomes.items()}))

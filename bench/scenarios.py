@@ -35,6 +35,7 @@ from growth import NEAR_LIMITS, validate
 from plane import control_plane, wait_for
 from repo import served_repo
 from stages import has_version, next_stage
+from status_page import measure
 from workload import (
     CONFIG_MAPS,
     Files,
@@ -52,6 +53,7 @@ ROUNDS = 5
 REST = 60
 # The API server closes them after 90 s.
 IDLE_CONNECTIONS_LAST = 95
+PAGE_DOCUMENTS = 2000
 SMALL = Workload(apps=20)
 # A machine's speed drifts, so towline runs right after the two that it is held against.
 CONTENDERS: dict[str, type[Contender]] = {"kubectl": Kubectl, "argocd": ArgoCd, "floor": Floor, "towline": Towline}
@@ -340,6 +342,14 @@ def rollout(binary: Path, against: Path | None = None) -> Outcome:
     return outcome
 
 
+def page(binary: Path, documents: int = PAGE_DOCUMENTS) -> Outcome:
+    """How soon the status page is usable with 2,000 documents, and the Pods read while nobody looks."""
+    outcome = Outcome({"towline": measure(binary, documents, ROUNDS, REST)}, [])
+    outcome.limit("towline", "usable_s", 1)
+    outcome.limit("towline", "pod_reads", 0)
+    return outcome
+
+
 def growth(binary: Path) -> Outcome:
     """The CPU that `validate` takes for a file just below a limit, and for a quarter of that."""
     outcome = Outcome({}, [])
@@ -364,5 +374,6 @@ ALL: list[Callable[[Path], Outcome]] = [
     fleet,
     tenants,
     rollout,
+    page,
     growth,
 ]

@@ -9,6 +9,7 @@ use crate::{
     cluster::{self, Fleet},
     config::{self, ClusterSpec, Config, ConfigSources},
     model::{RepoUrl, names},
+    reconcile::NameOrigin,
     record::Store,
     render::Assumed,
 };
@@ -102,6 +103,14 @@ impl Global {
 }
 
 impl Source {
+    pub fn name_origin(&self) -> NameOrigin {
+        match self.config {
+            Some(_) => NameOrigin::Settled,
+            None if self.name == "default" => NameOrigin::Default,
+            None => NameOrigin::Flag,
+        }
+    }
+
     pub fn sources(&self, global: &Global) -> Result<ConfigSources, Exit> {
         if self.config.is_none() && self.repo.is_none() && self.dir.is_empty() {
             return Err(Exit::Usage("say what to read: --repo URL, --dir PATH or --config PATH".into()));

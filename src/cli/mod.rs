@@ -9,6 +9,7 @@ mod flags;
 mod history;
 mod install;
 mod logs;
+mod only;
 mod output;
 mod pause;
 mod progress_bar;

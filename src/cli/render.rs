@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Exit,
     flags::{Global, NoCluster, Source},
+    only::Only,
     output::{self, print},
     validate::{inspect_all, problems},
 };
@@ -18,6 +19,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   towline render --dir .
+  towline render --dir . --only web
   towline render --config prod.yaml -o json")]
 pub(super) struct Render {
     /// With json, one List
@@ -26,6 +28,8 @@ pub(super) struct Render {
     /// Print the values of Secrets and decrypted files instead of ***
     #[arg(long, env = "TOWLINE_SHOW_SECRETS", value_parser = clap::builder::BoolishValueParser::new())]
     show_secrets: bool,
+    #[command(flatten)]
+    only: Only,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -41,7 +45,7 @@ enum Format {
 impl Render {
     /// Prints nothing if anything is wrong: a part of the objects could be taken for all of them.
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
-        let mut inspections = inspect_all(&self.source, &self.no_cluster, global).await?;
+        let mut inspections = inspect_all(&self.source, &self.only, &self.no_cluster, global).await?;
         let is_offline = self.no_cluster.assumed().is_offline;
         for found in inspections.iter_mut().flat_map(|(_, inspection)| inspection) {
             // Such a document would be skipped even if it were valid. `validate` still calls it a fault.

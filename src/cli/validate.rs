@@ -3,13 +3,15 @@
 use super::{
     Exit,
     flags::{Global, NoCluster, Source},
+    only::Only,
     output::print,
     sanitize::sanitize,
 };
 use crate::{
     config,
     model::names::counted,
-    preview::{Inspection, conflicts, inspect},
+    preview::{Inspection, conflicts, inspect, render},
+    reconcile::Outline,
     render::SourceId,
 };
 
@@ -20,6 +22,8 @@ use crate::{
   towline validate --config prod.yaml --dir .")]
 pub(super) struct Validate {
     #[command(flatten)]
+    only: Only,
+    #[command(flatten)]
     source: Source,
     #[command(flatten)]
     no_cluster: NoCluster,
@@ -27,13 +31,33 @@ pub(super) struct Validate {
 
 type Inspections = Vec<(String, Result<Inspection, String>)>;
 
-pub(super) async fn inspect_all(source: &Source, no_cluster: &NoCluster, global: &Global) -> Result<Inspections, Exit> {
+pub(super) async fn inspect_all(
+    source: &Source,
+    only: &Only,
+    no_cluster: &NoCluster,
+    global: &Global,
+) -> Result<Inspections, Exit> {
     let (config, work_dir, mut all) = (config::load(&source.sources(global)?)?, global.work_dir()?, Vec::new());
+    let (mut commits, mut outline) = (Vec::new(), Outline::default());
     for (name, repo) in &config.repos {
         if no_cluster.assumed().is_offline && SourceId::Repository(repo.location.clone()).needs_network() {
             return Err(Exit::Usage(format!("--offline cannot fetch {}; give --dir", repo.location)));
         }
-        let inspection = inspect(&config, repo, no_cluster.assumed(), &work_dir).await;
+        let commit = render(&config, repo, no_cluster.assumed(), &work_dir).await;
+        match &commit {
+            Ok(commit) => outline.add(commit.outline.clone()),
+            Err(error) => outline.gaps.push(format!("{error}{}", which(name, config.repos.len()))),
+        }
+        commits.push(commit);
+    }
+    let choice = only.choose(&outline)?;
+    for ((name, repo), commit) in config.repos.iter().zip(commits) {
+        let inspection = match commit {
+            Ok(commit) => Ok(inspect(&config, repo, commit, &choice)),
+            // None of its documents can have been chosen.
+            Err(_) if choice.is_partial() => Ok(Inspection::default()),
+            Err(error) => Err(error),
+        };
         for warning in inspection.iter().flat_map(|found| &found.warnings) {
             tracing::warn!("{warning}{}", which(name, config.repos.len()));
         }
@@ -72,7 +96,7 @@ pub(super) fn problems(all: &Inspections) -> Vec<String> {
 
 impl Validate {
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
-        let all = inspect_all(&self.source, &self.no_cluster, global).await?;
+        let all = inspect_all(&self.source, &self.only, &self.no_cluster, global).await?;
         if let problems @ [_, ..] = &problems(&all)[..] {
             print(&format!("{}\n{}.\n", problems.join("\n"), counted(problems.len(), "fault")))?;
             return Err(Exit::Reported);

@@ -162,7 +162,9 @@ impl Daemon {
             let following = Following::default();
             let context = ReconcilerContext {
                 config: config.clone(),
+                name_origin: reconcile::NameOrigin::Settled,
                 mode: Mode::Forever(self.interval),
+                choice: reconcile::Choice::All,
                 metrics: RepoMetrics::of(name),
                 progress: None,
                 work_dir: self.work_dir.clone(),

@@ -1,5 +1,6 @@
 //! Every kind as a type, and reading them strictly.
 
+mod advice;
 mod allow;
 mod application;
 mod application_set;

@@ -5,7 +5,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use super::{Dialect, Item};
+use super::{Dialect, Item, advice};
 use crate::{
     model::{Diagnostic, DocumentKind, Labels, marks::Rules, names},
     yaml::Step,
@@ -136,12 +136,14 @@ pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
         if is_missing && removed.iter().any(|gone| gone.split_last().is_some_and(|(_, parent)| parent == field)) {
             break;
         }
+        let is_null = at(&mut value, &field).is_some_and(|wrong| wrong.is_null());
+        let way_out = if is_missing || is_null { None } else { way_out_of_value::<S>(&value, &field, &message) };
         let taken = if is_missing { None } else { take(&mut value, &field) };
         let is_unknown = message.starts_with("unknown field");
         if taken == Some(Value::Null) && !is_unknown {
             continue;
         }
-        let message = reword(&message, S::refusal);
+        let message = way_out.unwrap_or_else(|| reword(&message, S::refusal));
         found.push(match is_unknown {
             true => item.key_diagnostic(&field, about(&field[..field.len().saturating_sub(1)], &message)),
             false => item.diagnostic(&field, about(&field, &message)),
@@ -153,6 +155,30 @@ pub(crate) fn read_strictly<S: Check + DeserializeOwned>(
     }
     found.sort();
     Err(found)
+}
+
+/// What to write in place of the value at `field`, where serde's `message` would not tell.
+fn way_out_of_value<S: DeserializeOwned>(value: &Value, field: &[Step], message: &str) -> Option<String> {
+    if message.starts_with("unknown field") {
+        return None;
+    }
+    let mut probe = value.clone();
+    let wrong = std::mem::replace(at(&mut probe, field)?, "".into());
+    let name = field.iter().rev().find_map(|step| if let Step::Key(key) = step { Some(key) } else { None })?;
+    if let Some(advice) = advice::for_value(name, &wrong) {
+        return Some(advice.into());
+    }
+    if !message.ends_with("expected string or map") {
+        return None;
+    }
+    // serde lists the values of an enum only when it is given a string.
+    let listing = Envelope::<S>::deserialize(&probe).err()?.to_string();
+    let known = listing.strip_prefix("unknown variant ``, expected")?;
+    Some(format!("use one of: {}", quoted_words(known).join(", ")))
+}
+
+fn quoted_words(text: &str) -> Vec<&str> {
+    text.split('`').skip(1).step_by(2).collect()
 }
 
 fn checked<T: Check>(item: &Item, read: T) -> Result<T, Vec<Diagnostic>> {
@@ -173,11 +199,14 @@ fn path_of(path: &serde_path_to_error::Path) -> Vec<Step> {
 /// Takes a field out of its map. An item stays in its list, whose later indices would otherwise shift.
 fn take(value: &mut Value, field: &[Step]) -> Option<Value> {
     let (Step::Key(key), parents) = field.split_last()? else { return None };
-    let parent = parents.iter().try_fold(value, |value, step| match step {
+    at(value, parents)?.as_object_mut()?.remove(key)
+}
+
+fn at<'a>(value: &'a mut Value, field: &[Step]) -> Option<&'a mut Value> {
+    field.iter().try_fold(value, |value, step| match step {
         Step::Key(key) => value.get_mut(key),
         Step::Index(index) => value.get_mut(index),
-    });
-    parent?.as_object_mut()?.remove(key)
+    })
 }
 
 /// serde's messages in YAML's words. A wrong value is not quoted: it may be a credential in the wrong place.
@@ -185,11 +214,12 @@ fn reword(message: &str, refusal: fn(&str) -> Option<&'static str>) -> String {
     let unknown = [("unknown field `", "field"), ("unknown variant `", "value")];
     if let Some((rest, noun)) = unknown.iter().find_map(|(start, noun)| Some((message.strip_prefix(start)?, noun))) {
         let (word, known) = rest.rsplit_once("`, expected").or(rest.rsplit_once("`, there")).unwrap_or((rest, ""));
-        let known: Vec<_> = known.split('`').skip(1).step_by(2).collect();
-        return match refusal(word) {
-            Some(instead) => format!("`{word}` is not supported; {instead}"),
-            None => format!("unknown {noun} `{word}`; {}", names::suggest(word, &known)),
-        };
+        if let Some(instead) = refusal(word) {
+            return format!("`{word}` is not supported; {instead}");
+        }
+        let known = quoted_words(known);
+        let advice = advice::for_field(word, &known).map_or_else(|| names::suggest(word, &known), String::from);
+        return format!("unknown {noun} `{word}`; {advice}");
     }
     if let Some(field) = message.strip_prefix("missing field ") {
         return format!("the field {field} is required");

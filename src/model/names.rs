@@ -75,7 +75,12 @@ pub(crate) fn is_loopback(address: &str) -> bool {
 /// The one of `known` that `word` is most likely a misspelling of, if any is near enough.
 pub(crate) fn closest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let distance = |other: &str| strsim::osa_distance(&word.to_lowercase(), &other.to_lowercase());
-    let plausible = |other: &&&str| word.len() <= 100 && distance(other) <= other.len() / 3 + 1;
+    let plausible = |other: &&&str| {
+        // A prefix that both have, such as `towline.dev/`, makes them no more alike.
+        let mut prefixes = word.rmatch_indices(['/', '.']).map(|(at, _)| &word[..=at]);
+        let shared = prefixes.find(|prefix| other.starts_with(prefix)).map_or(0, str::len);
+        word.len() <= 100 && distance(other) <= ((word.len().max(other.len()) - shared) / 3).max(1)
+    };
     known.iter().filter(plausible).min_by_key(|other| distance(other)).copied()
 }
 
@@ -197,6 +202,14 @@ mod tests {
     fn a_full_name_never_stands_for_a_longer_one() {
         assert!(resolve("a.manifestsync.web", &["a.manifestsync.web-api", "ba.manifestsync.web"]).is_err());
         assert!(resolve("prod.repoconfig", &["preprod.repoconfig"]).is_err());
+    }
+
+    #[test]
+    fn a_far_fetched_word_gets_no_suggestion() {
+        for (word, other) in [("prune", "paused"), ("ref", "repo"), ("towline.dev/hook", "towline.dev/wave")] {
+            assert_eq!(closest(word, &[other]), None, "{word}");
+        }
+        assert_eq!(closest("towline.dev/wvae", &["towline.dev/wave"]), Some("towline.dev/wave"));
     }
 
     #[test]

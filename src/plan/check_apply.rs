@@ -4,7 +4,7 @@ use super::{
     discovery::DISCOVERY_ATTEMPTS,
     document_state::RenderState,
     entries::{ApplyState, WantedObject},
-    input::Freshness,
+    input::{Freshness, NameOrigin},
     planner::Planner,
     watch_state::CacheState,
 };
@@ -84,6 +84,11 @@ impl Planner {
     fn unserved(&self, kind: &Kind, version: &str) -> ApplyBlocker {
         let crd = Kind::from(Kind::CRD);
         let definition = self.wanted_of(self.ids_of(&crd)).find(|e| e.object.role == Role::Definition(kind.clone()));
+        if let Some(WantedObject { id, .. }) = definition.filter(|_| self.discovery.reads > 0)
+            && let Some(record) = self.left_out_source_of(id)
+        {
+            return ApplyBlocker::Refused(needs_left_out(id, record));
+        }
         let refused = |entry: &WantedObject| {
             self.objects[&entry.id].live.as_ref().is_some_and(|l| matches!(l.health, Health::Failed(_)))
         };
@@ -141,6 +146,9 @@ impl Planner {
                 }
                 return refuse("whose document still wants it; remove it from one of them");
             }
+            if document.controls.is_left_out {
+                return refuse(&format!("which is not chosen; to move it, add --only {rival}"));
+            }
             if document.controls.paused {
                 return refuse("which is paused; it moves once that is resumed");
             }
@@ -154,16 +162,31 @@ impl Planner {
     fn check_foreign(&self, id: &ObjectId, owner: &Owner) -> Result<(), ApplyBlocker> {
         let Owner { label, record } = owner;
         if self.other_records.contains_key(record) {
-            return Err(ApplyBlocker::Refused(format!(
-                "it belongs to the record {record} of another RepoConfig; remove it there with the annotation \
-                 towline.dev/prune: never, or if that RepoConfig is gone, run: kubectl delete syncrecord {record}"
-            )));
+            return Err(ApplyBlocker::Refused(in_another_repo_config(record, self.setup.name_origin)));
         }
         if *label != record.owner_label(&self.setup.home_uid) {
             return Err(in_another_home(id, record));
         }
         Ok(())
     }
+}
+
+pub(super) fn needs_left_out(definition: &ObjectId, record: &RecordName) -> String {
+    format!("it needs {definition}, whose document is not chosen; add --only {record}")
+}
+
+fn in_another_repo_config(record: &RecordName, name_origin: NameOrigin) -> String {
+    let rename = format!("if that RepoConfig reads this repository, give --name {}", record.repo_config());
+    let release = format!(
+        "remove it there with the annotation towline.dev/prune: never, or if that RepoConfig is gone, run: kubectl \
+         delete syncrecord {record}"
+    );
+    let advice = match name_origin {
+        NameOrigin::Settled => release,
+        NameOrigin::Flag => format!("{rename}; otherwise {release}"),
+        NameOrigin::Default => format!("{rename}, or its --config"),
+    };
+    format!("it belongs to the record {record} of another RepoConfig; {advice}")
 }
 
 fn in_another_home(id: &ObjectId, record: &RecordName) -> ApplyBlocker {

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Instant};
 
 use super::{
-    check_apply::ApplyBlocker,
+    check_apply::{ApplyBlocker, needs_left_out},
     document_state::RenderState,
     entries::{ApplyState, WantedObject},
     held::{LEFT_BY_HELM, why_held},
@@ -65,7 +65,7 @@ impl Planner {
     /// Waves, dependencies, pauses and rollouts only delay, so they are left out.
     pub fn plan(&self) -> Vec<(RecordName, PlannedAction)> {
         let mut all = Vec::new();
-        for (record, document) in &self.documents {
+        for (record, document) in self.documents.iter().filter(|(_, document)| !document.controls.is_left_out) {
             let blind =
                 |kind| if let CacheState::Unavailable(message) = self.cache_state(kind) { Some(message) } else { None };
             let failure =
@@ -159,13 +159,16 @@ impl Planner {
         let WantedObject { id, object, .. } = &self.documents[record].entries[index];
         let refuse = |why| PlannedAction::Error(format!("{}: {id}: {why}", object.origin));
         let crd = Kind::from(Kind::CRD);
+        let definition =
+            self.wanted_of(self.ids_of(&crd)).find(|entry| entry.object.role == Role::Definition(id.kind.clone()));
+        let left_out = definition.and_then(|entry| Some((&entry.id, self.left_out_source_of(&entry.id)?)));
         let is_defined =
-            self.wanted_of(self.ids_of(&crd)).any(|entry| entry.object.role == Role::Definition(id.kind.clone()))
-                || self.prerequisites_defining(&id.kind).next().is_some();
+            (definition.is_some() && left_out.is_none()) || self.prerequisites_defining(&id.kind).next().is_some();
         let Some(resource) = self.api_resources.resource(&id.kind, &object.version) else {
-            return match is_defined {
-                true => PlannedAction::Unserved(id.clone(), object.clone()),
-                false => refuse(self.api_resources.explain_missing(&id.kind, &object.version)),
+            return match left_out {
+                _ if is_defined => PlannedAction::Unserved(id.clone(), object.clone()),
+                Some((definition, record)) => refuse(needs_left_out(definition, record)),
+                None => refuse(self.api_resources.explain_missing(&id.kind, &object.version)),
             };
         };
         if let CacheState::Unavailable(why) = self.cache_state(&id.kind) {
@@ -175,10 +178,12 @@ impl Planner {
             return refuse(why);
         }
         let mut apply = self.entry_request(record, index, resource.clone());
-        let namespace = self.objects.get(&ObjectId::new(Kind::NAMESPACE.into(), "", &id.namespace));
+        let namespace = ObjectId::new(Kind::NAMESPACE.into(), "", &id.namespace);
+        let namespace = self.objects.get(&namespace).filter(|_| self.left_out_source_of(&namespace).is_none());
         let is_default = self
             .documents
             .values()
+            .filter(|document| !document.controls.is_left_out)
             .flat_map(|document| &document.wanted)
             .any(|wanted| wanted.policy.creates_namespace && wanted.default_namespace == id.namespace);
         apply.creates_namespace = is_default || namespace.is_some_and(|state| !state.wanted_by.is_empty());

@@ -6,6 +6,7 @@ use crate::model::{PruneMode, RecordName, Removal, Wanted};
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub repo_config: String,
+    pub name_origin: NameOrigin,
     pub home_uid: String,
     /// Changes with whatever decides which documents are seen, and with the cluster's identity.
     pub source: String,
@@ -14,6 +15,17 @@ pub(crate) struct Setup {
     pub must_survey: bool,
     /// This home cluster has never surveyed for the RepoConfig, so an earlier one may have left objects.
     pub is_new_home: bool,
+}
+
+/// Where the RepoConfig's name comes from. A command may have been meant to run under another's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NameOrigin {
+    /// A config, or the flags of a daemon.
+    Settled,
+    /// A command's `--name`.
+    Flag,
+    /// A command was given no name.
+    Default,
 }
 
 /// What is known of the newest commit as a whole.
@@ -62,6 +74,8 @@ pub(crate) enum RemovalReason {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Controls {
     pub paused: bool,
+    /// It is paused because `--only` does not name it.
+    pub is_left_out: bool,
     /// Orphan all of its objects instead of deleting them.
     pub keep: bool,
     /// Its new versions may wait for a promotion.

@@ -31,6 +31,7 @@ mod install_check;
 mod install_state;
 mod inventories;
 mod jobs;
+mod left_out;
 mod object_state;
 mod outcomes;
 mod output;
@@ -65,6 +66,6 @@ pub(crate) mod windows;
 
 pub(crate) use dry_run::PlannedAction;
 pub(crate) use held::Held;
-pub(crate) use input::{Approval, Commit, Controls, Freshness, Gate, Intent, RemovalReason, Setup};
+pub(crate) use input::{Approval, Commit, Controls, Freshness, Gate, Intent, NameOrigin, RemovalReason, Setup};
 pub(crate) use output::{Note, Notice, Phase, Report};
 pub(crate) use planner::Planner;

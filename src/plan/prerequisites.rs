@@ -60,7 +60,7 @@ impl Planner {
     /// The prerequisites of the documents that have a CRD for this kind among them.
     pub(super) fn prerequisites_defining(&self, kind: &Kind) -> impl Iterator<Item = &Prerequisites> {
         let role = Role::Definition(kind.clone());
-        let all = self.documents.values().map(|document| &document.prerequisites);
+        let all = self.documents.values().filter(|it| !it.controls.is_left_out).map(|it| &it.prerequisites);
         all.filter(move |it| it.objects.iter().any(|object| object.role == role))
     }
 }

@@ -59,6 +59,8 @@ impl Planner {
                 RemovalState::Nothing
             } else if self.documents[record].controls.paused || !self.has_turn(record) {
                 RemovalState::AfterApplies
+            } else if let Some(other) = dependant.filter(|other| self.is_left_out(other)) {
+                RemovalState::Blocked(format!("its deletions wait for those of {other}; add --only {other}"))
             } else if let Some(other) = dependant {
                 RemovalState::Waiting(format!("its deletions wait for those of {other}"))
             } else {

@@ -131,6 +131,9 @@ impl Planner {
             return Some(Wait::Working);
         }
         let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
+        if document.controls.is_left_out {
+            return Some(Wait::Stuck(format!("{name} may replace them and is not chosen by --only")));
+        }
         let phase = match self.apply_phase(record, document) {
             Phase::Applied(_) => document.controller_phase.clone().or(document.gate.phase())?,
             phase => phase,

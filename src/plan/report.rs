@@ -40,7 +40,7 @@ impl DocumentState {
 impl Planner {
     /// It walks over every object.
     pub fn object_counts(&self) -> impl Iterator<Item = ObjectCounts> {
-        self.documents.values().map(|document| {
+        self.documents.values().filter(|document| !document.controls.is_left_out).map(|document| {
             let [healthy, unhealthy] =
                 [ApplyState::Done, ApplyState::Unhealthy].map(|apply_state| document.indices(apply_state).count());
             ObjectCounts { applied: healthy + unhealthy, healthy, total: document.entries.len() }

@@ -14,13 +14,15 @@ struct Claim<'a> {
     repo_config: &'a str,
     document: &'a Document,
     object: &'a Object,
+    is_chosen: bool,
 }
 
 /// Takes every RepoConfig's inspection by its name, since they share clusters. Each fault comes with the name of the
 /// RepoConfig that its file is in.
 pub(crate) fn conflicts(inspections: &[(&str, &Inspection)]) -> Vec<(String, Diagnostic)> {
     let mut scopes = Scopes::default();
-    for (.., render_result) in inspections.iter().flat_map(|(_, inspection)| &inspection.render_results) {
+    for (.., render_result) in inspections.iter().flat_map(|(_, it)| it.render_results.iter().chain(&it.other_results))
+    {
         for object in render_result.wanted.objects.iter() {
             scopes.learn(object);
         }
@@ -29,16 +31,18 @@ pub(crate) fn conflicts(inspections: &[(&str, &Inspection)]) -> Vec<(String, Dia
     let mut reported = HashSet::new();
     let mut diagnostics = Vec::new();
     for &(repo_config, inspection) in inspections {
-        for (document_id, cluster, render_result) in &inspection.render_results {
+        let chosen = inspection.render_results.iter().map(|result| (result, true));
+        let others = inspection.other_results.iter().map(|result| (result, false));
+        for ((document_id, cluster, render_result), is_chosen) in others.chain(chosen) {
             // A hydrating document applies nothing, and wants only its placeholder.
             for object in render_result.wanted.objects.iter().filter(|object| !object.kind.is_placeholder()) {
                 let id = scopes.id(object, &render_result.wanted.default_namespace);
-                let claim = Claim { repo_config, document: &render_result.document, object };
+                let claim = Claim { repo_config, document: &render_result.document, object, is_chosen };
                 let Some(&first) = first_claims.get(&(cluster, id.clone())) else {
                     first_claims.insert((cluster, id), claim);
                     continue;
                 };
-                if may_coexist(first, claim) {
+                if may_coexist(first, claim) || !(first.is_chosen || is_chosen) {
                     continue;
                 }
                 // One mistake is one fault, however many clusters the two documents share.

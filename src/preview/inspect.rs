@@ -8,7 +8,7 @@ use crate::{
     document::no_documents,
     kinds::RenderResult,
     model::{ClusterName, Diagnostic, DocumentId},
-    reconcile::{FinishedRender, RenderedCommit, render_commit},
+    reconcile::{Choice, FinishedRender, RenderedCommit, render_commit},
     render::Assumed,
 };
 
@@ -16,6 +16,8 @@ use crate::{
 pub(crate) struct Inspection {
     pub documents: usize,
     pub render_results: Vec<(DocumentId, ClusterName, Arc<RenderResult>)>,
+    /// Those of the documents that are left out, which the chosen ones may conflict with.
+    pub other_results: Vec<(DocumentId, ClusterName, Arc<RenderResult>)>,
     pub diagnostics: Vec<Diagnostic>,
     /// The faults among those that change no object.
     pub setting_errors: Vec<Diagnostic>,
@@ -24,18 +26,29 @@ pub(crate) struct Inspection {
 }
 
 /// `Err` if the repository itself cannot be had.
-pub(crate) async fn inspect(
+pub(crate) async fn render(
     config: &Config,
     repo: &Arc<RepoConfig>,
     assumed: Assumed,
     work_dir: &Path,
-) -> Result<Inspection, String> {
+) -> Result<RenderedCommit, String> {
     let clusters = config.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.labels.clone())).collect();
-    let RenderedCommit { document_count, unselected, diagnostics, setting_errors, warnings, documents } =
-        render_commit(repo, clusters, assumed, work_dir).await?;
+    render_commit(repo, clusters, assumed, work_dir).await
+}
+
+pub(crate) fn inspect(config: &Config, repo: &RepoConfig, mut commit: RenderedCommit, choice: &Choice) -> Inspection {
+    commit.narrow(choice);
+    let RenderedCommit { document_count, unselected, diagnostics, setting_errors, warnings, documents, .. } = commit;
+    let (documents, others): (Vec<_>, Vec<_>) =
+        documents.into_iter().partition(|(document, _)| choice.has(&document.id.record(&repo.name)));
     let mut inspection = Inspection { documents: document_count, diagnostics, ..Inspection::default() };
     inspection.warnings.extend(warnings.iter().map(ToString::to_string));
-    if document_count == 0 && inspection.diagnostics.is_empty() {
+    for (document, renders) in others {
+        for render in renders.into_iter().filter(|render| render.destination.labels.is_some()) {
+            inspection.other_results.extend(render.result.map(|it| (document.id.clone(), render.destination.name, it)));
+        }
+    }
+    if document_count == 0 && inspection.diagnostics.is_empty() && !choice.is_partial() {
         inspection.warnings.push(no_documents(unselected));
     }
     for (document, _) in &documents {
@@ -65,5 +78,5 @@ pub(crate) async fn inspect(
     inspection.setting_errors = setting_errors;
     inspection.diagnostics.sort();
     inspection.diagnostics.dedup();
-    Ok(inspection)
+    inspection
 }

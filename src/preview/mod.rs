@@ -6,4 +6,4 @@ mod scope;
 mod warnings;
 
 pub(crate) use conflicts::conflicts;
-pub(crate) use inspect::{Inspection, inspect};
+pub(crate) use inspect::{Inspection, inspect, render};

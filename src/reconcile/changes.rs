@@ -25,9 +25,9 @@ pub(crate) struct PlannedChange {
     pub controller: Option<(Arc<RenderResult>, ControllerStatus, bool)>,
 }
 
-/// The clusters that some document goes to, and that have no planner.
+/// The clusters that some chosen document goes to, and that have no planner.
 fn unconnected_targets<'a>(pipeline: &'a Pipeline, clusters: &Clusters) -> BTreeSet<&'a ClusterName> {
-    let targets = pipeline.documents().iter().flat_map(|(_, document)| document.targets());
+    let targets = pipeline.documents().chosen().flat_map(|(_, document)| document.targets());
     targets.filter(|name| clusters.get(name).is_none()).collect()
 }
 
@@ -41,10 +41,12 @@ pub(super) fn can_plan(pipeline: &Pipeline, clusters: &Clusters) -> bool {
 /// What keeps the planned changes from being complete.
 pub(super) fn errors(pipeline: &Pipeline, clusters: &Clusters) -> Vec<String> {
     let mut errors = Vec::from_iter(pipeline.source_error().cloned());
-    if let Some(commit) = pipeline.documents().commit()
-        && !commit.diagnostics.is_empty()
-    {
-        errors.push(summarise(&commit.diagnostics));
+    let faults = match pipeline.documents().commit() {
+        Some(commit) if !pipeline.documents().choice().is_partial() => commit.diagnostics.clone(),
+        _ => pipeline.documents().faults_of_chosen(),
+    };
+    if !faults.is_empty() {
+        errors.push(summarise(&faults));
     }
     for name in unconnected_targets(pipeline, clusters) {
         if let Phase::Unreachable(why) = clusters.unconnected_phase(name) {

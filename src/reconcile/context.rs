@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{cluster::Members, config::RepoConfig, metrics::RepoMetrics, model::RepoUrl};
+use super::choice::Choice;
+use crate::{cluster::Members, config::RepoConfig, metrics::RepoMetrics, model::RepoUrl, plan::NameOrigin};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -27,7 +28,9 @@ impl Mode {
 #[derive(Clone)]
 pub(crate) struct ReconcilerContext {
     pub config: Arc<RepoConfig>,
+    pub name_origin: NameOrigin,
     pub mode: Mode,
+    pub choice: Choice,
     pub metrics: Arc<RepoMetrics>,
     pub progress: Option<watch::Sender<Progress>>,
     pub work_dir: PathBuf,

@@ -70,7 +70,7 @@ impl PlannerUpdater<'_> {
     pub fn update_document(&mut self, record: &RecordName) {
         self.queue_end_of_pause(record);
         self.queue_end_of_pause(self.records.own());
-        if self.is_preview || self.shadow.has_seen_controller(record) {
+        if self.only_looks(record) || self.shadow.has_seen_controller(record) {
             self.rollouts.forget(record);
         } else {
             self.rollouts.prepare(record, self.pipeline.documents(), self.clusters, self.records);
@@ -80,6 +80,11 @@ impl PlannerUpdater<'_> {
         for cluster in clusters {
             self.update_on_cluster(record, &cluster, is_deferred);
         }
+    }
+
+    /// Whether nothing of the document is applied in this run, so that it waits for nothing.
+    fn only_looks(&self, record: &RecordName) -> bool {
+        self.is_preview || self.pipeline.documents().is_left_out(record)
     }
 
     fn queue_end_of_pause(&mut self, record: &RecordName) {
@@ -96,7 +101,7 @@ impl PlannerUpdater<'_> {
     /// which alone knows how they stand at this commit.
     fn pins_behind_gate(&self, record: &RecordName) -> bool {
         let document = self.pipeline.documents().get(record);
-        !self.is_preview
+        !self.only_looks(record)
             && !self.shadow.covers(record)
             && document.is_some_and(|it| it.pins_images() && !it.depends_on().is_empty())
     }
@@ -131,7 +136,7 @@ impl PlannerUpdater<'_> {
         let Some(document) = self.pipeline.documents().get(record) else { return };
         let mut intent = rendered.unwrap_or_else(|| document.absent_intent(self.pipeline.source_error()));
         if matches!(intent, Intent::Broken(_))
-            && !self.is_preview
+            && !self.only_looks(record)
             && !self.shadow.covers(record)
             && self.gates().awaits_first_inputs(record, document, cluster)
         {
@@ -146,6 +151,9 @@ impl PlannerUpdater<'_> {
         controls.is_pinned = pinned.is_some();
         controls.is_manual &= pinned.is_none();
         let (is_paused, is_staged) = (controls.paused, controls.is_staged);
+        controls.is_left_out = self.pipeline.documents().is_left_out(record);
+        controls.paused |= controls.is_left_out;
+        let writes_nothing = controls.paused;
         let stored = self.records.stored(record);
 
         let Some(sync) = self.clusters.get_mut(cluster) else { return };
@@ -178,7 +186,7 @@ impl PlannerUpdater<'_> {
             intent: &intent,
             render_result: document.last_render(cluster),
             predecessors,
-            is_paused,
+            is_paused: writes_nothing,
             record_uid: stored.map(|record| record.uid.clone()),
             stored: self.records.status(record),
             env: self.pipeline.documents().env(),
@@ -208,10 +216,14 @@ impl PlannerUpdater<'_> {
                 let mut gate = Gate::Open;
                 // What writes nothing need not wait, and a deferred render could not be compared.
                 // Nor does a rollback wait.
-                if !self.shadow.covers(record) && self.rollouts.pinned(record, cluster).is_none() {
+                let is_left_out = |record| self.pipeline.documents().is_left_out(record);
+                if !is_left_out(record)
+                    && !self.shadow.covers(record)
+                    && self.rollouts.pinned(record, cluster).is_none()
+                {
                     gate = gates.gate(record, document, cluster).max(self.steps.gate(record, document));
                     for (ancestor, _) in self.pipeline.documents().ancestors(document) {
-                        gate = gate.max(self.shadow.gate_below(ancestor, self.records));
+                        gate = gate.max(self.shadow.gate_below(ancestor, is_left_out(ancestor), self.records));
                     }
                 }
                 let was_gated = sync.planner().is_gated(record);

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     model::{ClusterName, DocumentKind, HOME, Health, RecordName},
     plan::{Gate, Phase},
+    record::{READY, UNHEALTHY},
 };
 
 pub(super) struct Gates<'a> {
@@ -91,7 +92,10 @@ impl Gates<'_> {
     pub fn predecessors(&self, document: &DocumentEntry, cluster: &ClusterName) -> BTreeSet<RecordName> {
         let mut predecessors = BTreeSet::new();
         for (record, removed) in self.pipeline.documents().removed() {
-            if may_be_renamed(document, removed) && self.records.pause(record, Some(cluster)).is_none() {
+            if may_be_renamed(document, removed)
+                && self.records.pause(record, Some(cluster)).is_none()
+                && !self.pipeline.documents().is_left_out(record)
+            {
                 predecessors.insert(record.clone());
             }
         }
@@ -108,6 +112,11 @@ impl Gates<'_> {
             return Gate::Open;
         }
         for (name, removed) in self.pipeline.documents().removed() {
+            let is_left_out = self.pipeline.documents().is_left_out(name);
+            if is_left_out && may_be_renamed(document, removed) && sync.planner().knows(name) {
+                let id = removed.id();
+                return Gate::Stuck(format!("it waits for {id}, which may have its members; add --only {name}"));
+            }
             let is_paused = self.records.pause(name, Some(cluster)).is_some();
             if is_paused && may_be_renamed(document, removed) && sync.planner().knows(name) {
                 return Gate::Stuck(format!(
@@ -146,6 +155,10 @@ impl Gates<'_> {
         if dependency.map_or(documents.is_tree_growing(), |it| !it.is_read() || documents.may_be_redefined(it)) {
             return Gate::Applying;
         }
+        if let Some(dependency) = dependency.filter(|it| documents.is_left_out(record) && it.removal_reason().is_none())
+        {
+            return self.left_out_gate(record, dependency, cluster);
+        }
         let Some(dependency) = dependency.filter(|it| it.diagnostics().is_none() && it.removal_reason().is_none())
         else {
             let name = record.document().map_or_else(|| record.to_string(), |id| id.to_string());
@@ -177,6 +190,49 @@ impl Gates<'_> {
                 Phase::Shadowing(_) => Gate::Stuck(format!("it waits for {id}, which is shadowing{place}")),
                 Phase::Paused => Gate::Stuck(format!("it waits for {id}, which is paused{place}")),
                 _ => Gate::Stuck(format!("it waits for {id}, which is failing{place}")),
+            });
+        }
+        gate
+    }
+
+    /// A dependency that `--only` leaves out counts as it was last applied: by its record, and its live objects.
+    fn left_out_gate(&self, record: &RecordName, dependency: &DocumentEntry, cluster: &ClusterName) -> Gate {
+        let (id, status) = (dependency.id(), self.records.status(record));
+        let stuck =
+            |why: &str| Gate::Stuck(format!("it waits for {id}, which is not chosen and {why}; add --only {record}"));
+        let mut targets: BTreeSet<_> = dependency.targets().collect();
+        if dependency.in_force().is_none() {
+            targets.extend(status.clusters.iter().map(|it| &it.name));
+            if targets.is_empty() && !status.is(READY) {
+                return stuck("is not applied");
+            }
+        }
+        if targets.contains(cluster) {
+            targets = [cluster].into();
+        }
+        let mut gate = Gate::Open;
+        for target in targets {
+            let place = if target == cluster { String::new() } else { format!(" on {target}") };
+            let Some(recorded) = status.clusters.iter().find(|it| it.name == *target && it.synced) else {
+                return stuck(&format!("is not applied{place}"));
+            };
+            let phase = match self.clusters.get(target) {
+                // What has failed may be gone, as a Job with a TTL is.
+                _ if recorded.reason == UNHEALTHY => Some(Phase::Failed(recorded.message.clone())),
+                Some(sync) => sync.planner().live_phase(record, recorded.ready),
+                None if self.clusters.names().any(|name| name == target) => {
+                    Some(self.clusters.unconnected_phase(target))
+                }
+                None => Some(Phase::Unreachable("the config has no such cluster".into())),
+            };
+            gate = gate.max(match phase {
+                Some(Phase::Working) => Gate::Applying,
+                Some(Phase::Applied(Health::Progressing(why))) => {
+                    Gate::Waiting(format!("it waits for {id} to be Ready{place}: {why}"))
+                }
+                Some(Phase::Applied(Health::Failed(why))) => stuck(&format!("is failing{place}: {why}")),
+                Some(Phase::Failed(why) | Phase::Unreachable(why)) => stuck(&format!("is not Ready{place}: {why}")),
+                _ => Gate::Open,
             });
         }
         gate

@@ -1,10 +1,11 @@
 //! Running the pipeline once with no cluster, for `validate` and `render`.
 
-use std::{path::Path, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Instant};
 
 use super::{
+    choice::{Choice, Outline},
     context::Following,
-    documents::ClusterLabels,
+    documents::{ClusterLabels, DocumentEntry},
     pipeline::Pipeline,
     queue::WorkQueue,
     tasks::{self, now},
@@ -14,7 +15,7 @@ use crate::{
     document::Document,
     kinds::RenderResult,
     metrics::RepoMetrics,
-    model::{Destination, Diagnostic},
+    model::{Destination, Diagnostic, RecordName},
     render::{Assumed, Purpose, RenderEnv},
     source::Snapshot,
 };
@@ -32,6 +33,23 @@ pub(crate) struct RenderedCommit {
     pub warnings: Vec<Diagnostic>,
     /// The valid documents, by id.
     pub documents: Vec<(Arc<Document>, Vec<FinishedRender>)>,
+    pub outline: Outline,
+    /// Each document's file, and those of `diagnostics` that are about it.
+    origins: BTreeMap<RecordName, (String, Vec<Diagnostic>)>,
+}
+
+impl RenderedCommit {
+    /// Drops the faults and warnings of the documents that are left out. Their renders stay.
+    pub fn narrow(&mut self, choice: &Choice) {
+        if !choice.is_partial() {
+            return;
+        }
+        self.origins.retain(|record, _| choice.has(record));
+        self.document_count = self.origins.len();
+        self.diagnostics = self.origins.values().flat_map(|(_, faults)| faults).cloned().collect();
+        self.setting_errors.clear();
+        self.warnings.retain(|warning| self.origins.values().any(|(path, _)| *path == warning.path));
+    }
 }
 
 pub(crate) struct FinishedRender {
@@ -114,7 +132,10 @@ fn collect(pipeline: &Pipeline) -> Option<RenderedCommit> {
         documents.push((document.clone(), renders));
     }
     documents.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
+    let origin = |entry: &DocumentEntry| (entry.path().into(), pipeline.documents().faults_of(entry));
     Some(RenderedCommit {
+        outline: pipeline.documents().outline(),
+        origins: pipeline.documents().iter().map(|(record, entry)| (record.clone(), origin(entry))).collect(),
         document_count: pipeline.documents().iter().filter(|(_, it)| it.removal_reason().is_none()).count(),
         warnings,
         setting_errors: pipeline.documents().setting_errors().to_vec(),

@@ -12,6 +12,7 @@
 
 mod argocd;
 mod changes;
+mod choice;
 mod clusters;
 mod compare;
 mod context;
@@ -40,6 +41,8 @@ mod tests;
 #[cfg(test)]
 mod tree_simulation;
 
+pub(crate) use crate::plan::NameOrigin;
+pub(crate) use choice::{Choice, Outline};
 pub(crate) use compare::{Preview, compare};
 pub(crate) use context::{Following, Mode, Progress, ReconcilerContext};
 pub(crate) use inspect::{FinishedRender, RenderedCommit, render_commit};

@@ -200,13 +200,24 @@ impl Pipeline {
     /// A remote base or file that has never been fetched is left out. That is its document's fault, since its URL may
     /// be wrong.
     pub fn fetch_errors(&self) -> Vec<&String> {
+        self.fetch_errors_of(|_| true)
+    }
+
+    /// What is wrong with the commit and the sources, as far as the chosen documents are concerned.
+    pub fn errors_of_chosen(&self) -> Vec<String> {
+        let unfetched = self.fetch_errors_of(|id| id == self.sources.main() || self.documents.is_read_by_chosen(id));
+        let unread = self.documents.read_error().into_iter().chain(unfetched).cloned();
+        unread.chain(self.documents.faults_of_chosen().iter().map(ToString::to_string)).collect()
+    }
+
+    fn fetch_errors_of(&self, counts: impl Fn(&SourceId) -> bool) -> Vec<&String> {
         let is_source_repo = |id: &SourceId| {
             let mut urls = self.documents.iter().flat_map(|(_, document)| document.source_repos());
             urls.any(|url| id.git_url() == Some(url))
         };
         let mut errors = Vec::new();
         for (id, error, is_in_force) in self.sources.failures() {
-            if is_in_force || id == self.sources.main() || is_source_repo(id) {
+            if (is_in_force || id == self.sources.main() || is_source_repo(id)) && counts(id) {
                 errors.push(error);
             }
         }

@@ -8,6 +8,7 @@ use std::{
 use super::{
     argocd::{ArgoCd, ArgoCdEvent},
     changes,
+    choice::Choice,
     clusters::{ClusterOutput, Clusters, ClustersEvent},
     context::{Mode, ReconcilerContext},
     counts::Counted,
@@ -74,6 +75,7 @@ impl Reconciler {
         let (ours, others) = records.into_iter().partition(|record| record.name.repo_config() == context.config.name);
         let shadow = Shadow::new(&context, &home.api, &store, tasks.map(Message::Shadow));
         let status = StatusWriter::new(&context, store, ours, tasks.map(Message::Status));
+        pipeline.documents_mut().choose(context.choice.clone());
         status.add_recorded_documents(pipeline.documents_mut());
         let mut argocd = None;
         if context.config.spec.argocd.is_some() {
@@ -175,7 +177,9 @@ impl Reconciler {
                         self.pipeline
                             .keep_versions(self.status.records().documents().flat_map(|(_, it)| it.versions()));
                     }
-                    if self.status.are_all_below(Activity::Busy, self.pipeline.documents()) {
+                    if !self.context.choice.is_partial()
+                        && self.status.are_all_below(Activity::Busy, self.pipeline.documents())
+                    {
                         self.pipeline.remove_unused_mirrors();
                     }
                 }
@@ -313,7 +317,8 @@ impl Reconciler {
 
     /// Acts on a `towline retry`, once the planners know the document.
     fn answer_retry(&mut self, record: &RecordName) {
-        if self.context.mode == Mode::Preview || !self.status.is_retry_asked(record) {
+        if self.context.mode == Mode::Preview || !self.context.choice.has(record) || !self.status.is_retry_asked(record)
+        {
             return;
         }
         let Some(document) = self.pipeline.documents().get(record) else { return };
@@ -347,7 +352,7 @@ impl Reconciler {
             self.desired(now).recall_versions(changed);
         }
         self.pass_on_notices();
-        for record in changed {
+        for record in changed.iter().filter(|record| self.context.choice.has(record)) {
             let was_queued = queued.contains(record);
             let remains = self.status.update_document(
                 record,
@@ -398,6 +403,7 @@ impl Reconciler {
         match self.context.mode {
             Mode::Forever(_) => false,
             _ if self.argocd.as_ref().is_some_and(|argocd| !argocd.is_idle()) => false,
+            Mode::Preview if self.context.choice == Choice::Pending && self.has_outline() => true,
             Mode::Preview => changes::can_plan(&self.pipeline, &self.clusters),
             Mode::UntilSynced | Mode::UntilReady => {
                 let has_ended = self.status.is_idle()
@@ -408,6 +414,10 @@ impl Reconciler {
                 has_ended || self.status.records().error().is_some()
             }
         }
+    }
+
+    fn has_outline(&self) -> bool {
+        !self.pipeline.is_reading() && self.pipeline.documents().is_tree_read()
     }
 
     pub async fn finish(mut self) -> Summary {
@@ -421,18 +431,23 @@ impl Reconciler {
         if error.is_none() && !self.status.is_at_rest(&self.pipeline, &self.clusters) {
             error = Some("it was stopped before everything was applied".into());
         }
-        Summary {
-            repo_config: self.context.config.name.clone(),
-            status: records.status(records.own()).clone(),
-            documents: self.status.summarise(self.pipeline.documents()),
-            error,
-            ..Summary::default()
+        let documents = self.status.summarise(self.pipeline.documents());
+        let mut status = records.status(records.own()).clone();
+        if self.context.choice.is_partial() {
+            status.errors = self.pipeline.errors_of_chosen();
+            let chosen = self.context.choice.within(&self.context.config.name);
+            let lost = chosen.filter(|record| documents.iter().all(|(known, ..)| known != *record));
+            status.errors.extend(lost.map(|record| format!("{record} was not found when git was read again")));
         }
+        Summary { repo_config: self.context.config.name.clone(), status, documents, error, ..Summary::default() }
     }
 
     fn preview_summary(&self) -> Summary {
         let mut summary = Summary::default();
-        if changes::can_plan(&self.pipeline, &self.clusters) {
+        if self.context.choice == Choice::Pending && !self.is_stopping() {
+            summary.outline = self.pipeline.documents().outline();
+            summary.outline.gaps.extend(self.pipeline.source_error().cloned());
+        } else if changes::can_plan(&self.pipeline, &self.clusters) {
             summary.changes = changes::planned_changes(&self.pipeline, &self.clusters);
             summary.waits = rollouts::waits(self.pipeline.documents(), &self.clusters, self.status.records());
             summary.status = Status { errors: changes::errors(&self.pipeline, &self.clusters), ..Status::default() };

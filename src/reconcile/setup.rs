@@ -25,6 +25,7 @@ pub(super) fn planner_setup(
     let has_all_records = surveyed.is_some_and(|surveyed| surveyed.inventory == records.home_inventory_digest());
     Setup {
         repo_config: context.config.name.clone(),
+        name_origin: context.name_origin,
         home_uid: home.uid.to_string(),
         source: source(context, records, cluster, connection),
         prune: context.config.spec.prune,

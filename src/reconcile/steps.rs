@@ -85,7 +85,7 @@ fn version_gates(applications: &[(&RecordName, &DocumentEntry)], gates: &Gates) 
         let cluster = entry.targets().next().cloned().unwrap_or_else(|| HOME.into());
         let sync = gates.clusters.get(&cluster);
         let mut readiness = gates.dependency_gate(record, &cluster);
-        if readiness == Gate::Open {
+        if readiness == Gate::Open && !gates.pipeline.documents().is_left_out(record) {
             let why = || format!("it waits for the deletions of {}", entry.id());
             readiness = match sync.and_then(|sync| sync.report(record, now())).map(|report| report.phase) {
                 None | Some(Phase::Applied(Health::Ready)) => Gate::Open,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{changes::PlannedChange, context::Mode, status_writer::ChangeCounts};
+use super::{changes::PlannedChange, choice::Outline, context::Mode, status_writer::ChangeCounts};
 use crate::{
     model::{ClusterName, RecordName},
     record::{READY, SYNCED, Status},
@@ -21,6 +21,8 @@ pub(crate) struct Summary {
     pub changes: Vec<PlannedChange>,
     /// What those changes would wait for.
     pub waits: BTreeMap<(RecordName, ClusterName), String>,
+    /// Only of a preview whose choice is pending.
+    pub outline: Outline,
 }
 
 impl Summary {

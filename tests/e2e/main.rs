@@ -48,6 +48,7 @@ mod merging;
 mod monitoring;
 mod node_pool;
 mod objects;
+mod only;
 mod order;
 mod overlays;
 mod ownership;

@@ -7,6 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{
     Exit,
     flags::{Global, Source},
+    only::Only,
     output::print,
     screen::Screen,
     sync::once,
@@ -23,11 +24,14 @@ const DEADLINE: Duration = Duration::from_secs(15 * 60);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   towline diff --config prod.yaml --dir .
+  towline diff --config prod.yaml --dir . --only web
   towline diff --repo https://github.com/acme/fleet.git --dir . -o markdown")]
 pub(super) struct Diff {
     /// markdown is for a pull request
     #[arg(short, long, env = "TOWLINE_OUTPUT", value_name = "FORMAT", default_value = "text")]
     output: Format,
+    #[command(flatten)]
+    only: Only,
     #[command(flatten)]
     source: Source,
 }
@@ -54,7 +58,7 @@ impl Diff {
 
     async fn preview(self, global: &Global) -> Result<Preview, Exit> {
         let mut preview = Preview::default();
-        let (summaries, _fleet) = once(&self.source, global, Mode::Preview, DEADLINE).await?;
+        let (summaries, _fleet) = once(&self.source, &self.only, global, Mode::Preview, DEADLINE).await?;
         for summary in summaries {
             preview.errors.extend(summary.error.into_iter().chain(summary.status.errors));
             preview.waits.extend(summary.waits);

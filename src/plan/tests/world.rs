@@ -58,6 +58,7 @@ fn api_resources() -> Arc<ApiResources> {
 fn planner(now: Instant) -> Planner {
     let setup = Setup {
         repo_config: "test".into(),
+        name_origin: crate::plan::NameOrigin::Settled,
         home_uid: "home".into(),
         source: "git".into(),
         prune: PruneMode::Guarded,

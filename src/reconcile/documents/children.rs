@@ -177,7 +177,7 @@ impl Documents {
         }
     }
 
-    pub(super) fn is_tree_read(&self) -> bool {
+    pub fn is_tree_read(&self) -> bool {
         !self.tree.is_outdated && !self.is_tree_growing()
     }
 

@@ -5,6 +5,7 @@ mod argocd;
 mod argocd_state;
 mod bootstrap_objects;
 mod children;
+mod chosen;
 mod cluster_render;
 mod cluster_watches;
 mod definers;

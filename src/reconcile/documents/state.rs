@@ -23,7 +23,7 @@ use crate::{
     kinds::RenderOutcome,
     model::{ClusterName, Destination, Diagnostic, HOME, Labels, RecordName, has_variables, names::short_revision},
     plan::RemovalReason,
-    reconcile::{queue::WorkQueue, tasks::Tasks},
+    reconcile::{choice::Choice, queue::WorkQueue, tasks::Tasks},
     record::Lineage,
     render::{Purpose, RenderEnv, SourceId},
     source::Snapshot,
@@ -48,6 +48,7 @@ pub(in crate::reconcile) enum DocumentEvent {
 
 pub(in crate::reconcile) struct Documents {
     pub(super) env: Arc<RenderEnv>,
+    pub(super) choice: Choice,
     pub(super) cluster_watches: ClusterWatches,
     pub(super) tasks: Tasks<DocumentEvent>,
     pub(super) clusters: ClusterLabels,
@@ -77,6 +78,7 @@ impl Documents {
     pub fn new(env: Arc<RenderEnv>, tasks: Tasks<DocumentEvent>) -> Self {
         Self {
             env,
+            choice: Choice::All,
             cluster_watches: ClusterWatches::new(
                 tasks.map(|(cluster, change)| DocumentEvent::ClusterChanged(cluster, change)),
             ),

@@ -116,8 +116,11 @@ impl Shadow {
     }
 
     /// What the switch says to the children of `ancestor`, whose definitions may be older or newer than the cluster's.
-    pub fn gate_below(&self, ancestor: &RecordName, records: &Records) -> Gate {
+    pub fn gate_below(&self, ancestor: &RecordName, is_left_out: bool, records: &Records) -> Gate {
         if self.suspensions.is_new(ancestor, records) {
+            if is_left_out {
+                return Gate::Stuck(format!("it waits for {ancestor}, which defines it and is suspended"));
+            }
             return Gate::Applying;
         }
         let mut from_ancestor = self.outdated.range((ancestor.clone(), ClusterName::from(""))..);
@@ -240,7 +243,7 @@ impl Shadow {
         if self.controllers.is_none() {
             return;
         }
-        for record in changed.iter().filter(|record| is_imported(record)) {
+        for record in changed.iter().filter(|record| is_imported(record) && !pipeline.documents().is_left_out(record)) {
             let Some(document) = pipeline.documents().get(record) else { continue };
             if self.presence == Presence::Absent {
                 let failures = self.tasks.map(ShadowEvent::PauseFailed);

@@ -13,8 +13,10 @@ pub(super) const FETCH_FAILED: &str = "FetchFailed";
 pub(super) fn describe(pipeline: &Pipeline, clusters: &Clusters, records: &Records, is_at_rest: bool) -> Status {
     let mut status = records.status(records.own()).clone();
     let commit = pipeline.documents().commit();
-    status.sources = Some(pipeline.sources().revisions());
-    if is_at_rest {
+    let is_partial = pipeline.documents().choice().is_partial();
+    let old_sources = status.sources.replace(pipeline.sources().revisions());
+    // What a survey finds of the documents that are left out is not recorded.
+    if is_at_rest && !is_partial {
         status.surveyed = surveyed(status.surveyed.take().unwrap_or_default(), clusters, records);
     }
     let is_new = commit.is_some_and(|commit| commit.snapshot.revision() != status.revision);
@@ -39,13 +41,17 @@ pub(super) fn describe(pipeline: &Pipeline, clusters: &Clusters, records: &Recor
             status.set(condition, false, reason, message);
         } else if let Some(behind) = documents_behind(pipeline, records, condition) {
             status.set(condition, false, "DocumentsBehind", &format!("not {condition}: {behind}"));
+        } else if is_partial {
+            if is_new || old_sources != status.sources || !status.is(condition) {
+                status.set(condition, Truth::Unknown, "PartlySynced", "only some documents were synced, with --only");
+            }
         } else if is_at_rest {
             status.set(condition, true, condition, "");
         } else if is_new || !status.is(condition) {
             status.set(condition, Truth::Unknown, "Progressing", "it is being applied");
         }
     }
-    if is_at_rest && status.is(READY) {
+    if is_at_rest && !is_partial && status.is(READY) {
         status.ready_revision.clone_from(&status.revision);
     }
     conditions::set_paused(&mut status, false, |cluster| records.pause(records.own(), cluster));

@@ -22,6 +22,7 @@ use crate::{
     notify::CommitStatusReporter,
     plan::{Notice, Phase},
     reconcile::{
+        choice::Choice,
         clusters::Clusters,
         context::{Mode, ReconcilerContext},
         documents::Documents,
@@ -45,6 +46,7 @@ pub(in crate::reconcile) enum StatusEvent {
 
 pub(in crate::reconcile) struct StatusWriter {
     mode: Mode,
+    choice: Choice,
     metrics: Arc<RepoMetrics>,
     store: Store,
     tasks: Tasks<StatusEvent>,
@@ -68,12 +70,14 @@ impl StatusWriter {
             adopted.adopt(record);
         }
         let mut commit_reporter = None;
-        if context.mode != Mode::Preview {
+        // A commit status would speak for the documents that were left out too.
+        if context.mode != Mode::Preview && !context.choice.is_partial() {
             let revision = &adopted.status(adopted.own()).revision;
             commit_reporter = CommitStatusReporter::start(&context.config, revision, store.fence().clone());
         }
         Self {
             mode: context.mode,
+            choice: context.choice.clone(),
             metrics: context.metrics.clone(),
             store,
             tasks,
@@ -99,6 +103,9 @@ impl StatusWriter {
     }
 
     pub fn activity(&self, record: &RecordName) -> Activity {
+        if !self.choice.has(record) {
+            return Activity::Settled;
+        }
         self.progress.get(record).map_or(Activity::Busy, |progress| progress.activity)
     }
 
@@ -120,7 +127,7 @@ impl StatusWriter {
     /// For a summary: each document's status and changes. One that is gone has no status.
     pub fn summarise(&self, documents: &Documents) -> Vec<(RecordName, Option<Status>, ChangeCounts)> {
         let mut all = Vec::new();
-        for (record, document) in documents.iter() {
+        for (record, document) in documents.chosen() {
             let changes = self.progress.get(record).map(|progress| progress.changes(document.id()));
             all.push((record.clone(), Some(self.records.status(record).clone()), changes.unwrap_or_default()));
         }
@@ -186,6 +193,10 @@ impl StatusWriter {
         change(&mut self.records);
         let after = identity(&self.records);
         let is_own = name == self.records.own();
+        if !is_own && !self.choice.has(name) {
+            // Whatever others do to this record is not undone.
+            self.records.set(name, self.records.stored(name).map(|record| record.status.clone()));
+        }
         if is_own && before == after {
             return;
         }
@@ -233,10 +244,15 @@ impl StatusWriter {
 
     /// With no subject, the Event is about the record.
     pub fn add_event(&mut self, record: &RecordName, subject: Option<Subject>, event: Event) {
-        self.events.add(record, subject, event);
+        if self.choice.has(record) {
+            self.events.add(record, subject, event);
+        }
     }
 
     pub fn add_notice(&mut self, cluster: &ClusterName, record: &RecordName, notice: &Notice) {
+        if !self.choice.has(record) {
+            return;
+        }
         let progress = self.progress.entry(record.clone()).or_default();
         progress.recent.add(notice);
         progress.total.add(notice);
@@ -376,7 +392,10 @@ impl StatusWriter {
         {
             events.push(Event::normal("Fetched", "fetching works again".into()));
         }
-        if !self.is_logged {
+        if self.choice.is_partial() {
+            // They would be about the documents that were left out.
+            events.clear();
+        } else if !self.is_logged {
             self.is_logged = true;
             events::log_standing_warnings(&own, &new, &events);
         }
