@@ -42,7 +42,7 @@ impl Planner {
                     return Some(Phase::Working);
                 }
                 None if is_newest && !id.kind.runs_once() && document.inventory.kinds.contains(&id.kind) => {
-                    return Some(Phase::Applied(Health::Failed("it is missing".into()).about(id)));
+                    return Some(Phase::Applied(Health::Failed(format!("{id}: it is missing").into())));
                 }
                 _ => {}
             }
