@@ -75,8 +75,9 @@ fn status_shows_each_cause_at_its_pod_with_the_rights_of_the_user() {
     let tree = wait_tree(&w, &["web"], &[&causes[..], &refusals, &[&fine]].concat());
     assert!(tree.starts_with(&format!("home:\n  Deployment/{}/crash: progressing", w.name)), "{tree}");
     assert!(causes.iter().all(|cause| tree.matches(cause).count() == 1) && !tree.contains("Not shown"), "{tree}");
-    println!("{tree}");
-    w.wait(&w.record_id("manifestsync.web"), |record| record["status"]["clusters"][0]["unhealthy"][0].is_string());
+    w.wait(&w.record_id("manifestsync.web"), |record| {
+        record["status"]["clusters"][0]["unhealthy"].to_string().contains("/crash")
+    });
     drop(daemon);
 
     // Someone who may read the records, and the workloads of one namespace.
@@ -96,7 +97,6 @@ fn status_shows_each_cause_at_its_pod_with_the_rights_of_the_user() {
     let gaps =
         ["Not shown: cannot list deployments, secrets, statefulsets in all namespaces: forbidden; looked only in"];
     let tree = wait_tree(&w, &["web", "--kubeconfig", kubeconfig.to_str().unwrap()], &[&causes[..], &gaps].concat());
-    println!("{tree}");
     assert!(!tree.contains("login") && !tree.contains("PodSecurity"), "{tree}");
 }
 
