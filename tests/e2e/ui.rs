@@ -141,7 +141,10 @@ fn a_user_with_few_rights_sees_what_rbac_allows_and_is_told_of_the_rest() {
         }));
     }
     let token = w.cluster.kubectl(&["-n", &w.name, "create", "token", "viewer"]).ok().stdout;
-    let ui = Ui::start(w.command(&["ui"]).env("KUBECONFIG", w.cluster.kubeconfig(token.trim())));
+    let kubeconfig = w.cluster.kubeconfig(token.trim());
+    let path = kubeconfig.to_str().unwrap();
+    w.cluster.kubectl(&["--kubeconfig", path, "config", "set-context", "test", "--namespace", &w.name]).ok();
+    let ui = Ui::start(&mut w.command(&["ui", "--kubeconfig", path]));
     assert_answer(ui.get("/page/overview.json"), 200, &[&format!("{}.{WEB}", w.name), ":viewer"]);
     assert_answer(ui.get(&about(&w, "manifest", "ConfigMap", "a")), 200, &["kind: ConfigMap"]);
     let forbidden = [r#""forbidden":true"#, "is forbidden"];
@@ -150,6 +153,26 @@ fn a_user_with_few_rights_sees_what_rbac_allows_and_is_told_of_the_rest() {
     let pause = preview(&w, &ui, json!({"action": "pause"}), &["until it is resumed"]);
     assert_answer(ui.post("/page/ui/act", &pause), 403, &forbidden);
     assert_eq!(w.record(WEB)["spec"]["pause"], Value::Null);
+}
+
+#[test]
+fn another_cluster_is_reached_through_the_config_and_only_once_it_is_looked_at() {
+    let (w, edge, user) = (World::new(), Cluster::new(), Cluster::new_user());
+    edge.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": w.name}}));
+    let cluster = object("towline.dev/v1alpha1", "Cluster", "edge", json!({"kubeconfig": edge.kubeconfig(&user)}));
+    w.write("config.yaml", &(World::repo_config("$NAME", json!({})) + &file(&[cluster])));
+    w.repo.write("sync.yaml", manifest_sync("web", "app") + "  clusters: {matchLabels: {towline.dev/cluster: edge}}\n");
+    w.repo.write("app/a.yaml", config_map("a", "far")).commit();
+    w.sync().ok();
+    let manifest = about(&w, "manifest", "ConfigMap", "a").replace("=home", "=edge");
+    assert_answer(w.ui().get(&manifest), 503, &["add a context `edge`"]);
+
+    let before = edge.requests(&user).len();
+    let ui = Ui::start(&mut w.sourced(&["ui"]));
+    assert_answer(ui.get("/page/overview.json"), 200, &["edge"]);
+    assert_eq!(edge.requests(&user).len(), before);
+    assert_answer(ui.get(&format!("/page/tree.json?record={}.{WEB}&cluster=edge", w.name)), 200, &["ConfigMap"]);
+    assert_answer(ui.get(&manifest), 200, &["value: far"]);
 }
 
 /// Stands in for the controller that makes it.
