@@ -11,6 +11,7 @@ mod history;
 mod install;
 mod logs;
 mod objects;
+mod only;
 mod output;
 mod pause;
 mod progress_bar;

@@ -17,6 +17,7 @@ use super::{
 
 /// In bytes.
 const LONGEST: usize = 400;
+const PROBE_PENDING: &str = "probe has not passed";
 /// Every container that starts passes through these.
 const STARTING: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
 /// The message of any other reason may quote the container's environment, or the output of its hooks.
@@ -97,6 +98,11 @@ pub(crate) fn is_vaguer(new: &str, old: &str) -> bool {
     old.strip_prefix(new).is_some_and(|detail| detail.starts_with([':', ',']))
 }
 
+/// Whether it is the cause that a healthy Pod also has while it starts.
+pub(crate) fn may_be_starting(cause: &str) -> bool {
+    cause.ends_with(PROBE_PENDING)
+}
+
 fn joined(reason: &str, message: &str) -> String {
     if reason.is_empty() || message.is_empty() { format!("{reason}{message}") } else { format!("{reason}: {message}") }
 }
@@ -146,7 +152,7 @@ fn of_pod(pod: &Value, secrets: &Secrets) -> Option<String> {
     let is_unready = |it: &&Value| it["ready"] == false && it["state"]["running"].is_object();
     let unready = items(&status["containerStatuses"]).iter().find(is_unready)?;
     let probe = if unready["started"] == false { "startup" } else { "readiness" };
-    Some(format!("container {}: its {probe} probe has not passed", text(&unready["name"])))
+    Some(format!("container {}: its {probe} {PROBE_PENDING}", text(&unready["name"])))
 }
 
 fn of_container(container: &Value, secrets: &Secrets) -> Option<String> {

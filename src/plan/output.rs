@@ -48,6 +48,10 @@ pub(crate) struct Report {
     pub note: Option<Note>,
     /// That of what the cluster runs while the document is paused or waits. Otherwise `phase` has the health.
     pub running_health: Health,
+    /// The first objects that are not Ready. The failed come first.
+    pub unhealthy: Vec<ObjectId>,
+    /// One of them has a cause that a normal start does not have.
+    pub is_stuck: bool,
     pub objects: usize,
     pub releases: Vec<ReleaseSummary>,
     pub held: Option<Arc<Held>>,
@@ -82,6 +86,8 @@ impl Report {
             may_recover: true,
             note: None,
             running_health: Health::Ready,
+            unhealthy: Vec::new(),
+            is_stuck: false,
             objects: 0,
             releases: Vec::new(),
             held: None,

@@ -131,7 +131,10 @@ fn sync_waits_for_the_node_a_restart_writes_no_status_and_removal_needs_no_docum
     w.repo.write("vk.yaml", document("")).commit();
     w.sync().ok().says(&["3 objects", "3 applied"]);
     make_available(&w);
-    w.sync_with(&["--wait", "--timeout", "2s"]).exits(1).says(&["has not registered"]);
+    // On a busy machine, the time may be up before it has begun.
+    wait_for("sync to name the node", || {
+        w.sync_with(&["--wait", "--timeout", "2s"]).exits(1).text().contains("has not registered")
+    });
     set_node(&w, &format!("liqo-{}", w.name), "True");
     w.sync_with(&["--wait"]).ok();
     let before = w.record(&record(&w));

@@ -78,8 +78,8 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         name: name.clone(),
         health: health.into(),
         health_message: health_message.into(),
-        unhealthy: Vec::new(),
-        is_stuck: false,
+        unhealthy: report.unhealthy.iter().filter(|_| !ready).map(ToString::to_string).collect(),
+        is_stuck: report.is_stuck && !ready,
         synced,
         ready,
         paused: false,
@@ -215,6 +215,7 @@ pub(super) fn outline(status: &Status) -> Status {
     for cluster in &mut outline.clusters {
         cluster.message.clear();
         cluster.health_message.clear();
+        cluster.unhealthy.clear();
     }
     outline
 }

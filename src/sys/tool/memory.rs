@@ -37,7 +37,9 @@ pub(super) fn ran_out(stderr: &str) -> bool {
     stderr.lines().any(|line| {
         let line = line.trim_start_matches("Error: ");
         let is_fatal = line.starts_with("fatal error: ") && CAUSES.iter().any(|cause| line.contains(cause));
-        is_fatal || line.starts_with("runtime/cgo: pthread_create failed")
+        // Go's collector does not check that it was given the memory for its queue.
+        let has_lost_queue = line.starts_with("SIGSEGV: ") && stderr.contains("runtime.(*spanQueue)");
+        is_fatal || has_lost_queue || line.starts_with("runtime/cgo: pthread_create failed")
     })
 }
 
@@ -49,6 +51,7 @@ mod tests {
     fn a_crash_for_want_of_memory_is_told_from_a_charts_own_words() {
         assert!(ran_out("fatal error: runtime: out of memory\n\nruntime stack:\n"));
         assert!(ran_out("Error: fatal error: out of memory allocating heap arena metadata\n"));
+        assert!(ran_out("SIGSEGV: segmentation violation\nPC=0x4374bd\n\nruntime.(*spanQueue).tryDrain(0x33)\n"));
         assert!(!ran_out("Error: execution error at (web/templates/a.yaml:1:3): fatal error: out of memory"));
     }
 }
