@@ -148,6 +148,9 @@ pub(crate) struct Status {
     pub sources: Option<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub surveyed: Option<Surveyed>,
+    /// Of a RepoConfig: a sync with `--only` may have recorded a document as empty, and not the holds that this causes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub empty_successor: bool,
     /// The fields of one kind of document.
     #[serde(flatten)]
     pub details: BTreeMap<String, Value>,

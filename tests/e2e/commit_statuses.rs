@@ -26,10 +26,11 @@ fn last_description(github: &GitHub) -> String {
 }
 
 #[test]
-fn sync_leaves_each_commit_with_a_verdict_and_previews_post_nothing() {
+fn sync_leaves_each_commit_with_a_verdict_and_previews_and_partial_syncs_post_nothing() {
     let (w, github) = hosted();
     let good = commit(&w.repo, "1");
     Run::of(&mut w.sourced(&["diff"])).exits(1);
+    w.sync_with(&["--only", "web"]).ok();
     assert_eq!(github.state().statuses, []);
     w.sync().ok();
     w.sync().ok();

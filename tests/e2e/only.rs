@@ -102,6 +102,18 @@ fn a_mass_deletion_is_held_although_each_documents_part_of_it_is_small() {
 }
 
 #[test]
+fn syncing_a_mistyped_new_name_alone_does_not_let_the_old_document_go() {
+    let w = world(&["old"]);
+    w.repo.commit();
+    w.sync().ok();
+    w.repo.remove("old.yaml").write("new.yaml", manifest_sync("new", "docs")).write("docs/README.md", "text").commit();
+    only(&w, "new").ok();
+    w.sync().exits(1).says(&["which may be its new name"]);
+    assert_eq!(w.config_maps(), ["old"]);
+    assert!(w.record("repoconfig")["status"]["emptySuccessor"].is_null());
+}
+
+#[test]
 fn a_dependency_that_is_not_chosen_counts_by_its_record_and_its_live_objects() {
     let w = world(&["db", "web"]);
     w.repo.write("web.yaml", manifest_sync("web", "web") + "  dependsOn: [ManifestSync/db]\n");

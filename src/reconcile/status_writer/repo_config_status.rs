@@ -15,8 +15,10 @@ pub(super) fn describe(pipeline: &Pipeline, clusters: &Clusters, records: &Recor
     let commit = pipeline.documents().commit();
     let is_partial = pipeline.documents().choice().is_partial();
     let old_sources = status.sources.replace(pipeline.sources().revisions());
+    status.empty_successor |= is_partial && pipeline.documents().has_empty_successor();
     // What a survey finds of the documents that are left out is not recorded.
     if is_at_rest && !is_partial {
+        status.empty_successor = false;
         status.surveyed = surveyed(status.surveyed.take().unwrap_or_default(), clusters, records);
     }
     let is_new = commit.is_some_and(|commit| commit.snapshot.revision() != status.revision);

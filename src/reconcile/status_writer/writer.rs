@@ -97,8 +97,9 @@ impl StatusWriter {
 
     /// Gives each record's document an entry, whether or not git still has it.
     pub fn add_recorded_documents(&self, documents: &mut Documents) {
+        let lacks_holds = self.records.status(self.records.own()).empty_successor;
         for (record, status) in self.records.documents() {
-            documents.add_recorded(record, &status.path, &status.lineage, says_empty(status));
+            documents.add_recorded(record, &status.path, &status.lineage, says_empty(status) && !lacks_holds);
         }
     }
 
