@@ -63,7 +63,7 @@ fn stock(w: &World) {
     for name in ["catalog", "checkout"] {
         document(w, name, EVERYWHERE);
     }
-    document(w, "ingress", &format!("{EVERYWHERE}  dependsOn: [search]\n"));
+    document(w, "ingress", &format!("{EVERYWHERE}  dependsOn: [ManifestSync/search]\n"));
     for name in ["orders", "search"] {
         document(w, name, "");
     }

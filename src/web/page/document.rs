@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::row::VersionView;
 use crate::{
-    model::ClusterName,
+    model::{ClusterName, cause::may_be_starting},
     record::{ClusterRelease, Record},
+    tree::{Node, NodeState},
 };
 
 #[derive(Serialize)]
@@ -45,5 +46,15 @@ impl<'a> DocumentDetails<'a> {
         }
         let history = status.history.iter().map(VersionView::of).collect();
         Self { history, current: record.current_version(), stages, commits, releases: &status.releases }
+    }
+}
+
+/// The page shows an object that is known not to get on as failing, as it does its document.
+pub(super) fn mark_stuck(nodes: &mut [Node]) {
+    for node in nodes {
+        if node.state == NodeState::Progressing && !node.cause.is_empty() && !may_be_starting(&node.cause) {
+            node.state = NodeState::Failing;
+        }
+        mark_stuck(&mut node.children);
     }
 }

@@ -12,7 +12,7 @@ use super::{
     Site,
     activity::{Activity, Filter},
     cache::Cache,
-    document::DocumentDetails,
+    document::{DocumentDetails, mark_stuck},
     overview::Overview,
 };
 use crate::{
@@ -180,6 +180,8 @@ impl Reader {
         let connection = self.connection(&cluster)?;
         let _place = self.readings.acquire().await;
         let tree = crate::tree::read(&connection.api, &connection.api_resources, &record, &cluster).await;
-        JsonBody::of(&tree.map_err(Failure::unavailable)?)
+        let mut tree = tree.map_err(Failure::unavailable)?;
+        mark_stuck(&mut tree.objects);
+        JsonBody::of(&tree)
     }
 }

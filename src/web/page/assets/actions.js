@@ -19,7 +19,7 @@ function withFields(request) {
 function draw() {
   const { request, preview, result, failure, isBusy } = state;
   const isAsking = Boolean(preview) && !result;
-  const details = isAsking && preview.details?.length > 0 && h("ul.objects", { tabindex: "0" }, preview.details.map((line) => h("li", line)));
+  const details = isAsking && preview.details?.length > 0 && h("ul.effects", { tabindex: "0" }, preview.details.map((line) => h("li", line)));
   show("preview",
     h("h2", { id: "question" }, `${verb(request)}: `, h("span.dim", request.record)),
     h("div.said", { role: "status" },

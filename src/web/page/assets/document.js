@@ -75,7 +75,7 @@ function rollout(view, row, { stages, commits }) {
 function clusters(view, row) {
   const [some, more] = fold(view, "places", FIRST.places, row.places);
   const place = (it, index) => h("li.item", { "data-key": it.clusters[0] },
-    h("div.line", badge(it.state, placeLabel(it)), h("span.dim", `${counted(it.clusters.length, "cluster")}, ${counted(it.objects, "object")} each`)),
+    h("div.line", badge(it.state, placeLabel(it)), h("span.dim", `${counted(it.clusters.length, "cluster")}, ${counted(it.objects, "object")}${it.clusters.length > 1 ? " each" : ""}`)),
     !row.message.endsWith(it.message) && message(it.message),
     clusterChoices(view, row, `place ${index}`, it.clusters));
   return section("Clusters", h("ul.card", some.map(place), more && h("li.foot", more)));

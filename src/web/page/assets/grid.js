@@ -5,8 +5,9 @@ import { h } from "./dom.js";
 import { age, choice, commit, fold, mark, number, owner, placeLabel, splitTitle, stateLabel } from "./parts.js";
 
 const FIRST_ROWS = 100;
-/** With more, a row counts its clusters by state, in place of having a column for each. */
-const FEW_CLUSTERS = 5;
+/** With more columns than this, a row counts its clusters by state. A long name takes the room of two. */
+const MOST_COLUMNS = 5;
+const LONG_NAME = 10;
 
 /** Each row's text, since the filter goes through all of them at every key. */
 const texts = new WeakMap();
@@ -77,9 +78,11 @@ export function grid(data, view, focused) {
   const [some, more] = fold(view, "documents", FIRST_ROWS, rows);
   // A row that someone is on stays, even if it has recovered and sunk.
   const kept = rows.slice(some.length).filter((row) => row.record === focused);
-  const columns = data.clusters.length > 1 && data.clusters.length <= FEW_CLUSTERS ? data.clusters : [];
+  const width = data.clusters.length + data.clusters.filter((name) => name.length > LONG_NAME).length;
+  const columns = data.clusters.length > 1 && width <= MOST_COLUMNS ? data.clusters : [];
   const column = (selector, text) => h(`th.${selector}`, { scope: "col" }, text);
-  const head = h("tr", column("name", "Document"), column("state", "State"), columns.map((name) => column("cluster", name)),
+  const head = h("tr", column("name", "Document"), column("state", "State"),
+    columns.map((name) => column(name.length > LONG_NAME ? "cluster.long" : "cluster", name)),
     data.clusters.length > 1 && column("counts", "Clusters"), column("revision", "Commit"), column("since", "Since"));
   const body = h("tbody", [...some, ...kept].map((row) => line(data, view, columns, row)));
   return [h(columns.length ? "table.grid.columns" : "table.grid", h("thead", head), body), more && h("div.foot", more)];

@@ -16,6 +16,7 @@ const TICK = 2000;
 const element = (id) => document.getElementById(id);
 const feeds = Object.fromEntries(["overview", "activity", "details", "tree", "object"].map((name) => [name, new Feed(draw)]));
 let view = readAddress();
+let revealed = "";
 /** The last document that was open, and how far the overview was scrolled before that. */
 const left = { record: "", scroll: 0 };
 
@@ -36,6 +37,15 @@ function drawHeader({ data, failure, readAt }) {
   show("viewer", data && (data.user ? h("span.dim", `as ${data.user}`) : h("a", { href: "api/v1/records" }, "JSON")));
 }
 
+/** An object that a shared address names may be far down. */
+function revealObject() {
+  const pane = feeds.object.data && document.querySelector(".pane");
+  if (!pane || revealed === view.object) return;
+  revealed = view.object;
+  pane.scrollIntoView({ block: "nearest" });
+  pane.parentNode.firstChild.scrollIntoView({ block: "nearest" });
+}
+
 function draw() {
   const { data, failure } = feeds.overview;
   drawHeader(feeds.overview);
@@ -51,6 +61,7 @@ function draw() {
   show("document", row && documentBody(data, view, row, feeds));
   show("aside", row && documentAside(data, view, row, feeds));
   show("activity", activity(data, view, feeds.activity));
+  revealObject();
   if (view.doc) return;
   element("documents").classList.toggle("none", !data.documents.length);
   show("attention", attention(data, view));

@@ -63,7 +63,7 @@ function branch(data, view, feeds, node, isTop) {
   const place = isTop && node.namespace && h("span.dim", `${node.namespace}/`);
   const name = [
     mark(node.state, STATES[node.state]),
-    h("span", h("span.dim", node.kind.split(".")[0]), " ", place, h("b", node.name), " ", node.message && h("span.dim.says", node.message)),
+    h("span", h("span.dim", node.kind.split(".")[0]), " ", place, h("b", node.name), " ", !node.cause && node.message && h("span.dim.says", node.message)),
   ];
   const attributes = { href: address(view, { object: isOpen ? "" : id }), "data-replace": "true", "aria-expanded": `${isOpen}` };
   // A cause is shown once, at the deepest object that has it.
