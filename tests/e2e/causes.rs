@@ -49,9 +49,10 @@ fn wait_message(w: &World, record: &str, parts: &[&str]) -> Value {
     w.wait(&w.record_id(record), |record| parts.iter().all(|part| message(record).contains(part)))
 }
 
-/// The requests that only the search for a cause makes.
+/// The reads of Pods and ReplicaSets, apart from the first sync's one survey of every kind's metadata.
 fn looks(w: &World) -> Vec<Request> {
-    w.requests().into_iter().filter(|it| ["pods", "replicasets"].contains(&&*it.resource)).collect()
+    let is_look = |it: &Request| ["pods", "replicasets"].contains(&&*it.resource) && it.uri.contains("/namespaces/");
+    w.requests().into_iter().filter(is_look).collect()
 }
 
 #[test]
