@@ -42,7 +42,7 @@ function content(tab, { data, failure }) {
   if (!data) return failure ? failureNote(failure) : h("p.dim", "Reading…");
   const attributes = { tabindex: "0", role: "region", "aria-label": TABS[tab] };
   const text = data.text ? h(`div.text.${tab}`, attributes, h("pre", data.text)) : h("p.dim", "It has logged nothing.");
-  return [failure && failureNote(failure, true), tab === "events" ? events(data.events) : text];
+  return [failure && failureNote(failure, true), data.note && h("p.gap", data.note), tab === "events" ? events(data.events) : text];
 }
 
 function pane(view, node, feed) {
