@@ -3,7 +3,11 @@
 use jiff::Timestamp;
 
 use super::{Exit, act, flags::Global};
-use crate::action::{self, Action, Refusal};
+use crate::{
+    action::{self, Action, Refusal},
+    model::names::is_ending,
+    record::Record,
+};
 
 /// Let the deletions that are held on a record go ahead
 ///
@@ -14,7 +18,7 @@ use crate::action::{self, Action, Refusal};
   towline approve prod.manifestsync.web
   towline approve --keep prod.manifestsync.database")]
 pub(super) struct Approve {
-    /// As `towline status` shows them, or any unique part of each
+    /// As `towline status` shows them, or the whole last part of each
     #[arg(required = true, value_name = "RECORD")]
     records: Vec<String>,
     /// Leave the objects running, and stop managing them
@@ -22,11 +26,20 @@ pub(super) struct Approve {
     keep: bool,
 }
 
+/// An approval cannot be undone, so `web` must not come to mean `web-db` once the record of `web` has gone.
+fn find<'a>(all: &'a [Record], word: &str) -> Result<&'a Record, Refusal> {
+    let record @ Record { name, .. } = action::find(all, word)?;
+    if !is_ending(word, name.as_str()) {
+        return Err(Refusal::BadInput(format!("`{word}` is only a part of {name}; give that name if you mean it")));
+    }
+    Ok(record)
+}
+
 impl Approve {
     pub async fn run(self, global: &Global) -> Result<(), Exit> {
         let store = global.store().await?;
         let all = act::records(&store).await?;
-        let records: Result<Vec<_>, _> = self.records.iter().map(|name| action::find(&all, name)).collect();
+        let records: Result<Vec<_>, _> = self.records.iter().map(|word| find(&all, word)).collect();
         let mut refusals = Vec::new();
         for record in records? {
             match action::plan(&Action::Approve { keep: self.keep }, record, &all, Timestamp::now()) {

@@ -14,8 +14,9 @@ use super::{Api, ApiError, body::path_of};
 use crate::{
     model::{
         Backoff, Cause, Workload,
-        cause::scrubbed_cause_of,
+        cause::{cause_of, reason_only},
         json::text,
+        was_decrypted,
         workload::{is_unready, pod_selector},
     },
     sys::net::encode,
@@ -89,12 +90,21 @@ pub(crate) async fn follow_cause(
 }
 
 async fn look(api: &Api, workload: &Workload) -> Result<Option<String>, ApiError> {
-    let Workload { id, secrets, .. } = workload;
     let object = match &workload.placeholder {
         Some(manifest) => manifest.clone(),
-        None => api.get(&path_of(&workload.resource, id)).await?,
+        None => api.get(&path_of(&workload.resource, &workload.id)).await?,
     };
-    if let Some(cause) = scrubbed_cause_of(&id.kind, &object, secrets) {
+    let cause = find_cause(api, workload, &object).await?;
+    // Masking would miss the values of an earlier version, and those of another document's object.
+    if workload.is_secret || was_decrypted(&object) {
+        return Ok(cause.as_deref().and_then(reason_only));
+    }
+    Ok(cause)
+}
+
+async fn find_cause(api: &Api, workload: &Workload, object: &Value) -> Result<Option<String>, ApiError> {
+    let id = &workload.id;
+    if let Some(cause) = cause_of(&id.kind, object) {
         return Ok(Some(cause));
     }
     let namespace = encode(&id.namespace);
@@ -103,10 +113,10 @@ async fn look(api: &Api, workload: &Workload) -> Result<Option<String>, ApiError
     let mut last_created = String::new();
     if id.kind.as_str() == "Pod" {
         pods.push(object.clone());
-    } else if let Some(selector) = pod_selector(&object) {
+    } else if let Some(selector) = pod_selector(object) {
         let query = format!("labelSelector={}", encode(&selector));
         let see = |pod: Value| {
-            if workload.owns(&object, &pod) {
+            if workload.owns(object, &pod) {
                 last_created = text(&pod["metadata"]["creationTimestamp"]).max(&last_created).to_owned();
                 pods.extend(Some(pod).filter(is_unready));
             }
@@ -116,7 +126,7 @@ async fn look(api: &Api, workload: &Workload) -> Result<Option<String>, ApiError
             sets = list_if_allowed(api, &format!("/apis/apps/v1/namespaces/{namespace}/replicasets?{query}")).await?;
         }
     }
-    let finding = workload.examine(&object, workload.newest_replica_set(&object, &sets), &pods);
+    let finding = workload.examine(object, workload.newest_replica_set(object, &sets), &pods);
     let Some(uid) = &finding.events_of else { return Ok(finding.cause) };
     let fields = format!("involvedObject.uid={uid},type=Warning");
     let path = format!("/api/v1/namespaces/{namespace}/events?fieldSelector={}", encode(&fields));

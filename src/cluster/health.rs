@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::{Api, Scope, body::path_of, follow, follow_named};
-use crate::model::{Change, Health, HealthReading, HealthTarget, HealthWatch, Live, marks::OWNER_LABEL};
+use crate::model::{Change, Health, HealthReading, HealthTarget, HealthWatch, Live, marks::OWNER_LABEL, was_decrypted};
 
 const RETRY: Duration = Duration::from_secs(3);
 /// An object that changes all the time is read no more often than this.
@@ -14,11 +14,19 @@ const PAUSE: Duration = Duration::from_millis(200);
 
 fn read(watch: &HealthWatch, object: &Value) -> HealthReading {
     let (id, live) = Live::read(&watch.resource.kind, object);
-    let health = match &watch.exprs {
+    let mut health = match &watch.exprs {
         _ if live.terminating => Health::Progressing("it is being deleted".into()),
         Some(exprs) => exprs.health_of(object),
         None => live.health,
     };
+    // The document has no render of another's object, so it could not mask that one's values.
+    if matches!(watch.target, HealthTarget::Other(_))
+        && was_decrypted(object)
+        && health.quotes(&object["status"])
+        && let Health::Progressing(why) | Health::Failed(why) = &mut health
+    {
+        *why = "its status says why".into();
+    }
     HealthReading { id, managed: live.managed, health }
 }
 

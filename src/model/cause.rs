@@ -9,7 +9,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::{
-    Kind, Secrets,
+    Kind,
     health::condition,
     json::{items, text},
     names::clipped,
@@ -58,39 +58,44 @@ static UID_OR_SANDBOX: LazyLock<Regex> =
 
 /// The cause that a Pod, a ReplicaSet or a Deployment states of itself.
 pub(crate) fn cause_of(kind: &Kind, object: &Value) -> Option<String> {
-    scrubbed_cause_of(kind, object, &Secrets::default())
-}
-
-/// Like `cause_of`. Masking its result would miss a value that was clipped.
-pub(crate) fn scrubbed_cause_of(kind: &Kind, object: &Value, secrets: &Secrets) -> Option<String> {
     let cause = match kind.as_str() {
-        "Pod" => of_pod(object, secrets)?,
+        "Pod" => of_pod(object)?,
         "Deployment.apps" | "ReplicaSet.apps" | "Rollout.argoproj.io" => {
             let failure = condition(&object["status"], "ReplicaFailure");
             if failure["status"] != "True" {
                 return None;
             }
-            let message = steady(&secrets.scrub(text(&failure["message"])), text(&object["metadata"]["name"]));
+            let message = steady(text(&failure["message"]), text(&object["metadata"]["name"]));
             joined(text(&failure["reason"]), &message)
         }
         _ => return None,
     };
-    finished(&cause, secrets)
+    finished(&cause)
 }
 
 /// The cause that a core Event gives of a workload whose Pods are refused, or of a Pod that cannot start.
-pub(crate) fn cause_of_event(event: &Value, secrets: &Secrets) -> Option<String> {
+pub(crate) fn cause_of_event(event: &Value) -> Option<String> {
     let (reason, name) = (text(&event["reason"]), text(&event["involvedObject"]["name"]));
-    let message = secrets.scrub(text(&event["message"]));
+    let message = text(&event["message"]);
     let message = if reason == "FailedCreate" {
-        steady(&message, name)
+        steady(message, name)
     } else if POD_EVENTS.contains(&reason) {
         // The later lines have a mount's arguments and output.
         steady(message.lines().next().unwrap_or_default(), name.rsplit_once('-').map_or(name, |(owner, _)| owner))
     } else {
         return None;
     };
-    finished(&joined(reason, &message), secrets)
+    finished(&joined(reason, &message))
+}
+
+/// A cause without its detail. That may quote a decrypted value, also one that no render has any more.
+pub(crate) fn reason_only(cause: &str) -> Option<String> {
+    let mut parts = cause.split(": ");
+    let first = parts.next()?;
+    if first.starts_with("container ") || first.starts_with("init container ") {
+        return Some(format!("{first}: {}", parts.next()?));
+    }
+    first.chars().all(|c| c.is_ascii_alphabetic()).then(|| first.into())
 }
 
 /// Whether `new` is `old` with less detail. A kubelet drops the detail while it tries again.
@@ -107,8 +112,7 @@ fn joined(reason: &str, message: &str) -> String {
     if reason.is_empty() || message.is_empty() { format!("{reason}{message}") } else { format!("{reason}: {message}") }
 }
 
-fn finished(cause: &str, secrets: &Secrets) -> Option<String> {
-    let cause = secrets.scrub(cause);
+fn finished(cause: &str) -> Option<String> {
     let words: Vec<_> =
         cause.split(|c: char| c.is_whitespace() || c.is_control()).filter(|it| !it.is_empty()).collect();
     (!words.is_empty()).then(|| clipped(&words.join(" "), LONGEST))
@@ -126,25 +130,25 @@ fn steady(message: &str, owner: &str) -> String {
     UID_OR_SANDBOX.replace_all(&message, "*").into()
 }
 
-fn of_pod(pod: &Value, secrets: &Secrets) -> Option<String> {
+fn of_pod(pod: &Value) -> Option<String> {
     let status = &pod["status"];
     if status["phase"] == "Succeeded" {
         return None;
     }
     if status["phase"] == "Failed" && status["reason"].is_string() {
         // The later sentences of an eviction have measurements.
-        let message = secrets.scrub(text(&status["message"]));
+        let message = text(&status["message"]);
         return Some(joined(text(&status["reason"]), message.split(". ").next().unwrap_or_default()));
     }
     let scheduled = condition(status, "PodScheduled");
     if scheduled["status"] == "False" {
-        let message = secrets.scrub(text(&scheduled["message"]));
+        let message = text(&scheduled["message"]);
         let message = message.split(" preemption: ").next().unwrap_or_default();
         return Some(joined(text(&scheduled["reason"]), message.trim_end_matches('.')));
     }
     for (field, noun) in [("initContainerStatuses", "init container"), ("containerStatuses", "container")] {
         for container in items(&status[field]) {
-            if let Some(cause) = of_container(container, secrets) {
+            if let Some(cause) = of_container(container) {
                 return Some(format!("{noun} {}: {cause}", text(&container["name"])));
             }
         }
@@ -155,7 +159,7 @@ fn of_pod(pod: &Value, secrets: &Secrets) -> Option<String> {
     Some(format!("container {}: its {probe} {PROBE_PENDING}", text(&unready["name"])))
 }
 
-fn of_container(container: &Value, secrets: &Secrets) -> Option<String> {
+fn of_container(container: &Value) -> Option<String> {
     if container["ready"] == true {
         return None;
     }
@@ -178,7 +182,6 @@ fn of_container(container: &Value, secrets: &Secrets) -> Option<String> {
             Some(joined(&format!("ImagePullBackOff: Back-off pulling image \"{image}\""), failure.unwrap_or_default()))
         }
         _ if QUOTED_REASONS.contains(&reason) => {
-            let message = secrets.scrub(message);
             // The refusal to run as root ends with the Pod's name.
             Some(joined(reason, message.split(" (pod: ").next().unwrap_or_default()))
         }
@@ -296,19 +299,10 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_is_masked_before_the_cause_is_clipped() {
-        let mut secrets = Secrets::default();
-        secrets.add(b"hunter2hunter2");
-        let object = refused(&format!("{}hunter2hunter2{}", "a".repeat(LONGEST - 25), "b".repeat(100)));
-        let cause = scrubbed_cause_of(&"ReplicaSet.apps".into(), &object, &secrets).unwrap();
-        assert!(cause.len() <= LONGEST && cause.contains("a***b"), "{cause}");
-    }
-
-    #[test]
     fn only_events_that_quote_no_container_are_causes() {
         let of = |reason: &str, message: &str| {
             let event = json!({"reason": reason, "message": message, "involvedObject": {"name": "db"}});
-            cause_of_event(&event, &Secrets::default())
+            cause_of_event(&event)
         };
         assert_eq!(of("Unhealthy", "Readiness probe failed: hunter2"), None);
         assert_eq!(

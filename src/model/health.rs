@@ -18,6 +18,14 @@ impl Health {
         let check = HealthCheck { object, spec: &object["spec"], status: &object["status"] };
         check.common().and_then(|()| check.by_kind(kind)).err().unwrap_or(Self::Ready)
     }
+
+    /// Whether its reason is a controller's text, which may quote the spec.
+    pub fn quotes(&self, status: &Value) -> bool {
+        match self {
+            Self::Ready => false,
+            Self::Progressing(why) | Self::Failed(why) => status.to_string().contains(&Value::from(&**why).to_string()),
+        }
+    }
 }
 
 /// Whether the object's status, or one of its conditions, says that it is of an older generation.

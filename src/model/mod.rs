@@ -32,6 +32,7 @@ pub(crate) mod marks;
 mod member_kind;
 pub(crate) mod names;
 mod object;
+mod occurrences;
 mod oci_url;
 mod policy;
 mod references;

@@ -118,6 +118,11 @@ pub(crate) fn resolve<'a>(word: &str, known: &[&'a str]) -> Result<&'a str, Stri
     }
 }
 
+/// Whether `word` is the record's name, or whole parts at its end.
+pub(crate) fn is_ending(word: &str, name: &str) -> bool {
+    format!(".{name}").ends_with(&format!(".{}", word.to_lowercase().replace('/', ".")))
+}
+
 fn nearest_record(part: &str, known: &[&str]) -> String {
     let parts = part.split('.').count();
     let ending = |name: &str| name.rmatch_indices('.').nth(parts - 1).map_or(0, |(dot, _)| dot + 1);

@@ -1,10 +1,10 @@
 //! Values that must not be shown, in the forms that they take on their way through a renderer or a server.
 
-use std::{collections::BTreeSet, fmt};
+use std::{cell::LazyCell, collections::BTreeSet, fmt};
 
 use serde_json::{Map, Value, json};
 
-use super::{Kind, decode_base64, encode_base64, json::text, marks::DECRYPTED_ANNOTATION};
+use super::{Kind, decode_base64, encode_base64, json::text, marks::DECRYPTED_ANNOTATION, occurrences::occurrences};
 
 pub(crate) const MASK: &str = "***";
 /// Shorter secrets would mask a text's own words, and show by that what they are. They count only as a whole value.
@@ -368,6 +368,10 @@ impl Secrets {
 
     /// A value's first and last bytes share their base64 letters with the bytes next to them, so no form covers them.
     fn hide_base64_words(&self, message: &str, hidden: &mut [bool]) {
+        // The last two bytes may be in the letters that were cut off.
+        let starts = LazyCell::new(|| {
+            BTreeSet::from_iter(self.forms.iter().map(|it| &it[..it.floor_char_boundary(it.len().saturating_sub(2))]))
+        });
         let mut start = 0;
         for word in message.as_bytes().split(|byte| !byte.is_ascii_alphanumeric() && !b"+/".contains(byte)) {
             let range = start..start + word.len();
@@ -376,10 +380,7 @@ impl Secrets {
             let holds_value = |skip: usize| {
                 let rest = word.get(skip..).unwrap_or_default();
                 let plain = decoded(&String::from_utf8_lossy(&rest[..rest.len() / 4 * 4])).unwrap_or_default();
-                // The last two bytes may be in the letters that were cut off.
-                let starts =
-                    self.forms.iter().map(|form| &form[..form.floor_char_boundary(form.len().saturating_sub(2))]);
-                starts.filter(|start| start.len() >= SHORTEST).any(|start| plain.contains(start))
+                !occurrences(&*starts, SHORTEST, &plain).is_empty()
             };
             let is_partly_hidden = [true, false].iter().all(|state| hidden[range.clone()].contains(state));
             if is_partly_hidden && (0..4).any(holds_value) {
@@ -391,13 +392,18 @@ impl Secrets {
     fn scrub_with(&self, message: &str, reach: Reach) -> String {
         // Marked first and replaced afterwards, so that values that overlap leave no piece.
         let mut hidden = vec![false; message.len()];
-        for form in self.forms.iter().filter(|form| form.len() >= SHORTEST) {
-            for (at, _) in message.match_indices(&**form) {
-                hidden[at..at + form.len()].fill(true);
-            }
-        }
         if reach == Reach::Base64Words {
+            for range in occurrences(&self.forms, SHORTEST, message) {
+                hidden[range].fill(true);
+            }
             self.hide_base64_words(message, &mut hidden);
+        } else {
+            // `occurrences` may mask more of a value that overlaps itself, and a digest must not change.
+            for form in self.forms.iter().filter(|form| form.len() >= SHORTEST) {
+                for (at, _) in message.match_indices(&**form) {
+                    hidden[at..at + form.len()].fill(true);
+                }
+            }
         }
         let mut scrubbed = String::new();
         for (at, letter) in message.char_indices() {

@@ -4,8 +4,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    DocumentKind, Kind, ObjectId, RecordName, Resource, Secrets, Selector,
-    cause::{cause_of_event, may_be_starting, scrubbed_cause_of},
+    DocumentKind, Kind, ObjectId, RecordName, Resource, Selector,
+    cause::{cause_of, cause_of_event, may_be_starting},
     health::condition,
     json::{items, text},
     marks::RECORD_ANNOTATION,
@@ -27,7 +27,8 @@ pub(crate) struct Workload {
     /// The manifest of towline's own ReplicaSet, which is not in the cluster.
     pub placeholder: Option<Value>,
     pub record: RecordName,
-    pub secrets: Secrets,
+    /// Its manifest holds a decrypted value.
+    pub is_secret: bool,
     /// As `Controls::service_account`.
     pub service_account: Option<String>,
 }
@@ -111,7 +112,7 @@ impl Workload {
 
     /// `pods` are its own that are unready.
     pub fn examine(&self, object: &Value, newest_set: Option<&Value>, pods: &[Value]) -> Finding {
-        let refusal = newest_set.and_then(|set| scrubbed_cause_of(&REPLICA_SET.into(), set, &self.secrets));
+        let refusal = newest_set.and_then(|set| cause_of(&REPLICA_SET.into(), set));
         if refusal.is_some() {
             return Finding { cause: refusal, events_of: None };
         }
@@ -123,8 +124,7 @@ impl Workload {
             new.retain(is_active);
         }
         let mut cause = self.clearest_cause(&new);
-        // An earlier version's secret values are not known, so they could not be masked.
-        if new.is_empty() && self.secrets.is_empty() {
+        if new.is_empty() {
             cause = self.clearest_cause(&old).map(|cause| format!("an old pod: {cause}"));
         }
         // These have no condition that tells of a refusal.
@@ -143,18 +143,17 @@ impl Workload {
 
     /// The choice does not depend on the Pods' names or order, so it stays when they are replaced.
     fn clearest_cause(&self, pods: &[&Value]) -> Option<String> {
-        let causes = pods.iter().filter_map(|pod| scrubbed_cause_of(&"Pod".into(), pod, &self.secrets));
+        let causes = pods.iter().filter_map(|pod| cause_of(&"Pod".into(), pod));
         causes.max_by_key(|cause| (!may_be_starting(cause), cause.clone()))
     }
 
     /// `last_created` is when its newest Pod was made. A refusal from before that is over.
     pub fn cause_in_events(&self, events: &[Value], last_created: &str) -> Option<String> {
-        let cause = |event: &Value| cause_of_event(event, &self.secrets);
         let (refusals, others): (Vec<_>, Vec<_>) = events.iter().partition(|event| event["reason"] == "FailedCreate");
         match refusals.into_iter().max_by_key(|event| text(&event["lastTimestamp"])) {
-            Some(refusal) if text(&refusal["lastTimestamp"]) >= last_created => cause(refusal),
+            Some(refusal) if text(&refusal["lastTimestamp"]) >= last_created => cause_of_event(refusal),
             // A kubelet repeats several Events in turn, so the newest would keep changing.
-            _ => others.into_iter().filter_map(cause).min(),
+            _ => others.into_iter().filter_map(cause_of_event).min(),
         }
     }
 }
@@ -174,7 +173,7 @@ mod tests {
             has_failed: false,
             placeholder: None,
             record: "r.manifestsync.web".into(),
-            secrets: Secrets::default(),
+            is_secret: false,
             service_account: None,
         }
     }

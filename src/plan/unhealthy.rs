@@ -154,7 +154,7 @@ impl Planner {
                 has_failed: it.has_failed,
                 placeholder: placeholder.map(Object::value),
                 record: record.clone(),
-                secrets: manifest.map(|manifest| manifest.secrets().clone()).unwrap_or_default(),
+                is_secret: manifest.is_some_and(|manifest| !manifest.secrets().is_empty()),
                 service_account: document.controls.service_account.clone(),
                 id: it.id,
             };

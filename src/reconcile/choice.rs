@@ -8,7 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use crate::model::{RecordName, names::resolve};
+use crate::model::{
+    RecordName,
+    names::{is_ending, resolve},
+};
 
 const MOST_GAPS_SHOWN: usize = 5;
 
@@ -64,9 +67,8 @@ impl Outline {
             return found.map(RecordName::from);
         }
         // `web` must not come to mean `web-api` because the file of `web` is broken.
-        let ending = format!(".{}", word.to_lowercase().replace('/', "."));
         let why = match found {
-            Ok(name) if format!(".{name}").ends_with(&ending) => return Ok(name.into()),
+            Ok(name) if is_ending(word, name) => return Ok(name.into()),
             Ok(name) => format!("`{word}` is only a part of {name}; give that name if you mean it"),
             Err(why) => why,
         };

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Node, NodeState, Tree, item::Item, search::Found};
 use crate::{
-    model::{HOME, Health, ObjectId, names::clipped},
+    model::{HOME, Health, ObjectId, cause::reason_only, names::clipped},
     record::{Record, UNHEALTHY},
 };
 
@@ -94,16 +94,6 @@ impl<'a> Builder<'a> {
             ready_pods,
         }
     }
-}
-
-/// A cause without its detail. That may quote any part of a decrypted value, and only a render knows which those are.
-fn reason_only(cause: &str) -> Option<String> {
-    let mut parts = cause.split(": ");
-    let first = parts.next()?;
-    if first.starts_with("container ") || first.starts_with("init container ") {
-        return Some(format!("{first}: {}", parts.next()?));
-    }
-    first.chars().all(|c| c.is_ascii_alphabetic()).then(|| first.into())
 }
 
 /// Puts the worst first, and gives the number of ready Pods.

@@ -1,7 +1,7 @@
 //! The little that the tree keeps of a live object.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::POD;
 use crate::model::{
@@ -53,12 +53,8 @@ impl Item {
             }
             health => health,
         };
-        let (quotes_status, cause) = match &health {
-            Health::Ready => (false, None),
-            Health::Progressing(why) | Health::Failed(why) => {
-                (status.to_string().contains(&json!(why).to_string()), cause_of(kind, object))
-            }
-        };
+        let quotes_status = health.quotes(status);
+        let cause = if health == Health::Ready { None } else { cause_of(kind, object) };
         let mut containers = Vec::new();
         if kind.as_str() == POD {
             let all = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     cluster::Scope,
     model::{
-        ApiResources, DocumentKind, HOME, Health, Inventory, Kind, MemberKind, ObjectId, Secrets,
+        ApiResources, DocumentKind, HOME, Health, Inventory, Kind, MemberKind, ObjectId,
         cause::cause_of_event,
         json::{items, text},
         marks::OWNER_LABEL,
@@ -252,7 +252,7 @@ impl<'a> Search<'a> {
         let uid = text(&event["involvedObject"]["uid"]);
         if self.now.duration_since(time) <= OLDEST_EVENT
             && self.found.warnings.get(uid).is_none_or(|(known, _)| *known <= time)
-            && let Some(cause) = cause_of_event(event, &Secrets::default())
+            && let Some(cause) = cause_of_event(event)
         {
             self.found.warnings.insert(uid.into(), (time, cause));
         }

@@ -193,3 +193,28 @@ fn a_bare_pod_and_the_members_of_a_replica_set_give_causes_until_they_recover() 
     w.repo.wait_polls(12);
     assert_eq!(looks(&w).len(), before);
 }
+
+#[test]
+fn a_record_does_not_quote_the_decrypted_values_of_an_object_that_it_only_checks() {
+    let w = World::new();
+    let metadata = |name| json!({"name": name, "annotations": {"towline.dev/decrypted": "true"}});
+    for name in ["pulling", "pending"] {
+        let spec = &template(name, "hunter2")["spec"];
+        w.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata(name), "spec": spec}));
+    }
+    let waiting = json!({"reason": "ImagePullBackOff", "message": "Back-off pulling image \"hunter2\""});
+    w.set_status("Pod/pulling", container(json!({"waiting": waiting}), json!({})));
+    let unscheduled =
+        json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no claim hunter2"});
+    w.set_status("Pod/pending", json!({"conditions": [unscheduled]}));
+    let checks = ["pulling", "pending"].map(|name| json!({"kind": "Pod", "name": name, "namespace": w.name}));
+    w.repo.write("sync.yaml", format!("{}  healthChecks: {}\n", manifest_sync("web", "app"), json!(checks)));
+    w.repo.write("app/a.yaml", config_map("a", "1")).commit();
+    let _daemon = w.daemon();
+    w.wait(&w.record_id(WEB), |record| {
+        assert!(!record.to_string().contains("hunter2"), "{record}");
+        ["pulling: container api: ImagePullBackOff", "pending: Unschedulable"]
+            .iter()
+            .all(|it| message(record).contains(it))
+    });
+}

@@ -199,3 +199,16 @@ fn a_command_that_was_given_no_name_is_offered_that_of_the_repo_config_which_has
     w.towline(&["sync", "--dir", "checkout", "--name", &format!("{}-typo", w.name)]).exits(1).says(&[&offer]);
     w.towline(&["diff", "--dir", "checkout", "--name", &w.name]).ok();
 }
+
+#[test]
+fn a_replacement_that_failed_alone_still_keeps_the_old_objects() {
+    let w = world(&["old"]);
+    w.repo.commit();
+    w.sync().ok();
+    w.repo.remove("old.yaml").write("new.yaml", manifest_sync("new", "new"));
+    w.repo.write("new/all.yaml", file(&[refused("other")])).commit();
+    only(&w, "new").exits(1);
+    only(&w, "old").exits(1).says(&["may replace them"]);
+    w.sync().exits(1).says(&["may replace them"]);
+    assert_eq!(w.config_maps(), ["old"]);
+}

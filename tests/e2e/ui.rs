@@ -329,3 +329,19 @@ fn a_command_takes_a_unique_part_of_a_name_and_says_the_whole() {
     w.towline(&["history", &format!("{short}-a")]).ok().says(&[&format!("{full}-api")]);
     w.towline(&["pause", &format!("{}-w", w.name)]).exits(2).says(&[&format!("{full}, {full}-api")]);
 }
+
+#[test]
+fn an_approval_that_is_repeated_does_not_pass_to_a_longer_name() {
+    let w = World::new();
+    let (short, long) = (format!("{}-web", w.name), format!("{}-web-db", w.name));
+    w.repo.write("web.yaml", manifest_sync(&short, "a")).write("db.yaml", manifest_sync(&long, "b"));
+    w.repo.write("a/a.yaml", config_map("a", "1")).write("b/b.yaml", config_map("b", "1")).commit();
+    w.sync().ok();
+    w.repo.remove("web.yaml").remove("db.yaml").commit();
+    w.sync().exits(1);
+    w.towline(&["approve", &short]).ok();
+    w.sync().exits(1);
+    w.towline(&["approve", &short]).exits(2).says(&["is only a part of"]);
+    w.sync().exits(1);
+    assert_eq!(w.config_maps(), ["b"]);
+}
