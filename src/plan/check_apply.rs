@@ -69,7 +69,7 @@ impl Planner {
     }
 
     pub(super) fn is_rendering(&self) -> bool {
-        self.documents.values().any(|document| document.render_state == RenderState::Rendering)
+        !self.rendering.is_empty()
     }
 
     /// The entries of all documents for these objects.

@@ -28,6 +28,7 @@ impl Planner {
             self.records_by_label.insert(label.clone(), record.clone());
         }
         self.documents.insert(record.clone(), DocumentState::new(label, inventory));
+        self.rendering.insert(record.clone());
         self.touched.insert(record.clone());
         self.invalidate();
     }
@@ -38,7 +39,10 @@ impl Planner {
             for label in document.inventory.former_owners.iter().chain([&document.label]) {
                 self.records_by_label.remove(label);
             }
-            self.invalidate();
+            self.rendering.remove(record);
+            // It has no objects, so the removals that are under way stand. Their end brings the next decision.
+            self.is_invalidated = true;
+            self.prune_due |= self.removals.is_empty();
         }
     }
 
@@ -61,6 +65,12 @@ impl Planner {
         if matches!(render_state, RenderState::Absent(_)) {
             document.inventory.unsettle();
         }
+        if render_state == RenderState::Rendering {
+            self.rendering.insert(record.clone());
+        } else {
+            self.rendering.remove(record);
+        }
+        self.pace.changed.insert(record.clone());
         document.render_state = render_state;
         let policy = wanted.as_ref().map(|wanted| wanted.policy.clone()).unwrap_or_default();
         let has_new_policy = std::mem::replace(&mut document.policy, policy) != document.policy;

@@ -263,6 +263,12 @@ impl DocumentState {
         self.by_state.range((apply_state, 0)..=(apply_state, usize::MAX)).map(|(_, index)| *index)
     }
 
+    /// The objects whose turn came, and that were not applied.
+    pub fn blocked_ids(&self) -> impl Iterator<Item = &ObjectId> {
+        let indices = self.indices(ApplyState::Waiting).chain(self.indices(ApplyState::Refused));
+        indices.map(|index| &self.entries[index].id)
+    }
+
     pub fn first_in(&self, apply_states: &[ApplyState]) -> Option<usize> {
         apply_states.iter().filter_map(|apply_state| self.indices(*apply_state).next()).min()
     }

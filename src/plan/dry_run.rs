@@ -35,7 +35,10 @@ impl Planner {
                 self.begin_hook_runs(&record);
             }
         }
-        while self.is_invalidated || self.prune_due {
+        if self.is_review_due() && !self.pace.admit(self.documents.len(), now) {
+            return Vec::new();
+        }
+        while self.is_review_due() {
             if std::mem::take(&mut self.is_invalidated) {
                 self.review_kinds();
             }

@@ -19,6 +19,8 @@ impl Planner {
         inventory.kinds.retain(|kind| document.inventory.kinds.contains(kind));
         if document.stored != inventory {
             document.stored = inventory;
+            self.pace.changed.insert(record.clone());
+            self.touched.may_be_due.insert(record.clone());
             self.is_invalidated = true;
             self.prune_due |= self.removals.is_empty();
         }

@@ -48,6 +48,7 @@ mod removal_waits;
 mod report;
 mod request_limiter;
 mod retry;
+mod review_pace;
 pub(crate) mod rollout;
 mod running_health;
 mod schedule;
@@ -57,6 +58,7 @@ mod strays;
 mod survey_state;
 #[cfg(test)]
 mod tests;
+mod touched;
 mod turn;
 mod unhealthy;
 mod uninstall;

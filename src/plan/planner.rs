@@ -13,7 +13,9 @@ use super::{
     object_state::ObjectState,
     output::Notice,
     request_limiter::RequestLimiter,
+    review_pace::ReviewPace,
     survey_state::Survey,
+    touched::Touched,
     watch_state::Watch,
 };
 use crate::model::{ApiResources, Inventory, Kind, ObjectId, Owner, RecordName, Removal, Request};
@@ -88,7 +90,10 @@ pub(crate) struct Planner {
     pub(super) has_unanswered_writes: bool,
     /// One of our CRDs was established or removed.
     pub(super) has_new_kinds: bool,
-    pub(super) touched: BTreeSet<RecordName>,
+    pub(super) touched: Touched,
+    pub(super) pace: ReviewPace,
+    /// The documents whose render is under way.
+    pub(super) rendering: BTreeSet<RecordName>,
     /// The objects that were first wanted, or are no longer known, since `take_interests`.
     pub(super) interests: Vec<(ObjectId, bool)>,
     pub(super) notices: Vec<(RecordName, Notice)>,
@@ -141,7 +146,9 @@ impl Planner {
             has_releases: false,
             has_unanswered_writes: false,
             has_new_kinds: false,
-            touched: BTreeSet::new(),
+            touched: Touched::default(),
+            pace: ReviewPace::new(now),
+            rendering: BTreeSet::new(),
             interests: Vec::new(),
             notices: Vec::new(),
         }
@@ -166,6 +173,7 @@ impl Planner {
     pub fn wake_at(&self) -> Option<Instant> {
         let mut times =
             vec![self.timers.first().map(|(at, _)| *at), self.discovery.wake_at(), self.limiter.wake_at(self.now)];
+        times.push(self.pace.put_off_until);
         if self.has_unanswered_writes {
             times.extend(self.documents.values().map(|document| document.unanswered_write_until));
         }
@@ -190,7 +198,14 @@ impl Planner {
 
     /// Whether deletions have been decided on the newest facts.
     pub fn has_decided(&self) -> bool {
-        !self.is_prune_undecided && !self.prune_due
+        !self.is_prune_undecided && !self.prune_due && self.pace.put_off_until.is_none()
+    }
+
+    /// A report may depend on a review that has been put off, so the document is touched again after that.
+    pub fn note_reported(&mut self, record: &RecordName) {
+        if self.pace.put_off_until.is_some() && self.knows(record) {
+            self.pace.reported.insert(record.clone());
+        }
     }
 
     /// Whether every source must be fetched again before deletions can be decided.
@@ -200,7 +215,7 @@ impl Planner {
 
     /// The documents whose report or inventory may have changed since the last call.
     pub fn take_touched(&mut self) -> BTreeSet<RecordName> {
-        std::mem::take(&mut self.touched)
+        std::mem::take(&mut self.touched.unreported)
     }
 
     pub fn touch(&mut self, record: &RecordName) {

@@ -146,11 +146,49 @@ impl Planner {
     }
 
     fn deleting_dependants(&self, deleting: &BTreeSet<&RecordName>) -> BTreeMap<RecordName, RecordName> {
+        let mut dependants = BTreeMap::new();
+        // What one document depends on is not walked again for the next, so a chain costs its length.
+        for record in deleting {
+            let mut frontier = vec![*record];
+            while let Some(next) = frontier.pop() {
+                for dependency in self.direct_dependencies(next) {
+                    if !dependants.contains_key(dependency) {
+                        dependants.insert(dependency.clone(), (*record).clone());
+                        frontier.push(dependency);
+                    }
+                }
+            }
+        }
+        if self.has_cycle(&dependants) { self.deleting_dependants_with_cycles(deleting) } else { dependants }
+    }
+
+    /// Whether some of the keys depend on each other. All that one of them depends on must be among them.
+    fn has_cycle(&self, records: &BTreeMap<RecordName, RecordName>) -> bool {
+        let mut dependants: BTreeMap<_, usize> = records.keys().map(|record| (record, 0)).collect();
+        for dependency in records.keys().flat_map(|record| self.direct_dependencies(record)) {
+            *dependants.entry(dependency).or_default() += 1;
+        }
+        let mut free: Vec<_> = records.keys().filter(|record| dependants[record] == 0).collect();
+        let mut left = records.len();
+        while let Some(record) = free.pop() {
+            left -= 1;
+            for dependency in self.direct_dependencies(record) {
+                let count = dependants.entry(dependency).or_default();
+                *count -= 1;
+                if *count == 0 {
+                    free.push(dependency);
+                }
+            }
+        }
+        left > 0
+    }
+
+    /// Removed documents can form a cycle with the ones that replaced them. Those in it do not wait for each other.
+    fn deleting_dependants_with_cycles(&self, deleting: &BTreeSet<&RecordName>) -> BTreeMap<RecordName, RecordName> {
         let dependencies: BTreeMap<_, _> = deleting.iter().map(|record| (*record, self.dependencies(record))).collect();
         let mut dependants = BTreeMap::new();
         for (record, all) in &dependencies {
             for dependency in all {
-                // Removed documents can form a cycle with the ones that replaced them.
                 if dependencies.get(dependency).is_none_or(|back| !back.contains(record)) {
                     dependants.entry((*dependency).clone()).or_insert_with(|| (*record).clone());
                 }
@@ -159,12 +197,16 @@ impl Planner {
         dependants
     }
 
+    fn direct_dependencies(&self, record: &RecordName) -> impl Iterator<Item = &RecordName> {
+        self.documents.get(record).into_iter().flat_map(|document| &document.controls.depends_on)
+    }
+
     /// Direct and indirect ones.
     fn dependencies<'a>(&'a self, record: &'a RecordName) -> BTreeSet<&'a RecordName> {
         let mut found = BTreeSet::new();
         let mut frontier = vec![record];
         while let Some(next) = frontier.pop() {
-            for dependency in self.documents.get(next).into_iter().flat_map(|document| &document.controls.depends_on) {
+            for dependency in self.direct_dependencies(next) {
                 if found.insert(dependency) {
                     frontier.push(dependency);
                 }

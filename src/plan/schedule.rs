@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     check_apply::ApplyBlocker,
+    document_state::DocumentState,
     entries::{ApplyState, HookAction, WantedObject},
     object_state::{Baseline, InFlightRequest, Purpose},
     planner::Planner,
@@ -23,8 +24,10 @@ impl Planner {
     pub fn next(&mut self, now: Instant) -> Vec<Request> {
         self.advance_clock(now);
         let mut requests = Vec::new();
+        let mut may_review = false;
         loop {
-            if std::mem::take(&mut self.is_invalidated) {
+            may_review = may_review || self.begin_review();
+            if may_review && std::mem::take(&mut self.is_invalidated) {
                 self.review_kinds();
                 self.recheck_blocked_objects();
             }
@@ -36,18 +39,47 @@ impl Planner {
             self.review_releases(|document| !document.awaits_kinds, &mut requests);
             self.review_helm(&mut requests);
             self.start_applies(&mut requests);
-            if std::mem::take(&mut self.prune_due) {
+            if may_review && std::mem::take(&mut self.prune_due) {
                 self.plan_prune();
             }
-            if !self.is_invalidated && !self.prune_due {
+            if !self.is_review_due() || self.pace.put_off_until.is_some() {
                 break;
             }
+        }
+        if self.prune_due {
+            // No delete starts on old facts.
+            self.removals.clear();
         }
         self.start_removals(&mut requests);
         requests.append(&mut self.uninstall_requests);
         requests.extend(self.discovery.start(now).then_some(Request::Discover));
         requests.extend(self.start_survey());
         requests
+    }
+
+    pub(super) fn is_review_due(&self) -> bool {
+        self.is_invalidated || self.prune_due
+    }
+
+    /// Whether all documents are reviewed now. If that has to wait, those that changed are reviewed alone.
+    fn begin_review(&mut self) -> bool {
+        if !self.is_review_due() {
+            return false;
+        }
+        let changed = std::mem::take(&mut self.pace.changed);
+        if self.pace.admit(self.documents.len(), self.now) {
+            self.touched.extend(std::mem::take(&mut self.pace.reported));
+            return true;
+        }
+        for record in &changed {
+            if self.documents.get(record).is_some_and(|document| self.has_all_watches(document)) {
+                self.record_new_kinds(record);
+                for id in self.documents[record].blocked_ids().cloned().collect::<Vec<_>>() {
+                    self.refresh(&id);
+                }
+            }
+        }
+        false
     }
 
     fn advance_clock(&mut self, now: Instant) {
@@ -66,11 +98,7 @@ impl Planner {
     }
 
     fn recheck_blocked_objects(&mut self) {
-        let held_back = self.documents.values().flat_map(|document| {
-            let indices = document.indices(ApplyState::Waiting).chain(document.indices(ApplyState::Refused));
-            indices.map(|index| document.entries[index].id.clone())
-        });
-        let mut ids: Vec<_> = held_back.collect();
+        let mut ids: Vec<_> = self.documents.values().flat_map(DocumentState::blocked_ids).cloned().collect();
         // No entry leads to an object that has left its document and is still repaired.
         let missing =
             self.objects_to_check_for_prune().filter(|(_, state)| state.baseline.is_some() && state.live.is_none());
@@ -115,20 +143,36 @@ impl Planner {
         self.retries.iter().find(|id| self.has_room_for(record(id), Priority::Normal)).cloned()
     }
 
-    fn next_due_entry(&self) -> Option<(RecordName, usize)> {
+    fn next_due_entry(&mut self) -> Option<(RecordName, usize)> {
         if !self.limiter.has_room(Priority::Normal, self.now) {
             return None;
         }
-        let later =
-            self.last_served.iter().flat_map(|last| self.documents.range::<RecordName, _>((Excluded(last), Unbounded)));
-        for (record, document) in later.chain(&self.documents) {
-            if let Some(index) = document.next_due()
-                && self.has_room_for(Some(record), Priority::Normal)
-            {
-                return Some((record.clone(), index));
+        let candidates = &self.touched.may_be_due;
+        let after = self.last_served.as_ref().map_or(Unbounded, Excluded);
+        let up_to = self.last_served.iter().flat_map(|last| candidates.range::<RecordName, _>(..=last));
+        let mut idle = Vec::new();
+        let mut found = None;
+        for record in candidates.range::<RecordName, _>((after, Unbounded)).chain(up_to) {
+            match self.documents.get(record).and_then(DocumentState::next_due) {
+                None => idle.push(record.clone()),
+                Some(index) if self.has_room_for(Some(record), Priority::Normal) => {
+                    found = Some((record.clone(), index));
+                    break;
+                }
+                Some(_) => {}
             }
         }
-        None
+        for record in &idle {
+            self.touched.may_be_due.remove(record);
+        }
+        #[cfg(debug_assertions)]
+        for (record, document) in self.documents.iter().take(32) {
+            assert!(
+                document.next_due().is_none() || self.touched.may_be_due.contains(record),
+                "{record} is overlooked"
+            );
+        }
+        found
     }
 
     fn attempt(&mut self, record: &RecordName, index: usize) -> Option<Request> {

@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     discovery::DISCOVERY_ATTEMPTS,
+    document_state::DocumentState,
     object_state::ObjectState,
     planner::Planner,
     watch_state::{CacheState, Watch, WatchState},
@@ -102,6 +103,15 @@ impl Planner {
         self.watches.get(kind).is_some_and(|watch| matches!(watch.state, WatchState::Current | WatchState::Interrupted))
     }
 
+    /// Whether `review_kinds` would start no watch and no discovery for the document.
+    pub(super) fn has_all_watches(&self, document: &DocumentState) -> bool {
+        let is_served = |(kind, version): &(Kind, Box<str>)| self.api_resources.resource(kind, version).is_some();
+        document.policy.health_checks.is_empty()
+            && document.policy.health_exprs.is_empty()
+            && document.api_versions.iter().all(is_served)
+            && document.kinds().chain(&document.inventory.kinds).all(|kind| self.has_listed(kind))
+    }
+
     pub(super) fn cache_state(&self, kind: &Kind) -> CacheState {
         let may_yet_be_served = self.discovery.reads < DISCOVERY_ATTEMPTS;
         match self.watches.get(kind).map(|watch| &watch.state) {
@@ -155,6 +165,7 @@ impl Planner {
         for record in &records {
             self.record_new_kinds(record);
         }
+        self.touched.may_be_due.extend(records);
     }
 
     fn review_watches(&mut self, resources: Vec<Resource>) {

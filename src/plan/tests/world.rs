@@ -17,7 +17,7 @@ use crate::{
         ApiResources, Cause, Change, Digest, Failure, Inventory, Kind, ObjectId, Outcome, PruneMode, RecordName,
         Removal, Remove, Request, Resource,
     },
-    plan::{Approval, Commit, Controls, Gate, Intent, Phase, Planner, Setup},
+    plan::{Approval, Commit, Controls, Gate, Intent, Phase, Planner, Setup, review_pace::ReviewPace},
 };
 
 pub(super) struct World {
@@ -55,7 +55,7 @@ fn api_resources() -> Arc<ApiResources> {
         .into()
 }
 
-fn planner(now: Instant) -> Planner {
+fn planner(now: Instant, is_paced: bool) -> Planner {
     let setup = Setup {
         repo_config: "test".into(),
         name_origin: crate::plan::NameOrigin::Settled,
@@ -65,7 +65,11 @@ fn planner(now: Instant) -> Planner {
         must_survey: true,
         is_new_home: false,
     };
-    Planner::new(setup, api_resources(), now)
+    let mut planner = Planner::new(setup, api_resources(), now);
+    if is_paced {
+        planner.pace = ReviewPace::for_any_number(now);
+    }
+    planner
 }
 
 impl World {
@@ -76,7 +80,7 @@ impl World {
         let mut world = Self {
             rng,
             now,
-            planner: planner(now),
+            planner: planner(now, seed % 2 == 0),
             git,
             cluster,
             records,
@@ -150,7 +154,7 @@ impl World {
             }
         }
         self.cluster.watches.clear();
-        self.planner = planner(self.now);
+        self.planner = planner(self.now, self.rng.bool());
         self.read_commit();
     }
 
@@ -363,11 +367,13 @@ impl World {
     /// Runs without faults until nothing is under way.
     pub fn settle(&mut self) {
         for _ in 0..100_000 {
+            self.now = self.planner.pace.put_off_until.unwrap_or(self.now);
             self.plan();
             self.plan();
             let is_told =
                 self.cluster.watches.values().all(|(_, queue)| queue.as_ref().is_some_and(|queue| queue.is_empty()));
-            if is_told && self.requests.is_empty() && self.writes.is_empty() && self.rendering.is_empty() {
+            let is_idle = self.requests.is_empty() && self.writes.is_empty() && self.rendering.is_empty();
+            if is_told && is_idle && self.planner.pace.put_off_until.is_none() {
                 return;
             }
             for _ in 0..8 {

@@ -346,9 +346,12 @@ impl StatusWriter {
 
     /// Tells the planners what is stored. They create nothing of a kind that the stored inventory lacks.
     fn confirm_inventories(&self, record: &RecordName, clusters: &mut Clusters) {
-        let Some(stored) = self.records.settled(record) else { return };
+        let stored = self.records.settled(record);
         for (cluster, sync) in clusters.iter_mut() {
-            sync.planner_mut().stored(record, stored.inventory.get(cluster).cloned().unwrap_or_default());
+            sync.planner_mut().note_reported(record);
+            if let Some(stored) = stored {
+                sync.planner_mut().stored(record, stored.inventory.get(cluster).cloned().unwrap_or_default());
+            }
         }
     }
 
