@@ -62,6 +62,10 @@ fn someone_who_is_paged_sees_the_cause_and_the_commit_and_rolls_back() {
     page.eval(&format!("location.href = {:?}", ui.url));
     page.wait_text("#attention", &["Awaiting promotion\nManifestSync/flags"]);
     assert_eq!(page.eval("location.href"), format!("{}/", ui.origin));
+    // Any site can make this link, and it must not sign the user out.
+    page.eval("window.isOld = true; location.href = '/?token=junk'");
+    wait_for("the new page", || page.eval("window.isOld").is_null());
+    page.wait_text("#attention", &["Awaiting promotion\nManifestSync/flags"]);
 
     page.click("#attention .subject");
     page.wait_text("[aria-label=Rollout]", &["canary\nDone", "prod\nAwaiting promotion"]);

@@ -6,12 +6,17 @@ const SLOW = 10000;
 const DEADLINE = 60000;
 const TOKEN = "towline token";
 
-/** `towline ui` puts its token in the first address. It is taken out, so that the address can be shared. */
-export function takeToken() {
+/**
+ * `towline ui` puts its token in the first address. It is taken out, so that the address can be shared. Any site can
+ * link here with some token, so one that towline refuses does not replace the stored one.
+ */
+export async function takeToken() {
   const token = new URLSearchParams(location.search).get("token");
   if (!token) return;
-  localStorage.setItem(TOKEN, token);
   history.replaceState(null, "", location.pathname + location.hash);
+  const options = { headers: { Authorization: `Bearer ${token}` }, signal: AbortSignal.timeout(DEADLINE) };
+  const reply = await fetch("page/overview.json", options).catch(() => null);
+  if (reply && reply.status !== 401) localStorage.setItem(TOKEN, token);
 }
 
 /** A browser that blocks storage can still show the served page, which has no token. */

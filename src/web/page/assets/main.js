@@ -159,7 +159,7 @@ function updateAges() {
   }
 }
 
-takeToken();
+await takeToken();
 document.addEventListener("click", onClick);
 document.addEventListener("keydown", onKey);
 document.addEventListener("visibilitychange", pollAll);
