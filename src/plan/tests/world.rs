@@ -80,7 +80,7 @@ impl World {
         let mut world = Self {
             rng,
             now,
-            planner: planner(now, seed % 2 == 0),
+            planner: planner(now, seed.is_multiple_of(2)),
             git,
             cluster,
             records,
