@@ -7,7 +7,8 @@ ARG TOOLS_IMAGE=docker.io/mambaorg/micromamba:2.3.2
 FROM ${TOOLS_IMAGE} AS tools
 USER root
 COPY scripts/tools /tools
-RUN bin=$(/tools kustomize helm sops) && install -D --target-directory=/out "$bin/kustomize" "$bin/helm" "$bin/sops"
+RUN bin=$(/tools kustomize helm sops cosign) \
+    && install -D --target-directory=/out "$bin/kustomize" "$bin/helm" "$bin/sops" "$bin/cosign"
 
 # Built around an empty program, so that this layer lasts until a dependency changes.
 FROM ${BUILD_IMAGE} AS dependencies
@@ -26,7 +27,7 @@ RUN touch src/main.rs && cargo build --release --locked
 FROM ${RUNTIME_IMAGE}
 # procps has kill, which `kubectl exec` needs to send SIGHUP.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates git jsonnet libssl3 procps tini \
+    && apt-get install --yes --no-install-recommends ca-certificates git gpg jsonnet libssl3 openssh-client procps tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 --user-group --no-log-init --home-dir /tmp towline \
     && install --directory --owner towline --group towline /var/cache/towline

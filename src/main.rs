@@ -20,6 +20,7 @@ mod reconcile;
 mod record;
 mod registry;
 mod render;
+mod signature;
 mod source;
 mod sys;
 mod tree;

@@ -105,7 +105,7 @@ pub(crate) fn main() -> ExitCode {
 
 fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
     crate::source::init().map_err(|error| Exit::Usage(error.to_string()))?;
-    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    crate::cluster::tls::install_provider();
     let threads = (std::thread::available_parallelism().map_or(1, usize::from) / CORES_A_THREAD).clamp(1, MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let runtime = runtime.map_err(|error| Exit::Failed(format!("cannot start: {error}")))?;

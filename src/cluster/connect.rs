@@ -2,12 +2,15 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use kube::config::KubeConfigOptions;
+use kube::{
+    client::{Body, ClientBuilder, ConfigExt},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
 
 use super::{Api, ApiError, api_error::describe_exec_error, discover, kubeconfig};
 use crate::{
     config::ClusterSpec,
-    model::{ApiResources, explain, json::text},
+    model::{ApiResources, explain, json::text, names::is_loopback},
     sys::net,
 };
 
@@ -47,12 +50,11 @@ pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String>
     let mut config = if let Some(inline) = &spec.inline {
         // Neither error is quoted as it is, since it could hold a credential.
         let file = serde_json::from_value(inline.0.clone()).map_err(|_| "its Secret has a value of the wrong type")?;
-        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        let config = from_kubeconfig(file, None).await;
         config.map_err(|error| format!("cannot use its Secret: {}", kubeconfig::describe(&error)))?
     } else if !files.is_empty() {
         let file = kubeconfig::read(&files).map_err(|diagnostic| format!("cannot use the kubeconfig {diagnostic}"))?;
-        let options = KubeConfigOptions { context: spec.context.clone(), ..Default::default() };
-        kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| {
+        from_kubeconfig(file, spec.context.clone()).await.map_err(|error| {
             let paths: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
             format!("cannot use the kubeconfig {}: {}", paths.join(", "), kubeconfig::describe(&error))
         })?
@@ -69,17 +71,54 @@ pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String>
     Ok(config)
 }
 
+/// As in kubectl, a `proxy-url` holds whatever `NO_PROXY` says, and `HTTPS_PROXY` is not for loopback.
+async fn from_kubeconfig(file: Kubeconfig, context: Option<String>) -> Result<kube::Config, KubeconfigError> {
+    let name = context.as_ref().or(file.current_context.as_ref());
+    let chosen = file.contexts.iter().find(|it| Some(&it.name) == name).and_then(|it| it.context.as_ref());
+    let cluster = file.clusters.iter().find(|it| chosen.is_some_and(|chosen| chosen.cluster == it.name));
+    let proxy = cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.clone()).filter(|url| !url.is_empty());
+    let options = KubeConfigOptions { context, ..Default::default() };
+    let mut config = kube::Config::from_custom_kubeconfig(file, &options).await?;
+    if let Some(proxy) = proxy {
+        config.proxy_url = Some(proxy.parse().map_err(KubeconfigError::ParseProxyUrl)?);
+    } else if config.cluster_url.host().is_some_and(is_loopback) {
+        config.proxy_url = None;
+    }
+    Ok(config)
+}
+
 /// Builds a client, and sends no request.
 pub(crate) async fn open(spec: &ClusterSpec) -> Result<Api, String> {
     build_client(settings(spec).await?).await
 }
 
-async fn build_client(config: kube::Config) -> Result<Api, String> {
+async fn build_client(mut config: kube::Config) -> Result<Api, String> {
     let impersonates = config.auth_info.impersonate.is_some() || config.auth_info.impersonate_groups.is_some();
-    // Building the client runs any exec plugin, and waits for it.
-    let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config));
-    match tokio::time::timeout(DEADLINE, client).await {
-        Ok(Ok(Ok(client))) => Ok(Api::new(client, impersonates)),
+    if config.auth_info.exec.is_none() {
+        return Ok(Api::new(with_deadline(DEADLINE, || kube::Client::try_from(config)).await?, impersonates));
+    }
+    // kube would run the plugin three times in a row, twice only to see whether it gives a certificate.
+    let for_plugin = config.clone();
+    let Some(token) = with_deadline(DEADLINE, move || for_plugin.auth_layer()).await? else {
+        return Ok(Api::new(with_deadline(3 * DEADLINE, || kube::Client::try_from(config)).await?, impersonates));
+    };
+    config.auth_info.exec = None;
+    let namespace = config.default_namespace.clone();
+    let client = with_deadline(DEADLINE, || kube::Client::try_from(config)).await?;
+    let anonymous = tower::service_fn(move |request: http::Request<Body>| {
+        let client = client.clone();
+        async move { client.send(request).await.map_err(tower::BoxError::from) }
+    });
+    Ok(Api::new(ClientBuilder::new(anonymous, namespace).with_layer(&token).build(), impersonates))
+}
+
+/// For a step that may run an exec plugin, and wait for it.
+async fn with_deadline<T: Send + 'static>(
+    deadline: Duration,
+    step: impl FnOnce() -> kube::Result<T> + Send + 'static,
+) -> Result<T, String> {
+    match tokio::time::timeout(deadline, tokio::task::spawn_blocking(step)).await {
+        Ok(Ok(Ok(done))) => Ok(done),
         Ok(Ok(Err(error))) => Err(describe_exec_error(&error)
             .unwrap_or_else(|| format!("cannot use the kubeconfig's credentials: {}", explain(&error)))),
         _ => Err(format!("the kubeconfig's exec plugin gave no credentials within {} s", DEADLINE.as_secs())),

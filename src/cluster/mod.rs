@@ -28,6 +28,7 @@ mod rights;
 mod scrub;
 mod shared_watch;
 mod survey;
+pub(crate) mod tls;
 mod watch;
 
 pub(crate) use api::{Api, Query};

@@ -2,18 +2,20 @@
 
 mod load;
 mod spec;
+mod team;
 mod watch;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 pub(crate) use load::{ConfigSources, load, written};
 pub(crate) use spec::{ClusterSpec, Kubeconfig, RepoConfigSpec};
+pub(crate) use team::{CloudSpec, NotifySpec};
 pub(crate) use watch::Watcher;
 
 use crate::{
     document::{Branch, Document, Globs, is_same_repo, tidy},
     model::{ClusterName, Diagnostic, Digest, DocumentKind, HOME, Labels, RepoList, RepoUrl, Window},
-    source::{Auth, Repositories, read_webhook_secret},
+    source::{Auth, Repositories, SignerFiles, read_webhook_secret},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -117,6 +119,12 @@ impl RepoConfig {
     pub fn repositories(&self, work_dir: &std::path::Path) -> Repositories {
         Repositories::new(work_dir.join(&self.name), self.spec.repo.clone(), self.auth(), self.read_repos.clone())
             .with_chart_logins(self.spec.registry_config_file.clone())
+            .with_signers(self.signer_files())
+    }
+
+    fn signer_files(&self) -> Option<SignerFiles> {
+        let verify = self.spec.verify.clone()?;
+        Some(SignerFiles { ssh: verify.allowed_signers_file, gpg: verify.gpg_keys_file })
     }
 
     /// The repositories that hydration reads and writes. They are kept apart, so that no render gains by `writeRepos`.
@@ -173,6 +181,7 @@ impl Config {
         self.repos.values().try_for_each(|repo| {
             let in_repo_config = |error: &dyn std::fmt::Display| format!("RepoConfig {}: {error}", repo.name);
             repo.auth().check().map_err(|error| in_repo_config(&error))?;
+            repo.signer_files().map_or(Ok(()), |files| files.check()).map_err(|error| in_repo_config(&error))?;
             repo.spec
                 .webhook_secret_file
                 .as_deref()

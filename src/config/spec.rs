@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::team::{NotifySpec, SopsSpec, VerifySpec};
 use crate::{
     document::{Check, Diagnostics, Dialect, Globs},
-    model::{Period, PruneMode, RepoList, RepoMapping, RepoUrl, Scheme, Selector, Window, names},
+    model::{GitRef, Period, PruneMode, RepoList, RepoMapping, RepoUrl, Scheme, Selector, Window, names},
     source::Auth,
 };
 
@@ -27,10 +28,11 @@ pub(crate) struct RepoConfigSpec {
     git_hub_app_config: Option<AppSpec>,
     /// Instead of a GitHub App.
     auth: Option<AuthSpec>,
-    /// Holds the secret with which GitHub signs push webhooks.
+    /// Holds the secret of the push webhooks.
     pub webhook_secret_file: Option<PathBuf>,
     /// age identities, as `age-keygen` writes them, for files that are encrypted with SOPS.
     pub sops_age_key_file: Option<PathBuf>,
+    pub sops: Option<SopsSpec>,
     /// A Docker config.json, with the logins for image registries and chart repositories.
     pub registry_config_file: Option<PathBuf>,
     /// Globs for other repositories that are read with these credentials.
@@ -56,6 +58,10 @@ pub(crate) struct RepoConfigSpec {
     pub argocd: Option<ArgoCdSpec>,
     /// Lets Images be built. A build runs the repository's code, which can then reach every credential of the process.
     pub allow_image_builds: bool,
+    /// Comment on each pull request with what merging it would do.
+    pub plan_pull_requests: bool,
+    pub notify: Vec<NotifySpec>,
+    pub verify: Option<VerifySpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -168,6 +174,9 @@ impl RepoConfigSpec {
             .chain(&mut self.webhook_secret_file)
             .chain(&mut self.sops_age_key_file)
             .chain(&mut self.registry_config_file)
+            .chain(self.sops.iter_mut().flat_map(SopsSpec::files))
+            .chain(self.notify.iter_mut().flat_map(NotifySpec::files))
+            .chain(self.verify.iter_mut().flat_map(VerifySpec::files))
             .chain(self.git_hub_app_config.iter_mut().map(|app| &mut app.private_key))
     }
 }
@@ -195,6 +204,33 @@ impl Check for RepoConfigSpec {
         diagnostics.note("allowedClusters", self.allowed_clusters.check());
         for (index, selector) in self.selectors.iter().enumerate() {
             diagnostics.note(&format!("selectors/{index}"), selector.check());
+        }
+        for (index, receiver) in self.notify.iter().enumerate() {
+            diagnostics.within(&format!("notify/{index}"), |diagnostics| receiver.check(diagnostics));
+        }
+        if let Some(sops) = &self.sops {
+            diagnostics.within("sops", |diagnostics| sops.check(diagnostics));
+        }
+        if let Some(verify) = &self.verify {
+            diagnostics.within("verify", |diagnostics| verify.check(diagnostics));
+            let is_git = self.repo.as_ref().is_none_or(|repo| repo.scheme() != Scheme::Oci);
+            diagnostics.require("verify", is_git, "these keys sign commits, and `repo` is in a registry; remove it");
+        }
+        if let Some(repo) = self.repo.as_ref().filter(|_| self.plan_pull_requests) {
+            let has_api = matches!(self.credentials(), Auth::App { .. } | Auth::Password { .. })
+                && matches!(repo.scheme(), Scheme::Https | Scheme::Http);
+            let message = "it needs an https:// `repo`, with gitHubAppConfig or a token in auth.passwordFile";
+            diagnostics.require("planPullRequests", has_api, message);
+            let is_branch = match repo.reference() {
+                GitRef::Head => true,
+                GitRef::Named(name) => !name.starts_with("refs/") || name.starts_with("refs/heads/"),
+                GitRef::Commit(_) | GitRef::Semver(_) => false,
+            };
+            diagnostics.require(
+                "planPullRequests",
+                is_branch,
+                "`repo` follows no branch, so nothing is merged into it",
+            );
         }
         if let Some(auth) = &self.auth {
             diagnostics.require("auth", self.git_hub_app_config.is_none(), "give either `auth` or `gitHubAppConfig`");

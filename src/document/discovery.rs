@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// What the last snapshot held.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Discovery {
     last: Option<Snapshot>,
     files: BTreeMap<String, Vec<ParsedDocument>>,

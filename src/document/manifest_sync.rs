@@ -27,6 +27,8 @@ with_common_fields! {
         /// In place of `sourceRepo`, a source that is made by these copies, in order.
         #[serde(default)]
         pub source_copies: Vec<super::SourceCopy>,
+        /// Whose signature the source must have. For the commit that holds this document, see the RepoConfig.
+        pub verify: Option<super::Verify>,
         /// Folders to leave out, from the repository's root.
         #[serde(default)]
         pub exclude_dirs: Vec<String>,
@@ -245,6 +247,7 @@ impl Check for ManifestSync {
         check_hydration(self, diagnostics);
         applying::check(self, diagnostics);
         super::allow::check(self, diagnostics);
+        super::verify::check(self, diagnostics);
     }
 
     fn refusal(word: &str) -> Option<&'static str> {

@@ -29,6 +29,7 @@ mod rollout;
 mod source;
 mod spec;
 mod strict;
+mod verify;
 mod virtual_kubelet;
 
 use std::sync::Arc;
@@ -62,6 +63,7 @@ pub(crate) use rollout::{Amount, LAST_STAGE, OnFailure, Rollout};
 pub(crate) use source::{SecretRef, SourceCopy, is_glob, segment_glob};
 pub(crate) use spec::{Spec, spec_type};
 pub(crate) use strict::{Check, Diagnostics, Metadata, read_strictly};
+pub(crate) use verify::Verify;
 pub(crate) use virtual_kubelet::{Quantity, VirtualKubelet};
 
 use crate::model::{Diagnostic, Digest, DocumentId, Secrets, Selector, Window};

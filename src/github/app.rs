@@ -13,12 +13,16 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::api::{Api, Response};
-use super::{Error, Key, error::FailureReason};
+use super::{Error, Key, error::FailureReason, pull_request::Repository};
 use crate::model::{RepoUrl, Scheme};
 use crate::sys::net;
 
 /// A token is renewed this long before it expires, so that it outlasts a slow fetch.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(10 * 60);
+
+/// For so long, parts of GitHub may not know a new token yet.
+const SPREADING: Duration = Duration::from_secs(8);
+const SPREADING_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a token may do, as pairs of GitHub's permission and level.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +34,7 @@ impl Permissions {
     /// GitHub opens a pull request only for a token that can read both branches.
     pub(super) const PROPOSE: Self = Self(&[("contents", "read"), ("pull_requests", "write")]);
     pub(super) const MERGE: Self = Self(&[("contents", "write"), ("pull_requests", "write")]);
+    const READ_METADATA: Self = Self(&[("metadata", "read")]);
     pub(super) const WRITE_STATUSES: Self = Self(&[("statuses", "write")]);
 
     fn to_json(self) -> Value {
@@ -53,8 +58,15 @@ struct Cache {
 
 struct Token {
     secret: SecretString,
+    minted_at: Instant,
     renew_at: Instant,
     expires_at: Instant,
+}
+
+#[derive(Deserialize)]
+struct Minted {
+    token: String,
+    expires_at: jiff::Timestamp,
 }
 
 impl App {
@@ -65,6 +77,11 @@ impl App {
 
     pub(super) fn api(&self) -> Arc<Api> {
         self.api.clone()
+    }
+
+    /// The App's number or its client id, as the config has it.
+    pub(super) fn id(&self) -> &str {
+        &self.id
     }
 
     /// A token that is good for this repository and these permissions alone.
@@ -100,6 +117,19 @@ impl App {
         }
     }
 
+    /// Call it when GitHub has refused a token. If that is so new that it may only be unknown yet, this waits a
+    /// moment and gives `true`: the same token is worth another try, and another token would be newer still.
+    pub async fn wait_for_new_token(&self, repo: &RepoUrl, permissions: Permissions) -> bool {
+        let cache = self.cache.lock().await;
+        let mut tokens = cache.tokens.iter().filter(|(slot, _)| (&*slot.0, slot.1) == (repo.path(), permissions));
+        let is_new = tokens.any(|(_, token)| token.minted_at.elapsed() < SPREADING);
+        drop(cache);
+        if is_new {
+            tokio::time::sleep(SPREADING_PAUSE).await;
+        }
+        is_new
+    }
+
     /// Forgets a token that GitHub has refused, so that the next call of [`Self::token`] mints another.
     pub async fn discard_token(&self, repo: &RepoUrl, permissions: Permissions) {
         self.cache.lock().await.tokens.retain(|slot, _| (&*slot.0, slot.1) != (repo.path(), permissions));
@@ -112,17 +142,18 @@ impl App {
         fork: Option<&str>,
         permissions: Permissions,
     ) -> Result<Token, Error> {
-        #[derive(Deserialize)]
-        struct Minted {
-            token: String,
-            expires_at: jiff::Timestamp,
-        }
-        let names = std::iter::once(repo).chain(fork).map(short_name).collect::<Result<Vec<_>, _>>()?;
+        let repos: Vec<_> = std::iter::once(repo).chain(fork).collect();
+        let names = repos.iter().map(|repo| short_name(repo)).collect::<Result<Vec<_>, _>>()?;
         let jwt = key.sign(&self.id)?;
         let path = format!("/app/installations/{}/access_tokens", self.installation(&jwt, repo).await?);
-        let scope = json!({"repositories": names, "permissions": permissions.to_json()});
+        let scope = |names: Value| json!({"repositories": names, "permissions": permissions.to_json()});
         let asked_at = Instant::now();
-        let response = self.api.send(Method::POST, &path, &jwt, Some(&scope)).await?;
+        let mut response = self.api.send(Method::POST, &path, &jwt, Some(&scope(json!(names)))).await?;
+        // GitHub redirects what is asked about a renamed repository, but gives no token for its old name.
+        if response.status == 422 && response.reason() == FailureReason::UnknownRepository {
+            let names = self.present_names(&path, &jwt, &repos).await?;
+            response = self.api.send(Method::POST, &path, &jwt, Some(&scope(json!(names)))).await?;
+        }
         if response.status == 422 {
             let permissions = permissions.to_json().to_string();
             return Err(Error::NotGranted { repo: repo.into(), permissions, message: response.message() });
@@ -132,7 +163,36 @@ impl App {
         let life = minted.expires_at.duration_since(net::server_time(&response.headers));
         let life = Duration::try_from(life).unwrap_or(Duration::ZERO);
         let expires_at = asked_at + life;
-        Ok(Token { secret: minted.token.into(), renew_at: expires_at - RENEWAL_MARGIN.min(life / 2), expires_at })
+        let renew_at = expires_at - RENEWAL_MARGIN.min(life / 2);
+        Ok(Token { secret: minted.token.into(), minted_at: Instant::now(), renew_at, expires_at })
+    }
+
+    /// What the repositories are called now, without their owner. Only a token can ask, so one is minted at `path`
+    /// that reads nothing but names and settings.
+    async fn present_names(&self, path: &str, jwt: &SecretString, repos: &[&str]) -> Result<Vec<String>, Error> {
+        let scope = json!({"permissions": Permissions::READ_METADATA.to_json()});
+        let minted: Minted = self.api.parse(&self.api.send(Method::POST, path, jwt, Some(&scope)).await?)?;
+        let (token, minted_at) = (SecretString::from(minted.token), Instant::now());
+        let mut names = Vec::new();
+        for repo in repos {
+            let path = format!("/repos/{repo}");
+            let mut response = self.api.send(Method::GET, &path, &token, None).await?;
+            while response.status == 401 && minted_at.elapsed() < SPREADING {
+                tokio::time::sleep(SPREADING_PAUSE).await;
+                response = self.api.send(Method::GET, &path, &token, None).await?;
+            }
+            if response.status == 404 {
+                return Err(Error::NotInstalled { app: self.id.clone(), repo: (*repo).into() });
+            }
+            let Repository { full_name, .. } = self.api.parse(&response)?;
+            if !full_name.eq_ignore_ascii_case(repo) {
+                tracing::warn!(
+                    "{repo} was renamed to {full_name}; use that name before another repository takes the old one"
+                );
+            }
+            names.push(short_name(&full_name)?.into());
+        }
+        Ok(names)
     }
 
     /// The installation's id. It is looked up for each token, since installing the App again changes it.

@@ -50,6 +50,10 @@ pub(crate) enum FailureReason {
     /// The times in an App's JWT are out of range.
     ClockSkew,
     UnknownApp,
+    /// A token was asked for a repository that the installation does not have under that name.
+    UnknownRepository,
+    /// The branch's protection wants a linear history.
+    NoMergeCommits,
     /// A branch has moved since GitHub said that the pull request can merge.
     BranchMoved,
     /// Auto-merge cannot be turned on, since the pull request can merge now.
@@ -68,6 +72,10 @@ impl FailureReason {
             Self::ClockSkew
         } else if message == "Integration not found" {
             Self::UnknownApp
+        } else if has("does not exist") {
+            Self::UnknownRepository
+        } else if has("erge commits") {
+            Self::NoMergeCommits
         } else if has("Base branch was modified") || has("not mergeable") || has("already in progress") {
             Self::BranchMoved
         } else if has("clean status") || has("unstable status") {

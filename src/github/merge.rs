@@ -31,11 +31,11 @@ struct Settings {
 }
 
 impl Settings {
-    /// The first that the repository and every ruleset allow. Squashing also suits a branch that requires a linear
-    /// history.
+    /// The first that the repository and every ruleset allow.
     fn method(&self, rules: &[Value]) -> &'static str {
         let lists = rules.iter().filter_map(|rule| rule["parameters"]["allowed_merge_methods"].as_array());
-        [("squash", self.allow_squash_merge), ("merge", self.allow_merge_commit)]
+        let is_linear = rules.iter().any(|rule| rule["type"] == "required_linear_history");
+        [("squash", self.allow_squash_merge), ("merge", if is_linear { Some(false) } else { self.allow_merge_commit })]
             .into_iter()
             .find(|(method, setting)| {
                 *setting != Some(false) && lists.clone().all(|list| list.contains(&json!(method)))
@@ -86,11 +86,14 @@ async fn merge(session: &Session, pull: Pull) -> Result<State, Error> {
         return Ok(State::Open { url, waiting_for: Waiting::Queue });
     }
     let method = settings(session).await?.method(&rules(session, &pull.base.name).await?);
-    let how = json!({"sha": pull.head.sha, "merge_method": method});
+    let how = |method: &str| json!({"sha": pull.head.sha, "merge_method": method});
     let path = format!("/pulls/{}/merge", pull.number);
-    let response = session.rest(Method::PUT, &path, Permissions::MERGE, Some(&how)).await?;
+    let mut response = session.rest(Method::PUT, &path, Permissions::MERGE, Some(&how(method))).await?;
+    // Unlike a ruleset, a branch's protection is shown only to an administrator.
+    if method == "merge" && response.status == 405 && response.reason() == FailureReason::NoMergeCommits {
+        response = session.rest(Method::PUT, &path, Permissions::MERGE, Some(&how("rebase"))).await?;
+    }
     // One of the branches has moved since GitHub was asked. Only the text tells that from a lasting 405.
-
     if response.status == 409 || (response.status == 405 && response.reason() == FailureReason::BranchMoved) {
         return Ok(State::Open { url, waiting_for: Waiting::GitHub });
     }

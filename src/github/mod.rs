@@ -1,4 +1,4 @@
-//! GitHub's API: an App's tokens, pull requests and commit statuses.
+//! GitHub's API: an App's tokens, pull requests, comments and commit statuses.
 
 mod api;
 mod app;
@@ -8,6 +8,7 @@ mod merge;
 mod pull_request;
 mod pulls;
 pub(crate) mod quota;
+mod reviews;
 mod session;
 mod statuses;
 
@@ -16,5 +17,6 @@ pub(crate) use error::Error;
 pub(crate) use key::Key;
 pub(crate) use pull_request::{Proposal, State, Waiting};
 pub(crate) use pulls::Pulls;
+pub(crate) use reviews::{Comment, KnownPulls, OpenPull, Reviews};
 pub(crate) use session::Credential;
 pub(crate) use statuses::{CommitState, Statuses};

@@ -96,6 +96,12 @@ pub(super) struct Pull {
 }
 
 impl Pull {
+    /// A fork that was deleted counts too.
+    pub fn is_from_fork(&self) -> bool {
+        let names = self.head.repo.as_ref().zip(self.base.repo.as_ref());
+        names.is_none_or(|(head, base)| head.full_name != base.full_name)
+    }
+
     pub fn withdrawn(&self) -> bool {
         self.merged_at.is_none() && self.body.as_ref().is_some_and(|body| body.starts_with(WITHDRAWN))
     }
@@ -124,6 +130,7 @@ pub(super) struct Branch {
 #[derive(Deserialize)]
 pub(super) struct Repository {
     pub full_name: String,
+    pub default_branch: Option<String>,
 }
 
 #[derive(Deserialize, PartialEq)]

@@ -1,14 +1,17 @@
 //! One pull request for a branch. Each call starts from what GitHub holds, so a crash between two steps loses nothing.
 
-use http::Method;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use http::Method;
 use serde_json::{Value, json};
 
 use super::merge;
-use super::pull_request::{MAX_BODY, Proposal, Pull, Repository, State, WITHDRAWN, Waiting, clip};
+use super::pull_request::{MAX_BODY, Proposal, Pull, State, WITHDRAWN, Waiting, clip};
 use super::session::{Credential, Session};
 use super::{Error, Permissions};
 use crate::model::RepoUrl;
+
+pub(super) const LIST: &str = "list pull requests";
 
 /// The pull requests of one destination repository.
 pub(crate) struct Pulls(Session);
@@ -64,19 +67,32 @@ impl BranchPair<'_> {
         format!("{}:{}", self.fork.path().split('/').next().unwrap_or_default(), self.branch)
     }
 
-    /// GitHub filters by the fork's owner, who may have several forks, and ignores a filter that it cannot resolve.
-    fn matches(self, pull: &Pull) -> bool {
-        let from_fork = |repo: &Repository| repo.full_name.eq_ignore_ascii_case(self.fork.path());
-        pull.head.name == self.branch && pull.base.name == self.base && pull.head.repo.as_ref().is_some_and(from_fork)
-    }
-
     /// Newest first, and only as far as the first page that holds any: a branch gains one with each release.
+    ///
+    /// GitHub filters by the fork's owner, who may have several forks, and ignores a filter that it cannot resolve.
     async fn list(self, session: &Session, state: &str) -> Result<Vec<Pull>, Error> {
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("state", state), ("head", &self.head()), ("base", self.base)])
             .extend_pairs([("sort", "created"), ("direction", "desc")])
             .finish();
-        session.search("list pull requests", &format!("/pulls?{query}"), |pull| self.matches(pull)).await
+        let path = format!("/pulls?{query}");
+        let has_branches = |pull: &Pull| pull.head.name == self.branch && pull.base.name == self.base;
+        // GitHub gives a repository's present name, which may not be the one in the document.
+        if session.is_about(self.fork) {
+            return session.search(LIST, &path, |pull: &Pull| has_branches(pull) && !pull.is_from_fork()).await;
+        }
+        let has_other_fork = AtomicBool::new(false);
+        let is_from = |pull: &Pull, fork: &str| {
+            let is_it = pull.head.repo.as_ref().is_some_and(|repo| repo.full_name.eq_ignore_ascii_case(fork));
+            has_other_fork.fetch_or(has_branches(pull) && !is_it, Ordering::Relaxed);
+            has_branches(pull) && is_it
+        };
+        let found = session.search(LIST, &path, |pull| is_from(pull, self.fork.path())).await?;
+        if !found.is_empty() || !has_other_fork.load(Ordering::Relaxed) {
+            return Ok(found);
+        }
+        let name = session.present_name(self.fork).await?;
+        session.search(LIST, &path, |pull| is_from(pull, &name)).await
     }
 
     /// GitHub allows at most one.

@@ -7,18 +7,29 @@ use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::api::{Api, Response};
-use super::{App, Error, Permissions, default_api_url, error::FailureReason};
+use super::api::{Api, Request, Response};
+use super::{
+    App, Error, Permissions, default_api_url,
+    error::FailureReason,
+    pull_request::{Repository, User},
+};
 use crate::model::RepoUrl;
 
 /// Ends a listing that a server never ends.
-const MAX_PAGES: usize = 100;
+pub(super) const MAX_PAGES: usize = 100;
 
 #[derive(Clone)]
 pub(crate) enum Credential {
     App(Arc<App>),
     /// A personal access token. The API is then where the repository's host has it by default.
     Token(SecretString),
+}
+
+/// Whom GitHub shows as the writer of what a credential writes.
+pub(super) enum Author {
+    /// By its number or client id.
+    App(String),
+    User(User),
 }
 
 #[derive(Clone)]
@@ -37,7 +48,7 @@ impl Session {
         }
         let api = match &credential {
             Credential::App(app) => app.api(),
-            Credential::Token(_) => Arc::new(Api::new(&default_api_url(repo))?),
+            Credential::Token(token) => Api::of_token(&default_api_url(repo), token)?,
         };
         Ok(Self { credential, api, repo: repo.clone(), fork: None })
     }
@@ -61,7 +72,37 @@ impl Session {
         permissions: Permissions,
         body: Option<&Value>,
     ) -> Result<Response, Error> {
-        self.send(method, &format!("{}/repos/{}{path}", self.api.url(), self.repo.path()), permissions, body).await
+        self.send(&Request { method, url: &self.url_of(path), body, unless: None }, permissions).await
+    }
+
+    /// A GET whose answer is a 304 if it would still have the ETag `known`.
+    pub async fn get_unless(&self, path: &str, known: Option<&str>) -> Result<Response, Error> {
+        let request = Request { method: Method::GET, url: &self.url_of(path), body: None, unless: known };
+        self.send(&request, Permissions::PROPOSE).await
+    }
+
+    fn url_of(&self, path: &str) -> String {
+        format!("{}/repos/{}{path}", self.api.url(), self.repo.path())
+    }
+
+    pub fn is_about(&self, repo: &RepoUrl) -> bool {
+        self.repo.path().eq_ignore_ascii_case(repo.path())
+    }
+
+    /// `OWNER/NAME` of another repository, which may have been renamed.
+    pub async fn present_name(&self, other: &RepoUrl) -> Result<String, Error> {
+        let session = Self { repo: other.clone(), fork: None, ..self.clone() };
+        let response = session.rest(Method::GET, "", Permissions::READ_CONTENTS, None).await?;
+        session.read::<Repository>("read the repository's name", &response).map(|repo| repo.full_name)
+    }
+
+    pub async fn author(&self) -> Result<Author, Error> {
+        let token = match &self.credential {
+            Credential::App(app) => return Ok(Author::App(app.id().into())),
+            Credential::Token(token) => token,
+        };
+        let response = self.api.send(Method::GET, "/user", token, None).await?;
+        self.read("say whose token this is", &response).map(Author::User)
     }
 
     /// The items that are `wanted`, from the first page that has any.
@@ -73,7 +114,8 @@ impl Session {
     ) -> Result<Vec<T>, Error> {
         for page in 1..=MAX_PAGES {
             // Counted here, so that the token never goes to an address that an answer named.
-            let path = format!("{path_and_query}&per_page=30&page={page}");
+            let joint = if path_and_query.contains('?') { '&' } else { '?' };
+            let path = format!("{path_and_query}{joint}per_page=30&page={page}");
             let response = self.rest(Method::GET, &path, Permissions::PROPOSE, None).await?;
             let found: Vec<T> = self.read::<Vec<T>>(action, &response)?.into_iter().filter(&wanted).collect();
             if !found.is_empty() || !response.has_next_page() {
@@ -86,7 +128,8 @@ impl Session {
     /// The answer's `data`. GraphQL refuses with a 200.
     pub async fn graphql(&self, action: &str, query: &str, variables: Value) -> Result<Value, Error> {
         let body = json!({"query": query, "variables": variables});
-        let response = self.send(Method::POST, &self.api.graphql_url(), Permissions::MERGE, Some(&body)).await?;
+        let request = Request { method: Method::POST, url: &self.api.graphql_url(), body: Some(&body), unless: None };
+        let response = self.send(&request, Permissions::MERGE).await?;
         let mut reply: Value = self.read(action, &response)?;
         match reply.get("errors") {
             Some(_) => Err(self.refusal(action, &response)),
@@ -122,24 +165,26 @@ impl Session {
         }
     }
 
-    /// A request that got a 401 did nothing, so it is safe to repeat with a new token.
-    async fn send(
-        &self,
-        method: Method,
-        url: &str,
-        permissions: Permissions,
-        body: Option<&Value>,
-    ) -> Result<Response, Error> {
+    /// A request that got a 401 did nothing, so it is safe to repeat.
+    async fn send(&self, request: &Request<'_>, permissions: Permissions) -> Result<Response, Error> {
         let app = match &self.credential {
-            Credential::Token(token) => return self.api.send_to(method, url, Some(&self.repo), token, body).await,
+            Credential::Token(token) => return self.api.send_to(request, Some(&self.repo), token).await,
             Credential::App(app) => app,
         };
-        let token = || app.token_with(&self.repo, self.fork.as_ref(), permissions);
-        let response = self.api.send_to(method.clone(), url, Some(&self.repo), &token().await?, body).await?;
-        if response.status != 401 {
-            return Ok(response);
+        let mut is_replaced = false;
+        loop {
+            let token = app.token_with(&self.repo, self.fork.as_ref(), permissions).await?;
+            let response = self.api.send_to(request, Some(&self.repo), &token).await?;
+            if response.status != 401 {
+                return Ok(response);
+            }
+            if app.wait_for_new_token(&self.repo, permissions).await {
+                continue;
+            }
+            app.discard_token(&self.repo, permissions).await;
+            if std::mem::replace(&mut is_replaced, true) {
+                return Ok(response);
+            }
         }
-        app.discard_token(&self.repo, permissions).await;
-        self.api.send_to(method, url, Some(&self.repo), &token().await?, body).await
     }
 }

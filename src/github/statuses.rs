@@ -1,12 +1,10 @@
 //! Reading and posting the commit statuses of one context.
 
-use std::sync::Arc;
-
 use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{App, Credential, Error, Permissions, session::Session};
+use super::{Credential, Error, Permissions, session::Session};
 use crate::model::{RepoUrl, names::clipped};
 
 /// GitHub refuses more.
@@ -28,8 +26,8 @@ pub(crate) struct Statuses {
 }
 
 impl Statuses {
-    pub fn new(app: App, repo: &RepoUrl, context: String) -> Result<Self, Error> {
-        Ok(Self { session: Session::new(Credential::App(Arc::new(app)), repo)?, context })
+    pub fn new(credential: Credential, repo: &RepoUrl, context: String) -> Result<Self, Error> {
+        Ok(Self { session: Session::new(credential, repo)?, context })
     }
 
     /// A commit that GitHub does not know has none.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
-use crate::model::{Diagnostic, DocumentId, Object};
+use crate::model::{Alert, Diagnostic, DocumentId, Object};
 
 /// What one rendered object is to towline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +36,7 @@ pub(crate) struct Translation {
     pub confining: Vec<DocumentId>,
     /// Documents that git may still mean, although their objects no longer make one.
     pub unrecognised: BTreeSet<DocumentId>,
+    pub alerts: Vec<Alert>,
 }
 
 #[derive(Debug)]

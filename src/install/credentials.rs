@@ -9,21 +9,31 @@ use serde_json::Value;
 
 use crate::{
     document::Item,
-    model::{Diagnostic, json::text},
+    model::{
+        Diagnostic,
+        json::{items, text},
+    },
     yaml::Step,
 };
 
 /// Where `config/deployment.yaml` mounts the Secret.
 pub(crate) const MOUNT: &str = "/etc/towline/secrets";
-/// Every field of a RepoConfig or a Cluster that names a file.
-const FIELDS: [&str; 8] = [
+/// With those of each receiver, every field of a RepoConfig or a Cluster that names a file.
+const FIELDS: [&str; 15] = [
     "/spec/auth/knownHostsFile",
     "/spec/auth/passwordFile",
     "/spec/auth/sshKeyFile",
     "/spec/gitHubAppConfig/privateKey",
     "/spec/kubeconfig",
     "/spec/registryConfigFile",
+    "/spec/sops/aws/credentialsFile",
+    "/spec/sops/azure/credentialsFile",
+    "/spec/sops/gcp/credentialsFile",
+    "/spec/sops/gpgKeysFile",
+    "/spec/sops/vault/tokenFile",
     "/spec/sopsAgeKeyFile",
+    "/spec/verify/allowedSignersFile",
+    "/spec/verify/gpgKeysFile",
     "/spec/webhookSecretFile",
 ];
 
@@ -42,6 +52,18 @@ pub(crate) struct Packed {
     pub secret: BTreeMap<String, Origin>,
 }
 
+fn fields(document: &Value) -> Vec<String> {
+    let mut fields = FIELDS.map(String::from).to_vec();
+    for index in 0..items(&document["spec"]["notify"]).len() {
+        fields.extend(["urlFile", "secretFile"].map(|name| format!("/spec/notify/{index}/{name}")));
+    }
+    fields
+}
+
+fn steps(pointer: &str) -> Vec<Step> {
+    pointer.split('/').skip(1).map(|step| step.parse::<usize>().map_or_else(|_| step.into(), Step::from)).collect()
+}
+
 impl Packed {
     /// `items` must have passed the config's own checks.
     pub fn of(items: &[Item], exists: impl Fn(&Path) -> bool) -> Result<Self, Vec<Diagnostic>> {
@@ -49,14 +71,12 @@ impl Packed {
         let mut diagnostics = Vec::new();
         for item in items {
             let mut document = item.value.clone();
-            for field in FIELDS {
+            for field in &fields(&item.value) {
                 let Some(path) = document.pointer_mut(field).filter(|path| path.is_string()) else { continue };
                 match entry(item, field, Path::new(text(path)), &exists).and_then(|entry| packed.add(entry)) {
                     Ok(key) => *path = format!("{MOUNT}/{key}").into(),
                     Err(message) => {
-                        diagnostics.push(
-                            item.diagnostic(&field.split('/').skip(1).map(Step::from).collect::<Vec<_>>(), message),
-                        );
+                        diagnostics.push(item.diagnostic(&steps(field), message));
                     }
                 }
             }
@@ -90,7 +110,10 @@ impl Packed {
 /// A key is named for its owner and its field, not for its file. The ConfigMap and the Secret change at different
 /// times, and a key that passed from one RepoConfig to another would send a token to the wrong host meanwhile.
 fn entry(item: &Item, field: &str, path: &Path, exists: impl Fn(&Path) -> bool) -> Result<(String, Origin), String> {
-    let field = field.rsplit('/').next().unwrap_or(field);
+    // Within these maps, a field's own name is not unique.
+    let is_nested = ["/spec/notify/", "/spec/sops/", "/spec/verify/"].iter().any(|start| field.starts_with(start));
+    let nested = field.trim_start_matches("/spec/").replace('/', ".");
+    let field = if is_nested { &nested } else { field.rsplit('/').next().unwrap_or(field) };
     if let Ok(key) = path.strip_prefix(MOUNT).map(Path::to_string_lossy) {
         let is_key = key.len() <= 253 && !key.is_empty() && !key.starts_with("..") && key.chars().all(is_plain);
         let advice =

@@ -4,17 +4,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, future::join_all};
+use tokio::sync::Semaphore;
 
 use crate::{
     cluster::{self, Api},
     model::{Capabilities, Chart, ClusterName},
     registry,
-    render::{self, Lookups, Reading, RenderEnv, chart_key},
+    render::{self, Lookups, Reading, RenderEnv, SignedArtifact, chart_key},
+    signature::check_artifact,
+    sys::task::off_thread,
 };
 
 /// For one document, so that it does not take all of its RepoConfig's permits.
 const IMAGES_AT_ONCE: usize = 4;
 const OBJECTS_AT_ONCE: usize = 8;
+/// Over all RepoConfigs, since each run takes some 50 MiB.
+static COSIGN_RUNS: Semaphore = Semaphore::const_new(4);
 
 /// Adds the answers to `lookups`. A failure is an answer too, which the next attempt reports in its place.
 pub(super) async fn missing(
@@ -28,6 +33,10 @@ pub(super) async fn missing(
     let answers = &mut lookups.answers;
     let archives = join_all(missing.charts.iter().map(|chart| chart_archive(env, chart))).await;
     answers.charts.extend(missing.charts.iter().map(chart_key).zip(archives));
+    for artifact in missing.signatures {
+        let verdict = signature(env, &artifact).await;
+        answers.signatures.insert(artifact, verdict);
+    }
     if missing.capabilities
         && let Some(api) = api
     {
@@ -76,6 +85,21 @@ async fn chart_archive(env: &RenderEnv, chart: &Chart) -> Result<Bytes, String> 
     let archive = env.chart_pulls.get_or_look_up(key, Box::pin(render::pull_chart(env, chart))).await;
     env.chart_pulls.forget(&key);
     archive
+}
+
+async fn signature(env: &RenderEnv, artifact: &SignedArtifact) -> Result<(), String> {
+    let check = async {
+        let SignedArtifact { repository, digest, login, signers } = artifact.clone();
+        let login = env.repositories.charts.login(&repository, login.as_ref())?;
+        let _permit = COSIGN_RUNS.acquire().await;
+        off_thread(move || check_artifact(&repository, &digest, &login, &signers)).await
+    };
+    let verdict = env.signatures.get_or_look_up(artifact.clone(), check).await;
+    if verdict.is_err() {
+        // An artifact is signed after it is pushed.
+        env.signatures.forget(artifact);
+    }
+    verdict
 }
 
 async fn capabilities(env: &RenderEnv, cluster: &ClusterName, api: &Api) -> Result<Arc<Capabilities>, String> {

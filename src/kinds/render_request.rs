@@ -30,6 +30,8 @@ use crate::{
 
 /// Attempts at once, over all RepoConfigs.
 static RENDERERS: Semaphore = Semaphore::const_new(4);
+/// The same for plans, so that no pull request can delay what is applied.
+static PLAN_RENDERERS: Semaphore = Semaphore::const_new(2);
 
 pub(crate) struct RenderOutcome {
     /// `None` if the render asked for a remote base or file that it was not given.
@@ -167,7 +169,8 @@ impl Render {
         loop {
             // The lock comes first, so that clusters that wait for one another hold no permit.
             let outputs = self.request.cache.outputs.clone().lock_owned().await;
-            let permit = RENDERERS.acquire().await;
+            let renderers = if self.request.env.isolation.is_some() { &PLAN_RENDERERS } else { &RENDERERS };
+            let permit = renderers.acquire().await;
             let attempt = tokio::task::spawn_blocking(move || {
                 let _permit = permit;
                 let mut result = self.attempt(outputs);

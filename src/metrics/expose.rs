@@ -19,7 +19,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::repo_metrics::{IS_CONFIG_LOADED, LeaderState, RepoMetrics};
+use super::repo_metrics::{DocumentMetrics, IS_CONFIG_LOADED, LeaderState, RepoMetrics};
 use crate::{github::quota, model::lock, record::State};
 
 type Labels = Vec<(&'static str, String)>;
@@ -79,6 +79,8 @@ impl Exposition<'_> {
         self.family("apply_failures", help, each(all_metrics, |metrics| metrics.applies.failures.clone()))?;
         let help = "Time from a commit until every document was Synced at it.";
         self.family("commit_to_applied_seconds", help, each(all_metrics, |metrics| metrics.commit_to_applied.clone()))?;
+        let help = "Requests to receivers that failed.";
+        self.family("notification_failures", help, each(all_metrics, |metrics| metrics.notification_failures.clone()))?;
         let help = "Edits and deletions of objects that were undone.";
         self.family("drift_repairs", help, each(all_metrics, |metrics| metrics.drift_repairs.clone()))
     }
@@ -105,6 +107,13 @@ impl Exposition<'_> {
             })
         });
         self.gauges("documents", "Documents, by kind and state.", documents)?;
+        let not_ready = each_document(all_metrics, |document| {
+            Some((vec![("state", document.state.word().into()), ("reason", document.reason.clone()?)], 1.0))
+        });
+        self.gauges("document_not_ready", "A document that is not Ready. Always 1.", not_ready)?;
+        let held =
+            each_document(all_metrics, |document| (document.held > 0).then(|| (Labels::new(), document.held as f64)));
+        self.gauges("document_held_deletions", "Objects of a document whose deletion is held.", held)?;
         let rollouts = each_led(all_metrics, rollout_labels)
             .flat_map(|(labels, all)| all.into_iter().map(move |own| ([labels.clone(), own].concat(), 1.0)));
         self.gauges(
@@ -138,6 +147,23 @@ fn each<T>(all_metrics: &AllRepoMetrics, read: impl Fn(&RepoMetrics) -> T) -> im
 fn each_led<T>(all_metrics: &AllRepoMetrics, read: impl Fn(&LeaderState) -> T) -> impl Iterator<Item = (Labels, T)> {
     each(all_metrics, move |metrics| lock(&metrics.leader_state).as_ref().map(&read))
         .filter_map(|(labels, value)| Some((labels, value?)))
+}
+
+/// One series for each document that `read` gives further labels and a value for.
+fn each_document(
+    all_metrics: &AllRepoMetrics,
+    read: impl Fn(&DocumentMetrics) -> Option<(Labels, f64)>,
+) -> Vec<(Labels, f64)> {
+    let mut series = Vec::new();
+    for (name, metrics) in all_metrics {
+        for (record, document) in lock(&metrics.leader_state).iter().flat_map(|it| &it.documents) {
+            let Some((further, value)) = read(document) else { continue };
+            let kind = document.kind.name().into();
+            let labels = vec![("repoconfig", name.clone()), ("record", record.to_string()), ("kind", kind)];
+            series.push(([labels, further].concat(), value));
+        }
+    }
+    series
 }
 
 fn rollout_labels(leader_state: &LeaderState) -> Vec<Labels> {

@@ -36,6 +36,7 @@ pub(crate) struct RepoMetrics {
     pub applies: Timings,
     pub commit_to_applied: Histogram,
     pub drift_repairs: Counter,
+    pub notification_failures: Counter,
     /// `None` in a standby.
     pub(super) leader_state: Mutex<Option<LeaderState>>,
 }
@@ -57,6 +58,8 @@ pub(super) struct LeaderState {
 pub(super) struct DocumentMetrics {
     pub kind: DocumentKind,
     pub state: State,
+    /// Why it is not Ready.
+    pub reason: Option<String>,
     pub held: usize,
     pub rollout: Option<RolloutSummary>,
 }
@@ -69,17 +72,21 @@ impl RepoMetrics {
     pub fn of(repo_config: &str) -> Arc<Self> {
         let mut all_metrics = lock(&METERS);
         all_metrics.retain(|_, metrics| metrics.strong_count() > 0);
-        let metrics = all_metrics.get(repo_config).and_then(Weak::upgrade).unwrap_or_else(|| {
-            Arc::new(Self {
-                fetches: Timings::new(FETCH_BUCKETS),
-                applies: Timings::new(APPLY_BUCKETS),
-                commit_to_applied: Histogram::new(COMMIT_BUCKETS),
-                drift_repairs: Counter::default(),
-                leader_state: Mutex::default(),
-            })
-        });
+        let metrics = all_metrics.get(repo_config).and_then(Weak::upgrade).unwrap_or_else(Self::unlisted);
         all_metrics.insert(repo_config.into(), Arc::downgrade(&metrics));
         metrics
+    }
+
+    /// One that no scrape shows.
+    pub fn unlisted() -> Arc<Self> {
+        Arc::new(Self {
+            fetches: Timings::new(FETCH_BUCKETS),
+            applies: Timings::new(APPLY_BUCKETS),
+            commit_to_applied: Histogram::new(COMMIT_BUCKETS),
+            drift_repairs: Counter::default(),
+            notification_failures: Counter::default(),
+            leader_state: Mutex::default(),
+        })
     }
 
     pub(super) fn all() -> Vec<(String, Arc<Self>)> {
@@ -127,6 +134,7 @@ impl LeaderMetrics {
                     DocumentMetrics {
                         kind: id.kind,
                         state: State::of(status),
+                        reason: status.condition(READY).filter(|_| !status.is(READY)).map(|it| it.reason.clone()),
                         held,
                         rollout: status.rollout_summary(record),
                     },

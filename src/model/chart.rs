@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use super::{SecretLogin, VersionRange, is_exact, names::is_loopback};
+use super::{SecretLogin, Signers, VersionRange, is_exact, names::is_loopback};
 
 /// One exact version of a chart in an HTTP or OCI repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,6 +12,8 @@ pub(crate) struct Chart {
     pub version: String,
     pub is_oci: bool,
     pub login: Option<SecretLogin>,
+    /// One of them must have signed it.
+    pub signers: Option<Signers>,
 }
 
 /// A chart whose version is chosen from those that its repository has.
@@ -33,7 +35,7 @@ impl Chart {
         if !is_exact(version) {
             return Err(("version", format!("`{version}` is not an exact version such as 1.2.3")));
         }
-        Ok(Self { repo, name, version: version.into(), is_oci, login: None })
+        Ok(Self { repo, name, version: version.into(), is_oci, login: None, signers: None })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Plain values that every other module shares.
 
+mod alert;
 mod allow;
 mod annotation;
 mod api_resources;
@@ -46,6 +47,7 @@ pub(crate) mod sanitize;
 mod secret_login;
 mod secrets;
 mod selector;
+mod signers;
 mod tag_range;
 mod version;
 mod wanted;
@@ -53,6 +55,7 @@ pub(crate) mod wildcard;
 mod window;
 pub(crate) mod workload;
 
+pub(crate) use alert::{Alert, EventKind, Service};
 pub(crate) use allow::{Allow, KindGlob};
 pub(crate) use api_resources::{ApiResources, Capabilities, Resource, ServedKind};
 pub(crate) use argo_health::LuaCheck;
@@ -93,6 +96,7 @@ pub(crate) use rollout::{ClusterProgress, Limit, RolloutFailure, RolloutState, S
 pub(crate) use secret_login::SecretLogin;
 pub(crate) use secrets::{IDENTITY, MASK, Secrets, is_encrypted, scalar, was_decrypted};
 pub(crate) use selector::Selector;
+pub(crate) use signers::{Identity, SignedPart, Signers};
 pub(crate) use tag_range::TagRange;
 pub(crate) use version::{AppliedVersion, Definer, Revisions, Version};
 pub(crate) use wanted::Wanted;

@@ -7,7 +7,7 @@ use tokio::{sync::mpsc, time::Instant};
 use super::backlog::{Backlog, CommitStatus, StatusRequest};
 use crate::{
     config::{Location, RepoConfig},
-    github::{App, CommitState, Error, Statuses, default_api_url},
+    github::{App, CommitState, Credential, Error, Statuses, default_api_url},
     model::{Backoff, Fence, Scheme, names::short_revision},
     source::Auth,
     sys::task,
@@ -70,7 +70,7 @@ fn statuses(config: &RepoConfig) -> Option<Result<Statuses, Error>> {
         return None;
     }
     let app = App::new(&app_id, key_file, &api_url.unwrap_or_else(|| default_api_url(repo)));
-    Some(app.and_then(|app| Statuses::new(app, repo, format!("towline/{}", config.name))))
+    Some(app.and_then(|app| Statuses::new(Credential::App(app.into()), repo, format!("towline/{}", config.name))))
 }
 
 /// Ends once the sender is gone and nothing more can be posted without waiting.

@@ -39,6 +39,7 @@ mod plan_prune;
 mod planner;
 mod prerequisites;
 mod promotion;
+pub(crate) mod proposal;
 mod prune_case;
 mod prune_rules;
 mod refresh;

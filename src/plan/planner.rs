@@ -161,6 +161,10 @@ impl Planner {
         self.removals.clear();
     }
 
+    pub fn api_resources(&self) -> &Arc<ApiResources> {
+        &self.api_resources
+    }
+
     pub fn knows(&self, record: &RecordName) -> bool {
         self.documents.contains_key(record)
     }

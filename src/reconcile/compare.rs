@@ -34,6 +34,12 @@ pub(crate) struct Preview {
     pub unchecked: BTreeSet<ObjectId>,
 }
 
+impl Preview {
+    pub fn sort(&mut self) {
+        self.differences.sort_by(|a, b| (&a.0, &a.1, a.2.action, &a.2.id).cmp(&(&b.0, &b.1, b.2.action, &b.2.id)));
+    }
+}
+
 impl PlannedChange {
     /// The kind that the change defines, if it applies a CRD.
     fn defined_kind(&self) -> Option<&Kind> {

@@ -1,11 +1,11 @@
-//! Running the pipeline once with no cluster, for `validate` and `render`.
+//! Running the pipeline once with no cluster, for `validate`, `render` and the plans of pull requests.
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Instant};
 
 use super::{
     choice::{Choice, Outline},
     context::Following,
-    documents::{ClusterLabels, DocumentEntry},
+    documents::{ClusterLabels, DocumentEntry, Seed},
     pipeline::Pipeline,
     queue::WorkQueue,
     tasks::{self, now},
@@ -66,11 +66,20 @@ pub(crate) async fn render_commit(
     assumed: Assumed,
     work_dir: &Path,
 ) -> Result<RenderedCommit, String> {
-    let (tasks, mut inbox) = tasks::channel();
     let mut env = RenderEnv::new(config.clone(), work_dir, Purpose::Inspect);
     env.assumed = assumed;
-    let mut pipeline =
-        Pipeline::new(env.into(), None, Following::default(), RepoMetrics::of(&config.name), &tasks, now());
+    render_from(env, clusters, Arc::default()).await.map(|(rendered, _)| rendered)
+}
+
+/// The same, with what an earlier call gave.
+pub(super) async fn render_from(
+    env: RenderEnv,
+    clusters: ClusterLabels,
+    seed: Arc<Seed>,
+) -> Result<(RenderedCommit, Seed), String> {
+    let (tasks, mut inbox) = tasks::channel();
+    let mut pipeline = Pipeline::new(env.into(), None, Following::default(), RepoMetrics::unlisted(), &tasks, now());
+    pipeline.documents_mut().start_from(seed);
     let mut queue = WorkQueue::default();
     pipeline.documents_mut().set_clusters(clusters, &mut queue);
     loop {
@@ -82,7 +91,7 @@ pub(crate) async fn render_commit(
             if pipeline.documents().are_rendered()
                 && let Some(rendered) = collect(&pipeline)
             {
-                return Ok(rendered);
+                return Ok((rendered, pipeline.documents().as_seed()));
             }
         }
         let event = inbox.events.recv().await.expect("`tasks` keeps the channel open");

@@ -20,7 +20,7 @@ use crate::{
     metrics::RepoMetrics,
     model::{ClusterName, Inventory, RecordName, RepoUrl, Version},
     plan::{self, Freshness, Intent},
-    render::{RenderEnv, SourceId},
+    render::{Fetched, RenderEnv, SourceId},
 };
 
 pub(super) enum PipelineEvent {
@@ -52,7 +52,7 @@ impl Pipeline {
         now: Instant,
     ) -> Self {
         let sources = Sources::new(SourceId::Repository(env.config.location.clone()), interval, now);
-        let fetcher = Fetcher::new(env.repositories.clone(), following, metrics, tasks.map(PipelineEvent::Fetcher));
+        let fetcher = Fetcher::new(env.clone(), following, metrics, tasks.map(PipelineEvent::Fetcher));
         fetcher.publish(&sources);
         Self { sources, fetcher, documents: Documents::new(env, tasks.map(PipelineEvent::Documents)) }
     }
@@ -71,6 +71,11 @@ impl Pipeline {
 
     pub fn sources(&self) -> &Sources {
         &self.sources
+    }
+
+    /// What each source holds now.
+    pub fn fetched(&mut self) -> Arc<Fetched> {
+        self.sources.readable()
     }
 
     pub fn documents(&self) -> &Documents {

@@ -17,6 +17,7 @@ use super::{
     pipeline::{Pipeline, PipelineEvent, PipelineOutput},
     progress::{ProgressCounter, awaited_activity},
     promotions::Promotions,
+    pull_requests::PullRequests,
     queue::WorkQueue,
     rollouts::{self, Parts, Rollouts},
     setup::planner_setup,
@@ -55,6 +56,7 @@ pub(super) struct Reconciler {
     /// `None` unless the RepoConfig has `argocd`.
     argocd: Option<ArgoCd>,
     promotions: Promotions,
+    pull_requests: Option<PullRequests>,
     rollouts: Rollouts,
     steps: Steps,
     progress: Option<ProgressCounter>,
@@ -74,7 +76,7 @@ impl Reconciler {
     ) -> Self {
         let (ours, others) = records.into_iter().partition(|record| record.name.repo_config() == context.config.name);
         let shadow = Shadow::new(&context, &home.api, &store, tasks.map(Message::Shadow));
-        let status = StatusWriter::new(&context, store, ours, tasks.map(Message::Status));
+        let status = StatusWriter::new(&context, &home.api, store, ours, tasks.map(Message::Status));
         pipeline.documents_mut().choose(context.choice.clone());
         status.add_recorded_documents(pipeline.documents_mut());
         let mut argocd = None;
@@ -83,6 +85,7 @@ impl Reconciler {
             argocd = Some(ArgoCd::new(api.reading_as_writer(), tasks.map(Message::ArgoCd)));
             pipeline.documents_mut().expect_argocd_facts(api);
         }
+        let pull_requests = PullRequests::start(&context, &pipeline, home.api.fence().clone());
         let mut clusters =
             Clusters::new(context.config.clone(), context.metrics.clone(), home, tasks.map(Message::Clusters));
         clusters.replace_other_records(others);
@@ -98,6 +101,7 @@ impl Reconciler {
             shadow,
             argocd,
             promotions: Promotions::new(tasks.map(|counted| Message::Promotions(Box::new(counted)))),
+            pull_requests,
             progress,
             stopping_until: None,
         }
@@ -171,6 +175,9 @@ impl Reconciler {
                     if let Some(argocd) = &self.argocd {
                         argocd.read_again();
                     }
+                    if let Some(pull_requests) = &mut self.pull_requests {
+                        pull_requests.next_round();
+                    }
                     self.promotions.next_round(self.pipeline.documents(), &mut self.queue);
                     self.shadow.next_round(self.pipeline.documents(), &mut self.queue);
                     if self.context.mode != Mode::Preview {
@@ -229,6 +236,7 @@ impl Reconciler {
             }
             self.follow_argocd(now);
             self.pipeline.documents_mut().update_children(&mut self.queue, now);
+            self.status.follow_alerts(&self.pipeline, &mut self.queue);
             let queued = self.queue.take(self.pipeline.documents().records(), now);
             let mut changed = queued.clone();
             if !self.is_stopping() {
@@ -267,6 +275,9 @@ impl Reconciler {
                 self.pipeline.confirm_sources(now);
             }
             self.pipeline.start_work(now);
+            if let Some(pull_requests) = &mut self.pull_requests {
+                pull_requests.advance(&mut self.pipeline, &self.clusters);
+            }
         }
         if self.context.mode != Mode::Preview {
             self.report_repo_config(now);
@@ -377,7 +388,7 @@ impl Reconciler {
             }
             self.pipeline.documents_mut().note_rest();
         }
-        self.status.update_commit_status(&self.pipeline, &self.clusters);
+        self.status.announce(&self.pipeline, &self.clusters);
         if let Some(progress) = &mut self.progress {
             progress.update(&self.pipeline, &self.clusters, &self.status, now);
         }
@@ -422,7 +433,7 @@ impl Reconciler {
 
     pub async fn finish(mut self) -> Summary {
         let is_stopping = self.is_stopping();
-        self.status.finish_commit_statuses(&self.pipeline, &self.clusters, is_stopping).await;
+        self.status.finish_announcing(&self.pipeline, &self.clusters, is_stopping).await;
         if self.context.mode == Mode::Preview {
             return self.preview_summary();
         }

@@ -10,7 +10,7 @@ use super::HistoryEntry;
 use crate::model::{
     ClusterName, Inventory, Kind, RecordName, ReleaseSummary, RolloutState,
     json::text,
-    names::{clipped, dns_label},
+    names::{clipped, counted, dns_label},
 };
 
 pub(crate) const SYNCED: &str = "Synced";
@@ -151,6 +151,9 @@ pub(crate) struct Status {
     /// Of a RepoConfig: a sync with `--only` may have recorded a document as empty, and not the holds that this causes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub empty_successor: bool,
+    /// For each event that receivers were told of and that still holds, a hash of what they were told.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub notified: BTreeMap<String, String>,
     /// The fields of one kind of document.
     #[serde(flatten)]
     pub details: BTreeMap<String, Value>,
@@ -305,6 +308,16 @@ impl Record {
 }
 
 impl HeldStatus {
+    /// `not deleting 2 objects (…): why`.
+    pub fn summary(&self) -> String {
+        const MOST_NAMED: usize = 3;
+        let mut named: Vec<_> = self.objects.iter().take(MOST_NAMED).map(String::as_str).collect();
+        if self.count > MOST_NAMED {
+            named.push("...");
+        }
+        format!("not deleting {} ({}): {}", counted(self.count, "object"), named.join(", "), self.reason)
+    }
+
     /// Each group with its objects. A record from before there were groups has one.
     pub fn by_reason(&self) -> Vec<(HeldGroup, &[String])> {
         if self.groups.is_empty() {

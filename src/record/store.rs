@@ -17,7 +17,7 @@ use crate::{
     cluster::{Api, ApiError, Query, Scope, Subscription},
     document::API_VERSION,
     model::{
-        Cause, Change, Failure, Fence, Kind, RecordName, Resource,
+        Cause, Change, Failure, Kind, RecordName, Resource,
         json::{items, text},
     },
     sys::net::encode,
@@ -67,10 +67,6 @@ fn revision(crd: &Value) -> Option<u32> {
 impl Store {
     pub fn new(api: Api) -> Self {
         Self { api, lease_namespace: None, repo_config: None }
-    }
-
-    pub fn fence(&self) -> &Fence {
-        self.api.fence()
     }
 
     /// `follow` then reports another RepoConfig's record only when it comes, goes or changes its kinds.

@@ -5,11 +5,13 @@ use std::path::Path;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderValue;
 use oci_client::secrets::RegistryAuth;
+use serde_json::json;
 
 use super::credentials;
 use crate::model::SecretLogin;
 
 /// It has no `Debug`, which would show the secret.
+#[derive(Clone)]
 pub(crate) struct Login {
     pub(super) auth: RegistryAuth,
     refusal: String,
@@ -50,6 +52,19 @@ impl Login {
     /// The value of `Authorization`. `None` for no login.
     pub fn header(&self) -> Option<HeaderValue> {
         header(&self.auth)
+    }
+
+    /// A Docker config.json with only this login, for another program.
+    pub fn docker_config(&self, host: &str) -> String {
+        let entry = match &self.auth {
+            RegistryAuth::Anonymous => return "{}".into(),
+            RegistryAuth::Basic(user, password) => {
+                json!({"auth": BASE64_STANDARD.encode(format!("{user}:{password}"))})
+            }
+            RegistryAuth::Bearer(token) => json!({"registrytoken": token}),
+        };
+        let host = if ["docker.io", "index.docker.io"].contains(&host) { "https://index.docker.io/v1/" } else { host };
+        json!({"auths": {host: entry}}).to_string()
     }
 
     /// The error for a host that refuses, with the way out.

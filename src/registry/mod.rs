@@ -1,5 +1,6 @@
 //! Asking an OCI registry what a tag stands for, adding one, and reading artifacts.
 
+mod challenge;
 mod credentials;
 mod error;
 mod login;
@@ -28,7 +29,18 @@ const DEADLINE: Duration = Duration::from_secs(45);
 /// What a tag stands for now: the index's digest if the image has several platforms. `None` if there is no such tag.
 /// The config file is read each time, so a rotated login needs no reload.
 pub(crate) async fn digest(config_file: Option<&Path>, reference: &str) -> Result<Option<String>, Error> {
-    look_up(config_file, reference, None).await
+    let refusal = match look_up(config_file, reference, None).await {
+        Err(refusal @ (Error::BadLogin(_) | Error::NoLogin(_))) => refusal,
+        answer => return answer,
+    };
+    // oci-client signs in only if `/v2/` itself asks for that.
+    let image: Reference = reference.parse().map_err(|_| Error::Reference(reference.into()))?;
+    let login = Login::from_config(config_file, image.registry());
+    let ask = async {
+        let repository = Repository::new(&format!("oci://{}/{}", image.registry(), image.repository()), &login)?;
+        Box::pin(repository.digest(image.tag().unwrap_or("latest"))).await
+    };
+    tokio::time::timeout(DEADLINE, ask).await.ok().and_then(Result::ok).ok_or(refusal)
 }
 
 /// Gives the image that `reference` names a further tag. `None` if there is no such image.

@@ -7,7 +7,9 @@ use http::{HeaderMap, HeaderValue, header};
 use oci_client::{
     Client, Reference, RegistryOperation,
     errors::OciDistributionError as Oci,
-    manifest::{IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE},
+    manifest::{
+        IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
+    },
     secrets::RegistryAuth,
 };
 use reqwest::Response;
@@ -15,7 +17,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256, Sha512};
 use url::Url;
 
-use super::{Login, is_digest, login, roots, settings, without_tls};
+use super::{Login, challenge, is_digest, login, roots, settings, without_tls};
 use crate::{model::names::is_loopback, sys::net};
 
 /// Over all the pages of a list.
@@ -124,6 +126,11 @@ impl<'a> Repository<'a> {
         self.request(|session| session.artifact(version, media_type, known, most)).await
     }
 
+    /// What a tag of an image stands for: the index's digest if it has several platforms.
+    pub(super) async fn digest(&self, tag: &str) -> Result<Option<String>, String> {
+        self.request(|session| session.digest(tag)).await
+    }
+
     async fn request<T, F>(&self, work: impl Fn(Session) -> F) -> Result<Option<T>, String>
     where
         F: Future<Output = Result<T, Failure>>,
@@ -158,7 +165,20 @@ impl<'a> Repository<'a> {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let attempt = |scheme| Box::pin(async move { work(self.sign_in(auth, scheme).await?).await });
+        let attempt = |scheme| {
+            Box::pin(async move {
+                let (session, has_token) = self.sign_in(auth, scheme).await?;
+                let base = session.base.clone();
+                match work(session).await {
+                    Err(Failure::Refused) if !has_token => {
+                        let answer = challenge::answer(&self.reference(), scheme, auth).await;
+                        let answer = answer.filter(|it| Some(it) != login::header(auth).as_ref());
+                        work(Session { base, authorization: Some(answer.ok_or(Failure::Refused)?) }).await
+                    }
+                    outcome => outcome,
+                }
+            })
+        };
         if is_loopback(&self.host) {
             match attempt("http").await {
                 // What a server that speaks only TLS makes of plain HTTP.
@@ -169,10 +189,15 @@ impl<'a> Repository<'a> {
         attempt("https").await
     }
 
-    /// Each session gets a client of its own, since a client keeps the first login that it is given.
-    async fn sign_in(&self, auth: &RegistryAuth, scheme: &'static str) -> Result<Session, Failure> {
+    fn reference(&self) -> Reference {
+        Reference::with_tag(self.host.clone(), self.path.clone(), "latest".into())
+    }
+
+    /// With whether the registry gave a token. Each session gets a client of its own, since a client keeps the first
+    /// login that it is given.
+    async fn sign_in(&self, auth: &RegistryAuth, scheme: &'static str) -> Result<(Session, bool), Failure> {
         let settings = settings(&roots().map_err(Failure::Unreachable)?);
-        let reference = Reference::with_tag(self.host.clone(), self.path.clone(), "latest".into());
+        let reference = self.reference();
         let base = Url::parse(&format!("{scheme}://{}/v2/{}/", reference.resolve_registry(), self.path));
         let base = base.map_err(|_| Failure::malformed())?;
         let failed = |error| match error {
@@ -184,11 +209,10 @@ impl<'a> Repository<'a> {
         };
         let client =
             Client::try_from(if scheme == "http" { without_tls(settings) } else { settings }).map_err(failed)?;
-        let authorization = match client.auth(&reference, auth, RegistryOperation::Pull).await.map_err(failed)? {
-            Some(token) => login::header(&RegistryAuth::Bearer(token)),
-            None => login::header(auth),
-        };
-        Ok(Session { base, authorization })
+        Ok(match client.auth(&reference, auth, RegistryOperation::Pull).await.map_err(failed)? {
+            Some(token) => (Session { base, authorization: login::header(&RegistryAuth::Bearer(token)) }, true),
+            None => (Session { base, authorization: login::header(auth) }, false),
+        })
     }
 }
 
@@ -237,6 +261,20 @@ impl Session {
             }
         }
         Err(Failure::Other(format!("has a list of tags that is over the limit of 16 MiB or {MOST_PAGES} pages")))
+    }
+
+    async fn digest(self, tag: &str) -> Result<String, Failure> {
+        let types = [
+            OCI_IMAGE_INDEX_MEDIA_TYPE,
+            IMAGE_MANIFEST_LIST_MEDIA_TYPE,
+            OCI_IMAGE_MEDIA_TYPE,
+            IMAGE_MANIFEST_MEDIA_TYPE,
+        ];
+        let response = self.get(&format!("manifests/{}", net::encode(tag)), &types.join(", ")).await?;
+        match response.headers().get("docker-content-digest").and_then(|it| it.to_str().ok()) {
+            Some(digest) if is_digest(digest) => Ok(digest.into()),
+            _ => Ok(digest_like("", &read(response, "manifest", MOST_MANIFEST).await?)),
+        }
     }
 
     /// With its digest.

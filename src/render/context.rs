@@ -1,6 +1,6 @@
 //! All that one render can read. Each read is noted in its `Inputs`, which is what keeps the cache sound.
 
-use std::{cell::RefCell, collections::HashMap, io, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use super::{
     Inputs, LookupError, Lookups, Place, Remotes, RenderEnv,
@@ -144,7 +144,7 @@ impl<'a> RenderContext<'a> {
             && inputs.allow_commit(self.given.own)
             && inputs.source_revision.as_ref().is_none_or(|old| old == self.source_revision())
             && inputs.revisions.iter().all(|(place, old)| self.snapshot(place).is_ok_and(|it| it.revision() == old))
-            && inputs.age_key.is_none_or(|old| old == self.peek_age_key().1)
+            && inputs.sops_keys.is_none_or(|old| old == self.peek_sops_keys().1)
             && inputs.cluster_data.iter().all(is_same_data)
             && inputs.capabilities.as_ref().is_none_or(|old| self.peek_capabilities().as_ref() == Ok(old))
     }
@@ -275,23 +275,6 @@ impl<'a> RenderContext<'a> {
         self.inputs.borrow_mut().warnings.insert(self.secrets.borrow().scrub(&warning));
     }
 
-    fn peek_age_key(&self) -> (Option<io::Result<String>>, Digest) {
-        let key = match self.output {
-            Output::Applied => self.env.config.spec.sops_age_key_file.as_ref(),
-            Output::Committed => None,
-        };
-        let key = key.map(|path| crate::sys::credential_file::read(path));
-        let digest = Digest::of(key.iter().flatten());
-        (key, digest)
-    }
-
-    /// A render's only way to the age key. `None` if the RepoConfig names none, or if the output is committed.
-    pub(super) fn age_key(&self) -> Option<io::Result<String>> {
-        let (key, digest) = self.peek_age_key();
-        self.inputs.borrow_mut().age_key = Some(digest);
-        key
-    }
-
     /// A source that is made of copies has paths that no repository has.
     fn original_path(&self, path: &str) -> Option<String> {
         self.given.source.filter(|_| path != &*self.document.item.path)?.original_path(path)
@@ -335,6 +318,8 @@ impl<'a> RenderContext<'a> {
             }
             _ => key,
         };
+        let verify = self.document.manifest_sync().and_then(|spec| spec.verify.as_ref());
+        let key = verify.map_or(key, |verify| Digest::of([format!("{key} {verify:?}")]));
         let key = if self.document.yields_documents() { Digest::of([format!("{key} with documents")]) } else { key };
         let mut earlier = self.earlier.iter().filter_map(|parts| parts.0.get(&key));
         let part = match earlier.find(|part| self.is_unchanged(&part.inputs)) {

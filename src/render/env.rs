@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use super::{Content, SourceId, memo::Memo};
+use super::{Content, Isolation, SignedArtifact, SourceId, memo::Memo};
 use crate::{
     config::RepoConfig,
     model::{Capabilities, ClusterName, Digest},
@@ -39,6 +39,8 @@ pub(crate) struct RenderEnv {
     pub config: Arc<RepoConfig>,
     pub assumed: Assumed,
     pub purpose: Purpose,
+    /// Set for the renders of a pull request's plan.
+    pub isolation: Option<Arc<Isolation>>,
     /// The folder for downloads that are worth keeping.
     pub cache: PathBuf,
     pub repositories: Arc<Repositories>,
@@ -50,6 +52,8 @@ pub(crate) struct RenderEnv {
     pub capabilities: Memo<ClusterName, Result<Arc<Capabilities>, String>>,
     /// Only the pulls that are under way. A pulled chart is kept on disk, and a failure is not kept.
     pub chart_pulls: Memo<Digest, Result<Bytes, String>>,
+    /// Only those that were accepted, or are being checked.
+    pub signatures: Memo<SignedArtifact, Result<(), String>>,
     remotes: Memo<SourceId, Result<Content, String>>,
 }
 
@@ -63,6 +67,7 @@ impl RenderEnv {
     pub fn new(config: Arc<RepoConfig>, work_dir: &Path, purpose: Purpose) -> Self {
         Self {
             purpose,
+            isolation: None,
             assumed: Assumed::default(),
             cache: work_dir.join(&config.name).join("cache"),
             repositories: config.repositories(work_dir).into(),
@@ -72,6 +77,7 @@ impl RenderEnv {
             image_permits: Semaphore::new(IMAGE_LOOKUPS_AT_ONCE),
             capabilities: Memo::default(),
             chart_pulls: Memo::default(),
+            signatures: Memo::default(),
             remotes: Memo::default(),
         }
     }

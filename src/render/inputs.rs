@@ -48,7 +48,7 @@ pub(crate) struct Inputs {
     /// What `render` and `validate` had to leave out.
     pub(super) warnings: BTreeSet<String>,
     /// The digest of the age key, if a SOPS file was met. It is never stored.
-    pub(super) age_key: Option<Digest>,
+    pub(super) sops_keys: Option<Digest>,
     /// The commit that holds the document, if any other would not do.
     pub(super) commit: Option<Snapshot>,
     /// The revision of `sourceRepo`, if any other would not do.
@@ -89,7 +89,7 @@ impl Inputs {
         self.commit = other.commit.clone().or(self.commit.take());
         self.source_revision = other.source_revision.clone().or(self.source_revision.take());
         self.revisions.extend(other.revisions.clone());
-        self.age_key = other.age_key.or(self.age_key);
+        self.sops_keys = other.sops_keys.or(self.sops_keys);
     }
 
     /// Whether this commit alone shows that the inputs are unchanged. What was read from a cluster is watched.
@@ -107,7 +107,7 @@ impl Inputs {
             && self.chart_versions.is_empty()
             && self.folders.iter().all(is_same_folder)
             && self.names.iter().all(has_same_names)
-            && self.age_key.is_none()
+            && self.sops_keys.is_none()
             && self.allow_commit(own)
             && self.revisions.iter().all(|(place, old)| *place == Place::Own && old == own.revision())
             && self.paths.iter().all(is_same)
@@ -115,7 +115,7 @@ impl Inputs {
 
     /// Whether the inputs can change with no fetch to show it, and so are checked at each interval.
     pub fn are_volatile(&self) -> bool {
-        self.age_key.is_some()
+        self.sops_keys.is_some()
     }
 
     pub fn commit(&self) -> Option<&Snapshot> {

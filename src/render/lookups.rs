@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{ClusterInputs, RenderEnv};
 use crate::{
-    model::{Capabilities, Chart, ClusterName, Digest, lock, release_secret::History},
+    model::{Capabilities, Chart, ClusterName, Digest, SecretLogin, Signers, lock, release_secret::History},
     sys::tool,
 };
 
@@ -46,6 +46,17 @@ pub(crate) struct Missing {
     /// By `Release::id`.
     pub histories: BTreeSet<String>,
     pub rights: BTreeSet<Right>,
+    pub signatures: BTreeSet<SignedArtifact>,
+}
+
+/// An artifact in a registry, and who must have signed it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SignedArtifact {
+    /// `oci://HOST/PATH`.
+    pub repository: String,
+    pub digest: String,
+    pub login: Option<SecretLogin>,
+    pub signers: Signers,
 }
 
 /// The right to write the objects of one resource in one namespace.
@@ -82,6 +93,7 @@ pub(crate) struct Answers {
     pub objects: BTreeMap<String, Reading>,
     pub histories: BTreeMap<String, Result<Arc<History>, String>>,
     pub rights: BTreeMap<Right, Result<bool, String>>,
+    pub signatures: BTreeMap<SignedArtifact, Result<(), String>>,
 }
 
 /// The answers for one document on one cluster. They are kept from one attempt to the next, so the attempts come to an
@@ -97,7 +109,8 @@ pub(crate) struct Lookups {
 /// Also the name of the chart's file in the cache folder.
 pub(crate) fn chart_key(chart: &Chart) -> Digest {
     let login = chart.login.as_ref().map(|login| format!("{login} {}", login.digest()));
-    Digest::of([&chart.repo, &chart.name, &chart.version].into_iter().chain(&login))
+    let signers = chart.signers.as_ref().map(|signers| format!("signed {}", signers.digest()));
+    Digest::of([&chart.repo, &chart.name, &chart.version].into_iter().chain(&login).chain(&signers))
 }
 
 impl Lookups {
@@ -109,6 +122,7 @@ impl Lookups {
             && missing.objects.is_empty()
             && missing.histories.is_empty()
             && missing.rights.is_empty()
+            && missing.signatures.is_empty()
     }
 
     pub fn cluster_inputs(&self) -> ClusterInputs {
@@ -143,6 +157,14 @@ impl Lookups {
             return answer.clone().map_err(LookupError::Failed);
         }
         lock(&self.missing).rights.insert(right.clone());
+        Err(LookupError::Missing)
+    }
+
+    pub(super) fn signature(&self, artifact: SignedArtifact) -> Result<(), LookupError> {
+        if let Some(answer) = self.answers.signatures.get(&artifact) {
+            return answer.clone().map_err(LookupError::Failed);
+        }
+        lock(&self.missing).signatures.insert(artifact);
         Err(LookupError::Missing)
     }
 

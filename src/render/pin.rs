@@ -72,7 +72,7 @@ impl Pinner<'_> {
     /// void attempt finds them all.
     pub fn pin(&self, objects: Objects) -> Result<(Objects, Pins), Diagnostic> {
         let mut pins = Pins::default();
-        if !self.document.pins_images() {
+        if !self.document.pins_images() || self.env.isolation.is_some() {
             return Ok((objects, pins));
         }
         let objects = objects.iter().map(|object| self.pin_object(object, &mut pins)).collect::<Result<_, _>>()?;

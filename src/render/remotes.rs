@@ -43,6 +43,14 @@ pub(crate) struct FetchError {
     pub message: String,
     /// How long a rate limit says to wait.
     pub retry_after: Option<Duration>,
+    /// The server works, and its commit is refused. The next commit may come at any time.
+    pub is_unsigned: bool,
+}
+
+impl From<String> for FetchError {
+    fn from(message: String) -> Self {
+        Self { message, retry_after: None, is_unsigned: false }
+    }
 }
 
 impl From<&RepoUrl> for SourceId {
@@ -85,7 +93,11 @@ impl SourceId {
     pub async fn fetch(&self, repositories: &Repositories) -> Result<Content, FetchError> {
         let shown =
             |error: &source::Error| self.git_url().map_or(error.to_string(), |url| url.scrub(&error.to_string()));
-        let failed = |error: source::Error| FetchError { message: shown(&error), retry_after: error.retry_after() };
+        let failed = |error: source::Error| FetchError {
+            message: shown(&error),
+            retry_after: error.retry_after(),
+            is_unsigned: error.is_unsigned(),
+        };
         match self {
             Self::Repository(Location::Git(url)) => match repositories.fetch(url).await {
                 Err(ref error @ source::Error::Unusable { ref digest, .. }) => {
@@ -98,13 +110,12 @@ impl SourceId {
             }
             Self::File(url) => match super::download::get(url).await {
                 Ok(bytes) => Ok(Content::File(bytes.clone(), Digest::of([bytes]))),
-                Err(message) => Err(FetchError { message, retry_after: None }),
+                Err(message) => Err(message.into()),
             },
             Self::ChartVersion(chart) => {
                 let charts = &repositories.charts;
-                let failed = |message| FetchError { message, retry_after: None };
-                let login = charts.login(&chart.repo, chart.login.as_ref()).map_err(failed)?;
-                Box::pin(charts.resolve(chart, &login)).await.map(Content::ChartVersion).map_err(failed)
+                let login = charts.login(&chart.repo, chart.login.as_ref())?;
+                Ok(Content::ChartVersion(Box::pin(charts.resolve(chart, &login)).await?))
             }
         }
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{RenderContext, SourceId, argocd_login, cluster_data::ClusterData, copies, submodules};
+use super::{RenderContext, SourceId, argocd_login, cluster_data::ClusterData, copies, submodules, verify};
 use crate::{
     document::{ManifestSync, RepoRef, SecretRef, Spec, paths_overlap},
     model::{ChartRange, Diagnostic, DocumentKind, Kind, ObjectId, RepoUrl, SecretLogin},
@@ -42,6 +42,9 @@ impl SourceTrees {
             let own = gatherer.own(&wanted).map_err(|why| document.diagnostic("sourcePath", why))?;
             trees.own = own.noting_submodules();
         }
+        if spec.verify.is_some() {
+            gatherer.verify().map_err(|why| document.diagnostic("verify", format!("spec.verify: {why}")))?;
+        }
         Ok(Self { origins: gatherer.origins, ..trees })
     }
 
@@ -71,6 +74,30 @@ impl Gatherer<'_> {
             (None, None) => self.fetch(&url)?,
         };
         self.with_submodules(snapshot, Some(&url), wanted)
+    }
+
+    /// A published chart is checked when it is pulled.
+    fn verify(&mut self) -> Result<(), String> {
+        let (context, spec) = (self.context, self.spec);
+        let mut repos = Vec::new();
+        match &spec.sources {
+            Some(sources) => repos.extend(sources.iter().filter(|it| it.chart.is_none()).map(|it| &it.source_repo)),
+            None if spec.helm.as_ref().is_some_and(|helm| helm.published().is_some()) => {}
+            None => repos.push(&spec.source_repo),
+        }
+        for repo in repos {
+            let Some(repo) = repo else {
+                verify::own_commit(context, spec)?;
+                continue;
+            };
+            // An earlier version was checked when it was new, and may name its source in another way.
+            if context.given.remotes.earlier().is_none() {
+                let url = locate(context, spec, repo)?;
+                let source = context.given.source.cloned().map_or_else(|| self.fetch(&url), Ok)?;
+                verify::source(context, spec, &url, &source)?;
+            }
+        }
+        Ok(())
     }
 
     fn copies(&mut self) -> Result<Snapshot, Diagnostic> {

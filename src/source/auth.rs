@@ -62,10 +62,10 @@ pub(super) fn read_known_hosts(path: &Path) -> Result<String, Failure> {
     read("knownHostsFile", path)
 }
 
-fn read(field: &'static str, path: &Path) -> Result<String, Failure> {
+pub(super) fn read(field: &'static str, path: &Path) -> Result<String, Failure> {
     crate::sys::credential_file::read(path).map_err(|error| unusable(field, path, &error.to_string()))
 }
 
-fn unusable(field: &'static str, path: &Path, why: &str) -> Failure {
+pub(super) fn unusable(field: &'static str, path: &Path, why: &str) -> Failure {
     Failure::CredentialFile { field, path: path.into(), why: why.into() }
 }

@@ -23,6 +23,15 @@ impl Error {
         matches!(self, Self::Fetch { failure: Failure::NoRef(_), .. })
     }
 
+    pub fn is_too_large(&self) -> bool {
+        matches!(self, Self::Fetch { failure: Failure::TooLarge, .. })
+    }
+
+    /// The server has answered, with a commit that lacks the right signature.
+    pub fn is_unsigned(&self) -> bool {
+        matches!(self, Self::Fetch { failure: Failure::Unsigned(_), .. })
+    }
+
     /// How long a rate limit says to wait.
     pub fn retry_after(&self) -> Option<Duration> {
         let (Self::Fetch { failure, .. } | Self::Push { failure, .. }) = self else { return None };
@@ -68,6 +77,10 @@ pub(crate) enum Failure {
     Rejected(Box<Failure>),
     #[error("the server says: {0}")]
     Remote(String),
+    #[error("{0}. The server adds: {1}")]
+    Explained(Box<Failure>, String),
+    #[error("{0}, so it is not applied; push a commit that is signed by a key in the RepoConfig's `verify`")]
+    Unsigned(String),
     #[error("{0}")]
     Network(String),
     #[error("{0}")]

@@ -11,7 +11,9 @@ mod folder;
 mod kept;
 mod mirror;
 mod packs;
+mod proposal;
 mod repositories;
+mod signed;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -25,7 +27,9 @@ pub(crate) use checkout::Checkout;
 pub(crate) use draft::NewCommit;
 pub(crate) use error::{Error, ReadError};
 pub(crate) use folder::read_folder;
+pub(crate) use proposal::{Merged, Proposal};
 pub(crate) use repositories::Repositories;
+pub(crate) use signed::SignerFiles;
 pub(crate) use snapshot::{CommitSummary, Found, Snapshot};
 pub(crate) use tree::{ContentId, EntryKind, MOST_ENTRIES, MOST_FOLDERS, TreeEntry, join};
 

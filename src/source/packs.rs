@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use aws_lc_rs::digest;
 use git2::{Indexer, ObjectType, Odb, Oid};
+use tempfile::TempDir;
 
 use super::error::Failure;
 use super::snapshot::{MAX_FILE_SIZE, ObjectStore};
@@ -30,6 +31,9 @@ pub(super) struct Packs {
     _in_use: File,
     damaged: AtomicBool,
     inspected: Mutex<Inspected>,
+    /// The clones whose objects it reads as its own.
+    lenders: Vec<Arc<Packs>>,
+    _temporary: Option<TempDir>,
 }
 
 /// The files found sound, with their lengths and times of change.
@@ -54,6 +58,17 @@ impl Packs {
         Self::open(folder)
     }
 
+    /// One that holds only what its lenders lack, and is removed when dropped.
+    pub fn borrowing(folder: TempDir, lenders: Vec<Arc<Self>>) -> io::Result<Self> {
+        let lines: String = lenders.iter().map(|it| format!("{}\n", it.folder.join("objects").display())).collect();
+        fs::create_dir_all(folder.path().join("objects/info"))?;
+        fs::write(folder.path().join("objects/info/alternates"), lines)?;
+        let mut packs = Self::create(folder.path().into())?;
+        packs.lenders = lenders;
+        packs._temporary = Some(folder);
+        Ok(packs)
+    }
+
     pub fn open(folder: PathBuf) -> io::Result<Self> {
         let in_use = open_lock(&folder.join(IN_USE))?;
         in_use.lock_shared()?;
@@ -61,7 +76,15 @@ impl Packs {
         let objects = objects.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
         let odb = Odb::new().and_then(|odb| odb.add_disk_alternate(objects).map(|()| odb)).map_err(io::Error::other)?;
         let damaged = folder.join(DAMAGED).exists().into();
-        Ok(Self { folder, odb, _in_use: in_use, damaged, inspected: Mutex::default() })
+        Ok(Self {
+            folder,
+            odb,
+            _in_use: in_use,
+            damaged,
+            inspected: Mutex::default(),
+            lenders: Vec::new(),
+            _temporary: None,
+        })
     }
 
     /// Whether any process has this folder open.
@@ -121,7 +144,9 @@ impl Packs {
             let first = object.data().split(|byte| b" \n".contains(byte)).nth(1);
             match (object.kind(), first.and_then(|id| str::from_utf8(id).ok()?.parse().ok())) {
                 (ObjectType::Commit, Some(tree)) => {
-                    return Ok((id, Snapshot::new(&id.to_string(), tree, self.clone())));
+                    let mut snapshot = Snapshot::new(&id.to_string(), tree, self.clone());
+                    snapshot.tag = (tip != id).then_some(tip);
+                    return Ok((id, snapshot));
                 }
                 (ObjectType::Tag, Some(target)) => id = target,
                 _ => break,
@@ -132,6 +157,9 @@ impl Packs {
 
     /// Verifies each file that is new or has changed, unless that was done within `max_age`.
     fn inspect(&self, max_age: Duration) -> io::Result<()> {
+        for lender in &self.lenders {
+            lender.inspect(max_age)?;
+        }
         let mut inspected = lock(&self.inspected);
         if inspected.at.is_some_and(|at| at.elapsed() < max_age) {
             return Ok(());

@@ -9,9 +9,9 @@ use super::error::Failure;
 use super::mirror::{self, Fetched, Mirror};
 use super::packs::Growth;
 use super::transport::{self, Http, HttpSession, Login, Remote, SshLogin, Want};
-use super::{Auth, Charts, Error, NewCommit, Snapshot, artifact, auth, kept};
+use super::{Auth, Charts, Error, Merged, NewCommit, Proposal, SignerFiles, Snapshot, artifact, auth, kept};
 use crate::github::{self, App, Credential, Permissions};
-use crate::model::{GitRef, RepoList, RepoUrl, Scheme};
+use crate::model::{GitRef, RepoList, RepoUrl, Scheme, SignedPart};
 use crate::{model::lock, sys::task::off_thread};
 
 const FETCH_DEADLINE: Duration = Duration::from_secs(10 * 60);
@@ -22,6 +22,7 @@ pub(crate) struct Repositories {
     main: Option<RepoUrl>,
     auth: Auth,
     read_repos: RepoList,
+    signer_files: Option<SignerFiles>,
     /// By API URL.
     apps: Mutex<BTreeMap<String, Arc<App>>>,
     /// Fetches of one URL take turns; those of different URLs do not.
@@ -44,6 +45,7 @@ impl Repositories {
             main,
             auth,
             read_repos,
+            signer_files: None,
             apps: Mutex::default(),
             states: Mutex::default(),
         }
@@ -52,6 +54,11 @@ impl Repositories {
     /// Chart repositories get the logins in this Docker config.json.
     pub fn with_chart_logins(self, config_file: Option<PathBuf>) -> Self {
         Self { charts: Charts::new(config_file), ..self }
+    }
+
+    /// A commit of the main repository is then given only if one of these has signed it.
+    pub fn with_signers(self, signer_files: Option<SignerFiles>) -> Self {
+        Self { signer_files, ..self }
     }
 
     /// The commit that `url` names now. Dropping the future abandons the fetch and harms nothing.
@@ -71,7 +78,8 @@ impl Repositories {
         let mirror = self.mirror(url);
         let state = lock(&self.states).get(url).cloned();
         let known = state.and_then(|state| state.try_lock().ok()?.fetched.clone());
-        off_thread(move || mirror.current(known)).await.map(|fetched| fetched.snapshot)
+        let fetched = off_thread(move || mirror.current(known)).await?;
+        self.check_signature(url, fetched.snapshot).await.ok()
     }
 
     /// What `url` once named: from its mirror if that still has it, and else by its id from the server.
@@ -81,7 +89,7 @@ impl Repositories {
             let state = lock(&self.states).get(url).cloned();
             let known = state.and_then(|state| state.try_lock().ok()?.fetched.clone());
             if let Some(snapshot) = off_thread(move || mirror.find(commit, known)).await {
-                return Ok(snapshot);
+                return self.check_signature(url, snapshot).await.map_err(|failure| failure.to_string());
             }
         }
         self.fetch(&url.at_revision(revision)?).await.map_err(|error| url.scrub(&error.to_string()))
@@ -104,33 +112,111 @@ impl Repositories {
     /// Forces the branch that `url` names in full to the draft, if it is still at `old`.
     pub async fn push(&self, url: &RepoUrl, old: Option<&str>, draft: NewCommit) -> Result<(), Error> {
         let push = async {
-            match self.push_once(url, old, &draft).await {
-                Err(Failure::ReadOnly(401)) => self.push_once(url, old, &draft).await,
-                pushed => pushed,
+            let mut session = HttpSession::default();
+            let mut replaced = 0;
+            loop {
+                let failure = match self.push_once(url, old, &draft, &mut session).await {
+                    Ok(()) => return Ok(()),
+                    Err(failure) => failure,
+                };
+                if !self.may_try_again(url, Permissions::WRITE_CONTENTS, &failure, &mut replaced).await {
+                    let failure =
+                        if let Failure::Refused(status) = failure { Failure::ReadOnly(status) } else { failure };
+                    return Err(session.explain(failure));
+                }
             }
         };
         let pushed = tokio::time::timeout(FETCH_DEADLINE, push).await.unwrap_or(Err(Failure::TimedOut(FETCH_DEADLINE)));
         pushed.map_err(|failure| Error::Push { url: url.to_string(), failure })
     }
 
-    async fn push_once(&self, url: &RepoUrl, old: Option<&str>, draft: &NewCommit) -> Result<(), Failure> {
+    async fn push_once(
+        &self,
+        url: &RepoUrl,
+        old: Option<&str>,
+        draft: &NewCommit,
+        session: &mut HttpSession,
+    ) -> Result<(), Failure> {
         let GitRef::Named(name) = url.reference() else { return Err(Failure::NoWriter) };
         if !self.read_repos.contains(url) {
             return Err(Failure::NoWriter);
         }
         let login = self.http_login(url, Permissions::WRITE_CONTENTS).await?.ok_or(Failure::NoWriter)?;
-        let pushed = Http::new(url, Some(login), &mut HttpSession::default())?.push(name, old, draft).await;
-        let Err(Failure::Refused(status)) = pushed else { return pushed };
-        if let Some(app) = self.app_for(url)? {
-            app.discard_token(url, Permissions::WRITE_CONTENTS).await;
+        Http::new(url, Some(login), session)?.push(name, old, draft).await
+    }
+
+    /// Whether a failure may only be that of the App's token. `replaced` counts the tokens that were thrown away.
+    async fn may_try_again(
+        &self,
+        url: &RepoUrl,
+        permissions: Permissions,
+        failure: &Failure,
+        replaced: &mut u32,
+    ) -> bool {
+        let (Failure::Refused(_) | Failure::NoRepository, Ok(Some(app))) = (failure, self.app_for(url)) else {
+            return false;
+        };
+        if app.wait_for_new_token(url, permissions).await {
+            return true;
         }
-        Err(Failure::ReadOnly(status))
+        // A token can be revoked, or lose the repository, before it expires. A new one works, or GitHub says why not.
+        app.discard_token(url, permissions).await;
+        *replaced += 1;
+        *replaced == 1 && matches!(failure, Failure::Refused(401))
+    }
+
+    /// Downloads what `ancestor` and `head` have beyond the commit that was last fetched from `url`. Nothing of that
+    /// enters the mirror.
+    pub async fn fetch_proposal(&self, url: &RepoUrl, ancestor: &str, head: &str) -> Result<Proposal, Error> {
+        let fetch = async {
+            let base = self.in_mirror(url).await?;
+            let parse = |id: &str| kept::parse(id).ok_or_else(|| Failure::NoCommit(id.into()));
+            let (ancestor, head) = (parse(ancestor)?, parse(head)?);
+            let (folder, packs) = (self.mirrors.with_file_name("proposals"), base.packs.clone());
+            let proposal = off_thread(move || Proposal::upon(&folder, packs, ancestor, head)).await?;
+            let mut session = HttpSession::default();
+            let mut remote = self.connect(url, &mut session).await?;
+            remote.list(&GitRef::Head).await?;
+            for id in [head, ancestor] {
+                if !proposal.packs().contains(id) {
+                    remote.download(&Want::of(id), Some(base.commit), proposal.packs().clone()).await?;
+                }
+            }
+            Ok(proposal)
+        };
+        let fetched = tokio::time::timeout(FETCH_DEADLINE, fetch).await;
+        let fetched = fetched.unwrap_or(Err(Failure::TimedOut(FETCH_DEADLINE)));
+        fetched.map_err(|failure| Error::Fetch { url: url.to_string(), failure })
+    }
+
+    /// What merging a proposal into the commit `base` of `url` would give.
+    pub async fn merge(&self, url: &RepoUrl, base: &str, proposal: Proposal) -> Result<Merged, Error> {
+        let merge = async {
+            let packs = self.in_mirror(url).await?.packs;
+            let base = kept::parse(base).ok_or_else(|| Failure::NoCommit(base.into()))?;
+            off_thread(move || proposal.merge_into(packs, base)).await
+        };
+        merge.await.map_err(|failure| Error::Fetch { url: url.to_string(), failure })
+    }
+
+    async fn in_mirror(&self, url: &RepoUrl) -> Result<Fetched, Failure> {
+        let state = lock(&self.states).entry(url.clone()).or_default().clone();
+        let fetched = state.lock().await.fetched.clone();
+        fetched.ok_or_else(|| Failure::store("its mirror is gone"))
     }
 
     /// The credential for the pull requests of a listed repository.
     pub fn api_credential(&self, url: &RepoUrl) -> Result<Credential, Error> {
+        if !self.read_repos.contains(url) {
+            return Err(Error::Push { url: url.canonical(), failure: Failure::NoWriter });
+        }
+        self.credential_for(url)
+    }
+
+    /// The same for any repository that gets the RepoConfig's credentials.
+    pub fn credential_for(&self, url: &RepoUrl) -> Result<Credential, Error> {
         let credential = || match (self.app_for(url)?, &self.auth) {
-            _ if !self.read_repos.contains(url) => Err(Failure::NoWriter),
+            _ if !self.trusts(url) => Err(Failure::NoWriter),
             (Some(app), _) => Ok(Credential::App(app)),
             (None, Auth::Password { password_file, .. }) => auth::read_password(password_file).map(Credential::Token),
             (None, _) => Err(Failure::NoWriter),
@@ -153,15 +239,27 @@ impl Repositories {
             state.artifact = Some(pulled.clone());
             return pulled.files.map_err(|why| Failure::Unusable { digest: pulled.digest, why });
         }
-        let updated = self.update(url, state).await;
-        // A token can be revoked, or lose the repository, before it expires. A new one works, or GitHub says why not.
-        if let (Err(Failure::Refused(_) | Failure::NoRepository), Some(app)) = (&updated, self.app_for(url)?) {
-            app.discard_token(url, Permissions::READ_CONTENTS).await;
-            if matches!(updated, Err(Failure::Refused(401))) {
-                return self.update(url, state).await;
+        let mut replaced = 0;
+        loop {
+            let failure = match self.update(url, state).await {
+                Ok(snapshot) => return self.check_signature(url, snapshot).await,
+                Err(failure) => failure,
+            };
+            if !self.may_try_again(url, Permissions::READ_CONTENTS, &failure, &mut replaced).await {
+                return Err(state.session.explain(failure));
             }
         }
-        updated
+    }
+
+    /// Every commit of the RepoConfig's own repository is checked, whichever ref names it.
+    async fn check_signature(&self, url: &RepoUrl, snapshot: Snapshot) -> Result<Snapshot, Failure> {
+        let is_own = self.main.as_ref().is_some_and(|main| main.canonical() == url.canonical());
+        let Some(files) = self.signer_files.clone().filter(|_| is_own) else { return Ok(snapshot) };
+        off_thread(move || {
+            snapshot.check_signature(&files.read()?, SignedPart::Commit).map_err(Failure::Unsigned)?;
+            Ok(snapshot)
+        })
+        .await
     }
 
     async fn update(&self, url: &RepoUrl, state: &mut FetchState) -> Result<Snapshot, Failure> {

@@ -30,6 +30,8 @@ type FolderEntries = Arc<Vec<(String, TreeEntry)>>;
 pub(crate) struct Snapshot {
     revision: Arc<str>,
     root: Oid,
+    /// The annotated tag that it was fetched by.
+    pub(super) tag: Option<Oid>,
     objects: Arc<dyn ObjectStore>,
     /// The folders that `find` has passed through.
     visited: Arc<Mutex<HashMap<ContentId, FolderEntries>>>,
@@ -67,6 +69,7 @@ impl Snapshot {
         Self {
             revision: revision.into(),
             root,
+            tag: None,
             objects,
             visited: Arc::default(),
             submodules_met: None,

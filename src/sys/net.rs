@@ -28,7 +28,7 @@ pub(crate) fn client() -> Result<&'static Client, String> {
 }
 
 /// Like [`client`], but plain HTTP to loopback goes past any proxy, which would see a login in the clear.
-fn client_for(url: &Url) -> Result<&'static Client, String> {
+pub(crate) fn client_for(url: &Url) -> Result<&'static Client, String> {
     static DIRECT: LazyLock<Result<Client, String>> = LazyLock::new(|| build(|| builder().no_proxy()));
     if url.scheme() == "http" && is_on_loopback(url) { DIRECT.as_ref().map_err(Clone::clone) } else { client() }
 }

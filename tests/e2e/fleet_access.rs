@@ -1,7 +1,5 @@
 //! How other clusters are reached: kubeconfigs that change, exec plugins, and two names for one cluster.
 
-use std::os::unix::fs::PermissionsExt;
-
 use reqwest::Method;
 
 use crate::fleet::{EVERYWHERE, commit, configure, edges, fleet_of, point, value, wait_reason, wait_value};
@@ -9,8 +7,7 @@ use crate::harness::*;
 
 /// Makes `a`'s kubeconfig run this script, by a path relative to itself.
 fn use_plugin(w: &World, script: &str) {
-    let plugin = w.write("secrets/plugin", &format!("#!/bin/sh\n{script}\n"));
-    std::fs::set_permissions(plugin, std::fs::Permissions::from_mode(0o755)).unwrap();
+    write_script(&w.file("secrets/plugin"), script);
     let mut config: Value = serde_json::from_slice(&std::fs::read(edges()[0].kubeconfig("")).unwrap()).unwrap();
     let exec =
         json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin", "interactiveMode": "Never"});

@@ -200,13 +200,13 @@ fn messages_name_the_file_in_git_and_a_refused_check_does_not_stop_an_offline_re
         "sourceRef": {"kind": "ExternalArtifact", "name": "made"},
         "postBuild": {"substitute": {"SET": "1"}},
     });
-    let signed = json!({"url": format!("oci://127.0.0.1:{}/far", free_port()), "verify": {"provider": "cosign"}});
+    let in_cloud = json!({"url": format!("oci://127.0.0.1:{}/far", free_port()), "provider": "aws"});
     let objects = [
         of_flux("source.extensions.fluxcd.io/v1beta1", "ArtifactGenerator", "all", generator),
         kustomization("apps", "web", copied),
         kustomization("far", ".", json!({"sourceRef": {"kind": "OCIRepository", "name": "far"}})),
     ];
-    let source = of_flux("source.toolkit.fluxcd.io/v1", "OCIRepository", "far", signed);
+    let source = of_flux("source.toolkit.fluxcd.io/v1", "OCIRepository", "far", in_cloud);
     w.repo.write("apps/far.yaml", file(&[source])).write("apps/a.yaml", config_map("a", "a${SET}${UNSET}"));
     w.repo.write("prod/all.yaml", file(&objects)).commit();
     let folder = w.repo.git(&["rev-parse", "--show-toplevel"]);
@@ -216,7 +216,7 @@ fn messages_name_the_file_in_git_and_a_refused_check_does_not_stop_an_offline_re
         "`UNSET` is not set",
         "interval (likewise 1 more)",
     ]);
-    run("validate").exits(1).says(&["apps/far.yaml:", "spec.verify"]);
+    run("validate").exits(1).says(&["apps/far.yaml:", "spec.provider"]);
 }
 
 #[test]

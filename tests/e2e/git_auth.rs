@@ -154,6 +154,26 @@ fn a_proxy_is_used_unless_the_host_is_exempt() {
     assert_value(&w, "1");
 }
 
+#[test]
+fn a_socks_proxy_is_used() {
+    let w = world();
+    let (server, proxy) = (over_https(&w), Proxy::socks());
+    Run::of(w.sourced(&["sync"]).env("SSL_CERT_FILE", ca_file()).env("HTTPS_PROXY", &proxy.url)).ok();
+    assert_eq!(proxy.tunnels_to(server.port), 1);
+    assert_value(&w, "1");
+}
+
+#[test]
+fn a_servers_own_words_for_a_refusal_are_shown_without_the_password() {
+    let w = world();
+    let server = Server::http(|request| {
+        let words = format!("Single sign-on is needed for {}.\n\x1b[2J", request.login().unwrap());
+        Response::new(403, words).with_header("Content-Type", "text/plain")
+    });
+    w.configure(json!({"repo": format!("http://127.0.0.1:{}/a.git", server.port), "auth": token_auth(&w)}));
+    w.sync().exits(1).says(&["Single sign-on is needed for git:"]).never_says("s3cret").never_says("\x1b[2J");
+}
+
 fn over_ssh(w: &World, sshd: &Sshd, key: &str, known_hosts: &str) -> Value {
     let auth = json!({"sshKeyFile": sshd.key(key), "knownHostsFile": w.write("known_hosts", known_hosts)});
     let spec = json!({"repo": sshd.url(&w.repo.bare), "auth": auth});

@@ -61,7 +61,7 @@ fn a_token_is_narrow_and_kept_until_it_is_revoked_or_the_key_changes() {
 
     github.state().tokens[0].expires_at = jiff::Timestamp::UNIX_EPOCH;
     assert_eq!(tokens_after("3"), 2);
-    assert_eq!(github.answered(401), 1);
+    assert!(github.answered(401) > 0);
 
     github.state().public_key = KEYS[1].public.clone();
     w.write("app.pem", &KEYS[1].private.replace('\n', "\r\n"));
@@ -118,8 +118,8 @@ fn a_rate_limit_is_waited_out_even_when_signals_ask_for_a_fetch() {
     github.state().limited_until = None;
     let daemon = w.daemon();
     github.wait_success();
+    github.before("/installation", |state| state.limited_until = Some(state.now() + SignedDuration::from_secs(3)));
     let mut state = github.state();
-    state.limited_until = Some(state.now() + SignedDuration::from_secs(3));
     state.tokens.clear();
     state.log.clear();
     drop(state);
@@ -174,4 +174,25 @@ fn an_apps_token_never_goes_to_another_host_even_a_listed_one() {
     w.configure(spec);
     w.sync().exits(1).says(&["asks for credentials"]);
     assert!(other.state().log.iter().all(|(path, _)| path == "/acme/fleet.git/info/refs"));
+}
+
+#[test]
+fn a_token_that_github_does_not_know_yet_is_waited_for() {
+    let (w, github) = hosted();
+    github.state().token_lag = SignedDuration::from_secs(2);
+    let _daemon = w.daemon();
+    wait_value(&w, "1");
+    github.wait_success();
+    assert!(github.answered(401) >= 2);
+    assert_eq!(github.state().tokens.len(), 2, "one to fetch, and one for statuses");
+}
+
+#[test]
+fn a_renamed_repository_is_still_followed_and_its_new_name_is_told() {
+    let (w, github) = hosted();
+    github.state().rename("acme/fleet", "acme/newer");
+    let daemon = w.daemon();
+    wait_value(&w, "1");
+    github.wait_success();
+    daemon.term().ok().says(&["acme/fleet was renamed to acme/newer"]);
 }

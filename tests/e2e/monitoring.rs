@@ -53,8 +53,13 @@ fn promtool_accepts_the_metrics_which_are_those_of_the_manual_and_the_rules() {
     w.configure(json!({"repo": repo, "gitHubAppConfig": app, "writeRepos": [dest_url]}));
     let fields = "  destRepo: {org: acme, repo: hydrated, branch: main}\n  destPath: web\n";
     w.repo.write("waiting.yaml", manifest_sync("waiting", "app") + "  manual: true\n");
+    w.repo.write("held.yaml", manifest_sync("held", "held")).write("held/b.yaml", config_map("b", "1"));
     commit(w.repo.write("sync.yaml", manifest_sync("web", "app") + fields), "1");
     let daemon = w.daemon();
+    w.wait_condition("manifestsync.held", "Ready", "True");
+    w.repo.write("held/b.yaml", "# Nothing.\n").commit();
+    daemon.hup();
+    wait_metric(&daemon, "document_held_deletions", &["manifestsync.held"], Some(1.0));
     let left = wait_for("a quota", || metric(&daemon, "github_rate_limit_remaining", &[r#"owner="acme""#, "core"]));
     assert!((4900.0..5000.0).contains(&left), "{left}");
     wait_for("the documents to be counted", || metric(&daemon, "rollout", &[]));

@@ -9,21 +9,21 @@ use aws_lc_rs::hmac;
 use crate::git::{commit, wait_value, world};
 use crate::harness::*;
 
-struct WebhookDaemon {
+pub struct WebhookDaemon {
     daemon: Daemon,
-    address: String,
+    pub address: String,
 }
 
 impl WebhookDaemon {
     /// It never polls, and logs each trigger.
-    fn start(w: &World) -> Self {
+    pub fn start(w: &World) -> Self {
         let address = format!("127.0.0.1:{}", free_port());
         let mut command = w.sourced(&["run", "--interval", "1h"]);
         command.env("TOWLINE_WEBHOOK_LISTEN", &address).env("RUST_LOG", "towline=info,towline::web=debug");
         Self { daemon: Daemon::start(&mut command), address }
     }
 
-    fn open(&self, bytes: impl AsRef<[u8]>) -> TcpStream {
+    pub fn open(&self, bytes: impl AsRef<[u8]>) -> TcpStream {
         open(&self.address, bytes)
     }
 
@@ -44,13 +44,13 @@ fn open(address: &str, bytes: impl AsRef<[u8]>) -> TcpStream {
 }
 
 /// All that comes before the server hangs up.
-fn answer(mut stream: TcpStream) -> String {
+pub fn answer(mut stream: TcpStream) -> String {
     let mut text = String::new();
     stream.read_to_string(&mut text).unwrap();
     text
 }
 
-fn status(answer: &str) -> u16 {
+pub fn status(answer: &str) -> u16 {
     answer.split(' ').nth(1).unwrap().parse().unwrap()
 }
 
@@ -68,7 +68,7 @@ fn push_to(repo: &Repo) -> String {
     json!({"ref": "refs/heads/main", "repository": {"clone_url": repo.url}, "head_commit": null}).to_string()
 }
 
-fn server() -> (World, WebhookDaemon) {
+pub fn server() -> (World, WebhookDaemon) {
     let w = world();
     w.write("secret", "sesame\n");
     w.configure(json!({"webhookSecretFile": "secret"}));
@@ -104,7 +104,8 @@ fn only_a_push_that_its_own_secret_signed_makes_a_repoconfig_fetch() {
         ("X-Hub-Signature-256", "X-Hub-Signature", 401),
         ("X-GitHub-Event", "X-Other", 400),
         ("POST /webhook", "PUT /webhook", 405),
-        ("POST /webhook", "GET /healthz", 404),
+        ("POST /webhook", "GET /healthz", 200),
+        ("POST /webhook", "GET /metrics", 404),
     ] {
         assert_eq!(status(&answer(server.open(signed.replace(from, to)))), expected, "{to}");
     }

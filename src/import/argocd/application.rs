@@ -37,6 +37,9 @@ pub(super) fn translate(draft: &mut Draft, config: &ConfigMap) {
     let project = find_project(draft);
     sync_policy::translate(draft);
     sources::translate(draft, project.as_ref());
+    if let Some(verify) = project.as_ref().and_then(|project| project.verify(tree.settings.namespace)) {
+        draft.spec["verify"] = verify;
+    }
     ignore(draft, config);
     let windows = project.as_ref().and_then(|it| it.item).map(|it| sync_windows::of_application(it, item));
     if let Some(windows) = windows.filter(|windows| !windows.is_empty()) {

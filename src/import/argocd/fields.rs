@@ -70,10 +70,8 @@ pub(super) const PROJECT: Table = &[
     (List(&[(Text, "group kind")]), "namespaceResourceWhitelist namespaceResourceBlacklist"),
     (NoEffect, "roles orphanedResources"),
     (List(SYNC_WINDOW), "syncWindows"),
-    (
-        Refused("towline checks no signatures; remove it only if you can do without the check"),
-        "signatureKeys sourceIntegrity",
-    ),
+    (List(&[(Text, "keyID")]), "signatureKeys"),
+    (Refused("towline obeys only `signatureKeys`; list the keys there"), "sourceIntegrity"),
 ];
 
 #[derive(Default)]

@@ -92,6 +92,14 @@ impl Project<'_> {
         is_allowed
     }
 
+    /// The `verify` of its Applications. Argo CD keeps each key under its id, which is the end of its fingerprint.
+    pub fn verify(&self, namespace: &str) -> Option<Value> {
+        let ids = items(self.field("signatureKeys")).iter().map(|key| text(&key["keyID"]));
+        let ids: Vec<_> = ids.map(|id| id.get(id.len().saturating_sub(16)..).unwrap_or(id)).collect();
+        let keys = json!({"kind": "ConfigMap", "name": "argocd-gpg-keys-cm", "namespace": namespace, "only": ids});
+        (!ids.is_empty()).then(|| json!({"keysFrom": keys, "signed": "tagElseCommit"}))
+    }
+
     pub fn has_source_namespace(&self, namespace: &str) -> bool {
         items(self.field("sourceNamespaces")).iter().map(text).any(|glob| {
             match glob.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {

@@ -28,15 +28,13 @@ use Rule::{Flag, List, Map, NoEffect, NoEffectBut, Number, OneOf, Refused, Requi
 /// A rule, and the paths below `spec` that it is for, with spaces between. `[]` stands for each item of a list.
 type Table = &'static [(Rule, &'static str)];
 
-const NO_SIGNATURES: &str = "towline checks no signatures; remove it only if you can do without the check";
 const NO_PROVIDERS: &str = "towline asks no provider for inputs; list them in `inputs`";
 
 /// Whether the fault is only a refusal of what Flux does over the network, so that offline nothing is lost by it.
 pub(crate) fn is_about_network(fault: &Diagnostic) -> bool {
-    [NO_SIGNATURES, NO_PROVIDERS].iter().any(|why| fault.message.ends_with(why))
+    fault.message.ends_with(NO_PROVIDERS)
 }
 
-const VERIFY: Rule = Refused(NO_SIGNATURES);
 const HOOKS: Rule = Refused("towline always runs a chart's hooks; turn them off in the chart's values");
 const READY_EXPR: Rule = Refused("towline only waits for a dependency to be Ready; remove it");
 
@@ -63,7 +61,10 @@ const KUSTOMIZATION: Table = &[
     (OneOf(&["MirrorPrune", "Delete", "WaitForTermination", "Orphan"]), "deletionPolicy"),
     (OneOf(&["sops"]), "decryption.provider"),
     (NoEffect, "retryInterval validation"),
-    (Refused("towline decrypts only with age keys; name their Secret in `secretRef`"), "decryption.serviceAccountName"),
+    (
+        Refused("towline takes no identity from an account; set `sops` in the RepoConfig"),
+        "decryption.serviceAccountName",
+    ),
 ];
 
 const HELM_RELEASE: Table = &[
@@ -93,7 +94,9 @@ const HELM_RELEASE: Table = &[
     (NoEffect, "upgrade.timeout upgrade.strategy.retryInterval upgrade.force upgrade.serverSideApply"),
     (NoEffect, "upgrade.disableWaitForJobs upgrade.disableOpenAPIValidation upgrade.disableSchemaValidation"),
     (NoEffect, "upgrade.cleanupOnFail uninstall.timeout uninstall.disableWait uninstall.keepHistory"),
-    (VERIFY, "chart.spec.verify"),
+    (OneOf(&["cosign"]), "chart.spec.verify.provider"),
+    (Required, "chart.spec.verify.secretRef.name"),
+    (Required, "chart.spec.verify.matchOIDCIdentity[].issuer chart.spec.verify.matchOIDCIdentity[].subject"),
     (HOOKS, "install.disableHooks upgrade.disableHooks uninstall.disableHooks"),
     (Refused("towline adopts what exists; remove it"), "install.disableTakeOwnership upgrade.disableTakeOwnership"),
     (Refused("towline does not reuse a release's values; put them in `values`"), "upgrade.preserveValues"),
@@ -121,24 +124,28 @@ const REPOSITORY: Table = &[
 
 /// These say how a repository is reached, which for the RepoConfig's own is the RepoConfig's business.
 pub(super) const CONNECTION_FIELDS: [&str; 3] = ["certSecretRef", "proxySecretRef", "serviceAccountName"];
-const CONNECTION: Table = &[(
-    Refused("towline takes certificates, proxies and cloud logins only from its own configuration; move it there"),
-    "certSecretRef proxySecretRef serviceAccountName",
-)];
+const OWN_CONNECTIONS: &str =
+    "towline takes certificates, proxies and cloud logins only from its own configuration; move it there";
+const CONNECTION: Table = &[(Refused(OWN_CONNECTIONS), "certSecretRef proxySecretRef serviceAccountName")];
 
 const GIT_REPOSITORY: Table = &[
     (Text, "ignore ref.branch ref.tag ref.semver ref.name ref.commit include[].fromPath include[].toPath"),
     (Required, "include[].repository.name sparseCheckout[]"),
     (Flag, "recurseSubmodules"),
     (NoEffect, "gitImplementation"),
-    (VERIFY, "verify"),
+    (OneOf(&["head", "HEAD", "Tag", "TagAndHEAD"]), "verify.mode"),
+    (Required, "verify.secretRef.name"),
+];
+
+const COSIGN: Table = &[
+    (OneOf(&["cosign"]), "verify.provider"),
+    (Required, "verify.secretRef.name verify.matchOIDCIdentity[].issuer verify.matchOIDCIdentity[].subject"),
 ];
 
 const OCI_REPOSITORY: Table = &[
     (Text, "ignore ref.tag ref.semver ref.semverFilter ref.digest layerSelector.mediaType"),
     (OneOf(&["extract", "copy"]), "layerSelector.operation"),
     (NoEffect, "insecure"),
-    (VERIFY, "verify"),
 ];
 
 const HELM_REPOSITORY: Table = &[(OneOf(&["default", "oci"]), "type"), (NoEffect, "insecure passCredentials")];
@@ -150,7 +157,6 @@ const HELM_CHART: Table = &[
     (List, "valuesFiles"),
     (OneOf(&["ChartVersion", "Revision"]), "reconcileStrategy"),
     (NoEffect, "interval accessFrom"),
-    (VERIFY, "verify"),
 ];
 
 const ARTIFACT_GENERATOR: Table = &[
@@ -160,6 +166,22 @@ const ARTIFACT_GENERATOR: Table = &[
     (OneOf(&["Overwrite"]), "artifacts[].copy[].strategy"),
     (NoEffect, "artifacts[].revision artifacts[].originRevision"),
     (Refused("towline copies all that `from` matches; make that narrower"), "artifacts[].copy[].exclude"),
+];
+
+const ALERT: Table = &[
+    (Required, "providerRef.name eventSources[].kind eventSources[].name inclusionList[] exclusionList[]"),
+    (Text, "summary eventSources[].apiVersion eventSources[].namespace"),
+    (Map, "eventMetadata eventSources[].matchLabels"),
+    (OneOf(&["info", "error"]), "eventSeverity"),
+    (Flag, "suspend"),
+];
+
+const PROVIDER: Table = &[
+    (Required, "type secretRef.name"),
+    (Text, "address channel"),
+    (Flag, "suspend"),
+    (NoEffect, "username timeout interval commitStatusExpr"),
+    (Refused(OWN_CONNECTIONS), "proxy proxySecretRef certSecretRef serviceAccountName"),
 ];
 
 #[derive(Default)]
@@ -176,10 +198,12 @@ pub(super) fn check(kind: &str, spec: &Value) -> Option<Findings> {
         "HelmRelease" => &[DOCUMENT, HELM_RELEASE],
         "ResourceSet" => &[RESOURCE_SET],
         "GitRepository" => &[REPOSITORY, CONNECTION, GIT_REPOSITORY],
-        "OCIRepository" => &[REPOSITORY, CONNECTION, OCI_REPOSITORY],
+        "OCIRepository" => &[REPOSITORY, CONNECTION, OCI_REPOSITORY, COSIGN],
         "HelmRepository" => &[REPOSITORY, CONNECTION, HELM_REPOSITORY],
-        "HelmChart" => &[HELM_CHART],
+        "HelmChart" => &[HELM_CHART, COSIGN],
         "ArtifactGenerator" => &[ARTIFACT_GENERATOR],
+        "Alert" => &[ALERT],
+        "Provider" => &[PROVIDER],
         _ => return None,
     };
     let rows = tables.iter().flat_map(|table| table.iter());
@@ -244,7 +268,7 @@ impl Findings {
             List if !value.is_array() => "it must be a list".into(),
             Map if !value.is_object() => "it must be a map".into(),
             OneOf(known) if !known.iter().any(|it| value == it) => format!("towline obeys only {}", known.join(", ")),
-            // An empty map, such as `verify: {}`, turns a feature on with its defaults.
+            // An empty map, such as `kubeConfig: {}`, turns a feature on with its defaults.
             Refused(why) if value.is_object() || !is_unset(value) => why.to_owned(),
             NoEffectBut(usual) if value == usual => return,
             NoEffect | NoEffectBut(_) if !is_unset(value) => {

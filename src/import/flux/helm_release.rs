@@ -140,6 +140,11 @@ fn chart_of(draft: &mut Draft, helm: &mut Value, holder: &Item, field: &str, cha
         helm["chart"] = json!(name);
         helm["version"] = json!(text_or(&chart["version"], "*"));
         put(helm, "secretRef", secret_ref(repository, &repository.spec()["secretRef"]));
+        put(&mut draft.spec, "verify", sources::verify(holder, &chart["verify"]));
+    } else if chart["verify"].is_object() {
+        draft
+            .errors
+            .push(holder.diagnostic("verify: only a chart from a HelmRepository is verified; move it to the source"));
     } else if let Some(source) = sources::files(draft, holder, field, reference) {
         source.write(&mut draft.spec);
         draft.spec["sourcePath"] = json!(sources::folder(name));

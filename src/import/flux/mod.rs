@@ -1,5 +1,6 @@
 //! Flux's objects as documents.
 
+mod alerts;
 mod draft;
 mod fields;
 mod helm_release;
@@ -128,7 +129,8 @@ pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
         } else {
             let (document, remarks) = translate_one(&tree, item, settings);
             // A source with a fault may be a document under the wrong kind.
-            if document.is_none() && fields::check(item.kind(), item.spec()).is_some_and(|it| !it.errors.is_empty()) {
+            let has_fault = || fields::check(item.kind(), item.spec()).is_some_and(|it| !it.errors.is_empty());
+            if document.is_none() && has_fault() {
                 let ids = DocumentKind::OF_FLUX.map(|kind| DocumentId::new(kind, Some(&item.namespace), item.name()));
                 translation.unrecognised.extend(ids);
             }
@@ -148,6 +150,7 @@ pub(crate) fn translate(yielded: &[Yielded], settings: &Settings) -> Translation
         document.awaits.retain(|id| !left_out.contains(id));
     }
     translation.unrecognised.extend(left_out);
+    alerts::translate(&tree, &mut translation);
     translation
 }
 

@@ -22,6 +22,7 @@ pub(super) struct Files {
     patterns: String,
     /// Flux leaves a layer that it does not unpack as it is.
     is_packed: bool,
+    verify: Value,
 }
 
 impl Files {
@@ -30,6 +31,7 @@ impl Files {
             put(spec, "sourceRepo", self.repo);
         }
         put(spec, "sourceCopies", self.copies);
+        put(spec, "verify", self.verify);
         if !self.is_packed {
             let mut ignored = json!({"sourceignore": true});
             put(&mut ignored, "patterns", self.patterns);
@@ -151,6 +153,7 @@ fn repository<'a>(
         copies: Vec::new(),
         patterns: text(&spec["ignore"]).into(),
         is_packed: spec["layerSelector"]["operation"] == "copy",
+        verify: verify(source, &spec["verify"]),
     };
     Some((files, Some(source)))
 }
@@ -158,8 +161,9 @@ fn repository<'a>(
 /// A repository that files are copied from.
 fn to_copy(draft: &mut Draft, holder: &Item, field: &str, target: [&str; 3]) -> Option<Files> {
     let (files, source) = repository(draft, holder, field, target)?;
-    for key in ["ignore", "include", "sparseCheckout"] {
-        if let Some(source) = source.filter(|source| !is_unset(&source.spec()[key])) {
+    for key in ["ignore", "include", "sparseCheckout", "verify"] {
+        let is_given = |value: &Value| value.is_object() || !is_unset(value);
+        if let Some(source) = source.filter(|source| is_given(&source.spec()[key])) {
             let message = format!("spec.{key}: towline cannot obey it in a source that is copied from; remove it");
             draft.errors.push(source.diagnostic(&message));
         }
@@ -233,6 +237,30 @@ fn git_query(reference: &Value) -> String {
         Some((key, start)) => format!("?{start}{}", escaped(&reference[key])),
         None => "?ref=refs/heads/master".into(),
     }
+}
+
+/// `given` is the `verify` of a source or a chart, in `holder`. Null if there is none.
+pub(super) fn verify(holder: &Item, given: &Value) -> Value {
+    if !given.is_object() {
+        return Value::Null;
+    }
+    let mut verify = json!({});
+    let mut keys = secret_ref(holder, &given["secretRef"]);
+    if !keys.is_null() {
+        keys["kind"] = json!("Secret");
+        verify["keysFrom"] = keys;
+    } else if is_unset(&given["matchOIDCIdentity"]) {
+        // To Flux, any keyless signature then counts.
+        verify["identities"] = json!([{"issuer": ".*", "subject": ".*"}]);
+    } else {
+        verify["identities"] = given["matchOIDCIdentity"].clone();
+    }
+    match text(&given["mode"]) {
+        "Tag" => verify["signed"] = json!("tag"),
+        "TagAndHEAD" => verify["signed"] = json!("tagAndCommit"),
+        _ => {}
+    }
+    verify
 }
 
 fn source_repo(source: &Item) -> Value {

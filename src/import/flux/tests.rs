@@ -172,9 +172,10 @@ fn what_is_not_obeyed_is_an_error_that_names_the_object_and_the_field() {
         (OWN.into(), "spec.prune: it is missing"),
         ("prune: true".into(), "spec.sourceRef: it needs"),
         ("prune: true, sourceRef: {kind: Bucket, name: b}".into(), "spec.sourceRef: towline cannot read a Bucket"),
-        (format!("prune: true, {oci}"), "a.yaml: OCIRepository/ns/signed: spec.verify: "),
+        (format!("prune: true, {oci}"), "a.yaml: OCIRepository/ns/signed: spec.verify.provider: "),
     ] {
-        let translation = run(&[("Kustomization/ns/k", &given), ("OCIRepository/ns/signed", "url: a, verify: {}")]);
+        let translation =
+            run(&[("Kustomization/ns/k", &given), ("OCIRepository/ns/signed", "url: a, verify: {provider: notation}")]);
         let document = &translation.documents[0];
         assert!(error(document).contains(expected) && !document.lacks_source, "{}", error(document));
     }

@@ -53,13 +53,14 @@ impl Documents {
     }
 
     pub(super) fn adopt(&mut self, found: Found, tops: &BTreeSet<DocumentId>, queue: &mut WorkQueue) {
-        let Found { mut children, faults, warnings, errors, confining, unrecognised } = found;
+        let Found { mut children, faults, warnings, errors, confining, unrecognised, alerts } = found;
         let name = self.env.config.name.clone();
         let records = |ids: Vec<&DocumentId>| ids.into_iter().map(|id| id.record(&name)).collect();
         self.tree.upstreams =
             tree::upstreams(&children).into_iter().map(|(id, ids)| (id.record(&name), records(ids))).collect();
         self.tree.warnings = warnings;
         self.tree.errors = errors;
+        self.tree.alerts = alerts;
         let old_faults = std::mem::replace(&mut self.tree.faults, faults);
         if !self.tree.root.faults.is_empty() {
             self.tree.faults.entry(flux::root_id()).or_default().extend(self.tree.root.faults.iter().cloned());

@@ -21,7 +21,7 @@ use crate::{
     document::{Document, tidy},
     import::{Translation, Yielded, argocd, flux},
     kinds::{RenderResult, may_yield},
-    model::{Diagnostic, DocumentId, DocumentKind, Object, RecordName, summarise},
+    model::{Alert, Diagnostic, DocumentId, DocumentKind, Object, RecordName, summarise},
     plan::Intent,
     reconcile::queue::WorkQueue,
     source::Snapshot,
@@ -69,6 +69,11 @@ impl Documents {
     /// Faults in the other tool's settings. They belong to no document, and hide none.
     pub fn setting_errors(&self) -> &[Diagnostic] {
         &self.tree.errors
+    }
+
+    /// The receivers that the tree defines.
+    pub fn alerts(&self) -> &Arc<[Alert]> {
+        &self.tree.alerts
     }
 
     fn is_unsettled(&self, record: &RecordName) -> bool {

@@ -111,8 +111,8 @@ impl Documents {
             own: commit.snapshot.clone(),
             source,
             remotes: Remotes::new(sources.readable()),
-            previous: render.last().cloned(),
-            cache: entry.cache.clone(),
+            previous: render.last().or(self.seed.result(record, cluster)).cloned(),
+            cache: self.seed.cache(record).unwrap_or(&entry.cache).clone(),
         };
         let generation = render.start();
         self.running += 1;

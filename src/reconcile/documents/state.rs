@@ -15,6 +15,7 @@ use super::{
     pinned::PinnedOutcome,
     reader::{ReadCommit, ReadRequest, ReadResult},
     recall::{RecallState, Recalled},
+    seed::Seed,
     tree_state::TreeState,
 };
 use crate::{
@@ -55,7 +56,8 @@ pub(in crate::reconcile) struct Documents {
     /// What the last render for the home cluster was given.
     pub(super) home: Option<Api>,
     /// `None` while a commit is being read.
-    discovery: Option<Discovery>,
+    pub(super) discovery: Option<Discovery>,
+    pub(super) seed: Arc<Seed>,
     must_read: bool,
     read_error: Option<String>,
     pub(super) commit: Option<ReadCommit>,
@@ -86,6 +88,7 @@ impl Documents {
             clusters: ClusterLabels::new(),
             home: None,
             discovery: Some(Discovery::default()),
+            seed: Arc::default(),
             must_read: false,
             read_error: None,
             commit: None,

@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Instant,
 };
 
 use super::tree::{Found, Yield};
-use crate::model::{ClusterName, Diagnostic, Digest, DocumentId, RecordName};
+use crate::model::{Alert, ClusterName, Diagnostic, Digest, DocumentId, RecordName};
 
 #[derive(Default)]
 pub(super) struct TreeState {
@@ -26,6 +27,7 @@ pub(super) struct TreeState {
     pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
     pub warnings: Vec<Diagnostic>,
     pub errors: Vec<Diagnostic>,
+    pub alerts: Arc<[Alert]>,
     pub root: Root,
     /// What was last found, and from what. Most commits change no definition, and translating all again is slow.
     pub last_found: Option<(Definers, Found)>,

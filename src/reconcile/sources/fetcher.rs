@@ -18,8 +18,7 @@ use crate::{
         context::Following,
         tasks::{TaskHandle, Tasks},
     },
-    render::{Content, SourceId},
-    source::Repositories,
+    render::{Content, RenderEnv, SourceId},
     sys::task::off_thread,
 };
 
@@ -29,7 +28,7 @@ pub(in crate::reconcile) enum FetcherEvent {
 }
 
 pub(in crate::reconcile) struct Fetcher {
-    repositories: Arc<Repositories>,
+    env: Arc<RenderEnv>,
     /// When each source's last good fetch began. `None` for one that has only failed.
     fetched_at: BTreeMap<SourceId, Option<Timestamp>>,
     /// When each commit came that is not applied yet. A source's first has no such time.
@@ -62,13 +61,13 @@ impl Drop for Fetcher {
 
 impl Fetcher {
     pub fn new(
-        repositories: Arc<Repositories>,
+        env: Arc<RenderEnv>,
         following: Following,
         metrics: Arc<RepoMetrics>,
         tasks: Tasks<FetcherEvent>,
     ) -> Self {
         Self {
-            repositories,
+            env,
             fetched_at: BTreeMap::new(),
             changed_at: BTreeMap::new(),
             in_use: None,
@@ -92,7 +91,7 @@ impl Fetcher {
         }
         self.has_fewer_kept |= self.kept.iter().any(|old| !revisions.contains(old.as_str()));
         self.kept = revisions.into_iter().map(String::from).collect();
-        let (repositories, kept) = (self.repositories.clone(), self.kept.clone());
+        let (repositories, kept) = (self.env.repositories.clone(), self.kept.clone());
         self.after_keeping(async move { repositories.keep(&kept).await });
     }
 
@@ -114,14 +113,14 @@ impl Fetcher {
         let in_use: BTreeSet<_> = sources.urls().cloned().collect();
         let before = self.in_use.replace(in_use.clone());
         if std::mem::take(&mut self.has_fewer_kept) || before.is_none_or(|before| !before.is_subset(&in_use)) {
-            let repositories = self.repositories.clone();
+            let repositories = self.env.repositories.clone();
             self.after_keeping(async move { repositories.forget_unused(&Vec::from_iter(in_use)).await });
         }
     }
 
     pub fn start_due(&self, sources: &mut Sources, now: Instant) {
         for due in sources.start_due(now) {
-            self.tasks.spawn(fetch(self.repositories.clone(), self.metrics.clone(), due));
+            self.tasks.spawn(fetch(self.env.clone(), self.metrics.clone(), due));
         }
     }
 
@@ -171,10 +170,14 @@ impl Fetcher {
     }
 }
 
-async fn fetch(repositories: Arc<Repositories>, metrics: Arc<RepoMetrics>, fetch: Fetch) -> FetcherEvent {
+async fn fetch(env: Arc<RenderEnv>, metrics: Arc<RepoMetrics>, fetch: Fetch) -> FetcherEvent {
+    let repositories = &env.repositories;
     let began_at = Timestamp::now();
     let started = Instant::now();
-    let result = fetch.id.fetch(&repositories).await;
+    let result = match &env.isolation {
+        Some(isolation) => Box::pin(isolation.fetch(&fetch.id, env.as_ref())).await,
+        None => fetch.id.fetch(repositories).await,
+    };
     metrics.fetches.note(started.elapsed(), result.is_err());
     let mut committed_at = None;
     if let Ok(Content::Repository(new)) = &result
@@ -183,8 +186,12 @@ async fn fetch(repositories: Arc<Repositories>, metrics: Arc<RepoMetrics>, fetch
         let new = new.clone();
         committed_at = off_thread(move || new.committed_at()).await;
     }
-    let cached = match fetch.id.git_url() {
-        Some(url) if fetch.wants_cache && result.is_err() => {
+    let cached = match (fetch.id.git_url(), &fetch.recorded) {
+        // The server answers, so the last signed commit can be had even with a new work folder.
+        (Some(url), Some(revision)) if result.as_ref().is_err_and(|error| error.is_unsigned) => {
+            Box::pin(repositories.fetch_revision(url, revision)).await.ok().map(Content::Repository)
+        }
+        (Some(url), _) if fetch.wants_cache && result.is_err() => {
             repositories.last_fetched(url).await.map(Content::Repository)
         }
         _ => None,

@@ -125,7 +125,7 @@ impl World {
         };
         let cache = &mut self.caches[self.leader][repository];
         *cache = answer.or(*cache);
-        let result = answer.map(content).ok_or(FetchError { message: "down".into(), retry_after: None });
+        let result = answer.map(content).ok_or(FetchError::from("down".to_owned()));
         let cached = if fetch.wants_cache { cache.map(content) } else { None };
         self.sources.finish(FetchResult { fetch, result, cached }, self.now);
     }

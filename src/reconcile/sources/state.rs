@@ -66,6 +66,8 @@ pub(in crate::reconcile) struct Fetch {
     pub known: Option<String>,
     /// If it fails, the copy in the work folder may do.
     pub wants_cache: bool,
+    /// The revision that the record has, if this process has none.
+    pub recorded: Option<String>,
 }
 
 pub(in crate::reconcile) struct FetchResult {
@@ -290,7 +292,9 @@ impl Sources {
                 state.due = None;
                 let known = state.content.as_ref().map(Content::revision);
                 let wants_cache = known.is_none() && self.interval.is_some();
-                fetches.push(Fetch { id: id.clone(), began_at: self.clock, known, wants_cache });
+                let recorded = id.git_url().and_then(|url| self.recorded.get(&url.to_string()));
+                let recorded = recorded.filter(|_| wants_cache).cloned();
+                fetches.push(Fetch { id: id.clone(), began_at: self.clock, known, wants_cache, recorded });
             }
         }
         fetches
@@ -310,7 +314,7 @@ impl Sources {
         let mut wait = self.interval;
         let result = match result {
             // No document is there to take the blame for the RepoConfig's own source.
-            Ok(Content::Refused { why, .. }) if id == self.main => Err(FetchError { message: why, retry_after: None }),
+            Ok(Content::Refused { why, .. }) if id == self.main => Err(why.into()),
             result => result,
         };
         match result {
@@ -331,8 +335,8 @@ impl Sources {
                 state.embargo = error.retry_after.map(|wait| now + wait);
                 state.awaited_after = None;
                 let first = |interval: Duration| interval.clamp(FIRST_RETRY.0, FIRST_RETRY.1);
-                wait =
-                    wait.map(|interval| Backoff { first: first(interval), most: LAST_RETRY }.jittered(state.failures));
+                let most = |interval| if error.is_unsigned { interval } else { LAST_RETRY };
+                wait = wait.map(|it| Backoff { first: first(it), most: most(it) }.jittered(state.failures));
             }
         }
         if state.due.is_none() {

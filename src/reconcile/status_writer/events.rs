@@ -7,10 +7,7 @@ use super::{
     records::Records,
 };
 use crate::{
-    model::{
-        ClusterName, HOME, RecordName, StageState,
-        names::{counted, short_revision},
-    },
+    model::{ClusterName, HOME, RecordName, StageState, names::short_revision},
     plan::Notice,
     record::{Event, FAILURES, HeldStatus, PAUSED, READY, SYNCED, Severity, Status, Subject, Truth},
 };
@@ -18,8 +15,6 @@ use crate::{
 const MOST_PUBLISHING: usize = 2;
 /// Beyond this, Events are only logged.
 const MOST_QUEUED: usize = 1024;
-/// How many held objects an Event names.
-const MOST_NAMED: usize = 3;
 
 #[derive(Default)]
 pub(super) struct EventQueue {
@@ -102,13 +97,9 @@ pub(super) fn warnings(status: &Status) -> Vec<Event> {
     {
         warnings.push(Event::warning(reason, ready.message.clone()));
     }
-    if let Some(HeldStatus { objects, count, reason, command, .. }) = &status.held {
-        let mut named: Vec<_> = objects.iter().take(MOST_NAMED).map(String::as_str).collect();
-        if *count > MOST_NAMED {
-            named.push("...");
-        }
+    if let Some(held @ HeldStatus { command, .. }) = &status.held {
         let way_out = if command.is_empty() { String::new() } else { format!(" To go ahead, run: {command}") };
-        let note = format!("not deleting {} ({}): {reason}.{way_out}", counted(*count, "object"), named.join(", "));
+        let note = format!("{}.{way_out}", held.summary());
         warnings.push(Event::warning("DeletionHeld", note));
     }
     warnings

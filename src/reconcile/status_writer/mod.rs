@@ -1,5 +1,6 @@
 //! From what the planners report to records, Events, logs and commit statuses.
 
+mod announcer;
 mod commit_status;
 mod conditions;
 mod counts;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    commit_status::commit_status,
+    announcer::Announcer,
     conditions::says_empty,
     counts::ChangeCounts,
     document_status::{DocumentView, matters_to_restart},
@@ -17,9 +17,9 @@ use super::{
     repo_config_status::{self, FETCH_FAILED},
 };
 use crate::{
+    cluster::Api,
     metrics::RepoMetrics,
     model::{Change, ClusterName, DocumentId, RecordName, RolloutState},
-    notify::CommitStatusReporter,
     plan::{Notice, Phase},
     reconcile::{
         choice::Choice,
@@ -59,23 +59,24 @@ pub(in crate::reconcile) struct StatusWriter {
     lagging_since: Option<Instant>,
     /// Whether this process has logged how the RepoConfig stands.
     is_logged: bool,
-    commit_reporter: Option<CommitStatusReporter>,
+    announcer: Announcer,
 }
 
 impl StatusWriter {
     /// `records` are the RepoConfig's own, as an earlier process left them.
-    pub fn new(context: &ReconcilerContext, store: Store, records: Vec<Record>, tasks: Tasks<StatusEvent>) -> Self {
+    pub fn new(
+        context: &ReconcilerContext,
+        home: &Api,
+        store: Store,
+        records: Vec<Record>,
+        tasks: Tasks<StatusEvent>,
+    ) -> Self {
         let mut adopted = Records::new(RecordName::of_repo_config(&context.config.name), context.metrics.lead());
         for record in records {
             adopted.adopt(record);
         }
-        let mut commit_reporter = None;
-        // A commit status would speak for the documents that were left out too.
-        if context.mode != Mode::Preview && !context.choice.is_partial() {
-            let revision = &adopted.status(adopted.own()).revision;
-            commit_reporter = CommitStatusReporter::start(&context.config, revision, store.fence().clone());
-        }
         Self {
+            announcer: Announcer::new(context, &adopted, home),
             mode: context.mode,
             choice: context.choice.clone(),
             metrics: context.metrics.clone(),
@@ -87,7 +88,6 @@ impl StatusWriter {
             gone: Vec::new(),
             lagging_since: None,
             is_logged: false,
-            commit_reporter,
         }
     }
 
@@ -141,7 +141,7 @@ impl StatusWriter {
     /// `is_stopping` if only the writes that are already due are left to do.
     pub fn wake_at(&self, is_stopping: bool) -> Option<Instant> {
         let own_record = if is_stopping { None } else { self.lagging_since.map(|since| since + BRIEF) };
-        own_record.into_iter().chain(self.records.wake_at()).min()
+        own_record.into_iter().chain(self.records.wake_at()).chain(self.announcer.wake_at()).min()
     }
 
     pub fn handle(&mut self, event: StatusEvent, clusters: &mut Clusters, queue: &mut WorkQueue, now: Instant) {
@@ -262,6 +262,7 @@ impl StatusWriter {
             self.metrics.drift_repairs.inc();
         }
         if let Some(event) = events::of_notice(cluster, notice) {
+            self.announcer.note_event(record, &event);
             self.events.add(record, None, event);
         }
     }
@@ -331,6 +332,7 @@ impl StatusWriter {
             view.describe(progress, is_overdue, &mut status);
             view.update_history(progress.activity, &mut status);
             for event in events::of_document(record, progress, old, &status) {
+                self.announcer.note_event(record, &event);
                 self.events.add(record, None, event);
             }
             if old.is(READY) != status.is(READY) {
@@ -338,6 +340,7 @@ impl StatusWriter {
                     queue.add(awaiting);
                 }
             }
+            self.announcer.note_status(record, Some(&mut status));
             self.records.set(record, Some(status));
         }
         self.confirm_inventories(record, clusters);
@@ -358,7 +361,10 @@ impl StatusWriter {
     fn remove_document(&mut self, record: &RecordName, id: &DocumentId) {
         let DocumentProgress { recent, total, .. } = self.progress.remove(record).unwrap_or_default();
         let changes = if recent.is_empty() { String::new() } else { format!(": {}", recent.in_full()) };
-        self.events.add(self.records.own(), None, Event::normal("Removed", format!("{id} is gone{changes}")));
+        let event = Event::normal("Removed", format!("{id} is gone{changes}"));
+        self.announcer.note_event(record, &event);
+        self.announcer.note_status(record, None);
+        self.events.add(self.records.own(), None, event);
         self.records.set(record, None);
         if !self.mode.is_daemon() {
             self.gone.push((record.clone(), total));
@@ -390,7 +396,7 @@ impl StatusWriter {
         }
         let own = self.records.own().clone();
         let old = self.records.status(&own);
-        let new = repo_config_status::describe(pipeline, clusters, &self.records, is_at_rest);
+        let mut new = repo_config_status::describe(pipeline, clusters, &self.records, is_at_rest);
         let mut events = events::of_change(old, &new);
         if old.condition(READY).is_some_and(|ready| ready.reason == FETCH_FAILED) && pipeline.fetch_errors().is_empty()
         {
@@ -406,34 +412,28 @@ impl StatusWriter {
         for event in events {
             self.events.add(&own, None, event);
         }
+        self.announcer.note_status(&own, Some(&mut new));
         self.records.set(&own, Some(new));
         is_at_rest.then(|| self.records.status(&own))
     }
 
-    pub fn update_commit_status(&mut self, pipeline: &Pipeline, clusters: &Clusters) {
-        let is_at_rest = self.commit_reporter.is_some() && self.is_at_rest(pipeline, clusters);
-        if let Some(reporter) = &mut self.commit_reporter {
-            reporter.report(commit_status(pipeline, &self.records, self.mode, is_at_rest, false));
-        }
+    pub fn follow_alerts(&mut self, pipeline: &Pipeline, queue: &mut WorkQueue) {
+        self.announcer.follow_alerts(pipeline, queue);
     }
 
-    /// Posts the last commit status, and waits a little for GitHub to take it.
-    pub fn finish_commit_statuses(
+    pub fn announce(&mut self, pipeline: &Pipeline, clusters: &Clusters) {
+        let is_at_rest = self.announcer.is_active() && self.is_at_rest(pipeline, clusters);
+        self.announcer.advance(pipeline, &self.records, self.mode, is_at_rest);
+    }
+
+    pub fn finish_announcing(
         &mut self,
         pipeline: &Pipeline,
         clusters: &Clusters,
         is_stopping: bool,
     ) -> impl Future<Output = ()> + use<> {
-        let mut reporter = self.commit_reporter.take();
-        if let Some(reporter) = &mut reporter {
-            let is_at_rest = self.is_at_rest(pipeline, clusters);
-            reporter.report(commit_status(pipeline, &self.records, self.mode, is_at_rest, !self.mode.is_daemon()));
-        }
-        async move {
-            if let Some(reporter) = reporter {
-                reporter.finish(is_stopping).await;
-            }
-        }
+        let is_at_rest = self.is_at_rest(pipeline, clusters);
+        std::mem::take(&mut self.announcer).finish((pipeline, &self.records), self.mode, is_at_rest, is_stopping)
     }
 
     /// Starts the writes that are due. A process that is about to end paces none of them.

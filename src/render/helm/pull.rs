@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::{archive::unpack, limits::ChartLimits};
 use crate::{
     model::{Chart, ChartRange, Digest, is_exact},
-    render::{LookupError, RenderContext, RenderEnv, chart_key, source_trees::locate_chart},
+    render::{LookupError, RenderContext, RenderEnv, chart_key, source_trees::locate_chart, verify::chart_signers},
     sys::task::off_thread,
 };
 
@@ -53,7 +53,11 @@ pub(in crate::render) fn published_files(
 pub(super) fn archive(context: &RenderContext, chart: &Chart) -> Result<Bytes, LookupError> {
     let located = locate_chart(context, &chart.repo, &chart.name, &chart.version).map_err(LookupError::Failed)?;
     let ChartRange { repo, name, range, is_oci, login } = located;
-    let chart = &Chart { repo, name, version: range, is_oci, login };
+    let signers = chart_signers(context, &chart.repo, &chart.name).map_err(LookupError::Failed)?;
+    if let Some(isolation) = &context.env.isolation {
+        isolation.admit(&repo).map_err(LookupError::Failed)?;
+    }
+    let chart = &Chart { repo, name, version: range, is_oci, login, signers };
     match read_cached(&cache_file(&context.env.cache, chart)) {
         Some(archive) => Ok(archive.into()),
         None => context.given.lookups.chart(chart),

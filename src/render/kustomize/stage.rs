@@ -41,7 +41,7 @@ pub(super) struct Stage<'a> {
 /// What a reference to a file or a folder leads to.
 enum Target<'a> {
     File(File),
-    Folder(Folder<'a>),
+    Folder(Box<Folder<'a>>),
 }
 
 struct File {
@@ -243,7 +243,8 @@ impl<'a> Stage<'a> {
 
     fn subfolder(folder: &Folder<'a>, reference: &str) -> Result<Option<Target<'a>>, ReferenceError> {
         let path = folder.reader.folder(&folder.resolve(reference)?).map_err(unreadable(reference))?;
-        Ok(path.map(|path| Target::Folder(Folder { reader: folder.reader.clone(), path, depth: folder.depth + 1 })))
+        Ok(path
+            .map(|path| Target::Folder(Folder { reader: folder.reader.clone(), path, depth: folder.depth + 1 }.into())))
     }
 
     fn file(&mut self, folder: &Folder, reference: &str) -> Result<File, ReferenceError> {

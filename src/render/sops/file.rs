@@ -1,19 +1,14 @@
 //! Telling a SOPS file by its content, and what of it the program is given.
-//!
-//! A file's metadata can name a KMS or a Vault at any address, which `sops` would call. So it gets metadata that is
-//! written afresh from the age entries alone.
 
 use serde::{Deserializer, de};
 use serde_json::{Value, json, value::RawValue};
 
+use super::{keys::Keys, metadata};
 use crate::{
     model::{IDENTITY, Secrets, is_encrypted, json::text, scalar},
     yaml,
 };
 
-const AGE_FIELDS: &str = "age enc recipient key_groups shamir_threshold lastmodified mac mac_only_encrypted version \
-                          encrypted_regex encrypted_suffix encrypted_comment_regex \
-                          unencrypted_regex unencrypted_suffix unencrypted_comment_regex";
 const QUOTES: &str = "\"\"\"";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,26 +40,6 @@ fn has_metadata(document: &Value) -> bool {
     is_encrypted(text(&document["sops"]["mac"]))
 }
 
-fn is_age_field(name: &str) -> bool {
-    AGE_FIELDS.split_whitespace().any(|field| field == name)
-}
-
-/// For a key such as `age__list_0__map_enc`.
-fn is_age_path(key: &str) -> bool {
-    let is_index = |step: &str| step.strip_prefix("list_").is_some_and(|index| index.parse::<u16>().is_ok());
-    key.split("__").all(|step| is_index(step) || is_age_field(step.strip_prefix("map_").unwrap_or(step)))
-}
-
-fn age_only(metadata: &Value) -> Value {
-    match metadata {
-        Value::Object(map) => {
-            map.iter().filter(|(key, _)| is_age_field(key)).map(|(key, value)| (key.clone(), age_only(value))).collect()
-        }
-        Value::Array(items) => items.iter().map(age_only).collect(),
-        other => other.clone(),
-    }
-}
-
 impl<'a> File<'a> {
     pub fn detect(path: &str, bytes: &'a [u8]) -> Option<Self> {
         let text = text_with_ciphertext(bytes)?;
@@ -85,8 +60,9 @@ impl<'a> File<'a> {
     }
 
     /// What `sops` is given. `None` if the metadata is not as it writes it.
-    pub fn for_age(&self) -> Option<String> {
-        let metadata = || self.documents.iter().find(|document| has_metadata(document)).map(|it| age_only(&it["sops"]));
+    pub fn for_sops(&self, keys: &Keys) -> Option<String> {
+        let first = self.documents.iter().find(|document| has_metadata(document));
+        let metadata = || first.map(|document| metadata::nested(&document["sops"], keys));
         match self.format {
             // It heeds only the first document's metadata, and an empty document leaves the MAC as it is.
             Format::Yaml => {
@@ -100,17 +76,22 @@ impl<'a> File<'a> {
                 let fields = serde_json::Deserializer::from_str(self.text).deserialize_map(Fields).ok()?;
                 Some(format!("{{{fields}\"sops\":{}}}", metadata()?))
             }
-            Format::Dotenv => Some(self.lines(|key| key.split_once('=').is_some_and(|(key, _)| is_age_path(key)))),
-            Format::Ini => ini_for_age(self.text),
+            Format::Dotenv => {
+                let fields = self.text.lines().filter_map(|line| line.strip_prefix("sops_")?.split_once('='));
+                let kept =
+                    fields.filter_map(|(key, text)| Some(format!("sops_{key}={}\n", metadata::flat(key, text, keys)?)));
+                Some(kept.chain([self.without_metadata()]).collect())
+            }
+            Format::Ini => ini_for_sops(self.text, keys),
         }
     }
 
-    /// A dotenv file with only the metadata that is to be kept.
-    fn lines(&self, keep: impl Fn(&str) -> bool) -> String {
-        self.text.split_inclusive('\n').filter(|line| line.strip_prefix("sops_").is_none_or(&keep)).collect()
+    /// Of a dotenv file.
+    fn without_metadata(&self) -> String {
+        self.text.split_inclusive('\n').filter(|line| !line.starts_with("sops_")).collect()
     }
 
-    /// The file's plain text, from what `sops` made of `for_age`.
+    /// The file's plain text, from what `sops` made of `for_sops`.
     pub fn plain(&self, output: Vec<u8>) -> Vec<u8> {
         match output.strip_prefix(b"{}\n---\n") {
             Some(rest) if self.format == Format::Yaml => rest.to_vec(),
@@ -131,7 +112,7 @@ impl<'a> File<'a> {
             document.get("kind").is_some() && identity.any(|value| is_encrypted(text(value)))
         };
         match self.format {
-            Format::Dotenv => (self.lines(|_| false).into(), false),
+            Format::Dotenv => (self.without_metadata().into(), false),
             _ if self.documents.iter().any(|document| is_hidden(&document)) => {
                 let rest = self.documents.iter().filter(|document| !is_hidden(document));
                 (rest.map(|document| format!("---\n{document}\n")).collect::<String>().into(), true)
@@ -194,7 +175,7 @@ fn changed(sealed: &Value, plain: &Value, secrets: &mut Secrets) {
     }
 }
 
-fn ini_for_age(text: &str) -> Option<String> {
+fn ini_for_sops(text: &str, keys: &Keys) -> Option<String> {
     let (body, mut rest) = text.split_once("[sops]")?;
     let mut input = format!("{body}[sops]\n");
     while let Some((key, after)) = rest.split_once('=') {
@@ -207,7 +188,7 @@ fn ini_for_age(text: &str) -> Option<String> {
         if value.contains('"') {
             return None;
         }
-        if is_age_path(key.trim()) {
+        if let Some(value) = metadata::flat(key.trim(), value, keys) {
             input.push_str(&format!("{} = {QUOTES}{value}{QUOTES}\n", key.trim()));
         }
     }

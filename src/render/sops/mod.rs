@@ -1,6 +1,8 @@
-//! Decrypting SOPS files with age, through the real program's stdin and stdout.
+//! Decrypting SOPS files, through the real program's stdin and stdout.
 
 mod file;
+mod keys;
+mod metadata;
 
 use std::io::ErrorKind;
 
@@ -11,6 +13,7 @@ use crate::{
     sys::tool::{self, Run, Scratch},
 };
 use file::{File, Format};
+use keys::Keys;
 
 const NO_KEY_FOR_HYDRATION: &str = "hydration never decrypts, so it can only pass on whole manifests whose kind and \
     name are plain; commit the object itself, encrypted with `--encrypted-regex '^(data|stringData)$'`";
@@ -49,18 +52,18 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
         let field = ["spec".into(), "decryption".into(), "secretRef".into()];
         vec![context.document.item.diagnostic(&field, format!("spec.decryption.secretRef: {why}"))]
     })?;
-    let key = match (own_keys.map(Ok).or_else(|| context.age_key()), context.env.purpose) {
+    let keys =
+        Some(own_keys.map_or_else(|| context.sops_keys(), Ok)).filter(|it| !it.as_ref().is_ok_and(Keys::is_empty));
+    let keys = match (keys, context.env.purpose) {
         (None, Purpose::Inspect) if is_flux && file.format == Format::Dotenv => return Ok(bytes),
         (None, Purpose::Inspect) => return Ok(sealed(path, &file)),
         (Some(Err(error)), Purpose::Inspect) if error.kind() == ErrorKind::NotFound => return Ok(sealed(path, &file)),
-        (None, _) => return Err(diagnostic("there is no key; set sopsAgeKeyFile in the RepoConfig".into())),
-        (Some(key), _) => {
-            key.map_err(|error| diagnostic(format!("the RepoConfig's sopsAgeKeyFile cannot be read: {error}")))?
-        }
+        (None, _) => return Err(diagnostic("there is no key; set sopsAgeKeyFile or `sops` in the RepoConfig".into())),
+        (Some(keys), _) => keys.map_err(|error| diagnostic(format!("the RepoConfig's {error}")))?,
     };
     context.require_complete().map_err(|error| diagnostic(error.into()))?;
     let opened = |file: &File| {
-        let plain = decrypt(file, &key, !is_flux).map_err(diagnostic)?;
+        let plain = decrypt(file, &keys, !is_flux).map_err(diagnostic)?;
         context.secrets.borrow_mut().extend(&file.secrets(&plain));
         Ok(plain)
     };
@@ -80,8 +83,8 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
     Ok(plain)
 }
 
-/// The age keys in the Secret that `decryption` names. `None` if there is no such field, or no cluster.
-fn keys_in_cluster(context: &RenderContext) -> Result<Option<String>, String> {
+/// The keys in the Secret that `decryption` names. `None` if there is no such field, or no cluster.
+fn keys_in_cluster(context: &RenderContext) -> Result<Option<Keys>, String> {
     let decryption = context.document.manifest_sync().and_then(|spec| spec.decryption.as_ref());
     let Some(secret) = decryption.and_then(|decryption| decryption.secret_ref.as_ref()) else { return Ok(None) };
     let namespace = secret.namespace.as_deref().unwrap_or(context.document.default_namespace());
@@ -90,12 +93,13 @@ fn keys_in_cluster(context: &RenderContext) -> Result<Option<String>, String> {
         ClusterData::NoCluster => Ok(None),
         ClusterData::Missing => Err(format!("there is no {id}; create it, with an age key in `NAME.agekey`")),
         ClusterData::Found(data) => {
-            let keys: Vec<_> =
-                data.iter().filter(|(name, _)| name.ends_with(".agekey")).map(|(_, key)| key.trim()).collect();
-            if keys.is_empty() && context.env.config.spec.sops_age_key_file.is_none() {
-                return Err(format!("{id} has no key named `*.agekey`; towline decrypts only with age"));
+            let (keys, config) = (Keys::of_secret(data), &context.env.config.spec);
+            if keys.is_empty() && config.sops_age_key_file.is_none() && config.sops.is_none() {
+                return Err(format!(
+                    "{id} has no key named `*.agekey`, `*.asc`, `sops.vault-token` or for a KMS; add one"
+                ));
             }
-            Ok((!keys.is_empty()).then(|| keys.join("\n")))
+            Ok((!keys.is_empty()).then_some(keys))
         }
     }
 }
@@ -109,7 +113,7 @@ fn sealed(path: &str, file: &File) -> Vec<u8> {
 }
 
 /// Flux checks no MAC, so its users edit the plain fields of an encrypted file. Each value is authenticated even so.
-fn decrypt(file: &File, key: &str, checks_mac: bool) -> Result<Vec<u8>, String> {
+fn decrypt(file: &File, keys: &Keys, checks_mac: bool) -> Result<Vec<u8>, String> {
     let format = match file.format {
         Format::Yaml => "yaml",
         Format::Json => "json",
@@ -117,28 +121,34 @@ fn decrypt(file: &File, key: &str, checks_mac: bool) -> Result<Vec<u8>, String> 
         Format::Dotenv => "dotenv",
         Format::Ini => "ini",
     };
-    let input = file.for_age().ok_or("its `sops` section is damaged; encrypt it again")?;
+    let input = file.for_sops(keys).ok_or("its `sops` section is damaged; encrypt it again")?;
     let scratch = Scratch::new().map_err(|error| format!("there is no scratch folder: {error}"))?;
     let mut args = vec!["decrypt", "--input-type", format, "--output-type", format];
     if !checks_mac {
         args.push("--ignore-mac");
     }
-    let run =
-        Run::new("sops", &scratch).and_then(|run| run.args(args).env("SOPS_AGE_KEY", key).input(input.into()).output());
-    run.map(|output| file.plain(output)).map_err(|error| match error {
-        tool::Error::Failed(_, complaint) => cause(&complaint).into(),
+    let run = keys.give_to(Run::new("sops", &scratch).map_err(|error| error.to_string())?, &scratch)?;
+    run.args(args).input(input.into()).output().map(|output| file.plain(output)).map_err(|error| match error {
+        tool::Error::Failed(_, complaint) => cause(&complaint, keys).into(),
         other => other.to_string(),
     })
 }
 
 /// The program's own words may quote a value, the key, or the MAC, which is a hash of the values.
-fn cause(complaint: &str) -> &'static str {
+fn cause(complaint: &str, keys: &Keys) -> &'static str {
     let says = |words: &[&str]| words.iter().any(|words| complaint.contains(words));
     if says(&["MAC mismatch", "Could not decrypt value", "Error decrypting tree", "decrypt MAC", "original mac"]) {
         "it was changed without sops; restore it, and edit it with `sops edit`"
-    } else if says(&["data key", "No keys found", "no keys found"]) {
-        "no age key in sopsAgeKeyFile opens it, nor any that `decryption` names; add the key's recipient with `sops updatekeys`"
-    } else {
+    } else if !says(&["data key", "No keys found", "no keys found"]) {
         "sops cannot read it; `sops decrypt` on the file says why"
+    } else if keys.are_only_age() {
+        "no age key in sopsAgeKeyFile opens it, nor any that `decryption` names; add the key's recipient with \
+         `sops updatekeys`, or set `sops` in the RepoConfig for other kinds of key"
+    } else if says(&["403", "permission denied", "AccessDenied", "PermissionDenied", "Forbidden"]) {
+        "the service that has its key refused; check that the credentials are current, and may decrypt with that key"
+    } else if says(&["dial tcp", "deadline exceeded", "x509", "sealed"]) {
+        "the service that has its key cannot be reached; check its address and certificate, and that it is running"
+    } else {
+        "none of the keys opens it; add one of them with `sops updatekeys`, and give an OpenPGP key no passphrase"
     }
 }

@@ -97,6 +97,9 @@ impl Charts {
                 let _permit = state.pulls.acquire().await;
                 return in_time(oci::archive(chart, login)).await;
             }
+            if chart.signers.is_some() {
+                return Err("only a chart in an OCI registry can be verified; use its oci:// URL".into());
+            }
             let repository = HttpRepository::new(&chart.repo, login)?;
             let asked_at = Instant::now();
             let mut index = state.index(&repository, asked_at, RECENT).await?;

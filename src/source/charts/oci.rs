@@ -4,6 +4,8 @@ use super::{MOST_ARCHIVE, Resolved};
 use crate::{
     model::{Chart, VersionRange, is_exact},
     registry::{HELM_CHART, Login, Repository},
+    signature::check_artifact,
+    sys::task::off_thread,
 };
 
 /// The second is what Helm pushed before 3.7.
@@ -28,5 +30,9 @@ pub(super) async fn archive(chart: &Chart, login: &Login) -> Result<Vec<u8>, Str
     }
     let layer = layer.ok_or("the registry lists this version, but does not have it")?;
     tracing::debug!("the chart {} {} has the digest {}", chart.name, chart.version, layer.manifest_digest);
+    if let Some(signers) = chart.signers.clone() {
+        let (repository, login) = (format!("{}/{}", chart.repo, chart.name), login.clone());
+        off_thread(move || check_artifact(&repository, &layer.manifest_digest, &login, &signers)).await?;
+    }
     Ok(layer.bytes)
 }

@@ -16,7 +16,7 @@ use url::Url;
 
 use super::wire::{self, Advertisement, Packet, ServerCapabilities};
 use super::{Failure, Packs, Refs, Want};
-use crate::model::{RepoUrl, SecretLogin};
+use crate::model::{MASK, RepoUrl, SecretLogin, encode_base64, names::clipped, sanitize::sanitize};
 use crate::sys::net;
 use crate::{source::NewCommit, sys::task::off_thread};
 
@@ -24,6 +24,7 @@ const LIST_DEADLINE: Duration = Duration::from_secs(60);
 const MAX_LIST_SIZE: usize = 256 << 20;
 /// Packets of up to 64 KiB that may wait for the indexer.
 const PACKETS_IN_FLIGHT: usize = 16;
+const LONGEST_EXPLANATION: usize = 16 << 10;
 
 pub(in crate::source) enum Login {
     Basic { username: String, password: SecretString },
@@ -51,6 +52,18 @@ pub(in crate::source) struct HttpSession {
     /// A server that speaks version 2, which need not be asked for `info/refs` again.
     known: Option<(Url, ServerCapabilities)>,
     quiet_until: Option<Instant>,
+    /// What the server said beside its last refusal.
+    explanation: Option<String>,
+}
+
+impl HttpSession {
+    /// Adds the server's own words, if it had any.
+    pub fn explain(&mut self, failure: Failure) -> Failure {
+        match self.explanation.take() {
+            Some(words) => Failure::Explained(failure.into(), words),
+            None => failure,
+        }
+    }
 }
 
 pub(in crate::source) struct Http<'a> {
@@ -68,6 +81,7 @@ impl<'a> Http<'a> {
         let configured = Url::parse(&format!("{}/", url.location().trim_end_matches('/')));
         let configured = configured.map_err(|error| Failure::Network(error.to_string()))?;
         let client = net::client().map_err(Failure::Network)?;
+        session.explanation = None;
         Ok(Self {
             client,
             base: configured.clone(),
@@ -130,9 +144,21 @@ impl<'a> Http<'a> {
         let request = request.header(header::CONTENT_TYPE, "application/x-git-receive-pack-request");
         let body = [command.as_bytes(), &draft.pack].concat();
         let response = self.send(request.header(header::ACCEPT, RESULT).body(body)).await?;
-        let mut packets = self.accept(response, RESULT)?;
+        let mut packets = self.accept(response, RESULT).await?;
+        // Band 1 has the report, in packets of its own, and band 2 what the server's hooks print.
+        let (mut report, mut printed) = (BytesMut::new(), Vec::new());
+        while let Some(Packet::Data(data)) = packets.next().await? {
+            match data.split_first() {
+                _ if report.len() > LONGEST_EXPLANATION => break,
+                Some((1, part)) => report.extend_from_slice(part),
+                Some((2 | 3, part)) => printed.extend(part.iter().take(LONGEST_EXPLANATION - printed.len())),
+                // A server with no side-band sends the report as it is.
+                _ => report.extend_from_slice(&[format!("{:04x}", data.len() + 4).as_bytes(), &data].concat()),
+            }
+        }
+        self.note_explanation(&printed);
         // HTTP says 200 whatever became of the ref.
-        while let Some(Packet::Data(line)) = packets.next().await? {
+        while let Some(Packet::Data(line)) = wire::take_packet(&mut report)? {
             match line.trim_ascii_end() {
                 b"unpack ok" => {}
                 line if line == format!("ok {name}").as_bytes() => return Ok(()),
@@ -145,6 +171,23 @@ impl<'a> Http<'a> {
         Err(CUT_SHORT)
     }
 
+    /// A server may repeat the login that it was sent.
+    fn note_explanation(&mut self, bytes: &[u8]) {
+        let mut text = String::from_utf8_lossy(bytes).into_owned();
+        let secrets = match &self.login {
+            Some(Login::Basic { username, password }) => {
+                vec![encode_base64(format!("{username}:{}", password.expose_secret())), password.expose_secret().into()]
+            }
+            Some(Login::Bearer(token)) => vec![token.expose_secret().into()],
+            None => Vec::new(),
+        };
+        for secret in secrets.iter().filter(|secret| !secret.is_empty()) {
+            text = text.replace(secret, MASK);
+        }
+        let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        self.session.explanation = (!words.is_empty()).then(|| clipped(&sanitize(&words), 500));
+    }
+
     /// The first request, and the only one that may be redirected to another host.
     async fn discover(&mut self) -> Result<Packets, Failure> {
         for _ in 0..=net::MAX_REDIRECTS {
@@ -154,7 +197,7 @@ impl<'a> Http<'a> {
                 if response.status().is_redirection() { response.headers().get(header::LOCATION) } else { None };
             let Some(location) = location else {
                 let reached = response.url().clone();
-                let packets = self.accept(response, "application/x-git-upload-pack-advertisement")?;
+                let packets = self.accept(response, "application/x-git-upload-pack-advertisement").await?;
                 self.base = base_of(&reached)?;
                 return Ok(packets);
             };
@@ -173,7 +216,7 @@ impl<'a> Http<'a> {
             request = request.header("git-protocol", "version=2");
         }
         let response = self.send(request.header(header::ACCEPT, RESULT)).await?;
-        self.accept(response, RESULT)
+        self.accept(response, RESULT).await
     }
 
     async fn send(&self, mut request: RequestBuilder) -> Result<Response, Failure> {
@@ -191,16 +234,26 @@ impl<'a> Http<'a> {
         request.header(header::CACHE_CONTROL, "no-cache").send().await.map_err(network)
     }
 
-    fn accept(&mut self, response: Response, content_type: &str) -> Result<Packets, Failure> {
+    async fn accept(&mut self, response: Response, content_type: &str) -> Result<Packets, Failure> {
+        self.session.explanation = None;
         if let Some(wait) = net::rate_limit(response.status(), response.headers(), "") {
             self.session.quiet_until = Some(Instant::now() + wait);
             return Err(Failure::RateLimited(wait));
         }
+        let status = response.status();
         let sent_type = response.headers().get(header::CONTENT_TYPE);
-        match response.status().as_u16() {
-            200 if sent_type.is_some_and(|sent| sent.as_bytes().starts_with(content_type.as_bytes())) => {
-                Ok(Packets { response, buffer: BytesMut::new() })
-            }
+        let is_type = |name: &str| sent_type.is_some_and(|sent| sent.as_bytes().starts_with(name.as_bytes()));
+        if status == 200 && is_type(content_type) {
+            return Ok(Packets { response, buffer: BytesMut::new() });
+        }
+        // As in git, only plain text is shown. A server's failure may have a new id each time, and so is not.
+        if status.is_client_error()
+            && is_type("text/plain")
+            && let Ok(Some(body)) = net::body(response, LONGEST_EXPLANATION).await
+        {
+            self.note_explanation(&body);
+        }
+        match status.as_u16() {
             200 | 203 => Err(Failure::Protocol("another kind of page")),
             401 | 403 if !is_same_server(&self.configured, &self.base) => {
                 Err(Failure::MovedAway(self.base.to_string()))
@@ -208,7 +261,7 @@ impl<'a> Http<'a> {
             status @ (401 | 403) if self.login.is_some() => Err(Failure::Refused(status)),
             404 if self.login.is_some() => Err(Failure::NoRepository),
             status @ (401 | 403 | 404) => Err(Failure::NeedsCredentials(status)),
-            _ => Err(Failure::Status(response.status())),
+            _ => Err(Failure::Status(status)),
         }
     }
 }

@@ -15,6 +15,12 @@ pub(in crate::source) struct Want {
     pub(super) name: Option<String>,
 }
 
+impl Want {
+    pub fn of(id: Oid) -> Self {
+        Self { id, name: None }
+    }
+}
+
 /// Among the names to list, it stands for every tag.
 pub(super) const TAGS: &str = "refs/tags/";
 

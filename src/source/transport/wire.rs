@@ -109,7 +109,7 @@ pub(super) fn list_request(names: &[String]) -> String {
 
 /// The server moves the ref only if it is still at `old`, which is all zeros for one that must not exist.
 pub(super) fn push_request(name: &str, old: &str, new: Oid) -> String {
-    let command = format!("{old} {new} {name}\0report-status");
+    let command = format!("{old} {new} {name}\0report-status side-band-64k");
     format!("{:04x}{command}{FLUSH}", command.len() + 4)
 }
 

@@ -4,6 +4,8 @@ mod confine;
 mod group;
 mod memory;
 mod scratch;
+mod shim;
+mod versions;
 
 use std::{
     ffi::{OsStr, OsString},
@@ -32,6 +34,14 @@ pub(crate) enum Error {
     Missing(&'static str),
     #[error("cannot run {0}: {1}")]
     Start(&'static str, io::Error),
+    #[error("{} is version {}.{}, and towline needs {}.{} or later; upgrade it", program.display(), found[0], found[1], least[0], least[1])]
+    TooOld { program: PathBuf, found: [u32; 2], least: [u32; 2] },
+    #[error(
+        "{} is a script, and failed with no PATH and no files but those of the render; put the folder of the program \
+         itself first on PATH",
+        .0.display()
+    )]
+    Script(PathBuf),
     #[error("{0} took over the limit of 2 minutes a render")]
     TimedOut(&'static str),
     #[error("{0} wrote over the limit of 128 MiB a render")]
@@ -51,6 +61,7 @@ pub(crate) struct Run<'a> {
     scratch: &'a Scratch,
     command: tokio::process::Command,
     programs: Vec<PathBuf>,
+    files: Vec<PathBuf>,
     input: Vec<u8>,
 }
 
@@ -61,13 +72,19 @@ pub(crate) fn locate(name: &'static str) -> Result<PathBuf, Error> {
         .filter(|folder| folder.is_absolute())
         .map(|folder| folder.join(name))
         .find(|p| p.is_file());
-    found.ok_or(Error::Missing(name))
+    let found = found.ok_or(Error::Missing(name))?;
+    Ok(if shim::is_script(&found) { shim::resolve(name, found) } else { found })
 }
 
 impl<'a> Run<'a> {
     /// The program starts in `scratch.tree()`.
     pub fn new(name: &'static str, scratch: &'a Scratch) -> Result<Self, Error> {
         let program = locate(name)?;
+        versions::check(name, &program)?;
+        Ok(Self::of(name, program, scratch))
+    }
+
+    fn of(name: &'static str, program: PathBuf, scratch: &'a Scratch) -> Self {
         let mut command = tokio::process::Command::new(&program);
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command
@@ -77,7 +94,7 @@ impl<'a> Run<'a> {
             .current_dir(scratch.tree());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         memory::restrict(&mut command);
-        Ok(Self { name, scratch, command, programs: vec![program], input: Vec::new() })
+        Self { name, scratch, command, programs: vec![program], files: Vec::new(), input: Vec::new() }
     }
 
     /// Text from a repository goes only in `--flag=value`, or after `--`.
@@ -107,14 +124,24 @@ impl<'a> Run<'a> {
         self
     }
 
+    /// Lets the program read one more file.
+    pub fn may_read(mut self, file: &Path) -> Self {
+        self.files.push(file.into());
+        self
+    }
+
     /// Runs the program, and gives what it wrote to stdout.
     pub fn output(self) -> Result<Vec<u8>, Error> {
+        tracing::debug!("running {}", self.name);
+        self.confined()
+    }
+
+    fn confined(self) -> Result<Vec<u8>, Error> {
         let name = self.name;
-        tracing::debug!("running {name}");
         // Landlock binds a thread and its children for good, so this takes a thread of its own.
         let confined = move || {
             let group = ProcessGroup::new()?;
-            confine::this_thread(self.scratch.root(), &self.programs)?;
+            confine::this_thread(self.scratch.root(), &self.programs, &self.files)?;
             Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.supervise(group)))
         };
         let ended = std::thread::scope(|scope| scope.spawn(confined).join())
@@ -146,6 +173,10 @@ impl<'a> Run<'a> {
         let (status, output, error_output) = ended?;
         if status.success() {
             return Ok(output);
+        }
+        // The shell's own codes for a command that it cannot run or find.
+        if matches!(status.code(), Some(126 | 127)) && shim::is_script(&self.programs[0]) {
+            return Err(Error::Script(self.programs.remove(0)));
         }
         let error_output = String::from_utf8_lossy(&error_output);
         if memory::ran_out(&error_output) {

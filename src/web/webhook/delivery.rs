@@ -14,6 +14,8 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+use crate::model::Digest;
+
 pub(super) type Rejection = (StatusCode, &'static str);
 
 const LARGEST: usize = 25_000_000;
@@ -24,11 +26,19 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const TOO_LARGE: Rejection = (StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit of 25 MB");
 const TOO_SLOW: Rejection = (StatusCode::REQUEST_TIMEOUT, "the body paused for 5 s, or took over 30 s");
 const BROKEN: Rejection = (StatusCode::BAD_REQUEST, "the body cannot be read");
-const UNSIGNED: Rejection =
-    (StatusCode::UNAUTHORIZED, "X-Hub-Signature-256 is missing or malformed; give the webhook a secret");
+const UNSIGNED: Rejection = (
+    StatusCode::UNAUTHORIZED,
+    "X-Hub-Signature-256 is missing or malformed, and so is X-Gitlab-Token; give the webhook a secret",
+);
 const FORGED: Rejection = (StatusCode::UNAUTHORIZED, "the signature matches no RepoConfig's webhookSecretFile");
 
-type Signature = [u8; 32];
+/// What shows that the sender knows a secret.
+pub(super) enum Proof {
+    /// The HMAC of the body.
+    Signature([u8; 32]),
+    /// GitLab sends the secret itself.
+    Token(Vec<u8>),
+}
 
 pub(super) struct Delivery<'a, T> {
     /// Never empty.
@@ -38,19 +48,23 @@ pub(super) struct Delivery<'a, T> {
 }
 
 /// Refuses what can be refused before the body is read.
-pub(super) fn admit(headers: &HeaderMap) -> Result<Signature, Rejection> {
+pub(super) fn admit(headers: &HeaderMap) -> Result<Proof, Rejection> {
     let text = |name| headers.get(name)?.to_str().ok();
     if text(CONTENT_LENGTH.as_str()).and_then(|length| length.parse::<u64>().ok()) > Some(LARGEST as u64) {
         return Err(TOO_LARGE);
     }
     let digits = text("x-hub-signature-256").and_then(|text| text.strip_prefix("sha256="));
-    digits.and_then(|digits| hex::FromHex::from_hex(digits).ok()).ok_or(UNSIGNED)
+    match (digits.or_else(|| text("x-gitea-signature")), headers.get("x-gitlab-token")) {
+        (Some(digits), _) => hex::FromHex::from_hex(digits).map(Proof::Signature).or(Err(UNSIGNED)),
+        (None, Some(token)) => Ok(Proof::Token(token.as_bytes().into())),
+        (None, None) => Err(UNSIGNED),
+    }
 }
 
 /// The body is checked as it passes, so no request ever waits for `room`, whoever has taken it.
 pub(super) async fn read<'a, T>(
     mut body: Body,
-    signature: &Signature,
+    proof: &Proof,
     secrets: Vec<(T, SecretString)>,
     room: &'a Semaphore,
 ) -> Result<Delivery<'a, T>, Rejection> {
@@ -73,8 +87,15 @@ pub(super) async fn read<'a, T>(
             Some((bytes, permit))
         });
     }
-    let passed = |SignatureCheck { digest, holders, .. }| {
-        verify_slices_are_equal(digest.sign().as_ref(), signature).is_ok().then_some(holders)
+    let passed = |SignatureCheck { secret, digest, holders }| {
+        let compared = match proof {
+            Proof::Signature(signature) => verify_slices_are_equal(digest.sign().as_ref(), signature),
+            // Hashes have one length, so the time does not tell the secret's.
+            Proof::Token(token) => {
+                verify_slices_are_equal(Digest::of([token]).as_ref(), Digest::of([secret.expose_secret()]).as_ref())
+            }
+        };
+        compared.is_ok().then_some(holders)
     };
     let signers: Vec<_> = checks.into_iter().filter_map(passed).flatten().collect();
     if signers.is_empty() { Err(FORGED) } else { Ok(Delivery { signers, body: kept }) }

@@ -1,4 +1,4 @@
-//! The route behind `--webhook-listen`. A push is only a hint to fetch: nothing else in it is believed.
+//! The routes behind `--webhook-listen`. A push is only a hint to fetch: nothing else in it is believed.
 
 mod delivery;
 mod push;
@@ -14,7 +14,7 @@ use axum::{
     extract::{Request, State},
     http::{StatusCode, header::CONNECTION},
     response::IntoResponse,
-    routing::post,
+    routing::{get, post},
 };
 use secrecy::SecretString;
 use tokio::{
@@ -36,6 +36,8 @@ use crate::sys::task;
 const GAP: Duration = Duration::from_secs(1);
 /// Bytes of all the bodies that are held at once.
 const ROOM: usize = 8 << 20;
+const EVENT_HEADERS: [&str; 3] = ["x-github-event", "x-gitea-event", "x-gitlab-event"];
+const EVENTS: [&str; 4] = ["push", "Push Hook", "Tag Push Hook", "pull_request"];
 
 struct Webhooks {
     followed_repos: watch::Receiver<FollowedRepos>,
@@ -53,7 +55,8 @@ pub(crate) async fn serve(listener: TcpListener, followed_repos: watch::Receiver
         debouncing: Mutex::default(),
         secret_errors: Mutex::default(),
     };
-    super::serve::serve(listener, Router::new().route("/webhook", post(answer)).with_state(Arc::new(webhooks))).await;
+    let routes = Router::new().route("/webhook", post(answer)).route("/healthz", get("ok\n"));
+    super::serve::serve(listener, routes.with_state(Arc::new(webhooks))).await;
 }
 
 async fn answer(State(webhooks): State<Arc<Webhooks>>, request: Request) -> impl IntoResponse {
@@ -67,10 +70,14 @@ async fn answer(State(webhooks): State<Arc<Webhooks>>, request: Request) -> impl
 impl Webhooks {
     async fn take(self: &Arc<Self>, request: Request) -> Result<(StatusCode, String), Rejection> {
         let (head, body) = request.into_parts();
-        let signature = delivery::admit(&head.headers)?;
-        let Delivery { signers, body } = delivery::read(body, &signature, self.secrets(), &self.room).await?;
-        let event = head.headers.get("x-github-event").ok_or((StatusCode::BAD_REQUEST, "X-GitHub-Event is missing"))?;
-        if event != "push" {
+        let proof = delivery::admit(&head.headers)?;
+        let Delivery { mut signers, body } = delivery::read(body, &proof, self.secrets(), &self.room).await?;
+        let event = EVENT_HEADERS.iter().find_map(|name| head.headers.get(*name));
+        let event = event.ok_or((StatusCode::BAD_REQUEST, "X-GitHub-Event is missing"))?;
+        if event == "pull_request" {
+            signers.retain(|signer| signer.config.spec.plan_pull_requests);
+        }
+        if signers.is_empty() || !EVENTS.iter().any(|name| event == name) {
             return Ok((StatusCode::OK, "the signature is valid; only a push causes a fetch".into()));
         }
         // With no room to keep the body, a fetch too many is better than one too few.

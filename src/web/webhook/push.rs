@@ -23,6 +23,9 @@ struct Repository {
     clone_url: Option<String>,
     ssh_url: Option<String>,
     html_url: Option<String>,
+    /// These two are GitLab's.
+    git_http_url: Option<String>,
+    git_ssh_url: Option<String>,
 }
 
 impl Push {
@@ -32,9 +35,10 @@ impl Push {
         let form = if body.starts_with(b"payload=") { url::form_urlencoded::parse(body).next() } else { None };
         let json = form.as_ref().map_or(body, |(_, payload)| payload.as_bytes());
         let Payload { repository } = serde_json::from_slice(json).or(Err(UNREADABLE))?;
-        let urls = [repository.clone_url, repository.ssh_url, repository.html_url].into_iter().flatten();
+        let Repository { full_name, clone_url, ssh_url, html_url, git_http_url, git_ssh_url } = repository;
+        let urls = [clone_url, ssh_url, html_url, git_http_url, git_ssh_url].into_iter().flatten();
         let paths = urls.filter_map(|url| Some(url.parse::<RepoUrl>().ok()?.path().to_owned()));
-        let paths: Vec<_> = paths.chain(repository.full_name).collect();
+        let paths: Vec<_> = paths.chain(full_name).collect();
         if paths.is_empty() { Err(UNREADABLE) } else { Ok(Self { paths }) }
     }
 

@@ -13,6 +13,7 @@ mod browser;
 mod cluster;
 pub mod git_http;
 pub mod github;
+mod gpg;
 mod process;
 mod registry;
 mod repo;
@@ -30,6 +31,7 @@ use std::time::{Duration, Instant};
 pub use api::{Api, condition};
 pub use browser::Browser;
 pub use cluster::{Cluster, Request};
+pub use gpg::GpgKey;
 pub use process::{Process, Run, command, free_port, scratch, tool};
 pub use registry::Registry;
 pub use repo::Repo;
@@ -97,6 +99,13 @@ pub fn files_below(folder: &std::path::Path) -> Vec<std::path::PathBuf> {
     let entries =
         ignore::WalkBuilder::new(folder).standard_filters(false).sort_by_file_name(Ord::cmp).build().flatten();
     entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())).map(|it| it.into_path()).collect()
+}
+
+/// Makes a program of these lines of shell.
+pub fn write_script(path: &std::path::Path, lines: &str) {
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path, format!("#!/bin/sh\n{lines}\n")).unwrap();
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
 }
 
 /// A ManifestSync that puts `path` into the test's namespace. It ends inside `spec`, so fields can be appended.

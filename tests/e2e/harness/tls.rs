@@ -1,6 +1,6 @@
 //! HTTPS under a private CA, and a proxy to reach it through.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -43,19 +43,31 @@ impl Server {
     }
 }
 
-/// Tunnels `CONNECT` requests, to 127.0.0.1 only.
+/// Tunnels connections, to 127.0.0.1 only.
 pub struct Proxy {
     pub url: String,
     ports: Arc<Mutex<Vec<u16>>>,
     _server: Server,
 }
 
+/// Reads which port a client wants, and says yes.
+type Greeting = fn(&mut BufReader<&TcpStream>) -> io::Result<u16>;
+
 impl Proxy {
+    /// It takes HTTP's `CONNECT`.
     pub fn new() -> Self {
+        Self::start("http", greet_http)
+    }
+
+    pub fn socks() -> Self {
+        Self::start("socks5", greet_socks)
+    }
+
+    fn start(scheme: &str, greet: Greeting) -> Self {
         let ports = Arc::<Mutex<Vec<u16>>>::default();
         let seen = ports.clone();
-        let server = Server::tcp(move |client| _ = tunnel(&client, &seen));
-        Self { url: format!("http://127.0.0.1:{}", server.port), ports, _server: server }
+        let server = Server::tcp(move |client| _ = tunnel(&client, greet, &seen));
+        Self { url: format!("{scheme}://127.0.0.1:{}", server.port), ports, _server: server }
     }
 
     pub fn tunnels_to(&self, port: u16) -> usize {
@@ -63,14 +75,31 @@ impl Proxy {
     }
 }
 
-fn tunnel(mut client: &TcpStream, seen: &Mutex<Vec<u16>>) -> io::Result<()> {
-    let mut reader = BufReader::new(client);
-    let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+fn greet_http(client: &mut BufReader<&TcpStream>) -> io::Result<u16> {
+    let head: Vec<_> = client.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let port = head.first().and_then(|line| line.strip_prefix("CONNECT 127.0.0.1:")?.split(' ').next()?.parse().ok());
     let port = port.ok_or(io::ErrorKind::InvalidData)?;
+    client.get_mut().write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+    Ok(port)
+}
+
+/// RFC 1928, with no login.
+fn greet_socks(client: &mut BufReader<&TcpStream>) -> io::Result<u16> {
+    let (mut hello, mut request) = ([0; 2], [0; 10]);
+    client.read_exact(&mut hello)?;
+    client.read_exact(&mut vec![0; hello[1].into()])?;
+    client.get_mut().write_all(&[5, 0])?;
+    client.read_exact(&mut request)?;
+    let [5, 1, 0, 1, 127, 0, 0, 1, high, low] = request else { return Err(io::ErrorKind::InvalidData.into()) };
+    client.get_mut().write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+    Ok(u16::from_be_bytes([high, low]))
+}
+
+fn tunnel(mut client: &TcpStream, greet: Greeting, seen: &Mutex<Vec<u16>>) -> io::Result<()> {
+    let mut reader = BufReader::new(client);
+    let port = greet(&mut reader)?;
     seen.lock().unwrap().push(port);
     let server = TcpStream::connect(("127.0.0.1", port))?;
-    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
     std::thread::scope(|scope| {
         scope.spawn(|| (io::copy(&mut reader, &mut &server), server.shutdown(Shutdown::Both)));
         _ = io::copy(&mut &server, &mut client);

@@ -115,3 +115,42 @@ fn a_rate_limit_midway_is_waited_out() {
 fn graphqls_rate_limit_is_waited_out_too() {
     assert_eq!(waits_out_a_rate_limit_at("/graphql"), 1);
 }
+
+#[test]
+fn the_pull_request_of_a_renamed_repository_is_found_again() {
+    let s = PullRequestFixture::new(&[]);
+    s.sync().ok();
+    s.github.state().rename(DEST, "acme/newer");
+    s.change("2");
+    s.sync().ok();
+    let tip = s.github.state().repos["acme/newer"].tip(BRANCH);
+    assert_eq!(Some(s.only_pull().head), tip);
+    assert_contains(&s.github.state().repos["acme/newer"].file(BRANCH, FILE).unwrap(), &["2"]);
+}
+
+#[test]
+fn the_reason_for_a_declined_push_is_shown() {
+    let s = PullRequestFixture::new(&[]);
+    let hook = s.dest.bare.join("hooks/pre-receive");
+    write_script(&hook, "echo 'commits must be signed' >&2; exit 1");
+    s.sync().exits(1).says(&["pre-receive hook declined", "commits must be signed"]);
+}
+
+#[test]
+fn with_a_personal_token_a_rate_limit_outlasts_a_sighup() {
+    let s = PullRequestFixture::new(&[]);
+    let token = s.w.write("token", &s.github.state().personal_token());
+    s.configure("auth", json!({"username": "git", "passwordFile": token}));
+    s.github.state().limited_until = Some(jiff::Timestamp::now() + jiff::SignedDuration::from_mins(10));
+    let daemon = s.w.daemon();
+    daemon.wait_log(&["rate limit"]);
+    let refused = s.github.state().limited;
+    for value in ["2", "3"] {
+        let commit = s.change(value);
+        daemon.hup();
+        s.w.wait(&s.w.record_id(RECORD), |it| it["status"].to_string().contains("rate limit"));
+        s.w.wait_revision(&commit);
+    }
+    daemon.term().ok();
+    assert_eq!(s.github.state().limited, refused);
+}

@@ -181,3 +181,17 @@ fn a_sync_that_merges_does_not_say_that_nothing_changed() {
     s.sync().ok().never_says("nothing changed");
     s.sync().ok().says(&["nothing changed"]);
 }
+
+#[test]
+fn a_linear_history_is_kept_whether_a_ruleset_or_a_protection_asks_for_it() {
+    let s = PullRequestFixture::new(AUTO);
+    s.github.state().repo(DEST).merge_methods = vec!["merge", "rebase"];
+    s.github.state().repo(DEST).is_linear = true;
+    s.sync().ok();
+    assert_eq!((s.open(), s.github.answered(405)), (vec![false], 0));
+    s.github.state().repo(DEST).is_linear = false;
+    s.protect("main", Protection { is_linear: true, ..Protection::default() });
+    s.change("2");
+    s.sync().ok();
+    assert_eq!((s.value_on("main").unwrap(), s.github.answered(405)), ("2".into(), 1));
+}

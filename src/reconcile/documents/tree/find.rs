@@ -11,7 +11,7 @@ use super::{MOST_DOCUMENTS, MOST_LEVELS};
 use crate::{
     document::{Document, Imported, read_child},
     import::{Translated, Translation, Yielded, flux},
-    model::{Diagnostic, DocumentId, Object, Origin, Secrets, marks::PruneRule, names},
+    model::{Alert, Diagnostic, DocumentId, Object, Origin, Secrets, marks::PruneRule, names},
 };
 
 type Read = Result<Arc<Document>, Vec<Diagnostic>>;
@@ -43,10 +43,11 @@ pub(in crate::reconcile::documents) struct Found {
     /// By the document whose render cannot be used because of them.
     pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
     pub warnings: Vec<Diagnostic>,
-    /// These three are as in `Translation`.
+    /// These four are as in `Translation`.
     pub errors: Vec<Diagnostic>,
     pub confining: Vec<DocumentId>,
     pub unrecognised: BTreeSet<DocumentId>,
+    pub alerts: Arc<[Alert]>,
 }
 
 /// The documents in force, by id.
@@ -230,6 +231,7 @@ impl Finder<'_> {
         self.found.errors = translation.errors;
         self.found.confining = translation.confining;
         self.found.unrecognised = translation.unrecognised;
+        self.found.alerts = translation.alerts.into();
         // A document may have taken a secret value from its source's object, such as a part of a URL.
         let mut secrets_of = BTreeMap::<_, Secrets>::new();
         for Yielded { parent, object } in foreign {

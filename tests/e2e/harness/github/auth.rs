@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 
+use super::pulls::BOT;
 use super::{Answer, State, error, not_found, owner, reply};
 use crate::harness::git_http::{Request, Response};
 use crate::harness::{Run, Value, command, json, scratch, tool};
@@ -39,12 +40,24 @@ pub struct Token {
     secret: String,
     /// Whose installation it is from. A personal token has none.
     owner: Option<String>,
+    known_from: Timestamp,
     pub expires_at: Timestamp,
     /// The body of the request that minted it.
     pub scope: Value,
 }
 
 impl Token {
+    pub(super) fn login(&self) -> &'static str {
+        if self.owner.is_some() { BOT } else { "machine-user" }
+    }
+
+    pub(super) fn user(&self) -> Answer {
+        match self.owner {
+            Some(_) => Err(error(403, "Resource not accessible by integration")),
+            None => Ok(reply(200, &json!({"login": self.login()}))),
+        }
+    }
+
     pub(super) fn covers(&self, repo: &str) -> bool {
         let name = repo.split_once('/').unwrap().1;
         self.owner.as_ref().is_none_or(|ours| ours == owner(repo))
@@ -56,7 +69,13 @@ impl State {
     /// A personal access token that may do all that the App may, in every repository.
     pub fn personal_token(&mut self) -> String {
         let secret = format!("ghp_{}", noise(36));
-        self.tokens.push(Token { secret: secret.clone(), owner: None, expires_at: Timestamp::MAX, scope: json!({}) });
+        self.tokens.push(Token {
+            secret: secret.clone(),
+            owner: None,
+            known_from: Timestamp::MIN,
+            expires_at: Timestamp::MAX,
+            scope: json!({}),
+        });
         secret
     }
 
@@ -74,7 +93,11 @@ impl State {
             Some((user, password)) => password == token.secret && (user == "x-access-token" || token.owner.is_none()),
             None => bearer == Some(&token.secret),
         };
-        self.tokens.iter().find(presented).filter(|token| self.now() < token.expires_at).cloned()
+        self.tokens
+            .iter()
+            .find(presented)
+            .filter(|token| (token.known_from..token.expires_at).contains(&self.now()))
+            .cloned()
     }
 
     /// A repository that the token does not cover is not even there.
@@ -131,7 +154,13 @@ impl State {
         let secret = format!("{TOKEN_PREFIX}{APP_ID}_{}.{}-.{}", noise(168), noise(168), noise(168));
         let expires_at = Timestamp::from_second((self.now() + self.token_life).as_second()).unwrap();
         let response = reply(201, &json!({"token": secret, "expires_at": expires_at}));
-        self.tokens.push(Token { secret, owner: Some(owner), expires_at, scope });
+        self.tokens.push(Token {
+            secret,
+            owner: Some(owner),
+            known_from: self.now() + self.token_lag,
+            expires_at,
+            scope,
+        });
         Ok(response)
     }
 }

@@ -19,6 +19,8 @@ pub struct Hosted {
     pub merge_methods: Vec<&'static str>,
     /// Those of them that a ruleset leaves.
     pub ruled_methods: Vec<&'static str>,
+    /// A ruleset forbids merge commits.
+    pub is_linear: bool,
 }
 
 impl Hosted {
@@ -31,6 +33,7 @@ impl Hosted {
             parent: None,
             protected,
             allow_auto_merge: false,
+            is_linear: false,
             ruled_methods: merge_methods.clone(),
             merge_methods,
         }
@@ -60,13 +63,15 @@ impl Hosted {
 impl State {
     pub(super) fn git(&mut self, request: &Request) -> Answer {
         let (name, rest) = request.path[1..].split_once(".git/").ok_or(Response::new(404, "Not Found"))?;
+        let present = self.renamed.iter().find(|(old, _)| old == name).map(|(_, new)| new.clone());
+        let name = present.as_deref().unwrap_or(name);
         let challenge = Response::new(401, "Invalid username or token").with_header("WWW-Authenticate", "Basic");
         let token = self.token(request).ok_or(challenge)?;
         let pushes = rest.contains("receive-pack") || request.query.contains("receive-pack");
         self.allow(&token, name, "contents", if pushes { "write" } else { "read" }).map_err(|refusal| {
             let text =
                 if refusal.status == 404 { "Repository not found." } else { "Write access to repository not granted." };
-            Response::new(refusal.status, text)
+            Response::new(refusal.status, text).with_header("Content-Type", "text/plain; charset=UTF-8")
         })?;
         if rest == "git-receive-pack" {
             self.vet_push(name, &request.body)?;

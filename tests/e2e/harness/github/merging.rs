@@ -11,6 +11,8 @@ pub struct Protection {
     pub checks: Vec<String>,
     pub up_to_date: bool,
     pub queue: bool,
+    /// Unlike a ruleset's, this is not shown to an App.
+    pub is_linear: bool,
 }
 
 impl State {
@@ -122,7 +124,9 @@ impl State {
             "dismiss_stale_reviews_on_push": false, "require_code_owner_review": false,
             "require_last_push_approval": false, "required_review_thread_resolution": false,
         });
-        Ok(reply(200, &json!([{"type": "pull_request", "parameters": parameters}])))
+        let mut rules = vec![json!({"type": "pull_request", "parameters": parameters})];
+        rules.extend(self.repos[repo].is_linear.then(|| json!({"type": "required_linear_history"})));
+        Ok(reply(200, &rules.into()))
     }
 
     pub(super) fn settings(&self, token: &Token, repo: &str) -> Answer {
@@ -152,6 +156,9 @@ impl State {
                 || !self.repos[repo].ruled_methods.contains(&method) =>
             {
                 "This merge method is not allowed on this repository."
+            }
+            _ if method == "merge" && (self.repos[repo].is_linear || self.protection(index).is_linear) => {
+                "This branch must not contain merge commits."
             }
             _ if self.protection(index).queue => "Changes must be made through the merge queue",
             "dirty" => "Pull Request is not mergeable",

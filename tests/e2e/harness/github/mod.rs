@@ -2,6 +2,7 @@
 //! A new route is one more arm in [`State::api`]. Replies hold some of GitHub's fields, and no others.
 
 mod auth;
+mod comments;
 mod git;
 mod merging;
 mod pulls;
@@ -12,10 +13,12 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use auth::{APP_ID, CLIENT_ID, KEYS, TOKEN_PREFIX, Token};
+pub use comments::Comment;
 pub use git::Hosted;
 use jiff::{SignedDuration, Timestamp};
 pub use merging::Protection;
 pub use pulls::Pull;
+use sha2::{Digest, Sha256};
 pub use statuses::Status;
 use tempfile::TempDir;
 
@@ -42,6 +45,12 @@ pub struct State {
     /// Of all repositories. The first has the number 1.
     pub pulls: Vec<Pull>,
     pub statuses: Vec<Status>,
+    /// The first has the id 1.
+    pub comments: Vec<Comment>,
+    /// The old and the new name of each repository that was renamed. Its place here is its id.
+    renamed: Vec<(String, String)>,
+    /// For so long, neither git nor the API knows a new token.
+    pub token_lag: SignedDuration,
     pub public_key: String,
     pub granted: Value,
     pub suspended: bool,
@@ -132,6 +141,21 @@ impl State {
         self.repos.get_mut(name).unwrap()
     }
 
+    pub fn rename(&mut self, old: &str, new: &str) {
+        let hosted = self.repos.remove(old).unwrap();
+        self.repos.insert(new.into(), hosted);
+        for name in self.pulls.iter_mut().flat_map(|pull| [&mut pull.repo, &mut pull.fork]).filter(|name| *name == old)
+        {
+            *name = new.into();
+        }
+        self.renamed.push((old.into(), new.into()));
+    }
+
+    /// How many requests have counted against the rate limit.
+    pub fn quota_used(&self) -> usize {
+        self.log.iter().filter(|(path, status)| path.starts_with("/api/") && *status != 304).count()
+    }
+
     pub fn is_cut_off(&self) -> bool {
         self.cut_off_at.is_some_and(|at| self.writes.len() >= at)
     }
@@ -151,7 +175,7 @@ impl State {
             self.writes.push(line);
         }
         let answer = if request.path.starts_with("/api/") { self.api(request) } else { self.git(request) };
-        let response = answer.unwrap_or_else(|refusal| refusal);
+        let response = with_tag(request, answer.unwrap_or_else(|refusal| refusal));
         let response = self.with_quota(request, response);
         record(request, &response);
         self.log.push((request.path.clone(), response.status));
@@ -164,11 +188,13 @@ impl State {
         let body = if request.method == "GET" { Ok(Value::Null) } else { serde_json::from_slice(&request.body) };
         let body = body.map_err(|_| error(400, "Problems parsing JSON"))?;
         let token = self.token(request).ok_or(error(401, "Bad credentials"));
-        let route: Vec<_> = request.path.split('/').skip(2).collect();
+        let path = self.by_present_name(request)?;
+        let route: Vec<_> = path.split('/').skip(2).collect();
         let repo = route.get(2..4).unwrap_or_default().join("/");
         self.settle();
         match (&*request.method, &route[..]) {
             ("POST", ["graphql"]) => self.graphql(&token?, &body),
+            ("GET", ["v3", "user"]) => token?.user(),
             ("POST", ["v3", "app", "installations", id, "access_tokens"]) => self.mint(request, id, body),
             (method, ["v3", "repos", _, _, rest @ ..]) => match (method, rest) {
                 ("GET", ["installation"]) => self.installation(request, &repo),
@@ -180,6 +206,10 @@ impl State {
                 ("PATCH", ["pulls", number]) => self.update_pull(&token?, &repo, number, &body),
                 ("PUT", ["pulls", number, "merge"]) => self.merge_pull(&token?, &repo, number, &body),
                 ("POST", ["issues", number, "labels"]) => self.add_labels(&token?, &repo, number, &body),
+                ("GET", ["issues", number, "comments"]) => self.list_comments(&token?, &repo, number, request),
+                ("POST", ["issues", number, "comments"]) => self.add_comment(&token?, &repo, number, &body),
+                ("PATCH", ["issues", "comments", id]) => self.update_comment(&token?, &repo, id, &body),
+                ("GET", ["compare", commits]) => self.compare(&token?, &repo, commits),
                 ("GET", ["commits", sha, "status"]) => self.combined_status(&token?, &repo, sha),
                 ("POST", ["statuses", sha]) => self.add_status(&token?, &repo, sha, &body),
                 _ => Err(not_found()),
@@ -188,13 +218,42 @@ impl State {
         }
     }
 
-    /// Each request of any kind costs one of 5,000.
+    /// A request for an old name is redirected to the repository's id. It gives the path that an id stands for.
+    fn by_present_name(&self, request: &Request) -> Result<String, Response> {
+        for (id, (old, new)) in self.renamed.iter().enumerate() {
+            let by_id = format!("/api/v3/repositories/{id}");
+            let below =
+                |start: &str| request.path.strip_prefix(start).filter(|it| it.is_empty() || it.starts_with('/'));
+            if let Some(rest) = below(&by_id) {
+                return Ok(format!("/api/v3/repos/{new}{rest}"));
+            }
+            if let Some(rest) = below(&format!("/api/v3/repos/{old}")) {
+                let moved = error(if request.method == "GET" { 301 } else { 307 }, "Moved Permanently");
+                return Err(moved.with_header("Location", &format!("{}{by_id}{rest}?{}", self.origin, request.query)));
+            }
+        }
+        Ok(request.path.clone())
+    }
+
+    /// One page of a list, with the link to the next.
+    fn page_of<T>(&self, request: &Request, all: &[T], item: impl Fn(&T) -> Value) -> Response {
+        let query: BTreeMap<_, _> = url::form_urlencoded::parse(request.query.as_bytes()).collect();
+        let number =
+            |name, default: usize| query.get(name).and_then(|text| text.parse().ok()).unwrap_or(default).max(1);
+        let (size, page) = (number("per_page", 30).min(100), number("page", 1));
+        let response = reply(200, &all.iter().skip(size * (page - 1)).take(size).map(item).collect());
+        let others: Vec<_> = request.query.split('&').filter(|pair| !pair.starts_with("page=")).collect();
+        let next = format!("<{}{}?{}&page={}>; rel=\"next\"", self.origin, request.path, others.join("&"), page + 1);
+        if all.len() > size * page { response.with_header("Link", &next) } else { response }
+    }
+
+    /// Each request of any kind costs one of 5,000, unless its answer is a 304.
     fn with_quota(&self, request: &Request, response: Response) -> Response {
         if !request.path.starts_with("/api/") || self.limited_until.is_some_and(|until| self.now() < until) {
             return response;
         }
         response
-            .with_header("x-ratelimit-remaining", &5000usize.saturating_sub(self.log.len()).max(1).to_string())
+            .with_header("x-ratelimit-remaining", &5000usize.saturating_sub(self.quota_used()).max(1).to_string())
             .with_header("x-ratelimit-reset", &(self.now().as_second() + 3600).to_string())
             .with_header("x-ratelimit-resource", if request.path == "/api/graphql" { "graphql" } else { "core" })
     }
@@ -214,9 +273,23 @@ impl State {
     }
 }
 
+/// An answer that the client has already is a 304.
+fn with_tag(request: &Request, response: Response) -> Response {
+    if request.method != "GET" || response.status != 200 || !request.path.starts_with("/api/") {
+        return response;
+    }
+    let tag = format!("W/\"{}\"", hex::encode(Sha256::digest(&response.body)));
+    let is_known = request.header("if-none-match") == Some(&tag);
+    if is_known { Response::new(304, "") } else { response }.with_header("ETag", &tag)
+}
+
 /// For `scripts/check-github`, which holds these against GitHub's own description.
 fn record(request: &Request, response: &Response) {
-    if !request.path.starts_with("/api/") {
+    // GitHub's description has neither its redirects nor the routes by id that they lead to.
+    if !request.path.starts_with("/api/")
+        || request.path.contains("/repositories/")
+        || matches!(response.status, 301 | 307)
+    {
         return;
     }
     let Some(file) = std::env::var_os("GITHUB_EXCHANGES") else { return };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Answer, State, Token, invalid_because, invalid_field, not_found, owner, reply};
+use super::{Answer, State, Token, error, invalid_because, invalid_field, not_found, owner, reply};
 use crate::harness::git_http::{Request, Response};
 use crate::harness::{Value, json};
 
@@ -37,6 +37,31 @@ impl State {
         format!("{}/{}/pull/{number}", self.origin, self.pulls[number - 1].repo)
     }
 
+    /// As a person's pull request against `main`, from a branch of `fork`. It gives the number.
+    pub fn open_pull(&mut self, repo: &str, fork: &str, branch: &str) -> usize {
+        let pull = Pull {
+            repo: repo.into(),
+            base: "main".into(),
+            fork: fork.into(),
+            branch: branch.into(),
+            head: self.repos[fork].tip(branch).unwrap(),
+            title: branch.into(),
+            open: true,
+            ..Pull::default()
+        };
+        self.fetch_head(&pull, self.pulls.len());
+        self.pulls.push(pull);
+        self.pulls.len()
+    }
+
+    pub(super) fn compare(&self, token: &Token, repo: &str, commits: &str) -> Answer {
+        self.allow(token, repo, "contents", "read")?;
+        let (base, head) = commits.split_once("...").ok_or_else(not_found)?;
+        let common = self.repos[repo].git(&["merge-base", base, head]);
+        let common = common.ok_or(error(404, &format!("No common ancestor between {base} and {head}.")))?;
+        Ok(reply(200, &json!({"merge_base_commit": {"sha": common}})))
+    }
+
     pub(super) fn index_of(&self, repo: &str, number: &str) -> Result<usize, Response> {
         let index = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
         index.filter(|&index| self.pulls.get(index).is_some_and(|pull| pull.repo == repo)).ok_or_else(not_found)
@@ -58,13 +83,7 @@ impl State {
         if get("direction") != Some("asc") {
             all.reverse();
         }
-        let number = |name, default: usize| get(name).and_then(|text| text.parse().ok()).unwrap_or(default).max(1);
-        let (size, page) = (number("per_page", 30).min(100), number("page", 1));
-        let items = all.iter().skip(size * (page - 1)).take(size).map(|&index| self.summary(index));
-        let response = reply(200, &items.collect());
-        let others: Vec<_> = request.query.split('&').filter(|pair| !pair.starts_with("page=")).collect();
-        let next = format!("<{}{}?{}&page={}>; rel=\"next\"", self.origin, request.path, others.join("&"), page + 1);
-        Ok(if all.len() > size * page { response.with_header("Link", &next) } else { response })
+        Ok(self.page_of(request, &all, |&index| self.summary(index)))
     }
 
     pub(super) fn create_pull(&mut self, token: &Token, repo: &str, new: &Value) -> Answer {
@@ -152,7 +171,7 @@ impl State {
 
     fn summary(&self, index: usize) -> Value {
         let (pull, number) = (&self.pulls[index], index + 1);
-        let branch = |repo: &str, name: &str, sha: &str| json!({"ref": name, "sha": sha, "repo": {"full_name": repo}});
+        let branch = |repo: &str, name: &str, sha: &str| json!({"ref": name, "sha": sha, "repo": {"full_name": repo, "default_branch": "main"}});
         let base_tip = self.repos[&pull.repo].tip(&pull.base).unwrap_or_default();
         let auto_merge = |(login, method): &(_, _)| json!({"enabled_by": {"login": login}, "merge_method": method});
         json!({

@@ -5,9 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::output,
-    cli::sanitize::sanitize,
-    model::{Action, ClusterName, Difference, HOME, RecordName, names::clipped},
+    model::{Action, ClusterName, Difference, Digest, HOME, RecordName, names::clipped, sanitize::sanitize},
     reconcile::Preview,
     yaml,
 };
@@ -15,6 +13,7 @@ use crate::{
 /// GitHub refuses a comment of over 65,536 characters.
 const LONGEST_MARKDOWN: usize = 60_000;
 const LONGEST_PATCH: usize = 8_000;
+const MOST_CLUSTERS: usize = 9;
 
 type DiffEntry = (RecordName, ClusterName, Difference);
 
@@ -33,7 +32,7 @@ fn title((_, cluster, Difference { id, action, .. }): &DiffEntry) -> String {
     sanitize(&format!("{} {id}{place}", verb(*action)))
 }
 
-fn summary(preview: &Preview) -> String {
+pub(super) fn summary(preview: &Preview) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for (.., difference) in &preview.differences {
         *counts.entry(difference.action).or_default() += 1;
@@ -76,7 +75,7 @@ fn waits(preview: &Preview) -> String {
     text
 }
 
-pub(super) fn text(preview: &Preview, in_colour: bool) -> String {
+pub(crate) fn text(preview: &Preview, in_colour: bool) -> String {
     let paint = |code: u8, line: &str| {
         if in_colour && code > 0 { format!("\x1b[{code}m{line}\x1b[0m\n") } else { format!("{line}\n") }
     };
@@ -100,14 +99,35 @@ pub(super) fn text(preview: &Preview, in_colour: bool) -> String {
 }
 
 /// No line of `code` can end the block.
-fn fenced(language: &str, code: &str) -> String {
+pub(super) fn fenced(language: &str, code: &str) -> String {
+    // A longer fence would take the room that was counted for the text.
+    let code = sanitize(code).replace("``````````", "`````'````");
     let fence = "`".repeat(code.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
     format!("{fence}{language}\n{}\n{fence}\n", code.trim_end())
 }
 
+/// Each difference once, with the further clusters that have the very same.
+fn alike(preview: &Preview) -> Vec<(&DiffEntry, Vec<&ClusterName>)> {
+    let mut entries: Vec<(&DiffEntry, Vec<_>)> = Vec::new();
+    let mut places = BTreeMap::new();
+    for entry @ (record, cluster, Difference { id, action, note, before, after }) in &preview.differences {
+        let content = Digest::of([before.to_string(), after.to_string()]);
+        let place = *places.entry((record, id, action, note, content)).or_insert(entries.len());
+        match entries.get_mut(place) {
+            Some((_, others)) => others.push(cluster),
+            None => entries.push((entry, Vec::new())),
+        }
+    }
+    entries
+}
+
 /// Everything from the repository stands in code blocks, where it cannot mention, link or format.
-pub(super) fn markdown(preview: &Preview) -> String {
-    let mut text = format!("### towline diff\n\n{}\n", summary(preview));
+pub(crate) fn markdown(preview: &Preview) -> String {
+    markdown_below(&format!("### towline diff\n\n{}\n", summary(preview)), preview)
+}
+
+pub(super) fn markdown_below(head: &str, preview: &Preview) -> String {
+    let mut text = head.to_owned();
     if !preview.errors.is_empty() {
         text +=
             &format!("\n**Errors**\n\n{}", fenced("", &clipped(&sanitize(&preview.errors.join("\n")), LONGEST_PATCH)));
@@ -119,19 +139,26 @@ pub(super) fn markdown(preview: &Preview) -> String {
         text += &format!("\n{}", fenced("", &clipped(&kept(preview), LONGEST_PATCH)));
     }
     // What is lost comes first, so that it is never what gets cut.
-    let mut entries: Vec<_> = preview.differences.iter().collect();
-    entries.sort_by_key(|(.., difference)| difference.action < Action::Recreate);
+    let mut entries = alike(preview);
+    entries.sort_by_key(|((.., difference), _)| difference.action < Action::Recreate);
     let mut shown = 0;
     let mut block = String::new();
-    for entry @ (record, _, difference) in entries {
+    for (entry @ (record, _, difference), others) in entries {
+        let named: String = others.iter().take(MOST_CLUSTERS).map(|name| format!(", {name}")).collect();
+        let more = others.len().checked_sub(MOST_CLUSTERS).filter(|more| *more > 0);
+        let more = more.map_or(String::new(), |more| format!(" and {more} more"));
+        let home = if !others.is_empty() && &*entry.1 == HOME { " on home" } else { "" };
         let note = difference.note.as_ref().map_or(String::new(), |note| format!(": {}", sanitize(note)));
         let mark = if difference.action < Action::Recreate { "#" } else { "!" };
-        let part =
-            format!("{mark} {} ({record}){note}\n{}\n", title(entry), clipped(&patch(difference), LONGEST_PATCH));
+        let part = format!(
+            "{mark} {}{home}{named}{more} ({record}){note}\n{}\n",
+            title(entry),
+            clipped(&patch(difference), LONGEST_PATCH)
+        );
         if text.len() + block.len() + part.len() > LONGEST_MARKDOWN {
             break;
         }
-        shown += 1;
+        shown += 1 + others.len();
         block += &part;
     }
     if shown > 0 {
@@ -144,7 +171,7 @@ pub(super) fn markdown(preview: &Preview) -> String {
     text
 }
 
-pub(super) fn json(preview: &Preview) -> String {
+pub(crate) fn json(preview: &Preview) -> Value {
     let entry = |(record, cluster, difference @ Difference { id, action, note, before, after }): &DiffEntry| {
         json!({
             "record": record, "cluster": cluster, "action": action, "note": note,
@@ -163,7 +190,7 @@ pub(super) fn json(preview: &Preview) -> String {
         .iter()
         .map(|((record, cluster), message)| json!({"record": record, "cluster": cluster, "message": message}))
         .collect();
-    output::json(&json!({
+    json!({
         "differences": differences, "kept": kept, "paused": preview.paused, "waiting": waiting, "errors": preview.errors,
-    }))
+    })
 }

@@ -1,18 +1,16 @@
 //! `towline diff`.
 
-mod format;
-
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Exit,
     flags::{Global, Source},
     only::Only,
-    output::print,
+    output::{self, print},
     screen::Screen,
     sync::once,
 };
-use crate::reconcile::{Mode, Preview, compare};
+use crate::reconcile::{Mode, Preview, compare, preview_text};
 
 /// For fetching, rendering and listing.
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
@@ -64,15 +62,15 @@ impl Diff {
             preview.waits.extend(summary.waits);
             compare(summary.changes, &mut preview).await;
         }
-        preview.differences.sort_by(|a, b| (&a.0, &a.1, a.2.action, &a.2.id).cmp(&(&b.0, &b.1, b.2.action, &b.2.id)));
+        preview.sort();
         let differing: BTreeSet<_> = preview.differences.iter().map(|(record, cluster, _)| (record, cluster)).collect();
         preview.waits.retain(|(record, cluster), _| differing.contains(&(record, cluster)));
         preview.errors.sort();
         preview.errors.dedup();
         print(&match self.output {
-            Format::Text => format::text(&preview, Screen::stdout().has_colour),
-            Format::Markdown => format::markdown(&preview),
-            Format::Json => format::json(&preview),
+            Format::Text => preview_text::text(&preview, Screen::stdout().has_colour),
+            Format::Markdown => preview_text::markdown(&preview),
+            Format::Json => output::json(&preview_text::json(&preview)),
         })?;
         Ok(preview)
     }
