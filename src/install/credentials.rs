@@ -165,7 +165,8 @@ mod tests {
         let mut named: Vec<_> = types.filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys()).collect();
         named.retain(|name| name.ends_with("File") || name.ends_with("Key") || *name == "kubeconfig");
         assert!(named.len() >= 7, "{named:?}");
-        named.retain(|name| !FIELDS.iter().any(|field| field.ends_with(&format!("/{name}"))));
+        let known = fields(&serde_json::json!({"spec": {"notify": [{}]}}));
+        named.retain(|name| !known.iter().any(|field| field.ends_with(&format!("/{name}"))));
         assert!(named.is_empty(), "{named:?}");
     }
 

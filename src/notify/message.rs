@@ -174,11 +174,13 @@ impl Message {
     pub fn details(&self) -> String {
         let Commit { revision, author, subject } = &self.commit;
         let mut lines = Vec::from_iter(self.commands.iter().map(|command| format!("Run: {command}")));
+        // A commit that cannot be fetched, or is not signed, is not the one that is named here.
+        let at = if self.reason == "FetchFailed" { "Still at" } else { "At" };
         match (revision.is_empty(), subject.is_empty()) {
             (true, _) => {}
-            (false, true) => lines.push(format!("At {}", short_revision(revision))),
+            (false, true) => lines.push(format!("{at} {}", short_revision(revision))),
             (false, false) => {
-                lines.push(sanitize(&format!("At {}, \"{subject}\" by {author}", short_revision(revision))))
+                lines.push(sanitize(&format!("{at} {}, \"{subject}\" by {author}", short_revision(revision))))
             }
         }
         lines.extend([&self.note, &self.cause].into_iter().filter(|text| !text.is_empty()).cloned());

@@ -18,6 +18,7 @@ use crate::{
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const LONGEST_ANSWER: usize = 64 << 10;
+const SLACK_MESSAGE_ERRORS: [&str; 4] = ["invalid_blocks", "invalid_blocks_format", "msg_too_long", "no_text"];
 const ALERTS_PATH: &str = "/api/v2/alerts";
 
 pub(super) struct Receiver {
@@ -122,7 +123,8 @@ impl Receiver {
         let (address, secret) = self.address().await?;
         let url = endpoint(self.service, &address)?;
         let body = payload.to_string();
-        let mut request = net::client_for(&url)?.post(url.clone()).header(header::CONTENT_TYPE, "application/json");
+        let mut request =
+            net::client_for_post(&url)?.post(url.clone()).header(header::CONTENT_TYPE, "application/json");
         match (secret.as_deref().map(str::trim), self.service) {
             (Some(secret), Service::Webhook) if self.alert().is_none_or(|alert| alert.is_signed) => {
                 let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), body.as_bytes());
@@ -133,8 +135,6 @@ impl Receiver {
         }
         let response = request.body(body).send().await.map_err(|error| unreachable(&url, error))?;
         let (status, headers) = (response.status(), response.headers().clone());
-        // After a 301 or a 302 the client asks again without the message.
-        let is_redirected = response.url().path() != url.path();
         let answer = net::body(response, LONGEST_ANSWER).await.ok().flatten().unwrap_or_default();
         let answer = String::from_utf8_lossy(&answer);
         // Slack's Web API and Teams' connectors refuse with a 200.
@@ -142,9 +142,9 @@ impl Receiver {
             .ok()
             .filter(|it| self.service == Service::Slack && it["ok"] == false);
         let why = match status.as_u16() {
-            _ if is_redirected || status.is_redirection() => "it redirects; give the URL that it redirects to".into(),
-            200..300 if answer.contains("HTTP error 429") => "it limits the rate of messages".into(),
-            200..300 => match &refusal {
+            300..=399 => "it redirects; give the URL that it redirects to".into(),
+            200..=299 if answer.contains("HTTP error 429") => "it limits the rate of messages".into(),
+            200..=299 => match &refusal {
                 None => return Ok(()),
                 Some(refusal) => {
                     format!("it refused: {}", text(&refusal["error"]).replace(|c: char| !c.is_ascii_lowercase(), " "))
@@ -153,8 +153,10 @@ impl Receiver {
             401 | 403 | 404 | 410 => format!("it answered HTTP {status}; check that its URL is current"),
             _ => format!("it answered HTTP {status}"),
         };
-        let is_final = matches!(status.as_u16(), 400 | 413 | 422);
-        Err(Failure { why, retry_after: net::rate_limit(status, &headers, ""), is_final })
+        let is_about_message = refusal.is_some_and(|it| SLACK_MESSAGE_ERRORS.contains(&text(&it["error"])));
+        let is_final = is_about_message || matches!(status.as_u16(), 400 | 413 | 422);
+        let retry_after = net::retry_after(&headers).or_else(|| net::rate_limit(status, &headers, ""));
+        Err(Failure { why, retry_after, is_final })
     }
 }
 

@@ -134,7 +134,9 @@ impl PlannerUpdater<'_> {
             self.pipeline.documents_mut().unpin(record, cluster);
         }
         let Some(document) = self.pipeline.documents().get(record) else { return };
-        let mut intent = rendered.unwrap_or_else(|| document.absent_intent(self.pipeline.source_error()));
+        // After a failed fetch, the commit that was in force before may be about to be read.
+        let source_error = self.pipeline.source_error().filter(|_| !self.pipeline.documents().has_unread_commit());
+        let mut intent = rendered.unwrap_or_else(|| document.absent_intent(source_error));
         if matches!(intent, Intent::Broken(_))
             && !self.only_looks(record)
             && !self.shadow.covers(record)

@@ -142,7 +142,10 @@ fn start_pipeline(context: &ReconcilerContext, tasks: &Tasks<Message>) -> Pipeli
     if mode.is_daemon() {
         pipeline.watch_folder(work_dir);
     }
-    pipeline.start_work(now());
+    // If the newest commit is unsigned, the fetch needs the last signed one from the record.
+    if config.spec.verify.is_none() {
+        pipeline.start_work(now());
+    }
     pipeline
 }
 

@@ -60,10 +60,11 @@ pub(crate) fn check_tag(tag: &[u8], signers: &Signers) -> Result<(), String> {
     check(&split_tag(tag), signers)
 }
 
-/// Verdicts are remembered, so that a poll which finds nothing new runs no program.
+/// A verdict is remembered, so that most polls run no program, but only for a minute, since keys expire.
 fn check(Signed { payload, signature }: &Signed, signers: &Signers) -> Result<(), String> {
     static VERDICTS: Mutex<BTreeMap<Digest, Result<(), String>>> = Mutex::new(BTreeMap::new());
-    let key = Digest::of([payload.as_slice(), signature, signers.digest().as_ref()]);
+    let minute = (jiff::Timestamp::now().as_second() / 60).to_be_bytes();
+    let key = Digest::of([payload.as_slice(), signature, signers.digest().as_ref(), &minute]);
     if let Some(verdict) = lock(&VERDICTS).get(&key) {
         return verdict.clone();
     }

@@ -33,6 +33,17 @@ pub(crate) fn client_for(url: &Url) -> Result<&'static Client, String> {
     if url.scheme() == "http" && is_on_loopback(url) { DIRECT.as_ref().map_err(Clone::clone) } else { client() }
 }
 
+/// Like [`client_for`], but it follows no redirect, after which a POST would be repeated without its body.
+pub(crate) fn client_for_post(url: &Url) -> Result<&'static Client, String> {
+    fn unredirected() -> ClientBuilder {
+        builder().redirect(redirect::Policy::none())
+    }
+    static PROXIED: LazyLock<Result<Client, String>> = LazyLock::new(|| build(unredirected));
+    static DIRECT: LazyLock<Result<Client, String>> = LazyLock::new(|| build(|| unredirected().no_proxy()));
+    let client = if url.scheme() == "http" && is_on_loopback(url) { &DIRECT } else { &PROXIED };
+    client.as_ref().map_err(Clone::clone)
+}
+
 fn is_on_loopback(url: &Url) -> bool {
     url.host_str().is_some_and(is_loopback)
 }
@@ -149,8 +160,15 @@ pub(crate) fn rate_limit(status: http::StatusCode, headers: &http::HeaderMap, me
     };
     // GitHub's secondary rate limit may come as a 403 with no header, which only its `message` tells from a refusal.
     let unspecified = || (status == 429 || message.contains("rate limit")).then_some(60);
-    let seconds = number("retry-after").or_else(until_reset).or_else(unspecified)?;
-    Some(Duration::from_secs(seconds.max(1).unsigned_abs()).min(MAX_WAIT))
+    retry_after(headers).or_else(|| until_reset().or_else(unspecified).map(wait_of))
+}
+
+pub(crate) fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
+    headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok().map(wait_of)
+}
+
+fn wait_of(seconds: i64) -> Duration {
+    Duration::from_secs(seconds.max(1).unsigned_abs()).min(MAX_WAIT)
 }
 
 /// The time by the server's clock, against which its other times must be read. Ours, if it does not say.

@@ -200,15 +200,15 @@ fn messages_name_the_file_in_git_and_a_refused_check_does_not_stop_an_offline_re
         "sourceRef": {"kind": "ExternalArtifact", "name": "made"},
         "postBuild": {"substitute": {"SET": "1"}},
     });
-    let in_cloud = json!({"url": format!("oci://127.0.0.1:{}/far", free_port()), "provider": "aws"});
+    let provided = json!({"inputsFrom": [{"name": "far"}], "resources": []});
     let objects = [
         of_flux("source.extensions.fluxcd.io/v1beta1", "ArtifactGenerator", "all", generator),
         kustomization("apps", "web", copied),
-        kustomization("far", ".", json!({"sourceRef": {"kind": "OCIRepository", "name": "far"}})),
+        kustomization("more", "more", json!({})),
     ];
-    let source = of_flux("source.toolkit.fluxcd.io/v1", "OCIRepository", "far", in_cloud);
-    w.repo.write("apps/far.yaml", file(&[source])).write("apps/a.yaml", config_map("a", "a${SET}${UNSET}"));
-    w.repo.write("prod/all.yaml", file(&objects)).commit();
+    let set = of_flux("fluxcd.controlplane.io/v1", "ResourceSet", "far", provided);
+    w.repo.write("apps/far.yaml", file(&[set])).write("apps/a.yaml", config_map("a", "a${SET}${UNSET}"));
+    w.repo.write("prod/all.yaml", file(&objects)).write("more/c.yaml", config_map("c", "1")).commit();
     let folder = w.repo.git(&["rev-parse", "--show-toplevel"]);
     let run = |command| w.towline(&[command, "--dir", folder.trim(), "--flux", "prod", "--offline"]);
     run("render").ok().says(&[
@@ -216,7 +216,7 @@ fn messages_name_the_file_in_git_and_a_refused_check_does_not_stop_an_offline_re
         "`UNSET` is not set",
         "interval (likewise 1 more)",
     ]);
-    run("validate").exits(1).says(&["apps/far.yaml:", "spec.provider"]);
+    run("validate").exits(1).says(&["apps/far.yaml:", "spec.inputsFrom"]);
 }
 
 #[test]

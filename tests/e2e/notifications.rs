@@ -178,3 +178,15 @@ fn a_url_in_the_config_is_refused_and_not_repeated() {
     w.configure(json!({"notify": [{"type": "slack", "urlFile": format!("https://127.0.0.1/{SECRET_PATH}")}]}));
     w.sync().exits(2).says(&["config.yaml:", "put it in a file"]).never_says(SECRET_PATH);
 }
+
+#[test]
+fn a_redirect_is_no_delivery() {
+    let w = world();
+    let server = Server::http(|request| match &*request.method {
+        "POST" => Response::new(302, "").with_header("Location", "/hook"),
+        _ => Response::new(200, "Please sign in."),
+    });
+    let url = w.write("url", &format!("http://127.0.0.1:{}/hook", server.port));
+    w.configure(json!({"notify": [{"type": "webhook", "urlFile": url, "events": ["synced"]}]}));
+    w.daemon().wait_log(&["cannot notify notify[0]", "it redirects"]);
+}

@@ -134,6 +134,9 @@ fn unmerged_content_decrypts_nothing_and_reaches_no_new_source_and_a_fork_is_not
     repo.write("app/sealed.yaml", key.encrypt("a.yaml", &config_map("sealed", "hunter2"), DATA_ONLY));
     repo.write("app/plain.yaml", sops::secret("plain", "hunter3"));
     repo.write("far.yaml", manifest_sync("far", "app") + &format!("  sourceRepo: {{url: '{}'}}\n", elsewhere.url));
+    repo.write("chart.yaml", manifest_sync("chart", "chart")).write("chart/templates/c.yaml", config_map("c", "1"));
+    repo.write("chart/Chart.yaml", "apiVersion: v2\nname: chart\nversion: 1.0.0\n");
+    repo.write("chart/values.schema.json", json!({"$ref": elsewhere.url}).to_string());
     let number = s.propose("curious");
     let _daemon = s.daemon();
     let plan = s.wait_plan(number, "success", &["Secret/", "Not planned", "manifestsync.far"]);

@@ -52,10 +52,16 @@ fn the_last_signed_commit_stays_in_force_even_after_a_restart_with_no_mirror() {
 
     stranger.commit(&w.repo, "forged");
     fs::remove_dir_all(w.work_dir()).unwrap();
+    w.repo.set_outage(true);
+    let daemon = w.daemon();
+    wait_says(&w, "repoconfig", "503");
+    daemon.term().ok();
+    w.repo.set_outage(false);
+    w.patch("ConfigMap/a", json!({"data": {"value": "by hand"}}));
     let daemon = w.daemon();
     wait_says(&w, "repoconfig", "which is not listed");
-    w.patch("ConfigMap/a", json!({"data": {"value": "by hand"}}));
     wait_value(&w, "signed");
+    assert!(!daemon.logs().contains("reason=Invalid"), "{}", daemon.logs());
 
     w.write("signers", &public(&w, "stranger"));
     daemon.hup();

@@ -187,8 +187,8 @@ async fn fetch(env: Arc<RenderEnv>, metrics: Arc<RepoMetrics>, fetch: Fetch) -> 
         committed_at = off_thread(move || new.committed_at()).await;
     }
     let cached = match (fetch.id.git_url(), &fetch.recorded) {
-        // The server answers, so the last signed commit can be had even with a new work folder.
-        (Some(url), Some(revision)) if result.as_ref().is_err_and(|error| error.is_unsigned) => {
+        // The newest commit in the mirror may be unsigned. If the server answers, even a new work folder will do.
+        (Some(url), Some(revision)) if result.is_err() && env.config.spec.verify.is_some() => {
             Box::pin(repositories.fetch_revision(url, revision)).await.ok().map(Content::Repository)
         }
         (Some(url), _) if fetch.wants_cache && result.is_err() => {

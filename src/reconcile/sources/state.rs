@@ -108,7 +108,7 @@ impl Sources {
         self.recorded = recorded;
     }
 
-    /// What the record is to say. It repeats nothing that it said before, since a crash may have left that behind.
+    /// What the record is to say. Of what it said before, it repeats only the main source's trusted revision.
     pub fn revisions(&self) -> BTreeMap<String, String> {
         let mut revisions = BTreeMap::new();
         let mut disputed = BTreeSet::new();
@@ -121,6 +121,11 @@ impl Sources {
             }
         }
         // Each login has a mirror of its own. If they differ, either revision may be a step back for some document.
+        // Another source may have gone further, and then been dropped and followed anew.
+        let main = self.main.git_url().map(RepoUrl::to_string);
+        if let Some((url, recorded)) = main.and_then(|url| self.recorded.get_key_value(&url)) {
+            revisions.entry(url.clone()).or_insert_with(|| recorded.clone());
+        }
         revisions.retain(|url, _| !disputed.contains(url));
         revisions
     }

@@ -56,7 +56,7 @@ pub(in crate::render) fn render(source: &Source, options: &HelmOptions) -> Rende
     let run = || {
         let unwritable = |error| tool::Error::Start("helm", error);
         let scratch = Scratch::new().map_err(unwritable)?;
-        package.write(&scratch, &path).map_err(unwritable)?;
+        package.write(context, &scratch, &path).map_err(unwritable)?;
         for (file, bytes) in &set_files {
             std::fs::write(scratch.tree().join(file), bytes).map_err(unwritable)?;
         }

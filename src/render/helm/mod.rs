@@ -36,7 +36,7 @@ use crate::{
     model::{Diagnostic, Digest, names},
     source::join,
 };
-use package::Package;
+pub(super) use package::Package;
 use post_render::PostRender;
 use program::Installation;
 use values::Values;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io};
 use bytes::Bytes;
 
 use super::archive::unpack;
-use crate::{model::Digest, source::join, sys::tool::Scratch};
+use crate::{model::Digest, render::RenderContext, source::join, sys::tool::Scratch};
 
 /// Added to each subchart that has `crds/`, since nothing else in Helm's output says which subcharts are enabled.
 pub(super) const CRD_MARKER: &str = "templates/towline-crds.yaml";
@@ -90,7 +90,13 @@ impl Package {
         marked
     }
 
-    pub fn write(&self, scratch: &Scratch, folder: &str) -> io::Result<()> {
-        self.files.iter().try_for_each(|(path, bytes)| scratch.write(&join(folder, path), bytes))
+    /// Those that Helm is given. It downloads whatever a schema refers to, so a plan's charts have no schema.
+    pub fn files_for(&self, context: &RenderContext) -> impl Iterator<Item = (&String, &Bytes)> {
+        let keeps_schemas = context.env.isolation.is_none();
+        self.files.iter().filter(move |(path, _)| keeps_schemas || !path.ends_with("values.schema.json"))
+    }
+
+    pub fn write(&self, context: &RenderContext, scratch: &Scratch, folder: &str) -> io::Result<()> {
+        self.files_for(context).try_for_each(|(path, bytes)| scratch.write(&join(folder, path), bytes))
     }
 }

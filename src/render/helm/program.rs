@@ -47,7 +47,7 @@ impl Installation<'_> {
     ) -> Result<Vec<u8>, tool::Error> {
         let unwritable = |error| tool::Error::Start("helm", error);
         let scratch = Scratch::new().map_err(unwritable)?;
-        package.write(&scratch, self.path).map_err(unwritable)?;
+        package.write(self.context, &scratch, self.path).map_err(unwritable)?;
         let value_flags = values.write(&scratch).map_err(unwritable)?;
         let mut run = Run::new("helm", &scratch)?;
         for (name, value) in env {

@@ -107,7 +107,13 @@ impl Stage<'_> {
             (None, Some(_), None) => return Err("a published chart needs an exact `version`".into()),
             (None, None, _) => return Err(format!("there is no chart at {path}; add it, or give `repo`").into()),
         };
-        Ok((folder.name(&path), files))
+        if self.context.env.isolation.is_none() {
+            return Ok((folder.name(&path), files));
+        }
+        let mut package = helm::Package::default();
+        files.into_iter().try_for_each(|(path, bytes)| package.add(&path, bytes))?;
+        let files = package.files_for(self.context).map(|(path, bytes)| (path.clone(), bytes.to_vec()));
+        Ok((folder.name(&path), files.collect()))
     }
 
     /// With its dependencies.
