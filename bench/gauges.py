@@ -75,16 +75,6 @@ def sampled_memory(contender: Contender) -> Iterator[list[float]]:
         sampling.result()
 
 
-def connections(contender: Contender, plane: Plane) -> int:
-    """Its open connections to one API server."""
-    own = set()
-    for descriptor in Path(f"/proc/{contender.processes[0].pid}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            own.add(os.readlink(descriptor))
-    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
-    return sum(row[2].endswith(f":{plane.port:04X}") and f"socket:[{row[9]}]" in own for row in rows)
-
-
 def requests(plane: Plane) -> list[tuple[str, str]]:
     """The verb and resource of each so far, apart from watches and Leases."""
     made = ((event["verb"], event.get("objectRef", {}).get("resource", "")) for event in plane.audited(USER))
@@ -181,6 +171,29 @@ def restart(towline: Towline) -> Figures:
     restarted = helm_runs()
     commits(towline, 1)
     return {"restart_s": seconds, "restart_helm_runs": restarted - before, "commit_helm_runs": helm_runs() - restarted}
+
+
+def restart_requests(towline: Towline) -> Figures:
+    """Those of a restart with nothing changed. After a further one, an edit made meanwhile must be undone."""
+    plane, path = towline.plane, f"{CONFIG_MAPS}/{towline.workload.name(0, 2)}"
+
+    def restart_after(change: Callable[[], object]) -> int:
+        towline.stop()
+        change()
+        before, reads = len(requests(plane)), towline.logged(": read ")
+        towline.start()
+        wait_for("the commit to be read", lambda: towline.logged(": read ") > reads)
+        settle(towline)
+        return len(requests(plane)) - before
+
+    # The edits that `drifts` made count as changes once.
+    restart_after(lambda: None)
+    figures: Figures = {"restart_requests": restart_after(lambda: None)}
+    figures["edited_restart_requests"] = restart_after(
+        lambda: plane.call("PATCH", path, {"data": {"version": "edited"}})
+    )
+    plane.wait(path, lambda found: found["data"]["version"] == "0")
+    return figures
 
 
 def rest(contender: Contender, seconds: float) -> Figures:

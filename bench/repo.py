@@ -40,6 +40,9 @@ class Repo(ThreadingHTTPServer):
         self.git("fast-import", "--quiet", "--date-format=now", given=b"".join(stream))
         self.has_commits = True
 
+    def tip(self) -> str:
+        return (self.bare / "refs/heads/main").read_text().strip()
+
     def check_out(self, folder: Path) -> None:
         folder.mkdir()
         self.git(f"--work-tree={folder}", "checkout", "--quiet", "--force", "main")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import chart
 from plane import ROOT
-from scenarios import ALL, Outcome, page, rollout
+from scenarios import ALL, Outcome, fleet, page, rollout
 
 
 def build() -> Path:
@@ -23,7 +23,7 @@ def build() -> Path:
 
 def report(outcome: Outcome) -> None:
     for who, figures in outcome.figures.items():
-        print(f"  {who:<10}", *(f"{name}={value:.4g}" for name, value in figures.items()))
+        print(f"  {who:<18}", *(f"{name}={value:.4g}" for name, value in figures.items()))
     for target in outcome.targets:
         verdict = "met   " if target.value <= target.at_most else "MISSED"
         print(f"  {verdict} {target.what}: {target.value:.3g}, at most {target.at_most:.3g}", flush=True)
@@ -37,6 +37,7 @@ def main() -> int:
     parser.add_argument("--towline", type=Path, help="default: a release build of this checkout")
     parser.add_argument("--against", type=Path, help="another towline, whose cost the scenario rollout compares")
     parser.add_argument("--documents", type=int, help="how many the scenario page has, in place of 2,000")
+    parser.add_argument("--clusters", type=int, default=1000, help="how many the scenario fleet has")
     parser.add_argument("--chart", type=Path, help="where to draw the small and large races, as SVG")
     arguments = parser.parse_args()
     if unknown := set(arguments.scenario) - set(scenarios):
@@ -52,7 +53,10 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     binary, outcomes = arguments.towline.resolve(strict=True) if arguments.towline else build(), {}
-    runs = scenarios | {"rollout": partial(rollout, against=against)}
+    runs = scenarios | {
+        "rollout": partial(rollout, against=against),
+        "fleet": partial(fleet, clusters=arguments.clusters),
+    }
     if arguments.documents:
         runs["page"] = partial(page, documents=arguments.documents)
     for name in arguments.scenario:

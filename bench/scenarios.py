@@ -1,6 +1,5 @@
 """Each scenario gives figures by contender or variant, and what they must satisfy."""
 
-import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,14 +10,14 @@ from statistics import median
 
 from app_set import ArgoCdOnSet, TowlineOnSet
 from chart_repo import served_charts
-from contenders import USER, ArgoCd, Contender, Floor, Kubectl, Towline
+from contenders import ArgoCd, Contender, Floor, Kubectl, Towline
+from dimensions import DIMENSIONS, cost
 from flux_tree import CLUSTER, SETTINGS, SHAPES, FluxTree, renders
 from gauges import (
     Figures,
     arena,
     cold_sync,
     commits,
-    connections,
     cpu_seconds,
     drifts,
     has,
@@ -26,16 +25,18 @@ from gauges import (
     requests,
     rest,
     restart,
+    restart_requests,
     sampled_memory,
     settle,
     time_until,
     undo_drift,
 )
 from growth import NEAR_LIMITS, validate
-from plane import control_plane, wait_for
+from many_clusters import measure_fleet
+from plane import wait_for
 from repo import served_repo
 from stages import has_version, next_stage
-from status_page import measure
+from status_page import Documents, measure
 from workload import (
     CONFIG_MAPS,
     Files,
@@ -51,8 +52,6 @@ from workload import (
 ROUNDS = 5
 # Two of towline's polls.
 REST = 60
-# The API server closes them after 90 s.
-IDLE_CONNECTIONS_LAST = 95
 PAGE_DOCUMENTS = 2000
 SMALL = Workload(apps=20)
 # A machine's speed drifts, so towline runs right after the two that it is held against.
@@ -88,6 +87,8 @@ def race(workload: Workload, names: list[str], binary: Path, *, rests: bool = Tr
                 figures |= commits(contender, ROUNDS) | drifts(contender, ROUNDS)
                 figures |= rest(contender, REST) if name == "towline" and rests else {}
                 figures["peak_mib"] = peak_mib(contender)
+            if isinstance(contender, Towline) and rests:
+                figures |= restart_requests(contender)
     return outcome
 
 
@@ -96,7 +97,8 @@ def plain_race(workload: Workload, binary: Path, cold: float, shares: dict[str, 
     outcome.ratio("towline", "floor", "cold_s", cold)
     for figure, share in shares.items():
         outcome.ratio("towline", "argocd", figure, 1 / share)
-    outcome.limit("towline", "commit_requests", 7)
+    outcome.limit("towline", "commit_requests", 4)
+    outcome.limit("towline", "restart_requests", len(workload.objects()) / 20)
     outcome.limit("towline", "rest_requests", 0)
     return outcome
 
@@ -232,11 +234,13 @@ def crowd(binary: Path) -> Outcome:
 
 
 def single(binary: Path) -> Outcome:
-    """One ManifestSync of 20,000 objects."""
-    with arena(Towline, Workload(apps=1, services_in_app=4000), binary) as towline:
-        figures = cold_sync(towline) | commits(towline, ROUNDS) | {"peak_mib": peak_mib(towline)}
-    outcome = Outcome({"towline": figures}, [])
-    outcome.limit("towline", "commit_applies", 1)
+    """One ManifestSync of 20,000 objects, and one of 50."""
+    outcome = Outcome({}, [])
+    for name, services in {"large": 4000, "small": 10}.items():
+        with arena(Towline, Workload(apps=1, services_in_app=services), binary) as towline:
+            outcome.figures[name] = cold_sync(towline) | commits(towline, ROUNDS) | {"peak_mib": peak_mib(towline)}
+    outcome.limit("large", "commit_applies", 1)
+    outcome.ratio("large", "small", "commit_s", 2)
     return outcome
 
 
@@ -260,34 +264,38 @@ def fairness(binary: Path) -> Outcome:
     return outcome
 
 
-def on_clusters(count: int, workload: Workload, binary: Path) -> Figures:
-    with arena(Towline, workload, binary) as towline, ExitStack() as stack:
-        assert isinstance(towline, Towline)
-        planes = [towline.plane, *(stack.enter_context(control_plane(USER)) for _ in range(count - 1))]
-        config = [("RepoConfig", "bench", {"repo": towline.repo.url})]
-        config += [("Cluster", f"c{it.port}", {"kubeconfig": str(it.kubeconfig(USER))}) for it in planes[1:]]
-        head, path = {"apiVersion": "towline.dev/v1alpha1"}, towline.plane.folder / "config.yaml"
-        written = (json.dumps({**head, "kind": k, "metadata": {"name": n}, "spec": spec}) for k, n, spec in config)
-        path.write_text("\n---\n".join(written))
-        towline.repo.commit(workload.documents(clusters={}))
-        towline.start("--config", path)
-        wait_for("every cluster", lambda: all(has(plane, workload.services) for plane in planes), pause=0.1)
-        figures: Figures = {"busy_connections": connections(towline, planes[-1])}
+def fleet(binary: Path, clusters: int = 1000) -> Outcome:
+    """1,000 clusters of 100 objects behind a proxy: a commit, and a staged rollout while a tenth of them hang."""
+    figures = measure_fleet(binary, clusters, Workload(apps=2))
+    outcome = Outcome({"towline": figures}, [])
+    outcome.targets.append(Target("commit_s / limit_s", figures["commit_s"] / figures["limit_s"], 1.5))
+    for figure, at_most in {"peak_mib": 512, "hang_shown_s": 30, "ahead_of_stage": 0}.items():
+        outcome.limit("towline", figure, at_most)
+    return outcome
+
+
+def documents(binary: Path, count: int = 10_000) -> Outcome:
+    """10,000 documents of one object."""
+    with arena(Towline, Documents(count), binary) as towline:
+        start = time.monotonic()
+        towline.start()
+        wait_for("every object", lambda: towline.plane.count(CONFIG_MAPS) >= count, pause=0.5)
+        figures = {"cold_s": time.monotonic() - start}
         settle(towline)
-        if count > 1 and workload == SMALL:
-            time.sleep(IDLE_CONNECTIONS_LAST)
-            figures["rest_connections"] = connections(towline, planes[-1])
-        return figures | {"peak_mib": peak_mib(towline)}
+        figures |= {"cold_cpu_s": cpu_seconds(towline)} | commits(towline, ROUNDS) | {"peak_mib": peak_mib(towline)}
+    outcome = Outcome({"towline": figures}, [])
+    outcome.limit("towline", "peak_mib", 256)
+    return outcome
 
 
-def fleet(binary: Path) -> Outcome:
-    """The same objects on one API server and on five. Connections are those to the last."""
+def scale(binary: Path) -> Outcome:
+    """The CPU of a sync, a restart and a removal, with ten times the documents, the clusters and so on."""
     outcome = Outcome({}, [])
-    for workload in [Workload(apps=2), SMALL]:
-        one, five = (on_clusters(count, workload, binary) for count in [1, 5])
-        five["mib_a_further_cluster"] = (five["peak_mib"] - one["peak_mib"]) / 4
-        objects = len(workload.objects())
-        outcome.figures |= {f"1 x {objects}": one, f"5 x {objects}": five}
+    for dimension, usual in DIMENSIONS.items():
+        small, large = (f"{count} {dimension.__name__}" for count in [usual, 10 * usual])
+        outcome.figures |= {small: cost(binary, dimension(usual)), large: cost(binary, dimension(10 * usual))}
+        for figure in outcome.figures[small]:
+            outcome.ratio(large, small, figure, 12)
     return outcome
 
 
@@ -372,6 +380,8 @@ ALL: list[Callable[[Path], Outcome]] = [
     single,
     fairness,
     fleet,
+    documents,
+    scale,
     tenants,
     rollout,
     page,

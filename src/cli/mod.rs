@@ -35,6 +35,7 @@ mod validate;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::model::sanitize;
 use exit::Exit;
@@ -106,6 +107,10 @@ pub(crate) fn main() -> ExitCode {
 fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
     crate::source::init().map_err(|error| Exit::Usage(error.to_string()))?;
     crate::cluster::tls::install_provider();
+    // Each watch of each cluster is a connection, and the usual soft limit is 1,024 files. Failing here harms no
+    // smaller fleet.
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files }).ok();
     let threads = (std::thread::available_parallelism().map_or(1, usize::from) / CORES_A_THREAD).clamp(1, MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let runtime = runtime.map_err(|error| Exit::Failed(format!("cannot start: {error}")))?;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Exit, output};
 use crate::{
-    config::{ClusterSpec, RepoConfigSpec},
+    config::{ClusterSecretsSpec, ClusterSpec, RepoConfigSpec},
     document::{API_VERSION, Metadata, spec_type},
     model::DocumentKind,
 };
@@ -32,6 +32,7 @@ fn schema() -> Value {
     }
     kinds.push(("RepoConfig", config::<RepoConfigSpec>(&mut generator)));
     kinds.push(("Cluster", config::<ClusterSpec>(&mut generator)));
+    kinds.push(("ClusterSecrets", config::<ClusterSecretsSpec>(&mut generator)));
     let names: Vec<_> = kinds.iter().map(|(name, _)| name).collect();
     let case = |(name, then): &(&str, Value)| {
         let is_kind = json!({"properties": {"kind": {"const": name}}, "required": ["kind"]});

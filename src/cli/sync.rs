@@ -60,8 +60,8 @@ pub(super) async fn once(
     let signals = Signals::catch().map_err(|error| Exit::Failed(format!("cannot catch signals: {error}")))?;
     let config = load_checked(&source.sources(global)?).await?;
     let work_dir = global.work_dir()?;
-    let mut fleet = Fleet::default();
-    fleet.configure(&config.clusters);
+    let fleet = Fleet::default();
+    fleet.configure(&config.clusters, &config.cluster_secrets);
     let stop = stop_after(timeout, signals, mode);
     let context = |config: &Arc<RepoConfig>, mode, choice| ReconcilerContext {
         metrics: RepoMetrics::of(&config.name),
@@ -75,6 +75,7 @@ pub(super) async fn once(
         trigger: Default::default(),
         reload: Default::default(),
         following: Default::default(),
+        replica: None,
         stop: stop.clone(),
     };
 

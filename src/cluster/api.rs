@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore};
 
-use super::ApiError;
+use super::{ApiError, heartbeat::Heartbeat};
 use crate::model::{Cause, Fence, json, lock, marks::MANAGER, names};
 
 /// A request may take longer than admission webhooks may take.
@@ -48,7 +48,8 @@ struct Shared {
     credentials: RwLock<Credentials>,
     permits: Semaphore,
     slow_permits: Semaphore,
-    unauthorized: Notify,
+    unusable: Notify,
+    heartbeat: Heartbeat,
     per_cluster: Mutex<http::Extensions>,
 }
 
@@ -74,7 +75,8 @@ impl Api {
             credentials: RwLock::new(Credentials { client, impersonates }),
             permits: Semaphore::new(MOST_IN_FLIGHT),
             slow_permits: Semaphore::new(MOST_SLOW),
-            unauthorized: Notify::new(),
+            unusable: Notify::new(),
+            heartbeat: Heartbeat::new(),
             per_cluster: Mutex::default(),
         });
         Self { shared, fence: Fence::default(), user: None, reads_as_user: false, urgent_deadline: None }
@@ -136,14 +138,22 @@ impl Api {
     /// Every error answer passes through here, so that credentials that stopped working are fetched again.
     pub(super) fn note_error(&self, error: ApiError) -> ApiError {
         if error.code == 401 {
-            self.shared.unauthorized.notify_one();
+            self.note_unusable();
         }
         error
     }
 
-    /// Waits until the server has refused the credentials.
-    pub(super) async fn unauthorized(&self) {
-        self.shared.unauthorized.notified().await;
+    pub(super) fn note_unusable(&self) {
+        self.shared.unusable.notify_one();
+    }
+
+    /// Waits until the connection must be made again: its credentials are refused, or `home` has taken its cluster.
+    pub(super) async fn unusable(&self) {
+        self.shared.unusable.notified().await;
+    }
+
+    pub(super) fn heartbeat(&self) -> &Heartbeat {
+        &self.shared.heartbeat
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
@@ -273,6 +283,7 @@ impl Api {
             };
             let (head, bytes) = answer.map_err(|_| ApiError::timed_out(deadline))??;
             if head.status.is_success() {
+                self.shared.heartbeat.note_answer();
                 let answer =
                     json::parse(&bytes).map_err(|_| ApiError::unanswered("the server's answer is not JSON".into()));
                 return Ok((head.status, answer?));

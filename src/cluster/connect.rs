@@ -1,6 +1,10 @@
 //! From a kubeconfig to a cluster that has answered.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
 
 use kube::{
     client::{Body, ClientBuilder, ConfigExt},
@@ -10,7 +14,7 @@ use kube::{
 use super::{Api, ApiError, api_error::describe_exec_error, discover, kubeconfig};
 use crate::{
     config::ClusterSpec,
-    model::{ApiResources, explain, json::text, names::is_loopback},
+    model::{ApiResources, explain, json::text, lock, names::is_loopback},
     sys::net,
 };
 
@@ -49,7 +53,7 @@ pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String>
     let files = files(spec);
     let mut config = if let Some(inline) = &spec.inline {
         // Neither error is quoted as it is, since it could hold a credential.
-        let file = serde_json::from_value(inline.0.clone()).map_err(|_| "its Secret has a value of the wrong type")?;
+        let file = serde_json::from_str(&inline.0).map_err(|_| "its Secret has a value of the wrong type")?;
         let config = from_kubeconfig(file, None).await;
         config.map_err(|error| format!("cannot use its Secret: {}", kubeconfig::describe(&error)))?
     } else if !files.is_empty() {
@@ -132,5 +136,18 @@ pub(super) async fn connect(spec: &ClusterSpec) -> Result<Connection, String> {
     let answers = async { tokio::try_join!(api.get("/api/v1/namespaces/kube-system"), discover(&api)) };
     let answers = tokio::time::timeout(DEADLINE, answers).await.unwrap_or_else(|_| Err(ApiError::timed_out(DEADLINE)));
     let (system, api_resources) = answers.map_err(|error| error.to_string())?;
-    Ok(Connection { uid: text(&system["metadata"]["uid"]).into(), api_resources: api_resources.into(), server, api })
+    Ok(Connection { uid: text(&system["metadata"]["uid"]).into(), api_resources: shared(api_resources), server, api })
+}
+
+/// Most clusters of a fleet serve the same kinds.
+fn shared(api_resources: ApiResources) -> Arc<ApiResources> {
+    static KNOWN: Mutex<Vec<Weak<ApiResources>>> = Mutex::new(Vec::new());
+    let mut known = lock(&KNOWN);
+    known.retain(|it| it.strong_count() > 0);
+    if let Some(same) = known.iter().filter_map(Weak::upgrade).find(|it| **it == api_resources) {
+        return same;
+    }
+    let new = Arc::new(api_resources);
+    known.push(Arc::downgrade(&new));
+    new
 }

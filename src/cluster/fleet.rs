@@ -1,78 +1,55 @@
-//! The configured clusters, each connected by a task of its own so that a dead one delays no other.
+//! Which clusters there are: those of the config, and those of the Secrets that it names.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, Weak},
+};
 
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Connection,
-    connect::{connect, settings},
+    Api, Connection, ConnectionState, Member, Members,
+    connect::settings,
+    connector::Connector,
+    fleet_secrets::{SecretCluster, SecretNews, follow_secrets, list_secrets},
 };
 use crate::{
-    config::{ClusterConfig, ClusterSpec},
-    model::{Backoff, ClusterName, HOME, Labels, Window},
+    config::{ClusterConfig, ClusterSecretsSpec, ClusterSpec},
+    model::{ClusterName, HOME, Labels, Window, lock},
     sys::task,
 };
 
-const RECONNECT: Backoff = Backoff::millis(250, 15_000);
-/// An exec plugin's client certificate is replaced this long before it expires.
-const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
-
-pub(crate) type Members = BTreeMap<ClusterName, Member>;
-
-#[derive(Clone)]
-pub(crate) struct Member {
-    pub labels: Labels,
-    pub windows: Vec<Window>,
-    pub state: ConnectionState,
-}
-
-impl Member {
-    pub fn connection(&self) -> Option<&Connection> {
-        match &self.state {
-            ConnectionState::Up(connection) => Some(connection),
-            ConnectionState::Connecting | ConnectionState::Down(_) => None,
-        }
-    }
-
-    pub fn is(&self, other: &Self) -> bool {
-        let has_same_state = match (&self.state, &other.state) {
-            (ConnectionState::Connecting, ConnectionState::Connecting) => true,
-            (ConnectionState::Up(a), ConnectionState::Up(b)) => a.is(b),
-            (ConnectionState::Down(a), ConnectionState::Down(b)) => a == b,
-            _ => false,
-        };
-        has_same_state && self.labels == other.labels && self.windows == other.windows
-    }
-
-    fn is_down(&self) -> bool {
-        matches!(self.state, ConnectionState::Down(_))
-    }
-
-    pub fn is_connecting(&self) -> bool {
-        matches!(self.state, ConnectionState::Connecting)
-    }
-}
-
-/// A connection that is up stays up through an outage, which its watches and requests then report.
-#[derive(Clone)]
-pub(crate) enum ConnectionState {
-    Connecting,
-    Up(Connection),
-    Down(String),
-}
+#[derive(Default)]
+pub(crate) struct Fleet(Arc<Mutex<State>>);
 
 #[derive(Default)]
-pub(crate) struct Fleet {
+struct State {
     members: watch::Sender<Members>,
-    connectors: BTreeMap<ClusterName, Connector>,
+    configured: BTreeMap<ClusterName, ClusterConfig>,
+    /// By the name of each ClusterSecrets.
+    followers: BTreeMap<String, Follower>,
+    connectors: BTreeMap<ClusterName, RunningConnector>,
 }
 
-struct Connector {
-    spec: ClusterSpec,
+struct Follower {
+    spec: ClusterSecretsSpec,
+    /// By each Secret's id.
+    found: BTreeMap<String, SecretCluster>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct RunningConnector {
+    spec: watch::Sender<Result<ClusterSpec, String>>,
     reload: Arc<Notify>,
     _task: AbortOnDropHandle<()>,
+}
+
+/// What one name stands for.
+struct Definition<'a> {
+    labels: &'a Labels,
+    windows: &'a [Window],
+    spec: Result<ClusterSpec, String>,
 }
 
 impl Fleet {
@@ -82,145 +59,161 @@ impl Fleet {
     }
 
     pub fn members(&self) -> watch::Receiver<Members> {
-        self.members.subscribe()
+        lock(&self.0).members.subscribe()
     }
 
-    pub fn configure(&mut self, clusters: &BTreeMap<ClusterName, ClusterConfig>) {
-        self.connectors.retain(|name, old| clusters.get(name).is_some_and(|cluster| cluster.spec == old.spec));
-        self.members.send_modify(|members| {
-            members.retain(|name, _| self.connectors.contains_key(name));
-            for (name, ClusterConfig { labels, windows, .. }) in clusters {
-                let member = members.entry(name.clone()).or_insert(Member {
-                    labels: Labels::new(),
-                    windows: Vec::new(),
-                    state: ConnectionState::Connecting,
-                });
-                member.labels.clone_from(labels);
-                member.windows.clone_from(windows);
+    pub fn configure(
+        &self,
+        clusters: &BTreeMap<ClusterName, ClusterConfig>,
+        secrets: &BTreeMap<String, ClusterSecretsSpec>,
+    ) {
+        let (mut state, fleet) = (lock(&self.0), Arc::downgrade(&self.0));
+        state.configured.clone_from(clusters);
+        state.followers.retain(|name, _| secrets.contains_key(name));
+        for (name, spec) in secrets {
+            if state.followers.get(name).is_some_and(|follower| follower.spec == *spec) {
+                continue;
             }
-        });
-        for (name, ClusterConfig { spec, .. }) in clusters {
-            self.connectors.entry(name.clone()).or_insert_with(|| {
-                let reload = Arc::new(Notify::new());
-                let task =
-                    task::spawn(stay_connected(name.clone(), spec.clone(), self.members.clone(), reload.clone()));
-                Connector { spec: spec.clone(), reload, _task: AbortOnDropHandle::new(task) }
-            });
+            // The clusters stay until the new selection is listed.
+            let found = state.followers.remove(name).map(|follower| follower.found).unwrap_or_default();
+            let task = task::spawn(follow(fleet.clone(), name.clone(), spec.clone(), state.members.subscribe()));
+            state
+                .followers
+                .insert(name.clone(), Follower { spec: spec.clone(), found, _task: AbortOnDropHandle::new(task) });
         }
+        state.update(&fleet, None);
     }
 
     /// Reads the kubeconfigs that `changed` picks again, and tries the clusters that are down now.
     pub fn reload(&self, changed: impl Fn(&ClusterSpec) -> bool) {
-        let members = self.members.borrow();
-        for (name, connector) in &self.connectors {
-            if changed(&connector.spec) || members.get(name).is_some_and(Member::is_down) {
+        let state = lock(&self.0);
+        let members = state.members.borrow();
+        for (name, connector) in &state.connectors {
+            if connector.spec.borrow().as_ref().is_ok_and(&changed) || members.get(name).is_some_and(Member::is_down) {
                 connector.reload.notify_one();
             }
         }
     }
 }
 
-async fn stay_connected(name: ClusterName, spec: ClusterSpec, members: watch::Sender<Members>, reload: Arc<Notify>) {
-    let mut failures = 0;
-    let mut last_error = None;
-    loop {
-        let connected = connect(&spec).await;
-        if &*name != HOME {
-            // Of two names for one cluster, `home` must be the one that works.
-            let is_home_up = |all: &Members| all.get(HOME).is_none_or(|home| home.connection().is_some());
-            members.subscribe().wait_for(is_home_up).await.ok();
-        }
-        let wait = match publish(&members, &name, connected) {
-            Ok(connection) => {
-                if last_error.take().is_some() {
-                    tracing::info!(cluster = %name, "connected");
-                }
-                failures = 0;
-                time_to_renewal(&connection)
-            }
-            Err(message) => {
-                if last_error.as_ref() != Some(&message) {
-                    tracing::warn!(cluster = %name, "{message}");
-                }
-                failures += 1;
-                last_error = Some(message);
-                RECONNECT.jittered(failures)
-            }
+/// With `only`, that of one name. A Cluster of the config outranks a Secret.
+fn definitions<'a>(
+    configured: &'a BTreeMap<ClusterName, ClusterConfig>,
+    followers: &'a BTreeMap<String, Follower>,
+    only: Option<&ClusterName>,
+) -> BTreeMap<&'a ClusterName, Definition<'a>> {
+    let is_asked = |name: &ClusterName| only.is_none_or(|only| only == name);
+    let mut all = BTreeMap::new();
+    let mut first_ids = BTreeMap::new();
+    let secrets = followers.values().flat_map(|follower| follower.found.values());
+    for SecretCluster { id, name, labels, kubeconfig } in secrets.filter(|secret| is_asked(&secret.name)) {
+        let first = *first_ids.entry(name).or_insert(id);
+        let inline = match first == id {
+            true => kubeconfig.clone(),
+            false => Err(format!("both {first} and {id} define it; remove one")),
         };
-        let must_reconnect = async {
-            wait_until_unusable(&name, members.subscribe()).await;
-            tokio::time::sleep(RECONNECT.jittered(failures.max(1))).await;
-        };
-        tokio::select! {
-            _ = tokio::time::timeout(wait, reload.notified()) => {}
-            () = must_reconnect => {}
+        let spec = inline.map(|inline| ClusterSpec { inline: Some(inline), ..ClusterSpec::default() });
+        all.insert(name, Definition { labels, windows: &[], spec });
+    }
+    for (name, ClusterConfig { labels, spec, windows }) in configured.iter().filter(|(name, _)| is_asked(name)) {
+        all.insert(name, Definition { labels, windows, spec: Ok(spec.clone()) });
+    }
+    all
+}
+
+/// Whether a connection can stay while the new spec is tried, as when a Secret's credentials are rotated.
+fn is_rotation(old: &Result<ClusterSpec, String>, new: &Result<ClusterSpec, String>) -> bool {
+    matches!((old, new), (Ok(old), Ok(new)) if old == new || (old.inline.is_some() && new.inline.is_some()))
+        || old == new
+}
+
+impl State {
+    /// Brings the members and their connectors in line with the definitions, or with that of one name.
+    fn update(&mut self, fleet: &Weak<Mutex<Self>>, only: Option<&ClusterName>) {
+        let wanted = definitions(&self.configured, &self.followers, only);
+        self.connectors.retain(|name, running| {
+            only.is_some_and(|only| only != name)
+                || wanted.get(name).is_some_and(|new| is_rotation(&running.spec.borrow(), &new.spec))
+        });
+        self.members.send_if_modified(|members| {
+            let count = members.len();
+            members.retain(|name, _| only.is_some_and(|only| only != name) || self.connectors.contains_key(name));
+            let mut has_changed = members.len() < count;
+            for (&name, Definition { labels, windows, .. }) in &wanted {
+                let known = members.get(name);
+                if known.is_none_or(|member| member.labels != **labels || member.windows != *windows) {
+                    let state = known.map_or(ConnectionState::Connecting, |member| member.state.clone());
+                    members
+                        .insert(name.clone(), Member { labels: (*labels).clone(), windows: windows.to_vec(), state });
+                    has_changed = true;
+                }
+            }
+            has_changed
+        });
+        for (name, Definition { spec, .. }) in wanted {
+            if let Some(running) = self.connectors.get(name) {
+                running.spec.send_if_modified(|old| std::mem::replace(old, spec.clone()) != spec);
+                continue;
+            }
+            let (spec, reload) = (watch::Sender::new(spec), Arc::<Notify>::default());
+            let connector = Connector {
+                name: name.clone(),
+                spec: spec.subscribe(),
+                members: self.members.clone(),
+                reload: reload.clone(),
+            };
+            let fleet = fleet.clone();
+            let task = task::spawn(connector.run(move |home| list_all_secrets(fleet.clone(), home)));
+            self.connectors
+                .insert(name.clone(), RunningConnector { spec, reload, _task: AbortOnDropHandle::new(task) });
         }
     }
 }
 
-fn time_to_renewal(connection: &Connection) -> Duration {
-    let Some(expiry) = *connection.api.client().valid_until() else { return Duration::MAX };
-    let left: Duration = jiff::Timestamp::now().duration_until(expiry).try_into().unwrap_or_default();
-    left.saturating_sub(RENEWAL_MARGIN).max(RECONNECT.most)
-}
-
-/// Ends when a connection that is up must be made again: its credentials are refused, or `home` took its cluster.
-async fn wait_until_unusable(name: &str, mut members: watch::Receiver<Members>) {
-    let Some(connection) = members.borrow().get(name).and_then(Member::connection).cloned() else {
-        return std::future::pending().await;
+fn take_news(fleet: &Weak<Mutex<State>>, follower: &str, news: SecretNews) {
+    let Some(state) = fleet.upgrade() else { return };
+    let mut state = lock(&state);
+    let Some(Follower { found, .. }) = state.followers.get_mut(follower) else { return };
+    let changed = match news {
+        SecretNews::All(all) => {
+            *found = all;
+            return state.update(fleet, None);
+        }
+        SecretNews::One((id, Some(cluster))) => Some(found.entry(id).insert_entry(cluster).get().name.clone()),
+        SecretNews::One((id, None)) => found.remove(&id).map(|cluster| cluster.name),
     };
-    tokio::select! {
-        () = connection.api.unauthorized() => {}
-        _ = members.wait_for(|all| all.get(name).is_some_and(Member::is_down)) => {}
+    if let Some(name) = changed {
+        state.update(fleet, Some(&name));
     }
 }
 
-fn same_as(other: &str) -> String {
-    format!("it is the same cluster as {other}; remove one of the two from the config")
-}
-
-/// Enters the result of connecting in the members. It becomes an error if another name has the same cluster.
-fn publish(
-    members: &watch::Sender<Members>,
-    name: &str,
-    mut connected: Result<Connection, String>,
-) -> Result<Connection, String> {
-    members.send_if_modified(|members| {
-        let Some(member) = members.get(name) else { return false };
-        match (member.connection(), &connected) {
-            (Some(_), Err(_)) => return false,
-            (Some(old), Ok(new)) if old.uid == new.uid => {
-                old.api.take_credentials(&new.api);
-                return false;
-            }
-            _ => {}
-        }
-        if let Ok(new) = &connected
-            && let Err(message) = resolve_duplicate(members, name, new)
-        {
-            // The name lets go of its old cluster too, or two names could never trade kubeconfigs.
-            connected = Err(message);
-        }
-        let Some(member) = members.get_mut(name) else { return false };
-        match (&member.state, &connected) {
-            (ConnectionState::Down(old), Err(new)) if old == new => return false,
-            (_, Err(message)) => member.state = ConnectionState::Down(message.clone()),
-            (_, Ok(connection)) => member.state = ConnectionState::Up(connection.clone()),
-        }
-        true
-    });
-    connected
-}
-
-/// Of two names for one cluster, `home` wins, and otherwise the name that connected first.
-fn resolve_duplicate(members: &mut Members, name: &str, new: &Connection) -> Result<(), String> {
-    for (other_name, other) in members {
-        if other.connection().is_some_and(|connection| connection.uid == new.uid) {
-            if name != HOME {
-                return Err(same_as(other_name));
-            }
-            other.state = ConnectionState::Down(same_as(HOME));
-        }
+/// Nothing is done until they are known: a rollout would go ahead without the clusters of its first stage.
+async fn list_all_secrets(fleet: Weak<Mutex<State>>, home: Api) -> Result<(), String> {
+    let specs = |state: Arc<Mutex<State>>| {
+        Vec::from_iter(lock(&state).followers.iter().map(|(name, follower)| (name.clone(), follower.spec.clone())))
+    };
+    for (name, spec) in fleet.upgrade().map(specs).unwrap_or_default() {
+        let news = list_secrets(&home, &spec).await;
+        take_news(&fleet, &name, news.map_err(|error| format!("cannot list the ClusterSecrets {name}: {error}"))?);
     }
     Ok(())
+}
+
+/// Follows the Secrets in whichever cluster `home` is.
+async fn follow(
+    fleet: Weak<Mutex<State>>,
+    name: String,
+    spec: ClusterSecretsSpec,
+    mut members: watch::Receiver<Members>,
+) {
+    let home_of = |all: &Members| all.get(HOME).and_then(Member::connection).cloned();
+    loop {
+        let up = members.wait_for(|all| home_of(all).is_some()).await.ok().and_then(|all| home_of(&all));
+        let Some(home) = up else { return };
+        let has_moved = |all: &Members| !home_of(all).as_ref().is_some_and(|it| Connection::is(it, &home));
+        tokio::select! {
+            () = Box::pin(follow_secrets(home.api.clone(), &spec, |news| take_news(&fleet, &name, news))) => {}
+            _ = members.wait_for(has_moved) => {}
+        }
+    }
 }

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{Api, ApiError, batch::Batcher, list::Detail};
+use super::{Api, ApiError, batch::Batcher, list::Detail, turns::Turns};
 use crate::{
     model::{
         Live, ObjectId, Owner, Resource,
@@ -24,6 +24,7 @@ use crate::{
 const PAGE_SIZE: usize = 500;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 const AT_ONCE: usize = 4;
+static SURVEYS: Turns = Turns::new(16, Duration::from_secs(10));
 
 /// Each caller gets the pages as they come, so that few are in memory together.
 type ListBatcher = Batcher<mpsc::UnboundedSender<Arc<Value>>, Result<(), ApiError>>;
@@ -100,7 +101,7 @@ pub(crate) async fn survey(
     // There can be very many Events, and they expire by themselves.
     resources.retain(|resource| resource.kind.name() != "Event");
     let batcher = api.per_cluster::<Batcher<Vec<Resource>, Marked>>();
-    let marked = batcher.ask(resources.clone(), |asked| list_all_marked(api, asked)).await;
+    let marked = batcher.ask(resources.clone(), |asked| SURVEYS.take(|| list_all_marked(api, asked))).await;
     let mut found = Vec::new();
     let mut is_complete = true;
     for resource in resources {
@@ -124,7 +125,9 @@ async fn list_all_marked(api: &Api, asked: Vec<Vec<Resource>>) -> Marked {
         lists.insert(path.clone(), async move { (path, list_marked(api, &resource).await) });
     }
     let lists: Vec<_> = lists.into_values().collect();
-    futures::stream::iter(lists).buffer_unordered(AT_ONCE).collect().await
+    // Each further list at once leaves a connection open, which counts if there are many clusters.
+    let at_once = if SURVEYS.are_all_taken() { 1 } else { AT_ONCE };
+    futures::stream::iter(lists).buffer_unordered(at_once).collect().await
 }
 
 async fn list_marked(api: &Api, resource: &Resource) -> Result<Vec<(ObjectId, Owner)>, ApiError> {

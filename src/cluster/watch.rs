@@ -47,24 +47,28 @@ pub(crate) async fn follow_named<T>(
     read: impl Fn(Value) -> T,
     report: impl Fn(Change<T>),
 ) {
-    let mut watcher = Watcher { api, scope, name, read, report, version: None, is_current: false };
+    let mut watcher = Watcher { api: api.clone(), scope, name, read, report, version: None, is_current: false };
     let mut failures = 0;
     loop {
         let started = Instant::now();
-        let error = watcher.run().await;
+        let (error, is_cluster_hung) = tokio::select! {
+            error = watcher.run() => (error, false),
+            error = api.heartbeat().hung() => (error, true),
+        };
         tracing::debug!(kind = %watcher.scope.resource.kind, "a watch ended: {error}");
         let was_current = std::mem::take(&mut watcher.is_current);
         if name.is_some() || error.is_version_unavailable() || error.cause == Cause::Missing {
             watcher.version = None;
         }
         failures = if was_current && started.elapsed() > STEADY { 1 } else { failures + 1 };
-        let has_hung = !was_current && started.elapsed() >= PAGE_DEADLINE;
+        let has_hung = is_cluster_hung || (!was_current && started.elapsed() >= PAGE_DEADLINE);
         let is_lost = failures >= MOST_FAILURES || error.cause == Cause::Missing || has_hung;
         if is_lost && error.code != 410 {
             (watcher.report)(Change::Lost(error.failure()));
         } else {
             (watcher.report)(Change::Interrupted);
         }
+        api.heartbeat().wait_while_hung().await;
         tokio::time::sleep(RETRY.jittered(failures)).await;
     }
 }

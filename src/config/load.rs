@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    ClusterConfig, ClusterSpec, Config, Location, RepoConfig, RepoConfigSpec,
+    ClusterConfig, ClusterSecretsSpec, ClusterSpec, Config, Location, RepoConfig, RepoConfigSpec,
     spec::{ArgoCdSpec, FluxSpec},
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     model::{CLUSTER_LABEL, Diagnostic, HOME, RepoList, RepoUrl, json::text, names},
 };
 
-const KINDS: [&str; 2] = ["RepoConfig", "Cluster"];
+const KINDS: [&str; 3] = ["RepoConfig", "Cluster", "ClusterSecrets"];
 
 /// The flags that say what the config is.
 #[derive(Clone, Debug)]
@@ -42,6 +42,7 @@ impl ConfigSources {
 struct Loader {
     repos: BTreeMap<String, RepoConfigSpec>,
     clusters: BTreeMap<String, ClusterConfig>,
+    cluster_secrets: BTreeMap<String, ClusterSecretsSpec>,
     /// Where each kind and name was first defined.
     defined: BTreeMap<(String, String), String>,
     items: Vec<Item>,
@@ -59,7 +60,7 @@ pub(crate) fn load(sources: &ConfigSources) -> Result<Config, Vec<Diagnostic>> {
         }
     }
     let mut folders = folders(sources, &loader).map_err(|message| vec![Diagnostic::in_file("--dir", message)])?;
-    let mut config = Config::default();
+    let mut config = Config { cluster_secrets: loader.cluster_secrets, ..Config::default() };
     for (name, spec) in loader.repos {
         let location = folders.remove(&name).map(Location::Folder).or(spec.repo.clone().map(Location::Git));
         let repo = resolve(&name, location, spec)
@@ -163,6 +164,11 @@ impl Loader {
         let name = match kind {
             "RepoConfig" => self.read_repo(item, folder)?,
             "Cluster" => self.read_cluster(item, folder)?,
+            "ClusterSecrets" => {
+                let read = read_strictly::<ClusterSecretsSpec>(item, item.value.clone())?;
+                self.cluster_secrets.insert(read.metadata.name.clone(), read.spec);
+                read.metadata.name
+            }
             "" => {
                 return Err(vec![
                     item.diagnostic(&["kind".into()], "the field `kind` is required: RepoConfig or Cluster"),

@@ -8,7 +8,7 @@ mod watch;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 pub(crate) use load::{ConfigSources, load, written};
-pub(crate) use spec::{ClusterSpec, Kubeconfig, RepoConfigSpec};
+pub(crate) use spec::{ClusterSecretsSpec, ClusterSpec, Kubeconfig, RepoConfigSpec};
 pub(crate) use team::{CloudSpec, NotifySpec};
 pub(crate) use watch::Watcher;
 
@@ -23,6 +23,7 @@ pub(crate) struct Config {
     pub repos: BTreeMap<String, Arc<RepoConfig>>,
     /// `home` is always among them.
     pub clusters: BTreeMap<ClusterName, ClusterConfig>,
+    pub cluster_secrets: BTreeMap<String, ClusterSecretsSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -268,9 +268,9 @@ pub(crate) struct ClusterSpec {
     pub inline: Option<Kubeconfig>,
 }
 
-/// It holds credentials.
+/// As JSON text, which is smaller than a tree of values. It holds credentials.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Kubeconfig(pub Value);
+pub(crate) struct Kubeconfig(pub std::sync::Arc<str>);
 
 impl std::fmt::Debug for Kubeconfig {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -282,6 +282,7 @@ impl ClusterSpec {
     /// The kubeconfigs that are read for it.
     pub fn files(&self) -> Vec<PathBuf> {
         match (&self.kubeconfig, std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty())) {
+            _ if self.inline.is_some() => Vec::new(),
             (Some(path), _) => vec![path.clone()],
             (None, Some(paths)) => std::env::split_paths(&paths).collect(),
             (None, None) => std::env::home_dir()
@@ -295,4 +296,24 @@ impl ClusterSpec {
 
 impl Check for ClusterSpec {
     fn check(&self, _: &mut Diagnostics) {}
+}
+
+/// Each Secret of the home cluster that matches is a Cluster.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct ClusterSecretsSpec {
+    pub namespace: String,
+    /// Default: every Secret of the namespace.
+    #[serde(default)]
+    pub selector: Selector,
+    /// The programs that their kubeconfigs may run, as each `command` is written. Default: none.
+    #[serde(default)]
+    pub allow_exec: Vec<String>,
+}
+
+impl Check for ClusterSecretsSpec {
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.note("namespace", names::dns_label(&self.namespace));
+        diagnostics.note("selector", self.selector.check());
+    }
 }

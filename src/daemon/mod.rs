@@ -20,6 +20,7 @@ pub(crate) use signals::{Signal, Signals};
 use crate::{
     cluster::Fleet,
     config::{self, Config, ConfigSources, RepoConfig, Watcher},
+    lease::Replica,
     metrics::{self, RepoMetrics},
     model::{Digest, summarise},
     reconcile::{self, Following, Mode, ReconcilerContext},
@@ -41,6 +42,7 @@ pub(crate) struct Daemon {
     config_error: String,
     /// `towline refresh` has reached one of the workers.
     refresh: Arc<Notify>,
+    replica: Arc<Replica>,
 }
 
 struct Worker {
@@ -64,6 +66,7 @@ impl Daemon {
             credentials: BTreeMap::new(),
             config_error: String::new(),
             refresh: Arc::default(),
+            replica: Replica::new().into(),
         }
     }
 
@@ -103,9 +106,6 @@ impl Daemon {
     fn reload(&mut self, is_hangup: bool) {
         match config::load(&self.sources).map_err(|diagnostics| summarise(&diagnostics)) {
             Ok(config) => {
-                if config.clusters != self.config.clusters || self.workers.is_empty() {
-                    self.fleet.configure(&config.clusters);
-                }
                 if !std::mem::take(&mut self.config_error).is_empty() || config != self.config {
                     tracing::info!("loaded the config");
                 }
@@ -116,11 +116,10 @@ impl Daemon {
                     tracing::error!("the last good config stays in force: {config_error}");
                 }
                 self.config_error = config_error;
-                if self.workers.is_empty() {
-                    self.fleet.configure(&self.config.clusters);
-                }
             }
         }
+        self.fleet.configure(&self.config.clusters, &self.config.cluster_secrets);
+        self.replica.set_repo_configs(self.config.repos.keys());
         metrics::note_config(self.config_error.is_empty());
         let changed = self.changed_credentials();
         if is_hangup || !changed.is_empty() {
@@ -172,6 +171,7 @@ impl Daemon {
                 trigger: trigger.clone(),
                 reload: self.refresh.clone(),
                 following: following.clone(),
+                replica: Some(self.replica.clone()),
                 stop: stop.clone(),
             };
             let task = task::spawn(async move {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use super::{
-    Leadership,
+    Leadership, Replica,
     client::LeaseClient,
     identity::Identity,
     rules::{Lease, ObservedHolder, RENEW_DEADLINE, RENEW_INTERVAL},
@@ -37,6 +37,7 @@ pub(crate) struct LeaderElector<'a> {
     pub trigger: &'a Arc<Notify>,
     /// Whether to stand by while another process lives, and through errors.
     pub waits_forever: bool,
+    pub replica: Option<&'a Arc<Replica>>,
 }
 
 enum Attempt {
@@ -108,7 +109,7 @@ impl LeaderElector<'_> {
             Some(client) => client,
             None => {
                 let namespace = store.lease_namespace(&record, &self.api.namespace(), None).await?;
-                lease_client.insert(LeaseClient::new(self.api, namespace, self.repo_config))
+                lease_client.insert(LeaseClient::new(self.api, namespace, self.repo_config, self.replica.cloned()))
             }
         };
         let seen = client.read().await?;
@@ -116,11 +117,15 @@ impl LeaderElector<'_> {
         if let Some((lease, left)) = observed.observe(seen.as_ref(), me, Instant::now(), now) {
             let holder = lease.holder.clone();
             let is_fresh = lease.looks_fresh(now);
+            self.ask_for_share(client, lease, me).await;
             return Ok(Attempt::Blocked { holder, is_alive: is_fresh || observed.saw_renewal, left });
         }
         let end = Timepoint::after(RENEW_DEADLINE);
         match client.acquire_or_renew(seen.as_ref(), me).await {
             Ok(lease) => {
+                if let Some(replica) = self.replica {
+                    replica.note_holder(self.repo_config, Some(&lease.replica));
+                }
                 let follows_crash = seen.is_none_or(|seen| !seen.holder.is_empty() && seen.holder != me);
                 Ok(Attempt::Acquired { lease, end, follows_crash })
             }
@@ -135,6 +140,17 @@ impl LeaderElector<'_> {
                 Ok(Attempt::Again)
             }
             Err(error) => Err(error),
+        }
+    }
+
+    async fn ask_for_share(&self, client: &LeaseClient, lease: &Lease, me: &str) {
+        let Some(replica) = self.replica else { return };
+        replica.note_holder(self.repo_config, Some(&lease.replica));
+        if lease.handover_request.is_empty()
+            && replica.may_ask(self.repo_config, &self.api.namespace(), Instant::now())
+            && let Err(error) = client.request_handover(lease, me).await
+        {
+            tracing::debug!("cannot ask for {client}: {error}");
         }
     }
 

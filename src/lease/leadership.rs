@@ -35,6 +35,8 @@ struct LeaderState {
     fence: Fence,
     /// Why the leadership ended.
     lost: watch::Sender<Option<String>>,
+    /// The standby that has asked for the Lease.
+    successor: watch::Sender<Option<String>>,
 }
 
 enum Renewal {
@@ -52,7 +54,13 @@ impl Leadership {
         trigger: Arc<Notify>,
         follows_crash: bool,
     ) -> Self {
-        let state = Arc::new(LeaderState { client, me, fence: Fence::until(end), lost: Default::default() });
+        let state = Arc::new(LeaderState {
+            client,
+            me,
+            fence: Fence::until(end),
+            lost: Default::default(),
+            successor: Default::default(),
+        });
         let renewals = task::spawn(state.clone().keep_renewing(lease, trigger));
         Self { state, renewals: AbortOnDropHandle::new(renewals), follows_crash }
     }
@@ -85,12 +93,18 @@ impl Leadership {
         lost.wait_for(Option::is_some).await.ok().and_then(|why| why.clone()).unwrap_or_default()
     }
 
-    /// Lets a standby take over at once.
-    pub async fn release(self) {
+    /// Waits until a standby asks for the Lease, and names it.
+    pub async fn asked_for(&self) -> String {
+        let mut successor = self.state.successor.subscribe();
+        successor.wait_for(Option::is_some).await.ok().and_then(|name| name.clone()).unwrap_or_default()
+    }
+
+    /// Lets `successor`, or with none any standby, take over at once.
+    pub async fn release(self, successor: Option<&str>) {
         let LeaderState { client, me, fence, .. } = &*self.state;
         fence.close();
         self.renewals.abort();
-        if !matches!(tokio::time::timeout(RELEASE_DEADLINE, client.release(&me.name)).await, Ok(Ok(()))) {
+        if !matches!(tokio::time::timeout(RELEASE_DEADLINE, client.release(&me.name, successor)).await, Ok(Ok(()))) {
             tracing::warn!("cannot release {client}; the next process must wait for it to run out");
         }
     }
@@ -133,6 +147,9 @@ impl LeaderState {
             }
             if renewed.fetch_request != lease.fetch_request || was_fenced {
                 trigger.notify_one();
+            }
+            if !renewed.handover_request.is_empty() {
+                self.successor.send_replace(Some(renewed.handover_request.clone()));
             }
             lease = renewed;
             wait = RENEW_INTERVAL;

@@ -8,7 +8,9 @@ mod client;
 mod elector;
 mod identity;
 mod leadership;
+mod replica;
 mod rules;
 
 pub(crate) use elector::LeaderElector;
 pub(crate) use leadership::Leadership;
+pub(crate) use replica::Replica;

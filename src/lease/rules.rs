@@ -13,6 +13,10 @@ pub(super) const LEASE_DURATION: Duration = Duration::from_secs(15);
 
 /// A standby changes this annotation to have the leader fetch.
 pub(super) const FETCH_REQUESTED: &str = "towline.dev/fetch-requested";
+/// The holder's `Replica::mark`, a space, and its identity. An earlier release leaves it as it finds it.
+pub(super) const REPLICA: &str = "towline.dev/replica";
+/// The identity of a standby that asks for the Lease.
+pub(super) const HANDOVER_REQUESTED: &str = "towline.dev/handover-requested";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Lease {
@@ -23,6 +27,9 @@ pub(super) struct Lease {
     pub duration: Duration,
     pub transitions: u64,
     pub fetch_request: String,
+    /// The holder's `Replica::mark`, if it wrote one.
+    pub replica: String,
+    pub handover_request: String,
 }
 
 impl Lease {
@@ -30,7 +37,11 @@ impl Lease {
         let metadata = &object["metadata"];
         let spec = &object["spec"];
         let seconds = spec["leaseDurationSeconds"].as_u64().map(|seconds| seconds.min(u32::MAX.into()));
+        let replica = text(&metadata["annotations"][REPLICA]).split_once(' ');
+        let replica = replica.filter(|(_, holder)| spec["holderIdentity"] == *holder).map_or("", |(mark, _)| mark);
         Self {
+            replica: replica.into(),
+            handover_request: text(&metadata["annotations"][HANDOVER_REQUESTED]).into(),
             version: text(&metadata["resourceVersion"]).into(),
             holder: text(&spec["holderIdentity"]).into(),
             renewed: text(&spec["renewTime"]).parse().ok(),

@@ -75,6 +75,9 @@ pub(crate) struct Inventory {
     pub versions: Vec<AppliedVersion>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<Accepted>,
+    /// A hash of the manifests that were last applied in full, and of how their objects then looked.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub fingerprint: String,
 }
 
 /// The version of a manual document that was last let through.
@@ -213,6 +216,7 @@ impl Inventory {
             exposed,
             rollouts,
             versions: _,
+            fingerprint: _,
             accepted,
         } = self;
         *kinds == other.kinds

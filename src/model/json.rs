@@ -80,6 +80,14 @@ pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// One key of a Secret, as git or a cluster has it.
+pub(crate) fn secret_value(secret: &Value, key: &str) -> String {
+    match secret["stringData"][key].as_str() {
+        Some(plain) => plain.into(),
+        None => String::from_utf8_lossy(&super::decode_base64(text(&secret["data"][key])).unwrap_or_default()).into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -100,6 +100,7 @@ impl Planner {
         document.track_helm();
         let old = document.rebuild_entries(&self.api_resources, inherited_run.as_deref());
         document.awaits_kinds = true;
+        document.needs_fingerprint |= !old.is_empty() && !document.may_restore;
         document.track_releases();
         let generated: Vec<_> = document.generated_secrets().collect();
         document.inventory.generated.extend(generated);

@@ -106,6 +106,10 @@ pub(super) struct DocumentState {
     /// What the inventory said was on the cluster when this process began, until it has been repaired or replaced.
     pub versions_to_recall: Vec<AppliedVersion>,
     pub recall_failure: Option<String>,
+    /// The inventory's fingerprint is an earlier process's, and has not been compared yet.
+    pub may_restore: bool,
+    /// What is applied has changed since the fingerprint was taken.
+    pub needs_fingerprint: bool,
     /// A new version of an object is on its way.
     pub is_changing: bool,
     /// Set while the document's controller has yet to carry out the version that its placeholder stands for.
@@ -144,6 +148,8 @@ impl DocumentState {
             ids_digest: String::new(),
             versions_to_recall: inventory.versions.clone(),
             recall_failure: None,
+            may_restore: !inventory.fingerprint.is_empty(),
+            needs_fingerprint: false,
             is_changing: false,
             controller_phase: None,
             stored: inventory.clone(),

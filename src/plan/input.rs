@@ -11,6 +11,8 @@ pub(crate) struct Setup {
     /// Changes with whatever decides which documents are seen, and with the cluster's identity.
     pub source: String,
     pub prune: PruneMode,
+    /// The user that the RepoConfig has all its documents act as.
+    pub account: Option<String>,
     /// Records may have been lost, so every kind is searched once for objects that none of them knows.
     pub must_survey: bool,
     /// This home cluster has never surveyed for the RepoConfig, so an earlier one may have left objects.

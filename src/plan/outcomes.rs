@@ -71,6 +71,9 @@ impl Planner {
             state.approved = None;
             state.fight = None;
             state.rerun = None;
+            if let Some(document) = self.documents.get_mut(record) {
+                document.needs_fingerprint = true;
+            }
             let differs = state.baseline.is_some() || before.as_ref().is_none_or(|before| before.state != live.state);
             changed.unwrap_or(differs).then(|| Notice::Applied(id.clone()))
         };

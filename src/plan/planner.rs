@@ -200,6 +200,21 @@ impl Planner {
         self.limiter.len() + requests.filter(|request| request.is_in_flight).count()
     }
 
+    /// Limits what `next` starts, apart from repairs, to so many beyond the applies and removals in flight.
+    pub fn allow_more(&mut self, count: usize) {
+        self.limiter.allow_more(count);
+    }
+
+    /// The applies and removals in flight that are not slow.
+    pub fn prompt_requests(&self, now: Instant) -> usize {
+        self.limiter.count_prompt(now)
+    }
+
+    /// Whether `next` may have an apply or a removal to start.
+    pub fn may_have_work(&self) -> bool {
+        !self.touched.may_be_due.is_empty() || !self.retries.is_empty() || !self.removals.is_empty()
+    }
+
     /// Whether deletions have been decided on the newest facts.
     pub fn has_decided(&self) -> bool {
         !self.is_prune_undecided && !self.prune_due && self.pace.put_off_until.is_none()

@@ -89,6 +89,7 @@ impl Planner {
     /// Sets the object's `ApplyState` in each document that wants it.
     fn update_entries(&mut self, id: &ObjectId) {
         let state = &self.objects[id];
+        let mut finished = Vec::new();
         for (record, index) in &state.wanted_by {
             let (holder, its_index) = self.holder(record, *index, state);
             let document = &self.documents[holder];
@@ -104,6 +105,7 @@ impl Planner {
             // Deletes follow a document's applies, and a moved object frees its old document.
             if !was_applied && document.is_applied() {
                 document.finish_version();
+                finished.push(record.clone());
                 self.prune_due |= state.fight.is_none();
             }
             let has_old_pods = apply_state != ApplyState::Done && state.live.as_ref().is_some_and(|live| live.has_pods);
@@ -111,6 +113,9 @@ impl Planner {
                 self.prune_due |= document.inventory.rollouts.remove(&id.to_string()).is_some();
             }
             self.prune_due |= self.has_waiting_removals && !document.is_working();
+        }
+        for record in &finished {
+            self.take_fingerprint(record);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::model::{ObjectId, RecordName};
 
 /// For one RepoConfig on one cluster.
-const CONCURRENCY: usize = 16;
+pub(crate) const CONCURRENCY: usize = 16;
 /// Repairs may go beyond the limits, so that drift does not queue behind a large rollout.
 const REPAIR_RESERVE: usize = 4;
 /// A request that has had no answer for this long is slow.
@@ -27,37 +27,55 @@ impl Priority {
     }
 }
 
-/// The requests in flight, oldest first.
-#[derive(Debug, Default)]
-pub(super) struct RequestLimiter(Vec<(Instant, ObjectId, RecordName)>);
+#[derive(Debug)]
+pub(super) struct RequestLimiter {
+    /// Oldest first.
+    in_flight: Vec<(Instant, ObjectId, RecordName)>,
+    /// Below `MAX_IN_FLIGHT` while other clusters need the room.
+    most: usize,
+}
+
+impl Default for RequestLimiter {
+    fn default() -> Self {
+        Self { in_flight: Vec::new(), most: MAX_IN_FLIGHT }
+    }
+}
 
 impl RequestLimiter {
     pub fn start(&mut self, id: &ObjectId, record: &RecordName, now: Instant) {
-        self.0.push((now, id.clone(), record.clone()));
+        self.in_flight.push((now, id.clone(), record.clone()));
     }
 
     pub fn end(&mut self, id: &ObjectId) {
-        self.0.retain(|(_, other, _)| other != id);
+        self.in_flight.retain(|(_, other, _)| other != id);
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.in_flight.len()
+    }
+
+    pub fn allow_more(&mut self, count: usize) {
+        self.most = self.len().saturating_add(count).min(MAX_IN_FLIGHT);
+    }
+
+    /// Those that are not slow.
+    pub fn count_prompt(&self, now: Instant) -> usize {
+        self.len() - self.count_slow(now)
     }
 
     fn count_slow(&self, now: Instant) -> usize {
-        self.0.partition_point(|(started, ..)| *started + SLOW <= now)
+        self.in_flight.partition_point(|(started, ..)| *started + SLOW <= now)
     }
 
     pub fn has_room(&self, priority: Priority, now: Instant) -> bool {
-        self.len() - self.count_slow(now) < CONCURRENCY + priority.reserve()
-            && self.len() < MAX_IN_FLIGHT + priority.reserve()
+        self.count_prompt(now) < CONCURRENCY + priority.reserve() && self.len() < self.most + priority.reserve()
     }
 
     /// Only the document's own limit.
     pub fn has_room_for(&self, record: &RecordName, priority: Priority, now: Instant) -> bool {
         let is_its = |(.., owner): &&(Instant, ObjectId, RecordName)| owner == record;
-        let has_slow = self.0[..self.count_slow(now)].iter().any(|request| is_its(&request));
-        !has_slow || self.0.iter().filter(is_its).count() < SLOW_CONCURRENCY + priority.reserve()
+        let has_slow = self.in_flight[..self.count_slow(now)].iter().any(|request| is_its(&request));
+        !has_slow || self.in_flight.iter().filter(is_its).count() < SLOW_CONCURRENCY + priority.reserve()
     }
 
     /// When there will be room, if there is none now and no answer comes.
@@ -65,7 +83,7 @@ impl RequestLimiter {
         if self.has_room(Priority::Normal, now) {
             return None;
         }
-        self.0.get(self.count_slow(now)).map(|(started, ..)| *started + SLOW)
+        self.in_flight.get(self.count_slow(now)).map(|(started, ..)| *started + SLOW)
     }
 }
 

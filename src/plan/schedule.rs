@@ -114,6 +114,9 @@ impl Planner {
             requests.extend(self.repair(&id));
         }
         while let Some((record, index)) = self.next_due_entry() {
+            if self.restore_baselines(&record) {
+                continue;
+            }
             requests.extend(self.attempt(&record, index));
             self.last_served = Some(record);
         }

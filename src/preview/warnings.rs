@@ -11,7 +11,9 @@ use crate::{
 
 fn has_clusters(config: &Config) -> bool {
     // Every cluster has one label, its name, without being given any.
-    config.clusters.len() > 1 || config.clusters[HOME].labels.len() > 1
+    let has_any = config.clusters.len() > 1 || config.clusters[HOME].labels.len() > 1;
+    // Those of Secrets are not known without the home cluster.
+    has_any && config.cluster_secrets.is_empty()
 }
 
 /// With no Cluster in the config, the document may be meant for clusters that only the daemon's config has.

@@ -6,7 +6,9 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::choice::Choice;
-use crate::{cluster::Members, config::RepoConfig, metrics::RepoMetrics, model::RepoUrl, plan::NameOrigin};
+use crate::{
+    cluster::Members, config::RepoConfig, lease::Replica, metrics::RepoMetrics, model::RepoUrl, plan::NameOrigin,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -40,6 +42,8 @@ pub(crate) struct ReconcilerContext {
     /// Asks the daemon to read its config again.
     pub reload: Arc<Notify>,
     pub following: Following,
+    /// `None` unless a daemon is to share its RepoConfigs with others.
+    pub replica: Option<Arc<Replica>>,
     /// Finish the requests in flight, and return.
     pub stop: CancellationToken,
 }

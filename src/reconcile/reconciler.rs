@@ -128,6 +128,10 @@ impl Reconciler {
         true
     }
 
+    pub fn cluster_count(&self) -> usize {
+        self.clusters.count()
+    }
+
     fn set_members(&mut self, members: Members, now: Instant) {
         let labels = members.iter().map(|(name, member)| (name.clone(), member.labels.clone())).collect();
         self.pipeline.documents_mut().set_clusters(labels, &mut self.queue);

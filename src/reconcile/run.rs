@@ -1,6 +1,6 @@
 //! Waiting for the home cluster and the Lease, and then feeding a reconciler for as long as this process leads.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tracing::Instrument;
 
@@ -15,13 +15,16 @@ use super::{
 use crate::{
     cluster::{Connection, ConnectionState, Members},
     lease::{LeaderElector, Leadership},
-    model::{Change, HOME, RecordName},
+    model::{Change, HOME, Pace, RecordName},
     record::{Record, Store},
     render::{Purpose, RenderEnv},
 };
 
 /// Messages between two steps, so that a flood of them cannot keep the reconciler from acting.
 const BATCH: usize = 512;
+/// A step may visit every cluster. With more than a few, steps are spaced out, and each takes all that has come.
+const FEW_CLUSTERS: usize = 16;
+const GAP_FOR_EACH_CLUSTER: Duration = Duration::from_micros(100);
 const STOPPED_EARLY: &str = "it was stopped before it could begin";
 
 /// Returns when stopped, or unless the mode is `Forever`, when there is nothing left to wait for.
@@ -36,16 +39,22 @@ pub(crate) async fn run(mut context: ReconcilerContext) -> Summary {
     }
 }
 
-/// `None` to begin again: the Lease was lost, or the home cluster turned into another.
+/// `None` to begin again: the Lease was lost or handed over, or the home cluster turned into another.
 async fn lead_once(context: &mut ReconcilerContext) -> Result<Option<Summary>, String> {
     let stop = context.stop.clone();
     let mut home = stop.run_until_cancelled(wait_for_home(context)).await.ok_or(STOPPED_EARLY)??;
     if context.mode == Mode::Preview {
         return reconcile(context.clone(), home, None).await;
     }
-    let ReconcilerContext { config, work_dir, trigger, mode, .. } = &*context;
-    let elector =
-        LeaderElector { api: &home.api, repo_config: &config.name, work_dir, trigger, waits_forever: mode.is_daemon() };
+    let ReconcilerContext { config, work_dir, trigger, mode, replica, .. } = &*context;
+    let elector = LeaderElector {
+        api: &home.api,
+        repo_config: &config.name,
+        work_dir,
+        trigger,
+        waits_forever: mode.is_daemon(),
+        replica: replica.as_ref(),
+    };
     let mut members = context.members.clone();
     let has_moved =
         |all: &Members| !matches!(all.get(HOME).map(|it| &it.state), Some(ConnectionState::Up(it)) if it.is(&home));
@@ -55,16 +64,30 @@ async fn lead_once(context: &mut ReconcilerContext) -> Result<Option<Summary>, S
         () = stop.cancelled() => return Err(STOPPED_EARLY.into()),
     };
     home.api = home.api.behind(leadership.fence());
+    // A handover ends the reconciler as a stop does, so that its records are complete.
+    let term = ReconcilerContext { stop: stop.child_token(), ..context.clone() };
+    let end_of_term = term.stop.clone();
+    let mut successor = None;
+    let hand_over = async {
+        let asking = leadership.asked_for().await;
+        if mode.is_daemon() {
+            tracing::info!("handing over to {asking}, which has fewer RepoConfigs");
+            successor = Some(asking);
+            end_of_term.cancel();
+        }
+        std::future::pending().await
+    };
     let ended = tokio::select! {
         biased;
         why = leadership.lost() => {
             tracing::warn!("no longer leading: {why}");
             if mode.is_daemon() { Ok(None) } else { Err(why) }
         }
-        ended = reconcile(context.clone(), home, Some(&leadership)) => ended,
+        ended = reconcile(term, home, Some(&leadership)) => ended,
+        never = hand_over => never,
     };
-    leadership.release().await;
-    ended
+    leadership.release(successor.as_deref()).await;
+    if successor.is_some() && !stop.is_cancelled() { Ok(None) } else { ended }
 }
 
 /// Only a daemon waits for a home cluster that is down.
@@ -102,7 +125,15 @@ async fn reconcile(
         reconciler.trust_recorded_revisions();
     }
     context.members.mark_changed();
+    let mut pace = Pace::new(FEW_CLUSTERS, GAP_FOR_EACH_CLUSTER, now());
     loop {
+        let cluster_count = reconciler.cluster_count();
+        while let Err(at) = pace.admit(cluster_count, now()) {
+            tokio::time::sleep_until(at.into()).await;
+        }
+        if cluster_count > FEW_CLUSTERS {
+            messages.extend(std::iter::from_fn(|| inbox.events.try_recv().ok()).take(BATCH * cluster_count));
+        }
         let started = now();
         if context.members.has_changed().unwrap_or(false) {
             let members = context.members.borrow_and_update().clone();

@@ -29,6 +29,7 @@ pub(super) fn planner_setup(
         home_uid: home.uid.to_string(),
         source: source(context, records, cluster, connection),
         prune: context.config.spec.prune,
+        account: context.config.spec.user(),
         // Another cluster is always surveyed. Had the home cluster been restored from a backup, its records would
         // agree with each other, and still lack what was applied to the other cluster since.
         must_survey: &**cluster != HOME || !has_surveyed || !has_all_records,

@@ -129,7 +129,9 @@ fn a_stopped_and_a_hung_cluster_delay_no_other_and_catch_up() {
         assert_eq!((value(edge), edge.get("ConfigMap/old")), (json!("3"), None));
     }
 
+    // Nothing is being asked of it, and its watches only fall silent.
     hung.freeze();
+    assert_contains(&wait_reason(&w, "b", "Unreachable"), &["10 s"]);
     commit(&w, EVERYWHERE, "4");
     daemon.hup();
     wait_value(&a, "4");

@@ -182,3 +182,44 @@ fn the_first_process_chooses_the_namespace_for_all_until_that_is_gone() {
     Run::of(w.sourced(&["sync"]).env("KUBECONFIG", kubeconfig_in(&w, "nor-this"))).ok();
     assert_eq!(noted(), "default");
 }
+
+#[test]
+fn replicas_share_the_repo_configs_and_take_over_each_others() {
+    let (w, names) = (World::new(), ["a", "b", "c", "d"]);
+    let mut config = String::new();
+    for name in names {
+        w.repo.write(&format!("{name}.yaml"), manifest_sync(name, name));
+        w.repo.write(&format!("{name}/map.yaml"), config_map(name, "1"));
+        config += &World::repo_config(&format!("$NAME-{name}"), json!({"globs": [format!("{name}.yaml")]}));
+    }
+    w.repo.commit();
+    w.write("config.yaml", &config);
+    let led = |replica: &Replica| {
+        let page = replica.daemon.get("/metrics").1;
+        page.lines()
+            .filter(|line| line.starts_with("towline_leader{") && !line.ends_with(" 0") && !line.ends_with(" 0.0"))
+            .count()
+    };
+    let first = replica(&w);
+    wait_for("every object", || w.config_maps() == names);
+    let second = replica(&w);
+    wait_for("two each", || [led(&first), led(&second)] == [2, 2]);
+    assert_eq!(first.daemon.logs().matches("handing over").count(), 2);
+
+    let change_all = |value: &str| {
+        for name in names {
+            w.repo.write(&format!("{name}/map.yaml"), config_map(name, value));
+        }
+        w.repo.commit();
+        second.daemon.hup();
+        for name in names {
+            w.wait(&format!("ConfigMap/{name}"), |it| it["data"]["value"] == value);
+        }
+    };
+    change_all("2");
+    let written = |replica: &Replica| replica.writes(&w).iter().filter(|it| it.resource == "configmaps").count();
+    assert_eq!([written(&first), written(&second)], [4 + 2, 2]);
+    first.daemon.term().ok();
+    change_all("3");
+    assert!(!second.daemon.logs().contains("handing over"));
+}

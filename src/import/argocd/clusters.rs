@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::model::{CLUSTER_LABEL, ClusterName, Digest, HOME, Labels, decode_base64, json::text};
+use crate::model::{
+    CLUSTER_LABEL, ClusterName, Digest, HOME, Labels,
+    json::{secret_value, text},
+};
 
 pub(crate) const SECRET_TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
 const IN_CLUSTER_NAME: &str = "in-cluster";
@@ -34,14 +37,6 @@ pub(crate) struct Cluster {
 
 /// The config's clusters, each with its server's URL. That is empty unless the cluster has answered.
 pub(crate) type Configured = BTreeMap<ClusterName, String>;
-
-/// One key of a Secret, as git or a cluster has it.
-pub(crate) fn secret_value(secret: &Value, key: &str) -> String {
-    match secret["stringData"][key].as_str() {
-        Some(plain) => plain.into(),
-        None => String::from_utf8_lossy(&decode_base64(text(&secret["data"][key])).unwrap_or_default()).into(),
-    }
-}
 
 fn is_same_server(a: &str, b: &str) -> bool {
     !a.is_empty() && a.trim_end_matches('/') == b.trim_end_matches('/')

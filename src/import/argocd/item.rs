@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::clusters::{SECRET_TYPE_LABEL, secret_value};
+use super::clusters::SECRET_TYPE_LABEL;
+use crate::model::json::secret_value;
 use crate::{
     import::Yielded,
     model::{

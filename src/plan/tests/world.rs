@@ -62,6 +62,7 @@ fn planner(now: Instant, is_paced: bool) -> Planner {
         home_uid: "home".into(),
         source: "git".into(),
         prune: PruneMode::Guarded,
+        account: None,
         must_survey: true,
         is_new_home: false,
     };

@@ -1,6 +1,5 @@
 //! What Argo CD keeps in the home cluster and a translation needs: projects, settings, logins and clusters.
 
-mod kubeconfig;
 mod reading;
 mod state;
 

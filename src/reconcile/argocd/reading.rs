@@ -7,8 +7,11 @@ use tokio::sync::watch;
 
 use crate::{
     cluster::{self, Api, ApiError, Scope},
-    import::argocd::clusters::{SECRET_TYPE_LABEL, secret_value},
-    model::{Change, Kind, Resource, json::items},
+    import::argocd::clusters::SECRET_TYPE_LABEL,
+    model::{
+        Change, Kind, Resource,
+        json::{items, secret_value},
+    },
 };
 
 const RETRY: Duration = Duration::from_secs(2);

@@ -8,12 +8,9 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::{
-    kubeconfig,
-    reading::{self, Reading},
-};
+use super::reading::{self, Reading};
 use crate::{
-    cluster::{Api, ConnectionState, Fleet, Member, Members},
+    cluster::{Api, ConnectionState, Fleet, Member, Members, kubeconfig_of_argocd},
     config::{ClusterConfig, ClusterSpec},
     import::argocd::clusters::{Cluster, Configured},
     model::{CLUSTER_LABEL, ClusterName, Kind, ObjectId, json::text},
@@ -171,7 +168,7 @@ impl ArgoCd {
                 None if servers.contains_key(&name) || !taken.insert(name.clone()) => {
                     Err(format!("another cluster is called {name} too; rename one"))
                 }
-                None => kubeconfig::from_secret(secret)
+                None => kubeconfig_of_argocd(secret, &[])
                     .map(|inline| Way::Own(name, ClusterSpec { inline: Some(inline), ..ClusterSpec::default() })),
             };
             found
@@ -189,7 +186,7 @@ impl ArgoCd {
                 wanted.insert(name, ClusterConfig { labels, spec, windows: Vec::new() });
             }
         }
-        self.fleet.configure(&wanted);
+        self.fleet.configure(&wanted, &BTreeMap::new());
     }
 
     /// A Secret's cluster becomes a member only once it has answered, and turned out to be none of the config's.

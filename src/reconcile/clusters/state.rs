@@ -15,10 +15,15 @@ use crate::{
     config::RepoConfig,
     metrics::RepoMetrics,
     model::{ClusterName, Digest, HOME, RecordName, Window},
-    plan::{Notice, Phase, Setup},
+    plan::{CONCURRENCY, Notice, Phase, Setup},
     reconcile::tasks::Tasks,
     record::Record,
 };
+
+/// Over all clusters of one RepoConfig. Without it, each of a thousand would open 16 connections at once.
+const MOST_IN_FLIGHT: usize = 128;
+/// So few clusters cannot exceed that.
+const FEW: usize = MOST_IN_FLIGHT / CONCURRENCY;
 
 pub(in crate::reconcile) struct Clusters {
     config: Arc<RepoConfig>,
@@ -32,6 +37,8 @@ pub(in crate::reconcile) struct Clusters {
     serials: BTreeMap<ClusterName, u64>,
     /// Other RepoConfigs' records, which tell a planner whether an object's owner still exists.
     other_records: BTreeMap<RecordName, Record>,
+    /// The cluster that last started a request, so that clusters take turns.
+    last_served: ClusterName,
 }
 
 fn connection<'a>(members: &'a Members, name: &str) -> Option<&'a Connection> {
@@ -57,6 +64,7 @@ impl Clusters {
             syncs: BTreeMap::new(),
             serials: BTreeMap::new(),
             other_records: BTreeMap::new(),
+            last_served: ClusterName::default(),
         }
     }
 
@@ -144,6 +152,10 @@ impl Clusters {
         self.members.keys()
     }
 
+    pub fn count(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn windows(&self, cluster: &str) -> &[Window] {
         self.members.get(cluster).map_or(&[], |member| &member.windows)
     }
@@ -208,11 +220,33 @@ impl Clusters {
 
     /// With `is_dry_run`, only requests that read are started.
     pub fn advance(&mut self, is_dry_run: bool, now: Instant) {
+        if !is_dry_run && self.syncs.len() > FEW {
+            return self.advance_in_turns(now);
+        }
         for sync in self.syncs.values_mut() {
             if is_dry_run {
                 sync.dry_run(now);
             } else {
+                sync.planner_mut().allow_more(usize::MAX);
                 sync.advance(now);
+            }
+        }
+    }
+
+    /// Shares out the room for requests. A planner with no room waits, and so decides on what is so when its turn comes.
+    fn advance_in_turns(&mut self, now: Instant) {
+        let prompt: usize = self.syncs.values().map(|sync| sync.planner().prompt_requests(now)).sum();
+        let mut room = MOST_IN_FLIGHT.saturating_sub(prompt);
+        let share = room / self.syncs.values().filter(|sync| sync.planner().may_have_work()).count().max(1);
+        let (served, next): (Vec<_>, Vec<_>) = self.syncs.iter_mut().partition(|(name, _)| **name <= self.last_served);
+        for (name, sync) in next.into_iter().chain(served) {
+            let before = sync.planner().prompt_requests(now);
+            sync.planner_mut().allow_more(share.max(1).min(room));
+            sync.advance(now);
+            let started = sync.planner().prompt_requests(now).saturating_sub(before);
+            if started > 0 {
+                room = room.saturating_sub(started);
+                self.last_served = name.clone();
             }
         }
     }

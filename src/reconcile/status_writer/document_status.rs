@@ -127,12 +127,13 @@ impl DocumentView<'_> {
     pub fn describe(&self, progress: &DocumentProgress, is_overdue: bool, status: &mut Status) {
         let has_changes = !progress.recent.is_empty();
         let mut clusters = Vec::new();
+        let known: BTreeMap<_, _> = status.clusters.iter().map(|cluster| (&cluster.name, cluster)).collect();
         for (name, report) in &progress.reports {
             // A restart, or a commit that changes nothing here, is not shown however long it takes.
             let is_changing = report.phase != Phase::Working || report.is_outdated || has_changes;
             let is_shown = !report.busy || (is_overdue && is_changing);
-            let cluster = match status.clusters.iter().find(|cluster| cluster.name == *name) {
-                Some(known) if !is_shown => known.clone(),
+            let cluster = match known.get(name) {
+                Some(&known) if !is_shown => known.clone(),
                 _ if report.note == Some(Note::NoObjects)
                     && self.document.last_render(name).is_some_and(|it| !it.is_empty()) =>
                 {

@@ -19,6 +19,10 @@ const RETRY: Backoff = Backoff::millis(50, 10_000);
 const REPORTED_FAILURES: u32 = 4;
 /// Between writes that change only a message or a count.
 const PACE: Duration = Duration::from_secs(1);
+/// A write costs as much as the record has clusters, and each of them has news. So with more than a few, any two
+/// writes have a gap.
+const FEW_CLUSTERS: usize = 16;
+const GAP_FOR_EACH_CLUSTER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 struct RecordState {
@@ -28,6 +32,8 @@ struct RecordState {
     /// The newest version seen, also of a record that is gone.
     version: u64,
     is_writing: bool,
+    /// Whether `wanted` differs from `stored` only in messages and counts.
+    is_minor: bool,
     written_at: Option<Instant>,
     failures: u32,
     error: Option<String>,
@@ -55,14 +61,20 @@ impl RecordState {
         !self.is_writing && self.wanted.as_ref() == self.stored.as_ref().map(|record| &record.status)
     }
 
-    /// `None` if the write need not wait.
-    fn writable_at(&self) -> Option<Instant> {
+    /// `None` if the write need not wait. Unless `is_paced`, a minor change waits no longer than any other.
+    fn writable_at(&self, is_paced: bool) -> Option<Instant> {
         let written_at = self.written_at?;
         if self.failures > 0 {
             return Some(written_at + RETRY.after(self.failures));
         }
-        let is_minor = self.wanted.as_ref().map(outline) == self.stored.as_ref().map(|record| outline(&record.status));
-        is_minor.then(|| written_at + PACE)
+        if self.cluster_count() > FEW_CLUSTERS {
+            return Some(written_at + GAP_FOR_EACH_CLUSTER * self.cluster_count() as u32);
+        }
+        (is_paced && self.is_minor).then(|| written_at + PACE)
+    }
+
+    fn cluster_count(&self) -> usize {
+        self.wanted.as_ref().map_or(0, |status| status.clusters.len())
     }
 }
 
@@ -166,6 +178,8 @@ impl Records {
     fn review(&mut self, name: &RecordName) {
         let Some(entry) = self.entries.get_mut(name) else { return };
         if !entry.is_written() {
+            entry.is_minor = entry.cluster_count() <= FEW_CLUSTERS
+                && entry.wanted.as_ref().map(outline) == entry.stored.as_ref().map(|record| outline(&record.status));
             self.unwritten.insert(name.clone());
             return;
         }
@@ -199,7 +213,7 @@ impl Records {
             return None;
         }
         let waiting = self.unwritten.iter().map(|name| &self.entries[name]).filter(|entry| !entry.is_writing);
-        waiting.filter_map(RecordState::writable_at).min()
+        waiting.filter_map(|entry| entry.writable_at(true)).min()
     }
 
     /// Each must be answered through `finish`. Unless `is_paced`, a minor change is written at once too.
@@ -210,8 +224,7 @@ impl Records {
                 break;
             }
             let Some(entry) = self.entries.get_mut(name) else { continue };
-            let may_wait = is_paced || entry.failures > 0;
-            if entry.is_writing || (may_wait && entry.writable_at().is_some_and(|at| at > now)) {
+            if entry.is_writing || entry.writable_at(is_paced).is_some_and(|at| at > now) {
                 continue;
             }
             entry.is_writing = true;
