@@ -6,12 +6,9 @@ use std::{
     time::Duration,
 };
 
-use kube::{
-    client::{Body, ClientBuilder, ConfigExt},
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use super::{Api, ApiError, api_error::describe_exec_error, discover, kubeconfig};
+use super::{Api, ApiError, api_error::describe_exec_error, client, discover, kubeconfig};
 use crate::{
     config::ClusterSpec,
     model::{ApiResources, explain, json::text, lock, names::is_loopback},
@@ -96,33 +93,10 @@ pub(crate) async fn open(spec: &ClusterSpec) -> Result<Api, String> {
     build_client(settings(spec).await?).await
 }
 
-async fn build_client(mut config: kube::Config) -> Result<Api, String> {
+async fn build_client(config: kube::Config) -> Result<Api, String> {
     let impersonates = config.auth_info.impersonate.is_some() || config.auth_info.impersonate_groups.is_some();
-    if config.auth_info.exec.is_none() {
-        return Ok(Api::new(with_deadline(DEADLINE, || kube::Client::try_from(config)).await?, impersonates));
-    }
-    // kube would run the plugin three times in a row, twice only to see whether it gives a certificate.
-    let for_plugin = config.clone();
-    let Some(token) = with_deadline(DEADLINE, move || for_plugin.auth_layer()).await? else {
-        return Ok(Api::new(with_deadline(3 * DEADLINE, || kube::Client::try_from(config)).await?, impersonates));
-    };
-    config.auth_info.exec = None;
-    let namespace = config.default_namespace.clone();
-    let client = with_deadline(DEADLINE, || kube::Client::try_from(config)).await?;
-    let anonymous = tower::service_fn(move |request: http::Request<Body>| {
-        let client = client.clone();
-        async move { client.send(request).await.map_err(tower::BoxError::from) }
-    });
-    Ok(Api::new(ClientBuilder::new(anonymous, namespace).with_layer(&token).build(), impersonates))
-}
-
-/// For a step that may run an exec plugin, and wait for it.
-async fn with_deadline<T: Send + 'static>(
-    deadline: Duration,
-    step: impl FnOnce() -> kube::Result<T> + Send + 'static,
-) -> Result<T, String> {
-    match tokio::time::timeout(deadline, tokio::task::spawn_blocking(step)).await {
-        Ok(Ok(Ok(done))) => Ok(done),
+    match tokio::time::timeout(DEADLINE, tokio::task::spawn_blocking(|| client::build(config))).await {
+        Ok(Ok(Ok(client))) => Ok(Api::new(client, impersonates)),
         Ok(Ok(Err(error))) => Err(describe_exec_error(&error)
             .unwrap_or_else(|| format!("cannot use the kubeconfig's credentials: {}", explain(&error)))),
         _ => Err(format!("the kubeconfig's exec plugin gave no credentials within {} s", DEADLINE.as_secs())),

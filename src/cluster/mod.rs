@@ -6,6 +6,7 @@ mod apply;
 mod batch;
 mod body;
 mod causes;
+mod client;
 mod connect;
 mod connector;
 mod create;

@@ -61,8 +61,8 @@ pub(crate) fn kubeconfig_of_argocd(secret: &Value, allow_exec: &[String]) -> Res
     let config: Value =
         serde_json::from_str(&secret_value(secret, "config")).map_err(|_| "its `config` is not JSON; correct it")?;
     let is_allowed = allow_exec.iter().any(|program| config["execProviderConfig"]["command"] == *program);
-    for field in ["execProviderConfig", "awsAuthConfig"] {
-        if !config[field].is_null() && !(is_allowed && field == "execProviderConfig") {
+    for (field, is_allowed) in [("execProviderConfig", is_allowed), ("awsAuthConfig", false)] {
+        if !config[field].is_null() && !is_allowed {
             return Err(format!(
                 "its `{field}` would run a program, which the config does not allow; give the config a Cluster with \
                  this name or server"

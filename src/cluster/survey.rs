@@ -122,7 +122,7 @@ async fn list_all_marked(api: &Api, asked: Vec<Vec<Resource>>) -> Marked {
     let mut lists = BTreeMap::new();
     for resource in asked.into_iter().flatten() {
         let path = resource.collection("");
-        lists.insert(path.clone(), async move { (path, list_marked(api, &resource).await) });
+        lists.insert(path.clone(), async move { (path, Box::pin(list_marked(api, &resource)).await) });
     }
     let lists: Vec<_> = lists.into_values().collect();
     // Each further list at once leaves a connection open, which counts if there are many clusters.

@@ -49,6 +49,8 @@ pub(crate) struct Live {
     /// For a workload, the ConfigMaps and Secrets that its pod template names.
     pub uses: Box<[u64]>,
     pub has_pods: bool,
+    /// A Deployment, StatefulSet or DaemonSet that no controller has seen yet, so that it has no Pod to look at.
+    pub is_unobserved: bool,
     /// For a claim that is not bound and has no consumer yet, its StorageClass.
     pub unbound_class: Option<Box<str>>,
     pub hook: Option<Box<HookMarks>>,
@@ -159,6 +161,7 @@ impl Live {
             prune_with_document: PruneRule::read_with_document(metadata).unwrap_or(PruneRule::Never),
             uses: references(object, &id.namespace),
             has_pods: pod_counts.into_iter().flatten().any(|count| count > 0),
+            is_unobserved: kind.group() == "apps" && object["status"]["observedGeneration"].is_null(),
             unbound_class: unbound_class(kind, object),
             hook: HookMarks::read(metadata).map(Box::new),
             is_helm_hook: metadata["annotations"][super::hook::HELM].is_string(),
@@ -188,6 +191,7 @@ impl Live {
             prune_with_document: PruneRule::default(),
             uses: [].into(),
             has_pods: false,
+            is_unobserved: false,
             unbound_class: None,
             hook: None,
             is_helm_hook: false,

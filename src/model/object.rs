@@ -214,6 +214,11 @@ impl Object {
         super::json::parse(self.json.as_bytes()).expect("serde_json reads what it wrote")
     }
 
+    /// In bytes of JSON.
+    pub fn size(&self) -> usize {
+        self.json.len()
+    }
+
     /// The decrypted values that the object holds.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets

@@ -40,9 +40,7 @@ impl Planner {
                 self.records_by_label.remove(label);
             }
             self.rendering.remove(record);
-            // It has no objects, so the removals that are under way stand. Their end brings the next decision.
-            self.is_invalidated = true;
-            self.prune_due |= self.removals.is_empty();
+            self.has_forgotten = true;
         }
     }
 
@@ -74,7 +72,7 @@ impl Planner {
         document.render_state = render_state;
         let policy = wanted.as_ref().map(|wanted| wanted.policy.clone()).unwrap_or_default();
         let has_new_policy = std::mem::replace(&mut document.policy, policy) != document.policy;
-        document.wanted = wanted;
+        let old = std::mem::replace(&mut document.wanted, wanted);
         if !same {
             document.awaits_promotion = document.controls.is_manual && document.wanted.is_some();
             if document.controls.is_staged {
@@ -83,7 +81,9 @@ impl Planner {
             document.track_prerequisites();
             self.documents_with_health_watches.insert(record.clone());
             self.update_gate(record);
-            self.reindex(record);
+            if !self.take_small_change(record, old.as_ref()) {
+                self.reindex(record);
+            }
         }
         if has_new_policy {
             self.retry_refusals_of(record);

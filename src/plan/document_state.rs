@@ -16,7 +16,7 @@ use super::{
     object_state::ObjectState,
     output::Phase,
 };
-use crate::model::{ApiResources, AppliedVersion, Inventory, Kind, Live, ObjectId, Policy, Wanted};
+use crate::model::{ApiResources, AppliedVersion, Inventory, Kind, Live, Object, ObjectId, Policy, Wanted};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum RenderState {
@@ -255,6 +255,12 @@ impl DocumentState {
         (!matches!(self.render_state, RenderState::Absent(_)) || self.turn != Gate::Open)
             && !self.has_failures()
             && (self.is_frozen() || self.gate != Gate::Open || self.first_in(&[ApplyState::Due]).is_some())
+    }
+
+    /// The entry is then due, as after `rebuild_entries`.
+    pub fn replace_object(&mut self, index: usize, object: Arc<Object>) {
+        self.entries[index].object = object;
+        self.set_apply_state(index, ApplyState::Due);
     }
 
     pub fn set_apply_state(&mut self, index: usize, apply_state: ApplyState) {

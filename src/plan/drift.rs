@@ -57,7 +57,8 @@ impl Planner {
             Some(_) => document.is_version_inherited && !is_new_version,
         };
         document.content = Some(new);
-        if !is_new_version && document.policy.reports_drift {
+        let has_none_to_undo = if document.policy.reports_drift { !is_new_version } else { self.drifted.is_empty() };
+        if has_none_to_undo {
             return;
         }
         for entry in &document.entries {

@@ -55,6 +55,7 @@ pub(crate) mod rollout;
 mod running_health;
 mod schedule;
 mod sharing;
+mod small_change;
 pub(crate) mod steps;
 mod strays;
 mod survey_state;

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     discovery::Discovery,
-    document_state::DocumentState,
+    document_state::{DocumentState, RenderState},
     input::{Commit, Gate, Setup},
     object_state::ObjectState,
     output::Notice,
@@ -71,6 +71,8 @@ pub(crate) struct Planner {
 
     /// Something changed that the watched kinds or waiting entries depend on.
     pub(super) is_invalidated: bool,
+    /// A document has gone since the last `next`. Until then the decision stands, so that others can go with it.
+    pub(super) has_forgotten: bool,
     /// Something changed that the prune decision depends on.
     pub(super) prune_due: bool,
     /// The last attempt at a prune decision lacked facts.
@@ -136,6 +138,7 @@ impl Planner {
             removals_in_flight: 0,
             last_served: None,
             is_invalidated: true,
+            has_forgotten: false,
             prune_due: true,
             is_prune_undecided: true,
             awaits_sources: false,
@@ -220,9 +223,11 @@ impl Planner {
         !self.is_prune_undecided && !self.prune_due && self.pace.put_off_until.is_none()
     }
 
-    /// A report may depend on a review that has been put off, so the document is touched again after that.
+    /// A report may depend on a review that is yet to come, so the document is touched again after that.
     pub fn note_reported(&mut self, record: &RecordName) {
-        if self.pace.put_off_until.is_some() && self.knows(record) {
+        let Some(document) = self.documents.get(record) else { return };
+        let awaits_decision = matches!(document.render_state, RenderState::Absent(_)) && !self.has_decided();
+        if self.pace.put_off_until.is_some() || awaits_decision {
             self.pace.reported.insert(record.clone());
         }
     }

@@ -9,7 +9,7 @@ use crate::model::{Pace, RecordName};
 
 /// So few documents are reviewed whenever something has changed.
 const FEW: usize = 32;
-const GAP_FOR_EACH_DOCUMENT: Duration = Duration::from_micros(50);
+const GAP_FOR_EACH_DOCUMENT: Duration = Duration::from_micros(200);
 
 pub(super) struct ReviewPace {
     pace: Pace,

@@ -23,6 +23,11 @@ impl Planner {
     /// The requests to start now. Each must be answered through `finished`, `discovered`, `probed` or `surveyed`.
     pub fn next(&mut self, now: Instant) -> Vec<Request> {
         self.advance_clock(now);
+        if std::mem::take(&mut self.has_forgotten) {
+            // It had no objects, so the removals that are under way stand. Their end brings the next decision.
+            self.is_invalidated = true;
+            self.prune_due |= self.removals.is_empty();
+        }
         let mut requests = Vec::new();
         let mut may_review = false;
         loop {

@@ -14,6 +14,8 @@ use crate::model::{Health, JobResult, Object, ObjectId, RecordName, Workload};
 
 /// How many ids a report lists.
 const MOST_LISTED: usize = 20;
+/// A document is reported after each of its applies, so meanwhile only its first unhealthy objects are looked at.
+const MOST_WHILE_BUSY: usize = 50;
 
 pub(super) struct Unhealthy<'a> {
     pub id: ObjectId,
@@ -89,8 +91,10 @@ impl Planner {
         document: &'a DocumentState,
         counts: impl Fn(&WantedObject) -> bool,
     ) -> Vec<Unhealthy<'a>> {
+        let is_busy = document.render_state == RenderState::Rendering || document.is_working();
         let entries = document.indices(ApplyState::Unhealthy).map(|index| &document.entries[index]);
-        entries.filter(|entry| counts(entry)).filter_map(|entry| self.unhealthy_entry(document, entry)).collect()
+        let entries = entries.filter(|entry| counts(entry)).take(if is_busy { MOST_WHILE_BUSY } else { usize::MAX });
+        entries.filter_map(|entry| self.unhealthy_entry(document, entry)).collect()
     }
 
     fn unhealthy_entry<'a>(&self, document: &DocumentState, entry: &'a WantedObject) -> Option<Unhealthy<'a>> {
@@ -142,6 +146,9 @@ impl Planner {
         let mut workloads: Vec<(Workload, Box<str>)> = Vec::new();
         for it in all.into_iter().take(MAX_QUOTED).chain(hooks.into_iter().take(MAX_QUOTED)) {
             if !Workload::is_kind(&it.id.kind) || workloads.iter().any(|(known, _)| known.id == it.id) {
+                continue;
+            }
+            if self.objects.get(&it.id).and_then(|state| state.live.as_ref()).is_some_and(|live| live.is_unobserved) {
                 continue;
             }
             let Some(((managed, manifest), resource)) = it.source.zip(self.api_resources.preferred(&it.id.kind)) else {

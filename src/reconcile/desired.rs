@@ -58,7 +58,8 @@ impl PlannerUpdater<'_> {
         // How a removed child's objects go depends on its ancestors.
         let documents = self.pipeline.documents();
         let has_manual = records.iter().any(|record| documents.get(record).is_some_and(DocumentEntry::is_manual));
-        for (record, removed) in documents.removed() {
+        let has_parent = records.iter().any(|record| documents.links().children(record).next().is_some());
+        for (record, removed) in documents.removed().take_while(|_| has_manual || has_parent) {
             if has_manual || documents.ancestors(removed).any(|(ancestor, _)| records.contains(ancestor)) {
                 records.insert(record.clone());
             }

@@ -91,6 +91,9 @@ impl Gates<'_> {
     /// The removed documents that this one may be under a new name, and whose members it may take over.
     pub fn predecessors(&self, document: &DocumentEntry, cluster: &ClusterName) -> BTreeSet<RecordName> {
         let mut predecessors = BTreeSet::new();
+        if document.id().kind != DocumentKind::ReplicaSet {
+            return predecessors;
+        }
         for (record, removed) in self.pipeline.documents().removed() {
             if may_be_renamed(document, removed)
                 && self.records.pause(record, Some(cluster)).is_none()

@@ -221,6 +221,12 @@ impl Reconciler {
         }
     }
 
+    /// Starts the next Events, with no step. `false` once none is left waiting.
+    pub fn publish_more(&mut self, now: Instant) -> bool {
+        self.status.flush(self.is_stopping(), now);
+        self.status.has_queued_events()
+    }
+
     /// Does all that can be done without waiting.
     pub fn step(&mut self, now: Instant) {
         if self.context.mode.is_daemon() && self.status.take_refresh() {

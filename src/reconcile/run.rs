@@ -148,13 +148,36 @@ async fn reconcile(
         if reconciler.is_over(started) {
             return Ok(Some(reconciler.finish().await));
         }
+        wait_for_news(&mut reconciler, &mut context, &mut inbox, &mut messages).await;
+    }
+}
+
+/// Returns when a step is due. `messages` are to be handled before it.
+async fn wait_for_news(
+    reconciler: &mut Reconciler,
+    context: &mut ReconcilerContext,
+    inbox: &mut Inbox<Message>,
+    messages: &mut Vec<Message>,
+) {
+    loop {
         let wake_at = reconciler.wake_at();
         tokio::select! {
-            _ = inbox.events.recv_many(&mut messages, BATCH) => {}
+            _ = inbox.events.recv_many(messages, BATCH) => {}
             Ok(()) = context.members.changed() => context.members.mark_changed(),
             () = context.trigger.notified() => reconciler.trigger(now()),
             () = context.stop.cancelled(), if !reconciler.is_stopping() => reconciler.stop(now()),
-            () = tokio::time::sleep_until(wake_at.unwrap_or(started).into()), if wake_at.is_some() => {}
+            () = tokio::time::sleep_until(wake_at.unwrap_or_else(now).into()), if wake_at.is_some() => {}
+        }
+        // After a large sync a thousand Events wait, and a step at rest looks at every document.
+        let is_published = |message: &Message| matches!(message, Message::Status(StatusEvent::Published));
+        if messages.is_empty() || !messages.iter().all(is_published) {
+            return;
+        }
+        for message in messages.drain(..) {
+            reconciler.handle(message, now());
+        }
+        if !reconciler.publish_more(now()) {
+            return;
         }
     }
 }

@@ -106,7 +106,7 @@ fn duplicates(objects: &[Arc<Object>], default_namespace: &str) -> Vec<Diagnosti
         // A hook may have the name of an object, or of a hook that runs at other times.
         let times: Vec<_> = object.rules.hook.iter().flat_map(|hook| hook.phases()).collect();
         let namespace = object.namespace.as_deref().unwrap_or(default_namespace);
-        let id = (&object.kind, namespace, &object.name, format!("{times:?}"));
+        let id = (&object.kind, namespace, &object.name, (!times.is_empty()).then(|| format!("{times:?}")));
         seen.insert(id, object).map(|first| twice(object, first))
     });
     firsts.flatten().collect()

@@ -268,3 +268,22 @@ fn after_a_kill_at_any_instant_one_sync_makes_the_cluster_equal_git() {
     }
     panic!("only {cut_short} syncs were cut short");
 }
+
+#[test]
+fn many_removed_documents_all_lose_their_records() {
+    let w = World::new();
+    for number in 0..80 {
+        let name = format!("d{number}");
+        w.repo.write(&format!("{name}.yaml"), manifest_sync(&name, &name));
+        w.repo.write(&format!("{name}/map.yaml"), config_map(&name, "1"));
+    }
+    w.repo.commit();
+    w.sync().ok();
+    for number in 50..80 {
+        w.repo.remove(&format!("d{number}.yaml"));
+    }
+    w.repo.commit();
+    w.sync().ok();
+    let is_own = |record: &&Value| record["metadata"]["labels"]["towline.dev/repoconfig"] == w.name;
+    assert_eq!((w.config_maps().len(), w.list("SyncRecord").iter().filter(is_own).count()), (50, 51));
+}

@@ -1,6 +1,9 @@
 //! Applying one object. Usually that is one request; the rest is for what a forced apply alone gets wrong.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
@@ -9,6 +12,7 @@ use crate::cluster::{
     body::{self, content, path_of},
     empty_values, fields,
     owners::Owners,
+    turns::Turns,
 };
 use crate::model::{
     Apply, Cause, Kind, Live, Outcome, Role, foreign_marks,
@@ -22,7 +26,25 @@ use crate::model::{
 pub(super) const MOST_ROUNDS: usize = 6;
 pub(super) const REPAIR: Query = Query { manager: REPAIR_MANAGER, dry_run: false };
 
+/// Parsed, a manifest takes over ten times its size, and so does the answer. Some CRDs have a megabyte.
+const LARGE: usize = 64 << 10;
+
+struct LargeApplies(Turns);
+
+impl Default for LargeApplies {
+    fn default() -> Self {
+        Self(Turns::new(1, Duration::from_secs(2)))
+    }
+}
+
 pub(crate) async fn apply(api: &Api, request: &Apply) -> Outcome {
+    if request.object.size() < LARGE {
+        return Box::pin(apply_now(api, request)).await;
+    }
+    api.per_cluster::<LargeApplies>().0.take(|| apply_now(api, request)).await
+}
+
+async fn apply_now(api: &Api, request: &Apply) -> Outcome {
     let mut applier = Applier::new(api, request);
     match applier.run().await {
         Ok(after) => {

@@ -43,6 +43,7 @@ impl Stored {
             state: managed ^ self.version,
             owner: self.owner.clone(),
             is_named: true,
+            is_unobserved: false,
             suspended_by: None,
             editors: [].into(),
             health: Health::Ready,

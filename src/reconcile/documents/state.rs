@@ -73,6 +73,8 @@ pub(in crate::reconcile) struct Documents {
     removed: BTreeSet<RecordName>,
     /// The documents that went to no cluster, or yielded no object, when all was last at rest.
     known_empty: BTreeSet<RecordName>,
+    /// Those that do so now are among these.
+    may_be_empty: BTreeSet<RecordName>,
     has_new_sources: bool,
 }
 
@@ -100,6 +102,7 @@ impl Documents {
             running: 0,
             removed: BTreeSet::new(),
             known_empty: BTreeSet::new(),
+            may_be_empty: BTreeSet::new(),
             has_new_sources: false,
         }
     }
@@ -134,6 +137,10 @@ impl Documents {
         self.entries.keys()
     }
 
+    pub fn records_from(&self, first: &RecordName) -> impl Iterator<Item = &RecordName> + use<'_> {
+        self.entries.range(first.clone()..).map(|(record, _)| record)
+    }
+
     /// Whether every document's newest inputs have been rendered for each of its clusters, well or not.
     pub fn are_rendered(&self) -> bool {
         self.is_tree_read() && !self.entries.values().any(DocumentEntry::is_unfinished)
@@ -149,8 +156,23 @@ impl Documents {
 
     /// Whether a document was removed while another came to be empty, as after a rename with a typo.
     pub fn has_empty_successor(&self) -> bool {
-        !self.removed.is_empty()
-            && self.entries.iter().any(|(record, entry)| entry.is_empty() && !self.known_empty.contains(record))
+        let is_newly_empty = |record: &RecordName| {
+            self.entries.get(record).is_some_and(DocumentEntry::is_empty) && !self.known_empty.contains(record)
+        };
+        debug_assert!(
+            self.entries.iter().take(32).all(|(record, it)| !it.is_empty() || self.may_be_empty.contains(record)),
+            "an empty document is overlooked"
+        );
+        !self.removed.is_empty() && self.may_be_empty.iter().any(is_newly_empty)
+    }
+
+    /// Call it after a change to the document's clusters or renders.
+    fn note_if_empty(&mut self, record: &RecordName) {
+        if self.entries.get(record).is_some_and(DocumentEntry::is_empty) {
+            self.may_be_empty.insert(record.clone());
+        } else {
+            self.may_be_empty.remove(record);
+        }
     }
 
     /// Call it at rest, when the deletions that an empty document holds are in the inventories.
@@ -229,6 +251,8 @@ impl Documents {
             let destinations = entry.in_force().map(|document| destinations(&self.env, &self.clusters, document));
             entry.set_destinations(destinations.unwrap_or_default(), &self.env.config);
         }
+        let empty = self.entries.iter().filter(|(_, entry)| entry.is_empty());
+        self.may_be_empty = empty.map(|(record, _)| record.clone()).collect();
         self.has_new_sources = true;
     }
 
@@ -236,6 +260,7 @@ impl Documents {
         let Some(entry) = self.entries.get_mut(record) else { return };
         let destinations = entry.in_force().map(|document| destinations(&self.env, &self.clusters, document));
         entry.set_destinations(destinations.unwrap_or_default(), &self.env.config);
+        self.note_if_empty(record);
         self.has_new_sources = true;
     }
 
@@ -364,6 +389,7 @@ impl Documents {
                 if self.env.purpose == Purpose::Inspect {
                     render.cancel_retry();
                 }
+                self.note_if_empty(&record);
                 self.review_inherited(&record, queue);
                 self.note_render_for_children(&record);
                 self.note_render_for_bootstrap(&record, queue);

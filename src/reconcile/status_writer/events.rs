@@ -51,6 +51,10 @@ impl EventQueue {
         self.publishing -= 1;
     }
 
+    pub fn has_queued(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
     pub fn is_idle(&self) -> bool {
         self.queued.is_empty() && self.publishing == 0
     }

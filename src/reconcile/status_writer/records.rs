@@ -36,7 +36,6 @@ struct RecordState {
     is_minor: bool,
     written_at: Option<Instant>,
     failures: u32,
-    error: Option<String>,
 }
 
 pub(super) struct Write {
@@ -54,6 +53,8 @@ pub(in crate::reconcile) struct Records {
     entries: BTreeMap<RecordName, RecordState>,
     unwritten: BTreeSet<RecordName>,
     writing: usize,
+    /// Why each of those that keep failing cannot be written.
+    errors: BTreeMap<RecordName, String>,
 }
 
 impl RecordState {
@@ -80,7 +81,7 @@ impl RecordState {
 
 impl Records {
     pub(super) fn new(own: RecordName, metrics: LeaderMetrics) -> Self {
-        Self { own, metrics, entries: BTreeMap::new(), unwritten: BTreeSet::new(), writing: 0 }
+        Self { own, metrics, entries: BTreeMap::new(), unwritten: BTreeSet::new(), writing: 0, errors: BTreeMap::new() }
     }
 
     /// The name of the RepoConfig's own record.
@@ -185,7 +186,7 @@ impl Records {
         }
         self.unwritten.remove(name);
         entry.failures = 0;
-        entry.error = None;
+        self.errors.remove(name);
         if entry.wanted.is_none() {
             self.entries.remove(name);
         }
@@ -205,7 +206,7 @@ impl Records {
 
     /// Why some record cannot be written, once that has lasted.
     pub fn error(&self) -> Option<&String> {
-        self.unwritten.iter().find_map(|name| self.entries[name].error.as_ref())
+        self.errors.values().next()
     }
 
     pub(super) fn wake_at(&self) -> Option<Instant> {
@@ -248,16 +249,16 @@ impl Records {
                 entry.version = record.as_ref().map_or(entry.version, |record| record.version);
                 entry.stored = record;
                 entry.failures = 0;
-                entry.error = None;
+                self.errors.remove(name);
             }
             Err(why) => {
                 entry.failures = entry.failures.saturating_add(1);
                 if entry.failures >= REPORTED_FAILURES {
                     let error = format!("cannot write the record {name}: {why}");
-                    if entry.error.is_none() {
+                    if !self.errors.contains_key(name) {
                         tracing::warn!("{error}");
                     }
-                    entry.error = Some(error);
+                    self.errors.insert(name.clone(), error);
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! Deciding when a record is written and which Events that gives, and starting those writes.
 
 use std::{
+    cell::RefCell,
     collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
@@ -59,6 +60,8 @@ pub(in crate::reconcile) struct StatusWriter {
     lagging_since: Option<Instant>,
     /// Whether this process has logged how the RepoConfig stands.
     is_logged: bool,
+    /// Where `are_all_below` last found a document. Searching on from there spares it those that are done.
+    last_active: RefCell<Option<RecordName>>,
     announcer: Announcer,
 }
 
@@ -88,6 +91,7 @@ impl StatusWriter {
             gone: Vec::new(),
             lagging_since: None,
             is_logged: false,
+            last_active: RefCell::default(),
         }
     }
 
@@ -112,12 +116,20 @@ impl StatusWriter {
 
     /// Whether no document has this activity, or a greater one.
     pub fn are_all_below(&self, activity: Activity, documents: &Documents) -> bool {
-        documents.records().all(|record| self.activity(record) < activity)
+        let mut last_found = self.last_active.borrow_mut();
+        let from_there = last_found.iter().flat_map(|record| documents.records_from(record));
+        let found = from_there.chain(documents.records()).find(|record| self.activity(record) >= activity).cloned();
+        *last_found = found;
+        last_found.is_none()
     }
 
     /// Whether nothing more will be applied or deleted until something else happens.
     pub fn is_at_rest(&self, pipeline: &Pipeline, clusters: &Clusters) -> bool {
         !pipeline.is_reading() && self.are_all_below(Activity::Busy, pipeline.documents()) && clusters.have_decided()
+    }
+
+    pub fn has_queued_events(&self) -> bool {
+        self.events.has_queued()
     }
 
     /// Whether every record is written, and every Event published.
