@@ -6,7 +6,11 @@ use std::{
     time::Duration,
 };
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{
+    client::RustlsTlsError,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+use secrecy::ExposeSecret;
 
 use super::{Api, ApiError, api_error::describe_exec_error, client, discover, kubeconfig};
 use crate::{
@@ -65,6 +69,12 @@ pub(super) async fn settings(spec: &ClusterSpec) -> Result<kube::Config, String>
     } else {
         return Err("there is no kubeconfig to find that context in; give --kubeconfig, or set KUBECONFIG".into());
     };
+    if let Some(token) = &mut config.auth_info.token {
+        *token = token.expose_secret().trim().into();
+        if http::HeaderValue::from_str(token.expose_secret()).is_err() {
+            return Err("the kubeconfig's token holds a line break or another control character; remove that".into());
+        }
+    }
     // kube's retries would sleep for minutes, unseen.
     config.default_retry = false;
     config.connect_timeout = Some(net::CONNECT_TIMEOUT);
@@ -97,9 +107,22 @@ async fn build_client(config: kube::Config) -> Result<Api, String> {
     let impersonates = config.auth_info.impersonate.is_some() || config.auth_info.impersonate_groups.is_some();
     match tokio::time::timeout(DEADLINE, tokio::task::spawn_blocking(|| client::build(config))).await {
         Ok(Ok(Ok(client))) => Ok(Api::new(client, impersonates)),
-        Ok(Ok(Err(error))) => Err(describe_exec_error(&error)
-            .unwrap_or_else(|| format!("cannot use the kubeconfig's credentials: {}", explain(&error)))),
-        _ => Err(format!("the kubeconfig's exec plugin gave no credentials within {} s", DEADLINE.as_secs())),
+        Ok(Ok(Err(error))) => Err(describe_exec_error(&error).unwrap_or_else(|| describe_client_error(&error))),
+        Ok(Err(_)) => Err("cannot use the kubeconfig's credentials; try that kubeconfig with kubectl".into()),
+        Err(_) => Err(format!("the kubeconfig's exec plugin gave no credentials within {} s", DEADLINE.as_secs())),
+    }
+}
+
+/// kube's own words would quote a line of a private key, or a proxy's password.
+fn describe_client_error(error: &kube::Error) -> String {
+    match error {
+        kube::Error::RustlsTls(RustlsTlsError::InvalidIdentityPem(_)) => {
+            "the kubeconfig's client certificate or key is not valid PEM; check its line breaks".into()
+        }
+        kube::Error::ProxyProtocolUnsupported { .. } | kube::Error::ProxyProtocolDisabled { .. } => {
+            "the proxy's URL has a scheme that cannot be used; use http:// or socks5://".into()
+        }
+        _ => format!("cannot use the kubeconfig's credentials: {}", explain(error)),
     }
 }
 
@@ -124,4 +147,39 @@ fn shared(api_resources: ApiResources) -> Arc<ApiResources> {
     let new = Arc::new(api_resources);
     known.push(Arc::downgrade(&new));
     new
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    async fn open_with(mut cluster: Value, user: Value) -> Result<(), String> {
+        cluster["server"] = "https://127.0.0.1:1".into();
+        let file = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": cluster}],
+            "users": [{"name": "a", "user": user}],
+        });
+        let inline = Some(crate::config::Kubeconfig(file.to_string().into()));
+        open(&ClusterSpec { inline, ..ClusterSpec::default() }).await.map(drop)
+    }
+
+    #[tokio::test]
+    async fn credentials_that_cannot_be_used_are_named_and_not_quoted() {
+        crate::cluster::tls::install_provider();
+        let one_line = BASE64_STANDARD.encode("-----BEGIN PRIVATE KEY----- hunter2 -----END PRIVATE KEY----- x\n");
+        for (cluster, user, why) in [
+            (json!({}), json!({"client-certificate-data": one_line, "client-key-data": one_line}), "not valid PEM"),
+            (json!({"proxy-url": "ftp://u:hunter2@127.0.0.1:1"}), json!({}), "scheme"),
+            (json!({}), json!({"token": "hunter2\nx"}), "line break"),
+        ] {
+            let said = open_with(cluster, user).await.unwrap_err();
+            assert!(said.contains(why) && !said.contains("hunter2") && !said.contains("45, 45"), "{said}");
+        }
+        assert_eq!(open_with(json!({}), json!({"token": "hunter2\n"})).await, Ok(()));
+    }
 }

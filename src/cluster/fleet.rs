@@ -13,6 +13,7 @@ use super::{
     connect::settings,
     connector::Connector,
     fleet_secrets::{SecretCluster, SecretNews, follow_secrets, list_secrets},
+    secret_kubeconfig::server_of,
 };
 use crate::{
     config::{ClusterConfig, ClusterSecretsSpec, ClusterSpec},
@@ -69,13 +70,14 @@ impl Fleet {
     ) {
         let (mut state, fleet) = (lock(&self.0), Arc::downgrade(&self.0));
         state.configured.clone_from(clusters);
-        state.followers.retain(|name, _| secrets.contains_key(name));
+        // The clusters of a changed or renamed ClusterSecrets stay until the new selection is listed.
+        let outdated = state.followers.extract_if(.., |name, follower| secrets.get(name) != Some(&follower.spec));
+        let inherited: BTreeMap<_, _> = outdated.flat_map(|(_, follower)| follower.found).collect();
         for (name, spec) in secrets {
-            if state.followers.get(name).is_some_and(|follower| follower.spec == *spec) {
+            if state.followers.contains_key(name) {
                 continue;
             }
-            // The clusters stay until the new selection is listed.
-            let found = state.followers.remove(name).map(|follower| follower.found).unwrap_or_default();
+            let found = inherited.clone();
             let task = task::spawn(follow(fleet.clone(), name.clone(), spec.clone(), state.members.subscribe()));
             state
                 .followers
@@ -121,10 +123,11 @@ fn definitions<'a>(
     all
 }
 
-/// Whether a connection can stay while the new spec is tried, as when a Secret's credentials are rotated.
+/// Whether a connection can stay while the new spec is tried, as when a Secret's credentials are rotated. If the Secret
+/// names another server, its labels are that one's too, and must not reach the old cluster.
 fn is_rotation(old: &Result<ClusterSpec, String>, new: &Result<ClusterSpec, String>) -> bool {
-    matches!((old, new), (Ok(old), Ok(new)) if old == new || (old.inline.is_some() && new.inline.is_some()))
-        || old == new
+    let server = |spec: &Result<ClusterSpec, String>| server_of(spec.as_ref().ok()?.inline.as_ref()?);
+    old == new || server(old).is_some_and(|old| Some(old) == server(new))
 }
 
 impl State {

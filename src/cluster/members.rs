@@ -52,7 +52,7 @@ pub(crate) enum ConnectionState {
 }
 
 fn same_as(other: &str) -> String {
-    format!("it is the same cluster as {other}; remove one of the two from the config")
+    format!("it is the same cluster as {other}; remove one of the two")
 }
 
 /// Enters the result of connecting in the members. It becomes an error if another name has the same cluster.

@@ -29,18 +29,34 @@ fn is_given(value: &Value) -> bool {
 /// `None` if the Secret is no cluster's.
 pub(super) fn kubeconfig_of(secret: &Value, allow_exec: &[String]) -> Option<Result<Kubeconfig, String>> {
     if let Some(key) = KEYS.into_iter().find(|key| secret["data"][key].is_string()) {
-        let read = of_file(&secret_value(secret, key), allow_exec);
+        let file = parse(&secret_value(secret, key));
+        // Cluster API keeps a machine's cloud-init under `value` too. What cannot be parsed may be a cluster's.
+        let is_named_so = key == "kubeconfig" || text(&secret["metadata"]["name"]).ends_with("-kubeconfig");
+        if !is_named_so && file.as_ref().is_ok_and(|file| file["clusters"].is_null()) {
+            return None;
+        }
+        let read = file.and_then(|file| of_file(&file, allow_exec));
         return Some(read.map_err(|why| format!("the kubeconfig in `{key}`: {why}")));
     }
-    secret["data"]["server"].is_string().then(|| kubeconfig_of_argocd(secret, allow_exec))
+    let is_argocds = secret["data"]["config"].is_string()
+        || secret["metadata"]["labels"]["argocd.argoproj.io/secret-type"] == "cluster";
+    (is_argocds && secret["data"]["server"].is_string()).then(|| kubeconfig_of_argocd(secret, allow_exec))
 }
 
-fn of_file(written: &str, allow_exec: &[String]) -> Result<Kubeconfig, String> {
-    let file = match yaml::read(written.as_bytes()).into_iter().next() {
-        Some(Ok(document)) => document.value,
-        Some(Err(error)) => return Err(format!("line {} is not valid YAML; correct it", error.position.line)),
-        None => return Err("it is empty; fill it in".into()),
-    };
+/// The address, authority and proxy in a kubeconfig that was made here.
+pub(super) fn server_of(kubeconfig: &Kubeconfig) -> Option<Value> {
+    serde_json::from_str::<Value>(&kubeconfig.0).ok()?.get("clusters").cloned()
+}
+
+fn parse(written: &str) -> Result<Value, String> {
+    match yaml::read(written.as_bytes()).into_iter().next() {
+        Some(Ok(document)) => Ok(document.value),
+        Some(Err(error)) => Err(format!("line {} is not valid YAML; correct it", error.position.line)),
+        None => Err("it is empty; fill it in".into()),
+    }
+}
+
+fn of_file(file: &Value, allow_exec: &[String]) -> Result<Kubeconfig, String> {
     let named = |list: &str, name: &Value, field: &str| {
         items(&file[list]).iter().find(|item| item["name"] == *name).map(|item| &item[field])
     };
@@ -136,7 +152,7 @@ mod tests {
             "clusters": [{"name": "a", "cluster": {"server": "https://a"}}],
             "users": [{"name": "a", "user": user}, {"name": "b", "user": {"tokenFile": "/unused"}}],
         });
-        of_file(&file.to_string(), &["aws".into()]).map(|config| config.0.to_string())
+        of_file(&file, &["aws".into()]).map(|config| config.0.to_string())
     }
 
     #[test]
@@ -154,6 +170,6 @@ mod tests {
         let kept =
             read(json!({"token": "t", "token-file": "/x", "exec": {"command": "aws", "args": ["eks"]}})).unwrap();
         assert!(kept.contains("eks") && !kept.contains("/x") && !kept.contains("/unused"), "{kept}");
-        assert!(!of_file("a: [hunter2", &[]).unwrap_err().contains("hunter2"));
+        assert!(!parse("a: [hunter2").unwrap_err().contains("hunter2"));
     }
 }

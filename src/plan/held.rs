@@ -89,8 +89,13 @@ pub(super) fn why_held(case: &PruneCase, unreadable_reason: Option<&str>) -> Str
             _ => "what may replace them is not applied".into(),
         },
         HoldReason::Deselected => "the document was not deleted, only no longer recognised or selected here".into(),
-        HoldReason::SourceChanged => "the RepoConfig's URL, ref, globs, selectors or folder changed".into(),
-        HoldReason::Unrecorded => "the record that knew of them was deleted".into(),
+        HoldReason::SourceChanged => {
+            "the RepoConfig's URL, ref, globs, selectors or folder changed, or this name leads to another cluster"
+                .into()
+        }
+        HoldReason::Unrecorded => {
+            "the record that knew of them was deleted, or knew their cluster by another name".into()
+        }
         HoldReason::Reappeared => {
             "they turned up with towline's marks although git removed nothing, and may be a restored backup".into()
         }

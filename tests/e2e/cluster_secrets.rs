@@ -36,6 +36,8 @@ fn a_cluster_joins_and_leaves_with_its_secret_and_keeps_its_objects() {
     let (a, b) = (first.within(&w.name), second.within(&w.name));
     put_secret(&w, "a-kubeconfig", "milan", json!({"value": kubeconfig(first, json!({"token": w.user}))}));
     put_secret(&w, "a-ca", "milan", json!({"tls.crt": "Not a cluster."}));
+    put_secret(&w, "a-machine", "milan", json!({"value": "#cloud-config\nruncmd: [kubeadm]\n"}));
+    put_secret(&w, "a-database", "milan", json!({"server": "db", "password": "1"}));
     commit(&w, EDGES, "${towline.cluster.name} in ${towline.cluster.labels.site}");
     w.sync().ok();
     assert_eq!(value(&a), "a in milan");
@@ -61,6 +63,23 @@ fn a_cluster_joins_and_leaves_with_its_secret_and_keeps_its_objects() {
     daemon.hup();
     w.wait_ready(&last);
     assert_eq!([value(&a), value(&b)], ["a in rome", "2"]);
+}
+
+#[test]
+fn the_labels_of_a_secret_that_names_another_server_never_reach_the_old_one() {
+    let (w, [first, second]) = (world(&[]), edges());
+    let login = json!({"token": w.user});
+    put_secret(&w, "a", "turin", json!({"value": kubeconfig(first, login.clone())}));
+    commit(&w, EDGES, "${towline.cluster.labels.site}");
+    let _daemon = w.daemon();
+    wait_value(&first.within(&w.name), "turin");
+
+    let refused = kubeconfig(second, json!({"token": "unknown"}));
+    put_secret(&w, "a", "milan", json!({"value": refused}));
+    wait_reason(&w, "a", "Unreachable");
+    put_secret(&w, "a", "milan", json!({"value": kubeconfig(second, login)}));
+    wait_value(&second.within(&w.name), "milan");
+    assert_eq!(value(&first.within(&w.name)), "turin");
 }
 
 #[test]
