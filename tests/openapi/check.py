@@ -49,6 +49,13 @@ class Description:
 
     def faults(self, value: Any, schema: Any, at: str, *, whole: bool) -> Iterator[str]:
         schema = self.resolve(schema)
+        if "allOf" in schema:
+            parts = [self.resolve(part) for part in schema["allOf"]]
+            schema = {
+                "properties": {name: field for part in parts for name, field in part.get("properties", {}).items()},
+                "required": [name for part in parts for name in part.get("required", [])],
+                "nullable": schema.get("nullable"),
+            }
         choices = schema.get("oneOf", schema.get("anyOf", []))
         if value is None:
             if not schema.get("nullable"):
@@ -88,6 +95,8 @@ class Description:
         response = self.resolve(operation["responses"].get(str(status), {}))
         if not response and status not in ANYWHERE:
             yield f"status {status} is not described"
+        if status == 304 and exchange["reply"] is None:
+            return
         general = {"application/json": {"schema": {"$ref": "#/components/schemas/basic-error"}}}
         schema = response.get("content", general)["application/json"]["schema"]
         yield from self.faults(exchange["reply"], schema, f"reply {status}", whole=False)
