@@ -22,7 +22,7 @@ use crate::{
 
 const GROUPS: [&str; 2] = ["towline.dev", "hydros.dev"];
 /// These are towline's, but mean nothing in a watched repository.
-const ELSEWHERE: [&str; 3] = ["RepoConfig", "Cluster", "SyncRecord"];
+const ELSEWHERE: [&str; 4] = ["RepoConfig", "Cluster", "ClusterSecrets", "SyncRecord"];
 
 /// Something in a file that is, or was meant to be, a document.
 #[derive(Clone, Debug)]

@@ -48,7 +48,7 @@ fn check(example: &Value) -> Result<(), String> {
     let fields = example.get("spec").unwrap_or(example);
     match (text(&example["apiVersion"]), text(&example["kind"])) {
         (API_VERSION, "RepoConfig") => as_config(&[example]),
-        (API_VERSION, "Cluster") => as_config(&[example, &repo_config(&json!({}))]),
+        (API_VERSION, "Cluster" | "ClusterSecrets") => as_config(&[example, &repo_config(&json!({}))]),
         (API_VERSION, _) => as_document(example),
         // The tests of `install` build it.
         ("", "") if example["resources"] == json!(["../towline/config"]) => Ok(()),
