@@ -99,7 +99,8 @@ pub(super) async fn once(
 }
 
 async fn run_all(contexts: impl Iterator<Item = ReconcilerContext>, has_bar: bool) -> Vec<Summary> {
-    let (mut runs, mut watched) = (Vec::new(), Vec::new());
+    let mut runs = Vec::new();
+    let mut watched = Vec::new();
     for context in contexts {
         let (progress, watcher) = has_bar.then(Progress::channel).unzip();
         watched.extend(watcher);

@@ -38,7 +38,8 @@ pub(super) async fn inspect_all(
     global: &Global,
 ) -> Result<Inspections, Exit> {
     let (config, work_dir, mut all) = (config::load(&source.sources(global)?)?, global.work_dir()?, Vec::new());
-    let (mut commits, mut outline) = (Vec::new(), Outline::default());
+    let mut commits = Vec::new();
+    let mut outline = Outline::default();
     for (name, repo) in &config.repos {
         if no_cluster.assumed().is_offline && SourceId::Repository(repo.location.clone()).needs_network() {
             return Err(Exit::Usage(format!("--offline cannot fetch {}; give --dir", repo.location)));

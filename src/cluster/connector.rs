@@ -65,7 +65,7 @@ impl Connector {
             };
             let connection = self.connection();
             // The Lease shows whether `home` answers.
-            let checked = connection.clone().filter(|_| &*self.name != HOME);
+            let checked = if &*self.name == HOME { None } else { connection.clone() };
             newest.send_if_modified(|old| match (std::mem::replace(old, checked.clone()), checked) {
                 (Some(old), Some(new)) => !old.is(&new),
                 (old, new) => old.is_some() != new.is_some(),

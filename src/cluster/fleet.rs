@@ -68,7 +68,8 @@ impl Fleet {
         clusters: &BTreeMap<ClusterName, ClusterConfig>,
         secrets: &BTreeMap<String, ClusterSecretsSpec>,
     ) {
-        let (mut state, fleet) = (lock(&self.0), Arc::downgrade(&self.0));
+        let mut state = lock(&self.0);
+        let fleet = Arc::downgrade(&self.0);
         state.configured.clone_from(clusters);
         // The clusters of a changed or renamed ClusterSecrets stay until the new selection is listed.
         let outdated = state.followers.extract_if(.., |name, follower| secrets.get(name) != Some(&follower.spec));
@@ -158,7 +159,8 @@ impl State {
                 running.spec.send_if_modified(|old| std::mem::replace(old, spec.clone()) != spec);
                 continue;
             }
-            let (spec, reload) = (watch::Sender::new(spec), Arc::<Notify>::default());
+            let spec = watch::Sender::new(spec);
+            let reload = Arc::<Notify>::default();
             let connector = Connector {
                 name: name.clone(),
                 spec: spec.subscribe(),

@@ -33,8 +33,13 @@ pub(super) enum SecretNews {
 
 fn scope(spec: &ClusterSecretsSpec) -> Scope {
     // With no status, only the metadata would be read.
-    let (kind, version, plural) = (Kind::SECRET.into(), "v1".into(), "secrets".into());
-    let resource = Resource { kind, version, plural, namespaced: true, has_status: true };
+    let resource = Resource {
+        kind: Kind::SECRET.into(),
+        version: "v1".into(),
+        plural: "secrets".into(),
+        namespaced: true,
+        has_status: true,
+    };
     Scope { resource, namespace: spec.namespace.clone(), labels: spec.selector.to_string() }
 }
 
@@ -59,7 +64,8 @@ fn all(updates: Vec<SecretUpdate>) -> SecretNews {
 }
 
 pub(super) async fn list_secrets(home: &Api, spec: &ClusterSecretsSpec) -> Result<SecretNews, ApiError> {
-    let (scope, mut found) = (scope(spec), Vec::new());
+    let scope = scope(spec);
+    let mut found = Vec::new();
     let see = |raw: &str| {
         found.push(read(spec, &json::parse(raw.as_bytes())?));
         Ok(())

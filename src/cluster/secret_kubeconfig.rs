@@ -85,7 +85,8 @@ pub(crate) fn kubeconfig_of_argocd(secret: &Value, allow_exec: &[String]) -> Res
             ));
         }
     }
-    let (tls, exec) = (&config["tlsClientConfig"], &config["execProviderConfig"]);
+    let tls = &config["tlsClientConfig"];
+    let exec = &config["execProviderConfig"];
     let cluster = json!({
         "server": secret_value(secret, "server").trim(), "proxy-url": config["proxyUrl"],
         "certificate-authority-data": tls["caData"], "insecure-skip-tls-verify": tls["insecure"],

@@ -216,7 +216,9 @@ impl Check for RepoConfigSpec {
             let is_git = self.repo.as_ref().is_none_or(|repo| repo.scheme() != Scheme::Oci);
             diagnostics.require("verify", is_git, "these keys sign commits, and `repo` is in a registry; remove it");
         }
-        if let Some(repo) = self.repo.as_ref().filter(|_| self.plan_pull_requests) {
+        if self.plan_pull_requests
+            && let Some(repo) = &self.repo
+        {
             let has_api = matches!(self.credentials(), Auth::App { .. } | Auth::Password { .. })
                 && matches!(repo.scheme(), Scheme::Https | Scheme::Http);
             let message = "it needs an https:// `repo`, with gitHubAppConfig or a token in auth.passwordFile";

@@ -118,7 +118,8 @@ impl Api {
     /// The HTTP client follows a redirect only without a body. A write to a renamed repository gets one too.
     async fn follow(&self, request: &Request<'_>, bearer: &SecretString) -> Result<Response, BoxError> {
         let response = self.exchange(request, bearer).await?;
-        let location = response.header("location").filter(|_| matches!(response.status.as_u16(), 307 | 308));
+        let is_redirect = matches!(response.status.as_u16(), 307 | 308);
+        let location = if is_redirect { response.header("location") } else { None };
         let asked = url::Url::parse(request.url)?;
         match location.and_then(|location| asked.join(location).ok()) {
             Some(url) if url.origin() == asked.origin() => {

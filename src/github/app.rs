@@ -172,7 +172,8 @@ impl App {
     async fn present_names(&self, path: &str, jwt: &SecretString, repos: &[&str]) -> Result<Vec<String>, Error> {
         let scope = json!({"permissions": Permissions::READ_METADATA.to_json()});
         let minted: Minted = self.api.parse(&self.api.send(Method::POST, path, jwt, Some(&scope)).await?)?;
-        let (token, minted_at) = (SecretString::from(minted.token), Instant::now());
+        let token = SecretString::from(minted.token);
+        let minted_at = Instant::now();
         let mut names = Vec::new();
         for repo in repos {
             let path = format!("/repos/{repo}");

@@ -104,7 +104,9 @@ fn note(spec: &Value) -> String {
 fn watched(tree: &Tree, alert: &Item) -> BTreeSet<String> {
     let mut watched = BTreeSet::new();
     for source in items(&alert.spec()["eventSources"]) {
-        let (kind, namespace, name) = (text(&source["kind"]), alert.namespace_of(source), text(&source["name"]));
+        let kind = text(&source["kind"]);
+        let namespace = alert.namespace_of(source);
+        let name = text(&source["name"]);
         if namespace != alert.namespace && tree.tenants.contains(alert.parent) {
             continue;
         }
