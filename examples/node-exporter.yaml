@@ -12,5 +12,6 @@ spec:
     metadata:
       labels: {app: node-exporter, cluster: "${towline.cluster.name}"}
     spec:
+      type: ClusterIP
       selector: {app: node-exporter}
       ports: [{name: metrics, port: 9100}]
