@@ -141,6 +141,8 @@ class Proxy:
 async def main(port: str, count: str, *namespaced: str) -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # Each connection would have a buffer of 256 KiB, and there are thousands.
+    vars(asyncio)["sslproto"].SSLProtocol.max_size = 17 << 10
     proxy = Proxy(int(port), Path("pki"), {path.encode() for path in namespaced})
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, proxy.answering.clear)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, proxy.answering.set)

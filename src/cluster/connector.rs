@@ -20,7 +20,7 @@ const RECONNECT: Backoff = Backoff::millis(250, 15_000);
 /// An exec plugin's client certificate is replaced this long before it expires.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 /// Each reads all that its cluster serves, and may run a program.
-static CONNECTS: Turns = Turns::new(32, Duration::from_secs(1));
+static CONNECTS: Turns = Turns::new(32, Duration::from_secs(1), 256);
 
 pub(super) struct Connector {
     pub name: ClusterName,

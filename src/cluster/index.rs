@@ -49,8 +49,9 @@ impl<F: Filter> Subscriber<F> {
         }
     }
 
-    fn push_list(&mut self, items: &BTreeMap<Key<F>, F::Item>) {
-        let list = items.values().filter(|item| self.filter.admits(None, item, true)).cloned().collect();
+    fn push_list(&mut self, items: &BTreeMap<Key<F>, Box<F::Item>>) {
+        let list =
+            items.values().map(Box::as_ref).filter(|item| self.filter.admits(None, item, true)).cloned().collect();
         self.awaits = None;
         self.push(Change::Listed(list));
     }
@@ -74,7 +75,8 @@ pub(super) enum Need {
 }
 
 pub(super) struct Index<F: Filter> {
-    items: BTreeMap<Key<F>, F::Item>,
+    /// Boxed, since a tree's nodes are rarely full.
+    items: BTreeMap<Key<F>, Box<F::Item>>,
     /// The highest version in the last list and the events since.
     version: u64,
     state: WatchState,
@@ -128,7 +130,7 @@ impl<F: Filter> Index<F> {
     pub fn queue_object(&mut self, id: u64, key: &Key<F>) {
         let Some(subscriber) = self.subscribers.get_mut(&id) else { return };
         if subscriber.awaits.is_none()
-            && let Some(item) = self.items.get(key)
+            && let Some(item) = self.items.get(key).map(Box::as_ref)
             && subscriber.filter.admits(None, item, true)
         {
             subscriber.push(Change::Seen(item.clone()));
@@ -149,7 +151,7 @@ impl<F: Filter> Index<F> {
             Change::Listed(items) => {
                 self.state = WatchState::Current;
                 self.version = items.iter().filter_map(Indexed::version).max().unwrap_or(0);
-                self.items = items.into_iter().map(|item| (item.key(), item)).collect();
+                self.items = items.into_iter().map(|item| (item.key(), Box::new(item))).collect();
                 for subscriber in self.subscribers.values_mut().filter(|it| it.awaits.is_none()) {
                     subscriber.push_list(&self.items);
                 }
@@ -184,14 +186,14 @@ impl<F: Filter> Index<F> {
     fn see(&mut self, item: F::Item, exists: bool) {
         let key = item.key();
         self.version = self.version.max(item.version().unwrap_or(0));
-        let before = self.items.get(&key);
+        let before = self.items.get(&key).map(Box::as_ref);
         for subscriber in self.subscribers.values_mut().filter(|it| it.awaits.is_none()) {
             if subscriber.filter.admits(before, &item, exists) {
                 subscriber.push(if exists { Change::Seen(item.clone()) } else { Change::Gone(item.clone()) });
             }
         }
         if exists {
-            self.items.insert(key, item);
+            self.items.insert(key, Box::new(item));
         } else {
             self.items.remove(&key);
         }

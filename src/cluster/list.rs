@@ -1,11 +1,11 @@
-//! List requests. They wait behind no other requests, and each is a consistent read.
+//! List requests. They wait behind no writes, and each is a consistent read.
 
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{Api, ApiError};
+use super::{Api, ApiError, turns::Turns};
 use crate::{
     model::{Resource, json},
     sys::net::encode,
@@ -13,6 +13,8 @@ use crate::{
 
 pub(super) const PAGE_DEADLINE: Duration = Duration::from_secs(40);
 const PAGE_SIZE: u32 = 250;
+/// At a start, every cluster of a fleet would list every kind at once, each on a new connection.
+static PAGES: Turns = Turns::new(64, Duration::from_secs(1), 256);
 
 /// Which objects to follow. Of a kind that has no status, only the metadata is read.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,7 +92,8 @@ pub(super) fn unversioned() -> ApiError {
 
 async fn page(api: &Api, path: &str, detail: Detail) -> Result<Page, ApiError> {
     let request = request(path, detail.list_format())?;
-    let answer = tokio::time::timeout(PAGE_DEADLINE, api.client().request_text(request)).await;
+    let client = api.client();
+    let answer = PAGES.take(|| tokio::time::timeout(PAGE_DEADLINE, client.request_text(request))).await;
     let answer = answer.map_err(|_| ApiError::timed_out(PAGE_DEADLINE))?;
     let body = answer.map_err(|error| api.note_error(ApiError::of(&error)))?;
     serde_json::from_str(&body).map_err(|error| unreadable(&error))

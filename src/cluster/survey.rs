@@ -24,7 +24,7 @@ use crate::{
 const PAGE_SIZE: usize = 500;
 const PAGE_DEADLINE: Duration = Duration::from_secs(15);
 const AT_ONCE: usize = 4;
-static SURVEYS: Turns = Turns::new(16, Duration::from_secs(10));
+static SURVEYS: Turns = Turns::new(32, Duration::from_secs(10), 32);
 
 /// Each caller gets the pages as they come, so that few are in memory together.
 type ListBatcher = Batcher<mpsc::UnboundedSender<Arc<Value>>, Result<(), ApiError>>;
@@ -42,7 +42,12 @@ async fn each_page(api: &Api, first: &str, mut see: impl FnMut(Arc<Value>)) -> R
     let mut path = first.to_owned();
     loop {
         let request = api.get_as::<Value>(&path, Detail::Metadata.list_format());
-        let page = match tokio::time::timeout(PAGE_DEADLINE, request).await {
+        let answer = tokio::select! {
+            // A hung cluster would otherwise keep its turn for one deadline after another.
+            error = api.heartbeat().hung() => return Err(error),
+            answer = tokio::time::timeout(PAGE_DEADLINE, request) => answer,
+        };
+        let page = match answer {
             Err(_) => return Err(ApiError::timed_out(PAGE_DEADLINE)),
             Ok(Err(error)) if matches!(error.code, 403..=405) => return Ok(()),
             Ok(page) => Arc::new(page?),

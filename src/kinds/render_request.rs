@@ -9,6 +9,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
+use futures::FutureExt;
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 
 use super::{
@@ -91,8 +92,8 @@ struct Outputs {
 
 impl RenderRequest {
     /// Renders with the remote bases and files that the request was given. A panic becomes the document's error.
-    pub async fn run(self) -> RenderOutcome {
-        match Render::new(self).run().await {
+    pub fn run(self) -> impl Future<Output = RenderOutcome> {
+        Render::new(self).run().map(|ended| match ended {
             Ok((render, result)) => {
                 let remotes = &render.request.remotes;
                 RenderOutcome {
@@ -110,7 +111,7 @@ impl RenderRequest {
                 cluster_inputs: ClusterInputs::default(),
                 skipped: None,
             },
-        }
+        })
     }
 
     /// Like `run`, but it fetches each remote base and file that the render turns out to need.
@@ -155,16 +156,18 @@ struct Render {
 }
 
 impl Render {
-    fn new(mut request: RenderRequest) -> Self {
+    /// Boxed, since thousands may wait for a permit, and a future keeps several copies of what it moves.
+    fn new(mut request: RenderRequest) -> Box<Self> {
         let in_force = request.remotes.earlier().and_then(|earlier| earlier.account.as_ref());
         let account = in_force.map_or(request.document.service_account(), Option::as_deref);
         request.api = request.api.map(|api| api.acting_as(account));
         let trees = SourceTrees::given(&request.own, request.source.as_ref());
-        Self { request, lookups: Lookups::default(), trees, submodules: BTreeSet::new(), output: None, skipped: None }
+        let lookups = Lookups::default();
+        Box::new(Self { request, lookups, trees, submodules: BTreeSet::new(), output: None, skipped: None })
     }
 
     /// Makes attempts until one is complete, or lacks a remote base or file. `Err` if one panics.
-    async fn run(mut self) -> Result<(Self, Attempted), Diagnostic> {
+    async fn run(mut self: Box<Self>) -> Result<(Box<Self>, Attempted), Diagnostic> {
         let document = self.request.document.clone();
         loop {
             // The lock comes first, so that clusters that wait for one another hold no permit.

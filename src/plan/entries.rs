@@ -129,6 +129,7 @@ pub(super) fn object_entries(wanted: &Wanted, api_resources: &ApiResources) -> V
     };
     let mut entries: Vec<_> = wanted.objects.iter().filter(|object| object.rules.hook.is_none()).map(entry).collect();
     sort(&mut entries);
+    entries.shrink_to_fit();
     entries
 }
 

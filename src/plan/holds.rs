@@ -72,8 +72,10 @@ impl Planner {
         offered: &[&PruneCase],
         is_working: bool,
     ) {
-        let may_act = |document: &&mut DocumentState| !document.controls.paused && document.turn == Gate::Open;
-        let Some(document) = self.documents.get_mut(record).filter(may_act) else { return };
+        let Some(document) = self.documents.get_mut(record) else { return };
+        if document.controls.paused || document.turn != Gate::Open {
+            return;
+        }
         let is_new = |id: &String| *id != document.inventory.approval && Some(id) != document.approving.as_ref();
         if let Some(approval) = document.controls.approval.clone().filter(|approval| is_new(&approval.id)) {
             let shown = document.held.as_ref().or(document.waiting.as_ref());

@@ -125,7 +125,8 @@ impl Planner {
     fn change_progress(&self, by_record: &CasesByRecord, unreadable: bool) -> ChangeProgress {
         let cases: Vec<_> = by_record.values().flatten().collect();
         let is_confirmed = *self.freshness() == Freshness::Confirmed;
-        let is_stored = self.documents.values().all(|DocumentState { stored, inventory, .. }| {
+        let is_stored = self.documents.values().all(|document| {
+            let DocumentState { stored, inventory, .. } = &**document;
             stored.holds == inventory.holds && stored.jobs == inventory.jobs && stored.awaits == inventory.awaits
         });
         let is_final = is_stored && !unreadable;

@@ -109,9 +109,9 @@ impl Planner {
         let is_contested = || self.objects_to_check_for_prune().any(|(_, state)| self.is_contested(state));
         let has_unwanted_release = |it: &DocumentState| it.inventory.helm.keys().any(|id| !it.helm.contains_key(id));
         candidates.iter().any(|(_, candidate)| !candidate.replacing)
-            || self.documents.values().any(has_unwanted_release)
+            || self.documents.values().any(|document| has_unwanted_release(document))
             || is_contested()
-            || self.documents.values().any(is_failing)
+            || self.documents.values().any(|document| is_failing(document))
     }
 
     fn group_by_record<'a>(&self, cases: &'a [PruneCase]) -> CasesByRecord<'a> {

@@ -25,7 +25,8 @@ pub(crate) struct Planner {
     pub(super) now: Instant,
     pub(super) api_resources: Arc<ApiResources>,
     pub(super) commit: Option<Commit>,
-    pub(super) documents: BTreeMap<RecordName, DocumentState>,
+    /// Boxed, like `objects`.
+    pub(super) documents: BTreeMap<RecordName, Box<DocumentState>>,
     /// The record behind each of our owner labels.
     pub(super) records_by_label: HashMap<Arc<str>, RecordName>,
     /// The labels of other towlines that have taken objects from this process.
@@ -211,6 +212,10 @@ impl Planner {
     /// The applies and removals in flight that are not slow.
     pub fn prompt_requests(&self, now: Instant) -> usize {
         self.limiter.count_prompt(now)
+    }
+
+    pub fn has_slow_requests(&self, now: Instant) -> bool {
+        self.limiter.count_prompt(now) < self.limiter.len()
     }
 
     /// Whether `next` may have an apply or a removal to start.

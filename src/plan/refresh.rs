@@ -48,7 +48,7 @@ impl Planner {
         // An object that only the version before has still counts for the health of a document that waits.
         if state.wanted_by.is_empty()
             && let Some(owner) =
-                self.owner_of(state).filter(|it| self.documents.get(*it).is_some_and(DocumentState::is_standing_still))
+                self.owner_of(state).filter(|it| self.documents.get(*it).is_some_and(|it| it.is_standing_still()))
         {
             self.touched.insert(owner.clone());
         }

@@ -8,7 +8,6 @@ use std::{
 
 use super::{
     check_apply::ApplyBlocker,
-    document_state::DocumentState,
     entries::{ApplyState, HookAction, WantedObject},
     object_state::{Baseline, InFlightRequest, Purpose},
     planner::Planner,
@@ -103,7 +102,7 @@ impl Planner {
     }
 
     fn recheck_blocked_objects(&mut self) {
-        let mut ids: Vec<_> = self.documents.values().flat_map(DocumentState::blocked_ids).cloned().collect();
+        let mut ids: Vec<_> = self.documents.values().flat_map(|it| it.blocked_ids()).cloned().collect();
         // No entry leads to an object that has left its document and is still repaired.
         let missing =
             self.objects_to_check_for_prune().filter(|(_, state)| state.baseline.is_some() && state.live.is_none());
@@ -161,7 +160,7 @@ impl Planner {
         let mut idle = Vec::new();
         let mut found = None;
         for record in candidates.range::<RecordName, _>((after, Unbounded)).chain(up_to) {
-            match self.documents.get(record).and_then(DocumentState::next_due) {
+            match self.documents.get(record).and_then(|document| document.next_due()) {
                 None => idle.push(record.clone()),
                 Some(index) if self.has_room_for(Some(record), Priority::Normal) => {
                     found = Some((record.clone(), index));

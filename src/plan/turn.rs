@@ -68,7 +68,7 @@ impl Planner {
     }
 
     pub fn awaits_turn(&self, record: &RecordName) -> bool {
-        self.documents.get(record).is_some_and(DocumentState::awaits_turn)
+        self.documents.get(record).is_some_and(|document| document.awaits_turn())
     }
 
     /// What the newest commit says of a document whose intent is an earlier version. `None` for any other.

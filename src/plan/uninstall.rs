@@ -68,7 +68,7 @@ impl Planner {
         let is_heir = |other: &&DocumentState| {
             other.helm.get(id).is_some_and(|wanted| !matches!(wanted.release.storage, Storage::Impossible(_)))
         };
-        let heir = self.documents.values().find(is_heir);
+        let heir = self.documents.values().map(Box::as_ref).find(is_heir);
         let document = &self.documents[record];
         let is_left_running = document.controls.keep || self.setup.prune == PruneMode::Never;
         if let Some(heir) = heir {

@@ -26,6 +26,11 @@ impl WorkQueue {
         self.later.insert((at, record.clone()));
     }
 
+    /// Makes due whatever was put off.
+    pub fn add_all_later(&mut self) {
+        self.due.extend(std::mem::take(&mut self.later).into_iter().map(|(_, record)| record));
+    }
+
     pub fn wake_by(&mut self, at: Instant) {
         self.step_at = Some(self.step_at.map_or(at, |earlier| earlier.min(at)));
     }

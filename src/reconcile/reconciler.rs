@@ -165,6 +165,8 @@ impl Reconciler {
 
     pub fn stop(&mut self, now: Instant) {
         self.stopping_until = Some(now + GRACE);
+        // A report that was put off must still reach its record.
+        self.queue.add_all_later();
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -374,7 +376,7 @@ impl Reconciler {
         }
         self.pass_on_notices();
         for record in changed.iter().filter(|record| self.context.choice.has(record)) {
-            let was_queued = queued.contains(record);
+            let was_queued = queued.contains(record) || self.is_stopping();
             let remains = self.status.update_document(
                 record,
                 was_queued,

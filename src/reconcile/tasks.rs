@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
+use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::mpsc;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -60,11 +61,13 @@ impl<E: Send + 'static> Tasks<E> {
     /// For a task whose result is one event.
     pub fn spawn(&self, work: impl Future<Output = E> + Send + 'static) {
         let send = self.send.clone();
-        self.start(async move { send(work.await) }).detach();
+        self.start(work.map(move |event| send(event))).detach();
     }
 
     /// For a task that sends its own events.
     pub fn start(&self, work: impl Future<Output = ()> + Send + 'static) -> TaskHandle {
+        // Unless it is boxed, each wrapper doubles the size of the future, and compiles to code of its own.
+        let work: BoxFuture<()> = Box::pin(work);
         AbortOnDropHandle::new(task::spawn(self.closed.clone().run_until_cancelled_owned(work)))
     }
 }

@@ -10,8 +10,8 @@ use tracing::Instrument;
 const PANIC_STATUS: i32 = 101;
 
 /// A task that died would leave its work unanswered for ever, while a restart loses nothing.
-async fn exit_on_panic<T>(work: impl Future<Output = T>) -> T {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| std::process::exit(PANIC_STATUS))
+fn exit_on_panic<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    AssertUnwindSafe(work).catch_unwind().map(|ended| ended.unwrap_or_else(|_| std::process::exit(PANIC_STATUS)))
 }
 
 /// A panic in the task ends the process.

@@ -33,7 +33,7 @@ struct LargeApplies(Turns);
 
 impl Default for LargeApplies {
     fn default() -> Self {
-        Self(Turns::new(1, Duration::from_secs(2)))
+        Self(Turns::new(1, Duration::from_secs(2), 64))
     }
 }
 

@@ -39,7 +39,8 @@ pub(in crate::reconcile) struct DocumentEntry {
     /// For a child that no render defines, and that is not known to be removed.
     pub(super) absence: Option<Absence>,
     pub(super) cache: Arc<RenderCache>,
-    pub(super) renders: BTreeMap<ClusterName, ClusterRender>,
+    /// Boxed, since a map sets aside room for eleven, and most documents go to one cluster.
+    pub(super) renders: BTreeMap<ClusterName, Box<ClusterRender>>,
     /// Apart from `renders`, since a document that has left git has none after a restart.
     pub(super) recalls: BTreeMap<ClusterName, RecallState>,
     pub(super) pinned: BTreeMap<ClusterName, PinnedRender>,
@@ -111,7 +112,8 @@ impl DocumentEntry {
         if let Some(document) = &self.in_force {
             for destination in destinations {
                 let source_repo = source_repo(document, &destination, config);
-                let render = self.renders.entry(destination.name.clone()).or_insert_with(ClusterRender::new);
+                let render =
+                    self.renders.entry(destination.name.clone()).or_insert_with(|| Box::new(ClusterRender::new()));
                 render.select(destination, source_repo);
             }
         }
@@ -268,7 +270,7 @@ impl DocumentEntry {
     }
 
     pub(super) fn selected_renders(&self) -> impl Iterator<Item = (&ClusterName, &ClusterRender)> {
-        self.renders.iter().filter(|(_, render)| render.destination().is_some())
+        self.renders.iter().map(|(name, render)| (name, &**render)).filter(|(_, render)| render.destination().is_some())
     }
 
     /// The clusters that the document goes to.
@@ -302,11 +304,11 @@ impl DocumentEntry {
     }
 
     pub fn has_never_rendered(&self, cluster: &str) -> bool {
-        self.renders.get(cluster).is_some_and(ClusterRender::has_never_succeeded)
+        self.renders.get(cluster).is_some_and(|render| render.has_never_succeeded())
     }
 
     pub fn may_lack_cluster_objects(&self, cluster: &str) -> bool {
-        self.renders.get(cluster).is_some_and(ClusterRender::may_lack_cluster_objects)
+        self.renders.get(cluster).is_some_and(|render| render.may_lack_cluster_objects())
     }
 
     /// Whether the document goes to the cluster, and has no result for it that is good and up to date.

@@ -117,8 +117,9 @@ impl Documents {
         let generation = render.start();
         self.running += 1;
         let (record, cluster) = (record.clone(), cluster.clone());
+        let rendering = request.run();
         self.tasks.spawn(async move {
-            let outcome = Box::new(request.run().await);
+            let outcome = Box::new(rendering.await);
             DocumentEvent::Rendered { record, cluster, api, generation, outcome }
         });
         Some(render.intent())

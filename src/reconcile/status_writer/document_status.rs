@@ -11,7 +11,8 @@ use crate::{
     source::Snapshot,
 };
 
-pub(super) type Reports = BTreeMap<ClusterName, Report>;
+/// Boxed, since a map sets aside room for eleven, and most documents go to one cluster.
+pub(super) type Reports = BTreeMap<ClusterName, Box<Report>>;
 
 /// All that is known of one document.
 pub(super) struct DocumentView<'a> {
@@ -41,7 +42,7 @@ fn describe_releases(reports: &Reports, status: &mut Status) {
     let is_unknown = |report: &Report| {
         report.releases.is_empty() && !matches!(report.phase, Phase::Applied(_) | Phase::Departed | Phase::Gone)
     };
-    status.releases.retain(|known| reports.get(&known.cluster).is_some_and(is_unknown));
+    status.releases.retain(|known| reports.get(&known.cluster).is_some_and(|report| is_unknown(report)));
     for (cluster, report) in reports {
         for release in &report.releases {
             status.releases.push(ClusterRelease { cluster: cluster.clone(), release: release.clone() });
@@ -63,7 +64,7 @@ impl DocumentView<'_> {
                 None => None,
             };
             if let Some(report) = report {
-                reports.insert(name.clone(), report);
+                reports.insert(name.clone(), Box::new(report));
             }
         }
         reports
@@ -137,7 +138,7 @@ impl DocumentView<'_> {
                 _ if report.note == Some(Note::NoObjects)
                     && self.document.last_render(name).is_some_and(|it| !it.is_empty()) =>
                 {
-                    conditions::of_cluster(self.record, name, &Report { note: None, ..report.clone() })
+                    conditions::of_cluster(self.record, name, &Report { note: None, ..Report::clone(report) })
                 }
                 _ => conditions::of_cluster(self.record, name, report),
             };

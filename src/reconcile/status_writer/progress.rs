@@ -1,10 +1,13 @@
 //! What this process has seen one document do.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use super::counts::ChangeCounts;
 use crate::{
-    model::{ClusterName, DocumentId, Health},
+    model::{ClusterName, DocumentId, Health, Pace},
     plan::{Notice, Phase, Report},
 };
 
@@ -38,11 +41,13 @@ impl Activity {
 pub(super) struct DocumentProgress {
     pub activity: Activity,
     pub busy_since: Option<Instant>,
+    /// Spaces out its reports while it is busy on many clusters.
+    pace: Option<Pace>,
     /// The changes since the document last came to rest.
     pub recent: ChangeCounts,
     pub total: ChangeCounts,
     /// The reports that the record was last brought in line with.
-    pub reports: BTreeMap<ClusterName, Report>,
+    pub reports: BTreeMap<ClusterName, Box<Report>>,
     /// Whether `recent` had anything in it then.
     pub had_changes: bool,
     /// Whether this process has logged how the document stands.
@@ -53,7 +58,20 @@ pub(super) struct DocumentProgress {
     pub retried: Option<String>,
 }
 
+/// A report walks over every cluster.
+const FEW_CLUSTERS: usize = 16;
+const GAP_FOR_EACH_CLUSTER: Duration = Duration::from_millis(1);
+
 impl DocumentProgress {
+    /// Whether the planners' news is to be reported now, or else when. Only a busy document waits, so that a record
+    /// never says for longer that all is well.
+    pub fn admit_report(&mut self, clusters: usize, now: Instant) -> Result<(), Instant> {
+        if self.activity != Activity::Busy {
+            return Ok(());
+        }
+        self.pace.get_or_insert_with(|| Pace::new(FEW_CLUSTERS, GAP_FOR_EACH_CLUSTER, now)).admit(clusters, now)
+    }
+
     /// For a summary. Members, nodes, pull requests and repairs count as one change, if there is no other.
     pub fn changes(&self, id: &DocumentId) -> ChangeCounts {
         let mut total = self.total.clone();

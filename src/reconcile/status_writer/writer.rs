@@ -292,6 +292,10 @@ impl StatusWriter {
     ) -> bool {
         let Some(document) = pipeline.documents().get(record) else { return true };
         let progress = self.progress.entry(record.clone()).or_default();
+        if !was_queued && let Err(at) = progress.admit_report(clusters.count(), now) {
+            queue.add_at(record, at);
+            return true;
+        }
         let view = DocumentView { record, document, pipeline, clusters, records: &self.records, rollout };
         let mut reports = view.reports(now);
         let has_changes = !progress.recent.is_empty();
@@ -321,7 +325,7 @@ impl StatusWriter {
             return false;
         }
         let is_unread = !document.is_read() && reports.is_empty();
-        progress.activity = reports.values().map(Activity::of).max().unwrap_or(Activity::Settled);
+        progress.activity = reports.values().map(|report| Activity::of(report)).max().unwrap_or(Activity::Settled);
         progress.reports = reports;
         progress.had_changes = has_changes;
         let is_busy = progress.activity == Activity::Busy;
