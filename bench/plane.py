@@ -18,6 +18,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PATIENCE = 900.0
+# The server closes a connection that has been unused for 90 s.
+IDLE_SECONDS = 60
 
 
 def wait_for(what: str, holds: Callable[[], object], pause: float = 0.02) -> None:
@@ -53,7 +55,7 @@ class Plane:
         self.url = f"https://127.0.0.1:{self.port}"
         self.tokens = {user: secrets.token_hex(16) for user in ["admin", *users]}
         self.certificate = folder / "pki/apiserver.crt"
-        self.idle: list[HTTPSConnection] = []
+        self.idle: list[tuple[HTTPSConnection, float]] = []
         self.audit: list[Any] = []
         self.audit_read = 0
         self.provide("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize", "helm")
@@ -118,15 +120,18 @@ class Plane:
     def fetch(self, method: str, path: str, body: object = None, **headers: str) -> bytes:
         """Reuses a connection, so that no handshake is part of a measurement."""
         try:
-            link = self.idle.pop()
+            link, used_at = self.idle.pop()
         except IndexError:
-            link = self.connect()
+            link, used_at = self.connect(), time.monotonic()
+        if time.monotonic() - used_at > IDLE_SECONDS:
+            # The next request opens it again.
+            link.close()
         try:
             answer = self.send(link, method, path, body, **headers).read()
         except OSError:
             link.close()
             raise
-        self.idle.append(link)
+        self.idle.append((link, time.monotonic()))
         return answer
 
     def call(self, method: str, path: str, body: object = None) -> Any:
@@ -146,9 +151,6 @@ class Plane:
 
         with ThreadPoolExecutor(16) as threads:
             list(threads.map(apply, objects))
-        # The server closes those that stay unused.
-        while self.idle:
-            self.idle.pop().close()
 
     def audited(self, user: str) -> list[Any]:
         """The audit events of the requests that `user` has had answered."""

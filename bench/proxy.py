@@ -63,8 +63,10 @@ class Proxy:
         self.answering = asyncio.Event()
         self.answering.set()
 
-    async def connect(self) -> Link:
-        return await asyncio.open_connection("127.0.0.1", self.port, ssl=self.trust)
+    async def take_link(self) -> Link:
+        while self.idle and self.idle[-1][0].at_eof():
+            self.idle.pop()[1].close()
+        return self.idle.pop() if self.idle else await asyncio.open_connection("127.0.0.1", self.port, ssl=self.trust)
 
     def path_in(self, namespace: bytes, path: bytes) -> bytes:
         whole = COLLECTION.fullmatch(path)
@@ -74,9 +76,7 @@ class Proxy:
 
     async def exchange(self, request: bytes) -> bytes:
         async with self.room:
-            while self.idle and self.idle[-1][0].at_eof():
-                self.idle.pop()[1].close()
-            reader, writer = self.idle.pop() if self.idle else await self.connect()
+            reader, writer = await self.take_link()
             writer.write(request)
             head = await reader.readuntil(b"\r\n\r\n")
             if is_chunked(head):
@@ -90,28 +90,30 @@ class Proxy:
             return head + body
 
     async def watch(self, cluster: int, request: bytes, client: Link, inner: bytes, outer: bytes) -> None:
+        """Both connections outlast a watch that the server ends, as they would without a proxy."""
         async with self.room:
-            reader, writer = await self.connect()
+            reader, writer = await self.take_link()
 
         async def pass_on() -> None:
-            with suppress(*ENDED):
-                writer.write(request)
-                head = await reader.readuntil(b"\r\n\r\n")
-                client[1].write(head + await reader.readexactly(length_of(head)))
-                unfinished = b""
-                while is_chunked(head) and (data := await read_chunk(reader)):
-                    lines, newline, unfinished = (unfinished + data).rpartition(b"\n")
-                    await self.wait_if_hung(cluster)
-                    client[1].write(chunk(lines.replace(inner, outer) + newline) if newline else b"")
-                client[1].write(chunk(b"") if is_chunked(head) else b"")
-            client[1].close()
+            writer.write(request)
+            head = await reader.readuntil(b"\r\n\r\n")
+            client[1].write(head + await reader.readexactly(length_of(head)))
+            unfinished = b""
+            while is_chunked(head) and (data := await read_chunk(reader)):
+                lines, newline, unfinished = (unfinished + data).rpartition(b"\n")
+                await self.wait_if_hung(cluster)
+                client[1].write(chunk(lines.replace(inner, outer) + newline) if newline else b"")
+            client[1].write(chunk(b"") if is_chunked(head) else b"")
 
-        passing = asyncio.create_task(pass_on())
-        try:
-            await client[0].read()
-        finally:
-            passing.cancel()
+        passing, leaving = asyncio.create_task(pass_on()), asyncio.create_task(client[0].read(1))
+        await asyncio.wait([passing, leaving], return_when=asyncio.FIRST_COMPLETED)
+        passing.cancel()
+        leaving.cancel()
+        ended, _ = await asyncio.gather(passing, leaving, return_exceptions=True)
+        if ended is not None:
             writer.close()
+            raise EOFError
+        self.idle.append((reader, writer))
 
     async def wait_if_hung(self, cluster: int) -> None:
         if can_hang(cluster):
@@ -132,7 +134,6 @@ class Proxy:
                     writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(answer), answer))
                 elif b"watch=true" in path:
                     await self.watch(cluster, request, (reader, writer), inner, outer)
-                    break
                 else:
                     writer.write((await self.exchange(request)).replace(inner, outer))
         writer.close()

@@ -40,6 +40,7 @@ from status_page import Documents, measure
 from workload import (
     CONFIG_MAPS,
     Files,
+    Headless,
     Overlays,
     Published,
     Releases,
@@ -266,7 +267,7 @@ def fairness(binary: Path) -> Outcome:
 
 def fleet(binary: Path, clusters: int = 1000) -> Outcome:
     """1,000 clusters of 100 objects behind a proxy: a commit, and a staged rollout while a tenth of them hang."""
-    figures = measure_fleet(binary, clusters, Workload(apps=2))
+    figures = measure_fleet(binary, clusters, Headless(apps=2))
     outcome = Outcome({"towline": figures}, [])
     outcome.targets.append(Target("commit_s / limit_s", figures["commit_s"] / figures["limit_s"], 1.5))
     for figure, at_most in {"peak_mib": 512, "hang_shown_s": 30, "ahead_of_stage": 0}.items():

@@ -119,6 +119,20 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class Headless(Workload):
+    """Its Services need no address. One server takes ever longer to find one among those of a thousand clusters."""
+
+    def files(self) -> Files:
+        return self.without_addresses(super().files())
+
+    def change(self, app: int, version: str) -> Files:
+        return self.without_addresses(super().change(app, version))
+
+    def without_addresses(self, files: Files) -> Files:
+        return {path: text.replace("\n  ports:\n", "\n  clusterIP: None\n  ports:\n") for path, text in files.items()}
+
+
+@dataclass(frozen=True)
 class Overlays(Workload):
     """A kustomize overlay for each app, all on the same bases."""
 

@@ -112,6 +112,7 @@ fn start(Cli { command, global }: Cli) -> Result<(), Exit> {
     let most_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files }).ok();
     let threads = (std::thread::available_parallelism().map_or(1, usize::from) / CORES_A_THREAD).clamp(1, MOST_THREADS);
+    crate::sys::allocator::tune(threads);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let runtime = runtime.map_err(|error| Exit::Failed(format!("cannot start: {error}")))?;
     let ended = runtime.block_on(async {

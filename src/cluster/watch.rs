@@ -3,7 +3,7 @@
 //! A watch that is cut resumes from its last resourceVersion. kube's `watcher` does so too, but it does not say when it
 //! has resumed, and it does not notice that etcd was restored.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::Value;
@@ -26,8 +26,9 @@ const RETRY: Backoff = Backoff::millis(100, 10_000);
 const MOST_FAILURES: u32 = 3;
 /// A watch that lasted this long was not part of a run of failures.
 const STEADY: Duration = Duration::from_secs(5);
-/// The server is asked to end each watch request after this long.
-const REQUEST_LIFETIME: Duration = Duration::from_secs(290);
+/// The server is asked to end each watch request after so many seconds. They differ, so that the thousands of a fleet do
+/// not all end together.
+const REQUEST_LIFETIME: RangeInclusive<u64> = 200..=290;
 /// A connection that is silent for longer than a request lives is dead.
 const IDLE_LIMIT: Duration = Duration::from_secs(295);
 /// The server sends the missed events at once but does not mark their end, so a pause this long counts as the end.
@@ -130,10 +131,11 @@ impl<T, Read: Fn(Value) -> T, Report: Fn(Change<T>)> Watcher<'_, Read, Report> {
 
     /// One watch request. `Ok` if it lasted its whole lifetime.
     async fn watch(&mut self, server_version: Option<u64>) -> Result<(), ApiError> {
+        let lifetime = Duration::from_secs(fastrand::u64(REQUEST_LIFETIME));
         let path = format!(
             "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
             self.scope.path(self.name),
-            REQUEST_LIFETIME.as_secs(),
+            lifetime.as_secs(),
             encode(self.version.as_deref().unwrap_or_default()),
         );
         let started = Instant::now();
@@ -150,7 +152,7 @@ impl<T, Read: Fn(Value) -> T, Report: Fn(Change<T>)> Watcher<'_, Read, Report> {
                     self.ordered_version() >= server_version
                 }
                 Ok(Some(Err(error))) => return Err(ApiError::of(&kube::Error::ReadEvents(error))),
-                Ok(None) if started.elapsed() >= REQUEST_LIFETIME => return Ok(()),
+                Ok(None) if started.elapsed() >= lifetime => return Ok(()),
                 Ok(None) => return Err(ApiError::unanswered("the API server ended the watch early".into())),
                 Err(_) if self.is_current => return Err(ApiError::timed_out(IDLE_LIMIT)),
                 Err(_) => true,

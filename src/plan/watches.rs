@@ -21,6 +21,11 @@ impl Planner {
         self.watches.values().map(|watch| (watch.serial, &watch.resource))
     }
 
+    /// Changes whenever `watches` does: a new watch has a new serial, and without one they can only become fewer.
+    pub fn watches_version(&self) -> (u64, usize) {
+        (self.watches_started, self.watches.len())
+    }
+
     pub fn observe(&mut self, kind: &Kind, serial: u64, change: Change<(ObjectId, Live)>) {
         let Some(watch) = self.watches.get_mut(kind).filter(|watch| watch.serial == serial) else { return };
         let (state, list) = match change {

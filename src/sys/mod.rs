@@ -1,5 +1,6 @@
 //! What any program needs from its system: an HTTP client, credential files, running programs and spawning tasks.
 
+pub(crate) mod allocator;
 pub(crate) mod credential_file;
 #[cfg(test)]
 pub(crate) mod fixtures;

@@ -29,6 +29,8 @@ pub(super) struct Watches {
     created_at: Instant,
     /// The kinds that the planner has ever watched, and so may have written.
     watched: BTreeSet<Kind>,
+    /// The planner's `watches_version` that the subscriptions are for.
+    version: (u64, usize),
 }
 
 impl Watches {
@@ -42,6 +44,7 @@ impl Watches {
             interests: BTreeMap::new(),
             created_at: Instant::now(),
             watched: BTreeSet::new(),
+            version: (0, 0),
         }
     }
 
@@ -55,6 +58,11 @@ impl Watches {
     /// Call it before the planner is asked what to do, and again afterwards.
     pub fn update(&mut self, planner: &mut Planner) {
         self.update_interests(planner);
+        // Each step of a fleet comes here for every cluster, and the watches rarely change.
+        let version = planner.watches_version();
+        if std::mem::replace(&mut self.version, version) == version {
+            return;
+        }
         let wanted: BTreeMap<_, _> = planner.watches().filter(|(_, it)| !it.kind.is_placeholder()).collect();
         self.subscriptions.retain(|_, (serial, _)| wanted.contains_key(serial));
         for (serial, resource) in wanted {
