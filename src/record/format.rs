@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -117,8 +118,9 @@ pub(crate) struct Status {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub releases: Vec<ClusterRelease>,
     pub conditions: Vec<Condition>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub inventory: BTreeMap<ClusterName, Inventory>,
+    /// A `BTreeMap` would set aside room for eleven, in each copy of each record.
+    #[serde(skip_serializing_if = "LiteMap::is_empty")]
+    pub inventory: LiteMap<ClusterName, Inventory>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutState>,
     /// Newest first.

@@ -50,7 +50,8 @@ pub(in crate::reconcile) struct Records {
     /// The RepoConfig's own record.
     own: RecordName,
     metrics: LeaderMetrics,
-    entries: BTreeMap<RecordName, RecordState>,
+    /// Boxed, since a tree's nodes are rarely full.
+    entries: BTreeMap<RecordName, Box<RecordState>>,
     unwritten: BTreeSet<RecordName>,
     writing: usize,
     /// Why each of those that keep failing cannot be written.
