@@ -23,6 +23,9 @@ from workload import CONFIG_MAPS, Files, Object, Workload, manifest_sync, servic
 HEAD = {"apiVersion": "towline.dev/v1alpha1"}
 EVERY_CLUSTER = {"matchLabels": {"fleet": "edge"}}
 CLUSTER_SECRETS = {**HEAD, "kind": "ClusterSecrets", "metadata": {"name": "fleet"}, "spec": {"namespace": "default"}}
+# With the server's own RSA key, handshakes would take most of the proxy's time.
+NEW_CERTIFICATE = """openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout pki/proxy.key
+    -out pki/proxy.crt -subj /CN=proxy -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"""
 RECORDS = "/apis/towline.dev/v1alpha1/syncrecords"
 
 
@@ -32,10 +35,14 @@ class Fleet:
     proxy: subprocess.Popen[bytes]
     ports: list[int]
 
+    @property
+    def certificate(self) -> Path:
+        return self.plane.folder / "pki/proxy.crt"
+
     def join(self, home: Plane) -> None:
         """Gives `home` a Secret for each cluster. The first hundredth are canaries, and none of those can hang."""
         config = json.loads(self.plane.kubeconfig("admin").read_text())
-        authority = base64.b64encode(self.plane.certificate.read_bytes()).decode()
+        authority = base64.b64encode(self.certificate.read_bytes()).decode()
         secrets = []
         for cluster, port in enumerate(self.ports):
             server = {"server": f"https://127.0.0.1:{port}", "certificate-authority-data": authority}
@@ -65,7 +72,7 @@ class Fleet:
 
     def limit(self) -> float:
         """The seconds in which 16 threads change one ConfigMap on each cluster, over connections that are open."""
-        trust = ssl.create_default_context(cafile=self.plane.certificate)
+        trust = ssl.create_default_context(cafile=self.certificate)
         links = [HTTPSConnection("127.0.0.1", port, timeout=PATIENCE, context=trust) for port in self.ports]
 
         def apply_all(version: str) -> float:
@@ -101,6 +108,7 @@ def proxied_fleet(count: int) -> Iterator[Fleet]:
     with control_plane() as plane:
         for cluster in range(count):
             plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace_of(cluster)}})
+        subprocess.run(NEW_CERTIFICATE.split(), cwd=plane.folder, check=True, capture_output=True)
         script = Path(__file__).with_name("proxy.py")
         with plane.running(
             sys.executable, script, str(plane.port), str(count), *namespaced_collections(plane)

@@ -6,6 +6,7 @@ SIGUSR1 makes every tenth cluster hang, and SIGUSR2 ends that.
 """
 
 import asyncio
+import gc
 import json
 import re
 import resource
@@ -57,7 +58,8 @@ class Proxy:
         self.port, self.namespaced = port, namespaced
         self.trust = ssl.create_default_context(cafile=pki / "apiserver.crt")
         self.identity = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        self.identity.load_cert_chain(pki / "apiserver.crt", pki / "apiserver.key")
+        self.identity.load_cert_chain(pki / "proxy.crt", pki / "proxy.key")
+        self.identity.num_tickets = 0
         self.idle: list[Link] = []
         self.room = asyncio.Semaphore(CONNECTIONS)
         self.answering = asyncio.Event()
@@ -144,6 +146,8 @@ async def main(port: str, count: str, *namespaced: str) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # Each connection would have a buffer of 256 KiB, and there are thousands.
     vars(asyncio)["sslproto"].SSLProtocol.max_size = 17 << 10
+    # A full collection stops everything for as long as it takes to walk thousands of connections.
+    gc.set_threshold(100_000)
     proxy = Proxy(int(port), Path("pki"), {path.encode() for path in namespaced})
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, proxy.answering.clear)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, proxy.answering.set)

@@ -131,6 +131,10 @@ impl ApiError {
         Self::unanswered(format!("the API server did not answer within {} s", deadline.as_secs()))
     }
 
+    pub(super) fn is_timeout_of(&self, deadline: Duration) -> bool {
+        self.code == 0 && self.message == Self::timed_out(deadline).message
+    }
+
     pub(super) fn read(code: u16, body: &[u8]) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let message = match (code, text(&status["message"])) {

@@ -17,6 +17,8 @@ impl Planner {
         self.now = now;
         let Some(request) = self.objects.get_mut(id).and_then(|state| state.in_flight.take()) else { return };
         self.limiter.end(id);
+        self.has_applies_to_review |=
+            matches!(request.purpose, Purpose::Apply(_)) && !self.is_refused_again(id, &request, &outcome);
         match (&request.purpose, outcome) {
             (_, Outcome::Failed(failure)) => self.failed(id, &request, failure),
             (Purpose::Apply(_) | Purpose::Repair(_), Outcome::Applied { live, changed, is_created }) => {
@@ -40,8 +42,8 @@ impl Planner {
             true => self.removals.is_empty() && self.removals_in_flight == 0,
             // The last apply to end may free the documents that its objects moved from.
             false => {
-                self.objects[id].wanted_by.is_empty()
-                    || (self.limiter.len() == 0 && matches!(request.purpose, Purpose::Apply(_)))
+                let is_last = self.limiter.len() == 0 && std::mem::take(&mut self.has_applies_to_review);
+                is_last || self.objects[id].wanted_by.is_empty()
             }
         };
         if id.kind.as_str() == Kind::CRD {
@@ -50,6 +52,13 @@ impl Planner {
         // Another document may be waiting to claim it.
         self.is_invalidated |= self.objects[id].wanted_by.len() > 1;
         self.refresh(id);
+    }
+
+    /// That changes nothing. If it called for a prune decision, a thousand refused objects would never be at rest.
+    fn is_refused_again(&self, id: &ObjectId, request: &InFlightRequest, outcome: &Outcome) -> bool {
+        let (Purpose::Apply(object), Outcome::Failed(failure)) = (&request.purpose, outcome) else { return false };
+        let last = self.objects[id].retry_state_with(&request.record, object);
+        failure.cause == Cause::Refused && last.is_some_and(|last| last.failure == *failure)
     }
 
     fn applied(&mut self, id: &ObjectId, request: &InFlightRequest, live: Live, changed: Option<bool>) {

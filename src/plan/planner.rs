@@ -76,6 +76,8 @@ pub(crate) struct Planner {
     pub(super) has_forgotten: bool,
     /// Something changed that the prune decision depends on.
     pub(super) prune_due: bool,
+    /// A prune decision is due once no request is in flight.
+    pub(super) has_applies_to_review: bool,
     /// The last attempt at a prune decision lacked facts.
     pub(super) is_prune_undecided: bool,
     /// The last attempt at a prune decision did not know whether the sources are fresh.
@@ -141,6 +143,7 @@ impl Planner {
             is_invalidated: true,
             has_forgotten: false,
             prune_due: true,
+            has_applies_to_review: false,
             is_prune_undecided: true,
             awaits_sources: false,
             unreadable_reason: None,
@@ -212,10 +215,6 @@ impl Planner {
     /// The applies and removals in flight that are not slow.
     pub fn prompt_requests(&self, now: Instant) -> usize {
         self.limiter.count_prompt(now)
-    }
-
-    pub fn has_slow_requests(&self, now: Instant) -> bool {
-        self.limiter.count_prompt(now) < self.limiter.len()
     }
 
     /// Whether `next` may have an apply or a removal to start.

@@ -45,6 +45,7 @@ impl Planner {
             self.start_applies(&mut requests);
             if may_review && std::mem::take(&mut self.prune_due) {
                 self.plan_prune();
+                self.has_applies_to_review |= self.limiter.len() > self.removals_in_flight;
             }
             if !self.is_review_due() || self.pace.put_off_until.is_some() {
                 break;

@@ -8,6 +8,8 @@ use crate::model::RecordName;
 pub(super) struct WorkQueue {
     due: BTreeSet<RecordName>,
     has_all: bool,
+    /// Only the record of each is out of date. Planning a parent would look at the gates of all its children.
+    reports: BTreeSet<RecordName>,
     later: BTreeSet<(Instant, RecordName)>,
     /// When a step is needed for no document in particular.
     step_at: Option<Instant>,
@@ -20,6 +22,14 @@ impl WorkQueue {
 
     pub fn add_all(&mut self) {
         self.has_all = true;
+    }
+
+    pub fn add_report(&mut self, record: &RecordName) {
+        self.reports.insert(record.clone());
+    }
+
+    pub fn take_report(&mut self) -> Option<RecordName> {
+        self.reports.pop_first()
     }
 
     pub fn add_at(&mut self, record: &RecordName, at: Instant) {

@@ -375,20 +375,22 @@ impl Reconciler {
             self.desired(now).recall_versions(changed);
         }
         self.pass_on_notices();
-        for record in changed.iter().filter(|record| self.context.choice.has(record)) {
-            let was_queued = queued.contains(record) || self.is_stopping();
-            let remains = self.status.update_document(
-                record,
-                was_queued,
-                (&self.pipeline, self.rollouts.state(record)),
-                &mut self.clusters,
-                &mut self.queue,
-                now,
-            );
-            if !remains {
-                self.rollouts.forget(record);
-                self.pipeline.documents_mut().forget(record, &mut self.queue);
-            }
+        for record in changed {
+            self.report_document(record, queued.contains(record) || self.is_stopping(), now);
+        }
+        while let Some(record) = self.queue.take_report() {
+            self.report_document(&record, true, now);
+        }
+    }
+
+    fn report_document(&mut self, record: &RecordName, was_queued: bool, now: Instant) {
+        if !self.context.choice.has(record) {
+            return;
+        }
+        let state = (&self.pipeline, self.rollouts.state(record));
+        if !self.status.update_document(record, was_queued, state, &mut self.clusters, &mut self.queue, now) {
+            self.rollouts.forget(record);
+            self.pipeline.documents_mut().forget(record, &mut self.queue);
         }
     }
 

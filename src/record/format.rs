@@ -118,7 +118,7 @@ pub(crate) struct Status {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub releases: Vec<ClusterRelease>,
     pub conditions: Vec<Condition>,
-    /// A `BTreeMap` would set aside room for eleven, in each copy of each record.
+    /// A `BTreeMap` would set aside room for eleven, in each copy of each record. An empty one would be a list.
     #[serde(skip_serializing_if = "LiteMap::is_empty")]
     pub inventory: LiteMap<ClusterName, Inventory>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,4 @@
-//! What any program needs from its system: an HTTP client, credential files, running programs and spawning tasks.
+//! What any program needs from its system: an HTTP client, credential files, programs, tasks and memory.
 
 pub(crate) mod allocator;
 pub(crate) mod credential_file;

@@ -60,7 +60,7 @@ fn the_same_config_is_the_same_source() {
     .unwrap();
     let source = config.repos["prod"].source(&config.repos["prod"].location);
     let source = Digest::of([source.as_ref(), home_uid().as_bytes()]).to_string();
-    assert_eq!(record("prod.manifestsync.web").status.inventory[HOME].source, source);
+    assert_eq!(record("prod.manifestsync.web").status.inventory[&HOME.into()].source, source);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn an_object_is_still_its_records_and_a_job_does_not_run_again() {
     assert_eq!((&owner.record, owner.label), (&web.name, web.name.owner_label(&home_uid())));
     let manifest = Object::new(&fixture("job.yaml"), Origin { path: "job.yaml".into(), position: None }).unwrap();
     let digest = manifest.public_digest().to_string();
-    assert_eq!(web.status.inventory[HOME].jobs[&id.to_string()].manifest, digest);
+    assert_eq!(web.status.inventory[&HOME.into()].jobs[&id.to_string()].manifest, digest);
     assert_eq!(job["metadata"]["annotations"]["towline.dev/hook-digest"], digest);
 }
 
@@ -94,7 +94,7 @@ fn a_record_still_vouches_for_its_release() {
     let (stored, secret) = (fixture("../v2/record.json"), fixture("../v2/release.json"));
     let (record, release) = (Record::read(&stored), StoredRelease::from_data(&secret["data"]).unwrap());
     assert_eq!(json!(record.status), stored["status"]);
-    let inventory = &record.status.inventory[HOME];
+    let inventory = &record.status.inventory[&HOME.into()];
     assert!(inventory.helm["shop/c"].has_sealed(&release.seal()));
     let notes = release.notes.unwrap();
     assert_eq!((&notes.run, notes.generated.len()), (&inventory.hooks["shop/c"].run, 1));

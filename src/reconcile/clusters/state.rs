@@ -22,9 +22,6 @@ use crate::{
 
 /// Over all clusters of one RepoConfig. Without it, each of a thousand would open 16 connections at once.
 const MOST_IN_FLIGHT: usize = 128;
-/// Slow requests do not count towards that. Beyond so many in all, a cluster that has one starts no more, or a network
-/// that is slow for every cluster would be given ever more to do.
-const MOST_WITH_SLOW: usize = 256;
 /// So few clusters cannot exceed that.
 const FEW: usize = MOST_IN_FLIGHT / CONCURRENCY;
 
@@ -239,14 +236,12 @@ impl Clusters {
     /// Shares out the room for requests. A planner with no room waits, and so decides on what is so when its turn comes.
     fn advance_in_turns(&mut self, now: Instant) {
         let prompt: usize = self.syncs.values().map(|sync| sync.planner().prompt_requests(now)).sum();
-        let is_congested = self.syncs.values().map(|sync| sync.planner().in_flight()).sum::<usize>() >= MOST_WITH_SLOW;
         let mut room = MOST_IN_FLIGHT.saturating_sub(prompt);
         let share = room / self.syncs.values().filter(|sync| sync.planner().may_have_work()).count().max(1);
         let (served, next): (Vec<_>, Vec<_>) = self.syncs.iter_mut().partition(|(name, _)| **name <= self.last_served);
         for (name, sync) in next.into_iter().chain(served) {
             let before = sync.planner().prompt_requests(now);
-            let must_wait = is_congested && sync.planner().has_slow_requests(now);
-            sync.planner_mut().allow_more(if must_wait { 0 } else { share.max(1).min(room) });
+            sync.planner_mut().allow_more(share.max(1).min(room));
             sync.advance(now);
             let started = sync.planner().prompt_requests(now).saturating_sub(before);
             if started > 0 {

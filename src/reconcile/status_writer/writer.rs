@@ -58,6 +58,7 @@ pub(in crate::reconcile) struct StatusWriter {
     gone: Vec<(RecordName, ChangeCounts)>,
     /// Since when the RepoConfig's own record has lagged behind the documents.
     lagging_since: Option<Instant>,
+    was_at_rest: bool,
     /// Whether this process has logged how the RepoConfig stands.
     is_logged: bool,
     /// Where `are_all_below` last found a document. Searching on from there spares it those that are done.
@@ -90,6 +91,7 @@ impl StatusWriter {
             progress: BTreeMap::new(),
             gone: Vec::new(),
             lagging_since: None,
+            was_at_rest: false,
             is_logged: false,
             last_active: RefCell::default(),
         }
@@ -353,7 +355,7 @@ impl StatusWriter {
             }
             if old.is(READY) != status.is(READY) {
                 for awaiting in links.awaiting(record) {
-                    queue.add(awaiting);
+                    queue.add_report(awaiting);
                 }
             }
             self.announcer.note_status(record, Some(&mut status));
@@ -397,15 +399,18 @@ impl StatusWriter {
         now: Instant,
     ) -> Option<&Status> {
         let is_at_rest = self.records.are_documents_written() && self.is_at_rest(pipeline, clusters);
-        // Describing the RepoConfig walks every document, so while they are busy it is done only now and then.
+        // Describing the RepoConfig walks every document, so while they are busy, or retry what has failed, it is done
+        // only now and then. No rest may be missed, since what is empty is noted at each.
+        let was_at_rest = std::mem::replace(&mut self.was_at_rest, is_at_rest);
+        let is_quiet = is_at_rest && !(was_at_rest && clusters.has_requests_in_flight());
         let has_lagged = self.lagging_since.is_some_and(|since| since + BRIEF <= now);
-        if is_at_rest {
+        if is_quiet {
             self.lagging_since = None;
         } else if has_lagged || self.lagging_since.is_none() {
             self.lagging_since = Some(now);
         }
         // The next leader trusts the revisions that one which stops leaves here.
-        let is_due = is_at_rest || has_lagged || is_stopping;
+        let is_due = is_quiet || has_lagged || is_stopping;
         let has_fetched = pipeline.documents().commit().is_some() || pipeline.source_error().is_some();
         if !is_due || !has_fetched {
             return None;
