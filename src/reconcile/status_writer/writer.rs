@@ -36,6 +36,8 @@ use crate::{
 
 /// Work that ends sooner than this costs one write of the record, not two.
 const BRIEF: Duration = Duration::from_secs(1);
+/// With so few, describing the RepoConfig at each step costs little.
+const FEW_DOCUMENTS: usize = 100;
 
 pub(in crate::reconcile) enum StatusEvent {
     /// From the watch of all records, those of other RepoConfigs included.
@@ -398,19 +400,24 @@ impl StatusWriter {
         is_stopping: bool,
         now: Instant,
     ) -> Option<&Status> {
-        let is_at_rest = self.records.are_documents_written() && self.is_at_rest(pipeline, clusters);
-        // Describing the RepoConfig walks every document, so while they are busy, or retry what has failed, it is done
-        // only now and then. No rest may be missed, since what is empty is noted at each.
-        let was_at_rest = std::mem::replace(&mut self.was_at_rest, is_at_rest);
-        let is_quiet = is_at_rest && !(was_at_rest && clusters.has_requests_in_flight());
+        // Describing the RepoConfig walks every document, so while they are busy it is done only now and then.
         let has_lagged = self.lagging_since.is_some_and(|since| since + BRIEF <= now);
-        if is_quiet {
+        // The same holds for a step in which many stay at rest, as after each retry of a refused object. A commit ends
+        // that rest, so the next one is not missed.
+        let stays_at_rest = self.was_at_rest && self.records.are_documents_written() && !pipeline.is_catching_up();
+        if stays_at_rest && self.progress.len() > FEW_DOCUMENTS && !has_lagged && !is_stopping {
+            self.lagging_since.get_or_insert(now);
+            return None;
+        }
+        let is_at_rest = self.records.are_documents_written() && self.is_at_rest(pipeline, clusters);
+        self.was_at_rest = is_at_rest && !pipeline.is_catching_up();
+        if is_at_rest {
             self.lagging_since = None;
         } else if has_lagged || self.lagging_since.is_none() {
             self.lagging_since = Some(now);
         }
         // The next leader trusts the revisions that one which stops leaves here.
-        let is_due = is_quiet || has_lagged || is_stopping;
+        let is_due = is_at_rest || has_lagged || is_stopping;
         let has_fetched = pipeline.documents().commit().is_some() || pipeline.source_error().is_some();
         if !is_due || !has_fetched {
             return None;
