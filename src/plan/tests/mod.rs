@@ -11,6 +11,8 @@ use world::World;
 proptest! {
     #![proptest_config(ProptestConfig {
         max_shrink_iters: 0,
+        // Half of what `PROPTEST_CASES` says, since each case takes a third of a second.
+        cases: ProptestConfig::default().cases / 2,
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
