@@ -46,7 +46,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn slow_work_gives_up_its_turn_until_too_much_is_slow() {
-        let (turns, start) = (Turns::new(1, Duration::from_secs(1), 2), Instant::now());
+        let turns = Turns::new(1, Duration::from_secs(1), 2);
+        let start = Instant::now();
         let slow = || async {
             let began = start.elapsed().as_secs();
             sleep(Duration::from_secs(10)).await;

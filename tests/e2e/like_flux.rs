@@ -92,9 +92,9 @@ fn fixture(root: &Path, seed: u64) -> Value {
     {
         write(root, path, widget(rng, name, is_odd));
     }
-    write(root, "shared/g.yaml", widget(rng, "g", is_odd));
+    write(root, "outside/g.yaml", widget(rng, "g", is_odd));
     let namespace = pick(rng, &["", "namespace: inner\n"]);
-    write(root, "app/sub/kustomization.yaml", format!("resources: [e.yaml, ../../shared/g.yaml]\n{namespace}"));
+    write(root, "app/sub/kustomization.yaml", format!("resources: [e.yaml, ../../outside/g.yaml]\n{namespace}"));
     let component = "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\n";
     write(root, "extra/kustomization.yaml", format!("{component}configMapGenerator: [{{name: x, literals: [a=b]}}]\n"));
     let mut spec = json!({"commonMetadata": {"labels": {"team": "a"}, "annotations": {"note": "${WORD}"}}});

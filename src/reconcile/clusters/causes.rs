@@ -78,7 +78,7 @@ impl Causes {
         let changed = Arc::new(Notify::new());
         let is_awaited = workload.has_failed;
         let (api, its_workload, its_changed) = (self.api.clone(), workload.clone(), changed.clone());
-        let task = self.tasks.start(Box::pin(async move {
+        let task = self.tasks.start(async move {
             let deadline = async {
                 if is_awaited {
                     tokio::time::sleep(LONGEST_WAIT).await;
@@ -86,7 +86,7 @@ impl Causes {
                 }
             };
             tokio::join!(deadline, follow_cause(api, its_workload, its_changed, |found| results.send(Some(found))));
-        }));
+        });
         Follower { workload, health, cause, is_awaited, serial, changed, _task: task }
     }
 

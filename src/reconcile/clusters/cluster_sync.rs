@@ -314,7 +314,7 @@ impl ClusterSync {
                 let record = watch.record.clone();
                 let changes = self.tasks.map(move |change| ClusterEvent::Health(record.clone(), serial, change));
                 let api = self.connection.api.clone();
-                self.tasks.start(Box::pin(follow_health(api, watch.clone(), move |change| changes.send(change))))
+                self.tasks.start(follow_health(api, watch.clone(), move |change| changes.send(change)))
             });
         }
     }

@@ -60,9 +60,10 @@ impl Watches {
         self.update_interests(planner);
         // Each step of a fleet comes here for every cluster, and the watches rarely change.
         let version = planner.watches_version();
-        if std::mem::replace(&mut self.version, version) == version {
+        if self.version == version {
             return;
         }
+        self.version = version;
         let wanted: BTreeMap<_, _> = planner.watches().filter(|(_, it)| !it.kind.is_placeholder()).collect();
         self.subscriptions.retain(|_, (serial, _)| wanted.contains_key(serial));
         for (serial, resource) in wanted {
