@@ -1,4 +1,4 @@
-"""A throwaway control plane on loopback, for benchmarks."""
+"""A throwaway control plane on loopback, for the benchmarks and the fault walk."""
 
 import json
 import os
@@ -58,6 +58,8 @@ class Plane:
         self.idle: list[tuple[HTTPSConnection, float]] = []
         self.audit: list[Any] = []
         self.audit_read = 0
+        self.audit_rule: dict[str, object] = {"level": "Metadata", "users": list(users)}
+        self.servers = ExitStack()
         self.provide("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize", "helm")
 
     def provide(self, *names: str) -> None:
@@ -152,25 +154,29 @@ class Plane:
         with ThreadPoolExecutor(16) as threads:
             list(threads.map(apply, objects))
 
-    def audited(self, user: str) -> list[Any]:
-        """The audit events of the requests that `user` has had answered."""
+    def new_audit_events(self) -> Iterator[Any]:
         with (self.folder / "audit.log").open("rb") as log:
             log.seek(self.audit_read)
             for line in takewhile(lambda line: line.endswith(b"\n"), log):
-                self.audit.append(json.loads(line))
                 self.audit_read += len(line)
+                yield json.loads(line)
+
+    def audited(self, user: str) -> list[Any]:
+        """The audit events of the requests that `user` has had answered."""
+        self.audit.extend(self.new_audit_events())
         return [event for event in self.audit if event["user"]["username"] == user]
 
-    def start(self, stack: ExitStack) -> None:
+    def start(self) -> None:
+        """Also starts it again, with the data that it had."""
         lines = (f"{token},{user},{user},system:masters\n" for user, token in self.tokens.items())
         (self.folder / "tokens.csv").write_text("".join(lines))
-        rule = {"level": "Metadata", "users": [user for user in self.tokens if user != "admin"]}
-        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [rule]}
+        rules = [self.audit_rule]
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules}
         (self.folder / "audit.json").write_text(json.dumps(policy))
         # Sockets in our private folder, because etcd lets anyone in.
         etcd = """etcd --data-dir=etcd --unsafe-no-fsync --listen-peer-urls=unix://peer:0
             --listen-client-urls=unix://client:0 --advertise-client-urls=unix://client:0"""
-        stack.enter_context(self.running(*etcd.split()))
+        self.etcd = self.servers.enter_context(self.running(*etcd.split()))
         wait_for("etcd", (self.folder / "client:0").exists)
         server = f"""kube-apiserver --etcd-servers=unix://client:0 --cert-dir=pki --secure-port={self.port}
             --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
@@ -178,10 +184,16 @@ class Plane:
             --service-account-key-file=pki/apiserver.key --service-account-signing-key-file=pki/apiserver.key
             --service-account-issuer={self.url} --disable-admission-plugins=ServiceAccount
             --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=10000"""
-        stack.enter_context(self.running(*server.split()))
+        self.servers.enter_context(self.running(*server.split()))
         wait_for("kube-apiserver", lambda: self.fetch("GET", "/readyz"))
         for namespace in ["default", "kube-system"]:
             self.wait(f"/api/v1/namespaces/{namespace}", bool)
+
+    def kill(self) -> None:
+        self.servers.close()
+        self.idle.clear()
+        for name in ["client:0", "peer:0"]:
+            (self.folder / name).unlink(missing_ok=True)
 
     def wait(self, path: str, holds: Callable[[Any], object]) -> None:
         wait_for(path, lambda: holds(self.call("GET", path)))
@@ -190,7 +202,8 @@ class Plane:
 @contextmanager
 def control_plane(*users: str) -> Iterator[Plane]:
     """An etcd and a kube-apiserver, with no controllers."""
-    with tempfile.TemporaryDirectory(prefix="towline-bench.") as folder, ExitStack() as stack:
+    with tempfile.TemporaryDirectory(prefix="towline-bench.") as folder:
         plane = Plane(Path(folder), users)
-        plane.start(stack)
-        yield plane
+        with plane.servers:
+            plane.start()
+            yield plane

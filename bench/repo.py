@@ -24,6 +24,7 @@ class Repo(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/fleet.git"
         self.bare = folder / "fleet.git"
         self.has_commits = False
+        self.is_down = False
         self.git("init", "--quiet", "--bare", "--initial-branch=main")
 
     def git(self, *arguments: str, given: bytes = b"") -> None:
@@ -31,13 +32,18 @@ class Repo(ThreadingHTTPServer):
 
     def commit(self, files: Files) -> None:
         """With no work tree, which for 100,000 files would take longer than the benchmark."""
-        stream = [b"commit refs/heads/main\ncommitter bench <bench@example.com> now\ndata 0\n"]
-        if self.has_commits:
-            stream.append(b"from refs/heads/main^0\n")
+        self.write_commit(b"from refs/heads/main^0\n" if self.has_commits else b"", files)
+
+    def replace(self, parent: str, files: Files) -> None:
+        """Commits exactly these files. If `parent` is not the tip, that is a force-push."""
+        self.write_commit(b"from %s\ndeleteall\n" % parent.encode(), files)
+
+    def write_commit(self, base: bytes, files: Files) -> None:
+        stream = [b"commit refs/heads/main\ncommitter bench <bench@example.com> now\ndata 0\n", base]
         for path, text in files.items():
             content = text.encode()
             stream.append(b"M 100644 inline %s\ndata %d\n%s\n" % (path.encode(), len(content), content))
-        self.git("fast-import", "--quiet", "--date-format=now", given=b"".join(stream))
+        self.git("fast-import", "--quiet", "--force", "--date-format=now", given=b"".join(stream))
         self.has_commits = True
 
     def tip(self) -> str:
@@ -59,6 +65,8 @@ class Backend(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
+        if self.server.is_down:
+            return self.send_error(503)
         path, _, query = self.path.partition("?")
         cgi = {"REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query}
         cgi |= {"GIT_PROJECT_ROOT": str(self.server.folder), "GIT_HTTP_EXPORT_ALL": "1"}

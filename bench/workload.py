@@ -25,7 +25,7 @@ def to_yaml(*documents: Object) -> str:
     """In block style, as people write it."""
 
     def lines(value: object) -> list[str]:
-        if isinstance(value, list):
+        if isinstance(value, list) and value:
             return [("  " if number else "- ") + line for item in value for number, line in enumerate(lines(item))]
         if not isinstance(value, dict) or not value:
             return [json.dumps(value)]

@@ -1,0 +1,115 @@
+"""What must be true once the faults have ended: the clusters equal git, nothing is stranded, and all is at rest."""
+
+import json
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from authors import HOME
+from clusters import RECORDS, REQUEST_FAILED
+from invariants import PASSWORD, Event, Write
+from layout import VALUE, record_name
+from workload import Object
+from world import World
+
+# Enough for a Lease to expire, and for the backoffs that the faults have caused. No SIGHUP helps.
+LONGEST_WAIT = 120
+QUIET_SECONDS = 2
+# Events and records trail the objects for a moment.
+TRIES_FOR_QUIET = 5
+
+
+@dataclass
+class Differences:
+    wrong: list[str] = field(default_factory=list)
+    stranded: list[str] = field(default_factory=list)
+    held_records: list[str] = field(default_factory=list)
+
+
+def owners(world: World) -> dict[tuple[str, str], tuple[str, str | None]]:
+    """The record and the value that each wanted object should have."""
+    wanted: dict[tuple[str, str], tuple[str, str | None]] = {}
+    for tree in world.trees():
+        for folder, document in tree.documents.items():
+            for cluster in document.clusters():
+                for name, item in tree.items_in(folder).items():
+                    wanted[cluster, name] = record_name(tree, document), item.value
+                if document.is_chart:
+                    wanted[cluster, folder + PASSWORD] = record_name(tree, document), None
+    return wanted
+
+
+def compare_objects(world: World, cluster: str, live: dict[str, Object], found: Differences) -> None:
+    wanted = owners(world)
+    for (its_cluster, name), (record, value) in wanted.items():
+        if its_cluster == cluster:
+            annotations = live.get(name, {}).get("metadata", {}).get("annotations", {})
+            has = annotations.get("towline.dev/record"), value and annotations.get(VALUE)
+            if has != (record, value):
+                found.wrong.append(f"{name} on {cluster} has {has}, not {(record, value)}")
+    for name in live:
+        # A chart's hook and its release stay for as long as its password does.
+        chart = re.fullmatch(r"(?:sh\.helm\.release\.v1\.)?(folder\d+)(?:-hook|\.v\d+)", name)
+        if (cluster, chart[1] + PASSWORD if chart else name) not in wanted:
+            found.stranded.append(f"{name} on {cluster}")
+
+
+def compare(world: World) -> Differences:
+    found = Differences()
+    for name, cluster in world.clusters.items():
+        compare_objects(world, name, cluster.objects(), found)
+    records = {record["metadata"]["name"]: record.get("status", {}) for record in world.clusters[HOME].items(RECORDS)}
+    found.held_records = [name for name, status in records.items() if status.get("held")]
+    for style, commits in world.history.items():
+        if records.get(f"{style}.repoconfig", {}).get("readyRevision") != commits[-1][0]:
+            found.wrong.append(f"{style}.repoconfig is not Ready at {commits[-1][0][:7]}")
+    return found
+
+
+def converge(world: World) -> None:
+    """Approves every hold. The judge will tell if that deleted a wanted object."""
+    deadline, found = time.monotonic() + LONGEST_WAIT, Differences(wrong=["a cluster does not answer"])
+    while time.monotonic() < deadline:
+        with suppress(*REQUEST_FAILED):
+            found = compare(world)
+        if found == Differences():
+            return
+        if found.held_records:
+            world.note(f"approving {found.held_records}")
+            kubeconfig = world.clusters[HOME].kubeconfig("admin")
+            world.spawn("approve.log", kubeconfig, ["approve", *found.held_records]).wait()
+        time.sleep(0.7)
+    failures = world.judge.failures
+    failures.extend(f"no convergence: {text}" for text in found.wrong)
+    failures.extend(f"no convergence: {name} is still held" for name in found.held_records)
+    failures.extend(f"stranded: {text}" for text in found.stranded)
+
+
+def await_rest(world: World) -> list[Event]:
+    """Returns all that has happened since it was last called."""
+    events = world.take_events()
+    for _ in range(TRIES_FOR_QUIET):
+        time.sleep(QUIET_SECONDS)
+        new = world.take_events()
+        events += new
+        writes = [event for event in new if isinstance(event, Write)]
+        if not writes:
+            return events
+    world.judge.failures.extend(f"no rest: {write}" for write in writes[:5])
+    return events
+
+
+def settle(world: World) -> None:
+    began = time.monotonic()
+    converge(world)
+    seconds = round(time.monotonic() - began)
+    judge = world.judge
+    judge.counts["longest convergence in seconds"] = max(judge.counts["longest convergence in seconds"], seconds)
+    judge.see(await_rest(world))
+    judge.settled = len(judge.states) - 1
+    world.note(f"settled in {seconds} s: {judge.failures}")
+    if judge.failures:
+        for name, cluster in world.clusters.items():
+            (world.folder / f"{name}.json").write_text(json.dumps(cluster.objects(), indent=1))
+        (world.folder / "records.json").write_text(json.dumps(world.clusters[HOME].items(RECORDS), indent=1))
