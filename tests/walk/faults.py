@@ -228,4 +228,6 @@ class Faults:
         return self.by_hand(self.running_cluster(), "PATCH", COLLECTIONS[self.rng.choice(KINDS)], change)
 
     def delete_by_hand(self) -> str | None:
-        return self.by_hand(self.running_cluster(), "DELETE", self.rng.choice(list(COLLECTIONS.values())))
+        # A Job would otherwise wait for a garbage collector, and these clusters have none.
+        options = {"propagationPolicy": "Background"}
+        return self.by_hand(self.running_cluster(), "DELETE", self.rng.choice(list(COLLECTIONS.values())), options)

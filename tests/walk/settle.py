@@ -23,6 +23,7 @@ TRIES_FOR_QUIET = 5
 @dataclass
 class Differences:
     wrong: list[str] = field(default_factory=list)
+    unready: list[str] = field(default_factory=list)
     stranded: list[str] = field(default_factory=list)
     held_records: list[str] = field(default_factory=list)
 
@@ -62,26 +63,29 @@ def compare(world: World) -> Differences:
     records = {record["metadata"]["name"]: record.get("status", {}) for record in world.clusters[HOME].items(RECORDS)}
     found.held_records = [name for name, status in records.items() if status.get("held")]
     for style, commits in world.history.items():
-        if records.get(f"{style}.repoconfig", {}).get("readyRevision") != commits[-1][0]:
-            found.wrong.append(f"{style}.repoconfig is not Ready at {commits[-1][0][:7]}")
+        status, tip = records.get(f"{style}.repoconfig", {}), commits[-1][0]
+        if status.get("revision") != tip or status.get("errors"):
+            found.wrong.append(f"{style}.repoconfig has not read {tip[:7]}: {status.get('errors')}")
+        elif status.get("readyRevision") != tip:
+            found.unready.append(f"{style}.repoconfig is not Ready at {tip[:7]}")
     return found
 
 
 def converge(world: World) -> None:
-    """Approves every hold. The judge will tell if that deleted a wanted object."""
+    """Approves the holds once all that is wanted is in place. The judge will tell if that deleted a wanted object."""
     deadline, found = time.monotonic() + LONGEST_WAIT, Differences(wrong=["a cluster does not answer"])
     while time.monotonic() < deadline:
         with suppress(*REQUEST_FAILED):
             found = compare(world)
         if found == Differences():
             return
-        if found.held_records:
+        if found.held_records and not found.wrong:
             world.note(f"approving {found.held_records}")
             kubeconfig = world.clusters[HOME].kubeconfig("admin")
             world.spawn("approve.log", kubeconfig, ["approve", *found.held_records]).wait()
         time.sleep(0.7)
     failures = world.judge.failures
-    failures.extend(f"no convergence: {text}" for text in found.wrong)
+    failures.extend(f"no convergence: {text}" for text in found.wrong + found.unready)
     failures.extend(f"no convergence: {name} is still held" for name in found.held_records)
     failures.extend(f"stranded: {text}" for text in found.stranded)
 
