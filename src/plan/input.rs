@@ -35,6 +35,9 @@ pub(crate) enum NameOrigin {
 pub(crate) struct Commit {
     /// Why some of it is unknown. A missing object may have moved there.
     pub unreadable: Option<String>,
+    /// Only the home cluster's planner has the parents, whose unknown children may go to any cluster.
+    pub is_parent_rendering: bool,
+    pub broken_parent: Option<RecordName>,
     pub has_no_documents: bool,
     /// A document has come to yield nothing, or to match no cluster. It may be a removed one's new name, mistyped.
     pub has_newly_empty_document: bool,

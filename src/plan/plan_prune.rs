@@ -32,15 +32,16 @@ impl Planner {
     /// Whether every document is rendered and every recorded kind is listed.
     fn prune_facts(&self) -> PruneFacts {
         let Some(commit) = &self.commit else { return PruneFacts::Pending("no commit has been read") };
-        if self.is_rendering() {
+        if self.is_rendering() || commit.is_parent_rendering {
             return PruneFacts::Pending("a document is still rendering");
         }
+        let unrendered = |record: &RecordName| format!("the document of {record} cannot be rendered");
         let broken = self.documents.iter().find_map(|(record, document)| match document.render_state {
-            RenderState::Broken(_) => Some(format!("the document of {record} cannot be rendered")),
+            RenderState::Broken(_) => Some(unrendered(record)),
             RenderState::Deferred => Some(format!("the document of {record} waits for what it depends on")),
             _ => None,
         });
-        let mut reason = commit.unreadable.clone().or(broken);
+        let mut reason = commit.unreadable.clone().or(broken).or(commit.broken_parent.as_ref().map(unrendered));
         for kind in self.recorded_kinds() {
             match self.cache_state(kind) {
                 CacheState::Synced => {}

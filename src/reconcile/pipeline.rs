@@ -244,6 +244,8 @@ impl Pipeline {
                 } else if self.documents.read_error().is_some() {
                     told.unreadable = whole_repository();
                 }
+                told.is_parent_rendering = self.documents.is_parent_rendering();
+                told.broken_parent = self.documents.broken_parent().cloned();
                 told.has_no_documents = commit.has_no_documents;
                 told.has_newly_empty_document = self.documents.has_empty_successor();
             }

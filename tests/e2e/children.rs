@@ -1,6 +1,6 @@
 //! Documents that yield documents, and the fields that say what is deleted.
 
-use crate::{harness::*, objects::*};
+use crate::{fleet, harness::*, objects::*};
 
 const PARENT: &str = "manifestsync.parent";
 const WEB: &str = "manifestsync.web";
@@ -191,4 +191,33 @@ fn a_document_that_was_broken_before_is_not_taken_for_a_renamed_parent() {
     on_record(&w, "approve", WEB, &[]).ok();
     w.sync().exits(1);
     assert_eq!(w.config_maps(), ["b", "o"]);
+}
+
+fn web_on_edge() -> Value {
+    document("web", "web", json!({"clusters": {"matchLabels": {"site": "milan"}}}))
+}
+
+/// `parent` has the ConfigMap `o`, and yields `web`, which has `a` on another cluster. `second` has only `p`.
+fn world_with_edge() -> (World, Api) {
+    let (w, edge, _) = fleet::fleet_of(fleet::edges());
+    fleet::configure(&w, json!({"globs": ["top.yaml"]}), &[("a", "site: milan")]);
+    let parents = ["parent", "second"].map(|name| document(name, name, json!({"yieldsDocuments": true})));
+    w.repo.write("top.yaml", file(&parents)).write("parent/web.yaml", file(&[web_on_edge()]));
+    w.repo.write("parent/o.yaml", config_map("o", "1")).write("second/p.yaml", config_map("p", "1"));
+    w.repo.write("web/a.yaml", config_map("a", "1")).commit();
+    w.sync().ok();
+    (w, edge)
+}
+
+#[test]
+fn a_child_that_moves_to_a_broken_parent_loses_nothing_on_another_cluster() {
+    let (w, edge) = world_with_edge();
+    let before = edge.field("ConfigMap/a", "/metadata/uid");
+    w.repo.remove("parent/web.yaml").write("second/web.yaml", file(&[web_on_edge()]));
+    w.repo.write("second/typo.yaml", "a: [").commit();
+    w.sync().exits(1).says(&["manifestsync.second cannot be rendered"]);
+
+    w.repo.remove("second/typo.yaml").commit();
+    w.sync().ok();
+    assert_eq!(edge.field("ConfigMap/a", "/metadata/uid"), before);
 }

@@ -204,7 +204,7 @@ impl Documents {
     }
 
     /// A chart seldom yields documents, so one that has not done so is not suspected of it.
-    fn may_hide_children(&self, entry: &DocumentEntry) -> bool {
+    pub(super) fn may_hide_children(&self, entry: &DocumentEntry) -> bool {
         if self.tree.yields.contains_key(entry.id()) {
             return true;
         }

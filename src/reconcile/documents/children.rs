@@ -56,6 +56,28 @@ impl Documents {
         self.tree.is_growing || !self.tree.unread.is_empty()
     }
 
+    /// Whether a planner has been told that a possible parent is being rendered.
+    pub fn is_parent_rendering(&self) -> bool {
+        !self.tree.rendering.is_empty()
+    }
+
+    /// A document that cannot be rendered, and so may have children that are not known.
+    pub fn broken_parent(&self) -> Option<&RecordName> {
+        self.tree.broken.first()
+    }
+
+    /// `intent` is that for the home cluster, and `None` if the document does not go there.
+    pub(super) fn note_intent_of_parent(&mut self, record: &RecordName, intent: Option<&Intent>) {
+        self.tree.rendering.remove(record);
+        self.tree.broken.remove(record);
+        let Some(entry) = self.entries.get(record).filter(|entry| self.may_be_parent(entry)) else { return };
+        if matches!(intent, Some(Intent::Rendering)) {
+            self.tree.rendering.insert(record.clone());
+        } else if matches!(intent, Some(Intent::Broken(_))) && self.may_hide_children(entry) {
+            self.tree.broken.insert(record.clone());
+        }
+    }
+
     /// Whether the document may be about to be defined anew, or to turn out removed.
     pub fn may_be_redefined(&self, entry: &DocumentEntry) -> bool {
         entry.absence == Some(Absence::Undecided) || self.ancestors(entry).any(|(record, _)| self.is_unsettled(record))

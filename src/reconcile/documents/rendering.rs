@@ -28,6 +28,22 @@ impl Documents {
         queue: &mut WorkQueue,
         now: Instant,
     ) -> Option<Intent> {
+        let intent = self.render_in_turn((record, cluster), connected, is_deferred, sources, queue, now);
+        if &**cluster == HOME {
+            self.note_intent_of_parent(record, intent.as_ref());
+        }
+        intent
+    }
+
+    fn render_in_turn(
+        &mut self,
+        (record, cluster): (&RecordName, &ClusterName),
+        connected: Option<(&Api, Option<&Inventory>)>,
+        is_deferred: bool,
+        sources: &mut Sources,
+        queue: &mut WorkQueue,
+        now: Instant,
+    ) -> Option<Intent> {
         let entry = self.entries.get(record).filter(|entry| entry.goes_to(cluster))?;
         if let Some(intent) = entry.intent_of_absence() {
             return Some(intent);

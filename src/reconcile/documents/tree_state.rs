@@ -20,6 +20,9 @@ pub(super) struct TreeState {
     pub is_growing: bool,
     /// Something was missing then, which the end of any render may explain.
     pub has_gaps: bool,
+    /// The possible parents whose intent was last `Rendering`, and those for which it was `Broken`.
+    pub rendering: BTreeSet<RecordName>,
+    pub broken: BTreeSet<RecordName>,
     pub not_before: Option<Instant>,
     pub upstreams: BTreeMap<RecordName, Vec<RecordName>>,
     /// By the document that they wait for, those whose render has not been started.
