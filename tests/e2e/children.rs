@@ -221,3 +221,19 @@ fn a_child_that_moves_to_a_broken_parent_loses_nothing_on_another_cluster() {
     w.sync().ok();
     assert_eq!(edge.field("ConfigMap/a", "/metadata/uid"), before);
 }
+
+#[test]
+fn a_child_with_a_mistyped_group_or_kind_is_held_on_another_cluster() {
+    let (w, edge) = world_with_edge();
+    for kind in ["ManifestSync", "ManifestSnyc"] {
+        let mut mistyped = web_on_edge();
+        mistyped["apiVersion"] = "towlin.dev/v1alpha1".into();
+        mistyped["kind"] = kind.into();
+        w.repo.write("parent/web.yaml", file(&[mistyped])).commit();
+        w.sync().exits(1).says(&["towline approve"]);
+        assert_eq!(fleet::value(&edge), "1");
+
+        w.repo.write("parent/web.yaml", file(&[web_on_edge()])).commit();
+        w.sync().ok();
+    }
+}

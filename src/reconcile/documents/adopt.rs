@@ -14,7 +14,7 @@ use crate::{
     document::{Document, DocumentStatus},
     import::flux,
     kinds::may_yield,
-    model::{Diagnostic, DocumentId, DocumentKind, HOME, RecordName},
+    model::{Diagnostic, DocumentId, DocumentKind, HOME, RecordName, names::closest},
     plan::RemovalReason,
     reconcile::queue::WorkQueue,
     record::Lineage,
@@ -267,6 +267,14 @@ impl Documents {
         standings
     }
 
+    /// Whether the child's last parent has an ordinary object that may be the child, with a slip in its group or kind.
+    fn is_mistyped(&self, child: &DocumentEntry) -> bool {
+        let id = child.id();
+        let render = child.parent().and_then(|parent| self.entries.get(parent)?.last_render(HOME));
+        let mut objects = render.into_iter().flat_map(|render| render.wanted.objects.iter());
+        objects.any(|object| id.name == *object.name && closest(object.kind.name(), &[id.kind.name()]).is_some())
+    }
+
     /// Decides on the children that no render defines. Whether any of them is not known to be removed.
     fn settle_absent(
         &mut self,
@@ -275,6 +283,7 @@ impl Documents {
         unrecognised: &BTreeSet<DocumentId>,
         queue: &mut WorkQueue,
     ) -> bool {
+        let is_unrecognised = |entry: &DocumentEntry| unrecognised.contains(entry.id()) || self.is_mistyped(entry);
         let mut absent = Vec::new();
         for (record, entry) in &self.entries {
             if !entry.is_child || is_present(entry.id()) || entry.removal_reason().is_some() {
@@ -287,8 +296,8 @@ impl Documents {
                 Absence::Deselected
             } else if unknown.is_growing {
                 Absence::Undecided
-            } else if unrecognised.contains(entry.id())
-                || self.ancestors(entry).any(|(_, it)| unrecognised.contains(it.id()) && !is_present(it.id()))
+            } else if is_unrecognised(entry)
+                || self.ancestors(entry).any(|(_, it)| !is_present(it.id()) && is_unrecognised(it))
             {
                 Absence::Deselected
             } else {
