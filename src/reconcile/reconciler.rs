@@ -400,7 +400,9 @@ impl Reconciler {
             if at_rest.is(SYNCED) {
                 self.pipeline.note_applied();
             }
-            self.pipeline.documents_mut().note_rest();
+            if !at_rest.empty_successor {
+                self.pipeline.documents_mut().note_rest();
+            }
         }
         self.status.announce(&self.pipeline, &self.clusters);
         if let Some(progress) = &mut self.progress {

@@ -150,7 +150,8 @@ pub(crate) struct Status {
     pub sources: Option<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub surveyed: Option<Surveyed>,
-    /// Of a RepoConfig: a sync with `--only` may have recorded a document as empty, and not the holds that this causes.
+    /// Of a RepoConfig: a document may be recorded as empty, and not all the holds that this causes. That is so after
+    /// a sync with `--only` or an early stop, and while a cluster cannot be reached.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub empty_successor: bool,
     /// For each event that receivers were told of and that still holds, a hash of what they were told.

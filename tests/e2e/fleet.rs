@@ -289,3 +289,18 @@ fn allowed_clusters_keeps_a_repository_off_the_others() {
     w.sync().exits(1).says(&["towline approve"]);
     assert_eq!([value(&a), value(&b)], ["1", "2"]);
 }
+
+#[test]
+fn a_rename_with_a_mistyped_selector_is_held_on_a_cluster_that_was_unreachable_then() {
+    let (w, a, _) = fleet_of(edges());
+    commit(&w, "  clusters: {matchLabels: {site: milan}}\n", "1");
+    w.sync().ok();
+
+    point(&w, "a", &edges()[0], "wrong-token");
+    w.repo.write("sync.yaml", manifest_sync("renamed", "app") + "  clusters: {matchLabels: {site: mlian}}\n").commit();
+    w.sync().exits(1).says(&["Unreachable"]);
+    point(&w, "a", &edges()[0], &w.user);
+    w.sync().exits(1).says(&["which may be its new name"]);
+    assert_eq!(value(&a), "1");
+    assert!(w.record("repoconfig")["status"]["emptySuccessor"].is_null());
+}

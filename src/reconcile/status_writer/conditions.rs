@@ -15,6 +15,7 @@ use crate::{
 const PROGRESSING: &str = "Progressing";
 const NO_OBJECTS: &str = "NoObjects";
 const NO_CLUSTERS: &str = "NoClusters";
+pub(super) const UNREACHABLE: &str = "Unreachable";
 
 /// Whether the document went to no cluster, or yielded no object.
 pub(super) fn says_empty(status: &Status) -> bool {
@@ -29,7 +30,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         Phase::Blocked(why) => ("Blocked", &**why),
         Phase::Invalid(why) => ("Invalid", &**why),
         Phase::Failed(why) => ("ApplyFailed", &**why),
-        Phase::Unreachable(why) => ("Unreachable", &**why),
+        Phase::Unreachable(why) => (UNREACHABLE, &**why),
         Phase::Paused => (PAUSED, "it is paused, so the cluster may differ from git"),
         Phase::AwaitingPromotion { message, .. } => (AWAITING_PROMOTION, &**message),
         Phase::Staged(wait) => (reason_of(wait.state), &*wait.message),

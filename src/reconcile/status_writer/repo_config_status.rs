@@ -15,10 +15,11 @@ pub(super) fn describe(pipeline: &Pipeline, clusters: &Clusters, records: &Recor
     let commit = pipeline.documents().commit();
     let is_partial = pipeline.documents().choice().is_partial();
     let old_sources = status.sources.replace(pipeline.sources().revisions());
-    status.empty_successor |= is_partial && pipeline.documents().has_empty_successor();
+    let has_empty_successor = pipeline.documents().has_empty_successor();
+    status.empty_successor |= has_empty_successor;
     // What a survey finds of the documents that are left out is not recorded.
     if is_at_rest && !is_partial {
-        status.empty_successor = false;
+        status.empty_successor = has_empty_successor && is_any_removal_unreachable(pipeline, records);
         status.surveyed = surveyed(status.surveyed.take().unwrap_or_default(), clusters, records);
     }
     let is_new = commit.is_some_and(|commit| commit.snapshot.revision() != status.revision);
@@ -58,6 +59,12 @@ pub(super) fn describe(pipeline: &Pipeline, clusters: &Clusters, records: &Recor
     }
     conditions::set_paused(&mut status, false, |cluster| records.pause(records.own(), cluster));
     status
+}
+
+/// Whether a removed document has objects on a cluster that cannot be reached, so that no hold names them yet.
+fn is_any_removal_unreachable(pipeline: &Pipeline, records: &Records) -> bool {
+    let mut clusters = pipeline.documents().removed().flat_map(|(record, _)| &records.status(record).clusters);
+    clusters.any(|cluster| cluster.reason == conditions::UNREACHABLE)
 }
 
 /// `ManifestSync/web and 2 more`. `None` if the condition is true of every document in git.
