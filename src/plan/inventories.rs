@@ -28,13 +28,21 @@ impl Planner {
 
     /// Someone deleted the record, and with it any pause that kept deletions back.
     pub fn record_deleted(&mut self, record: &RecordName) {
+        if self.documents.get(record).is_some_and(|document| document.controls.paused) {
+            self.pause_lost(record);
+        }
+        let Some(document) = self.documents.get_mut(record) else { return };
+        document.stored = Default::default();
+        self.touched.insert(record.clone());
+        self.invalidate();
+    }
+
+    /// A pause of the document or of an ancestor went with its record, so the deletions that it kept back are held.
+    pub fn pause_lost(&mut self, record: &RecordName) {
         let unwanted = self.objects.iter().filter(|(_, s)| s.wanted_by.is_empty() && self.owner_of(s) == Some(record));
         let unwanted: BTreeSet<_> = unwanted.map(|(id, _)| id.key()).collect();
         let Some(document) = self.documents.get_mut(record) else { return };
-        if document.controls.paused {
-            document.inventory.hold(HoldReason::Unrecorded, unwanted);
-        }
-        document.stored = Default::default();
+        document.inventory.hold(HoldReason::Unrecorded, unwanted);
         self.touched.insert(record.clone());
         self.invalidate();
     }

@@ -237,3 +237,17 @@ fn a_child_with_a_mistyped_group_or_kind_is_held_on_another_cluster() {
         w.sync().ok();
     }
 }
+
+#[test]
+fn deleting_a_paused_parents_record_does_not_let_a_removed_child_go() {
+    let w = world(json!({}));
+    on_record(&w, "pause", PARENT, &[]).ok();
+    w.repo.remove("children/db.yaml").commit();
+    let _daemon = polling_daemon(&w);
+    let child = w.record_id("manifestsync.db");
+    w.wait(&child, |record| record["status"]["clusters"][0]["reason"] == "Paused");
+
+    w.delete(&w.record_id(PARENT));
+    w.wait(&child, |record| record["status"]["held"]["count"] == 1);
+    assert_eq!(w.config_maps(), ["a", "b", "o"]);
+}

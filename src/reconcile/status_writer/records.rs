@@ -102,6 +102,20 @@ impl Records {
         documents.filter_map(|(name, entry)| Some((name, entry.wanted.as_ref()?)))
     }
 
+    /// The records of the document's children, their children, and so on.
+    pub(super) fn descendants(&self, name: &RecordName) -> Vec<RecordName> {
+        let mut found = Vec::new();
+        for (record, status) in self.documents() {
+            let line =
+                std::iter::successors(status.lineage.parent.as_ref(), |it| self.status(it).lineage.parent.as_ref());
+            // Records that were edited by hand may name each other.
+            if line.take(self.entries.len()).any(|ancestor| ancestor == name) {
+                found.push(record.clone());
+            }
+        }
+        found
+    }
+
     /// Changes when a record that has objects in the home cluster is lost, or loses a kind.
     pub fn home_inventory_digest(&self) -> String {
         let mut parts = Vec::new();

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cluster::Api,
     metrics::RepoMetrics,
-    model::{Change, ClusterName, DocumentId, RecordName, RolloutState},
+    model::{Change, ClusterName, DocumentId, HOME, RecordName, RolloutState},
     plan::{Notice, Phase},
     reconcile::{
         choice::Choice,
@@ -31,7 +31,7 @@ use crate::{
         queue::WorkQueue,
         tasks::Tasks,
     },
-    record::{Event, READY, Record, Status, Store, Subject},
+    record::{self, Event, READY, Record, Status, Store, Subject},
 };
 
 /// Work that ends sooner than this costs one write of the record, not two.
@@ -218,12 +218,17 @@ impl StatusWriter {
             return;
         }
         queue.add(name);
+        let was_paused = before.as_ref().is_some_and(|(_, spec)| spec.pause_on(Some(HOME), record::now()).is_some());
         let was_deleted = before.is_some_and(|(old_uid, _)| after.is_none_or(|(uid, _)| uid != old_uid));
         if was_deleted {
             let affected = if is_own { self.records.names() } else { vec![name.clone()] };
+            let below = if was_paused { self.records.descendants(name) } else { Vec::new() };
             for (_, sync) in clusters.iter_mut() {
                 for record in &affected {
                     sync.planner_mut().record_deleted(record);
+                }
+                for record in &below {
+                    sync.planner_mut().pause_lost(record);
                 }
             }
         }
