@@ -248,3 +248,24 @@ fn the_applications_that_go_with_a_cluster_secret_are_held() {
     w.sync().says(&["towline approve"]);
     assert_eq!(w.config_maps(), ["alias", "in-cluster"]);
 }
+
+#[test]
+fn the_root_gets_its_object_back_from_an_application_that_another_repository_drops() {
+    let w = world(&["settings"]);
+    let other = Repo::new("other");
+    let settings = with_finalizer(application(&w, "settings", json!({"prune": true, "selfHeal": true})));
+    other.write("apps/settings.yaml", file(&[settings]).replace("$NAME", &w.name));
+    other.write("apps/o.yaml", config_map("o", "1")).commit();
+    let mut parent = application(&w, "parent", json!({"prune": true}));
+    parent["spec"]["source"] = json!({"repoURL": other.url, "path": "apps"});
+    let mut first = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"value": "first"}});
+    first["metadata"] = json!({"name": "settings", "namespace": "$NAME"});
+    let revision = w.repo.write("root.yaml", file(&[parent, first])).commit();
+    let _daemon = polling_daemon(&w);
+    w.wait_ready(&revision);
+    let before = w.wait("ConfigMap/settings", |map| map["data"]["value"] == "1");
+
+    other.remove("apps/settings.yaml").commit();
+    let after = w.wait("ConfigMap/settings", |map| map["data"]["value"] == "first");
+    assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
+}

@@ -83,6 +83,7 @@ impl Documents {
         }
         let has_undecided = self.settle_absent(&is_present, &unknown, &unrecognised, queue);
         self.note_confining(&confining, queue);
+        self.note_children_for_bootstrap(queue);
         self.tree.has_gaps =
             has_undecided || unknown.has_unreadable || children.values().any(|child| child.lacks_source);
 

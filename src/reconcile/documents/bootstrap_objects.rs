@@ -46,10 +46,18 @@ impl Documents {
         }
     }
 
+    /// After the children have changed. The root must want its objects again in the step in which they lose their
+    /// Application, or they would be deleted with it.
+    pub(super) fn note_children_for_bootstrap(&self, queue: &mut WorkQueue) {
+        if !self.argocd.taken.by_application.is_empty() {
+            queue.add(&argocd::root_id().record(&self.env.config.name));
+        }
+    }
+
     /// What the root wants, given what it renders.
     pub(super) fn without_taken(&mut self, rendered: Wanted) -> Wanted {
-        let is_in_git = |record: &RecordName| self.entries.get(record).is_some_and(|it| it.removal_reason().is_none());
-        let by_app = self.argocd.taken.by_application.iter().filter(|(record, _)| is_in_git(record));
+        let goes_home = |record: &RecordName| self.entries.get(record).is_some_and(|it| it.goes_to(HOME));
+        let by_app = self.argocd.taken.by_application.iter().filter(|(record, _)| goes_home(record));
         let keys: BTreeSet<_> = by_app.flat_map(|(_, keys)| keys).cloned().collect();
         if keys.is_empty() {
             return rendered;
