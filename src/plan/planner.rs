@@ -41,6 +41,7 @@ pub(crate) struct Planner {
     pub(super) watches_started: u64,
     pub(super) discovery: Discovery,
     pub(super) survey: Survey,
+    pub(super) incomplete_surveys: u32,
     pub(super) unknown_records: BTreeSet<RecordName>,
     /// The objects that git has with a mark to leave them alone, and the documents that have them.
     pub(super) skipped: BTreeMap<ObjectId, BTreeSet<RecordName>>,
@@ -107,7 +108,8 @@ pub(crate) struct Planner {
 impl Planner {
     pub fn new(setup: Setup, api_resources: Arc<ApiResources>, now: Instant) -> Self {
         Self {
-            survey: if setup.must_survey { Survey::Due } else { Survey::Over { is_complete: true } },
+            survey: if setup.must_survey { Survey::Due } else { Survey::Complete },
+            incomplete_surveys: 0,
             setup,
             now,
             api_resources,
@@ -184,7 +186,7 @@ impl Planner {
     pub fn wake_at(&self) -> Option<Instant> {
         let mut times =
             vec![self.timers.first().map(|(at, _)| *at), self.discovery.wake_at(), self.limiter.wake_at(self.now)];
-        times.push(self.pace.put_off_until);
+        times.extend([self.pace.put_off_until, self.survey.wake_at()]);
         if self.has_unanswered_writes {
             times.extend(self.documents.values().map(|document| document.unanswered_write_until));
         }

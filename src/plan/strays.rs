@@ -6,7 +6,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{planner::Planner, survey_state::Survey};
-use crate::model::{HoldReason, ObjectId, Owner, RecordName, Request};
+use crate::model::{Backoff, HoldReason, ObjectId, Owner, RecordName, Request};
+
+/// A kind may fail for good, as when its conversion webhook is gone, and each survey lists every kind.
+const SURVEY_RETRY: Backoff = Backoff::millis(10_000, 3_600_000);
 
 impl Planner {
     /// The answer to `Request::Survey`.
@@ -16,12 +19,12 @@ impl Planner {
     }
 
     pub fn is_surveying(&self) -> bool {
-        !matches!(self.survey, Survey::Over { .. })
+        !matches!(self.survey, Survey::Complete | Survey::Incomplete(_))
     }
 
     /// Whether every object with this RepoConfig's marks is known to be in an inventory.
     pub fn has_found_all(&self) -> bool {
-        self.survey == Survey::Over { is_complete: true }
+        self.survey == Survey::Complete
     }
 
     /// Records that have objects here and were never added. No deletion is decided until they are.
@@ -30,7 +33,8 @@ impl Planner {
     }
 
     pub(super) fn start_survey(&mut self) -> Option<Request> {
-        if self.survey != Survey::Ready {
+        let is_retry_due = self.survey.wake_at().is_some_and(|at| at <= self.now);
+        if self.survey != Survey::Ready && !is_retry_due {
             return None;
         }
         self.survey = Survey::Running;
@@ -68,7 +72,11 @@ impl Planner {
         if strays.is_empty() {
             match self.survey {
                 Survey::Due => self.survey = Survey::Ready,
-                Survey::Answered(_, is_complete) => self.survey = Survey::Over { is_complete },
+                Survey::Answered(_, true) => self.survey = Survey::Complete,
+                Survey::Answered(_, false) => {
+                    self.incomplete_surveys = self.incomplete_surveys.saturating_add(1);
+                    self.survey = Survey::Incomplete(self.now + SURVEY_RETRY.after(self.incomplete_surveys));
+                }
                 _ => {}
             }
         }
@@ -141,5 +149,46 @@ impl Planner {
                 self.touched.insert(record.clone());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::{
+        model::PruneMode,
+        plan::{Commit, NameOrigin, Setup},
+    };
+
+    #[test]
+    fn a_survey_is_repeated_ever_more_slowly_until_every_kind_has_answered() {
+        let setup = Setup {
+            repo_config: "test".into(),
+            name_origin: NameOrigin::Settled,
+            home_uid: "home".into(),
+            source: "git".into(),
+            prune: PruneMode::Guarded,
+            account: None,
+            must_survey: true,
+            is_new_home: false,
+        };
+        let mut now = Instant::now();
+        let mut planner = Planner::new(setup, Arc::default(), now);
+        planner.set_commit(Commit::default());
+        let mut waits = Vec::new();
+        for is_complete in [false, false, true] {
+            assert!(matches!(planner.next(now)[..], [Request::Survey(_)]));
+            planner.surveyed(Vec::new(), is_complete);
+            assert!(planner.next(now).is_empty());
+            assert!(!planner.is_surveying());
+            assert_eq!(planner.has_found_all(), is_complete);
+            if let Some(at) = planner.wake_at() {
+                waits.push((at - now).as_secs());
+                now = at;
+            }
+        }
+        assert_eq!(waits, [10, 20]);
     }
 }

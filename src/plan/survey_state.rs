@@ -1,4 +1,6 @@
-//! How far the one search of all kinds for stray objects has come.
+//! How far the search of all kinds for stray objects has come.
+
+use std::time::Instant;
 
 use crate::model::{ObjectId, Owner};
 
@@ -10,7 +12,13 @@ pub(super) enum Survey {
     Running,
     /// What it found, and whether every kind answered.
     Answered(Vec<(ObjectId, Owner)>, bool),
-    Over {
-        is_complete: bool,
-    },
+    /// Some kind did not answer, so the survey is repeated at this time.
+    Incomplete(Instant),
+    Complete,
+}
+
+impl Survey {
+    pub fn wake_at(&self) -> Option<Instant> {
+        if let Self::Incomplete(at) = self { Some(*at) } else { None }
+    }
 }
