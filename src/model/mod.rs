@@ -96,7 +96,7 @@ pub(crate) use request::{
 };
 pub(crate) use rollout::{ClusterProgress, Limit, RolloutFailure, RolloutState, StageState, StageStatus};
 pub(crate) use secret_login::SecretLogin;
-pub(crate) use secrets::{IDENTITY, MASK, Secrets, is_encrypted, scalar, was_decrypted};
+pub(crate) use secrets::{IDENTITY, MASK, Secrets, is_encrypted, leaves, scalar, was_decrypted};
 pub(crate) use selector::Selector;
 pub(crate) use signers::{Identity, SignedPart, Signers};
 pub(crate) use tag_range::TagRange;

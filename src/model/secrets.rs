@@ -77,7 +77,8 @@ fn decoded(text: &str) -> Option<String> {
     decode_base64(text).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn leaves(value: &Value, found: &mut Vec<String>) {
+/// Adds each string, number and boolean in a tree to `found`.
+pub(crate) fn leaves(value: &Value, found: &mut Vec<String>) {
     match value {
         Value::Array(items) => {
             for item in items {

@@ -1,8 +1,10 @@
 //! Showing that a secret value changes, and never what it is.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
-use crate::model::{Kind, Object, json::remove, was_decrypted};
+use crate::model::{IDENTITY, Kind, MASK, Object, json::remove, leaves, scalar, was_decrypted};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -18,9 +20,14 @@ fn values(object: &Object, mut before: Value, mut after: Value) -> (Value, Value
     remove(&mut before, "/metadata/annotations", LAST_APPLIED);
     remove(&mut after, "/metadata/annotations", LAST_APPLIED);
     let mut shown_after = after.clone();
-    object.secrets().mask(&mut shown_after);
     // Of a decrypted file only the new values are known, so anything that it held before may be secret.
-    let root = if !object.secrets().is_empty() || was_decrypted(&before) {
+    let is_decrypted = !object.secrets().is_empty() || was_decrypted(&before);
+    if is_decrypted {
+        // An old value stays in an ignored field, and in the guess that stands for an object that is created again.
+        hide_values(&mut shown_after, &undeclared_values(&before, object));
+    }
+    object.secrets().mask(&mut shown_after);
+    let root = if is_decrypted {
         ""
     } else if object.kind.as_str() == Kind::SECRET {
         "/data"
@@ -38,6 +45,35 @@ fn values(object: &Object, mut before: Value, mut after: Value) -> (Value, Value
         flag_new(shown, new, &old);
     }
     (before, shown_after)
+}
+
+/// The values of `live` that are not in the object's manifest, and that towline does not add to it either.
+fn undeclared_values(live: &Value, object: &Object) -> BTreeSet<String> {
+    let mut old = Vec::new();
+    leaves(live, &mut old);
+    // The value of the annotation `towline.dev/decrypted`.
+    let mut declared = vec!["true".to_owned()];
+    leaves(&object.value(), &mut declared);
+    declared.extend(IDENTITY.iter().filter_map(|pointer| live.pointer(pointer)).filter_map(scalar));
+    let declared = BTreeSet::from_iter(declared);
+    old.into_iter().filter(|value| !declared.contains(value)).collect()
+}
+
+fn hide_values(value: &mut Value, hidden: &BTreeSet<String>) {
+    match value {
+        Value::Object(map) => {
+            for item in map.values_mut() {
+                hide_values(item, hidden);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                hide_values(item, hidden);
+            }
+        }
+        _ if scalar(value).is_some_and(|text| hidden.contains(&text)) => *value = MASK.into(),
+        _ => {}
+    }
 }
 
 fn hide_old(old: &mut Value, new: &Value, shown_new: &Value) {
@@ -73,5 +109,29 @@ fn flag_new(shown: &mut Value, new: &Value, old: &Value) {
         }
         Value::String(text) => text.push_str(" (after)"),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::Origin;
+
+    #[test]
+    fn an_earlier_decrypted_value_that_stays_in_the_object_is_masked_on_both_sides() {
+        let data = json!({"same": "plain", "changed": "two"});
+        let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data});
+        let object = Object::new(&manifest, Origin { path: "a.yaml".into(), position: None }).unwrap();
+        let metadata = json!({"name": "a", "namespace": "shop", "annotations": {"towline.dev/decrypted": "true"}});
+        let live = |changed: &str| {
+            let data = json!({"same": "plain", "changed": changed, "kept": "hunter2"});
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+        };
+        let (before, after) = both(&object, live("one"), live("two"));
+        assert_eq!(before["data"], json!({"same": "plain", "changed": "*** (before)", "kept": MASK}));
+        assert_eq!(after["data"], json!({"same": "plain", "changed": "two", "kept": MASK}));
+        assert_eq!(after["metadata"], metadata);
     }
 }
