@@ -1,8 +1,10 @@
 //! Where a published Helm chart is. Whatever passes these checks is safe to put into a URL or a path.
 
+use std::{fmt, sync::Arc};
+
 use url::Url;
 
-use super::{SecretLogin, Signers, VersionRange, is_exact, names::is_loopback};
+use super::{SecretLogin, Secrets, Signers, VersionRange, is_exact, names::is_loopback};
 
 /// One exact version of a chart in an HTTP or OCI repository.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub(crate) struct ChartRange {
     pub is_oci: bool,
     /// It takes the place of the RepoConfig's login.
     pub login: Option<SecretLogin>,
+    /// The parts of it that came from a Secret, and are not printed.
+    pub secrets: Arc<Secrets>,
 }
 
 impl Chart {
@@ -54,7 +58,23 @@ impl ChartRange {
             range: range.into(),
             is_oci: url.scheme() == "oci",
             login: None,
+            secrets: Arc::default(),
         })
+    }
+
+    /// It is no longer printed with any of these.
+    pub fn hiding(self, secrets: &Secrets) -> Self {
+        Self { secrets: secrets.held_by(&self.whole().into()).into(), ..self }
+    }
+
+    fn whole(&self) -> String {
+        format!("{}/{} {}", self.repo, self.name, self.range)
+    }
+}
+
+impl fmt::Display for ChartRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.secrets.scrub(&self.whole()))
     }
 }
 
@@ -89,5 +109,13 @@ mod tests {
         ] {
             assert_eq!(Chart::new(repo, name, version).unwrap_err().0, field, "{repo} {name} {version}");
         }
+    }
+
+    #[test]
+    fn a_range_is_printed_without_the_secret_in_its_url() {
+        let mut secrets = Secrets::default();
+        secrets.add(b"hunter2");
+        let chart = ChartRange::new("https://example.com/hunter2/charts", "web", "1.x").unwrap().hiding(&secrets);
+        assert_eq!(chart.to_string(), "https://example.com/***/charts/web 1.x");
     }
 }

@@ -68,7 +68,7 @@ impl fmt::Display for SourceId {
                 Ok(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
                 Err(_) => f.write_str("a malformed URL"),
             },
-            Self::ChartVersion(chart) => write!(f, "{}/{} {}", chart.repo, chart.name, chart.range),
+            Self::ChartVersion(chart) => write!(f, "{chart}"),
         }
     }
 }
@@ -114,8 +114,10 @@ impl SourceId {
             },
             Self::ChartVersion(chart) => {
                 let charts = &repositories.charts;
-                let login = charts.login(&chart.repo, chart.login.as_ref())?;
-                Ok(Content::ChartVersion(Box::pin(charts.resolve(chart, &login)).await?))
+                let scrub = |why: String| chart.secrets.scrub(&why);
+                let login = charts.login(&chart.repo, chart.login.as_ref()).map_err(scrub)?;
+                let resolved = Box::pin(charts.resolve(chart, &login)).await.map_err(scrub)?;
+                Ok(Content::ChartVersion(resolved.map_err(scrub)))
             }
         }
     }

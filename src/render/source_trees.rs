@@ -191,7 +191,7 @@ fn login(context: &RenderContext, spec: &ManifestSync, secret: &SecretRef) -> Re
 /// Where a chart is pulled from after `repoMappings`, and with which of the document's logins.
 pub(super) fn locate_chart(context: &RenderContext, repo: &str, name: &str, range: &str) -> Result<ChartRange, String> {
     let (mapped_repo, mapped_name) = context.env.config.mapped_chart(repo, name);
-    let chart = ChartRange::new(&mapped_repo, &mapped_name, range);
+    let chart = ChartRange::new(&mapped_repo, &mapped_name, range).map(|it| it.hiding(&context.document.secrets));
     let mut chart = chart.map_err(|(_, why)| format!("repoMappings gives no chart repository for {repo}: {why}"))?;
     let is_same_host = chart.repo.split('/').take(3).eq(repo.split('/').take(3));
     let Some(spec) = context.document.manifest_sync().filter(|_| is_same_host) else { return Ok(chart) };

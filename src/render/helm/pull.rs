@@ -52,7 +52,7 @@ pub(in crate::render) fn published_files(
 /// change.
 pub(super) fn archive(context: &RenderContext, chart: &Chart) -> Result<Bytes, LookupError> {
     let located = locate_chart(context, &chart.repo, &chart.name, &chart.version).map_err(LookupError::Failed)?;
-    let ChartRange { repo, name, range, is_oci, login } = located;
+    let ChartRange { repo, name, range, is_oci, login, .. } = located;
     let signers = chart_signers(context, &chart.repo, &chart.name).map_err(LookupError::Failed)?;
     if let Some(isolation) = &context.env.isolation {
         isolation.admit(&repo).map_err(LookupError::Failed)?;
