@@ -8,7 +8,7 @@ use super::{Api, ApiError, Query, body::path_of, list::Detail};
 use crate::{
     model::{
         Cause, Installed, Live, Object, ObjectId, Origin, Owner, Release, ReleaseAction, ReleaseMark, ReleaseOutcome,
-        ReleaseRequest, ReleaseStatus, Resource, Storage,
+        ReleaseRequest, ReleaseStatus, Resource, Secrets, Storage,
         json::{items, text},
         marks::{LEFT_BY_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
         release_secret::{History, StoredRelease, secret_name},
@@ -258,6 +258,8 @@ impl<'a> ReleaseStore<'a> {
         let Some(release) = history.revisions().find(|release| mark.has_sealed(&release.seal())) else {
             return Ok(None);
         };
+        let secrets =
+            release.notes.as_ref().map(|notes| Secrets::from_forms(&notes.in_delete_hooks)).unwrap_or_default();
         let mut objects = Vec::new();
         for (source, manifest) in release.manifests() {
             // The seal shows that towline has read these manifests before, so what is no object now was none then.
@@ -265,7 +267,8 @@ impl<'a> ReleaseStore<'a> {
                 let listed =
                     document.value["items"].as_array().filter(|_| text(&document.value["kind"]).ends_with("List"));
                 for value in listed.map_or(std::slice::from_ref(&document.value), Vec::as_slice) {
-                    objects.extend(Object::new(value, Origin { path: source.into(), position: None }).map(Arc::new));
+                    let object = Object::new(value, Origin { path: source.into(), position: None });
+                    objects.extend(object.map(|object| Arc::new(object).with_secrets(&secrets)));
                 }
             }
         }

@@ -58,6 +58,9 @@ pub(crate) struct ReleaseNotes {
     pub generated_objects: BTreeSet<String>,
     /// What `lookup` found, as far as the manifests hold it.
     pub looked_up: BTreeSet<String>,
+    /// The secret values in its delete hooks, which run when there is no render left to tell them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub in_delete_hooks: BTreeSet<String>,
 }
 
 /// One revision, decoded.

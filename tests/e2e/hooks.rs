@@ -163,6 +163,20 @@ fn delete_hooks_run_around_the_deletion_once_it_is_no_longer_held() {
 }
 
 #[test]
+fn a_secret_value_in_a_delete_hook_is_masked_after_its_document_has_gone() {
+    let w = world();
+    add_document(&w, "other", "");
+    w.apply(secret("given", json!({"values.yaml": "word: hunter2"})));
+    let mut drain = hook("drain", "pre-delete");
+    drain["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "{{ .Values.word }}="}]);
+    template(&w, "drain", drain);
+    commit_helm(&w, json!({"valuesFrom": [{"kind": "Secret", "name": "given"}]}));
+    w.sync().ok();
+    w.repo.remove("sync.yaml").commit();
+    w.sync().exits(1).says(&["Invalid value: \"***=\""]).never_says("hunter2");
+}
+
+#[test]
 fn argo_hooks_run_after_their_namespace_once_for_each_change_of_the_document() {
     let w = World::new();
     let argo = |object, phase| with_annotation(object, "argocd.argoproj.io/hook", phase);

@@ -1,6 +1,6 @@
 //! A chart as a real release on a cluster. Helm runs only if no stored revision was made from the same inputs.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::json;
 
@@ -156,6 +156,9 @@ fn new_outcome(chooser: &Chooser, revision: Revision) -> Outcome {
         ..ReleaseNotes::default()
     };
     let (mut release, manifests) = draft.finish(notes);
+    if let Some(notes) = &mut release.notes {
+        notes.in_delete_hooks = secrets_in_delete_hooks(chooser.chart, notes, &manifests);
+    }
     release.helm["version"] = number.into();
     // With Helm's own server-side apply, a later `helm upgrade` would stop at each field that towline owns.
     release.helm["apply_method"] = "csa".into();
@@ -247,6 +250,19 @@ fn generated_secrets(notes: &ReleaseNotes, manifests: &[Manifest]) -> Secrets {
         }
     }
     secrets
+}
+
+/// A hook that is a Secret is left out, since all its values are masked anyway.
+fn secrets_in_delete_hooks(chart: &Installation, notes: &ReleaseNotes, manifests: &[Manifest]) -> BTreeSet<String> {
+    let mut secrets = generated_secrets(notes, manifests);
+    secrets.extend(&chart.context.secrets.borrow());
+    let mut forms = BTreeSet::new();
+    for manifest in manifests.iter().filter(|manifest| manifest.kind().as_str() != Kind::SECRET) {
+        if manifest.hook().is_some_and(|hook| hook.runs_in(Phase::PreDelete) || hook.runs_in(Phase::PostDelete)) {
+            forms.extend(secrets.held_by(manifest.value()).forms());
+        }
+    }
+    forms
 }
 
 /// A rollback runs as an upgrade does, but with the chart's rollback hooks in place of its upgrade hooks.
