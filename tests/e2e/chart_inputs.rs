@@ -59,6 +59,16 @@ fn lookup_has_the_accounts_rights_and_no_secret_from_the_cluster_is_printed() {
 }
 
 #[test]
+fn each_item_of_a_list_from_a_secret_is_masked() {
+    let w = world();
+    w.apply(secret("given", json!({"list": "{marker-one,marker-two}"})));
+    template(&w, "list", settings("list", "{{ join `;` .Values.list }}"));
+    let from = json!({"kind": "Secret", "name": "given", "valuesKey": "list", "targetPath": "list"});
+    commit_helm(&w, json!({"valuesFrom": [from]}));
+    diff(&w).exits(1).says(&["***;***"]).never_says("marker");
+}
+
+#[test]
 fn a_chart_sees_only_the_clusters_apis_and_gains_an_object_when_a_crd_comes() {
     let w = world();
     template(&w, "old", settings("old", "{{ .Capabilities.APIVersions.Has `extensions/v1beta1` }}"));

@@ -40,6 +40,22 @@ fn is_typed(value: &str) -> bool {
     is_number || is_list || ["true", "false", "null"].iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
+/// The items that `--set` makes of `{a,b}`. Any other value has none.
+fn list_items(value: &str) -> Vec<String> {
+    let mut items = Vec::new();
+    let Some(rest) = value.strip_prefix('{').filter(|rest| rest.ends_with('}')) else { return items };
+    let mut item = String::new();
+    let mut letters = rest.chars();
+    while let Some(letter) = letters.next() {
+        match letter {
+            '\\' => item.extend(letters.next()),
+            ',' | '}' => items.push(std::mem::take(&mut item)),
+            _ => item.push(letter),
+        }
+    }
+    items
+}
+
 impl Values {
     pub fn read(context: &RenderContext, spec: &Helm) -> Result<Self, Vec<Diagnostic>> {
         let mut values = Self::default();
@@ -95,7 +111,11 @@ impl Values {
             // Quoted and escaped, it comes out as it went in.
             let value = if from.literal { format!("\"{}\"", value.replace(',', "\\,")) } else { value };
             if is_secret {
-                context.secrets.borrow_mut().add(unquoted(&value).unwrap_or(&value).replace("\\,", ",").as_bytes());
+                let mut secrets = context.secrets.borrow_mut();
+                secrets.add(unquoted(&value).unwrap_or(&value).replace("\\,", ",").as_bytes());
+                for item in list_items(&value) {
+                    secrets.add(item.as_bytes());
+                }
             }
             self.settings.push((path.clone(), value));
             return Ok(());
