@@ -141,6 +141,27 @@ fn no_failure_to_render_or_apply_shows_a_secret_value() {
     assert_nothing_is_left(&w, &names);
 }
 
+#[test]
+fn a_value_in_a_renderers_error_is_masked_whole_when_a_word_of_it_is_another_secret() {
+    let w = World::new();
+    let key = Key::of(&w);
+    let url = format!("db://shop:{MARKER}@db");
+    let helm = "  helm: {valuesFiles: [prod.yaml], values: {secretName: shop}}\n";
+    w.repo.write("chart.yaml", manifest_sync("chart", "chart") + helm);
+    w.repo.write("prod.yaml", key.encrypt("prod.yaml", &format!("url: {url}\n"), &[]));
+    w.repo.write("chart/Chart.yaml", "apiVersion: v2\nname: web\nversion: 1.0.0\n");
+    w.repo.write("chart/templates/a.yaml", "{{ fail .Values.url }}");
+    let source = json!({"kind": "ConfigMap", "fieldPath": "data.value", "options": {"delimiter": ";", "index": 1}});
+    let kustomization = json!({
+        "resources": ["a.yaml"], "secretGenerator": [{"name": "b", "literals": ["user=shop"]}],
+        "replacements": [{"source": source, "targets": [{"select": {"kind": "Secret"}}]}],
+    });
+    w.repo.write("built.yaml", manifest_sync("built", "built"));
+    w.repo.write("built/kustomization.yaml", kustomization.to_string());
+    w.repo.write("built/a.yaml", key.encrypt("a.yaml", &config_map("a", &url), DATA_ONLY)).commit();
+    run(&w, &["validate"]).exits(1).says(&["a.yaml:1:3): ***", "out of bounds for value ***"]);
+}
+
 /// Makes the server refuse to change or delete the namespace's Secrets and ConfigMaps, quoting their values.
 fn forbid_changes(w: &World) {
     let api = "admissionregistration.k8s.io/v1";

@@ -67,7 +67,8 @@ pub(in crate::render) fn render(source: &Source, options: &HelmOptions) -> Rende
     let shown = source.name(&path);
     twice(|| {
         let chart = complaint::Chart { name: &name, path: &shown, diagnostic: &|message| source.diagnostic(message) };
-        let output = run().map_err(|error| vec![complaint::explain(&error, &values, &chart)])?;
+        let output =
+            run().map_err(|error| vec![complaint::explain(&error, &values, &context.secrets.borrow(), &chart)])?;
         let output = String::from_utf8_lossy(&output);
         let objects = manifests::objects(&manifests::parse(&split_manifest(&output), &shown)?)?;
         Ok(last_of_each(objects, |object| object.namespace.as_deref().unwrap_or_default().into()))

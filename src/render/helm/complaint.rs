@@ -18,7 +18,8 @@ pub(super) struct Chart<'a> {
     pub diagnostic: &'a dyn Fn(String) -> Diagnostic,
 }
 
-pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Chart) -> Diagnostic {
+/// `known` are the secrets of the render.
+pub(super) fn explain(error: &tool::Error, values: &Values, known: &Secrets, chart: &Chart) -> Diagnostic {
     let text = words(error);
     if let Some(layer) = values.named_in(&text) {
         return match yaml::read(&layer.bytes).into_iter().find_map(Result::err) {
@@ -26,7 +27,8 @@ pub(super) fn explain(error: &tool::Error, values: &Values, chart: &Chart) -> Di
             None => Diagnostic::in_file(&layer.path, "helm cannot read it as values; it must be a YAML map"),
         };
     }
-    let mut secrets = Secrets::default();
+    // All are masked at once, since a value is no longer recognised once a part of it is masked.
+    let mut secrets = known.clone();
     for value in &values.secret_looking() {
         secrets.add(value.as_bytes());
     }

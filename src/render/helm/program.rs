@@ -65,7 +65,7 @@ impl Installation<'_> {
 
     pub fn explain(&self, error: &tool::Error) -> Vec<Diagnostic> {
         let chart = complaint::Chart { name: self.chart_name, path: self.path, diagnostic: self.diagnostic };
-        vec![complaint::explain(error, &self.values, &chart)]
+        vec![complaint::explain(error, &self.values, &self.context.secrets.borrow(), &chart)]
     }
 
     /// Whether the chart or its values have this text anywhere.

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     document::items,
+    model::Secrets,
     render::RenderContext,
     sys::tool::{self, Run, Scratch},
 };
@@ -62,13 +63,13 @@ pub(super) fn build(
         run.args(["--", &format!("./{}", folder.staged())]).output()
     };
     run().map_err(|error| match error {
-        tool::Error::Failed(_, complaint) => explain(staged, &complaint),
+        tool::Error::Failed(_, complaint) => explain(staged, &context.secrets.borrow(), &complaint),
         other => other.to_string().into(),
     })
 }
 
-/// kustomize's own words, with the repository's paths and no Secret's value.
-fn explain(staged: &StagedFiles, complaint: &str) -> ReferenceError {
+/// kustomize's own words, with the repository's paths and no Secret's value. `known` are the secrets of the render.
+fn explain(staged: &StagedFiles, known: &Secrets, complaint: &str) -> ReferenceError {
     let lines: Vec<_> = complaint.lines().filter(|line| !line.starts_with("# Warning:")).collect();
     let mut aliases: Vec<_> = staged.aliases.iter().filter(|(path, _)| path.contains(ASIDE)).collect();
     aliases.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
@@ -86,5 +87,6 @@ fn explain(staged: &StagedFiles, complaint: &str) -> ReferenceError {
         secrets.search(bytes);
     }
     let complaint = unstage(lines.join("\n").trim_start_matches("Error: ").into());
-    format!("kustomize: {}", secrets.hide(&complaint)).into()
+    // Whole values go first, since one is no longer recognised once a word of it is masked.
+    format!("kustomize: {}", secrets.hide(&known.scrub(&complaint))).into()
 }
