@@ -142,9 +142,13 @@ impl<'a> File<'a> {
                 for line in
                     String::from_utf8_lossy(plain).lines().filter(|line| !self.text.lines().any(|it| it == *line))
                 {
-                    let value = line.split_once('=').map_or(line, |(_, value)| value).trim();
-                    for value in [value, value.trim_matches(['"', '\'', '`'])] {
+                    let (key, value) = line.split_once('=').unwrap_or(("", line));
+                    // A later line of an INI value may have a `=` too, as base64 does.
+                    let has_key = |sealed: &str| sealed.split_once('=').is_some_and(|(it, _)| it.trim() == key.trim());
+                    let whole = if self.text.lines().any(has_key) { value } else { line };
+                    for value in [value.trim(), whole.trim()] {
                         secrets.add(value.as_bytes());
+                        secrets.add(value.trim_matches(['"', '\'', '`']).as_bytes());
                     }
                 }
             }
@@ -214,5 +218,17 @@ impl<'de> de::Visitor<'de> for Fields {
             }
         }
         Ok(fields)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_line_of_an_ini_value_is_secret_and_its_key_is_not() {
+        let file = File { format: Format::Ini, text: "[db]\nlogin = ENC[]\n", documents: Vec::new() };
+        let plain = "[db]\nlogin = \"\"\"first\nhunter2==\nlast\"\"\"\n";
+        assert_eq!(file.secrets(plain.as_bytes()).scrub(plain), "[db]\nlogin = ***\n***\n***\n");
     }
 }
