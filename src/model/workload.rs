@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     DocumentKind, Kind, ObjectId, RecordName, Resource, Selector,
-    cause::{cause_of, cause_of_event, may_be_starting},
+    cause::{cause_of, cause_of_event, may_be_starting, reason_only},
     health::condition,
     json::{items, text},
     marks::RECORD_ANNOTATION,
@@ -125,7 +125,9 @@ impl Workload {
         }
         let mut cause = self.clearest_cause(&new);
         if new.is_empty() {
-            cause = self.clearest_cause(&old).map(|cause| format!("an old pod: {cause}"));
+            // An earlier version may have had decrypted values, even if this one has none.
+            let reason = self.clearest_cause(&old).as_deref().and_then(reason_only);
+            cause = reason.map(|reason| format!("an old pod: {reason}"));
         }
         // These have no condition that tells of a refusal.
         let may_be_refused = [STATEFUL_SET, DAEMON_SET, Kind::JOB].contains(&self.id.kind.as_str());
@@ -199,6 +201,15 @@ mod tests {
         assert_eq!(examine(&[pod("old", "Z"), pod("new", "A")]), finding(Some("container c: A"), None));
         assert_eq!(examine(&[pod("old", "Z"), pod("new", "ContainerCreating")]), finding(None, Some("pod")));
         assert_eq!(examine(&[pod("old", "Z")]), finding(Some("an old pod: container c: Z"), Some("set")));
+    }
+
+    #[test]
+    fn an_old_pod_gives_its_reason_and_nothing_of_its_spec() {
+        let object = json!({"metadata": {"uid": "set"}, "status": {"updateRevision": "new"}});
+        let mut old = pod("old", "ImagePullBackOff");
+        old["status"]["containerStatuses"][0]["image"] = "hunter2".into();
+        let cause = workload(STATEFUL_SET).examine(&object, None, &[old]).cause;
+        assert_eq!(cause.unwrap(), "an old pod: container c: ImagePullBackOff");
     }
 
     #[test]

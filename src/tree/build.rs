@@ -60,13 +60,15 @@ pub(super) fn build(found: &Found, record: &Record, cluster: &str) -> Tree {
 }
 
 impl<'a> Builder<'a> {
-    /// `is_secret` if an ancestor holds a decrypted value.
+    /// `is_secret` if an ancestor holds a decrypted value, or may have held one when it made the object.
     fn node(&mut self, item: &'a Item, is_secret: bool) -> Node {
         let is_secret = is_secret || item.was_decrypted;
         let mut children = Vec::new();
         for child in self.owned.remove(&*item.uid).unwrap_or_default() {
             if self.placed.insert(&child.uid) {
-                children.push(self.node(child, is_secret));
+                // A Deployment's old ReplicaSet has a copy of the annotation that tells, and an old Pod has none.
+                let is_old = item.revision.is_some() && child.revision.is_some() && item.revision != child.revision;
+                children.push(self.node(child, is_secret || is_old));
             }
         }
         let ready_pods = arrange(&mut children);

@@ -38,6 +38,8 @@ pub(super) struct Item {
     /// A ReplicaSet that wants no Pod and has none.
     pub is_empty: bool,
     pub was_decrypted: bool,
+    /// The newest revision of a StatefulSet or a DaemonSet, or that of one of their Pods.
+    pub revision: Option<String>,
 }
 
 impl Item {
@@ -73,9 +75,22 @@ impl Item {
             has_status: status.is_object(),
             is_empty: kind.as_str() == REPLICA_SET && live.replicas == Some(0) && !live.has_pods,
             was_decrypted: was_decrypted(object),
+            revision: revision_of(kind, object),
             id,
         }
     }
+}
+
+fn revision_of(kind: &Kind, object: &Value) -> Option<String> {
+    let labels = &object["metadata"]["labels"];
+    let revision = match kind.as_str() {
+        "StatefulSet.apps" => &object["status"]["updateRevision"],
+        "DaemonSet.apps" => &object["metadata"]["annotations"]["deprecated.daemonset.template.generation"],
+        // A DaemonSet's Pod has both labels.
+        POD => labels.get("pod-template-generation").unwrap_or(&labels["controller-revision-hash"]),
+        _ => return None,
+    };
+    revision.as_str().map(String::from)
 }
 
 /// A member whose record was deleted has lost its controller, and still has its Namespace as an owner.

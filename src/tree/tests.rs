@@ -156,6 +156,19 @@ fn nothing_below_a_decrypted_object_is_quoted() {
 }
 
 #[test]
+fn a_pod_of_an_earlier_revision_is_not_quoted() {
+    let cause = |revision: &str| {
+        let mut set = workload("StatefulSet.apps", "db", "", 1);
+        set["status"] = json!({"updateRevision": "new"});
+        let mut pod = waiting_pod("p", "db", "ImagePullBackOff");
+        pod["metadata"]["labels"]["controller-revision-hash"] = revision.into();
+        tree(&["StatefulSet.apps"], &[set, pod]).objects[0].cause.clone()
+    };
+    assert!(cause("new").contains("hunter2"));
+    assert_eq!(cause("old"), "container api: ImagePullBackOff");
+}
+
+#[test]
 fn the_record_says_what_is_held_and_what_its_own_rules_find_unhealthy() {
     let cluster = json!({
         "name": HOME, "reason": "Unhealthy", "message": "Thing/shop/c: it is too slow",
