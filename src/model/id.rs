@@ -124,11 +124,17 @@ impl ObjectId {
         if self.namespace.is_empty() { self.name.to_string() } else { format!("{}/{}", self.namespace, self.name) }
     }
 
-    /// The arguments that name it to kubectl.
+    /// The arguments that name it to kubectl, in a shell. A Role may have a name such as `--all` or `a; b`.
     pub fn for_kubectl(&self) -> String {
+        let is_plain = self.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
+        let object = if is_plain && !self.name.starts_with('-') {
+            format!("{} {}", self.kind, self.name)
+        } else {
+            format!("'{}/{}'", self.kind, self.name.replace('\'', r"'\''"))
+        };
         match &*self.namespace {
-            "" => format!("{} {}", self.kind, self.name),
-            namespace => format!("-n {namespace} {} {}", self.kind, self.name),
+            "" => object,
+            namespace => format!("-n {namespace} {object}"),
         }
     }
 
@@ -309,5 +315,13 @@ mod tests {
             assert_eq!(id.record("prod").document(), Some(id));
         }
         assert_eq!(RecordName::of_repo_config("prod").document(), None);
+    }
+
+    #[test]
+    fn a_name_in_a_command_is_neither_a_flag_nor_shell_code() {
+        let words = |name: &str| ObjectId::new("Role".into(), "shop", name).for_kubectl();
+        assert_eq!(words("system:web"), "-n shop Role system:web");
+        assert_eq!(words("--all"), "-n shop 'Role/--all'");
+        assert_eq!(words("it's $(bad)"), r"-n shop 'Role/it'\''s $(bad)'");
     }
 }
