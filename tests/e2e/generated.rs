@@ -83,6 +83,17 @@ data:
   password: {{ if $old }}{{ $old.data.password | quote }}{{ else }}{{ randAlphaNum 20 | b64enc | quote }}{{ end }}
 "#;
 
+const OPTIONAL_PASSWORD: &str = r#"
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+stringData:
+  user: me
+  {{- if .Values.auth }}
+  password: {{ randAlphaNum 20 | quote }}
+  {{- end }}
+"#;
+
 #[track_caller]
 fn upgrade(w: &World, values: Value) {
     commit_values(w, values);
@@ -252,4 +263,18 @@ fn a_number_stays_beside_a_time_and_a_diff_shows_no_copy_of_a_password() {
     w.sync().ok();
     assert_eq!(w.field("Secret/db", "/data"), data);
     assert_ne!(w.field("ConfigMap/time", "/data"), time);
+}
+
+#[test]
+fn a_password_outlasts_a_revision_that_dropped_it_and_was_never_applied() {
+    let w = world();
+    template(&w, "db", OPTIONAL_PASSWORD);
+    upgrade(&w, json!({"auth": true}));
+    let password = secret_value(&w, "db", "password");
+    template(&w, "bad", with_annotation(refused("bad"), "helm.sh/hook", "pre-upgrade"));
+    commit_values(&w, json!({}));
+    w.sync().exits(1);
+    w.repo.remove("chart/templates/bad.yaml");
+    upgrade(&w, json!({"auth": true, "value": "two"}));
+    assert_eq!((secret_value(&w, "db", "password"), shown(&w)), (password, json!("two")));
 }

@@ -161,13 +161,10 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Puts in the values that `before` had, or else that the cluster has.
-    pub fn keep_generated(&mut self, before: Option<&StoredRelease>, mode: Mode, is_migration: bool) -> Drafted<()> {
-        self.find_generated(is_migration)?;
-        let Some(fields) = &self.fields else { return Ok(()) };
-        let chart = self.chart;
-        let namespace = chart.namespace();
-        let old = before.map(|before| old_manifests(chart, before)).transpose()?.unwrap_or_default();
+    /// The objects with generated fields as `before` had them, or else as the cluster has them.
+    fn earlier(&self, fields: &Fields, before: Option<&StoredRelease>) -> Drafted<Earlier> {
+        let namespace = self.chart.namespace();
+        let old = before.map(|before| old_manifests(self.chart, before)).transpose()?.unwrap_or_default();
         let stored: BTreeMap<_, _> = old.iter().map(|manifest| (manifest.key(namespace), manifest.value())).collect();
         let notes = before.and_then(|before| before.notes.as_ref());
         let mut earlier =
@@ -182,15 +179,29 @@ impl<'a> Draft<'a> {
             };
             earlier.objects.extend(object.map(|object| (index, object)));
         }
+        Ok(earlier)
+    }
+
+    /// Puts in the values that `revisions` had, or else that the cluster has. They are as in `History::revisions`.
+    pub fn keep_generated(&mut self, revisions: &[&StoredRelease], mode: Mode, is_migration: bool) -> Drafted<()> {
+        self.find_generated(is_migration)?;
+        let Some(fields) = &self.fields else { return Ok(()) };
+        let chart = self.chart;
+        let before = revisions.first().copied();
+        let mut earlier = self.earlier(fields, before)?;
+        if let Some(deployed) = revisions.get(1).copied() {
+            earlier.deployed = Some(Box::new(self.earlier(fields, Some(deployed))?));
+        }
         chart.context.require_complete().map_err(|error| chart.error(error))?;
         if let Some(before) = before.filter(|before| before.helm["config"] != self.release.helm["config"])
-            && notes.is_none()
+            && before.notes.is_none()
             && mode == Mode::Upgrade
             && fields.need_recipes()
         {
             // The old values may not suit the new chart. Nothing is then known of its certificates, and they stay.
             let probe = self.probe(&with_stand_ins(&self.package).0, &Values::of_release(&before.helm["config"]), 1);
-            earlier.recipes = probe.map(|probe| recipes(&old, &probe, namespace)).unwrap_or_default();
+            let old = old_manifests(chart, before)?;
+            earlier.recipes = probe.map(|probe| recipes(&old, &probe, chart.namespace())).unwrap_or_default();
             chart.context.require_complete().map_err(|error| chart.error(error))?;
         }
         self.kept = keep(fields, &mut self.manifests, &earlier, mode).map_err(|error| vec![error])?;

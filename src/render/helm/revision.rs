@@ -166,7 +166,7 @@ impl<'a> Chooser<'a> {
         if !self.running(&draft, Signs::WithHooks)?.iter().any(is_ours) {
             return Ok(None);
         }
-        draft.keep_generated(None, Mode::Repeat, true)?;
+        draft.keep_generated(&[], Mode::Repeat, true)?;
         let occasion = match inventory.releases.get(self.id) {
             Some(InstallState::Installing) => Occasion::Install,
             Some(InstallState::Upgraded) => Occasion::Upgrade,
@@ -187,14 +187,14 @@ impl<'a> Chooser<'a> {
         let mut draft = self.draft(View { revision: 1, hidden: Hidden::Nothing })?;
         let has_hooks = draft.manifests.iter().any(|manifest| manifest.hook().is_some());
         let is_running = has_hooks && self.mark.is_none() && !self.running(&draft, Signs::Sure)?.is_empty();
-        draft.keep_generated(None, self.upgrade_mode(), false)?;
+        draft.keep_generated(&[], self.upgrade_mode(), false)?;
         Ok(Revision::new(draft, number, if is_running { Occasion::Upgrade } else { Occasion::Install }))
     }
 
     /// An install with the generated values of `before`.
     fn install_again(&self, before: &StoredRelease, number: u32) -> Chosen<Revision<'a>> {
         let mut draft = self.draft(View { revision: 1, hidden: Hidden::Nothing })?;
-        draft.keep_generated(Some(before), self.upgrade_mode(), false)?;
+        draft.keep_generated(&[before], self.upgrade_mode(), false)?;
         Ok(Revision::new(draft, number, Occasion::Install))
     }
 
@@ -206,7 +206,7 @@ impl<'a> Chooser<'a> {
             if mark.is_deployed && !mark.is_refused && self.running(&draft, Signs::Best)?.is_empty() {
                 return self.first(1);
             }
-            if draft.keep_generated(None, Mode::Repeat, mark.is_migrated).is_ok() && draft.digest() == mark.digest {
+            if draft.keep_generated(&[], Mode::Repeat, mark.is_migrated).is_ok() && draft.digest() == mark.digest {
                 let occasion = if is_install { Occasion::Install } else { Occasion::Upgrade };
                 return Ok(Revision {
                     run: Some(mark.run.clone()),
@@ -219,10 +219,10 @@ impl<'a> Chooser<'a> {
         if is_install && !mark.is_deployed {
             return self.first(1);
         }
-        self.upgrade(None, mark.revision.saturating_add(1))
+        self.upgrade(&[], mark.revision.saturating_add(1))
     }
 
-    fn upgrade(&self, before: Option<&StoredRelease>, number: u32) -> Chosen<Revision<'a>> {
+    fn upgrade(&self, before: &[&StoredRelease], number: u32) -> Chosen<Revision<'a>> {
         let mut draft = self.draft(View { revision: number, hidden: Hidden::Nothing })?;
         draft.keep_generated(before, self.upgrade_mode(), false)?;
         Ok(Revision::new(draft, number, Occasion::Upgrade))
@@ -239,7 +239,7 @@ impl<'a> Chooser<'a> {
         let mut revision = if is_unfinished_install {
             self.install_again(latest, latest.revision())?
         } else {
-            self.upgrade(Some(latest), latest.revision() + 1)?
+            self.upgrade(&Vec::from_iter(self.history.revisions()), latest.revision() + 1)?
         };
         let is_related = match &latest.notes {
             Some(notes) => notes.record == self.chart.context.record().as_str(),
@@ -264,7 +264,7 @@ impl<'a> Chooser<'a> {
         let occasion = notes.and_then(|notes| notes.occasion).unwrap_or(Occasion::Upgrade);
         let is_install = latest.revision() == 1 || occasion == Occasion::Install;
         let drafted = self.draft(view_of(latest.revision(), is_install, is_migrated)).and_then(|mut draft| {
-            draft.keep_generated(Some(latest), Mode::Repeat, is_migrated)?;
+            draft.keep_generated(&[latest], Mode::Repeat, is_migrated)?;
             Ok(draft)
         });
         self.require_complete()?;

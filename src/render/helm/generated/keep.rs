@@ -34,6 +34,8 @@ pub(in crate::render::helm) struct Earlier {
     pub known: Known,
     /// Recipes of values that are not in `known`.
     pub recipes: Known,
+    /// The last deployed revision, if this one is not. The cluster may still have what this one dropped.
+    pub deployed: Option<Box<Earlier>>,
 }
 
 #[derive(Default)]
@@ -114,38 +116,47 @@ fn places<'a>(fields: &'a Fields, manifests: &[Manifest], earlier: &Earlier, mod
     for field in &fields.all {
         let manifest = &manifests[field.manifest];
         let mut captured = Captured::default();
-        if mode != Mode::Renew
-            && let Some(old) = earlier.objects.get(&field.manifest)
-        {
-            let (texts, is_alone) = field.earlier_texts(manifest.value(), old);
-            let is_taken = |value: &String| {
-                !is_alone
-                    && places.iter().any(|place| place.old.as_ref() == Some(value) && is_sibling(place.field, field))
-            };
-            for text in texts.iter().filter(|text| is_alone || starts_alike(&field.segments, text)) {
-                captured = capture(&field.segments, text, &earlier.known, is_alone);
-                if captured.values.iter().flatten().any(is_taken) {
-                    captured = Captured::default();
-                } else if captured.values.iter().any(Option::is_some) {
-                    break;
-                }
-                captured.is_doubtful &= is_alone;
+        let mut of_deployed = Vec::new();
+        if mode != Mode::Renew {
+            captured = capture_field(field, manifest, earlier, &places);
+            if let Some(deployed) = &earlier.deployed {
+                of_deployed = capture_field(field, manifest, deployed, &places).values;
             }
         }
-        let mut olds = captured.values.into_iter();
-        for (hole, class) in holes(&field.segments).into_iter().zip(&field.classes) {
+        for (index, (hole, class)) in holes(&field.segments).into_iter().zip(&field.classes).enumerate() {
+            let dropped = of_deployed.get(index).filter(|value| !captured.values.contains(value)).cloned().flatten();
             places.push(Place {
                 field,
                 hole,
                 class: *class,
                 fresh: canonical(&hole.fresh),
-                old: olds.next().flatten(),
+                old: captured.values.get(index).cloned().flatten().or(dropped),
                 is_doubtful: captured.is_doubtful,
                 is_in_secret: manifest.kind().as_str() == Kind::SECRET,
             });
         }
     }
     places
+}
+
+/// What `earlier` had in the field's holes. `places` are those of the fields before it.
+fn capture_field(field: &Field, manifest: &Manifest, earlier: &Earlier, places: &[Place]) -> Captured {
+    let mut captured = Captured::default();
+    let Some(old) = earlier.objects.get(&field.manifest) else { return captured };
+    let (texts, is_alone) = field.earlier_texts(manifest.value(), old);
+    let is_taken = |value: &String| {
+        !is_alone && places.iter().any(|place| place.old.as_ref() == Some(value) && is_sibling(place.field, field))
+    };
+    for text in texts.iter().filter(|text| is_alone || starts_alike(&field.segments, text)) {
+        captured = capture(&field.segments, text, &earlier.known, is_alone);
+        if captured.values.iter().flatten().any(is_taken) {
+            captured = Captured::default();
+        } else if captured.values.iter().any(Option::is_some) {
+            break;
+        }
+        captured.is_doubtful &= is_alone;
+    }
+    captured
 }
 
 /// Whether both are items of one list.
@@ -235,7 +246,8 @@ impl<'a> Decider<'a> {
         let Some(old) = old else {
             return if is_replaceable { Ok(fresh) } else { self.new_value(place) };
         };
-        let old_recipe = self.earlier.known.get(old).or(self.earlier.recipes.get(old));
+        let of_deployed = self.earlier.deployed.as_ref().and_then(|deployed| deployed.known.get(old));
+        let old_recipe = self.earlier.known.get(old).or(self.earlier.recipes.get(old)).or(of_deployed);
         let is_same_recipe = old_recipe.map(|old| *old == recipe(place.hole));
         match (place.class, is_same_recipe) {
             _ if self.mode == Mode::Repeat => Ok(old.clone()),
