@@ -278,3 +278,15 @@ fn a_password_outlasts_a_revision_that_dropped_it_and_was_never_applied() {
     upgrade(&w, json!({"auth": true, "value": "two"}));
     assert_eq!((secret_value(&w, "db", "password"), shown(&w)), (password, json!("two")));
 }
+
+#[test]
+fn a_password_outlasts_the_secret_of_the_revision_that_made_it() {
+    let w = world();
+    template(&w, "db", OPTIONAL_PASSWORD);
+    upgrade(&w, json!({}));
+    upgrade(&w, json!({"auth": true}));
+    let password = secret_value(&w, "db", "password");
+    w.delete("Secret/sh.helm.release.v1.web.v2");
+    w.sync().ok();
+    assert_eq!(secret_value(&w, "db", "password"), password);
+}

@@ -238,6 +238,10 @@ impl<'a> Chooser<'a> {
             && latest.notes.as_ref().is_some_and(|notes| notes.occasion == Some(Occasion::Install));
         let mut revision = if is_unfinished_install {
             self.install_again(latest, latest.revision())?
+        } else if self.mark.is_some_and(|mark| mark.revision > latest.revision()) {
+            // A later revision's Secret is lost. Without its notes, `latest` counts for less than what the cluster has.
+            let outdated = StoredRelease { helm: latest.helm.clone(), notes: None };
+            self.upgrade(&[&outdated], latest.revision() + 1)?
         } else {
             self.upgrade(&Vec::from_iter(self.history.revisions()), latest.revision() + 1)?
         };
