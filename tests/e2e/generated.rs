@@ -290,3 +290,16 @@ fn a_password_outlasts_the_secret_of_the_revision_that_made_it() {
     w.sync().ok();
     assert_eq!(secret_value(&w, "db", "password"), password);
 }
+
+#[test]
+fn going_back_to_a_commit_that_renewed_the_password_keeps_it() {
+    let w = world();
+    template(&w, "db", OPTIONAL_PASSWORD);
+    commit_helm(&w, json!({"generated": "renew", "values": {"auth": true}}));
+    w.sync().ok();
+    let password = secret_value(&w, "db", "password");
+    upgrade(&w, json!({"auth": true, "value": "two"}));
+    on_record(&w, "rollback", WEB, &[]).ok();
+    w.sync().exits(1).says(&["RolledBack"]);
+    assert_eq!((secret_value(&w, "db", "password"), shown(&w)), (password, json!("default")));
+}
