@@ -18,6 +18,9 @@ use crate::{
     yaml::Step,
 };
 
+/// The keys that say whose a list's entry is.
+const USER_KEYS: [&str; 3] = ["username", "user", "login"];
+
 /// What a hole's value is, as far as its stand-in tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
@@ -282,7 +285,7 @@ impl Field {
                 Step::Index(index) if fresh[index]["name"].is_string() => {
                     old = items(old).iter().find(|item| item["name"] == fresh[index]["name"]).unwrap_or(&Value::Null);
                 }
-                Step::Index(index) => old = &old[index],
+                Step::Index(index) => old = earlier_entry(items(fresh), *index, items(old)).unwrap_or(&Value::Null),
             }
             fresh = at(fresh, std::slice::from_ref(step));
         }
@@ -296,4 +299,17 @@ fn earlier_items(fresh: &[Value], index: usize, old: &[Value]) -> Vec<String> {
     let mut places: Vec<_> = (0..old.len()).filter(|place| !fresh.contains(&old[*place])).collect();
     places.sort_by_key(|place| before(old, *place) != before(fresh, index));
     places.into_iter().filter_map(|place| scalar(&old[place])).collect()
+}
+
+/// In a list of maps with no `name`, the entry of the same user. Otherwise the one in its place, unless that is of a
+/// user who has moved.
+fn earlier_entry<'a>(fresh: &[Value], index: usize, old: &'a [Value]) -> Option<&'a Value> {
+    let (entry, in_place) = (fresh.get(index)?, old.get(index));
+    let Some(key) = USER_KEYS.into_iter().find(|key| !entry[*key].is_null()) else { return in_place };
+    let count = |list: &[Value], of: &Value| list.iter().filter(|other| other[key] == of[key]).count();
+    // A key that repeats tells no entry from another.
+    if [fresh, old].into_iter().any(|list| list.iter().any(|it| count(list, it) > 1)) {
+        return in_place;
+    }
+    old.iter().find(|other| other[key] == entry[key]).or(in_place.filter(|other| count(fresh, other) == 0))
 }

@@ -154,3 +154,21 @@ fn a_new_piece_of_a_password_is_cut_from_the_kept_one() {
     let (second, _) = revise(fresh, probe, Some(&first)).unwrap();
     assert_eq!(second, json!({"a": "Abc123Def456", "b": "Abc12-x", "c": "Abc", "d": "56"}));
 }
+
+#[test]
+fn a_password_stays_with_its_user_in_a_list_of_maps() {
+    let users = |names: [&str; 2], passwords: [&str; 2]| {
+        json!([0, 1].map(|index| json!({"user": names[index], "password": passwords[index]})))
+    };
+    let next = |names: [&str; 2], passwords: [&str; 2], before: Option<&(Value, Kept)>| {
+        revise(users(names, passwords), users(names, ["~~~~~~"; 2]), before).unwrap()
+    };
+    let first = next(["al", "bo"], ["AAAAAA", "BBBBBB"], None);
+    for (names, expected) in [
+        (["bo", "al"], ["BBBBBB", "AAAAAA"]),
+        (["cy", "al"], ["NNNNNN", "AAAAAA"]),
+        (["alice", "bo"], ["AAAAAA", "BBBBBB"]),
+    ] {
+        assert_eq!(next(names, ["NNNNNN", "OOOOOO"], Some(&first)).0, users(names, expected));
+    }
+}
