@@ -92,7 +92,10 @@ impl RecallRequest {
 
     /// With `is_recall` it is what the cluster has, and otherwise it is about to be applied anew.
     pub async fn render_from_git(&self, version: &Version, is_recall: bool) -> Result<Arc<RenderResult>, String> {
-        let remembered = self.remembered.iter().find(|known| known.version.id == version.id);
+        // This cluster may have had at another commit what another cluster had at that one.
+        let is_of_another = version.is_complete() && version.cluster != *self.destination.name;
+        let fits = |known: &Version| known.id == version.id && (!is_of_another || known.has_same_commits(version));
+        let remembered = self.remembered.iter().find(|known| fits(&known.version));
         let from = remembered.map_or(version, |known| &known.version);
         let own = self.own_at(&from.commit).await?;
         let definition = match remembered.and_then(|known| known.definition.clone()) {

@@ -135,3 +135,21 @@ fn no_kill_lets_a_bad_version_past_the_canary_or_forgets_that_it_failed() {
     });
     assert_eq!((value(&a), a.get("ConfigMap/added")), (json!("1"), None));
 }
+
+#[test]
+fn a_rollback_gives_each_cluster_what_that_commit_has_for_it() {
+    let (w, a, b) = rings();
+    w.repo.write("sync.yaml", manifest_sync("web", "'envs/${towline.cluster.name}'") + EVERYWHERE);
+    let set = |cluster: &str, value: &str| w.repo.write(&format!("envs/{cluster}/a.yaml"), config_map("a", value));
+    set("a", "1");
+    set("b", "1");
+    let first = set("home", "1").commit();
+    let _daemon = polling_daemon(&w);
+    w.wait_ready(&first);
+    for cluster in ["a", "b"] {
+        w.wait_ready(&set(cluster, "2").commit());
+    }
+    on_record(&w, "rollback", WEB, &[]).ok();
+    wait_value(&b, "1");
+    assert_eq!([value(&a), value(&w)], ["2", "1"]);
+}
