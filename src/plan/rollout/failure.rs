@@ -28,11 +28,19 @@ pub(super) fn answer_rollback(state: &mut RolloutState, input: &RolloutInput) {
     state.rollback = target.cloned();
     let Some(target) = target else { return };
     for progress in state.clusters.values_mut() {
-        // While the newest commit cannot be rendered, its mending must still count as a change.
-        if progress.wanted.is_empty() {
-            progress.wanted = progress.given.as_ref().map(|given| given.id.clone()).unwrap_or_default();
-        }
         progress.pin(target.clone());
+    }
+}
+
+/// While the newest commit cannot be rendered, its mending must still count as a change, and so end a rollback.
+pub(super) fn note_failed_renders(state: &mut RolloutState, input: &RolloutInput) {
+    for view in input.clusters.iter().filter(|view| view.is_broken_since_applied) {
+        if state.rollback.is_some()
+            && let (Some(progress), Some(applied)) = (state.clusters.get_mut(&view.name), &view.applied)
+            && progress.wanted.is_empty()
+        {
+            progress.wanted.clone_from(&applied.id);
+        }
     }
 }
 

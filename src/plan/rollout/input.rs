@@ -53,9 +53,12 @@ pub(crate) struct ClusterView {
     pub stage: usize,
     /// Its render of the newest commit, if that succeeded.
     pub wanted: Option<Version>,
-    /// The newest version in its inventory, and whether its record says Ready. They count only until it has a state.
+    /// The newest version in its inventory, and whether its record says Ready. They begin its state.
     pub applied: Option<Version>,
     pub is_recorded_ready: bool,
+    /// Its render has failed, and `applied` is the newest version in the history. Had it missed that version, its
+    /// next render would differ from `applied` with no new commit.
+    pub is_broken_since_applied: bool,
     /// The `Version::id` of what it is pinned to, once its planner has that.
     pub pinned_id: Option<String>,
     /// Of its newest or pinned version. Of a cluster that waits, only `Blocked` and `Unavailable` tell anything.

@@ -28,6 +28,7 @@ pub(crate) fn decide(state: &mut RolloutState, input: &RolloutInput) -> Decision
     observe::note_renders(state, input);
     observe::note_health(state, input);
     failure::answer_rollback(state, input);
+    failure::note_failed_renders(state, input);
     let mut decision = Decision::default();
     failure::review(state, input, &mut decision);
     if state.rollback.is_some() || state.failure.is_some() {

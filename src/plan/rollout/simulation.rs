@@ -199,6 +199,7 @@ impl World {
             wanted: (!cluster.is_away).then(|| self.wanted(cluster)),
             applied: cluster.running.map(|commit| self.version(commit, cluster.stage)),
             is_recorded_ready: false,
+            is_broken_since_applied: false,
             pinned_id: self.running_id(cluster).filter(|_| is_at_pin),
             standing,
             closed: cluster.is_closed.then(|| "closed".into()),

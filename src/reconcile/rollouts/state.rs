@@ -239,12 +239,16 @@ fn view_all(
             }
         }
         opens_at = opens_at.into_iter().chain(windows.opens_at).min();
+        let newest = status.history.first().map(|it| &it.version);
+        let has_newest =
+            applied.zip(newest).is_some_and(|(it, newest)| it.id == newest.id || it.has_same_commits(newest));
         all.push(ClusterView {
             name: name.clone(),
             stage: views::stage_of(document, destination.labels.as_ref()),
             wanted: render.filter(|_| sync.is_some()).map(|it| (*it.wanted.version).clone()),
             applied: applied.cloned(),
             is_recorded_ready: ready.contains(name),
+            is_broken_since_applied: sync.is_some() && render.is_none() && has_newest,
             pinned_id: sync.and_then(|sync| views::pinned_id(record, entry, name, sync)),
             standing: views::standing(record, name, state.clusters.get(name), parts.clusters),
             closed: windows.closed,

@@ -70,6 +70,7 @@ mod tests {
             wanted,
             applied,
             is_recorded_ready: false,
+            is_broken_since_applied: false,
             pinned_id,
             standing,
             closed,

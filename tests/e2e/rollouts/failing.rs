@@ -153,3 +153,19 @@ fn a_rollback_gives_each_cluster_what_that_commit_has_for_it() {
     wait_value(&b, "1");
     assert_eq!([value(&a), value(&w)], ["2", "1"]);
 }
+
+#[test]
+fn a_cluster_that_missed_the_bad_version_does_not_end_its_rollback_by_coming_back() {
+    let (w, a, b) = rings();
+    w.repo.write("sync.yaml", manifest_sync("web", "app") + EVERYWHERE);
+    write_value(&w, "1").commit();
+    w.sync().ok();
+    w.write("secrets/b", "no kubeconfig");
+    write_value(&w, "2").commit();
+    w.sync().exits(1);
+    on_record(&w, "rollback", WEB, &[]).ok();
+    w.sync().exits(1).says(&["is back at"]);
+    point(&w, "b", &edges()[1], &w.user);
+    w.sync().exits(1).says(&["is back at"]);
+    assert_eq!([value(&a), value(&b), value(&w)], ["1"; 3]);
+}
