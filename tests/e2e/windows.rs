@@ -249,3 +249,19 @@ fn a_flux_upgrade_that_is_not_ready_in_time_goes_back() {
     w.wait_gone("Deployment/web");
     assert_eq!(condition(&w.record(&record), "Ready")["reason"], "RolledBack");
 }
+
+#[test]
+fn a_manual_version_that_came_while_the_windows_were_open_waits_if_it_is_promoted_after_they_close() {
+    let w = World::new();
+    w.configure(json!({"windows": [{"kind": "allow", "schedule": "* * * * *", "duration": "1h"}]}));
+    w.repo.write("top.yaml", file(&[document("web", json!({"manual": true}))]));
+    w.repo.write("web/a.yaml", config_map("a", "1")).commit();
+    w.sync().exits(1).says(&["AwaitingPromotion"]);
+    w.configure(json!({"windows": always_closed()}));
+    on_record(&w, "promote", WEB, &[]).ok();
+    w.sync().exits(1).says(&["OutsideWindow"]);
+    assert_eq!(w.config_maps(), [""; 0]);
+    on_record(&w, "promote", WEB, &[]).ok();
+    w.sync().ok();
+    assert_eq!(value(&w, "a"), "1");
+}

@@ -226,6 +226,10 @@ impl Run<'_> {
                     for_window.get_or_insert(wait.clone());
                     wait
                 }
+                // Its standing is still that of the earlier version, which waits for no promotion or dependency.
+                _ if view.pinned_id.is_some() && !self.state.clusters[&view.name].is_pinned => {
+                    Wait::new(StageState::Waiting, "it is leaving an earlier version".into())
+                }
                 _ if changing >= most => {
                     let message = format!("{} changes {} at a time", self.subject(), counted(most, "cluster"));
                     Wait::new(StageState::Waiting, message)

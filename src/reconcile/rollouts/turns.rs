@@ -1,6 +1,6 @@
 //! From a cluster's turn to the gate for its planner. Nothing here changes state.
 
-use super::views::APPLYING;
+use super::views::is_brief;
 use crate::{
     model::{RolloutState, StageState},
     plan::{
@@ -29,7 +29,7 @@ pub(super) fn is_stored(cluster: &str, state: &RolloutState, stored: Option<&Rol
 /// The gate for the cluster's planner, and what its record says in place of the planner's own words.
 pub(super) fn gate_of(turn: &Turn, view: &ClusterView, handover: Handover) -> (Gate, Option<Wait>) {
     let own_cause = match &view.standing {
-        Standing::Blocked(why) | Standing::Unavailable(why) if why != APPLYING => Some(why),
+        Standing::Blocked(why) | Standing::Unavailable(why) if !is_brief(why) => Some(why),
         _ => None,
     };
     let open = if handover.must_store { Gate::Applying } else { Gate::Open };
@@ -49,7 +49,7 @@ pub(super) fn gate_of(turn: &Turn, view: &ClusterView, handover: Handover) -> (G
             }
             (open, Some(wait))
         }
-        Turn::Wait(wait) if wait.message.ends_with(APPLYING) => (Gate::Applying, None),
+        Turn::Wait(wait) if is_brief(&wait.message) => (Gate::Applying, None),
         Turn::Wait(wait) => {
             let gate = if wait.ends_by_itself() { Gate::Waiting } else { Gate::Stuck };
             let is_shown = own_cause.is_none() || wait.state == StageState::Halted;

@@ -110,6 +110,8 @@ pub(super) fn standing(
         _ if !planner.has_turn(record) && wants_given(record, progress, sync) == Some(true) => Standing::Working,
         (_, Gate::Waiting(why) | Gate::Stuck(why)) => Standing::Blocked(why),
         (_, Gate::Applying) if !planner.has_turn(record) => Standing::Blocked(APPLYING.into()),
+        // A turn is never taken back, so one that came before the promotion would pass the windows at any later time.
+        _ if !planner.has_turn(record) && planner.awaits_promotion(record) => Standing::Blocked(COMPARING.into()),
         _ if !planner.has_turn(record) || planner.awaits_promotion(record) => Standing::Working,
         (Phase::Failed(why), _) if report.may_recover => Standing::Progressing(why),
         (Phase::Failed(why), _) => Standing::Failed(why),
@@ -130,5 +132,10 @@ pub(super) fn standing(
     }
 }
 
-/// It passes by itself, so it must not end a `sync`.
-pub(super) const APPLYING: &str = "it waits for a dependency that is being applied";
+const APPLYING: &str = "it waits for a dependency that is being applied";
+const COMPARING: &str = "its new version is being compared with the cluster";
+
+/// Whether the message is of a wait that passes by itself, and so must not end a `sync`.
+pub(super) fn is_brief(message: &str) -> bool {
+    message.ends_with(APPLYING) || message.ends_with(COMPARING)
+}
