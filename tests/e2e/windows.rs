@@ -265,3 +265,20 @@ fn a_manual_version_that_came_while_the_windows_were_open_waits_if_it_is_promote
     w.sync().ok();
     assert_eq!(value(&w, "a"), "1");
 }
+
+#[test]
+fn the_promotion_of_a_removal_does_not_serve_a_later_one() {
+    let w = World::new();
+    let other = document("other", json!({}));
+    w.repo.write("other.yaml", file(&[other])).write("other/b.yaml", config_map("b", "1"));
+    w.repo.write("top.yaml", file(&[document("web", json!({}))])).write("web/a.yaml", config_map("a", "1")).commit();
+    w.sync().ok();
+    for _ in 0..2 {
+        w.repo.write("top.yaml", file(&[document("web", json!({"windows": always_closed()}))])).commit();
+        w.sync().ok();
+        w.repo.remove("top.yaml").commit();
+        w.sync().exits(1).says(&["its removal waits"]);
+        on_record(&w, "promote", WEB, &[]).ok();
+    }
+    assert_eq!(w.config_maps(), ["a", "b"]);
+}

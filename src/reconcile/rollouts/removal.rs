@@ -8,8 +8,27 @@ use super::windows::{Openings, Subject};
 use crate::{
     model::{ClusterName, RecordName, RolloutState, StageState},
     plan::rollout::Wait,
-    reconcile::status_writer::Records,
+    reconcile::{clusters::Clusters, documents::DocumentEntry, status_writer::Records},
 };
+
+fn token_of(state: &RolloutState) -> String {
+    format!("removal-{}", state.serial)
+}
+
+/// A promotion serves one removal, so it is void once that is over or reverted.
+pub(super) fn end_promotion(
+    record: &RecordName,
+    entry: &DocumentEntry,
+    clusters: &Clusters,
+    records: &Records,
+    state: &mut RolloutState,
+) {
+    let inventory = &records.status(record).inventory;
+    let is_leaving = |name: &ClusterName| inventory.contains_key(name) && !entry.goes_to(name);
+    if records.spec(record).promoted.contains(&token_of(state)) && !clusters.names().any(is_leaving) {
+        state.serial = state.serial.wrapping_add(1);
+    }
+}
 
 /// What each connected cluster that it does not go to waits for, and when the first closed window opens.
 pub(super) fn waits(
@@ -25,7 +44,7 @@ pub(super) fn waits(
     let remains = |name: &ClusterName| remaining.contains(name);
     let first = state.clusters.iter().filter(|(name, _)| remains(name)).min_by_key(|(_, it)| it.stage);
     // It passes even a strict window, since the windows of a document that git has lost can no longer be changed.
-    let token = format!("removal-{}", state.serial);
+    let token = token_of(state);
     let is_promoted = records.spec(record).promoted.contains(&token);
     let mut waits = Vec::new();
     let mut opens_at = None;

@@ -143,6 +143,7 @@ impl Rollouts {
             now,
         };
         let before = state.clone();
+        removal::end_promotion(record, entry, parts.clusters, parts.records, state);
         let decision = rollout::decide(state, &input);
         if let Some(at) = decision.wake_at.into_iter().chain(opens_at).min() {
             wake(record, at, parts);
