@@ -127,8 +127,9 @@ pub(super) fn hold_all(state: &mut RolloutState, input: &RolloutInput, decision:
     let versions = stages::versions_for_joining(state, input.policy.stages.len());
     for view in input.clusters {
         let Some(progress) = state.clusters.get_mut(&view.name) else { continue };
+        let for_joining = versions[view.stage].as_ref().filter(|_| view.closed.is_none());
         if progress.given.is_none()
-            && let Some(version) = state.rollback.as_ref().or(versions[view.stage].as_ref())
+            && let Some(version) = state.rollback.as_ref().or(for_joining)
         {
             progress.pin(version.clone());
         }

@@ -238,6 +238,10 @@ impl World {
         }
         for view in &views {
             let turn = decision.turns.remove(&view.name).expect("every cluster has a turn");
+            let is_new = view.applied.is_none() && before.clusters.get(&view.name).is_none_or(|it| it.given.is_none());
+            if is_new && matches!(turn, Turn::Pinned(_)) && self.state.rollback.is_none() {
+                assert!(view.closed.is_none(), "{} joins outside its window", view.name);
+            }
             self.carry_out(&view.name, &turn, &before);
             self.clusters.get_mut(&view.name).unwrap().turn = Some(turn);
         }

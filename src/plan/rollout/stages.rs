@@ -83,7 +83,7 @@ fn conclude(state: &mut RolloutState) {
     }
 }
 
-/// For each stage, what a cluster that joins gets while that stage waits.
+/// For each stage, what a cluster that joins gets while that stage waits, once its windows are open.
 pub(super) fn versions_for_joining(state: &RolloutState, stages: usize) -> Vec<Option<Version>> {
     let mut versions = vec![None; stages];
     for progress in state.clusters.values().filter(|it| it.was_ready && !it.is_updated()) {
@@ -154,7 +154,7 @@ impl Run<'_> {
 
     fn hold_one(&mut self, view: &ClusterView, wait: &Wait, for_joining: Option<&Version>) {
         let Some(progress) = self.state.clusters.get_mut(&view.name) else { return };
-        if let (None, Some(version)) = (&progress.given, for_joining) {
+        if let (None, Some(version), None) = (&progress.given, for_joining, &view.closed) {
             progress.pin(version.clone());
         }
         let turn = match progress.is_pinned {
