@@ -8,11 +8,9 @@ use crate::{
     source::Snapshot,
 };
 
-/// `None` if nothing is checked in this render: the version was in force before, nothing of it is applied, or its keys
-/// are in a cluster that is not there.
+/// `None` if nothing is checked in this render: nothing of it is applied, or no cluster is there to give its keys.
 fn signers<'a>(context: &RenderContext, spec: &'a ManifestSync) -> Result<Option<(&'a Verify, Signers)>, String> {
-    let is_checked = context.given.remotes.earlier().is_none() && context.env.isolation.is_none();
-    let Some(verify) = spec.verify.as_ref().filter(|_| is_checked) else { return Ok(None) };
+    let Some(verify) = spec.verify.as_ref().filter(|_| context.env.isolation.is_none()) else { return Ok(None) };
     let mut signers = Signers { identities: verify.identities.clone(), ..Signers::default() };
     for key in &verify.keys {
         signers.add(key)?;
@@ -36,6 +34,12 @@ fn signers<'a>(context: &RenderContext, spec: &'a ManifestSync) -> Result<Option
     Ok(Some((verify, signers)))
 }
 
+/// An earlier version reads the very commit or digest that was checked then. Its chart is not known by a digest, and may
+/// have been published anew.
+fn was_checked(context: &RenderContext) -> bool {
+    context.given.remotes.earlier().is_some()
+}
+
 /// For a repository or an artifact that the document names.
 pub(super) fn source(
     context: &RenderContext,
@@ -44,7 +48,7 @@ pub(super) fn source(
     source: &Snapshot,
 ) -> Result<(), String> {
     // An AppProject's keys are only for git.
-    if url.scheme() == Scheme::Oci && spec.application.is_some() {
+    if (url.scheme() == Scheme::Oci && spec.application.is_some()) || was_checked(context) {
         return Ok(());
     }
     let Some((verify, signers)) = signers(context, spec)? else { return Ok(()) };
@@ -62,6 +66,9 @@ pub(super) fn own_commit(context: &RenderContext, spec: &ManifestSync) -> Result
         return Ok(());
     }
     if context.document.id.kind == DocumentKind::Application {
+        if was_checked(context) {
+            return Ok(());
+        }
         let Some((verify, signers)) = signers(context, spec)? else { return Ok(()) };
         return context.given.own.check_signature(&signers, verify.signed);
     }

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::git::{assert_value, commit, wait_value, world};
 use crate::harness::*;
-use crate::objects::{file, object, wait_says};
+use crate::objects::{file, object, on_record, wait_says};
 use crate::{argocd, chart_repositories, flux, source_kinds::push_artifact};
 
 /// The settings with which git signs.
@@ -158,10 +158,19 @@ fn an_artifact_and_a_chart_need_a_cosign_signature_by_the_documents_key() {
 
     let helm = json!({"repo": chart_repositories::push(&w, &registry, "1.0.0"), "chart": "db", "version": "1.0.0"});
     let chart = manifest_sync("db", "none").replace("sourcePath: none", &format!("helm: {helm}"));
-    w.repo.write("chart.yaml", chart + &verify).commit();
+    w.repo.write("chart.yaml", chart.clone() + &verify).commit();
     w.sync().exits(1).says(&["chart.yaml:", "has no signature that `verify` accepts"]);
     assert_eq!(w.config_maps(), ["a"]);
     sign(&w, "listed", true, &format!("{}/charts/db@{}", registry.host, registry.digest("charts/db:1.0.0").unwrap()));
     w.sync().ok();
     assert_eq!(w.config_maps().len(), 2);
+
+    // A rollback uses the chart that was checked, and not what its tag has come to name.
+    w.repo.write("chart.yaml", chart.replace("helm: {", "helm: {values: {value: two}, ") + &verify).commit();
+    w.sync().ok();
+    assert_eq!(w.field("ConfigMap/db-db", "/data/value"), "two");
+    registry.push("charts/db:1.0.0", "unsigned");
+    on_record(&w, "rollback", "manifestsync.db", &[]).ok();
+    w.sync().exits(1).says(&["is back at"]);
+    assert_ne!(w.object("ConfigMap/db-db")["data"]["value"], "two");
 }
