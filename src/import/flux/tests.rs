@@ -226,6 +226,28 @@ fn the_flags_of_the_controllers_hold_and_a_tenant_stays_in_its_namespace() {
 }
 
 #[test]
+fn what_a_tenants_refused_document_still_yields_stays_confined() {
+    let given = format!("prune: true, {OWN}");
+    let by = |namespace: &str, name: &str, id: &str| Yielded {
+        parent: DocumentId::new(DocumentKind::Kustomization, Some(namespace), name),
+        ..yielded(id, &given)
+    };
+    // The first lacks an account, and the second is in another namespace too.
+    for namespace in ["team", "other"] {
+        let all = [
+            yielded("Kustomization/team/a", &format!("serviceAccountName: sa, {given}")),
+            by("team", "a", &format!("Kustomization/{namespace}/inner")),
+            by(namespace, "inner", &format!("Kustomization/{namespace}/near")),
+            by(namespace, "inner", "Kustomization/flux-system/far"),
+        ];
+        let documents = translate(&all, &SETTINGS).documents;
+        let [_, _, near, far] = &documents[..] else { panic!("{documents:?}") };
+        assert!(error(near).contains("spec.serviceAccountName: "));
+        assert!(error(far).contains("may define Flux's objects only in "));
+    }
+}
+
+#[test]
 fn a_tenant_cannot_stand_in_for_an_installation_that_is_rendered_after_it() {
     let tenant = DocumentId::new(DocumentKind::Kustomization, Some("team"), "a");
     let by_tenant = |id, spec: &str| Yielded { parent: tenant.clone(), ..yielded(id, spec) };

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     SYSTEM,
     installation::{self, Flags},
+    root_id,
 };
 use crate::{
     import::Yielded,
@@ -86,6 +87,9 @@ pub(super) struct Tree<'a> {
     pub flags: Flags,
     /// Documents that run as a service account outside flux-system. Flux's objects never reach the API server, whose
     /// RBAC would keep a tenant from defining one in another namespace, so the translation has to.
+    ///
+    /// A document that a tenant defines is one too, even if that definition is refused. Its last valid version is then
+    /// still rendered, and what that yields must stay confined.
     pub tenants: BTreeSet<DocumentId>,
     /// What each FluxInstance says of the root's source.
     pub syncs: Vec<Value>,
@@ -104,14 +108,23 @@ impl<'a> Tree<'a> {
 
     fn under(items: impl Iterator<Item = &'a Item<'a>>, flags: Flags) -> Self {
         let mut tree = Self { flags, tenants: BTreeSet::new(), syncs: Vec::new(), counted: BTreeMap::new() };
+        let mut refused = BTreeSet::<DocumentId>::new();
         for item in items {
+            let parent = item.parent;
+            if refused.contains(parent) && tree.get(parent.kind.name(), &parent.namespace, &parent.name).is_none() {
+                tree.tenants.insert(parent.clone());
+            }
+            let is_by_tenant = tree.tenants.contains(parent);
+            if is_by_tenant && item.namespace != parent.namespace {
+                refused.extend(item.id().filter(|id| *id != root_id()));
+                continue;
+            }
             let key = (item.kind(), item.namespace.as_str(), item.name());
-            let trespasses = tree.tenants.contains(item.parent) && item.namespace != item.parent.namespace;
-            if trespasses || tree.counted.contains_key(&key) {
+            if tree.counted.contains_key(&key) {
                 continue;
             }
             tree.counted.insert(key, item);
-            if item.namespace != SYSTEM && tree.service_account(item).is_some() {
+            if is_by_tenant || (item.namespace != SYSTEM && tree.service_account(item).is_some()) {
                 tree.tenants.extend(item.id());
             }
         }
