@@ -63,7 +63,7 @@ impl Document {
             }
         }
         let mut breaches = Vec::new();
-        for object in objects.filter(|it| it.rules.apply != ApplyRule::Skip || it.rules.is_prerequisite) {
+        for object in objects.filter(|it| it.rules.apply != ApplyRule::Skip || it.rules.is_written_if_skipped()) {
             let namespace = object.namespace.as_deref().unwrap_or(self.default_namespace());
             let check = |namespace| allow.check(&object.kind, namespace, &object.name);
             let checked = match is_namespaced(&object.kind).or(defined.get(&object.kind).copied()) {

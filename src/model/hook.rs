@@ -119,6 +119,10 @@ impl Hook {
         self.occasions[phase as usize].is_some()
     }
 
+    pub fn runs_at_uninstall(&self) -> bool {
+        self.runs_in(Phase::PreDelete) || self.runs_in(Phase::PostDelete)
+    }
+
     /// Whether the object is a hook that no install, upgrade or sync runs.
     pub fn is_dropped(metadata: &Value) -> bool {
         matches!(Self::read(metadata), Ok(Some(hook)) if hook.phases().all(|(phase, _)| phase > Phase::Post))

@@ -157,6 +157,11 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// Whether the object may be written even with `ApplyRule::Skip`.
+    pub fn is_written_if_skipped(&self) -> bool {
+        self.is_prerequisite || self.hook.is_some_and(|hook| hook.runs_at_uninstall())
+    }
+
     pub fn read(metadata: &Value) -> Result<Self, BadAnnotation> {
         let annotations = &metadata["annotations"];
         refuse_unknown(

@@ -16,7 +16,9 @@ impl DocumentState {
     /// A kind that is not served cannot be written, and is checked once it is.
     fn find_breach(&self, api_resources: &ApiResources) -> Option<String> {
         let (allow, wanted) = self.policy.allow.as_ref().zip(self.wanted.as_ref())?;
-        for object in wanted.objects.iter().chain(wanted.prerequisites()) {
+        // A delete hook is checked now, since the document may have left git when the hook runs.
+        let skipped = wanted.skipped.iter().filter(|object| object.rules.is_written_if_skipped());
+        for object in wanted.objects.iter().chain(skipped) {
             if object.kind.is_placeholder() || api_resources.preferred(&object.kind).is_none() {
                 continue;
             }

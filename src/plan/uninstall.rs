@@ -17,7 +17,7 @@ use super::{
     unhealthy::with_advice,
 };
 use crate::model::{
-    Cause, Health, Hook, Installed, Object, Owner, Phase, PruneMode, RecordName, ReleaseAction, ReleaseOutcome,
+    Cause, Health, Installed, Object, Owner, Phase, PruneMode, RecordName, ReleaseAction, ReleaseOutcome,
     ReleaseRequest, Request, Storage, marks::ApplyRule, split_release_id,
 };
 
@@ -93,8 +93,8 @@ impl Planner {
             })
         });
         let remaining: Vec<_> = cases.iter().filter(|case| loaded.members.contains(&case.candidate.id)).collect();
-        let is_delete_hook = |hook: Hook| hook.runs_in(Phase::PreDelete) || hook.runs_in(Phase::PostDelete);
-        let has_hooks = !is_moving && loaded.hooks.iter().filter_map(|hook| hook.rules.hook).any(is_delete_hook);
+        let has_hooks =
+            !is_moving && loaded.hooks.iter().filter_map(|hook| hook.rules.hook).any(|hook| hook.runs_at_uninstall());
         if !mark.is_uninstalling {
             // A hook may wipe what the hold protects, and it needs the other objects when its turn comes.
             if has_hooks
@@ -204,7 +204,8 @@ impl Planner {
         match outcome {
             ReleaseOutcome::Loaded(Some(Installed { namespace, objects })) => {
                 let mut loaded = LoadedRelease { namespace, members: Default::default(), hooks: Vec::new() };
-                for mut object in objects {
+                // A render passes over towline's own kinds, so nothing has checked them against `allow`.
+                for mut object in objects.into_iter().filter(|object| !object.kind.is_towlines()) {
                     if object.rules.hook.is_some() {
                         Arc::make_mut(&mut object).rules.apply = ApplyRule::Always;
                         loaded.hooks.push(object);

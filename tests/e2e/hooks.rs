@@ -177,6 +177,22 @@ fn a_secret_value_in_a_delete_hook_is_masked_after_its_document_has_gone() {
 }
 
 #[test]
+fn a_release_with_a_delete_hook_that_is_not_allowed_is_not_installed() {
+    let w = world();
+    let allow = "  allow: {namespacedKinds: [{kind: ConfigMap}], clusterKinds: [{group: '*', kind: '*'}]}\n";
+    w.repo.write("sync.yaml", manifest_sync("web", "chart") + allow);
+    add_hook(&w, "drain", "pre-delete");
+    w.repo.commit();
+    w.sync().exits(1).says(&["does not allow the kind Job"]);
+    // Only the cluster tells that this kind has a namespace.
+    let lease = object("coordination.k8s.io/v1", "Lease", "drain", json!({}));
+    template(&w, "drain", with_annotation(lease, "helm.sh/hook", "post-delete"));
+    w.repo.commit();
+    w.sync().exits(1).says(&["does not allow the kind Lease"]);
+    assert_eq!(revisions(&w), [""; 0]);
+}
+
+#[test]
 fn argo_hooks_run_after_their_namespace_once_for_each_change_of_the_document() {
     let w = World::new();
     let argo = |object, phase| with_annotation(object, "argocd.argoproj.io/hook", phase);
