@@ -289,6 +289,15 @@ fn a_default_account_confines_a_tenant_although_its_installation_renders_later_o
 }
 
 #[test]
+fn a_manifest_sync_with_allow_cannot_define_a_kustomization() {
+    let w = world();
+    w.repo.write("prod/root.yaml", file(&[root(json!({}))]));
+    w.repo.write("sync.yaml", manifest_sync("team", "team") + "  allow: {namespaces: [$NAME]}\n");
+    w.repo.write("team/apps.yaml", file(&[kustomization("apps", "apps", json!({}))])).commit();
+    Run::of(&mut w.sourced(&["validate"])).exits(1).says(&["team/apps.yaml:", "ManifestSync/team has `allow`"]);
+}
+
+#[test]
 fn a_file_of_which_kustomize_would_read_only_the_first_object_is_refused() {
     let w = world();
     let text = format!("{}\n---\n{}\n", settings("a", "1"), settings("b", "1"));

@@ -138,6 +138,21 @@ fn is_kept(translated: &Translated, object: &Object) -> bool {
     translated.keep_when_removed || !matches!(object.rules.prune, PruneRule::Guarded | PruneRule::Allow)
 }
 
+/// What limits a ManifestSync, and would not limit another tool's object that it yields. An imported document's limits
+/// are left to the translation.
+fn limit_of(document: &Document) -> Option<&'static str> {
+    let spec = &document.item.value["spec"];
+    if document.id.kind.is_imported() {
+        None
+    } else if !spec["serviceAccount"].is_null() {
+        Some("runs as a service account")
+    } else if !spec["allow"].is_null() {
+        Some("has `allow`")
+    } else {
+        None
+    }
+}
+
 fn fault_at(object: &Object, message: &str) -> Diagnostic {
     let message = format!("{}/{}: {message}", object.kind.name(), object.name);
     Diagnostic { path: object.origin.path.to_string(), position: object.origin.position, message }
@@ -176,12 +191,12 @@ impl Finder<'_> {
         let mut foreign = Vec::new();
         for parent in order {
             let Yield { document, objects } = &yields[parent];
-            let is_confined = !parent.kind.is_imported() && !document.item.value["spec"]["serviceAccount"].is_null();
+            let limit = limit_of(document);
             for object in objects.iter() {
                 if object.kind.is_towlines() {
                     self.read_native(document, object);
-                } else if is_confined {
-                    let message = format!("{parent} runs as a service account, so it cannot define this; move it");
+                } else if let Some(limit) = limit {
+                    let message = format!("{parent} {limit}, so it cannot define this; move it");
                     self.fault(parent, fault_at(object, &message));
                 } else {
                     foreign.push(Yielded { parent: parent.clone(), object: object.clone() });
