@@ -290,7 +290,9 @@ fn controls(
     records: &Records,
 ) -> Controls {
     let mut controls = Controls {
-        paused: document.is_paused() || document.is_stopped() || records.pause(record, Some(cluster)).is_some(),
+        paused: document.is_paused()
+            || documents.is_stopped(document)
+            || records.pause(record, Some(cluster)).is_some(),
         ..Controls::default()
     };
     if let Some(in_force) = document.in_force() {

@@ -58,7 +58,7 @@ impl Gates<'_> {
             let mut own = Gate::Open;
             if ancestor.is_paused() || self.records.pause(record, Some(&home)).is_some() {
                 own = Gate::Stuck(format!("it waits for {}, which defines it and is paused", ancestor.id()));
-            } else if ancestor.is_stopped() {
+            } else if self.pipeline.documents().is_stopped(ancestor) {
                 own = Gate::Stuck(format!("it waits for {}, which defines it and is invalid", ancestor.id()));
             } else {
                 match self.clusters.get(&home).and_then(|sync| sync.readiness(record)) {

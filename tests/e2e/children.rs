@@ -91,6 +91,22 @@ fn children_run_on_while_their_parent_is_broken_and_wait_while_it_is_paused() {
 }
 
 #[test]
+fn an_invalid_child_does_not_run_on_without_the_account_that_its_parent_has_gained() {
+    let w = world(json!({}));
+    let _daemon = polling_daemon(&w);
+    w.repo.write("web/first.yaml", config_map("first", "1")).commit();
+    w.wait("ConfigMap/first", |_| true);
+    write_parent(&w, "parent", json!({"serviceAccount": "$NAME/nobody"}));
+    w.repo.write("children/web.yaml", file(&[document("web", "web", json!({"clusters": {}}))])).commit();
+    wait_says(&w, WEB, "in the home cluster alone");
+
+    w.repo.write("web/a.yaml", config_map("a", "2")).write("other/p.yaml", config_map("p", "1")).commit();
+    w.wait("ConfigMap/p", |_| true);
+    w.repo.wait_polls(5);
+    assert_eq!(w.object("ConfigMap/a")["data"], settings("a", "1")["data"]);
+}
+
+#[test]
 fn prune_and_deletion_policy_reach_the_children() {
     let w = world(json!({"prune": "never", "deletionPolicy": "Delete"}));
     w.repo.remove("children/db.yaml").commit();

@@ -40,7 +40,27 @@ fn are_same(a: &[Arc<Object>], b: &[Arc<Object>]) -> bool {
     a.iter().map(|it| (it.digest, &it.origin)).eq(b.iter().map(|it| (it.digest, &it.origin)))
 }
 
+/// Whether `child` has rights that a definition by this version of `parent` could not give it.
+fn has_more_rights(child: &Document, parent: &Document) -> bool {
+    let Some(account) = parent.service_account() else { return false };
+    if DocumentKind::OF_FLUX.contains(&child.id.kind) {
+        let is_confined = child.service_account().is_some() && child.id.namespace == parent.id.namespace;
+        return !is_confined && !flux::is_in_system(&parent.id);
+    }
+    let has_own_clusters = child.clusters().is_some() && parent.for_each().is_none();
+    child.id.kind == DocumentKind::ManifestSync && (child.service_account() != Some(account) || has_own_clusters)
+}
+
 impl Documents {
+    /// Whether the document is invalid and must not run on, since its last valid version may have rights that it has
+    /// lost: an Application's through its project, and a child's through its parent's account. It is still rendered,
+    /// since the correction may come through it.
+    pub fn is_stopped(&self, entry: &DocumentEntry) -> bool {
+        let Some(in_force) = entry.in_force().filter(|_| !entry.faults().is_empty()) else { return false };
+        let parent = self.ancestors(entry).next().and_then(|(_, parent)| parent.in_force());
+        in_force.id.kind == DocumentKind::Application || parent.is_some_and(|parent| has_more_rights(in_force, parent))
+    }
+
     /// The parent first, each with its record.
     pub fn ancestors<'a>(
         &'a self,

@@ -11,9 +11,7 @@ use crate::{
     config::RepoConfig,
     document::{Document, DocumentStatus},
     kinds::{RenderCache, RenderResult, source_repo},
-    model::{
-        ClusterName, Destination, Diagnostic, DocumentId, DocumentKind, HOME, RecordName, RepoUrl, Version, summarise,
-    },
+    model::{ClusterName, Destination, Diagnostic, DocumentId, HOME, RecordName, RepoUrl, Version, summarise},
     plan::{Intent, RemovalReason},
     record::Lineage,
     render::{Pinned, SourceId},
@@ -249,12 +247,6 @@ impl DocumentEntry {
     /// By `spec.paused`.
     pub fn is_paused(&self) -> bool {
         self.in_force.as_ref().is_some_and(|document| document.paused)
-    }
-
-    /// An invalid Application must not run on, since its last valid version may have rights that its project has lost.
-    /// It is still rendered, since the correction may come through it.
-    pub fn is_stopped(&self) -> bool {
-        self.id.kind == DocumentKind::Application && self.in_force.is_some() && !self.faults().is_empty()
     }
 
     pub fn is_manual(&self) -> bool {
