@@ -133,6 +133,8 @@ impl<'a> RenderContext<'a> {
             self.given.remotes.chart_version(chart).is_ok_and(|new| *old == Some(new))
         };
         let is_same_data = |(id, old): (&ObjectId, &Digest)| self.has_cluster_data(id, *old);
+        // A render that is reused pulls no chart, so this is where a plan learns that the branch still reads it.
+        let is_admitted = |repo: &String| self.env.isolation.as_ref().is_none_or(|it| it.admit(repo).is_ok());
         let has_same_releases =
             inputs.cluster.is_none() || (inputs.cluster.as_ref() == self.given.cluster && !self.given.rereads_releases);
         has_same_releases
@@ -147,6 +149,7 @@ impl<'a> RenderContext<'a> {
             && inputs.sops_keys.is_none_or(|old| old == self.peek_sops_keys().1)
             && inputs.cluster_data.iter().all(is_same_data)
             && inputs.capabilities.as_ref().is_none_or(|old| self.peek_capabilities().as_ref() == Ok(old))
+            && inputs.chart_repos.iter().all(is_admitted)
     }
 
     pub(super) fn snapshot(&self, place: &Place) -> Result<Snapshot, String> {

@@ -35,6 +35,8 @@ pub(crate) struct Inputs {
     pub(super) downloads: BTreeMap<String, Option<Digest>>,
     /// The version that each range stood for. `None` if it failed.
     pub(super) chart_versions: BTreeMap<ChartRange, Option<String>>,
+    /// Only for a plan: the repositories that charts were pulled from.
+    pub(super) chart_repos: BTreeSet<String>,
     pub(super) capabilities: Option<Option<Arc<Capabilities>>>,
     /// A digest of each Secret and ConfigMap that was read from the cluster. It is never stored.
     pub(super) cluster_data: BTreeMap<ObjectId, Digest>,
@@ -78,6 +80,7 @@ impl Inputs {
         self.renamed_images.extend(other.renamed_images.clone());
         self.downloads.extend(other.downloads.clone());
         self.chart_versions.extend(other.chart_versions.clone());
+        self.chart_repos.extend(other.chart_repos.clone());
         self.capabilities = other.capabilities.clone().or(self.capabilities.take());
         self.cluster_data.extend(other.cluster_data.clone());
         self.opened.extend(&other.opened);

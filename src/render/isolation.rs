@@ -36,6 +36,8 @@ pub(crate) struct Isolation {
 impl Reached {
     /// Call it before the branch is rendered, with what the reconciler has fetched.
     pub fn begin(&self, fetched: &Fetched) {
+        // What only an earlier commit of the branch read is out of reach again.
+        lock(&self.places).clear();
         let usable = fetched.iter().filter(|(_, content)| content.is_ok());
         *lock(&self.contents) = usable.map(|(id, content)| (id.clone(), content.clone())).collect();
     }

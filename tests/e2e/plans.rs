@@ -149,6 +149,22 @@ fn unmerged_content_decrypts_nothing_and_reaches_no_new_source_and_a_fork_is_not
     assert_value(&s.w, "1");
 }
 
+#[test]
+fn a_source_that_the_branch_has_stopped_reading_is_out_of_reach_again() {
+    let (s, elsewhere) = (Planned::new(), Repo::new("elsewhere"));
+    let repo = &s.w.repo;
+    elsewhere.write("far/x.yaml", config_map("x", "1")).write("peek/y.yaml", config_map("y", "hunter2")).commit();
+    let reading = |name: &str| manifest_sync(name, name) + &format!("  sourceRepo: {{url: '{}'}}\n", elsewhere.url);
+    repo.write("far.yaml", reading("far")).commit();
+    repo.write("peek.yaml", reading("peek"));
+    let number = s.propose("peek");
+    let _daemon = s.daemon();
+    s.wait_plan(number, "success", &["1 to create", "hunter2"]);
+    repo.remove("far.yaml").commit();
+    let plan = s.wait_plan(number, "success", &["Not planned", "manifestsync.peek"]);
+    assert!(!plan.contains("hunter2"), "{plan}");
+}
+
 /// `PULL_REQUESTS=50` takes about two minutes, since writes are a second apart.
 #[test]
 fn with_nothing_new_a_poll_costs_no_quota_and_a_restart_writes_nothing() {

@@ -56,6 +56,7 @@ pub(super) fn archive(context: &RenderContext, chart: &Chart) -> Result<Bytes, L
     let signers = chart_signers(context, &chart.repo, &chart.name).map_err(LookupError::Failed)?;
     if let Some(isolation) = &context.env.isolation {
         isolation.admit(&repo).map_err(LookupError::Failed)?;
+        context.inputs.borrow_mut().chart_repos.insert(repo.clone());
     }
     let chart = &Chart { repo, name, version: range, is_oci, login, signers };
     match read_cached(&cache_file(&context.env.cache, chart)) {
