@@ -16,6 +16,13 @@ use crate::model::{
 const LOGIN_KEYS: [&str; 6] =
     ["username", "password", "bearerToken", "sshPrivateKey", "githubAppID", "githubAppPrivateKey"];
 
+/// Whether a `repo-creds` Secret is for this repository. `h.com` is not for `h.com.example`, where anyone could
+/// collect the login. Both are normalized.
+fn is_covered(url: &str, prefix: &str) -> bool {
+    let has_path = prefix.split_once("://").map_or(prefix, |(_, address)| address).contains('/');
+    url.strip_prefix(prefix).is_some_and(|rest| has_path || rest.is_empty() || rest.starts_with(['/', ':']))
+}
+
 /// The Secret with the login for a repository. The project's own outranks one that is for all.
 pub(super) fn login<'a>(tree: &'a Tree, url: &str, project: &str) -> Option<&'a Item<'a>> {
     let url = normalized(url);
@@ -25,7 +32,7 @@ pub(super) fn login<'a>(tree: &'a Tree, url: &str, project: &str) -> Option<&'a 
     let own = usable("repository").filter(|it| it.url == url).max_by_key(|it| it.project.len());
     let own = own.map(|it| &tree.items[it.item]);
     let has_login = |item: &&Item| LOGIN_KEYS.iter().any(|key| !item.secret_key(key).is_empty());
-    let template = usable("repo-creds").filter(|it| url.starts_with(&it.url));
+    let template = usable("repo-creds").filter(|it| is_covered(&url, &it.url));
     let template = template.max_by_key(|it| (it.url.len(), it.project.len())).map(|it| &tree.items[it.item]);
     own.filter(has_login).or(template)
 }

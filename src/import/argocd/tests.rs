@@ -167,6 +167,25 @@ fn sources_get_their_refs_and_logins() {
 }
 
 #[test]
+fn a_login_for_all_repositories_of_a_host_goes_to_no_other_host() {
+    for (prefix, url, has_login) in [
+        ("https://h.com/", "https://h.com/a/b", true),
+        ("https://h.com", "https://h.com:8443/a/b", true),
+        ("https://h.com/team-", "https://h.com/team-a/b", true),
+        ("git@h.com", "git@h.com:a/b", true),
+        ("https://h.com/", "https://h.com.example/a/b", false),
+        ("git@h.com", "ssh://git@h.com@example/a/b", false),
+    ] {
+        let metadata = "name: all, labels: {argocd.argoproj.io/secret-type: repo-creds}";
+        let spec = spec(&[
+            app("name: a", &format!("source: {{repoURL: '{url}', path: a}}, {HOME}")),
+            top("Secret", metadata, &format!("stringData: {{password: hunter2, url: '{prefix}'}}")),
+        ]);
+        assert_eq!(spec["sources"][0]["sourceRepo"]["secretRef"].is_object(), has_login, "{prefix} {url}");
+    }
+}
+
+#[test]
 fn what_is_not_obeyed_is_refused_by_name() {
     for (given, expected) in [
         (format!("{OWN}, {HOME}, syncPolicy: {{automatd: {{}}}}"), "did you mean `automated`"),
