@@ -117,8 +117,8 @@ impl Planner {
             let state = &self.objects[id];
             match state.retry_state_with(record, object).or(state.repair_retry_state.as_deref()) {
                 Some(retry_state) => !matches!(retry_state.failure.cause, Cause::Refused | Cause::Immutable),
-                // An operator may be about to install the CRD.
-                None => self.api_resources.preferred(&id.kind).is_none(),
+                // An operator may be about to install the CRD, and a watch that was lost comes back.
+                None => self.api_resources.preferred(&id.kind).is_none() || !self.has_listed(&id.kind),
             }
         };
         let mut failed = document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));

@@ -326,7 +326,12 @@ impl World {
             if self.writes.contains_key(&record) {
                 continue;
             }
-            if self.planner.report(&record).unwrap().phase == Phase::Gone {
+            let report = self.planner.report(&record).unwrap();
+            if let Phase::Failed(why) = &report.phase {
+                let is_outage = why.lines().all(|line| line.contains("cannot watch"));
+                assert!(report.may_recover || !is_outage, "a lost watch would fail a rollout: {why}");
+            }
+            if report.phase == Phase::Gone {
                 self.planner.forget(&record);
                 self.records.remove(&record);
                 self.controls.remove(&record);

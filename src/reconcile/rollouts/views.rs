@@ -114,10 +114,9 @@ pub(super) fn standing(
         _ if !planner.has_turn(record) && planner.awaits_promotion(record) => Standing::Blocked(COMPARING.into()),
         _ if !planner.has_turn(record) || planner.awaits_promotion(record) => Standing::Working,
         (Phase::Failed(why), _) if report.may_recover => Standing::Progressing(why),
-        (Phase::Failed(why), _) => Standing::Failed(why),
-        // A failed hook or wave is a failure. Deletions that wait are none, and must not hide one.
-        (Phase::Waiting(why) | Phase::Blocked(why), _) => match planner.readiness(record) {
-            Some(Phase::Blocked(_)) => Standing::Failed(why),
+        // A failed object, hook or wave is a failure. Deletions that wait or fail are none, and must not hide one.
+        (Phase::Failed(why) | Phase::Waiting(why) | Phase::Blocked(why), _) => match planner.readiness(record) {
+            Some(Phase::Failed(_) | Phase::Blocked(_)) => Standing::Failed(why),
             Some(Phase::Applied(Health::Failed(why))) => Standing::Failed(why.into()),
             Some(Phase::Applied(Health::Progressing(why))) => Standing::Progressing(why.into()),
             Some(Phase::Applied(Health::Ready)) => Standing::Blocked(why),
