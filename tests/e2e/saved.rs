@@ -5,6 +5,7 @@ use std::fs;
 use crate::github_app::hosted;
 use crate::harness::github::KEYS;
 use crate::harness::*;
+use crate::sops::towline;
 
 const CONFIG: &str = "apiVersion: towline.dev/v1alpha1\nkind: RepoConfig\nmetadata:\n  name: a\nspec:\n  repo: https://example.invalid/a.git\n";
 const DOCUMENT: &str =
@@ -108,4 +109,24 @@ fn a_namespace_that_is_not_used_is_ignored_and_every_unknown_dependency_is_named
     render(1, "yaml", DOCUMENT.replace("  name: a", "  name: a\n  namespace: Not_One").as_bytes()).ok();
     let document = format!("{DOCUMENT}  dependsOn: [ManifestSync/x, Image/y]\n");
     render(1, "yaml", document.as_bytes()).exits(1).says(&["ManifestSync/x or Image/y"]);
+}
+
+/// Commits, and renders with kustomize, Helm and sops at hand.
+fn render_commit(w: &World) -> Run {
+    w.repo.commit();
+    Run::of(&mut towline(w, &["render", "--show-secrets"]))
+}
+
+#[test]
+fn kustomize_and_helm_get_every_document_of_a_file_in_utf16() {
+    let w = World::new();
+    let with_values = manifest_sync("db", "chart") + "  helm: {valuesFiles: [prod.yaml]}\n";
+    w.repo.write("web.yaml", manifest_sync("web", "app")).write("db.yaml", with_values);
+    let two = format!("{}---\n{}", config_map("first", "1"), config_map("second", "2"));
+    w.repo.write("app/kustomization.yaml", "resources: [two.yaml]\n");
+    w.repo.write("app/two.yaml", utf16(&two, u16::to_le_bytes));
+    w.repo.write("chart/Chart.yaml", crate::helm::chart("db", "1.0.0"));
+    w.repo.write("chart/templates/a.yaml", config_map("db", "{{ .Values.a }}-{{ .Values.b }}"));
+    w.repo.write("prod.yaml", utf16("a: one\n---\nb: two\n", u16::to_le_bytes));
+    render_commit(&w).ok().says(&["name: first", "name: second", "one-two"]);
 }

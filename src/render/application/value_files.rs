@@ -13,7 +13,7 @@ use super::{
 use crate::{
     document::{HelmOptions, is_glob},
     model::Diagnostic,
-    render::{Reader, kustomize::resolve, limits::check_yaml, sops},
+    render::{Reader, kustomize::resolve, limits::checked_yaml, sops},
     source::{EntryKind, ReadError, join},
 };
 
@@ -53,7 +53,7 @@ impl<'a> ValueFiles<'a> {
                     return Err(failed("the values files are over the limit of 64 MiB; name fewer".into()));
                 }
                 let bytes = sops::open(self.source.context, &name, bytes)?;
-                check_yaml(&name, &bytes).map_err(|diagnostic| vec![diagnostic])?;
+                let bytes = checked_yaml(&name, &bytes).map_err(|diagnostic| vec![diagnostic])?;
                 files.retain(|((earlier, _), was_named)| *earlier != name || *was_named || !is_named);
                 if is_named || !files.iter().any(|((earlier, _), _)| *earlier == name) {
                     files.push(((name, bytes), is_named));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     document::{Helm, ValuesFrom},
     model::{Diagnostic, Digest, Kind, ObjectId},
-    render::{RenderContext, cluster_data::ClusterData, limits::check_yaml, sops},
+    render::{RenderContext, cluster_data::ClusterData, limits::checked_yaml, sops},
     sys::tool::Scratch,
     yaml::{self, Step},
 };
@@ -223,6 +223,6 @@ fn read(context: &RenderContext, index: usize, path: &str) -> Result<(String, Ve
     let bytes = reader.read(found.entry).map_err(|error| diagnostic(error.to_string()))?;
     sops::refuse_encrypted(context, &found.path, &bytes)?;
     let plain = sops::open(context, &found.path, bytes)?;
-    check_yaml(&found.path, &plain).map_err(|diagnostic| vec![diagnostic])?;
+    let plain = checked_yaml(&found.path, &plain).map_err(|diagnostic| vec![diagnostic])?;
     Ok((found.path, plain))
 }

@@ -19,7 +19,7 @@ use crate::{
         Diagnostic, Digest,
         json::{for_yaml_parser, text},
     },
-    render::{RenderContext, application::Source, limits::check_yaml, sops},
+    render::{RenderContext, application::Source, limits::checked_yaml, sops},
     source::Found,
     yaml,
 };
@@ -52,8 +52,10 @@ struct File {
 }
 
 impl File {
-    fn check_limits(&self) -> Result<(), ReferenceError> {
-        check_yaml(&self.name, &self.bytes).map_err(ReferenceError::Elsewhere)
+    /// For a file that kustomize parses.
+    fn checked(self) -> Result<Self, ReferenceError> {
+        let bytes = checked_yaml(&self.name, &self.bytes).map_err(ReferenceError::Elsewhere)?;
+        Ok(Self { bytes, ..self })
     }
 }
 
@@ -137,9 +139,7 @@ impl<'a> Stage<'a> {
             Use::File | Use::Patch | Use::Data => {
                 let file = self.file(folder, reference)?;
                 sops::refuse_encrypted(self.context, &file.name, &file.bytes).map_err(ReferenceError::first)?;
-                if usage != Use::Data {
-                    file.check_limits()?;
-                }
+                let file = if usage == Use::Data { file } else { file.checked()? };
                 self.put(folder, &file.local_path, file.bytes)
             }
             Use::Keyed => {
@@ -149,7 +149,7 @@ impl<'a> Stage<'a> {
             }
             Use::Resource => match self.target(folder, reference)? {
                 Target::File(file) => {
-                    file.check_limits()?;
+                    let file = file.checked()?;
                     if file.bytes.windows(4).any(|bytes| bytes == b"\r---") {
                         let message = "its lines end in a bare CR, and kustomize would drop all but its first object; \
                                        save it with LF or CRLF";
@@ -170,7 +170,7 @@ impl<'a> Stage<'a> {
 
     fn plugins(&mut self, folder: &Folder<'a>, reference: &str) -> Result<String, ReferenceError> {
         let file = match self.target(folder, reference)? {
-            Target::File(file) => file,
+            Target::File(file) => file.checked()?,
             // Its patches may change what the configs refer to, so only its output can be checked.
             Target::Folder(base) => File {
                 name: base.name(&base.path),
@@ -233,7 +233,7 @@ impl<'a> Stage<'a> {
     /// A URL does not always say whether it is a repository's or a file's. A host's sign-in page is neither.
     fn objects_at(&mut self, folder: &Folder, reference: &str) -> Option<Target<'a>> {
         let file = remote::is_http(reference).then(|| self.file(folder, reference).ok())??;
-        if file.check_limits().is_err() {
+        if yaml::check_limits(&file.bytes).is_err() {
             // The caller refuses it, and names the limit.
             return Some(Target::File(file));
         }
