@@ -5,7 +5,7 @@ use std::fs;
 use crate::github_app::hosted;
 use crate::harness::github::KEYS;
 use crate::harness::*;
-use crate::sops::towline;
+use crate::sops::{DATA_ONLY, Key, secret, towline};
 
 const CONFIG: &str = "apiVersion: towline.dev/v1alpha1\nkind: RepoConfig\nmetadata:\n  name: a\nspec:\n  repo: https://example.invalid/a.git\n";
 const DOCUMENT: &str =
@@ -129,4 +129,19 @@ fn kustomize_and_helm_get_every_document_of_a_file_in_utf16() {
     w.repo.write("chart/templates/a.yaml", config_map("db", "{{ .Values.a }}-{{ .Values.b }}"));
     w.repo.write("prod.yaml", utf16("a: one\n---\nb: two\n", u16::to_le_bytes));
     render_commit(&w).ok().says(&["name: first", "name: second", "one-two"]);
+}
+
+#[test]
+fn an_encrypted_file_is_never_taken_for_a_plain_one() {
+    let w = World::new();
+    let key = Key::of(&w);
+    let manifest = key.encrypt("a.yaml", &secret("a", "hunter2"), DATA_ONLY);
+    let dotenv = key.encrypt("b.env", "TOKEN=hunter3\n", &[]);
+    w.repo.write("sync.yaml", manifest_sync("web", "app"));
+    w.repo.write("app/kustomization.yaml", "resources: [a.yaml]\nconfigMapGenerator: [{name: b, envs: [b.env]}]\n");
+    w.repo.write("app/a.yaml", utf16(&manifest, u16::to_le_bytes)).write("app/b.env", format!("\u{feff}{dotenv}"));
+    render_commit(&w).ok().says(&["hunter2", "hunter3"]).never_says("ENC[");
+    let quoted: String = dotenv.lines().map(|line| line.replacen('=', "=\"", 1) + "\"\n").collect();
+    w.repo.write("app/b.env", quoted);
+    render_commit(&w).exits(1).says(&["app/b.env", "encrypted with SOPS"]);
 }

@@ -1,5 +1,7 @@
 //! Telling a SOPS file by its content, and what of it the program is given.
 
+use std::borrow::Cow;
+
 use serde::{Deserializer, de};
 use serde_json::{Value, json, value::RawValue};
 
@@ -20,9 +22,9 @@ pub(super) enum Format {
     Ini,
 }
 
-pub(super) struct File<'a> {
+pub(super) struct File {
     pub format: Format,
-    text: &'a str,
+    pub text: String,
     /// Empty for dotenv and INI.
     documents: Vec<Value>,
 }
@@ -32,26 +34,26 @@ fn documents(bytes: &[u8]) -> Vec<Value> {
 }
 
 /// The file's text, if it has a value as SOPS leaves it.
-pub(super) fn text_with_ciphertext(bytes: &[u8]) -> Option<&str> {
-    str::from_utf8(bytes).ok().filter(|text| text.contains("ENC[AES256_GCM,"))
+pub(super) fn text_with_ciphertext(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    yaml::decode(bytes).ok().filter(|text| text.contains("ENC[AES256_GCM,"))
 }
 
 fn has_metadata(document: &Value) -> bool {
     is_encrypted(text(&document["sops"]["mac"]))
 }
 
-impl<'a> File<'a> {
-    pub fn detect(path: &str, bytes: &'a [u8]) -> Option<Self> {
-        let text = text_with_ciphertext(bytes)?;
+impl File {
+    pub fn detect(path: &str, bytes: &[u8]) -> Option<Self> {
+        let text = text_with_ciphertext(bytes)?.into_owned();
         let has_line = |start: &str| text.lines().any(|line| line.starts_with(start));
         let documents = documents(bytes);
         let format = match documents.iter().find(|document| has_metadata(document)) {
-            Some(document) if serde_json::from_str::<&RawValue>(text).is_ok() => {
+            Some(document) if serde_json::from_str::<&RawValue>(&text).is_ok() => {
                 let is_wrapped = document["data"].is_string() && document.as_object().is_some_and(|map| map.len() == 2);
                 if is_wrapped && !path.ends_with(".json") { Format::Binary } else { Format::Json }
             }
             Some(_) => Format::Yaml,
-            None if has_line("sops_mac=ENC[") => Format::Dotenv,
+            None if has_line("sops_mac=") => Format::Dotenv,
             None if has_line("[sops]") && has_line("mac ") => Format::Ini,
             None => return None,
         };
@@ -66,14 +68,14 @@ impl<'a> File<'a> {
         match self.format {
             // It heeds only the first document's metadata, and an empty document leaves the MAC as it is.
             Format::Yaml => {
-                let text = self.text.trim_start_matches('\u{feff}');
+                let text = &self.text;
                 let mut lines =
                     text.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with('#'));
                 let marker = if lines.next() == Some("---") { "" } else { "---\n" };
                 Some(format!("sops: {}\n{marker}{text}", metadata()?))
             }
             Format::Json | Format::Binary => {
-                let fields = serde_json::Deserializer::from_str(self.text).deserialize_map(Fields).ok()?;
+                let fields = serde_json::Deserializer::from_str(&self.text).deserialize_map(Fields).ok()?;
                 Some(format!("{{{fields}\"sops\":{}}}", metadata()?))
             }
             Format::Dotenv => {
@@ -82,7 +84,7 @@ impl<'a> File<'a> {
                     fields.filter_map(|(key, text)| Some(format!("sops_{key}={}\n", metadata::flat(key, text, keys)?)));
                 Some(kept.chain([self.without_metadata()]).collect())
             }
-            Format::Ini => ini_for_sops(self.text, keys),
+            Format::Ini => ini_for_sops(&self.text, keys),
         }
     }
 
@@ -117,7 +119,7 @@ impl<'a> File<'a> {
                 let rest = self.documents.iter().filter(|document| !is_hidden(document));
                 (rest.map(|document| format!("---\n{document}\n")).collect::<String>().into(), true)
             }
-            _ => (self.text.into(), false),
+            _ => (self.text.clone().into_bytes(), false),
         }
     }
 

@@ -36,11 +36,7 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
     let Some(file) = File::detect(path, &bytes) else { return Ok(bytes) };
     let diagnostic = |why: String| vec![Diagnostic::in_file(path, format!("it is encrypted with SOPS, and {why}"))];
     if context.output == Output::Committed {
-        return if file.holds_named_objects() {
-            Ok(bytes.clone())
-        } else {
-            Err(diagnostic(NO_KEY_FOR_HYDRATION.into()))
-        };
+        return if file.holds_named_objects() { Ok(bytes) } else { Err(diagnostic(NO_KEY_FOR_HYDRATION.into())) };
     }
     let is_flux = context.document.has_flux_layout();
     // Argo CD decrypts nothing, and an operator in the cluster may.
