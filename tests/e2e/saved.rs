@@ -145,3 +145,15 @@ fn an_encrypted_file_is_never_taken_for_a_plain_one() {
     w.repo.write("app/b.env", quoted);
     render_commit(&w).exits(1).says(&["app/b.env", "encrypted with SOPS"]);
 }
+
+#[test]
+fn fluxs_layout_decrypts_each_object_whatever_ends_the_separators_line() {
+    let w = World::new();
+    let key = Key::of(&w);
+    let [a, b] = [("a", "hunter2"), ("b", "hunter3")]
+        .map(|(name, value)| key.encrypt("a.yaml", &secret(name, value), DATA_ONLY));
+    let joined = format!("---\n{}---\n{a}--- # Another.\n{b}", config_map("plain", "1"));
+    w.repo.write("sync.yaml", manifest_sync("web", "app") + "  layout: flux\n  decryption: {}\n");
+    w.repo.write("app/all.yaml", joined.replace('\n', "\r\n"));
+    render_commit(&w).ok().says(&["name: plain", "hunter2", "hunter3"]);
+}

@@ -68,13 +68,17 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
     }
     // Flux decrypts each object alone, so a file may join plain ones and those of several encrypted files.
     let mut plain = Vec::new();
-    for piece in String::from_utf8_lossy(&bytes).split_inclusive("\n---\n") {
-        let body = piece.strip_suffix("---\n").filter(|body| body.ends_with('\n')).unwrap_or(piece);
+    let mut rest = file.text.as_str();
+    while !rest.is_empty() {
+        let (piece, after) = rest.split_at(rest.find("\n---").map_or(rest.len(), |at| at + 1));
+        let separator = piece.split_inclusive('\n').next().filter(|line| line.starts_with("---")).unwrap_or_default();
+        let body = &piece[separator.len()..];
+        plain.extend(separator.as_bytes());
         match File::detect(path, body.as_bytes()) {
             Some(file) => plain.extend(opened(&file)?),
             None => plain.extend(body.as_bytes()),
         }
-        plain.extend(&piece.as_bytes()[body.len()..]);
+        rest = after;
     }
     Ok(plain)
 }
