@@ -14,6 +14,7 @@ use super::Reader;
 use crate::{
     document::IgnoreFiles,
     source::{EntryKind, MOST_ENTRIES, ReadError, join},
+    yaml,
 };
 
 const FILE: &str = ".sourceignore";
@@ -74,7 +75,10 @@ impl<'a> Ignored<'a> {
     fn patterns_in(&self, reader: &Reader, folder: &str) -> Result<Arc<[Gitignore]>, ReadError> {
         match reader.find(&join(folder, FILE))? {
             Some(found) if found.entry.kind == EntryKind::File => {
-                self.patterns(&found.path, &String::from_utf8_lossy(&reader.read(found.entry)?))
+                let bytes = reader.read(found.entry)?;
+                let not_text = |error: yaml::Error| ReadError::NotText(found.path.clone(), error.position.line);
+                let text = yaml::decode(&bytes).map_err(not_text)?;
+                self.patterns(&found.path, &text)
             }
             _ => Ok(Arc::default()),
         }

@@ -157,3 +157,16 @@ fn fluxs_layout_decrypts_each_object_whatever_ends_the_separators_line() {
     w.repo.write("app/all.yaml", joined.replace('\n', "\r\n"));
     render_commit(&w).ok().says(&["name: plain", "hunter2", "hunter3"]);
 }
+
+#[test]
+fn a_sourceignore_hides_its_first_pattern_in_every_encoding() {
+    let w = World::new();
+    w.repo.write("sync.yaml", manifest_sync("web", "app") + "  ignoreFiles: {sourceignore: true}\n");
+    w.repo.write("app/a.yaml", config_map("shown", "1")).write("app/b.yaml", config_map("hidden", "1"));
+    for bytes in encodings("b.yaml\n") {
+        w.repo.write(".sourceignore", bytes);
+        render_commit(&w).ok().says(&["name: shown"]).never_says("name: hidden");
+    }
+    w.repo.write(".sourceignore", b"b.yaml\ncaf\xe9.yaml\n");
+    render_commit(&w).exits(1).says(&["line 2 of .sourceignore", "UTF-8"]);
+}
