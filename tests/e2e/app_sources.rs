@@ -57,7 +57,7 @@ fn jsonnet_imports_from_the_repository_and_from_nowhere_else() {
         "function(name) {apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: name}, data: {a: importstr 'a'}}";
     w.repo.write("vendor/map.libsonnet", library).write("vendor/a", "beside");
     let program = "local map = import 'map.libsonnet';\nfunction(count) [map(std.extVar('app') + count)]";
-    w.repo.write("app/main.jsonnet", program).commit();
+    w.repo.write("app/main.jsonnet", format!("\u{feff}{program}")).commit();
     render(&w).ok().says(&["name: web2", "a: beside"]);
 
     let outside = w.write("outside.txt", "marker");

@@ -18,7 +18,7 @@ pub(super) fn find(code: &str) -> Result<Vec<Import<'_>>, (usize, &'static str)>
     let mut keyword: Option<Range<usize>> = None;
     let mut at = 0;
     while at < code.len() {
-        let (token, length) = token(&code[at..]).ok_or((at, "this string or comment has no proper end"))?;
+        let (token, length) = token(&code[at..]).ok_or_else(|| (at, why_unended(&code[at..])))?;
         let text = &code[at..at + length];
         match (token, keyword.take()) {
             (Token::Space, earlier) => keyword = earlier,
@@ -37,6 +37,13 @@ pub(super) fn find(code: &str) -> Result<Vec<Import<'_>>, (usize, &'static str)>
         at += length;
     }
     Ok(imports)
+}
+
+fn why_unended(code: &str) -> &'static str {
+    if code.starts_with("|||") && code.contains("\n\r\n") {
+        return "this text block has no proper end, since Jsonnet allows no empty line with CRLF in one; save it with LF";
+    }
+    "this string or comment has no proper end"
 }
 
 enum Token {
@@ -101,5 +108,11 @@ mod tests {
         let found: Vec<_> = find(code).unwrap().iter().map(|it| (it.keyword, it.path)).collect();
         assert_eq!(found, [("import", "a"), ("importstr", "b"), ("importbin", "c")]);
         assert!(["import ('a')", "import '\\u002fa'", "'a", "import |||\n a\n|||"].iter().all(|it| find(it).is_err()));
+    }
+
+    #[test]
+    fn crlf_is_named_where_it_breaks_a_text_block() {
+        assert!(find("|||\r\n  a\r\n|||").is_ok());
+        assert!(find("|||\r\n  a\r\n\r\n  b\r\n|||").unwrap_err().1.contains("CRLF"));
     }
 }

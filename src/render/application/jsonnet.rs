@@ -20,6 +20,7 @@ use crate::{
     },
     source::{EntryKind, ReadError, join},
     sys::tool::{self, Run, Scratch},
+    yaml,
 };
 
 const MOST_FILES: usize = 10_000;
@@ -85,8 +86,8 @@ impl Stage<'_> {
 
     fn follow(&mut self, file: &str) -> Result<(), Diagnostic> {
         let name = self.source.name(file);
-        let code = String::from_utf8(self.files.get(file).cloned().unwrap_or_default());
-        let code = code.map_err(|_| Diagnostic::in_file(&name, "Jsonnet must be UTF-8; save it as that"))?;
+        let bytes = self.files.get(file).cloned().unwrap_or_default();
+        let code = yaml::decode(&bytes).map_err(|error| Diagnostic::at(&name, error.position, error.message))?;
         let at = |offset: usize, why: &str| Diagnostic::at(&name, position(&code[..offset]), why);
         let folder = file.rsplit_once('/').map_or("", |(folder, _)| folder);
         let mut rewritten = String::new();
