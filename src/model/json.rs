@@ -5,6 +5,8 @@ use serde_json::{Map, Value};
 
 /// The API server nests no deeper than this allows for, and files are bounded when they are read.
 const MOST_NESTING: usize = 512;
+/// What a value costs beside its text.
+pub(crate) const NODE: usize = 16;
 
 /// Like `serde_json::from_slice`, whose limit of 128 levels is below what a manifest may have.
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
@@ -78,6 +80,16 @@ pub(crate) fn items(value: &Value) -> &[Value] {
 /// A string's text; empty for anything else.
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+/// What a value counts towards a limit: the bytes of its strings and keys, and `NODE` for each value in it.
+pub(crate) fn weight(value: &Value) -> usize {
+    let inside: usize = match value {
+        Value::Object(map) => map.iter().map(|(key, item)| key.len() + weight(item)).sum(),
+        Value::Array(all) => all.iter().map(weight).sum(),
+        other => text(other).len(),
+    };
+    NODE + inside
 }
 
 /// One key of a Secret, as git or a cluster has it.

@@ -6,13 +6,12 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     import::template::{Data, Engine, Missing},
+    model::json::{NODE, weight},
     yaml,
 };
 
 /// What one ResourceSet's templates may read and write, for all its inputs together.
 const MOST_WORK: usize = 16 << 20;
-/// What a value costs beside its text.
-const NODE: usize = 16;
 
 pub(super) struct Scope<'a> {
     pub inputs: Data,
@@ -46,7 +45,7 @@ pub(super) fn value(template: &Value, scope: &Scope) -> Result<Value, String> {
             if is_quoted {
                 return Ok(json!(filled));
             }
-            Ok(parse(&format!("a: {filled}\n"))?.first().map(|map| map["a"].clone()).unwrap_or_default())
+            Ok(parse(&format!("a: {filled}\n"), scope)?.first().map(|map| map["a"].clone()).unwrap_or_default())
         }
         Value::Array(list) => list.iter().map(|item| value(item, scope)).collect(),
         Value::Object(map) => {
@@ -61,14 +60,16 @@ pub(super) fn value(template: &Value, scope: &Scope) -> Result<Value, String> {
 }
 
 pub(super) fn documents(template: &str, scope: &Scope) -> Result<Vec<Value>, String> {
-    parse(&fill(template, scope)?)
+    parse(&fill(template, scope)?, scope)
 }
 
-fn parse(text: &str) -> Result<Vec<Value>, String> {
+fn parse(text: &str, scope: &Scope) -> Result<Vec<Value>, String> {
     let mut values = Vec::new();
     for document in yaml::read(text.as_bytes()) {
         values.push(document.map_err(|_| "with its inputs it is not valid YAML; try `| quote`")?.value);
     }
+    // Aliases make far more than their text, and again for each input.
+    scope.spend(values.iter().map(weight).sum::<usize>().saturating_sub(text.len()))?;
     values.retain(|value| !value.is_null());
     Ok(values)
 }

@@ -345,6 +345,13 @@ fn a_resource_set_is_filled_in_once_for_each_input() {
 }
 
 #[test]
+fn what_aliases_make_counts_towards_a_resource_sets_limit() {
+    let template = format!("[&a {}, {}]", "a".repeat(10_000), ["*a"; 100].join(", "));
+    let given = format!("inputs: [{}], resourcesTemplate: '{template}'", ["{}"; 20].join(", "));
+    assert!(error(&run(&[("ResourceSet/ns/r", &given)]).documents[0]).contains("limit of 16 MiB"));
+}
+
+#[test]
 fn a_helm_release_is_rolled_back_only_where_flux_would_roll_it_back() {
     let translated = |more: &str| {
         let release = format!("chartRef: {{kind: OCIRepository, name: c}}, {more}");
