@@ -64,3 +64,19 @@ fn a_commit_that_lists_without_end_is_refused() {
     w.configure(json!({"repo": bomb.url}));
     validate(&w).exits(1).says(&["limit of a million files"]);
 }
+
+/// The document `web` with more fields, and 100 ConfigMaps that have the value `${V}`.
+fn with_many_objects(fields: &str) -> World {
+    let w = world();
+    let objects: String =
+        (0..100).map(|number| format!("---\n{}", config_map(&format!("b{number}"), "${V}"))).collect();
+    w.repo.write("sync.yaml", manifest_sync("web", "app") + fields).write("app/b.yaml", objects).commit();
+    w
+}
+
+#[test]
+fn aliases_in_a_variable_count_for_each_object() {
+    let value = format!("[&a {}, {}]", "a".repeat(2000), ["*a"; 500].join(", "));
+    let w = with_many_objects(&format!("  postBuild: {{substitute: {{V: '{value}'}}}}\n"));
+    validate(&w).exits(1).says(&["app/b.yaml", "limit of 64 MiB"]);
+}

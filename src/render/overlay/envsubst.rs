@@ -22,7 +22,7 @@ const TOO_LARGE: &str =
 pub(super) struct Work(Cell<usize>);
 
 impl Work {
-    fn add(&self, bytes: usize) -> Result<(), String> {
+    pub fn add(&self, bytes: usize) -> Result<(), String> {
         self.0.set(self.0.get().saturating_add(bytes));
         if self.is_over_limit() { Err(TOO_LARGE.into()) } else { Ok(()) }
     }

@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     document::{Layout, ManifestSync, SubstituteFrom, SubstituteStrategy, is_variable_name},
-    model::{Diagnostic, Digest, Kind, ObjectId, Secrets},
+    model::{
+        Diagnostic, Digest, Kind, ObjectId, Secrets,
+        json::{NODE, weight},
+    },
     render::{RenderContext, cluster_data::ClusterData},
     yaml::{self, Step},
 };
@@ -132,19 +135,23 @@ impl Variables {
         let expanded = expand(&text, &self.values, work)?;
         // The parser's own words may quote a value.
         match yaml::read(expanded.text.as_bytes()).into_iter().next() {
-            Some(Ok(document)) if document.value.is_object() => Ok((document.value, expanded)),
+            Some(Ok(document)) if document.value.is_object() => {
+                // Only aliases in a variable's value can make more than this.
+                work.add(weight(&document.value).saturating_sub(NODE * expanded.text.len()))?;
+                Ok((document.value, expanded))
+            }
             _ => Err("it is not valid YAML once its variables are replaced; look for `: ` or a quote in one".into()),
         }
     }
 
     /// Puts an error down to the first field that fails when it stands alone.
     fn explain(&self, built: &Built, why: &str) -> Diagnostic {
-        if !self.are_over_limit() {
-            let work = Work::default();
-            for field in fields(&built.value) {
-                if self.replace(field.alone(), &work).is_err_and(|its| its == why) {
-                    return built.diagnostic_at(&field.path, why);
-                }
+        for field in fields(&built.value) {
+            if self.are_over_limit() {
+                break;
+            }
+            if self.replace(field.alone(), &self.work).is_err_and(|its| its == why) {
+                return built.diagnostic_at(&field.path, why);
             }
         }
         built.diagnostic(why)
