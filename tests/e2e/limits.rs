@@ -80,3 +80,9 @@ fn aliases_in_a_variable_count_for_each_object() {
     let w = with_many_objects(&format!("  postBuild: {{substitute: {{V: '{value}'}}}}\n"));
     validate(&w).exits(1).says(&["app/b.yaml", "limit of 64 MiB"]);
 }
+
+#[test]
+fn common_metadata_counts_for_each_object() {
+    let w = with_many_objects(&format!("  commonMetadata: {{annotations: {{a: {}}}}}\n", "a".repeat(1 << 20)));
+    validate(&w).exits(1).says(&["app/b.yaml", "`commonMetadata`", "limit of 64 MiB"]);
+}

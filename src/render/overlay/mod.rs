@@ -73,8 +73,14 @@ pub(super) fn complete(
     built: &mut Built,
 ) -> Result<(), Diagnostic> {
     variables.substitute(context, built)?;
-    let Some(metadata) = built.value.get_mut("metadata").and_then(Value::as_object_mut) else { return Ok(()) };
     let common = spec.common_metadata.as_ref();
+    let entries = common.into_iter().flat_map(|it| it.labels.iter().chain(&it.annotations));
+    if variables.spend(entries.map(|(key, value)| key.len() + value.len()).sum()).is_err() {
+        return Err(built.diagnostic(
+            "`commonMetadata` and variables are over the limit of 64 MiB for all objects; shorten them, or split the document",
+        ));
+    }
+    let Some(metadata) = built.value.get_mut("metadata").and_then(Value::as_object_mut) else { return Ok(()) };
     for (field, added) in [("labels", common.map(|it| &it.labels)), ("annotations", common.map(|it| &it.annotations))] {
         if spec.layout == Layout::Flux
             && let Some(Value::Object(map)) = metadata.get_mut(field)

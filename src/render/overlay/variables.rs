@@ -104,6 +104,11 @@ impl Variables {
         }
     }
 
+    /// For other text that each object gets, which shares the variables' limit.
+    pub fn spend(&self, bytes: usize) -> Result<(), String> {
+        self.work.add(bytes)
+    }
+
     pub fn are_over_limit(&self) -> bool {
         self.work.is_over_limit()
     }
