@@ -8,9 +8,16 @@ use std::{
 use super::{Reader, RenderContext, Rendered};
 use crate::{
     document::{ForEach, Globs, tidy},
-    model::{Object, json::text, names::document_name},
+    model::{
+        Object,
+        json::{text, weight},
+        names::document_name,
+    },
     source::{EntryKind, MOST_ENTRIES, ReadError, join},
 };
+
+/// For all the documents together, since each is a copy of the one that makes them.
+const MOST_BYTES: usize = 64 << 20;
 
 pub(super) fn documents(context: &RenderContext, for_each: &ForEach) -> Rendered {
     let document = context.document;
@@ -33,8 +40,14 @@ pub(super) fn documents(context: &RenderContext, for_each: &ForEach) -> Rendered
 
     let mut named = BTreeMap::new();
     let mut objects = Vec::new();
+    let mut bytes = 0;
     for path in &paths {
         let child = ForEach::child(&document.item.value, path);
+        bytes += weight(&child);
+        if bytes > MOST_BYTES {
+            let why = "their documents are over the limit of 64 MiB together; match fewer folders, or shorten this one";
+            return Err(error(why.into()));
+        }
         let name = text(&child["metadata"]["name"]);
         let way_out = format!("rename the folder, or add \"!{}\"", globset::escape(path));
         document_name(name).map_err(|why| error(format!("{path} gives a bad name: {why}; {way_out}")))?;

@@ -86,3 +86,15 @@ fn common_metadata_counts_for_each_object() {
     let w = with_many_objects(&format!("  commonMetadata: {{annotations: {{a: {}}}}}\n", "a".repeat(1 << 20)));
     validate(&w).exits(1).says(&["app/b.yaml", "`commonMetadata`", "limit of 64 MiB"]);
 }
+
+#[test]
+fn for_each_copies_a_large_document_only_up_to_a_limit() {
+    let w = world();
+    for number in 0..70 {
+        w.repo.write(&format!("apps/a{number}/README"), "");
+    }
+    let fields =
+        format!("  forEach: {{folders: [apps/*]}}\n  postBuild: {{substitute: {{V: {}}}}}\n", "a".repeat(1 << 20));
+    w.repo.write("sync.yaml", manifest_sync("web", "app") + &fields).commit();
+    validate(&w).exits(1).says(&["sync.yaml", "spec.forEach.folders", "limit of 64 MiB"]);
+}
