@@ -98,3 +98,17 @@ fn for_each_copies_a_large_document_only_up_to_a_limit() {
     w.repo.write("sync.yaml", manifest_sync("web", "app") + &fields).commit();
     validate(&w).exits(1).says(&["sync.yaml", "spec.forEach.folders", "limit of 64 MiB"]);
 }
+
+#[test]
+fn a_charts_dependencies_count_each_time_that_they_are_named() {
+    let w = World::new();
+    w.repo.write("sync.yaml", manifest_sync("web", "c0")).write("c8/Chart.yaml", crate::helm::chart("c8", "1.0.0"));
+    for level in 0..8 {
+        let need = |number: usize| format!("- {{name: d{number}, repository: 'file://../c{}'}}\n", level + 1);
+        let needs: String = (0..10).map(need).collect();
+        let chart = crate::helm::chart(&format!("c{level}"), "1.0.0");
+        w.repo.write(&format!("c{level}/Chart.yaml"), format!("{chart}dependencies:\n{needs}"));
+    }
+    w.repo.write("c8/data", "a".repeat(1 << 20)).commit();
+    Run::of(&mut crate::sops::towline(&w, &["validate"])).exits(1).says(&["c6/Chart.yaml:", "20,000 files or 100 MiB"]);
+}

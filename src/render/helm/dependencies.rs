@@ -89,6 +89,7 @@ impl Folder<'_> {
             let folder = format!("charts/dependency-{index}");
             if let Some(path) = repo.strip_prefix("file://") {
                 package.add_subchart(&folder, self.linked(path, &asked, &diagnostic)?);
+                check_size(package).map_err(diagnostic)?;
                 continue;
             }
             let version = self.pinned(dependency, &all[..index]).map_err(diagnostic)?;
@@ -102,6 +103,7 @@ impl Folder<'_> {
             let checked = ChartLimits::default().archive(&format!("{name}-{version}"), &archive);
             checked.map_err(|inner| diagnostic(inner.to_string()))?;
             package.add(&format!("{folder}.tgz"), archive).map_err(diagnostic)?;
+            check_size(package).map_err(diagnostic)?;
         }
         Ok(())
     }
@@ -147,8 +149,21 @@ impl Folder<'_> {
         if !asked.is_empty() && !VersionRange::parse(asked).map_err(diagnostic)?.matches(&has) {
             return Err(diagnostic(format!("{path} has version {has}, not `{asked}`; correct one of them")));
         }
-        assemble(self.context, self.reader, &path, &ancestors).map(|(_, package)| package)
+        let (_, package) = assemble(self.context, self.reader, &path, &ancestors)?;
+        // Helm needs that file, and a chart with no files would count towards no limit.
+        if !package.files.contains_key(CHART_FILE) {
+            return Err(diagnostic(format!("{path} ignores its own {CHART_FILE}; remove that pattern")));
+        }
+        Ok(package)
     }
+}
+
+/// Charts that each name the next several times multiply at every level.
+fn check_size(package: &Package) -> Result<(), String> {
+    if package.files.len() > stage::MOST_ENTRIES || package.size() > stage::MOST_BYTES {
+        return Err("with it the chart is over the limit of 20,000 files or 100 MiB; remove dependencies".into());
+    }
+    Ok(())
 }
 
 /// The name and the version of each chart that `charts/` holds.

@@ -11,8 +11,8 @@ use crate::{
 };
 
 /// Symlinks can multiply a small tree, and the scratch folder is in memory.
-const MOST_ENTRIES: usize = 20_000;
-const MOST_BYTES: usize = 100 << 20;
+pub(super) const MOST_ENTRIES: usize = 20_000;
+pub(super) const MOST_BYTES: usize = 100 << 20;
 
 const SCHEMA: &str = "values.schema.json";
 
