@@ -64,6 +64,9 @@ impl TryFrom<String> for Expression {
         let parse = || ENV.parser().max_recursion_depth(DEEPEST).parse(&text);
         let tree = match catch_unwind(AssertUnwindSafe(parse)) {
             Ok(Ok(tree)) => tree,
+            Ok(Err(found)) if found.errors.iter().any(|error| error.msg.contains("Recursion limit")) => {
+                return Err(format!("it is nested over the limit of {DEEPEST} levels; simplify it"));
+            }
             Ok(Err(found)) => {
                 let first = found.errors.first().map(|error| format!(" at column {}: {}", error.pos.1, error.msg));
                 return Err(format!("it is not valid CEL{}", first.unwrap_or_default()));
@@ -222,6 +225,7 @@ mod tests {
     #[test]
     fn what_is_malformed_or_unbounded_is_refused() {
         let deep = format!("{}1{}", "(".repeat(1000), ")".repeat(1000));
+        assert!(Expression::try_from(deep.clone()).unwrap_err().contains("limit of 32 levels"));
         let growing = ["['a'].map(a, a + a).all(b, true)", "[kind + kind].all(a, true)", "spec.l.map(a, spec) == []"];
         for text in ["", "a ==", "'a", &deep, &"a".repeat(LONGEST + 1)].into_iter().chain(growing) {
             assert!(Expression::try_from(text.to_owned()).is_err(), "{text}");

@@ -23,7 +23,9 @@ impl Budget {
         let spent = self.0.load(Ordering::Relaxed).saturating_add(work);
         self.0.store(spent, Ordering::Relaxed);
         if spent > MOST_WORK {
-            return Err("the templates are over the limit on work; shorten their loops, or split the set".into());
+            return Err(
+                "the templates are over the limit of 128 MiB of work; shorten their loops, or split the set".into()
+            );
         }
         Ok(())
     }

@@ -101,7 +101,10 @@ impl<'a> Expansion<'a> {
         self.depth += 1;
         let is_length = self.take("#");
         let name = self.take_while(usize::MAX, |letter| letter.is_alphanumeric() || letter == '_');
-        if name.is_empty() || self.depth > MOST_NESTING {
+        if self.depth > MOST_NESTING {
+            return Err(format!("its variables are nested over the limit of {MOST_NESTING} levels; flatten them"));
+        }
+        if name.is_empty() {
             return Err(MALFORMED.into());
         }
         let value = self.values.get(name).map(String::as_str);
@@ -232,7 +235,7 @@ mod tests {
         for text in ["${LONG:0:0}".repeat(65), format!("${{LONG#{}}}", "*a".repeat(40)), "${LONG//a/${LONG}}".into()] {
             assert_eq!(expanded(&text).err().as_deref(), Some(TOO_LARGE));
         }
-        assert!(expanded(&"${U:=".repeat(100_000)).is_err());
+        assert!(expanded(&"${U:=".repeat(100_000)).is_err_and(|why| why.contains("limit of 32 levels")));
     }
 
     proptest! {

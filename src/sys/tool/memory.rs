@@ -31,7 +31,7 @@ pub(super) fn restrict(command: &mut Command) {
     unsafe { command.pre_exec(set_limits) };
 }
 
-/// Whether stderr has the crash report of a Go program that was refused memory. kustomize passes on that of its helm.
+/// Whether stderr has the crash report of a program that was refused memory. kustomize passes on that of its helm.
 pub(super) fn ran_out(stderr: &str) -> bool {
     const CAUSES: [&str; 4] = ["out of memory", "cannot allocate memory", "failed to allocate", "failed to reserve"];
     stderr.lines().any(|line| {
@@ -39,7 +39,8 @@ pub(super) fn ran_out(stderr: &str) -> bool {
         let is_fatal = line.starts_with("fatal error: ") && CAUSES.iter().any(|cause| line.contains(cause));
         // Go's collector does not check that it was given the memory for its queue.
         let has_lost_queue = line.starts_with("SIGSEGV: ") && stderr.contains("runtime.(*spanQueue)");
-        is_fatal || has_lost_queue || line.starts_with("runtime/cgo: pthread_create failed")
+        let is_jsonnets = line.starts_with("FATAL ERROR: a memory allocation error");
+        is_fatal || has_lost_queue || is_jsonnets || line.starts_with("runtime/cgo: pthread_create failed")
     })
 }
 
@@ -52,6 +53,7 @@ mod tests {
         assert!(ran_out("fatal error: runtime: out of memory\n\nruntime stack:\n"));
         assert!(ran_out("Error: fatal error: out of memory allocating heap arena metadata\n"));
         assert!(ran_out("SIGSEGV: segmentation violation\nPC=0x4374bd\n\nruntime.(*spanQueue).tryDrain(0x33)\n"));
+        assert!(ran_out("FATAL ERROR: a memory allocation error occurred.\n"));
         assert!(!ran_out("Error: execution error at (web/templates/a.yaml:1:3): fatal error: out of memory"));
     }
 }
