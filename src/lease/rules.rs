@@ -93,6 +93,7 @@ impl ObservedHolder {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::fixtures::fixture;
 
     /// Each observation is a second and a Lease. Gives the seconds left to wait after the last.
     fn wait(observations: &[(u64, Option<Lease>)]) -> Option<u64> {
@@ -110,6 +111,22 @@ mod tests {
     fn held(holder: &str, renewed: i64) -> Option<Lease> {
         let renewed = Timestamp::from_second(renewed).ok();
         Some(Lease { holder: holder.into(), renewed, duration: LEASE_DURATION, ..Lease::default() })
+    }
+
+    /// During an upgrade, the pods of two releases share their Leases.
+    #[test]
+    fn a_stored_lease_opens_whole() {
+        let expected = Lease {
+            version: "405".into(),
+            holder: "vm_ff306f54ec430358".into(),
+            renewed: Some("2026-12-31T09:40:12.235466Z".parse().unwrap()),
+            duration: Duration::from_secs(15),
+            transitions: 0,
+            fetch_request: "2026-12-31T09:40:16.270245Z".into(),
+            replica: "510456e62900087d/c3fbf3a2fec180a2".into(),
+            handover_request: "vm_0b4927608c49cf4f".into(),
+        };
+        assert_eq!(Lease::read(&fixture("../v4/lease.json")), expected);
     }
 
     #[test]

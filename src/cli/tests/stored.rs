@@ -6,16 +6,22 @@ use crate::{
     config::{self, ClusterSpec, ConfigSources},
     kinds::node_pool::planner::{Attributes, DesiredAttributes, Pool, taint_id},
     model::{
-        Digest, HOME, HoldReason, Kind, Live, Object, ObjectId, Origin, RecordName,
+        Digest, HOME, HoldReason, Kind, Live, Object, ObjectId, Origin, RecordName, Version,
         json::{items, text},
         release_secret::StoredRelease,
+        was_decrypted,
     },
-    record::Record,
+    record::{Record, VersionOutcome},
     sys::fixtures::{fixture, path},
 };
 
 fn record(name: &str) -> Record {
     items(&fixture("records.json")).iter().map(Record::read).find(|record| record.name.as_str() == name).unwrap()
+}
+
+fn v4_record(name: &str) -> Record {
+    let records = fixture("../v4/records.json");
+    items(&records).iter().map(Record::read).find(|record| record.name.as_str() == name).unwrap()
 }
 
 fn home_uid() -> String {
@@ -110,4 +116,105 @@ fn a_rollout_that_was_rolled_back_opens_whole() {
     assert!(rollout.failure.is_some() && rollout.pinned(HOME).is_none());
     assert_eq!(rollout.pinned("canary"), Some(&record.status.history[1].version));
     assert_eq!(record.spec.cluster_pauses[HOME].reason.as_deref(), Some("Looking into it"));
+}
+
+#[test]
+fn every_record_with_a_history_or_a_parent_opens_whole() {
+    let records = fixture("../v4/records.json");
+    assert_eq!(items(&records).len(), 8);
+    for stored in items(&records) {
+        let record = Record::read(stored);
+        assert_eq!(json!(record.status), stored["status"]);
+        // A field that was renamed would be written back all the same, from `details`.
+        assert!(record.status.details.is_empty(), "{:?}", record.status.details);
+    }
+}
+
+/// Otherwise an upgrade would restart the rollout, or ask for the promotion again.
+#[test]
+fn a_halted_rollout_keeps_its_failure_its_promotion_and_its_way_back() {
+    let Record { spec, status, .. } = v4_record("prod.manifestsync.halted");
+    let rollout = status.rollout.as_ref().unwrap();
+    assert_eq!(&*rollout.failure.as_ref().unwrap().cluster, HOME);
+    assert!(rollout.promoted.contains("all") && !rollout.is_done);
+    assert_eq!(spec.promoted, ["e8746d9d89ea1b2e"]);
+    assert_eq!(status.history[0].outcome, VersionOutcome::Halted);
+    assert_eq!(rollout.clusters[HOME].fallback.as_ref(), Some(&status.history[1].version));
+    assert!(!spec.retry.is_empty() && spec.retry == status.retried);
+}
+
+#[test]
+fn a_version_still_waits_for_its_promotion_or_its_window() {
+    let Record { spec, status, .. } = v4_record("prod.manifestsync.manual");
+    assert_eq!(spec.promoted, ["09025cbd8a4a15ce"]);
+    assert_eq!(status.clusters[0].waiting_version, "9011d795d7d1d21e");
+    let accepted = status.inventory[&HOME.into()].accepted.as_ref().unwrap();
+    assert_eq!((accepted.version.as_str(), accepted.count), ("0633f6b6adb239ee", 1));
+
+    let rollout = v4_record("prod.manifestsync.frozen").status.rollout.unwrap();
+    assert_eq!(rollout.windows[0].duration.text, "24h");
+    assert!(!rollout.clusters[HOME].is_updated());
+}
+
+/// Otherwise an upgrade would make a new version of every document.
+#[test]
+fn the_same_manifest_is_the_same_version() {
+    let origin = Origin { path: "manual.yaml".into(), position: None };
+    let manifest = Object::new(&fixture("../v4/manual.yaml"), origin).unwrap();
+    let record = v4_record("prod.manifestsync.manual");
+    assert_eq!(Version::of(&[manifest.into()], "default").digest, record.status.history[0].version.digest);
+}
+
+#[test]
+fn a_rollback_still_lasts_and_its_release_keeps_the_generated_value() {
+    let record = v4_record("prod.manifestsync.shop");
+    assert_eq!(record.current_version(), 1);
+    let rollout = record.status.rollout.as_ref().unwrap();
+    assert_eq!(rollout.rollback_request, record.spec.rollback);
+    assert_eq!(rollout.pinned(HOME), Some(&record.status.history[1].version));
+
+    // The seal covers the notes as they are written back, so it holds only if none of their fields is lost.
+    let release = StoredRelease::from_data(&fixture("../v4/release.json")["data"]).unwrap();
+    let inventory = &record.status.inventory[&HOME.into()];
+    assert_eq!(release.seal(), inventory.helm["default/shop"].seal);
+    let notes = release.notes.unwrap();
+    assert!(notes.is_rollback && notes.generated.contains_key("ZhsGtOij"));
+    assert!(inventory.generated.contains(&ObjectId::new(Kind::SECRET.into(), "default", "shop").key()));
+}
+
+#[test]
+fn a_child_still_has_its_parent_and_a_suspended_one_its_pause() {
+    let blog = v4_record("argocd.application.argocd.blog");
+    assert_eq!(blog.name.document().unwrap().record("argocd"), blog.name);
+    assert_eq!(blog.status.lineage.parent.unwrap().as_str(), "argocd.applicationset.argocd.apps");
+    assert_eq!(blog.status.history[0].version.definers.len(), 3);
+
+    let hello = v4_record("flux.kustomization.flux-system.hello");
+    assert_eq!(hello.name.document().unwrap().record("flux"), hello.name);
+    assert_eq!(hello.status.lineage.parent.unwrap().as_str(), "flux.kustomization.flux-system.flux-system");
+    assert_eq!(hello.spec.suspension, "0663e6bb-da87-46d7-a109-a88233a592b3/1");
+    assert!(hello.spec.pause.is_some_and(|pause| pause.until.is_none()));
+}
+
+#[test]
+fn a_refresh_that_was_answered_is_no_new_request() {
+    let Record { spec, status, .. } = v4_record("prod.repoconfig");
+    assert!(!spec.refresh.is_empty() && spec.refresh == status.refreshed);
+}
+
+#[test]
+fn the_marks_of_a_hook_a_leftover_and_a_decrypted_object_mean_the_same() {
+    let objects = fixture("../v4/objects.json");
+    let read = |index: usize| Live::read(&Kind::new("", "ConfigMap"), &objects[index]);
+    let ((_, hook), (left_id, left), (_, token)) = (read(0), read(1), read(2));
+    for (live, name) in [(&hook, "shop"), (&left, "old"), (&token, "token")] {
+        assert_eq!(live.owner.as_ref().unwrap().record.as_str(), format!("prod.manifestsync.{name}"));
+        assert!(live.is_named);
+    }
+    let marks = hook.hook.unwrap();
+    assert_eq!((marks.run.as_str(), marks.manifest.as_str()), ("3-b22e625a/Pre", "e2d74d0e6526365c17f69432c8ef2e5a"));
+    assert!(left.is_left_by_helm && !token.is_left_by_helm);
+    let old = v4_record("prod.manifestsync.old");
+    assert_eq!(old.status.inventory[&HOME.into()].hold_on(left_id.key()).unwrap().reason, HoldReason::LeftByHelm);
+    assert!(was_decrypted(&objects[2]) && !was_decrypted(&objects[1]));
 }
