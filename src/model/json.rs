@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-/// The API server nests no deeper than this allows for, and files are bounded when they are read.
+/// The API server nests no deeper than this allows for, and no `Object` is deeper.
 const MOST_NESTING: usize = 512;
 /// What a value costs beside its text.
 pub(crate) const NODE: usize = 16;
@@ -18,6 +18,18 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> 
         reader.disable_recursion_limit();
         T::deserialize(&mut reader)
     })
+}
+
+/// Why `parse` would not give back the value that this JSON was written from.
+pub(super) fn check_readable(json: &str) -> Result<(), String> {
+    // serde_json takes a map with this key for its own wrapper around more JSON.
+    if json.contains(r#""$serde_json::private::RawValue":"#) {
+        return Err("towline cannot read the key `$serde_json::private::RawValue`; rename it".into());
+    }
+    if depth(json.as_bytes()) > MOST_NESTING {
+        return Err(format!("the object is over the limit of {MOST_NESTING} levels of nesting; flatten it"));
+    }
+    Ok(())
 }
 
 /// serde_json has no public kind for this error, only its text.

@@ -8,7 +8,7 @@ use super::encoding::decode_base64;
 use super::{
     ApiResources, Destination, Diagnostic, Digest, Escapes, Hook, Kind, ObjectId, Position, Secrets, has_variables,
     is_encrypted,
-    json::remove,
+    json::{check_readable, remove},
     marks::{ApplyRule, HELM_MANAGED_BY, HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE, PruneRule, Rules},
     names::dns_label,
 };
@@ -194,6 +194,7 @@ impl Object {
         let rules =
             Rules::read(metadata).or_else(|bad| malformed(&["metadata", "annotations", &bad.key], bad.message))?;
         let json: Box<str> = value.to_string().as_str().into();
+        check_readable(&json).or_else(|why| malformed(&[], why))?;
         Ok(Self {
             role: role(&kind, &value["spec"]),
             shared_digest: shared_digest(&kind, value),
@@ -211,7 +212,7 @@ impl Object {
 
     /// The manifest as it was written.
     pub fn value(&self) -> Value {
-        super::json::parse(self.json.as_bytes()).expect("serde_json reads what it wrote")
+        super::json::parse(self.json.as_bytes()).expect("`new` has checked that it can be read")
     }
 
     /// In bytes of JSON.
@@ -322,5 +323,30 @@ impl Object {
             _ => self.namespace.as_ref().unwrap_or(default_namespace).clone(),
         };
         ObjectId { kind: self.kind.clone(), namespace, name: self.name.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(value: &Value) -> Result<Object, Malformed> {
+        Object::new(value, Origin { path: "a.yaml".into(), position: None })
+    }
+
+    #[test]
+    fn a_manifest_that_could_not_be_read_again_is_refused() {
+        let with = |spec: Value| {
+            let mut value = json!({"apiVersion": "a.io/v1", "kind": "A", "metadata": {"name": "a"}});
+            value["spec"] = spec;
+            object(&value)
+        };
+        let key = json!({"$serde_json::private::RawValue": "1"});
+        assert!(with(key.to_string().into()).is_ok());
+        assert!(with(key).unwrap_err().message.contains("rename it"));
+        let deep = (0..512).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
+        assert!(with(deep).unwrap_err().message.contains("levels of nesting"));
     }
 }
