@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Check, Diagnostics, Layout, ManifestSync, RepoRef, SecretRef, overlay::CommonMetadata};
-use crate::model::{ChartRange, Labels, names};
+use crate::model::{ChartRange, Labels, compile_glob, names};
 
 const MOST_SOURCES: usize = 100;
 
@@ -235,7 +235,6 @@ impl Replicas {
 
 /// A glob as Argo CD reads it, in which `*` matches `/` too.
 pub(crate) fn loose_glob(pattern: &str) -> Result<GlobMatcher, String> {
-    // Compiling a very long one would panic.
     if pattern.len() > 4096 {
         return Err("it is over the limit of 4096 characters".into());
     }
@@ -244,8 +243,8 @@ pub(crate) fn loose_glob(pattern: &str) -> Result<GlobMatcher, String> {
     while single.contains("**") {
         single = single.replace("**", "*");
     }
-    let glob = GlobBuilder::new(&single).empty_alternates(true).build();
-    Ok(glob.map_err(|error| format!("`{pattern}` is not a glob: {}", error.kind()))?.compile_matcher())
+    compile_glob(GlobBuilder::new(&single).empty_alternates(true))
+        .map_err(|why| format!("`{pattern}` is not a glob: {why}"))
 }
 
 impl Check for AppSource {

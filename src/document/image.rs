@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Check, Diagnostics, common::with_common_fields};
-use crate::model::{Period, RepoUrl};
+use crate::model::{Period, RepoUrl, compile_glob};
 
 with_common_fields! {
     /// Makes sure that a container image exists for the current commit. It needs the RepoConfig's `allowImageBuilds`.
@@ -113,8 +113,8 @@ impl Image {
 impl FileMapping {
     pub fn glob(&self) -> Result<GlobMatcher, String> {
         let pattern = steps(&self.src).collect::<Vec<_>>().join("/");
-        let glob = GlobBuilder::new(&pattern).literal_separator(true).empty_alternates(true).build();
-        Ok(glob.map_err(|error| format!("`{}` is not a glob: {}", self.src, error.kind()))?.compile_matcher())
+        let glob = compile_glob(GlobBuilder::new(&pattern).literal_separator(true).empty_alternates(true));
+        glob.map_err(|why| format!("`{}` is not a glob: {why}", self.src))
     }
 
     /// Where a file that `src` matches goes.

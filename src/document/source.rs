@@ -1,11 +1,11 @@
 //! A source that is made of copies, and the Secret that holds a source's login.
 
-use globset::{Glob, GlobMatcher};
+use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Check, Diagnostics, RepoRef};
-use crate::model::names;
+use crate::model::{compile_glob, names};
 
 /// A Secret in the document's cluster, which is read with the document's rights.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -54,10 +54,8 @@ pub(crate) fn is_glob(text: &str) -> bool {
 
 /// A glob for one name.
 pub(crate) fn segment_glob(part: &str) -> Result<GlobMatcher, String> {
-    // Compiling a very long one would panic.
     if part.len() > 255 {
         return Err("a name in it is over the limit of 255 characters".into());
     }
-    let glob = Glob::new(part).map_err(|error| format!("`{part}` is not a glob: {}", error.kind()))?;
-    Ok(glob.compile_matcher())
+    compile_glob(&GlobBuilder::new(part)).map_err(|why| format!("`{part}` is not a glob: {why}"))
 }

@@ -19,6 +19,7 @@ mod fence;
 pub(crate) mod foreign_marks;
 #[cfg(test)]
 pub(crate) mod fuzz;
+mod glob;
 pub(crate) mod health;
 mod health_exprs;
 mod hook;
@@ -70,6 +71,7 @@ pub(crate) use digest::Digest;
 pub(crate) use duration::{Period, parse_duration};
 pub(crate) use encoding::{decode_base64, encode_base64};
 pub(crate) use fence::{Fence, Timepoint};
+pub(crate) use glob::compile_glob;
 pub(crate) use health::Health;
 pub(crate) use health_exprs::{Expression, HealthExprs};
 pub(crate) use hook::{Hook, Occasion, Phase};

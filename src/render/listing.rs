@@ -6,6 +6,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use super::{Reader, RenderContext, source_trees};
 use crate::{
     document::{ManifestSync, RepoRef, is_within, tidy},
+    model::compile_glob,
     source::{EntryKind, MOST_ENTRIES, MOST_FOLDERS, ReadError, join},
 };
 
@@ -57,7 +58,6 @@ fn glob(pattern: &str) -> Result<Option<GlobMatcher>, String> {
     if !pattern.contains(WILDCARDS) {
         return Ok(None);
     }
-    // Compiling a very long one would panic.
     if pattern.len() > 255 {
         return Err("it is over the limit of 255 characters; shorten it".into());
     }
@@ -65,8 +65,8 @@ fn glob(pattern: &str) -> Result<Option<GlobMatcher>, String> {
     while plain.contains("**") {
         plain = plain.replace("**", "*");
     }
-    let glob = GlobBuilder::new(&plain).backslash_escape(true).build();
-    Ok(Some(glob.map_err(|error| format!("it is not a glob: {}", error.kind()))?.compile_matcher()))
+    let glob = compile_glob(GlobBuilder::new(&plain).backslash_escape(true));
+    glob.map(Some).map_err(|why| format!("it is not a glob: {why}"))
 }
 
 /// Level by level. A symlink is no folder, and a dot-folder is never found.

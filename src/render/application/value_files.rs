@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     document::{HelmOptions, is_glob},
-    model::Diagnostic,
+    model::{Diagnostic, compile_glob},
     render::{Reader, kustomize::resolve, limits::checked_yaml, sops},
     source::{EntryKind, ReadError, join},
 };
@@ -149,12 +149,10 @@ impl Location<'_> {
 }
 
 fn glob(pattern: &str) -> Result<GlobMatcher, String> {
-    // Compiling a very long one would panic.
     if pattern.len() > 4096 {
         return Err("it is over the limit of 4096 characters".into());
     }
-    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-    Ok(glob.map_err(|error| format!("it is not a glob: {}", error.kind()))?.compile_matcher())
+    compile_glob(GlobBuilder::new(pattern).literal_separator(true)).map_err(|why| format!("it is not a glob: {why}"))
 }
 
 /// A URL's login or query may hold a token.

@@ -5,6 +5,8 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use sha2::{Digest, Sha256};
 
+use crate::model::compile_glob;
+
 /// What a file says about one host.
 pub(super) struct KnownHost {
     /// `host`, or `[host]:port`.
@@ -73,7 +75,7 @@ fn names(field: &str, name: &str) -> bool {
             return pattern.eq_ignore_ascii_case(name);
         }
         let glob = pattern.to_ascii_lowercase().replace('[', r"\[").replace(']', r"\]");
-        globset::Glob::new(&glob).is_ok_and(|glob| glob.compile_matcher().is_match(name))
+        compile_glob(&globset::GlobBuilder::new(&glob)).is_ok_and(|glob| glob.is_match(name))
     };
     let excluded = field.split(',').filter_map(|pattern| pattern.strip_prefix('!')).any(matches);
     !excluded && field.split(',').any(matches)
