@@ -3,9 +3,12 @@
 pub(super) fn expand(text: &str, value_of: impl Fn(&str) -> Result<String, String>) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = text;
+    // Searching this part anew for the end of each `${` would cost the square of its length.
+    let after_last_brace = text.rsplit('}').next().unwrap_or(text).len();
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
-        let (name, length) = name_at(after);
+        let is_unclosed = after.starts_with('{') && after.len() <= after_last_brace;
+        let (name, length) = if is_unclosed { ("", 1) } else { name_at(after) };
         match name {
             "$" => expanded.push('$'),
             "" if length == 0 => expanded.push('$'),
@@ -19,8 +22,8 @@ pub(super) fn expand(text: &str, value_of: impl Fn(&str) -> Result<String, Strin
 
 /// Also gives the number of bytes that it takes up.
 fn name_at(text: &str) -> (&str, usize) {
-    if let Some(inside) = text.strip_prefix('{') {
-        return inside.split_once('}').map_or(("", 1), |(name, _)| (name, name.len() + 2));
+    if let Some((name, _)) = text.strip_prefix('{').and_then(|inside| inside.split_once('}')) {
+        return (name, name.len() + 2);
     }
     if text.starts_with(|first: char| first.is_ascii_digit() || "*#$@!?-".contains(first)) {
         return (&text[..1], 1);
@@ -45,5 +48,12 @@ mod tests {
         ] {
             assert_eq!(expand(text, |name| Ok(if name == "A" { "x" } else { "" }.into())).unwrap(), expected, "{text}");
         }
+    }
+
+    /// A search for the end of each would take most of a minute.
+    #[test]
+    fn a_million_unclosed_variables_vanish() {
+        let text = format!("${{A}}{}", "${".repeat(1_000_000));
+        assert_eq!(expand(&text, |name| Ok(name.into())).unwrap(), "A");
     }
 }
