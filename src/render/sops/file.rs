@@ -1,6 +1,6 @@
 //! Telling a SOPS file by its content, and what of it the program is given.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use serde::{Deserializer, de};
 use serde_json::{Value, json, value::RawValue};
@@ -141,13 +141,13 @@ impl File {
                 }
             }
             Format::Dotenv | Format::Ini => {
-                for line in
-                    String::from_utf8_lossy(plain).lines().filter(|line| !self.text.lines().any(|it| it == *line))
-                {
+                let unencrypted = BTreeSet::from_iter(self.text.lines());
+                let keys: BTreeSet<_> =
+                    self.text.lines().filter_map(|line| Some(line.split_once('=')?.0.trim())).collect();
+                for line in String::from_utf8_lossy(plain).lines().filter(|line| !unencrypted.contains(line)) {
                     let (key, value) = line.split_once('=').unwrap_or(("", line));
                     // A later line of an INI value may have a `=` too, as base64 does.
-                    let has_key = |sealed: &str| sealed.split_once('=').is_some_and(|(it, _)| it.trim() == key.trim());
-                    let whole = if self.text.lines().any(has_key) { value } else { line };
+                    let whole = if keys.contains(key.trim()) { value } else { line };
                     for value in [value.trim(), whole.trim()] {
                         secrets.add(value.as_bytes());
                         secrets.add(value.trim_matches(['"', '\'', '`']).as_bytes());
@@ -232,5 +232,14 @@ mod tests {
         let file = File { format: Format::Ini, text: "[db]\nlogin = ENC[]\n", documents: Vec::new() };
         let plain = "[db]\nlogin = \"\"\"first\nhunter2==\nlast\"\"\"\n";
         assert_eq!(file.secrets(plain.as_bytes()).scrub(plain), "[db]\nlogin = ***\n***\n***\n");
+    }
+
+    /// A pass over the file for each line would take minutes.
+    #[test]
+    fn only_the_encrypted_values_of_a_long_dotenv_file_are_secrets() {
+        let open: String = (0..50_000).map(|number| format!("A{number}=open\n")).collect();
+        let text = format!("{open}B=ENC[AES256_GCM,data:a]\n");
+        let file = File { format: Format::Dotenv, text: &text, documents: Vec::new() };
+        assert_eq!(file.secrets(format!("{open}B=hunter2\n").as_bytes()).scrub("open hunter2"), "open ***");
     }
 }
