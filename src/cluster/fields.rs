@@ -113,20 +113,19 @@ pub(super) fn without_replicas(live: &Value) -> Option<Vec<Value>> {
 
 /// The pointer in `to` to what `pointer` is in `from`. Others may add items to a list, so those go by name.
 pub(super) fn matching_pointer(from: &Value, to: &Value, pointer: &str) -> Option<String> {
-    let mut here = String::new();
-    let mut there = String::new();
-    for step in pointer.split('/').skip(1) {
-        let in_list = from.pointer(&here).is_some_and(Value::is_array);
-        here = format!("{here}/{step}");
-        let name = if in_list { from.pointer(&here).and_then(|item| item.get("name")) } else { None };
-        there = match name {
-            Some(name) => {
-                format!("{there}/{}", items(to.pointer(&there)?).iter().position(|item| item["name"] == *name)?)
-            }
-            None => format!("{there}/{step}"),
-        };
+    let (mut here, mut there) = (Some(from), Some(to));
+    let mut matching = String::new();
+    for key in pointer.split('/').skip(1) {
+        let mut step = format!("/{key}");
+        let in_list = here.is_some_and(Value::is_array);
+        here = here.and_then(|value| value.pointer(&step));
+        if in_list && let Some(name) = here.and_then(|item| item.get("name")) {
+            step = format!("/{}", items(there?).iter().position(|item| item["name"] == *name)?);
+        }
+        there = there.and_then(|value| value.pointer(&step));
+        matching += &step;
     }
-    Some(there)
+    Some(matching)
 }
 
 /// How much is replaced around a field that the server objects to.
@@ -233,5 +232,13 @@ mod tests {
         assert_eq!(subtree("spec.strategy.rollingUpdate").as_deref(), Some("/spec/strategy"));
         assert_eq!(subtree("spec.containers[0].env[2].valueFrom").as_deref(), Some("/spec/containers/0/env"));
         assert_eq!((subtree("spec.template"), subtree("spec")), (None, None));
+    }
+
+    #[test]
+    fn a_pointer_of_any_length_follows_an_items_name() {
+        let (from, to) = (json!({"l": [{"name": "a"}]}), json!({"l": [{"name": "b"}, {"name": "a"}]}));
+        let rest = "/key".repeat(200_000);
+        assert_eq!(matching_pointer(&from, &to, &format!("/l/0{rest}")), Some(format!("/l/1{rest}")));
+        assert_eq!(matching_pointer(&from, &json!({}), "/l/0"), None);
     }
 }
