@@ -1,5 +1,8 @@
 //! `$NAME` and `${NAME}`, as Go's `os.Expand` reads them. `$$` is a dollar sign.
 
+/// A long value that is named many times would take any amount of memory.
+const LONGEST_VALUE: usize = 1024;
+
 pub(super) fn expand(text: &str, value_of: impl Fn(&str) -> Result<String, String>) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = text;
@@ -13,7 +16,13 @@ pub(super) fn expand(text: &str, value_of: impl Fn(&str) -> Result<String, Strin
             "$" => expanded.push('$'),
             "" if length == 0 => expanded.push('$'),
             "" => {}
-            name => expanded.push_str(&value_of(name)?),
+            name => {
+                let value = value_of(name)?;
+                if value.len() > LONGEST_VALUE {
+                    return Err(format!("the value of ${name} is over the limit of {LONGEST_VALUE} bytes; shorten it"));
+                }
+                expanded.push_str(&value);
+            }
         }
         rest = &after[length..];
     }
@@ -55,5 +64,10 @@ mod tests {
     fn a_million_unclosed_variables_vanish() {
         let text = format!("${{A}}{}", "${".repeat(1_000_000));
         assert_eq!(expand(&text, |name| Ok(name.into())).unwrap(), "A");
+    }
+
+    #[test]
+    fn a_value_that_is_too_long_is_an_error() {
+        assert!(expand("$A", |_| Ok("a".repeat(LONGEST_VALUE + 1))).unwrap_err().contains("$A is over the limit"));
     }
 }
