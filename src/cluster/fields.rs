@@ -193,9 +193,11 @@ fn with_added(declared: &[Value], live: &[Value]) -> Vec<Value> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn an_adoption_is_over_though_an_unknown_tool_still_owns_its_annotation() {
@@ -240,5 +242,22 @@ mod tests {
         let rest = "/key".repeat(200_000);
         assert_eq!(matching_pointer(&from, &to, &format!("/l/0{rest}")), Some(format!("/l/1{rest}")));
         assert_eq!(matching_pointer(&from, &json!({}), "/l/0"), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_whatever_field_a_server_names_the_metadata_stays(
+            field in mutated(&["spec.l[1].probe.exec", "metadata.labels.a", "spec.l[0]"]),
+        ) {
+            let body =
+                json!({"metadata": {"labels": {"a": "1"}}, "spec": {"l": [{"name": "a", "probe": {"exec": 1}}]}});
+            let list = json!([{"name": "b"}, {"name": "a", "probe": {"http": 1}}]);
+            let live = json!({"metadata": {"labels": {"a": "2"}}, "spec": {"l": list}});
+            for resolved in conflict_resolutions(&body, &live, &[field]) {
+                prop_assert_eq!(&resolved["metadata"], &live["metadata"]);
+            }
+        }
     }
 }

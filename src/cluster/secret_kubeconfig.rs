@@ -144,7 +144,10 @@ const VARIABLES: [&str; 6] = [
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated_yaml, seeded};
 
     fn read(user: Value) -> Result<String, String> {
         let file = json!({
@@ -172,5 +175,29 @@ mod tests {
             read(json!({"token": "t", "token-file": "/x", "exec": {"command": "aws", "args": ["eks"]}})).unwrap();
         assert!(kept.contains("eks") && !kept.contains("/x") && !kept.contains("/unused"), "{kept}");
         assert!(!parse("a: [hunter2").unwrap_err().contains("hunter2"));
+    }
+
+    const CONFIGS: &str = "
+contexts: [{name: a, context: {cluster: a, user: a}}]
+clusters: [{name: a, cluster: {server: 'https://a', certificate-authority: ''}}]
+users: [{name: a, user: {tokenFile: '', exec: {command: aws, env: [{name: AWS_REGION, value: b}]}}}]
+---
+execProviderConfig: {command: aws, args: [eks], env: {AWS_REGION: b}}
+tlsClientConfig: {insecure: false, caData: YQ==}";
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_no_secret_reaches_a_file_or_a_program_that_is_not_allowed(given in mutated_yaml(&[CONFIGS])) {
+            let allowed = ["aws".to_owned()];
+            let secret = json!({"stringData": {"server": "https://a", "config": given.to_string()}});
+            for made in [of_file(&given, &allowed), kubeconfig_of_argocd(&secret, &allowed)].into_iter().flatten() {
+                let made: Value = serde_json::from_str(&made.0).unwrap();
+                let (cluster, user) = (&made["clusters"][0]["cluster"], &made["users"][0]["user"]);
+                prop_assert!(user["exec"].is_null() || user["exec"]["command"] == "aws");
+                prop_assert!(REFUSED.iter().all(|(field, _)| cluster[*field].is_null() && user[*field].is_null()));
+            }
+        }
     }
 }

@@ -12,6 +12,8 @@ mod dialect;
 mod discovery;
 mod document_set;
 mod for_each;
+#[cfg(test)]
+mod fuzz;
 mod globs;
 mod helm;
 mod hydration;

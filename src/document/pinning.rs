@@ -104,9 +104,11 @@ pub(super) fn check_registry(registry: &str) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prop_assert, proptest};
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn an_image_is_split_as_docker_splits_it() {
@@ -132,5 +134,18 @@ mod tests {
         assert_eq!(chosen("r.example/web", Dialect::Hydros), Some(Strategy::MutableTag));
         assert_eq!(chosen("r.example/db", Dialect::Towline), None);
         assert_eq!(chosen("r.example/web:1", Dialect::Towline), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_an_image_is_its_name_and_its_tag(
+            image in mutated(&["nginx", "host:5000/acme/web:1", "ghcr.io/web@sha256:ab"]),
+        ) {
+            let Some(ImageName { name, repository, tag, .. }) = ImageName::of(&image) else { return Ok(()) };
+            let tagged = format!("{name}:{tag}");
+            prop_assert!(name.ends_with(repository) && (tagged == image || (name == image && tag == "latest")));
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod argocd;
 pub(crate) mod flux;
+#[cfg(test)]
+mod fuzz;
 mod template;
 mod translation;
 

@@ -199,9 +199,11 @@ fn exit(terminated: &Value) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     fn of_status(status: Value) -> Option<String> {
         cause_of(&"Pod".into(), &json!({"status": status}))
@@ -312,5 +314,24 @@ mod tests {
         let refusal =
             "create Pod db-0 in StatefulSet db failed error: pods \"db-0\" is forbidden: violates PodSecurity";
         assert_eq!(of("FailedCreate", refusal).unwrap(), "FailedCreate: violates PodSecurity");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_cause_is_one_short_line(
+            message in mutated(&[
+                "Error creating: pods \"web-5d8f-x7k2p\" is forbidden: no quota for web-5d8f-x7k2p",
+                "Back-off pulling image \"é/web:1\": not found",
+                &"é. ".repeat(130),
+            ]),
+        ) {
+            let event = json!({"reason": "FailedCreate", "involvedObject": {"name": "web"}, "message": message});
+            let waiting = json!({"waiting": {"reason": "ErrImagePull", "message": message}});
+            for cause in [cause_of_event(&event).unwrap(), of_state(waiting, Value::Null)] {
+                prop_assert!(cause.len() <= LONGEST && !cause.contains(char::is_control));
+            }
+        }
     }
 }

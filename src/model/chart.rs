@@ -92,7 +92,10 @@ fn repository(text: &str) -> Result<Url, &'static str> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn only_an_exact_version_at_a_safe_address_is_a_chart() {
@@ -117,5 +120,26 @@ mod tests {
         secrets.add(b"hunter2");
         let chart = ChartRange::new("https://example.com/hunter2/charts", "web", "1.x").unwrap().hiding(&secrets);
         assert_eq!(chart.to_string(), "https://example.com/***/charts/web 1.x");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_chart_that_is_accepted_is_safe_in_a_url_and_a_path(
+            repo in mutated(&["https://example.com/charts/", "http://127.0.0.1:8080", "oci://[::1]:5000/a"]),
+            name in mutated(&["web-1.a"]),
+            version in mutated(&["v1.2.3-rc.1+b"]),
+        ) {
+            if let Ok(chart) = Chart::new(&repo, "web", "1.2.3") {
+                let url = Url::parse(&chart.repo).unwrap();
+                prop_assert!(url.username().is_empty() && (url.scheme() != "http" || is_loopback(url.authority())));
+            }
+            if Chart::new("https://example.com", &name, &version).is_ok() {
+                prop_assert!(
+                    name.chars().chain(version.chars()).all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c))
+                );
+            }
+        }
     }
 }

@@ -205,7 +205,10 @@ impl Comparison {
 mod tests {
     use std::{fs, process::Command};
 
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     fn resolve(range: &str, published: &str) -> Result<String, String> {
         VersionRange::parse(range)?.resolve(published.split(' '))
@@ -273,5 +276,22 @@ mod tests {
             }
         }
         assert_eq!(differences, [""; 0]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_the_version_that_is_chosen_is_the_highest_that_matches(
+            text in mutated(&["^1.2", ">= 1.2 <2, !=1.2.3", "1.0.0-rc.1 - 2.x || ~0.2.3", "v1.2.3+b", "*"]),
+            published in prop::collection::vec(mutated(&["1.2.3", "v1.3.0-rc.1", "1.2.3+b", "1.4", "0.2.9"]), 0..9),
+        ) {
+            let Ok(range) = VersionRange::parse(&text) else { return Ok(()) };
+            let published = Vec::from_iter(published.iter().map(String::as_str));
+            let highest = published.iter().copied().filter(|it| range.matches(it)).filter_map(parse_version).max();
+            let chosen = range.choose(published.iter().copied()).ok();
+            prop_assert!(chosen == Some(text.as_str()) || chosen.and_then(parse_version) == highest);
+            prop_assert_eq!(range.resolve(published.iter().copied()).is_ok_and(|it| is_exact(&it)), highest.is_some());
+        }
     }
 }

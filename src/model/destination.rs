@@ -114,7 +114,7 @@ mod tests {
         #![proptest_config(crate::model::fuzz::seeded())]
 
         #[test]
-        fn escaped_text_comes_back_as_it_was(text in r"(\$|\{|\}|towline\.|cluster\.name|\$\{towline\.|é){0,12}") {
+        fn fuzz_escaped_text_comes_back_as_it_was(text in r"(\$|\{|\}|towline\.|cluster\.name|\$\{towline\.|é){0,12}") {
             prop_assert_eq!(expand(&text.replace(OPENING, "$${towline.")), Ok(text));
         }
     }

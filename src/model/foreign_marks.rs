@@ -109,9 +109,11 @@ pub(super) fn apply_rule(metadata: &Value, ours: ApplyRule) -> ApplyRule {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn each_mark_keeps_asks_or_is_unknown() {
@@ -153,6 +155,18 @@ mod tests {
             ("argocd.argoproj.io/hook", "Skip", ApplyRule::Skip),
         ] {
             assert_eq!(apply_rule(&json!({"annotations": {key: value}}), ApplyRule::Always), expected, "{key}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_no_other_option_outranks_one_that_keeps(
+            others in mutated(&["Validate=false, Prune=true,Delete=confirm", "PrunePropagationPolicy=foreground"]),
+        ) {
+            let metadata = json!({"annotations": {ARGO_OPTIONS: format!("{others},Prune=false,{others}")}});
+            prop_assert_eq!(prune_rule(&metadata, PruneScope::Alone), PruneRule::Never);
         }
     }
 }

@@ -15,12 +15,28 @@ pub(crate) fn compile_glob(builder: &GlobBuilder) -> Result<GlobMatcher, String>
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn a_glob_that_parses_but_is_too_deep_to_compile_is_an_error() {
         let nested = |depth: usize| format!("{}*{}", "{a,b".repeat(depth), "}".repeat(depth));
         assert!(compile_glob(&GlobBuilder::new(&nested(3))).unwrap().is_match("bbbc"));
         assert!(compile_glob(&GlobBuilder::new(&nested(95))).unwrap_err().contains("too deep"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_any_glob_compiles_or_is_refused_and_an_escaped_one_matches_its_text(
+            text in mutated(&["**/a/*.{yaml,yml}", "[!a-é]?/**", "{a,{b,}}"]),
+        ) {
+            let _ = compile_glob(GlobBuilder::new(&text).literal_separator(true).empty_alternates(true));
+            let escaped = globset::escape(&text);
+            prop_assert!(compile_glob(GlobBuilder::new(&escaped).backslash_escape(false)).unwrap().is_match(&text));
+        }
     }
 }

@@ -187,9 +187,11 @@ impl HealthExprs {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     fn health(current: &str, object: &Value) -> Health {
         let current = Expression::try_from(current.to_owned()).unwrap();
@@ -232,6 +234,21 @@ mod tests {
         }
         for text in ["a.".repeat(1000) + "a", "1+".repeat(1000) + "1", "[".repeat(2000), "a?b:".repeat(500) + "c"] {
             assert!(Expression::try_from(text).is_err());
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_no_expression_quotes_a_value(
+            text in mutated(&["data.l.map(e, e.a).exists(a, a in ['x', 1])", "int(data[data.key]) > size(data.key)"]),
+        ) {
+            if Expression::try_from(text.clone()).is_ok() {
+                let object = json!({"data": {"key": "hunter2", "l": [{"a": "hunter2"}]}});
+                let found = format!("{:?}", health(&text, &object));
+                prop_assert!(!found.contains("hunter2"));
+            }
         }
     }
 }

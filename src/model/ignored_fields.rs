@@ -69,9 +69,11 @@ fn add_owned(set: &Value, declared: &Value, pointer: &str, found: &mut Vec<Strin
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated_yaml, seeded};
 
     #[test]
     fn a_managers_fields_are_found_in_the_manifest() {
@@ -84,5 +86,19 @@ mod tests {
         let rules = Rules { ignored_fields: vec![fields.into()], ..Rules::default() };
         assert_eq!(rules.ignored_pointers(&body, &live("hpa")), ["/spec/l/1/v", "/spec/replicas"]);
         assert!(rules.ignored_pointers(&body, &live("kubectl")).is_empty());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_managers_set_names_only_fields_of_the_manifest(
+            set in mutated_yaml(&[r#"'f:spec': {'f:l': {'k:{"name":"b"}': {.: {}, 'f:v': {}}}, 'f:a/~': {}}"#]),
+        ) {
+            let body = json!({"spec": {"a/~": 1, "l": [{"name": "a"}, {"name": "b", "v": 1}]}});
+            let mut found = Vec::new();
+            add_owned(&set, &body, "", &mut found);
+            prop_assert!(found.iter().all(|pointer| body.pointer(pointer).is_some()));
+        }
     }
 }

@@ -278,9 +278,11 @@ impl JqPath {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn a_path_picks_what_jq_would() {
@@ -309,5 +311,28 @@ mod tests {
             assert!(JqPath::try_from(text.to_owned()).is_err(), "{text}");
         }
         assert!(JqPath::try_from(".a | to_entries".to_owned()).unwrap_err().contains("`to_entries`"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_path_picks_only_fields_of_the_object_and_keys_of_its_maps(
+            text in mutated(&[
+                r#".["a/b"] | .[]"#,
+                ".l[1]?.gone",
+                r#".l[] | select(.name != "web" and .n == 2).n"#,
+                r#".l[] | select((.name | test("^d.") | not) or has("x"))"#,
+            ]),
+        ) {
+            let Ok(path) = JqPath::try_from(text) else { return Ok(()) };
+            let object = json!({"a/b": {"~": 1}, "l": [{"name": "web", "n": 1}, {"name": "db", "n": 2, "x": true}]});
+            for pointer in path.pointers(&object) {
+                let parent = pointer.rsplit_once('/').map_or("", |(parent, _)| parent);
+                prop_assert!(
+                    object.pointer(&pointer).is_some() || object.pointer(parent).is_some_and(Value::is_object)
+                );
+            }
+        }
     }
 }

@@ -114,7 +114,10 @@ pub(crate) fn secret_value(secret: &Value, key: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated_yaml, seeded};
 
     #[test]
     fn deep_values_are_read_and_absurd_ones_refused() {
@@ -127,5 +130,26 @@ mod tests {
     fn characters_that_yaml_would_change_are_escaped() {
         let value = serde_json::json!({"a": "x\u{85}y\u{7f}\u{ffff}é"});
         assert_eq!(for_yaml_parser(&value), r#"{"a":"x\u0085y\u007f\uffffé"}"#);
+    }
+
+    fn height(value: &Value) -> usize {
+        match value {
+            Value::Array(list) => 1 + list.iter().map(height).max().unwrap_or(0),
+            Value::Object(map) => 1 + map.values().map(height).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_json_has_the_depth_of_its_value_and_reads_back(
+            value in mutated_yaml(&[r#"a: [{'[': '\', b: "]\"{\u0085"}, [[1]], "\uffff"]"#]),
+        ) {
+            let written = for_yaml_parser(&value);
+            prop_assert_eq!(depth(written.as_bytes()), height(&value));
+            prop_assert_eq!(parse::<Value>(written.as_bytes()).unwrap(), value);
+        }
     }
 }

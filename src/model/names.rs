@@ -187,7 +187,10 @@ pub(crate) fn service_account_user(account: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn names_follow_kubernetes() {
@@ -229,5 +232,20 @@ mod tests {
     fn a_near_miss_gets_the_right_word() {
         assert_eq!(suggest("sourcepath", &["selector", "sourcePath"]), "did you mean `sourcePath`?");
         assert_eq!(suggest("zzz", &["selector", "sourcePath"]), "use one of: selector, sourcePath");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_word_stands_only_for_a_record_that_holds_it_and_is_clipped_to_its_limit(
+            word in mutated(&["ManifestSync/web", "a.helmrelease.db.pg", "api", &"ab".repeat(20)]),
+            most in 3..20_usize,
+        ) {
+            let known = ["a.manifestsync.web", "a.manifestsync.web-api", "a.helmrelease.db.pg"];
+            let part = word.to_lowercase().replace('/', ".");
+            prop_assert!(resolve(&word, &known).ok().is_none_or(|name| name.contains(&part)));
+            prop_assert!(clipped(&word, most).len() <= most && short_revision(&word).len() <= word.len());
+        }
     }
 }

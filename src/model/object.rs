@@ -328,9 +328,11 @@ impl Object {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated_yaml, seeded};
 
     fn object(value: &Value) -> Result<Object, Malformed> {
         Object::new(value, Origin { path: "a.yaml".into(), position: None })
@@ -348,5 +350,42 @@ mod tests {
         assert!(with(key).unwrap_err().message.contains("rename it"));
         let deep = (0..512).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
         assert!(with(deep).unwrap_err().message.contains("levels of nesting"));
+    }
+
+    const MANIFESTS: &str = "
+apiVersion: batch/v1
+kind: Job
+metadata:
+  generateName: a-
+  annotations: {helm.sh/hook: 'pre-install, test', helm.sh/hook-weight: '-5', helm.sh/resource-policy: keep}
+status: {conditions: [{type: Failed, status: 'True', message: a}]}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: a
+  namespace: b
+  labels: {kustomize.toolkit.fluxcd.io/name: k}
+  annotations: {towline.dev/wave: '2', towline.dev/prune: never, argocd.argoproj.io/sync-options: Delete=confirm}
+spec: {replicas: 2, updateStrategy: {rollingUpdate: {partition: 1}}}
+status: {replicas: 2, readyReplicas: 2}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: '${towline.cluster.name}', annotations: {towline.dev/ignore: '/data/a~1b, /type'}}
+data: {a: YQ==}";
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_manifest_that_is_accepted_reads_back_and_has_the_same_rules_when_it_is_live(
+            value in mutated_yaml(&[MANIFESTS]),
+        ) {
+            let Ok(object) = object(&value) else { return Ok(()) };
+            let (_, live) = crate::model::Live::read(&object.kind, &value);
+            prop_assert!(live.is_protected_as(&object.rules) && live.wave == object.rules.wave);
+            prop_assert_eq!(object.value(), value);
+        }
     }
 }

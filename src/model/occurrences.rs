@@ -46,7 +46,13 @@ fn longest_at_start<T: Borrow<str> + Ord>(words: &BTreeSet<T>, shortest: usize, 
 
 #[cfg(test)]
 mod tests {
-    use crate::model::Secrets;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::{
+        Secrets,
+        fuzz::{mutated, seeded},
+    };
 
     fn with_others(count: usize, values: &[&str]) -> Secrets {
         let mut secrets = Secrets::default();
@@ -74,5 +80,33 @@ mod tests {
         let secrets = with_others(20_000, &["hunter2"]);
         let log = "the key is hunter2s, says other-7-value\n".repeat(5000);
         assert_eq!(secrets.scrub(&log), "the key is ***s, says ***\n".repeat(5000));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_among_many_words_every_byte_of_each_is_found(
+            words in prop::collection::vec("[aéè]{1,4}", 0..5),
+            text in "[aéè]{0,12}",
+        ) {
+            let mut expected = BTreeSet::new();
+            for (at, _) in text.char_indices() {
+                for word in words.iter().filter(|word| word.len() >= 2 && text[at..].starts_with(word.as_str())) {
+                    expected.extend(at..at + word.len());
+                }
+            }
+            let all = BTreeSet::from_iter((0..=FEW).map(|number| number.to_string()).chain(words));
+            prop_assert_eq!(BTreeSet::from_iter(occurrences(&all, 2, &text).into_iter().flatten()), expected);
+        }
+
+        #[test]
+        fn fuzz_a_secret_is_gone_from_any_text(
+            secret in mutated(&["hunter2", "aHVudGVyMg==", "line one\n\"two\" ${towline.cluster.name}"]),
+            around in mutated(&["the key is dXM6aHVudGVyMg==, "]),
+        ) {
+            let scrubbed = with_others(0, &[secret.as_str()]).scrub(&format!("{around}{secret}{around}"));
+            prop_assert!(secret.len() < 4 || secret.contains('*') || !scrubbed.contains(&secret));
+        }
     }
 }

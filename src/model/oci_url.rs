@@ -29,3 +29,33 @@ pub(super) fn is_digest(text: &str) -> bool {
     let is_hex = |hex: &str| hex.len() == 64 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     text.strip_prefix("sha256:").is_some_and(is_hex)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::{
+        RepoUrl,
+        fuzz::{mutated, seeded},
+    };
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_an_oci_url_reads_back_as_it_is_printed(
+            text in mutated(&[
+                "oci://h:5000/a/b:v1.2+c",
+                "oci://[::1]/a/?semver=>=1.2 <3",
+                &format!("oci://h/a:v1@sha256:{}", "ab".repeat(32)),
+            ]),
+        ) {
+            let Ok(url) = text.parse::<RepoUrl>() else { return Ok(()) };
+            prop_assert_eq!(url.to_string().parse::<RepoUrl>(), Ok(url.clone()));
+            if text.starts_with("oci://") {
+                prop_assert_eq!(split(url.location()), Ok((url.location(), GitRef::Head)));
+            }
+        }
+    }
+}

@@ -229,7 +229,10 @@ impl StoredRelease {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, mutated_yaml, seeded};
 
     #[test]
     fn a_seal_outlasts_storing_and_a_new_status_but_not_an_edit() {
@@ -241,5 +244,41 @@ mod tests {
         read.helm["hooks"][0]["manifest"] = "c".into();
         assert_ne!(read.seal(), release.seal());
         assert!(StoredRelease::from_data(&json!({"release": "AAAA"})).is_none());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_any_release_is_refused_or_keeps_its_seal(
+            helm in mutated_yaml(&["version: 2\ninfo: {status: failed}\nmanifest: a\nhooks: [{manifest: b}]"]),
+        ) {
+            let release = StoredRelease { helm, notes: Some(ReleaseNotes::default()) };
+            let Some(mut read) = release.pack().unpack() else { return Ok(()) };
+            read.set_status(ReleaseStatus::Deployed);
+            prop_assert_eq!((read.seal(), read.manifests()), (release.seal(), release.manifests()));
+        }
+
+        #[test]
+        fn fuzz_a_damaged_release_is_never_read_as_another(at in any::<prop::sample::Index>(), byte in any::<u8>()) {
+            let helm = json!({"version": 2, "info": {"status": "deployed"}, "manifest": "a"});
+            let mut packed = gzip(&helm);
+            let at = at.index(packed.len());
+            packed[at] = byte;
+            let read = StoredRelease::from_data(&json!({HELM_KEY: encode_base64(encode_base64(packed))}));
+            prop_assert!(read.is_none_or(|read| read.helm == helm));
+        }
+
+        #[test]
+        fn fuzz_a_manifest_is_cut_at_every_heading(
+            manifest in mutated(&["---\n# Source: c/a\na: 1\n---\n# Source: c/b\n---\n# Source: c/c\nb: é\n"]),
+        ) {
+            let pieces = split_manifest(&manifest);
+            let is_before_first =
+                !manifest.starts_with(HEADING) && pieces.first().is_some_and(|(source, _)| source.is_empty());
+            let headings = format!("\n{manifest}").matches(&format!("\n{HEADING}")).count();
+            prop_assert!(pieces.len() == headings || (is_before_first && pieces.len() == headings + 1));
+            prop_assert!(pieces.iter().all(|(_, body)| manifest.contains(body.as_str())));
+        }
     }
 }

@@ -139,7 +139,10 @@ impl RepoMapping {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn a_git_input_covers_other_refs_only_if_it_says_so() {
@@ -158,6 +161,21 @@ mod tests {
             let url = url.parse().unwrap();
             let found = mapping.repo(&url, |input| *input == url).map(|url| url.unwrap().to_string());
             assert_eq!(found.as_deref(), mapped, "{input} {url}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_mapped_url_stays_below_the_output(
+            input in mutated(&["https://h/a/*", "https://h/*", "https://h/a/c?ref=*", "oci://h/a:v1", "https://h"]),
+            url in mutated(&["https://h/a/c.git?ref=v1", "https://h/a/c/d"]),
+        ) {
+            let (Ok(input), Ok(url)) = (Address::try_from(input), url.parse::<RepoUrl>()) else { return Ok(()) };
+            let mapping = RepoMapping { input, output: Address::Prefix("https://m/b/".into()) };
+            let Some(Ok(mapped)) = mapping.repo(&url, |_| false) else { return Ok(()) };
+            prop_assert_eq!((mapped.authority(), mapped.path().split('/').next()), ("m", Some("b")));
         }
     }
 }

@@ -86,7 +86,10 @@ impl Signers {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn keys_are_told_apart_by_their_content_and_anything_else_is_refused_by_its_line() {
@@ -101,6 +104,25 @@ mod tests {
             [("\nada", "line 2 "), ("# nobody", "no key"), ("-----BEGIN OPENSSH PRIVATE KEY-----", "private")]
         {
             assert!(signers.add(text).unwrap_err().contains(why), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_the_ssh_keys_that_are_accepted_read_back_and_an_error_quotes_none(
+            text in mutated(&[
+                "# team\nssh-ed25519 AAAAC3 ada\n\nbo@example.com namespaces=\"git\" ssh-rsa AAAAB3",
+                "-----BEGIN PUBLIC KEY-----\nAAAA\n-----END PUBLIC KEY-----\n",
+                "-----BEGIN PGP PUBLIC KEY BLOCK-----\nAAAA",
+            ]),
+        ) {
+            let mut signers = Signers::default();
+            prop_assert!(signers.add(&text).err().is_none_or(|why| !why.contains("AAAA")));
+            let mut again = Signers::default();
+            prop_assert_eq!(again.add(&signers.ssh).is_ok(), !signers.ssh.is_empty());
+            prop_assert_eq!(again.ssh, signers.ssh);
         }
     }
 }

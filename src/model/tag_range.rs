@@ -30,3 +30,28 @@ impl TagRange {
         Ok(versions[chosen])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fuzz::{mutated, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_chosen_tag_is_a_whole_version_in_the_range_and_passes_the_filter(
+            range in mutated(&["^1", ">=1.0.0-0 <3", "1.2.3"]),
+            filter in prop::option::of(mutated(&["^v", "-rc|_"])),
+            tags in prop::collection::vec(mutated(&["v1.2.3", "1.2.3_b", "2.0.0-rc.1", "1.2", "latest"]), 0..9),
+        ) {
+            let wanted = TagRange { range, filter };
+            let Ok(tag) = wanted.choose(tags.iter().map(String::as_str)) else { return Ok(()) };
+            let version = tag.replace('_', "+");
+            prop_assert!(is_exact(&version) && VersionRange::parse(&wanted.range).unwrap().matches(&version));
+            prop_assert!(wanted.filter.iter().all(|filter| TagRange::parse_filter(filter).unwrap().is_match(tag)));
+        }
+    }
+}

@@ -77,7 +77,10 @@ pub(crate) fn matches_path(glob: &str, text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{matches_by_trial, mutated, seeded};
 
     #[test]
     fn a_star_crosses_a_slash_only_in_a_name() {
@@ -85,5 +88,25 @@ mod tests {
         assert!(matches_path("https://a**", "https://a/b") && matches_path("*", "https://a/b"));
         assert!(matches("{dev,test}-[0-9]?", "test-1a") && !matches("[!a].b", "a.b") && !matches("?.b", "axb"));
         assert!(check("{a").is_err() && check("[a").is_err() && check("a-*").is_ok());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_stars_and_question_marks_match_as_a_trial_does(glob in "[aé./(*?]{0,5}", text in "[aé./(]{0,4}") {
+            let expected = matches_by_trial(&Vec::from_iter(glob.chars()), &Vec::from_iter(text.chars()));
+            prop_assert_eq!(matches(&glob, &text), expected);
+        }
+
+        #[test]
+        fn fuzz_a_glob_matches_a_name_only_if_it_is_valid_and_a_path_only_if_it_matches_the_name(
+            glob in mutated(&["{dev,test}-[0-9]?", "[!a-c]**", r"t\est-*", "*/?"]),
+            text in prop::sample::select(vec!["test-1a", "test-1/a", "é"]),
+        ) {
+            let is_matched = matches(&glob, text);
+            prop_assert!(!is_matched || check(&glob).is_ok());
+            prop_assert!(is_matched || !matches_path(&glob, text));
+        }
     }
 }

@@ -179,3 +179,27 @@ impl std::fmt::Display for Window {
         write!(f, "\"{}\" for {} in {zone}", self.schedule.text, self.duration.text)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fuzz::{mutated, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_schedule_that_is_accepted_comes_and_is_then_found_again(
+            text in mutated(&["0 22 * * 5", "0/15 0-6 1,15 JAN-MAR MON-FRI", "0 0 L * *", "0 0 * * 5#2", "@daily"]),
+            month in 1..13_i8,
+        ) {
+            let Ok(schedule) = Schedule::from_text(&text) else { return Ok(()) };
+            let time = jiff::civil::date(2030, month, 28).at(23, 30, 0, 0);
+            let next = schedule.next_after(time).unwrap();
+            prop_assert!(next > time && schedule.last_by(time).is_none_or(|last| last <= time));
+            prop_assert_eq!(schedule.last_by(next), Some(next));
+        }
+    }
+}

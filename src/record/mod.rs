@@ -3,6 +3,8 @@
 mod event;
 mod filter;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod history;
 mod paging;
 mod rollout_summary;

@@ -43,3 +43,24 @@ async fn get(url: &Url, authorization: Option<HeaderValue>) -> Option<reqwest::R
 fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     challenge.split_once(&format!("{name}=\""))?.1.split('"').next()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fuzz::{mutated, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_parameter_is_found_whatever_stands_around_it(
+            around in mutated(&[r#"Bearer service="a.test",scope="repository:a:pull","#]),
+            realm in mutated(&["https://a.test/token?a=b,c"]),
+        ) {
+            let challenge = format!("{around}realm=\"{realm}\",{around}");
+            prop_assert_eq!(parameter(&challenge, "realm"), realm.split('"').next());
+        }
+    }
+}

@@ -105,7 +105,10 @@ impl RegistryLogin {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     fn login(file: &str, registry: &str) -> Result<RegistryAuth, String> {
         File::parse(file.as_bytes())?.login(registry)
@@ -129,6 +132,23 @@ mod tests {
         assert!(login(file, "b.example").unwrap_err().contains("docker-credential-gcloud"));
         for file in [r#"{"auths": {"a.example": "hunter2"}}"#, r#"{"auths": {"a.example": {"auth": "hunter2"}}}"#] {
             assert!(!login(file, "a.example").unwrap_err().contains("hunter2"));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_no_password_is_quoted_or_given_to_another_registry(
+            file in mutated(&[
+                r#"{"auths": {"https://r.example/": {"username": "u", "password": "correct-horse-battery-staple"}}}"#,
+                r#"{"auths": {"r.example": {"auth": "YTpiOmM="}, "b.example": {}}, "credsStore": "pass"}"#,
+            ]),
+        ) {
+            prop_assert!(
+                login(&file, "r.example").err().is_none_or(|why| !why.contains("correct-horse-battery-staple"))
+            );
+            prop_assert!(login(&file, "elsewhere.test").ok().is_none_or(|login| login == RegistryAuth::Anonymous));
         }
     }
 }

@@ -369,3 +369,25 @@ impl Failure {
         Self::Other("did not answer as an OCI registry does; check the URL".into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fuzz::{mutated, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_link_leads_only_to_the_same_list(
+            link in mutated(&[r#"</a?n=1>; rel="prev", <https://b.test/v2/b/tags/list?n=1&last=a>; rel="next""#]),
+        ) {
+            let Ok(link) = HeaderValue::from_bytes(link.as_bytes()) else { return Ok(()) };
+            let Some(query) = next_query(&HeaderMap::from_iter([(header::LINK, link)])) else { return Ok(()) };
+            let next = Url::parse("https://a.test/v2/a/").unwrap().join(&format!("tags/list?{query}")).unwrap();
+            prop_assert_eq!((next.host_str(), next.path()), (Some("a.test"), "/v2/a/tags/list"));
+        }
+    }
+}

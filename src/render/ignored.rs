@@ -132,7 +132,10 @@ impl<'a> Ignored<'a> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn the_patterns_of_all_files_count_towards_one_limit() {
@@ -143,5 +146,23 @@ mod tests {
             ignored.patterns("b", &"b\n".repeat(MOST_PATTERNS)).err(),
             Some(ReadError::TooManyPatterns("b".into()))
         );
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_what_a_pattern_hides_its_negation_shows_again(
+            pattern in mutated(&["*.md", "/a/**/{b}", "a/", "**/[a-é]?.*"]),
+            path in prop::sample::select(vec!["a/é1.md", "a/c/{b}/d", ".a"]),
+        ) {
+            let negation = format!("!{pattern}");
+            if verdict(&compile([pattern.as_str()].into_iter()), path, false) == Some(true)
+                && !pattern.starts_with('\\')
+            {
+                let both = compile([pattern.as_str(), negation.as_str()].into_iter());
+                prop_assert_eq!(verdict(&both, path, false), Some(false));
+            }
+        }
     }
 }

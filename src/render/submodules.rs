@@ -67,3 +67,27 @@ impl Submodule {
         Ok(text.parse::<RepoUrl>()?.with_reference(GitRef::Commit(self.commit.clone())))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fuzz::{mutated, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_relative_url_stays_on_its_parents_host(
+            text in mutated(&["[submodule \"a\"]\n\tpath = ./a/b\n\turl = \"../../c/./d.git\"\n"]),
+        ) {
+            let parent: RepoUrl = "https://h/org/repo.git".parse().unwrap();
+            for (path, url) in parse(&text) {
+                let is_relative = url.starts_with("../") || url.starts_with("./");
+                let found = Submodule { path, url, commit: "a".repeat(40) }.url(Some(&parent));
+                prop_assert!(!is_relative || found.ok().is_none_or(|url| url.is_on_host_of(&parent)));
+            }
+        }
+    }
+}

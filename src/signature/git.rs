@@ -85,7 +85,10 @@ fn check(Signed { payload, signature }: &Signed, signers: &Signers) -> Result<()
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn only_a_header_is_a_commits_signature_and_every_other_byte_is_signed() {
@@ -100,5 +103,20 @@ mod tests {
         let quoted = [b"object a\n\n", PGP, b"\nquoted\n"].concat();
         assert_eq!(split_tag(&[&quoted, SSH, b"\nreal\n"].concat()).payload, quoted);
         assert_eq!(split_tag(b"object a\n\nplain\n").signature, b"");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_commits_message_is_always_signed_and_a_tag_loses_no_byte(
+            text in mutated(&["tree a\ngpgsig one\n \n two\nx y\n z\n\ngpgsig é\n-----BEGIN SSH SIGNATURE-----\nb\n"]),
+        ) {
+            let Signed { payload, signature } = split_commit(text.as_bytes());
+            prop_assert!(text.split_once("\n\n").is_none_or(|(_, message)| payload.ends_with(message.as_bytes())));
+            prop_assert!(text.contains("gpgsig ") || (signature.is_empty() && payload == text.as_bytes()));
+            let Signed { payload, signature } = split_tag(text.as_bytes());
+            prop_assert_eq!([payload, signature].concat(), text.as_bytes());
+        }
     }
 }

@@ -40,7 +40,10 @@ fn verdict(status: &str) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn only_one_good_signature_by_a_valid_key_counts() {
@@ -54,6 +57,18 @@ mod tests {
             (&[], "does not fit"),
         ] {
             assert!(of(lines).unwrap_err().contains(why), "{lines:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_bad_signature_is_never_outweighed(
+            others in mutated(&["[GNUPG:] NEWSIG\n[GNUPG:] GOODSIG AB é\n[GNUPG:] VALIDSIG CD"]),
+        ) {
+            let status = format!("{others}\n[GNUPG:] BADSIG EF\n");
+            prop_assert!(verdict(&status).is_err());
         }
     }
 }

@@ -119,7 +119,10 @@ fn points_outside(link: &str, target: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{entries, packed, seeded};
 
     fn pack(paths: &[&str], size: u64) -> Vec<u8> {
         let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
@@ -152,5 +155,21 @@ mod tests {
         assert!(refusal(&pack(&["a"; 4], MAX_FILE_SIZE)).contains("128 MiB"));
         assert!(refusal(b"apiVersion: v1").contains("no .tar.gz"));
         assert!(unpack(&pack(&["db/Chart.yaml"], 1), true, "r").unwrap().find("Chart.yaml").unwrap().is_some());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_an_artifact_that_is_accepted_has_no_path_that_leads_outside(
+            listed in entries(),
+            is_chart in any::<bool>(),
+        ) {
+            if unpack(&packed(&listed), is_chart, "r").is_ok() && listed.iter().all(|(_, kind)| kind.is_file()) {
+                prop_assert!(
+                    listed.iter().all(|(path, _)| !path.starts_with('/') && path.split('/').all(|name| name != ".."))
+                );
+            }
+        }
     }
 }

@@ -52,7 +52,10 @@ pub(super) async fn guard(State(allowed): State<Arc<[Host]>>, request: Request, 
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     fn passes(hosts: &[&str]) -> bool {
         let headers = hosts.iter().map(|host| (header::HOST, host.parse().unwrap())).collect();
@@ -77,6 +80,25 @@ mod tests {
     fn a_flag_that_could_never_match_is_refused() {
         for text in ["", "https://a.example", "a.example:80", "*.example"] {
             assert!(text.parse::<Host>().is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_with_no_names_only_what_a_browser_takes_for_loopback_passes(
+            text in mutated(&["LocalHost.:8080", "127.0.0.1:80", "[::1]:80", "a.example"]),
+        ) {
+            if let Ok(host) = text.parse::<Host>() {
+                prop_assert_eq!(host.0.parse::<Host>(), Ok(host));
+            }
+            let Ok(value) = header::HeaderValue::from_bytes(text.as_bytes()) else { return Ok(()) };
+            if is_allowed(&HeaderMap::from_iter([(header::HOST, value)]), &[])
+                && let Ok(url) = url::Url::parse(&format!("http://{text}/"))
+            {
+                prop_assert!(is_loopback(url.host_str().unwrap().trim_end_matches('.')));
+            }
         }
     }
 }

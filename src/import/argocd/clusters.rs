@@ -121,7 +121,10 @@ pub(crate) fn with_configured(mut clusters: Vec<Cluster>, configured: &Configure
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     fn cluster(name: &str, server: &str) -> Cluster {
         let metadata = json!({"labels": {SECRET_TYPE_LABEL: "cluster"}});
@@ -139,5 +142,18 @@ mod tests {
         assert_eq!(cluster("x", "").among(&configured), None);
         assert_eq!(&*cluster("Prod_EU", "https://b").own_name(), "prod-eu");
         assert_eq!(&*cluster("home", "https://b").own_name(), "argocd-cluster");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_any_secret_gives_a_valid_name_that_is_not_homes(
+            name in mutated(&["Prod_EU", "home", "", &"aé".repeat(31)]),
+            server in mutated(&["https://a.example:6443/"]),
+        ) {
+            let own = cluster(&name, &server).own_name();
+            prop_assert!(crate::model::names::dns_label(&own).is_ok() && &*own != HOME);
+        }
     }
 }

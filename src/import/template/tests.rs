@@ -1,6 +1,8 @@
+use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
+use crate::model::fuzz::{mutated, seeded};
 
 fn fill_with(source: &str, secrets: &Secrets) -> Result<String, String> {
     let data = json!({"name": "My_App", "n": 3, "big": 1234567, "labels": {"a": "b"}, "m": {"x": [1, "y"]}});
@@ -119,5 +121,59 @@ fn no_function_panics_on_odd_arguments() {
             }
         }
         assert!(is_known, "{name}");
+    }
+}
+
+fn function_names() -> Vec<&'static str> {
+    let lists = [strings::NAMES, collections::NAMES, conversions::NAMES, patterns::NAMES];
+    lists.into_iter().flat_map(|names| names.split(' ')).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn fuzz_a_template_gives_the_same_each_time_and_plain_text_stays(
+        source in mutated(&[
+            r#"{{ range $i, $e := .l }}{{ printf "%03d %q" $i $e | upper }}{{ else }}é{{ end }}"#,
+            r#"{{- with $d := dict "a" 1 -}} {{ $_ := set $d "b" (slice "éa" 2) }}{{ toYaml $d }}{{ end }}"#,
+            r#"{{ define "a" }}{{ if lt . 3 }}{{ template "a" add1 . }}{{ end }}{{ end }}{{ template "a" 0 }}"#,
+            r#"{{ .labels.a | trunc -1 }}{{/* a */}}{{ range 2 }}{{ semverCompare "^1" "v1.2" }}{{ end }}"#,
+        ]),
+    ) {
+        let data = json!({"l": [1, "é"], "labels": {"a": "bé"}});
+        let data = Data::new(data.as_object().unwrap(), &[&["labels"]]);
+        let filled = || {
+            let engine = Engine::new(&Secrets::default());
+            // With the whole budget, an endless loop would take seconds.
+            engine.budget().spend(127 << 20).unwrap();
+            engine.fill(&source, &data, Missing::Zero).map_err(|failure| failure.message)
+        };
+        let has_actions = source.contains("{{");
+        prop_assert!(has_actions || filled().as_ref() == Ok(&source));
+        prop_assert_eq!(filled(), filled());
+    }
+
+    #[test]
+    fn fuzz_a_function_gives_the_same_each_time(
+        name in prop::sample::select(function_names()),
+        numbers in prop::collection::vec(prop_oneof![-3..12_i64, any::<i64>()], 0..3),
+        texts in prop::collection::vec(mutated(&["My_App-2m3s/é.b", "^(a+)-(.)$", "v1.2-rc", "0x1F", "a: [b]"]), 0..4),
+    ) {
+        let numbers = Vec::from_iter(numbers.into_iter().map(gotmpl::Value::Int));
+        let texts = Vec::from_iter(texts.iter().map(values::string));
+        // Most functions take their numbers first, or take none.
+        for arguments in [[numbers.as_slice(), texts.as_slice()].concat(), texts] {
+            let call = || Shared::new(Secrets::default()).call(name, &arguments).map(|it| values::printed(&it));
+            prop_assert_eq!(call(), call());
+        }
+    }
+
+    #[test]
+    fn fuzz_a_function_and_its_inverse_give_the_text_back(text in mutated(&["a/b <é> & [c]*"])) {
+        let data = json!({"a": text});
+        let data = Data::new(data.as_object().unwrap(), &[]);
+        let source = r#"{{ b64enc .a | b64dec }}{{ toJson .a | fromJson }}{{ splitList "/" .a | join "/" }}"#;
+        prop_assert_eq!(Engine::new(&Secrets::default()).fill(source, &data, Missing::Error).unwrap(), text.repeat(3));
     }
 }

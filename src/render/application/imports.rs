@@ -99,7 +99,10 @@ fn block_length(code: &str) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn imports_are_found_in_code_and_nowhere_else() {
@@ -114,5 +117,30 @@ mod tests {
     fn crlf_is_named_where_it_breaks_a_text_block() {
         assert!(find("|||\r\n  a\r\n|||").is_ok());
         assert!(find("|||\r\n  a\r\n\r\n  b\r\n|||").unwrap_err().1.contains("CRLF"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_each_import_is_where_it_is_said_to_be_and_none_hides_a_later_one(
+            code in mutated(&[
+                "// import 'x'\nlocal a = import /* \" */ 'a'; # import 'x'\n",
+                "['import \\'x', @'a''b\\', importstr@\"b\", |||\n  import 'x\n\n|||, importbin\n\"c\"]",
+            ]),
+        ) {
+            let longer = format!("{code}\nimport 'last'");
+            match (find(&code), find(&longer)) {
+                (Ok(imports), Ok(with_last)) => {
+                    prop_assert!(with_last.starts_with(&imports) && with_last.len() == imports.len() + 1);
+                    for Import { keyword, path, span } in imports {
+                        let written = &code[span];
+                        prop_assert!(written.starts_with(keyword) && written[..written.len() - 1].ends_with(path));
+                    }
+                }
+                (Err((at, _)), _) => prop_assert!(code.is_char_boundary(at)),
+                (Ok(_), Err((at, _))) => prop_assert_eq!(at, code.len() + 1),
+            }
+        }
     }
 }

@@ -43,7 +43,10 @@ fn name_at(text: &str) -> (&str, usize) {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn an_unknown_variable_vanishes_and_two_dollars_are_one() {
@@ -69,5 +72,18 @@ mod tests {
     #[test]
     fn a_value_that_is_too_long_is_an_error() {
         assert!(expand("$A", |_| Ok("a".repeat(LONGEST_VALUE + 1))).unwrap_err().contains("$A is over the limit"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_empty_variables_add_nothing_and_escaped_text_comes_back(
+            text in mutated(&["$A-${A}b$Ab $$A", "$2y$10$é ${}${A"]),
+        ) {
+            let expanded = expand(&text, |_| Ok(String::new())).unwrap();
+            prop_assert!(expanded.len() <= text.len() && (text.contains('$') || expanded == text));
+            prop_assert_eq!(expand(&text.replace('$', "$$"), |name| Err(name.into())), Ok(text));
+        }
     }
 }

@@ -25,3 +25,34 @@ pub(super) fn unpack(archive: &[u8]) -> io::Result<Vec<(String, Vec<u8>)>> {
     }
     read.map(|()| files)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fuzz::{entries, packed, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_an_archive_gives_its_files_and_a_cut_one_gives_all_or_none(
+            listed in entries(),
+            end in any::<prop::sample::Index>(),
+        ) {
+            let archive = packed(&listed);
+            let whole = unpack(&archive).ok();
+            let cut = unpack(&archive[..end.index(archive.len())]).ok();
+            prop_assert!(cut.is_none() || cut == whole);
+            if listed.iter().all(|(_, kind)| kind.is_file()) {
+                let mut files = Vec::new();
+                for (path, _) in listed {
+                    let with_slashes = path.replace('\\', "/");
+                    files.extend(with_slashes.split_once('/').map(|(_, inner)| (inner.to_owned(), path.into_bytes())));
+                }
+                prop_assert_eq!(whole, Some(files));
+            }
+        }
+    }
+}

@@ -60,3 +60,25 @@ fn placed(text: &str, name: &str, folder: &str) -> String {
     };
     text.split(' ').map(word).collect::<Vec<_>>().join(" ")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fuzz::{mutated, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_complaint_is_one_line_without_what_the_parser_quotes(
+            before in mutated(&["warning: a\nError: UPGRADE FAILED: at (\"c/templates/a.yaml:1\"):\n  yaml: "]),
+            after in mutated(&["\nUse --debug to see more"]),
+        ) {
+            let text = words(&tool::Error::Failed("helm", format!("{before}cannot unmarshal hunter2{after}")));
+            prop_assert!(!text.contains("hunter2") && !text.contains('\n'));
+            prop_assert_eq!(placed(&text, "c", "c"), text);
+        }
+    }
+}

@@ -121,7 +121,10 @@ fn set_image(images: &mut Value, written: &str) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn an_image_replaces_the_entry_of_its_name_but_for_a_star() {
@@ -136,5 +139,20 @@ mod tests {
             assert_eq!(images, json!([expected]), "{written}");
         }
         assert!(set_image(&mut Value::Null, "a").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_setting_an_image_again_changes_nothing(
+            written in mutated(&["a:2", "a=*:2", "a=host:5000/c:*@sha256:0"]),
+        ) {
+            let mut images = json!([{"name": "a", "newName": "b", "newTag": "1"}]);
+            let outcome = set_image(&mut images, &written);
+            let once = images.clone();
+            prop_assert_eq!(set_image(&mut images, &written), outcome);
+            prop_assert_eq!(images, once);
+        }
     }
 }

@@ -121,9 +121,11 @@ pub(in crate::render) fn relative(folder: &str, path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn a_field_is_found_in_every_spelling_that_go_accepts() {
@@ -137,5 +139,20 @@ mod tests {
         assert_eq!(resolve("a/b", "../c/./d/").as_deref(), Some("a/c/d"));
         assert_eq!([resolve("a", "../../a"), resolve("a", "/a")], [None, None]);
         assert_eq!([relative("a/b", "a/c"), relative("", "a"), relative("a", "")], ["../c", "./a", "../"]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_the_way_from_a_folder_leads_to_the_path(
+            folder in mutated(&["a/b", "a/./c/"]),
+            reference in mutated(&["../c/./d/", "../../a", "b//é"]),
+        ) {
+            let Some(folder) = resolve("", &folder) else { return Ok(()) };
+            let Some(path) = resolve(&folder, &reference) else { return Ok(()) };
+            prop_assert!(path.split('/').all(|name| name != ".."));
+            prop_assert_eq!(resolve(&folder, &relative(&folder, &path)), Some(path));
+        }
     }
 }

@@ -79,7 +79,10 @@ fn at_ref(url: &RepoUrl, query: &str) -> Result<RepoUrl, String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn each_of_kustomizes_forms_gives_a_repository_and_a_path() {
@@ -105,6 +108,27 @@ mod tests {
     fn a_token_in_a_url_is_refused_unquoted() {
         for reference in ["https://hunter2@github.com/o/r", "https://me:hunter2@h.example/o/r"] {
             assert!(!base(reference).unwrap().unwrap_err().contains("hunter2"));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_remote_base_has_a_relative_path_and_an_error_quotes_no_token(
+            reference in mutated(&[
+                "github.com/o/r/a/b?ref=v1",
+                "git::https://h.example:8443/o/p/_git/r/a?version=v1&timeout=9",
+                "git@h.example:o/r.git//a",
+                "https://hunter2@github.com/o/r",
+                "file:///srv/r//a",
+            ]),
+        ) {
+            match base(&reference) {
+                Some(Ok(base)) => prop_assert!(!base.path.starts_with('/')),
+                Some(Err(why)) => prop_assert!(!why.contains("hunter2")),
+                None => prop_assert!(!reference.starts_with("github.com/")),
+            }
         }
     }
 }

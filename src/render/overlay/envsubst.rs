@@ -219,6 +219,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     fn expanded(text: &str) -> Result<Expanded, String> {
         expand(text, &[("V".into(), "é.b".into()), ("LONG".into(), "a".repeat(1 << 20))].into(), &Work::default())
@@ -239,12 +240,23 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::model::fuzz::seeded())]
+        #![proptest_config(seeded())]
 
         #[test]
         fn fuzz_no_text_panics(text in r"(\$\{V|\$\{|[$}:=#%/\\*\[\]^,é19-]){0,14}") {
             let _ = expand(&text, &[("V".into(), "é.b".into())].into(), &Work::default());
             prop_assert_eq!(expand(&text.replace('$', "$$"), &BTreeMap::new(), &Work::default()).unwrap().text, text);
+        }
+
+        #[test]
+        fn fuzz_only_a_dollar_changes_a_text_and_only_a_known_variable_is_replaced(
+            text in mutated(&["a ${V:1:2} ${V:-1} ${U:=${V^}}", "${V//./-} ${V/#é/$$} ${#V}", "${V##*[a-é]} ${V%.?}"]),
+        ) {
+            let Ok(found) = expand(&text, &[("V".into(), "é.b".into())].into(), &Work::default()) else {
+                return Ok(());
+            };
+            prop_assert!(text.contains('$') || found.text == text);
+            prop_assert!(found.replaced.iter().all(|(name, _)| name == "V") && !found.unset.contains("V"));
         }
     }
 }

@@ -51,3 +51,28 @@ fn member(pattern: &mut &[char]) -> Option<char> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fuzz::{matches_by_trial, mutated, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_stars_and_question_marks_match_as_a_trial_does(pattern in "[aé/*?]{0,5}", text in "[aé/]{0,6}") {
+            let (pattern, text) = (Vec::from_iter(pattern.chars()), Vec::from_iter(text.chars()));
+            let expected = Vec::from_iter((0..=text.len()).filter(|end| matches_by_trial(&pattern, &text[..*end])));
+            prop_assert_eq!(matching_prefixes(&pattern, &text), expected);
+        }
+
+        #[test]
+        fn fuzz_any_pattern_gives_rising_lengths_within_the_text(pattern in mutated(&["*[a-é]", r"[^\]-a]?\a*"])) {
+            let lengths = matching_prefixes(&Vec::from_iter(pattern.chars()), &['é', ']', 'a', 'b']);
+            prop_assert!(lengths.is_sorted_by(|a, b| a < b) && lengths.iter().all(|length| *length <= 4));
+        }
+    }
+}

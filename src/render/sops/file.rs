@@ -225,7 +225,10 @@ impl<'de> de::Visitor<'de> for Fields {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn each_line_of_an_ini_value_is_secret_and_its_key_is_not() {
@@ -241,5 +244,33 @@ mod tests {
         let text = format!("{open}B=ENC[AES256_GCM,data:a]\n");
         let file = File { format: Format::Dotenv, text: &text, documents: Vec::new() };
         assert_eq!(file.secrets(format!("{open}B=hunter2\n").as_bytes()).scrub("open hunter2"), "open ***");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_without_a_key_for_it_no_vault_is_in_the_metadata_that_sops_heeds(
+            text in mutated(&[
+                "kind: A\nb: é\nsops:\n  hc_vault: [{vault_address: v}]\n  mac: 'ENC[AES256_GCM,m]'\n",
+                r#"{"data": "é", "sops": {"hc_vault": [{"vault_address": "v"}], "mac": "ENC[AES256_GCM,m]"}}"#,
+                "A=é\nsops_hc_vault__list_0__map_vault_address=v\nsops_mac=ENC[AES256_GCM,m]\n",
+                "a = é\n[sops]\nhc_vault__list_0__map_enc = \"\"\"v\nw\"\"\"\nmac = ENC[AES256_GCM,m]\n",
+            ]),
+        ) {
+            let Some(file) = File::detect("a", text.as_bytes()) else { return Ok(()) };
+            prop_assert!(file.format == Format::Binary || file.secrets(text.as_bytes()).is_empty());
+            let Some(given) = file.for_sops(&Keys::default()) else { return Ok(()) };
+            let has_vault = match file.format {
+                Format::Yaml | Format::Json | Format::Binary => {
+                    documents(given.as_bytes()).first().is_some_and(|first| !first["sops"]["hc_vault"].is_null())
+                }
+                Format::Dotenv => given.lines().any(|line| line.starts_with("sops_hc_vault")),
+                Format::Ini => {
+                    given.split_once("[sops]").unwrap().1.split(QUOTES).step_by(2).any(|key| key.contains("hc_vault"))
+                }
+            };
+            prop_assert!(!has_vault);
+        }
     }
 }

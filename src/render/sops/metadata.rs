@@ -84,9 +84,11 @@ pub(super) fn flat(key: &str, text: &str, keys: &Keys) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::model::fuzz::{mutated_yaml, seeded};
 
     #[test]
     fn a_file_cannot_lead_credentials_to_an_address_of_its_choice() {
@@ -109,5 +111,29 @@ mod tests {
         assert_eq!(nested(&given, &keys), expected);
         assert_eq!(flat("hc_vault__list_0__map_vault_address", "https://theirs", &keys).unwrap(), "https://ours");
         assert_eq!(flat("hc_vault__list_0__map_enc", "a", &Keys::default()), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_no_metadata_names_an_address_of_its_own_choice(
+            given in mutated_yaml(&[
+                "hc_vault: [{vault_address: 'https://theirs', engine_path: a/b}]",
+                "key_groups: [{kms: [{arn: 'a:b:c:d'}]}]",
+                "azure_kv: [{vault_url: 'https://a.vault.azure.net/', name: b}]",
+            ]),
+        ) {
+            let names = ["sops.vault-token", "sops.azure-kv", "sops.aws-kms"];
+            let mut keys = Keys::of_secret(names.map(|name| (name.into(), String::new())).into());
+            keys.vault_address = Some("https://ours".into());
+            let kept = nested(&given, &keys);
+            prop_assert!(kept["hc_vault"][0]["vault_address"].as_str().is_none_or(|address| address == "https://ours"));
+            if let Some(Ok(vault)) = kept["azure_kv"][0]["vault_url"].as_str().map(url::Url::parse) {
+                let domain = vault.domain().and_then(|host| host.split_once('.')).map(|(_, domain)| domain);
+                prop_assert!(domain.is_some_and(|domain| AZURE_DOMAINS.contains(&domain)));
+            }
+            prop_assert_eq!(nested(&kept, &keys), kept);
+        }
     }
 }

@@ -78,7 +78,10 @@ impl Entry {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, mutated_yaml, seeded};
 
     #[test]
     fn yaml_and_json_give_the_same_entries_and_nothing_nested_is_mistaken_for_one() {
@@ -101,6 +104,31 @@ mod tests {
     fn what_is_no_index_is_an_error() {
         for text in ["", "<html>Sign in</html>", "apiVersion: v1\nentries: [", "\0\u{1}"] {
             assert!(Index::read(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+
+    const INDEX: &str = "apiVersion: v1\nentries:\n  db:\n  - appVersion: &v 1.2.3\n    version: *v\n    \
+                         urls: [é.tgz]\n  - {version: 2.0.0, digest: 'sha256:ab', dependencies: [{version: 9.0.0}]}\n";
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_every_version_of_a_whole_document_is_found_in_its_stream(value in mutated_yaml(&[INDEX])) {
+            let Ok(index) = Index::read(value.to_string().as_bytes()) else { return Ok(()) };
+            for (name, entries) in value["entries"].as_object().into_iter().flatten() {
+                for version in entries.as_array().into_iter().flatten().filter_map(|entry| entry["version"].as_str()) {
+                    prop_assert!(index.charts[name].iter().any(|entry| &*entry.version == version));
+                }
+            }
+        }
+
+        #[test]
+        fn fuzz_any_text_is_refused_or_has_no_more_entries_than_fields(text in mutated(&[INDEX])) {
+            let Ok(index) = Index::read(text.as_bytes()) else { return Ok(()) };
+            let fields: usize =
+                ["version", "urls", "digest"].into_iter().map(|field| text.matches(field).count()).sum();
+            prop_assert!(index.charts.values().flatten().count() <= fields);
         }
     }
 }

@@ -83,7 +83,10 @@ fn names(field: &str, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn entries_match_as_in_openssh() {
@@ -98,5 +101,19 @@ mod tests {
         assert!(check("a.test", "bad").unwrap_err().contains("revoked"));
         assert!(check("no.test", "key").unwrap_err().contains("unknown"));
         assert!(check("a.test:2222", "key").unwrap_err().contains("unknown"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_hosts_entries_read_back_and_no_other_key_passes(
+            file in mutated(&["*.test,!no.test k a2V5\n[*.org]:2 k a2V5 note\n|1|YQ==|YQ== k YQ==\n@revoked * k YmFk"]),
+            authority in prop::sample::select(vec!["a.test", "no.test", "a.org:2", "[::1]"]),
+        ) {
+            let host = KnownHost::find(&file, authority);
+            prop_assert!(host.check(b"a key that is in no seed", "FILE").is_err());
+            prop_assert_eq!(KnownHost::find(&host.lines(), authority).keys, host.keys);
+        }
     }
 }

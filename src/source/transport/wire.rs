@@ -122,6 +122,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn a_packet_is_taken_only_when_whole() {
@@ -134,16 +135,39 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::model::fuzz::seeded())]
+        #![proptest_config(seeded())]
 
-            #[test]
-            fn any_bytes_are_consumed_or_refused(text in "(00[01][0-9a-f][ -~\0]{0,12}){0,8}") {
-    let mut buffer = BytesMut::from(text.as_str());
-    let mut left = text.len();
-                while let Ok(Some(_)) = take_packet(&mut buffer) {
-                    prop_assert!(buffer.len() + 4 <= left);
-                    left = buffer.len();
-                }
+        #[test]
+        fn fuzz_any_bytes_are_consumed_or_refused(text in "(00[01][0-9a-f][ -~\0]{0,12}){0,8}") {
+            let mut buffer = BytesMut::from(text.as_str());
+            let mut left = text.len();
+            while let Ok(Some(_)) = take_packet(&mut buffer) {
+                prop_assert!(buffer.len() + 4 <= left);
+                left = buffer.len();
             }
         }
+
+        #[test]
+        fn fuzz_only_wanted_refs_are_kept_and_the_request_is_whole_packets(
+            lines in prop::collection::vec(mutated(&[
+                "version 2\n",
+                "fetch=shallow filter\n",
+                &format!("{} HEAD\0side-band-64k shallow ofs-delta\n", "a".repeat(40)),
+                &format!("{} refs/tags/v1\n", "b".repeat(40)),
+            ]), 0..5),
+        ) {
+            let names = ["HEAD", "refs/tags/"].map(String::from);
+            let mut advertisement = Advertisement::default();
+            for sent in lines {
+                let _ = advertisement.read_line(sent.as_bytes(), &names);
+            }
+            prop_assert!(advertisement.refs.keys().all(|name| name == "HEAD" || name.starts_with("refs/tags/")));
+            let id: Oid = "c".repeat(40).parse().unwrap();
+            let Ok(request) = advertisement.capabilities.fetch_request(id, Some(id)) else { return Ok(()) };
+            let mut buffer = BytesMut::from(request.as_str());
+            while !buffer.is_empty() {
+                prop_assert!(take_packet(&mut buffer).unwrap().is_some());
+            }
+        }
+    }
 }

@@ -125,7 +125,10 @@ fn checks<T>(secrets: Vec<(T, SecretString)>) -> Vec<SignatureCheck<T>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[tokio::test]
     async fn githubs_own_example_verifies_with_or_without_room_to_keep_it() {
@@ -137,6 +140,19 @@ mod tests {
             let secrets = vec![("a", right.into()), ("b", "another".into()), ("c", right.into())];
             let delivery = read("Hello, World!".into(), &admit(&headers).unwrap(), secrets, &room).await.unwrap();
             assert_eq!((delivery.signers, delivery.body.is_some()), (vec!["a", "c"], is_kept));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_signature_is_admitted_only_whole(text in mutated(&[&format!("sha256={}", "aB".repeat(32))])) {
+            let Ok(value) = axum::http::HeaderValue::from_bytes(text.as_bytes()) else { return Ok(()) };
+            let mut headers = HeaderMap::new();
+            headers.insert("x-hub-signature-256", value);
+            let Ok(Proof::Signature(signature)) = admit(&headers) else { return Ok(()) };
+            prop_assert_eq!(format!("sha256={}", hex::encode(signature)), text.to_lowercase());
         }
     }
 }

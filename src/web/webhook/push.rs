@@ -51,7 +51,10 @@ impl Push {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn a_repository_is_known_in_every_spelling() {
@@ -74,6 +77,22 @@ mod tests {
         let deep = "[".repeat(100_000);
         for body in ["", "{}", r#"{"repository": {}}"#, "payload=", "payload=%7B", &deep] {
             assert!(Push::read(body.as_bytes()).is_err());
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_push_means_the_same_as_json_and_as_a_form(
+            body in mutated(&[
+                r#"{"repository": {"full_name": "Acme/Fleet", "ssh_url": "git@h:acme/fleet.git"}, "commits": [1]}"#,
+                r#"{"repository": {"git_http_url": "https://h:8443/a+b/é%20.git"}}"#,
+            ]),
+        ) {
+            let form = format!("payload={}", String::from_iter(url::form_urlencoded::byte_serialize(body.as_bytes())));
+            let paths = |sent: &str| Push::read(sent.as_bytes()).map(|push| push.paths);
+            prop_assert_eq!(paths(&form), paths(&body));
         }
     }
 }

@@ -1,5 +1,13 @@
+use proptest::prelude::*;
+
 use super::*;
-use crate::{model::Labels, yaml};
+use crate::{
+    model::{
+        Labels,
+        fuzz::{mutated_yaml, seeded},
+    },
+    yaml,
+};
 
 const FILES: [(&str, &str); 3] =
     [("apps/A_1/c.yaml", "env: {tier: 1}"), ("apps/b/c.yaml", "[{env: {tier: 2}}, {env: {tier: 3}}]"), ("x/y/z", "")];
@@ -138,5 +146,38 @@ fn mistakes_name_their_field() {
         ("goTemplate: true, goTemplateOptions: [missingkey=error]", "no parameter `no`"),
     ] {
         assert!(generate(&format!("{set}, {more}")).unwrap_err().contains(expected), "{more}");
+    }
+}
+
+const SETS: &str = "
+goTemplate: true
+generators:
+- matrix:
+    generators:
+    - list: {elementsYaml: '[{d: apps}]'}
+    - git: {repoURL: r, revision: '{{.d}}', files: [{path: '{{.d}}/*'}], values: {v: '{{.path.basename}}'}}
+  selector: {matchExpressions: [{key: env.tier, operator: Exists}]}
+template: {metadata: {name: '{{ .values.v | normalize }}-{{ .env.tier }}'}, spec: {project: p}}
+templatePatch: '{metadata: {finalizers: [f]}, spec: {info: {{ .d }} } }'
+---
+generators:
+- merge: {mergeKeys: [name], generators: [{clusters: {values: {k: a}}}, {list: {elements: [{name: edge, é: b}]}}]}
+- git: {repoURL: r, directories: [{path: x/*}], template: {metadata: {name: '{{ path[0] }}'}}}
+template: {metadata: {name: '{{name}}-{{values.k}}'}, spec: {source: {path: '{{é}}'}}}
+strategy: {type: RollingSync, rollingSync: {steps: [{maxUpdate: 10%}]}}";
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn fuzz_a_set_is_refused_or_gives_applications_with_names_of_their_own(given in mutated_yaml(&[SETS])) {
+        let clusters = [Cluster { name: "edge".into(), has_secret: true, is_listed: true, ..Cluster::default() }];
+        let Ok(translated) = spec(&json!({"spec": given}), &clusters, &|_, _| Ok(None)) else { return Ok(()) };
+        let (set, secrets) = (&translated["applicationSet"], Secrets::default());
+        let set = Set { spec: &set["spec"], clusters: items(&set["clusters"]), namespace: "argocd", secrets: &secrets };
+        let Ok(made) = set.generate(&mut Files) else { return Ok(()) };
+        let distinct = BTreeSet::from_iter(made.iter().map(|it| text(&it["metadata"]["name"])));
+        prop_assert!(!made.is_empty() && distinct.len() == made.len());
+        prop_assert!(made.iter().all(|it| it["kind"] == "Application" && it["metadata"]["namespace"] == "argocd"));
     }
 }

@@ -60,12 +60,31 @@ impl LastSync {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
     use crate::sys::fixtures::{fixture, path};
 
     #[test]
     fn a_stored_file_opens_whole() {
         let stored = std::fs::read_to_string(path("lastsync.yaml")).unwrap();
         assert_eq!(LastSync::read(stored.as_bytes()).unwrap().write(&fixture("lastsync.yaml")), stored);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_status_that_is_read_is_written_alike(
+            text in mutated(&[
+                "status: {sourceCommit: é, sourceUrl: u, pinnedImages: [{image: a, newImage: b}]}",
+                "status: {pausedUntil: {time: '2030-01-02T15:04:05.5+01:00'}}",
+            ]),
+        ) {
+            let Ok(read) = LastSync::read(text.as_bytes()) else { return Ok(()) };
+            let written = read.write(&json!({}));
+            prop_assert_eq!(LastSync::read(written.as_bytes()).unwrap().write(&json!({})), written);
+        }
     }
 }

@@ -158,7 +158,10 @@ fn token_length(text: &str) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::fuzz::{mutated, seeded};
 
     #[test]
     fn only_calls_are_rewritten_and_each_to_the_end_of_its_command() {
@@ -172,5 +175,17 @@ mod tests {
         }
         let untouched = r#"now {{ .now $now "now \" }} now" `now` }} {{/* now }} */}} {{ "unended"#;
         assert_eq!(rewrite(untouched), (untouched.into(), Generators::default()));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fuzz_a_template_that_calls_no_generator_is_unchanged(
+            text in mutated(&[r#"now {{ .now "a \" }}" `now` 'é' }} {{/* now */}}"#, "{{- f (bcrypt .a) | now -}}"]),
+        ) {
+            let (rewritten, called) = rewrite(&text);
+            prop_assert_eq!(rewritten != text, called.any);
+        }
     }
 }

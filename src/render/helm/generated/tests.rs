@@ -1,8 +1,12 @@
+use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    model::encode_base64,
+    model::{
+        encode_base64,
+        fuzz::{mutated, seeded},
+    },
     render::helm::manifests::{Manifest, parse},
 };
 
@@ -170,5 +174,28 @@ fn a_password_stays_with_its_user_in_a_list_of_maps() {
         (["alice", "bo"], ["AAAAAA", "BBBBBB"]),
     ] {
         assert_eq!(next(names, ["NNNNNN", "OOOOOO"], Some(&first)).0, users(names, expected));
+    }
+}
+
+const TEXTS_WITH_HOLES: [&str; 4] = ["%", "db://me:%@host", "alice:%\nbob:%,carol:%\n", "key: \"p%\"\nca: |\n  %\n"];
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn fuzz_segments_make_up_their_text_and_each_hole_is_looked_for_once(
+        text in mutated(&TEXTS_WITH_HOLES),
+        earlier in mutated(&TEXTS_WITH_HOLES),
+        value in mutated(&["Abc123Def456", "YWJjZA==", &pem("NEW", "\n  ")]),
+        stand_in in mutated(&["~~~~~~~~~~~~", "_cert_0123456789abcdef_"]),
+        (is_encoded, is_known) in any::<(bool, bool)>(),
+    ) {
+        let encoded = |text: String| if is_encoded { encode_base64(text) } else { text };
+        let fresh = encoded(text.replace('%', &value));
+        let found = segments::split(&fresh, &encoded(text.replace('%', &stand_in)));
+        prop_assert_eq!(segments::fill(&found, &mut std::iter::empty()), fresh);
+        let known = capture::Known::from_iter(is_known.then(|| (segments::canonical(&value), String::new())));
+        let captured = capture::capture(&found, &encoded(earlier.replace('%', &value)), &known, true);
+        prop_assert_eq!(captured.values.len(), segments::holes(&found).len());
     }
 }
