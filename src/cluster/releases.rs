@@ -53,10 +53,14 @@ pub(crate) async fn release_request(api: &Api, request: &ReleaseRequest) -> Rele
             let store = ReleaseStore { creates_namespace: *creates_namespace, ..store };
             store.mark_and_store(&request.owner, release, *status, leftovers).await
         }
-        ReleaseAction::Load(mark) => store.load(mark).await.map(ReleaseOutcome::Loaded),
+        ReleaseAction::Load(mark) => store.load(&request.owner, mark).await.map(ReleaseOutcome::Loaded),
         ReleaseAction::Remove => store.remove(&request.owner).await.map(|()| ReleaseOutcome::Removed),
     };
     outcome.unwrap_or_else(|error| ReleaseOutcome::Failed(error.failure()))
+}
+
+fn is_stored_by(release: &StoredRelease, owner: &Owner) -> bool {
+    release.notes.as_ref().is_some_and(|notes| notes.record == owner.record.as_str())
 }
 
 impl<'a> ReleaseStore<'a> {
@@ -253,11 +257,12 @@ impl<'a> ReleaseStore<'a> {
         }
     }
 
-    async fn load(&self, mark: &ReleaseMark) -> Result<Option<Installed>, ApiError> {
+    async fn load(&self, owner: &Owner, mark: &ReleaseMark) -> Result<Option<Installed>, ApiError> {
         let history = read_history(&self.api, self.id).await?;
-        let Some(release) = history.revisions().find(|release| mark.has_sealed(&release.seal())) else {
-            return Ok(None);
+        let is_marked = |release: &&StoredRelease| {
+            if mark.is_found() { is_stored_by(release, owner) } else { mark.has_sealed(&release.seal()) }
         };
+        let Some(release) = history.revisions().find(is_marked) else { return Ok(None) };
         let secrets =
             release.notes.as_ref().map(|notes| Secrets::from_forms(&notes.in_delete_hooks)).unwrap_or_default();
         let mut objects = Vec::new();
@@ -272,6 +277,8 @@ impl<'a> ReleaseStore<'a> {
                 }
             }
         }
+        // With no seal, a hook may be anyone's code.
+        objects.retain(|object| !mark.is_found() || object.rules.hook.is_none());
         Ok(Some(Installed { namespace: text(&release.helm["namespace"]).into(), objects }))
     }
 
@@ -279,8 +286,7 @@ impl<'a> ReleaseStore<'a> {
     async fn remove(&self, owner: &Owner) -> Result<(), ApiError> {
         let listed = self.list().await?;
         let Some(latest) = listed.first() else { return Ok(()) };
-        let notes = self.read(latest.revision).await?.and_then(|(release, _)| release.notes);
-        if notes.is_some_and(|notes| notes.record == owner.record.as_str()) {
+        if self.read(latest.revision).await?.is_some_and(|(release, _)| is_stored_by(&release, owner)) {
             // The latest goes last, since it says whose the others are.
             for revision in listed.iter().rev() {
                 self.delete(revision).await?;

@@ -10,9 +10,10 @@ use serde_json::Value;
 use super::{
     Health, Kind, ObjectId, RecordName, foreign_marks,
     marks::{
-        HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, LEFT_BY_ANNOTATION, MANAGER, OBJECT_ANNOTATION, OWNER_LABEL, PruneRule,
-        RECORD_ANNOTATION, REPAIR_MANAGER, Rules, Wave,
+        HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, LEFT_BY_ANNOTATION, MANAGER,
+        OBJECT_ANNOTATION, OWNER_LABEL, PruneRule, RECORD_ANNOTATION, REPAIR_MANAGER, Rules, Wave,
     },
+    names::{dns_label, release_name},
     references,
 };
 
@@ -57,6 +58,8 @@ pub(crate) struct Live {
     pub is_helm_hook: bool,
     /// Whether the object has `LEFT_BY_ANNOTATION`.
     pub is_left_by_helm: bool,
+    /// The `Release::id` that Helm's annotations name.
+    pub release: Option<Box<str>>,
     pub replicas: Option<i64>,
     pub owns_replicas: bool,
     /// For a placeholder, the objects that it stands for.
@@ -114,6 +117,12 @@ fn unbound_class(kind: &Kind, claim: &Value) -> Option<Box<str>> {
     claim["spec"]["storageClassName"].as_str().map(Box::from)
 }
 
+fn release_of(annotations: &Value) -> Option<Box<str>> {
+    let (namespace, name) = (annotations[HELM_RELEASE_NAMESPACE].as_str()?, annotations[HELM_RELEASE_NAME].as_str()?);
+    // Anyone who may edit the object can write them, and they become a part of a path.
+    (dns_label(namespace).is_ok() && release_name(name).is_ok()).then(|| format!("{namespace}/{name}").into())
+}
+
 impl Live {
     /// `object` may be whole, or only its metadata.
     pub fn read(kind: &Kind, object: &Value) -> (ObjectId, Self) {
@@ -166,6 +175,7 @@ impl Live {
             hook: HookMarks::read(metadata).map(Box::new),
             is_helm_hook: metadata["annotations"][super::hook::HELM].is_string(),
             is_left_by_helm: metadata["annotations"][LEFT_BY_ANNOTATION].is_string(),
+            release: release_of(&metadata["annotations"]),
             replicas: object["spec"]["replicas"].as_i64(),
             owns_replicas: owns(&["f:spec", "f:replicas"]),
             members: None,
@@ -196,6 +206,7 @@ impl Live {
             hook: None,
             is_helm_hook: false,
             is_left_by_helm: false,
+            release: None,
             replicas: None,
             owns_replicas: false,
             members: Some(members.into()),

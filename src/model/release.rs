@@ -88,6 +88,11 @@ pub(crate) struct ReleaseSummary {
 }
 
 impl ReleaseMark {
+    /// Whether the release is known only from its objects, since the record that had its mark was lost.
+    pub fn is_found(&self) -> bool {
+        self.revision == 0
+    }
+
     pub fn has_sealed(&self, seal: &str) -> bool {
         !seal.is_empty() && (self.seal == seal || self.former_seal == seal)
     }

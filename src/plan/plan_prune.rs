@@ -65,6 +65,7 @@ impl Planner {
             return log_put_off("stray objects must be recorded first");
         }
         let candidates = self.candidates();
+        self.record_stray_releases(&candidates);
         match self.freshness() {
             Freshness::Confirmed => {}
             _ if !self.needs_fresh_sources(&candidates) => {}

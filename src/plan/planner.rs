@@ -42,6 +42,8 @@ pub(crate) struct Planner {
     pub(super) discovery: Discovery,
     pub(super) survey: Survey,
     pub(super) incomplete_surveys: u32,
+    /// The releases that were entered as strays. One that turns out to be another tool's is not entered again.
+    pub(super) sought_releases: BTreeSet<Arc<str>>,
     pub(super) unknown_records: BTreeSet<RecordName>,
     /// The objects that git has with a mark to leave them alone, and the documents that have them.
     pub(super) skipped: BTreeMap<ObjectId, BTreeSet<RecordName>>,
@@ -110,6 +112,7 @@ impl Planner {
         Self {
             survey: if setup.must_survey { Survey::Due } else { Survey::Complete },
             incomplete_surveys: 0,
+            sought_releases: BTreeSet::new(),
             setup,
             now,
             api_resources,

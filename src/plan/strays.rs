@@ -5,8 +5,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{planner::Planner, survey_state::Survey};
-use crate::model::{Backoff, HoldReason, ObjectId, Owner, RecordName, Request};
+use super::{document_state::DocumentState, planner::Planner, prune_rules::Candidate, survey_state::Survey};
+use crate::model::{Backoff, HoldReason, ObjectId, Owner, RecordName, ReleaseMark, Request};
 
 /// A kind may fail for good, as when its conversion webhook is gone, and each survey lists every kind.
 const SURVEY_RETRY: Backoff = Backoff::millis(10_000, 3_600_000);
@@ -81,6 +81,24 @@ impl Planner {
             }
         }
         strays.is_empty()
+    }
+
+    /// Enters the releases of unwanted objects that no inventory knows, so that their Secrets go when the objects do.
+    pub(super) fn record_stray_releases(&mut self, candidates: &[(RecordName, Candidate)]) {
+        for (record, candidate) in candidates {
+            let live = self.objects.get(&candidate.id).and_then(|state| state.live.as_ref());
+            let Some(id) = live.and_then(|live| live.release.as_deref()) else { continue };
+            let has_it = |it: &DocumentState| it.inventory.helm.contains_key(id) || it.helm.contains_key(id);
+            if !self.sought_releases.contains(id)
+                && !self.documents.values().any(|document| has_it(document))
+                && let Some(document) = self.documents.get_mut(record)
+            {
+                tracing::debug!(%record, release = id, "found a release that no record knows");
+                document.inventory.helm.insert(id.into(), ReleaseMark::default());
+                self.sought_releases.insert(id.into());
+                self.touched.insert(record.clone());
+            }
+        }
     }
 
     fn is_stray(&self, id: &ObjectId, Owner { label, record }: &Owner) -> bool {

@@ -109,6 +109,9 @@ impl Planner {
             if remaining.iter().any(|case| case.is_deleted() && case.is_free_to_go()) && !has_dependant {
                 tracing::debug!(%record, release = %id, is_moving, "uninstalling a release");
                 self.documents.get_mut(record)?.inventory.helm.get_mut(id)?.is_uninstalling = true;
+            } else if remaining.is_empty() && mark.is_found() {
+                self.forget_release(record, id, "none of its objects is to be deleted");
+                return None;
             } else if remaining.is_empty() && self.may_forget_empty_release(record) {
                 return self.request_for_uninstall(record, id, ReleaseAction::Remove);
             } else {

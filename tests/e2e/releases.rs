@@ -5,7 +5,13 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use base64::prelude::*;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 
-use crate::{chart_steps::*, harness::*, helm::world, objects::*, pruning::WEB};
+use crate::{
+    chart_steps::*,
+    harness::*,
+    helm::world,
+    objects::*,
+    pruning::{WEB, add_document},
+};
 
 const FIRST: &str = "sh.helm.release.v1.web.v1";
 
@@ -173,4 +179,22 @@ fn two_documents_with_one_release_name_both_get_their_objects() {
         assert_eq!(["ConfigMap/a", "ConfigMap/b"].map(|id| w.field(id, "/data/value")), [value; 2]);
     }
     assert_eq!(revisions(&w), ["1 superseded", "2 deployed"]);
+}
+
+#[test]
+fn a_release_whose_record_was_lost_goes_with_its_objects_and_runs_no_hook() {
+    let w = world();
+    add_document(&w, "other", "");
+    add_hook(&w, "drain", "pre-delete");
+    w.repo.commit();
+    w.sync().ok();
+    w.delete(&w.record_id(WEB));
+    w.repo.remove("sync.yaml").commit();
+    w.sync().exits(1).says(&["towline approve"]);
+    assert_eq!(revisions(&w), ["1 deployed"]);
+
+    on_record(&w, "approve", WEB, &[]).ok();
+    w.sync().ok();
+    assert_eq!(revisions(&w), [""; 0]);
+    assert_eq!(w.list("Job").len(), 0);
 }

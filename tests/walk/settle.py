@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from authors import HOME
-from clusters import RECORDS, REQUEST_FAILED
+from clusters import COLLECTIONS, RECORDS, REQUEST_FAILED
 from invariants import PASSWORD, Event, Write
 from layout import VALUE, record_name
 from workload import Object
@@ -18,6 +18,7 @@ LONGEST_WAIT = 120
 QUIET_SECONDS = 2
 # Events and records trail the objects for a moment.
 TRIES_FOR_QUIET = 5
+RELEASE_SECRET = r"sh\.helm\.release\.v1\.(.+)\.v\d+"
 
 
 @dataclass
@@ -51,7 +52,7 @@ def compare_objects(world: World, cluster: str, live: dict[str, Object], found: 
                 found.wrong.append(f"{name} on {cluster} has {has}, not {(record, value)}")
     for name in live:
         # A chart's hook and its release stay for as long as its password does.
-        chart = re.fullmatch(r"(?:sh\.helm\.release\.v1\.)?(folder\d+)(?:-hook|\.v\d+)", name)
+        chart = re.fullmatch(RELEASE_SECRET, name) or re.fullmatch(r"(.+)-hook", name)
         if (cluster, chart[1] + PASSWORD if chart else name) not in wanted:
             found.stranded.append(f"{name} on {cluster}")
 
@@ -71,14 +72,32 @@ def compare(world: World) -> Differences:
     return found
 
 
+def delete_bare_releases(world: World) -> None:
+    """towline finds a release whose record was lost by its objects. With none of those left, `helm uninstall` must."""
+    for name, cluster in world.clusters.items():
+        live, wanted = cluster.objects(), owners(world)
+        for secret in live:
+            release = re.fullmatch(RELEASE_SECRET, secret)
+            if release and release[1] + PASSWORD not in live and (name, release[1] + PASSWORD) not in wanted:
+                world.note(f"deleting {secret} on {name}")
+                world.judge.counts["revisions of releases that outlived their records and objects"] += 1
+                # towline may be deleting it too.
+                with suppress(*REQUEST_FAILED):
+                    cluster.call("DELETE", f"{COLLECTIONS['Secret']}/{secret}")
+
+
 def converge(world: World) -> None:
     """Approves the holds once all that is wanted is in place. The judge will tell if that deleted a wanted object."""
     deadline, found = time.monotonic() + LONGEST_WAIT, Differences(wrong=["a cluster does not answer"])
+    has_swept = False
     while time.monotonic() < deadline:
         with suppress(*REQUEST_FAILED):
             found = compare(world)
         if found == Differences():
             return
+        if not has_swept and not found.wrong and (found.held_records or not found.unready):
+            has_swept = True
+            delete_bare_releases(world)
         if found.held_records and not found.wrong:
             world.note(f"approving {found.held_records}")
             kubeconfig = world.clusters[HOME].kubeconfig("admin")

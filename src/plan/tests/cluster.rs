@@ -58,6 +58,7 @@ impl Stored {
             hook: None,
             is_helm_hook: false,
             is_left_by_helm: false,
+            release: None,
             replicas: None,
             owns_replicas: false,
             members: None,

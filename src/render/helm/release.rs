@@ -55,7 +55,8 @@ pub(super) fn render(chart: &Installation) -> Rendered {
     // Which objects it yields may differ by revision, so its words tell whether a value may be a Secret's.
     context.note_chart(&id, inputs, chart.mentions("Secret"));
     let inputs = inputs.to_string();
-    let mark = context.given.inventory.and_then(|inventory| inventory.helm.get(id.as_str()));
+    let mark =
+        context.given.inventory.and_then(|inventory| inventory.helm.get(id.as_str())).filter(|mark| !mark.is_found());
     let chooser = Chooser { chart, cluster: &cluster, id: &id, history: &history, mark, inputs: &inputs };
     let outcome = match stored_outcome(&chooser)? {
         Some(outcome) => outcome,

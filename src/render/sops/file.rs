@@ -232,7 +232,7 @@ mod tests {
 
     #[test]
     fn each_line_of_an_ini_value_is_secret_and_its_key_is_not() {
-        let file = File { format: Format::Ini, text: "[db]\nlogin = ENC[]\n", documents: Vec::new() };
+        let file = File { format: Format::Ini, text: "[db]\nlogin = ENC[]\n".into(), documents: Vec::new() };
         let plain = "[db]\nlogin = \"\"\"first\nhunter2==\nlast\"\"\"\n";
         assert_eq!(file.secrets(plain.as_bytes()).scrub(plain), "[db]\nlogin = ***\n***\n***\n");
     }
@@ -242,7 +242,7 @@ mod tests {
     fn only_the_encrypted_values_of_a_long_dotenv_file_are_secrets() {
         let open: String = (0..50_000).map(|number| format!("A{number}=open\n")).collect();
         let text = format!("{open}B=ENC[AES256_GCM,data:a]\n");
-        let file = File { format: Format::Dotenv, text: &text, documents: Vec::new() };
+        let file = File { format: Format::Dotenv, text, documents: Vec::new() };
         assert_eq!(file.secrets(format!("{open}B=hunter2\n").as_bytes()).scrub("open hunter2"), "open ***");
     }
 
