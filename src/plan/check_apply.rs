@@ -161,10 +161,18 @@ impl Planner {
 
     fn check_foreign(&self, id: &ObjectId, owner: &Owner) -> Result<(), ApplyBlocker> {
         let Owner { label, record } = owner;
-        if self.other_records.contains_key(record) {
-            return Err(ApplyBlocker::Refused(in_another_repo_config(record, self.setup.name_origin)));
+        let has_label = |record: &RecordName| *label == record.owner_label(&self.setup.home_uid);
+        // Someone has removed the annotation. A towline that still has the object would have put it back.
+        let is_nameless = record.as_str().is_empty();
+        let other = if is_nameless {
+            self.other_records.keys().find(|other| has_label(other))
+        } else {
+            Some(record).filter(|record| self.other_records.contains_key(*record))
+        };
+        if let Some(other) = other {
+            return Err(ApplyBlocker::Refused(in_another_repo_config(other, self.setup.name_origin)));
         }
-        if *label != record.owner_label(&self.setup.home_uid) {
+        if !is_nameless && !has_label(record) {
             return Err(in_another_home(id, record));
         }
         Ok(())

@@ -105,3 +105,17 @@ fn under_a_daemon_a_deleted_record_or_crd_comes_back_and_costs_no_object() {
     w.sync().ok();
     assert_eq!(w.config_maps(), ["a"]);
 }
+
+#[test]
+fn an_object_without_its_annotations_is_adopted_only_if_no_record_has_its_label() {
+    let w = synced();
+    let before = uid(&w, "ConfigMap/a");
+    w.patch("ConfigMap/a", json!({"metadata": {"annotations": null}}));
+    let rival = rival_of(&w);
+    rival.sync().exits(1).says(&[&format!("{}.{WEB} of another RepoConfig", w.name)]);
+
+    w.delete(&w.record_id(WEB));
+    rival.sync().ok();
+    assert_value(&w, "rival");
+    assert_eq!(uid(&w, "ConfigMap/a"), before);
+}
