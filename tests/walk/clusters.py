@@ -29,6 +29,9 @@ COLLECTIONS = {
     "Widget": "/apis/example.com/v1/namespaces/default/widgets",
     "Job": "/apis/batch/v1/namespaces/default/jobs",
 }
+# A Job would otherwise wait for a garbage collector, and these clusters have none.
+IN_THE_BACKGROUND = {"propagationPolicy": "Background"}
+WATCH = "watch=1&resourceVersion=0&timeoutSeconds=15"
 REQUEST_FAILED = (OSError, HTTPException)
 
 
@@ -71,17 +74,20 @@ class Cluster(Plane):
         shutil.copytree(self.folder / "backup", self.folder / "etcd")
 
     def objects(self) -> dict[str, Object]:
-        return {item["metadata"]["name"]: item for path in COLLECTIONS.values() for item in self.items(path)}
+        objects = {}
+        for kind, path in COLLECTIONS.items():
+            objects |= {item["metadata"]["name"]: item | {"kind": kind} for item in self.items(path)}
+        return objects
 
     def items(self, path: str) -> list[Object]:
         return list(self.call("GET", path)["items"])
 
     def watch(self, kind: str, see: Callable[[Object], None]) -> None:
-        """Shows `see` each state of each object. After an outage it starts again from the current states."""
+        """Shows `see` each state of each object. Now and then it starts again from the current states."""
 
         def follow() -> None:
             while True:
-                with suppress(*REQUEST_FAILED), self.open("GET", f"{COLLECTIONS[kind]}?watch=1") as response:
+                with suppress(*REQUEST_FAILED), self.open("GET", f"{COLLECTIONS[kind]}?{WATCH}") as response:
                     for event in map(json.loads, response):
                         if event["type"] in ["ADDED", "MODIFIED"]:
                             see(event["object"])

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from authors import HOME, KINDS
-from clusters import COLLECTIONS, CRDS, RECORDS, REQUEST_FAILED, Cluster
+from clusters import COLLECTIONS, CRDS, IN_THE_BACKGROUND, RECORDS, REQUEST_FAILED, Cluster
 from invariants import PASSWORD, Restore
 from layout import VALUE
 from world import Daemon, World
@@ -228,6 +228,5 @@ class Faults:
         return self.by_hand(self.running_cluster(), "PATCH", COLLECTIONS[self.rng.choice(KINDS)], change)
 
     def delete_by_hand(self) -> str | None:
-        # A Job would otherwise wait for a garbage collector, and these clusters have none.
-        options = {"propagationPolicy": "Background"}
-        return self.by_hand(self.running_cluster(), "DELETE", self.rng.choice(list(COLLECTIONS.values())), options)
+        collection = self.rng.choice(list(COLLECTIONS.values()))
+        return self.by_hand(self.running_cluster(), "DELETE", collection, IN_THE_BACKGROUND)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from authors import HOME
-from clusters import COLLECTIONS, RECORDS, REQUEST_FAILED
+from clusters import COLLECTIONS, IN_THE_BACKGROUND, RECORDS, REQUEST_FAILED
 from invariants import PASSWORD, Event, Write
 from layout import VALUE, record_name
 from workload import Object
 from world import World
 
 # Enough for a Lease to expire, and for the backoffs that the faults have caused. No SIGHUP helps.
-LONGEST_WAIT = 120
+LONGEST_WAIT = int(__import__("os").environ.get("WAIT", 120))
 QUIET_SECONDS = 2
 # Events and records trail the objects for a moment.
 TRIES_FOR_QUIET = 5
@@ -42,18 +42,26 @@ def owners(world: World) -> dict[tuple[str, str], tuple[str, str | None]]:
     return wanted
 
 
+def annotations_of(live: Object) -> dict[str, str]:
+    return dict(live.get("metadata", {}).get("annotations", {}))
+
+
+def wanted_with(name: str) -> str:
+    """A chart's hook and its release stay for as long as its password does."""
+    chart = re.fullmatch(RELEASE_SECRET, name) or re.fullmatch(r"(.+)-hook", name)
+    return chart[1] + PASSWORD if chart else name
+
+
 def compare_objects(world: World, cluster: str, live: dict[str, Object], found: Differences) -> None:
     wanted = owners(world)
     for (its_cluster, name), (record, value) in wanted.items():
         if its_cluster == cluster:
-            annotations = live.get(name, {}).get("metadata", {}).get("annotations", {})
+            annotations = annotations_of(live.get(name, {}))
             has = annotations.get("towline.dev/record"), value and annotations.get(VALUE)
             if has != (record, value):
                 found.wrong.append(f"{name} on {cluster} has {has}, not {(record, value)}")
     for name in live:
-        # A chart's hook and its release stay for as long as its password does.
-        chart = re.fullmatch(RELEASE_SECRET, name) or re.fullmatch(r"(.+)-hook", name)
-        if (cluster, chart[1] + PASSWORD if chart else name) not in wanted:
+        if (cluster, wanted_with(name)) not in wanted:
             found.stranded.append(f"{name} on {cluster}")
 
 
@@ -72,18 +80,25 @@ def compare(world: World) -> Differences:
     return found
 
 
-def delete_bare_releases(world: World) -> None:
-    """towline finds a release whose record was lost by its objects. With none of those left, `helm uninstall` must."""
-    for name, cluster in world.clusters.items():
-        live, wanted = cluster.objects(), owners(world)
-        for secret in live:
-            release = re.fullmatch(RELEASE_SECRET, secret)
-            if release and release[1] + PASSWORD not in live and (name, release[1] + PASSWORD) not in wanted:
-                world.note(f"deleting {secret} on {name}")
-                world.judge.counts["revisions of releases that outlived their records and objects"] += 1
+def why_untraceable(name: str, live: dict[str, Object]) -> str | None:
+    """The two leftovers that towline cannot find once their record is lost, as the manual says."""
+    if release := re.fullmatch(RELEASE_SECRET, name):
+        has_objects = "towline.dev/record" in annotations_of(live.get(release[1] + PASSWORD, {}))
+        return None if has_objects else "revisions of releases that had no object left"
+    return None if "towline.dev/record" in annotations_of(live[name]) else "objects whose marks were removed by hand"
+
+
+def delete_untraceable(world: World) -> None:
+    wanted = owners(world)
+    for cluster in world.clusters.values():
+        live = cluster.objects()
+        for name, each in live.items():
+            if (cluster.name, wanted_with(name)) not in wanted and (why := why_untraceable(name, live)):
+                world.note(f"deleting {name} on {cluster.name}")
+                world.judge.counts[why] += 1
                 # towline may be deleting it too.
                 with suppress(*REQUEST_FAILED):
-                    cluster.call("DELETE", f"{COLLECTIONS['Secret']}/{secret}")
+                    cluster.call("DELETE", f"{COLLECTIONS[each['kind']]}/{name}", IN_THE_BACKGROUND)
 
 
 def converge(world: World) -> None:
@@ -97,7 +112,7 @@ def converge(world: World) -> None:
             return
         if not has_swept and not found.wrong and (found.held_records or not found.unready):
             has_swept = True
-            delete_bare_releases(world)
+            delete_untraceable(world)
         if found.held_records and not found.wrong:
             world.note(f"approving {found.held_records}")
             kubeconfig = world.clusters[HOME].kubeconfig("admin")
