@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    is_own_group,
-    tree::{Item, Tree, text_or},
+    SYSTEM, is_own_group,
+    tree::{Item, OWN_ACCOUNTS, Tree, text_or},
 };
 use crate::{
     import::Role,
@@ -89,6 +89,24 @@ impl Flags {
 }
 
 impl Controller {
+    /// Takes what another part sets, unless that would lift a limit. Of two names, the one that is set already stays.
+    fn tighten(&mut self, other: &Self) {
+        let strictness = |account: &str| match account {
+            "" => 0,
+            _ if OWN_ACCOUNTS.contains(&account) => 1,
+            _ => 2,
+        };
+        if strictness(&other.default_service_account) > strictness(&self.default_service_account) {
+            self.default_service_account.clone_from(&other.default_service_account);
+        }
+        if self.age_secret.is_empty() {
+            self.age_secret.clone_from(&other.age_secret);
+        }
+        self.no_cross_namespace_refs |= other.no_cross_namespace_refs;
+        self.strict_variables |= other.strict_variables;
+        self.ignores_chart_digest |= other.ignores_chart_digest;
+    }
+
     fn read_deployment(&mut self, deployment: &Value) {
         for container in items(&deployment["spec"]["template"]["spec"]["containers"]) {
             self.read_words(items(&container["args"]).iter().map(text));
@@ -222,10 +240,17 @@ fn instance<'a>(item: &'a Item) -> &'a Value {
     if item.kind() == "FluxInstance" { item.spec() } else { &item.spec()["values"]["instance"] }
 }
 
+/// Flux may be in any namespace, so whoever may define a Deployment in one can add a part. No part undoes another.
 pub(super) fn flags(tree: &Tree) -> Flags {
+    let mut all: Vec<_> = parts(tree).collect();
+    all.sort_by_key(|item| item.namespace != SYSTEM);
     let mut flags = Flags::default();
-    for item in parts(tree) {
-        flags.read(item, chart(tree, item));
+    for item in all {
+        let mut of_part = Flags::default();
+        of_part.read(item, chart(tree, item));
+        for ((_, controller), (_, other)) in flags.named().into_iter().zip(of_part.named()) {
+            controller.tighten(other);
+        }
     }
     flags
 }

@@ -226,6 +226,32 @@ fn the_flags_of_the_controllers_hold_and_a_tenant_stays_in_its_namespace() {
 }
 
 #[test]
+fn a_second_controller_in_another_namespace_lifts_no_limit() {
+    let controller = |args: &str| format!("template: {{spec: {{containers: [{{args: [{args}]}}]}}}}");
+    let strict = controller("--no-cross-namespace-refs, --default-service-account=limited");
+    let given = format!("prune: true, {OWN}");
+    for (real, second, account) in [
+        ("flux-system", "web", ""),
+        ("flux-system", "web", "other"),
+        ("flux-system", "apps", "other"),
+        ("flux", "web", "kustomize-controller"),
+        ("flux", "apps", "kustomize-controller"),
+    ] {
+        let lax = controller(&format!("--no-cross-namespace-refs=false, --default-service-account={account}"));
+        let ids = [real, second].map(|namespace| format!("Deployment/{namespace}/kustomize-controller"));
+        let objects = [
+            ("Kustomization/flux-system/a", given.as_str()),
+            ("Kustomization/team/b", given.as_str()),
+            (ids[0].as_str(), strict.as_str()),
+            (ids[1].as_str(), lax.as_str()),
+        ];
+        let documents = run(&objects).documents;
+        assert_eq!(documents[0].spec.as_ref().unwrap()["serviceAccount"], "flux-system/limited", "{second} {account}");
+        assert!(error(&documents[1]).contains("--no-cross-namespace-refs"), "{second} {account}");
+    }
+}
+
+#[test]
 fn what_a_tenants_refused_document_still_yields_stays_confined() {
     let given = format!("prune: true, {OWN}");
     let by = |namespace: &str, name: &str, id: &str| Yielded {

@@ -14,6 +14,9 @@ use crate::{
     model::{Diagnostic, DocumentId, DocumentKind, Object, json::text},
 };
 
+/// The controllers' accounts in flux-system. They are left out with the installation, and towline's stands for them.
+pub(super) const OWN_ACCOUNTS: [&str; 3] = ["kustomize-controller", "helm-controller", "flux-operator"];
+
 pub(super) struct Item<'a> {
     pub place: usize,
     pub parent: &'a DocumentId,
@@ -147,9 +150,7 @@ impl<'a> Tree<'a> {
     /// `NAMESPACE/NAME`, or `None` for towline's own rights.
     pub fn service_account(&self, item: &Item) -> Option<String> {
         let name = text_or(&item.spec()["serviceAccountName"], &self.flags.of(item.kind()).default_service_account);
-        // The controllers' own accounts are left out with the installation, and towline's stands for them.
-        let is_controller =
-            item.namespace == SYSTEM && ["kustomize-controller", "helm-controller", "flux-operator"].contains(&name);
+        let is_controller = item.namespace == SYSTEM && OWN_ACCOUNTS.contains(&name);
         (!name.is_empty() && !is_controller).then(|| format!("{}/{name}", item.namespace))
     }
 }
