@@ -99,6 +99,8 @@ fn documents_are_counted_while_flux_runs_and_applied_while_it_does_not() {
     apply_as_flux(&w, "a", "1", "base");
     w.repo.commit();
     w.sync().exits(1).says(&["Shadowing", "would change 0 objects", "would change 1 object"]).never_says("--timeout");
+    let message = condition(&w.record(APPS), "Ready")["message"].to_string();
+    assert_contains(&message, &["scale Deployment/flux-system/kustomize-controller"]);
     Run::of(&mut w.sourced(&["diff"])).exits(1).says(&["ConfigMap/", "adopted"]);
 
     let _daemon = polling_daemon(&w);
