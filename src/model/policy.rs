@@ -73,6 +73,10 @@ impl Default for Policy {
 }
 
 impl Policy {
+    pub fn allows(&self, id: &ObjectId) -> bool {
+        self.allow.as_ref().is_none_or(|allow| allow.check(&id.kind, &id.namespace, &id.name).is_ok())
+    }
+
     /// What takes the place of the built-in health of a kind that has no expressions.
     pub fn fixed_health(&self, kind: &Kind) -> Option<Health> {
         argo_health::fixed_health(self.lua_checks.as_ref()?, kind)

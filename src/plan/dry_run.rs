@@ -149,7 +149,9 @@ impl Planner {
         for release in wanted.releases.iter() {
             for object in &release.leftovers {
                 let id = object.id(&self.api_resources, &wanted.default_namespace);
-                planned.push(PlannedAction::Certain(Difference::new(id, Action::Hold, Some(LEFT_BY_HELM.into()))));
+                if document.policy.allows(&id) {
+                    planned.push(PlannedAction::Certain(Difference::new(id, Action::Hold, Some(LEFT_BY_HELM.into()))));
+                }
             }
             if !release.summary.kept.is_empty() {
                 planned.push(PlannedAction::Keep(release.summary.kept.clone()));

@@ -183,6 +183,8 @@ impl Planner {
                     leftovers.extend(resource.map(|resource| (resource, object.id(&self.api_resources, namespace))));
                 }
             }
+            // Whoever may write the namespace's Secrets can put any object into an earlier revision.
+            leftovers.retain(|(_, leftover)| document.policy.allows(leftover));
             tracing::debug!(%record, release = %id, ?status, "storing a release");
             let owner = Owner { label: document.label.clone(), record: record.clone() };
             let creates_namespace = document.policy.creates_namespace;

@@ -94,6 +94,20 @@ fn what_helms_release_has_and_the_document_lacks_is_held_until_approved() {
 }
 
 #[test]
+fn what_helms_release_has_outside_allow_is_left_alone() {
+    let w = world();
+    template(&w, "extra", format!("{{{{ if .Values.extra }}}}\n{}{{{{ end }}}}", config_map("extra", "1")));
+    let allow = "  allow: {exceptNamespacedKinds: [{kind: ConfigMap, name: extra}]}\n";
+    w.repo.write("sync.yaml", manifest_sync("web", "chart") + allow).commit();
+    helm(&w, &["install", "web", "chart", "--set", "extra=true,value=by-hand"]);
+    let before = w.object("ConfigMap/extra");
+    let report = Run::of(&mut w.sourced(&["diff", "-o", "json"])).exits(1).json();
+    assert!(report["differences"].as_array().unwrap().iter().all(|it| it["name"] != "extra"), "{report:#}");
+    w.sync().ok();
+    assert_eq!((shown(&w), w.object("ConfigMap/extra")), (json!("default"), before));
+}
+
+#[test]
 fn a_restart_runs_no_helm_and_neither_another_commit_nor_a_rename_makes_a_revision() {
     let w = world();
     add_hook(&w, "migrate", "pre-install,pre-upgrade,pre-delete,post-delete");
