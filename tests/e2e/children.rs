@@ -70,6 +70,21 @@ fn a_broken_parent_removes_no_child_even_if_it_is_renamed_and_towline_restarts()
 }
 
 #[test]
+fn a_child_stays_with_its_parent_for_as_long_as_that_renders_it() {
+    let w = world(json!({}));
+    let yielding = |name: &str, path: &str| document(name, path, json!({"yieldsDocuments": true}));
+    let tops = [yielding("early", "early"), yielding("parent", "children"), document("other", "other", json!({}))];
+    w.repo.write("top.yaml", file(&tops)).write("early/web.yaml", file(&[document("web", "claimed", json!({}))]));
+    w.repo.write("claimed/c.yaml", config_map("c", "1")).commit();
+    w.sync().exits(1).says(&["early/web.yaml:", "ManifestSync/parent defines it too"]);
+    assert_eq!(w.config_maps(), ["a", "b", "o"]);
+
+    w.repo.remove("children/web.yaml").commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["b", "c", "o"]);
+}
+
+#[test]
 fn children_run_on_while_their_parent_is_broken_and_wait_while_it_is_paused() {
     let w = world(json!({}));
     let _daemon = polling_daemon(&w);

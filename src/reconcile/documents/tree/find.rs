@@ -65,7 +65,8 @@ struct Finder<'a> {
     found: Found,
 }
 
-/// `tops` are the documents with no parent. `parents` is the tree as it was, and only saves work.
+/// `tops` are the documents with no parent. `parents` is the tree as it was, which decides between two that render one
+/// ManifestSync.
 pub(in crate::reconcile::documents) fn find_children(
     tops: &BTreeSet<DocumentId>,
     yields: &BTreeMap<DocumentId, Yield>,
@@ -181,6 +182,10 @@ impl Finder<'_> {
         std::iter::successors(Some(id), parent).take(MOST_LEVELS + 1)
     }
 
+    fn is_above(&self, ancestor: &DocumentId, id: &DocumentId) -> bool {
+        self.line_of(id).skip(1).any(|it| it == ancestor)
+    }
+
     fn fault(&mut self, id: &DocumentId, diagnostic: Diagnostic) {
         self.found.faults.entry(id.clone()).or_default().push(diagnostic);
     }
@@ -188,13 +193,14 @@ impl Finder<'_> {
     fn read_all(&mut self, order: &[DocumentId]) {
         self.found = Found::default();
         let yields = self.yields;
+        let mut native = Vec::new();
         let mut foreign = Vec::new();
         for parent in order {
             let Yield { document, objects } = &yields[parent];
             let limit = limit_of(document);
             for object in objects.iter() {
                 if object.kind.is_towlines() {
-                    self.read_native(document, object);
+                    native.push((document, object, read_child(object, document)));
                 } else if let Some(limit) = limit {
                     let message = format!("{parent} {limit}, so it cannot define this; move it");
                     self.fault(parent, fault_at(object, &message));
@@ -203,12 +209,16 @@ impl Finder<'_> {
                 }
             }
         }
+        // The first to define a name gets it, so a child's present ancestors go first. Any other may be a tenant.
+        native.sort_by_cached_key(|(parent, _, (id, _))| !id.as_ref().is_some_and(|id| self.is_above(&parent.id, id)));
+        for (parent, object, (id, read)) in native {
+            self.add_native(parent, object, id, read);
+        }
         self.read_foreign(&foreign);
         self.parents = self.found.children.iter().map(|(id, child)| (id.clone(), child.parent.clone())).collect();
     }
 
-    fn read_native(&mut self, parent: &Document, object: &Arc<Object>) {
-        let (id, read) = read_child(object, parent);
+    fn add_native(&mut self, parent: &Document, object: &Arc<Object>, id: Option<DocumentId>, read: Read) {
         let Some(id) = id else {
             return self.found.faults.entry(parent.id.clone()).or_default().extend(read.err().unwrap_or_default());
         };
