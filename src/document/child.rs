@@ -68,7 +68,7 @@ pub(crate) fn read_child(object: &Object, parent: &Document) -> (Option<Document
     let read = refusal.map_or(parsed.read, Err).map_err(|found| scrubbed(found, object.secrets()));
     let complete = |mut document: Arc<Document>| {
         if let Some(document) = Arc::get_mut(&mut document) {
-            document.secrets = object.secrets().clone();
+            document.secrets = object.secrets().with_normalized_urls();
             document.secrets.extend(&parent.secrets);
             document.keep_when_removed |= !matches!(object.rules.prune, PruneRule::Guarded | PruneRule::Allow);
         }

@@ -3,6 +3,7 @@
 use std::{cell::LazyCell, collections::BTreeSet, fmt};
 
 use serde_json::{Map, Value, json};
+use url::Url;
 
 use super::{Kind, decode_base64, encode_base64, json::text, marks::DECRYPTED_ANNOTATION, occurrences::occurrences};
 
@@ -261,6 +262,18 @@ impl Secrets {
         for text in texts {
             self.add(text.as_bytes());
         }
+    }
+
+    /// For a document's spec, whose URLs are normalized and lose a `/` at their end before they are printed.
+    pub fn with_normalized_urls(&self) -> Self {
+        let mut all = self.clone();
+        for form in self.forms.iter().filter(|form| form.contains("://")) {
+            all.forms.insert(form.trim_end_matches('/').into());
+            if let Ok(url) = Url::parse(form) {
+                all.forms.insert(url.as_str().trim_end_matches('/').into());
+            }
+        }
+        all
     }
 
     /// For keeping them in a Secret.

@@ -260,11 +260,11 @@ impl Finder<'_> {
         // A document may have taken a secret value from its source's object, such as a part of a URL.
         let mut secrets_of = BTreeMap::<_, Secrets>::new();
         for Yielded { parent, object } in foreign {
-            secrets_of.entry(parent).or_default().extend(object.secrets());
+            secrets_of.entry(parent).or_default().extend(&object.secrets().with_normalized_urls());
         }
         for translated in translation.documents.into_iter().filter(|it| !self.tops.contains(&it.id)) {
             let Yielded { parent, object } = foreign[translated.yielded].clone();
-            let mut secrets = object.secrets().clone();
+            let mut secrets = object.secrets().with_normalized_urls();
             if let Ok(spec) = &translated.spec {
                 for found in translated.definers.iter().filter_map(|definer| secrets_of.get(definer)) {
                     secrets.extend(&found.held_by(spec));

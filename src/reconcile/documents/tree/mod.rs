@@ -3,6 +3,8 @@
 mod absence;
 mod cycles;
 mod find;
+#[cfg(test)]
+mod tests;
 
 pub(super) use absence::{Absence, Standing, absence};
 pub(super) use cycles::{dependency_faults, upstreams};
