@@ -70,6 +70,22 @@ fn a_paused_document_that_leaves_git_loses_nothing_until_it_is_resumed() {
 }
 
 #[test]
+fn spec_paused_leaves_git_with_its_document_and_prune_never_keeps_the_objects() {
+    let w = synced();
+    add_document(&w, "gone", "");
+    add_document(&w, "kept", "");
+    w.repo.commit();
+    w.sync().ok();
+    add_document(&w, "gone", "  paused: true\n");
+    add_document(&w, "kept", "  paused: true\n  prune: never\n");
+    w.repo.commit();
+    w.sync().ok();
+    w.repo.remove("gone.yaml").remove("kept.yaml").commit();
+    w.sync().ok();
+    assert_eq!(w.config_maps(), ["a", "b", "kept"]);
+}
+
+#[test]
 fn the_repo_configs_record_pauses_every_document_even_new_ones() {
     let w = synced();
     tell(&w, "pause", "repoconfig", &[]).ok();
