@@ -126,3 +126,47 @@ impl DestState<'_> {
         Err(("forkRepo", why))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        document::{Branch, Merge},
+        model::RepoUrl,
+        source::ContentId,
+    };
+
+    /// By these, towline knows the commit that an earlier release pushed.
+    #[test]
+    fn the_author_and_the_trailer_of_a_commit_never_change() {
+        let branch = |name: &str| {
+            let url: RepoUrl = format!("https://github.com/acme/hydrated.git?ref={name}").parse().unwrap();
+            Branch::of(&url).unwrap()
+        };
+        let route = Route {
+            dest: branch("main"),
+            fork: branch("fork"),
+            path: "apps/web".into(),
+            labels: Vec::new(),
+            merge: Merge::Auto,
+        };
+        let files = BTreeMap::new();
+        for (id, expected) in [
+            (None, "Towline-Replaces: a37d1f773141c648699d4c094ac82493"),
+            (Some(ContentId::of_file(b"")), "Towline-Replaces: 5797c27f9eb9e5cca52216e00bdc22bd"),
+        ] {
+            let dest = Folder { id, ..Folder::default() };
+            let state = DestState {
+                route: &route,
+                files: &files,
+                dest: &dest,
+                takeover: Takeover::Off,
+                now: Timestamp::UNIX_EPOCH,
+            };
+            assert_eq!(state.trailer(), expected);
+        }
+        let who = "towline <towline@towline.invalid> 0 +0000";
+        let text = format!("tree a\nparent b\nauthor {who}\ncommitter {who}\n\nHydrate web from abc");
+        assert!(Tip { id: String::new(), text, folder: None }.is_by_towline_or_hydros());
+    }
+}
