@@ -66,6 +66,27 @@ fn a_cluster_joins_and_leaves_with_its_secret_and_keeps_its_objects() {
 }
 
 #[test]
+fn renaming_a_cluster_secrets_deletes_nothing() {
+    let (w, cluster) = (world(&[]), &edges()[0]);
+    let edge = cluster.within(&w.name);
+    put_secret(&w, "a", "milan", json!({"value": kubeconfig(cluster, json!({"token": w.user}))}));
+    let first = commit(&w, EDGES, "1");
+    let daemon = w.daemon();
+    w.wait_ready(&first);
+    let before = edge.field("ConfigMap/a", "/metadata/uid");
+
+    let config = std::fs::read_to_string(w.file("config.yaml")).unwrap();
+    w.write("config.yaml", &config.replace("{name: fleet}", "{name: renamed}"));
+    daemon.wait_log(&["loaded the config"]);
+    let second = commit(&w, EDGES, "2");
+    daemon.hup();
+    w.wait_ready(&second);
+    wait_value(&edge, "2");
+    assert_eq!(edge.field("ConfigMap/a", "/metadata/uid"), before);
+    assert!(cluster.requests(&w.user).iter().all(|request| !request.verb.starts_with("delete")));
+}
+
+#[test]
 fn the_labels_of_a_secret_that_names_another_server_never_reach_the_old_one() {
     let (w, [first, second]) = (world(&[]), edges());
     let login = json!({"token": w.user});
