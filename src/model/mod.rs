@@ -85,7 +85,7 @@ pub(crate) use marks::PruneMode;
 pub(crate) use member_kind::MemberKind;
 pub(crate) use names::Labels;
 pub(crate) use object::{Object, Origin, Role};
-pub(crate) use pace::Pace;
+pub(crate) use pace::{FEW_CLUSTERS, Pace};
 pub(crate) use policy::{CheckedObject, HealthReading, HealthTarget, HealthWatch, Policy};
 pub(crate) use references::{pod_template, references, used_by_pod};
 pub(crate) use release::{Release, ReleaseMark, ReleaseSummary, Storage, Tests};

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 /// After a quiet time, so many turns have no gap. That is enough for a small commit.
 const BURST: u32 = 8;
+/// Up to so many clusters, neither steps nor reports nor record writes are spaced out by their number.
+pub(crate) const FEW_CLUSTERS: usize = 16;
 
 pub(crate) struct Pace {
     /// With no more than so many, there are no gaps.

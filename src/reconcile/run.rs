@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cluster::{Connection, ConnectionState, Members},
     lease::{LeaderElector, Leadership},
-    model::{Change, HOME, Pace, RecordName},
+    model::{Change, FEW_CLUSTERS, HOME, Pace, RecordName},
     record::{Record, Store},
     render::{Purpose, RenderEnv},
 };
@@ -23,7 +23,6 @@ use crate::{
 /// Messages between two steps, so that a flood of them cannot keep the reconciler from acting.
 const BATCH: usize = 512;
 /// A step may visit every cluster. With more than a few, steps are spaced out, and each takes all that has come.
-const FEW_CLUSTERS: usize = 16;
 const GAP_FOR_EACH_CLUSTER: Duration = Duration::from_micros(100);
 const STOPPED_EARLY: &str = "it was stopped before it could begin";
 

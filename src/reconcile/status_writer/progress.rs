@@ -7,7 +7,7 @@ use std::{
 
 use super::counts::ChangeCounts;
 use crate::{
-    model::{ClusterName, DocumentId, Health, Pace},
+    model::{ClusterName, DocumentId, FEW_CLUSTERS, Health, Pace},
     plan::{Notice, Phase, Report},
 };
 
@@ -59,7 +59,6 @@ pub(super) struct DocumentProgress {
 }
 
 /// A report walks over every cluster.
-const FEW_CLUSTERS: usize = 16;
 const GAP_FOR_EACH_CLUSTER: Duration = Duration::from_millis(1);
 
 impl DocumentProgress {

@@ -9,7 +9,7 @@ use std::{
 use super::conditions::outline;
 use crate::{
     metrics::LeaderMetrics,
-    model::{Backoff, Digest, HOME, RecordName},
+    model::{Backoff, Digest, FEW_CLUSTERS, HOME, RecordName},
     record::{Pause, Record, RecordSpec, Status},
 };
 
@@ -21,7 +21,6 @@ const REPORTED_FAILURES: u32 = 4;
 const PACE: Duration = Duration::from_secs(1);
 /// A write costs as much as the record has clusters, and each of them has news. So with more than a few, any two
 /// writes have a gap.
-const FEW_CLUSTERS: usize = 16;
 const GAP_FOR_EACH_CLUSTER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
