@@ -1,7 +1,10 @@
 //! Requests to one API server, as JSON values: typed objects would silently drop a misspelt field.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError, RwLock},
+    sync::{
+        Arc, Mutex, PoisonError, RwLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -50,6 +53,7 @@ struct Shared {
     slow_permits: Semaphore,
     unusable: Notify,
     heartbeat: Heartbeat,
+    is_home: AtomicBool,
     per_cluster: Mutex<http::Extensions>,
 }
 
@@ -77,6 +81,7 @@ impl Api {
             slow_permits: Semaphore::new(MOST_SLOW),
             unusable: Notify::new(),
             heartbeat: Heartbeat::new(),
+            is_home: AtomicBool::new(false),
             per_cluster: Mutex::default(),
         });
         Self { shared, fence: Fence::default(), user: None, reads_as_user: false, urgent_deadline: None }
@@ -85,6 +90,15 @@ impl Api {
     /// The one value of this type that all clones of the `Api` share, such as the registry of its watches.
     pub(super) fn per_cluster<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
         lock(&self.shared.per_cluster).get_or_insert_default::<Arc<T>>().clone()
+    }
+
+    /// Every clone now counts as the home cluster's.
+    pub(super) fn note_home(&self) {
+        self.shared.is_home.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_home(&self) -> bool {
+        self.shared.is_home.load(Ordering::Relaxed)
     }
 
     /// A clone whose writes stop when the fence shuts.

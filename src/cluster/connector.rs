@@ -8,7 +8,6 @@ use super::{
     Api, Connection, Members,
     connect::connect,
     heartbeat::keep_asking,
-    list,
     members::{Member, publish},
     turns::Turns,
 };
@@ -95,7 +94,7 @@ impl Connector {
         let spec = self.spec.borrow_and_update().clone()?;
         if &*self.name == HOME {
             let connection = Box::pin(connect(&spec)).await?;
-            list::note_home(&connection.api);
+            connection.api.note_home();
             if self.connection().is_none() {
                 Box::pin(prepare_home(connection.api.clone())).await?;
             }

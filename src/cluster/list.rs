@@ -1,9 +1,6 @@
 //! List requests. They wait behind no writes, and each is a consistent read.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
-};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
@@ -18,14 +15,6 @@ pub(super) const PAGE_DEADLINE: Duration = Duration::from_secs(40);
 const PAGE_SIZE: u32 = 250;
 /// At a start, every cluster of a fleet would list every kind at once, each on a new connection.
 static PAGES: Turns = Turns::new(64, Duration::from_secs(1), 256);
-
-#[derive(Default)]
-struct IsHome(AtomicBool);
-
-/// The home cluster's lists wait behind no other cluster's, since a pause in a record must be seen at once.
-pub(super) fn note_home(api: &Api) {
-    api.per_cluster::<IsHome>().0.store(true, Ordering::Relaxed);
-}
 
 /// Which objects to follow. Of a kind that has no status, only the metadata is read.
 #[derive(Clone, Debug, PartialEq)]
@@ -105,8 +94,8 @@ async fn page(api: &Api, path: &str, detail: Detail) -> Result<Page, ApiError> {
     let request = request(path, detail.list_format())?;
     let client = api.client();
     let ask = || tokio::time::timeout(PAGE_DEADLINE, client.request_text(request));
-    let is_home = api.per_cluster::<IsHome>().0.load(Ordering::Relaxed);
-    let answer = if is_home { Box::pin(ask()).await } else { PAGES.take(ask).await };
+    // The home cluster's lists wait behind no other cluster's, since a pause in a record must be seen at once.
+    let answer = if api.is_home() { Box::pin(ask()).await } else { PAGES.take(ask).await };
     let answer = answer.map_err(|_| ApiError::timed_out(PAGE_DEADLINE))?;
     let body = answer.map_err(|error| api.note_error(ApiError::of(&error)))?;
     serde_json::from_str(&body).map_err(|error| unreadable(&error))
