@@ -40,6 +40,8 @@ pub(crate) struct ApiError {
     /// The fields that the server's own validation objects to. A denial by a webhook or a policy has none.
     pub fields: Vec<String>,
     pub lacks_namespace: bool,
+    /// One of towline's own deadlines passed with no answer.
+    pub is_timeout: bool,
     /// The name of the object that the answer is about, if it gives one.
     subject: String,
 }
@@ -93,7 +95,15 @@ pub(super) fn describe_exec_error(error: &kube::Error) -> Option<String> {
 
 impl ApiError {
     pub fn new(code: u16, cause: Cause, message: String) -> Self {
-        Self { code, cause, message, fields: Vec::new(), lacks_namespace: false, subject: String::new() }
+        Self {
+            code,
+            cause,
+            message,
+            fields: Vec::new(),
+            lacks_namespace: false,
+            is_timeout: false,
+            subject: String::new(),
+        }
     }
 
     /// Whether the server's own validation refused the object.
@@ -128,11 +138,8 @@ impl ApiError {
     }
 
     pub fn timed_out(deadline: Duration) -> Self {
-        Self::unanswered(format!("the API server did not answer within {} s", deadline.as_secs()))
-    }
-
-    pub(super) fn is_timeout_of(&self, deadline: Duration) -> bool {
-        self.code == 0 && self.message == Self::timed_out(deadline).message
+        let message = format!("the API server did not answer within {} s", deadline.as_secs());
+        Self { is_timeout: true, ..Self::unanswered(message) }
     }
 
     pub(super) fn read(code: u16, body: &[u8]) -> Self {
@@ -199,6 +206,13 @@ mod tests {
         assert_eq!(cause(500, "failed to create typed patch object: failed calling webhook "), Cause::Refused);
         let terminating = json!({"causes": [{"reason": "NamespaceTerminating"}]});
         assert_eq!(read(403, "forbidden", terminating).cause, Cause::Transient);
+    }
+
+    #[test]
+    fn a_timeout_is_not_told_by_its_words() {
+        let late = ApiError::timed_out(Duration::from_secs(40));
+        assert!(late.is_timeout);
+        assert!(!ApiError::unanswered(late.message).is_timeout);
     }
 
     #[test]

@@ -62,7 +62,7 @@ pub(crate) async fn follow_named<T>(
             watcher.version = None;
         }
         failures = if was_current && started.elapsed() > STEADY { 1 } else { failures + 1 };
-        let has_hung = is_cluster_hung || (!was_current && error.is_timeout_of(PAGE_DEADLINE));
+        let has_hung = is_cluster_hung || (!was_current && error.is_timeout);
         let is_lost = failures >= MOST_FAILURES || error.cause == Cause::Missing || has_hung;
         if is_lost && error.code != 410 {
             (watcher.report)(Change::Lost(error.failure()));
