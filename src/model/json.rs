@@ -94,6 +94,32 @@ pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// A string, number or boolean as text.
+pub(crate) fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+/// Adds each string, number and boolean in a tree to `found`.
+pub(crate) fn leaves(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::Array(items) => {
+            for item in items {
+                leaves(item, found);
+            }
+        }
+        Value::Object(map) => {
+            for item in map.values() {
+                leaves(item, found);
+            }
+        }
+        _ => found.extend(scalar(value)),
+    }
+}
+
 /// What a value counts towards a limit: the bytes of its strings and keys, and `NODE` for each value in it.
 pub(crate) fn weight(value: &Value) -> usize {
     let inside: usize = match value {

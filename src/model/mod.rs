@@ -46,6 +46,7 @@ mod repo_url;
 mod request;
 mod rollout;
 pub(crate) mod sanitize;
+mod secret_fields;
 mod secret_login;
 mod secrets;
 mod selector;
@@ -79,6 +80,7 @@ pub(crate) use id::{CLUSTER_LABEL, ClusterName, DocumentId, DocumentKind, HOME, 
 pub(crate) use ignored_fields::IgnoredFields;
 pub(crate) use inventory::{Accepted, Hold, HoldReason, HookRun, InstallState, Inventory, JobResult, JobRun};
 pub(crate) use jq_path::JqPath;
+pub(crate) use json::{leaves, scalar};
 pub(crate) use live::{Cause, Change, Failure, HookMarks, Live, Membership, Owner, managers};
 pub(crate) use lock::lock;
 pub(crate) use marks::PruneMode;
@@ -97,8 +99,9 @@ pub(crate) use request::{
     Remove, Request,
 };
 pub(crate) use rollout::{ClusterProgress, Limit, RolloutFailure, RolloutState, StageState, StageStatus};
+pub(crate) use secret_fields::MASK;
 pub(crate) use secret_login::SecretLogin;
-pub(crate) use secrets::{IDENTITY, MASK, Secrets, is_encrypted, leaves, scalar, was_decrypted};
+pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, was_decrypted};
 pub(crate) use selector::Selector;
 pub(crate) use signers::{Identity, SignedPart, Signers};
 pub(crate) use tag_range::TagRange;
