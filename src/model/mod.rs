@@ -41,6 +41,7 @@ mod policy;
 mod references;
 mod release;
 pub(crate) mod release_secret;
+mod repo_list;
 mod repo_mapping;
 mod repo_url;
 mod request;
@@ -52,6 +53,7 @@ mod secrets;
 mod selector;
 mod signers;
 mod tag_range;
+mod url_parts;
 mod version;
 mod wanted;
 pub(crate) mod wildcard;
@@ -92,8 +94,9 @@ pub(crate) use policy::{CheckedObject, HealthReading, HealthTarget, HealthWatch,
 pub(crate) use references::{pod_template, references, used_by_pod};
 pub(crate) use release::{Release, ReleaseMark, ReleaseSummary, Storage, Tests};
 pub(crate) use release_secret::{ReleaseStatus, split_release_id};
+pub(crate) use repo_list::RepoList;
 pub(crate) use repo_mapping::RepoMapping;
-pub(crate) use repo_url::{GitRef, RepoList, RepoUrl, Scheme};
+pub(crate) use repo_url::{GitRef, RepoUrl};
 pub(crate) use request::{
     Apply, Create, HookApply, Installed, Outcome, Probe, ReleaseAction, ReleaseOutcome, ReleaseRequest, Removal,
     Remove, Request,
@@ -105,6 +108,7 @@ pub(crate) use secrets::{IDENTITY, Secrets, is_encrypted, was_decrypted};
 pub(crate) use selector::Selector;
 pub(crate) use signers::{Identity, SignedPart, Signers};
 pub(crate) use tag_range::TagRange;
+pub(crate) use url_parts::Scheme;
 pub(crate) use version::{AppliedVersion, Definer, Revisions, Version};
 pub(crate) use wanted::Wanted;
 pub(crate) use window::{Window, WindowKind};

@@ -5,10 +5,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::{SecretLogin, Secrets, TagRange, VersionRange, oci_url};
+use super::{
+    SecretLogin, Secrets, TagRange, VersionRange, oci_url,
+    url_parts::{Parts, Scheme},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum GitRef {
@@ -19,15 +21,6 @@ pub(crate) enum GitRef {
     /// In a registry, a digest.
     Commit(String),
     Semver(TagRange),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Scheme {
-    Https,
-    Http,
-    Ssh,
-    File,
-    Oci,
 }
 
 /// It prints no credential. Errors never quote the input, which might hold one.
@@ -210,117 +203,6 @@ impl schemars::JsonSchema for RepoUrl {
     }
 }
 
-/// Globs over repositories, as in `readRepos`. `*` stays within a path segment.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct RepoList(GlobSet);
-
-impl RepoList {
-    pub fn new(patterns: &[String]) -> Result<Self, String> {
-        let mut globs = GlobSetBuilder::new();
-        for pattern in patterns {
-            if pattern.contains('?') {
-                return Err("a repository glob takes no query: it covers every branch and tag".into());
-            }
-            let mut parts = Parts::of(pattern)?;
-            if parts.authority.starts_with('[') {
-                parts.authority = globset::escape(&parts.authority);
-            }
-            let glob = GlobBuilder::new(&parts.canonical()).literal_separator(true).build();
-            globs.add(glob.map_err(|error| error.to_string())?);
-        }
-        globs.build().map(Self).map_err(|error| error.to_string())
-    }
-
-    pub fn contains(&self, url: &RepoUrl) -> bool {
-        self.0.is_match(url.canonical())
-    }
-}
-
-/// URLs and globs are taken apart alike, so that they compare alike.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Parts {
-    scheme: Scheme,
-    /// All that comes before the path, as written.
-    root: String,
-    authority: String,
-    path: String,
-}
-
-const FORMS: &str =
-    "a repository URL starts with https://, http://, ssh://, oci:// or file:///, or is like git@host:path";
-
-impl Parts {
-    fn of(location: &str) -> Result<Self, String> {
-        let (scheme, login, path) = split(location).ok_or(FORMS)?;
-        let (user, authority) = login.rsplit_once('@').map_or((None, login), |(user, host)| (Some(user), host));
-        let plain = |user: &str| user.chars().all(|c| c.is_ascii_alphanumeric() || "._-+@".contains(c));
-        // A token often stands where the user would, and `user:password@host:path` leaves its password in the path.
-        if user.is_some_and(|user| scheme != Scheme::Ssh || !plain(user))
-            || (scheme != Scheme::File && path.contains('@'))
-        {
-            return Err("a repository URL must hold no credentials; set auth.username and auth.passwordFile".into());
-        }
-        if scheme == Scheme::File && !authority.is_empty() {
-            return Err("a file:// URL takes an absolute path, as in file:///srv/git/fleet.git".into());
-        }
-        let root = location[..location.len() - path.len()].into();
-        let path = path.trim_matches('/');
-        check_path(path)?;
-        let path = path.strip_suffix(".git").unwrap_or(path).trim_end_matches('/').into();
-        let default_port = match scheme {
-            Scheme::Https | Scheme::Oci => ":443",
-            Scheme::Http => ":80",
-            Scheme::Ssh | Scheme::File => ":22",
-        };
-        let authority = authority.strip_suffix(default_port).unwrap_or(authority).to_ascii_lowercase();
-        Ok(Self { scheme, root, authority, path })
-    }
-
-    fn canonical(&self) -> String {
-        let scheme = match self.scheme {
-            Scheme::Https => "https",
-            Scheme::Http => "http",
-            Scheme::Ssh => "ssh",
-            Scheme::File => "file",
-            Scheme::Oci => "oci",
-        };
-        format!("{scheme}://{}/{}", self.authority, self.path)
-    }
-}
-
-/// The scheme, `user@host:port`, and the path.
-fn split(location: &str) -> Option<(Scheme, &str, &str)> {
-    let Some((scheme, rest)) = location.split_once("://") else {
-        let (login, path) = location.split_once(':')?;
-        let mistyped = ["https", "http", "ssh", "file", "oci"].contains(&login);
-        return (!mistyped && !login.contains('/')).then_some((Scheme::Ssh, login, path));
-    };
-    let scheme = match scheme {
-        "https" => Scheme::Https,
-        "http" => Scheme::Http,
-        "ssh" => Scheme::Ssh,
-        "file" => Scheme::File,
-        "oci" => Scheme::Oci,
-        _ => return None,
-    };
-    let (login, path) = rest.split_once('/').unwrap_or((rest, ""));
-    Some((scheme, login, path))
-}
-
-/// Refuses whatever a server might resolve to another path than the one that a glob saw.
-fn check_path(path: &str) -> Result<(), String> {
-    if path.is_empty() {
-        return Err("the repository URL has no path; write it as in https://github.com/acme/fleet.git".into());
-    }
-    let lower = path.to_ascii_lowercase();
-    let disguised = ["%2e", "%2f", "%5c", "%25", "%00", "\\", "#"].iter().any(|text| lower.contains(text));
-    let relative = path.split('/').any(|name| name.is_empty() || name == "." || name.starts_with(".."));
-    if disguised || relative || path.contains(char::is_control) {
-        return Err("write the repository's path plainly, without `.`, `..`, `//`, `\\`, `#` or escapes of them".into());
-    }
-    Ok(())
-}
-
 fn is_host_and_port(authority: &str) -> bool {
     let plain = authority.chars().all(|c| c.is_ascii_alphanumeric() || "._-:[]".contains(c));
     plain && !authority.starts_with('-') && url::Url::parse(&format!("http://{authority}")).is_ok()
@@ -356,6 +238,7 @@ fn parse_query(query: &str) -> Result<GitRef, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::RepoList;
 
     fn url(text: &str) -> RepoUrl {
         text.parse().unwrap()
@@ -414,15 +297,6 @@ mod tests {
         ] {
             let error = text.parse::<RepoUrl>().expect_err(text);
             assert!(!error.contains("hunter2"), "{error}");
-        }
-    }
-
-    #[test]
-    fn a_star_stays_within_a_segment() {
-        let list = RepoList::new(&["https://GitHub.com/acme/*".into()]).unwrap();
-        assert!(list.contains(&url("https://github.com/acme/web.git?ref=x")));
-        for other in ["https://github.com/acme/a/b", "http://github.com/acme/a", "https://github.com.test/acme/a"] {
-            assert!(!list.contains(&url(other)), "{other}");
         }
     }
 
