@@ -11,9 +11,9 @@ use crate::{
     document::Document,
     model::{
         Capabilities, ChartRange, ClusterName, Diagnostic, Digest, Inventory, Object, ObjectId, RecordName, Release,
-        RepoUrl, Secrets, lock, release_secret::History,
+        Secrets, lock, release_secret::History,
     },
-    source::{EntryKind, Found, ReadError, Snapshot, TreeEntry},
+    source::Snapshot,
 };
 
 pub(crate) type Rendered = Result<Vec<Arc<Object>>, Vec<Diagnostic>>;
@@ -71,18 +71,9 @@ pub(crate) struct RenderContext<'a> {
     earlier: Vec<&'a Parts>,
     pub(super) inputs: RefCell<Inputs>,
     parts: RefCell<Parts>,
-    ignored: Option<Ignored<'a>>,
+    pub(super) ignored: Option<Ignored<'a>>,
     /// What the current part has decrypted.
     pub(super) secrets: RefCell<Secrets>,
-}
-
-/// A repository whose lookups are noted.
-#[derive(Clone)]
-pub(crate) struct Reader<'a> {
-    pub place: Place,
-    snapshot: Snapshot,
-    inputs: &'a RefCell<Inputs>,
-    ignored: Option<&'a Ignored<'a>>,
 }
 
 impl<'a> RenderContext<'a> {
@@ -160,42 +151,17 @@ impl<'a> RenderContext<'a> {
         }
     }
 
-    /// The commit that holds the document.
-    pub fn own(&self) -> Reader<'_> {
-        Reader { place: Place::Own, snapshot: self.given.own.clone(), inputs: &self.inputs, ignored: None }
-    }
-
     /// The revision of the commit that holds the document. The render is now repeated for every commit.
     pub fn whole_commit(&self) -> &str {
         self.inputs.borrow_mut().commit = Some(self.given.own.clone());
         self.given.own.revision()
     }
 
-    /// The repository that holds `sourcePath`.
-    pub fn source(&self) -> Reader<'_> {
-        let reader = self.given.source.map_or(self.own(), |source| Reader {
-            place: Place::Source,
-            snapshot: source.clone(),
-            ..self.own()
-        });
-        Reader { ignored: self.ignored.as_ref(), ..reader }
-    }
-
-    /// The revision of that repository. The render is now repeated for each of its revisions.
+    /// The revision of the repository that holds `sourcePath`. The render is now repeated for each of its revisions.
     pub(super) fn whole_source(&self) -> &str {
         let Some(source) = self.given.source else { return self.whole_commit() };
         self.inputs.borrow_mut().source_revision = Some(source.revision().into());
         source.revision()
-    }
-
-    /// Fetched with the RepoConfig's credentials only if it lists the repository.
-    pub fn remote(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
-        self.reader_at(&self.env.config.mapped(url.clone())?)
-    }
-
-    /// `url` has been through `repoMappings` already.
-    pub(super) fn reader_at(&self, url: &RepoUrl) -> Result<Reader<'_>, String> {
-        Ok(Reader { place: Place::Remote(url.clone()), snapshot: self.given.remotes.repository(url)?, ..self.own() })
     }
 
     /// A public file, which is fetched again at each interval.
@@ -367,66 +333,5 @@ impl<'a> RenderContext<'a> {
 
     pub fn finish(self) -> (Inputs, Parts) {
         (self.inputs.into_inner(), self.parts.into_inner())
-    }
-}
-
-impl Reader<'_> {
-    /// The render now depends on all that is at this path, and below it.
-    pub fn find(&self, path: &str) -> Result<Option<Found>, ReadError> {
-        let found = self.snapshot.find(path);
-        self.inputs.borrow_mut().paths.insert((self.place.clone(), path.into()), found.clone());
-        match found? {
-            Some(found) if found.entry.kind == EntryKind::File && self.hides(&found.path, false)? => Ok(None),
-            found => Ok(found),
-        }
-    }
-
-    /// The render is now repeated for each revision of this repository.
-    pub(super) fn revision(&self) -> String {
-        let revision = self.snapshot.revision().to_owned();
-        self.inputs.borrow_mut().revisions.insert(self.place.clone(), revision.clone());
-        revision
-    }
-
-    /// Whether `ignoreFiles` names it. `find` gives no such file, but `list` does.
-    pub(super) fn hides(&self, path: &str, is_folder: bool) -> Result<bool, ReadError> {
-        self.ignored
-            .map_or(Ok(false), |ignored| ignored.hides(&Self { ignored: None, ..self.clone() }, path, is_folder))
-    }
-
-    /// A folder's entries, without the files that `ignoreFiles` names.
-    pub(super) fn list_visible(&self, folder: &Found) -> Result<Vec<(String, TreeEntry)>, ReadError> {
-        let mut visible = Vec::new();
-        for (name, entry) in self.list(folder.entry)? {
-            if entry.kind == EntryKind::Folder || !self.hides(&crate::source::join(&folder.path, &name), false)? {
-                visible.push((name, entry));
-            }
-        }
-        Ok(visible)
-    }
-
-    /// The path without symlinks, if it is a folder. The render does not come to depend on what is in it.
-    pub(super) fn folder(&self, path: &str) -> Result<Option<String>, ReadError> {
-        let folder = folder_at(&self.snapshot, path);
-        self.inputs.borrow_mut().folders.insert((self.place.clone(), path.into()), folder.clone());
-        folder
-    }
-
-    /// What a folder holds, by name and kind. The render does not come to depend on more than that.
-    pub(super) fn names(&self, folder: &str) -> Names {
-        let mut inputs = self.inputs.borrow_mut();
-        let known = inputs.names.entry((self.place.clone(), folder.into()));
-        known.or_insert_with(|| names_at(&self.snapshot, folder)).clone()
-    }
-
-    /// Only for an entry at or below one that `find` gave.
-    pub(super) fn list(&self, folder: TreeEntry) -> Result<Vec<(String, TreeEntry)>, ReadError> {
-        self.inputs.borrow_mut().opened.push(folder.id);
-        self.snapshot.list(folder)
-    }
-
-    pub(super) fn read(&self, file: TreeEntry) -> Result<Vec<u8>, ReadError> {
-        self.inputs.borrow_mut().opened.push(file.id);
-        self.snapshot.read(file)
     }
 }
