@@ -7,6 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
+use super::checks::naming_editors;
 use crate::cluster::{
     Api, ApiError, Query,
     body::{self, content, path_of},
@@ -17,9 +18,7 @@ use crate::cluster::{
 use crate::model::{
     Apply, Cause, Kind, Live, Outcome, Role, foreign_marks,
     json::{items, remove, text},
-    marks::{
-        ApplyRule, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, REPAIR_MANAGER,
-    },
+    marks::{ApplyRule, HOOK_RUN_ANNOTATION, OWNER_LABEL, PRUNE_ANNOTATION, PruneRule, REPAIR_MANAGER},
 };
 
 /// Each round follows a conflict, or a step that removed an obstacle.
@@ -65,16 +64,6 @@ async fn apply_now(api: &Api, request: &Apply) -> Outcome {
 
 fn being_deleted() -> ApiError {
     ApiError::new(0, Cause::Transient, "it is being deleted, and is created again once it is gone".into())
-}
-
-/// Adds the other managers to the error of a manifest that is valid by itself, and
-/// clashes with a field that git does not have.
-pub(super) fn naming_editors(mut error: ApiError, live: &Value) -> ApiError {
-    let editors = fields::editors(live).join(", ");
-    if !editors.is_empty() {
-        error.message += &format!("; it clashes with a field set by {editors}: remove that with kubectl edit");
-    }
-    error
 }
 
 pub(super) struct Applier<'a> {
@@ -211,33 +200,6 @@ impl<'a> Applier<'a> {
         self.request.object.rules.apply == ApplyRule::Once || self.request.object.is_rerun()
     }
 
-    /// Whether Argo CD's last apply was of this manifest, so that applying it could only undo edits.
-    pub fn keeps_edits(&self, live: &Value) -> bool {
-        if !self.request.keeps_edits || !live["metadata"]["labels"][OWNER_LABEL].is_null() {
-            return false;
-        }
-        let mut last = body::last_applied(live, &self.request.id.kind);
-        let mut wanted = content(self.body.clone());
-        for manifest in [&mut last, &mut wanted] {
-            body::keep_live(manifest, live, &self.request.object.rules);
-            // kubectl adds an empty one.
-            if manifest["metadata"]["annotations"] == json!({}) {
-                remove(manifest, "/metadata", "annotations");
-            }
-        }
-        last == wanted
-    }
-
-    /// Whether this hook was run by another tool, or by a towline that marked no runs, and has not changed since.
-    pub fn adopts_hook(&self, live: &Value) -> bool {
-        let Some(hook) = self.request.hook.as_ref().filter(|hook| hook.adopts) else { return false };
-        let annotations = &live["metadata"]["annotations"];
-        let manifest = &annotations[HOOK_ANNOTATION];
-        let is_unchanged =
-            manifest.is_null() || *manifest == hook.marks.manifest || self.request.object.rules.holds_generated;
-        annotations[HOOK_RUN_ANNOTATION].is_null() && is_unchanged
-    }
-
     /// Whether the object is left from an earlier run of the hook, and must make way.
     pub fn is_earlier_hook(&self, live: &Value) -> bool {
         let Some(hook) = &self.request.hook else { return false };
@@ -348,26 +310,6 @@ impl<'a> Applier<'a> {
         self.api.merge(&self.path, &json!({"metadata": metadata}), REPAIR).await
     }
 
-    async fn finish_adoption(&self, after: Value) -> Result<Value, ApiError> {
-        let Some(entries) = fields::without_deploy_tools(&after) else { return Ok(after) };
-        let mut adopted = self.set_managers(&after, entries).await;
-        for _ in 0..MOST_ROUNDS {
-            if !adopted.as_ref().is_err_and(|error| error.code == 409) {
-                break;
-            }
-            let live = self.api.get(&self.path).await?;
-            // Someone's edit must not become part of the baseline. A controller's status is no edit.
-            if live["metadata"]["generation"].is_null()
-                || live["metadata"]["generation"] != after["metadata"]["generation"]
-            {
-                break;
-            }
-            let Some(entries) = fields::without_deploy_tools(&live) else { return Ok(live) };
-            adopted = self.set_managers(&live, entries).await;
-        }
-        adopted
-    }
-
     /// `Ok` if another try may now succeed.
     async fn prepare_retry(&mut self, error: ApiError) -> Result<(), ApiError> {
         match error.code {
@@ -403,46 +345,6 @@ impl<'a> Applier<'a> {
         }
         self.api.delete(&self.path, text(&live["metadata"]["uid"]), None).await?;
         self.before = Some(Value::Null);
-        Ok(())
-    }
-
-    /// Whether an update would pass. If so, nothing immutable has changed, and
-    /// the manifest only clashes with what someone added.
-    pub async fn could_replace(&self, mut body: Value, live: &Value) -> Result<bool, ApiError> {
-        body::mark(&mut body, self.request);
-        body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        match self.api.replace(&self.path, &body, Query::DRY_RUN).await {
-            Err(error) if error.code == 422 => Ok(false),
-            other => other.map(|_| true),
-        }
-    }
-
-    /// Nothing is replaced or deleted for a manifest that the server would not create either.
-    pub async fn check_creatable(&self, live: &Value) -> Result<(), ApiError> {
-        let mut body = self.body.clone();
-        body::mark(&mut body, self.request);
-        if self.request.id.kind.as_str() == "Service" {
-            body::omit_allocated(&mut body, live);
-            self.check_addresses(&body).await?;
-        }
-        let collection = self.request.resource.collection(&self.request.id.namespace);
-        match self.api.dry_run_create(&collection, &body).await {
-            Err(error) if error.code == 409 => Ok(()),
-            other => other.map(drop),
-        }
-    }
-
-    /// A server that keeps IPAddress objects does not look at them in a dry run.
-    async fn check_addresses(&self, service: &Value) -> Result<(), ApiError> {
-        for address in body::addresses(service) {
-            if self.api.find(&format!("/apis/networking.k8s.io/v1/ipaddresses/{address}")).await?.is_some() {
-                return Err(ApiError::new(
-                    422,
-                    Cause::Refused,
-                    format!("another Service has the cluster IP {address}"),
-                ));
-            }
-        }
         Ok(())
     }
 }

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::applier::{Applier, MOST_ROUNDS, naming_editors};
+use super::{
+    applier::{Applier, MOST_ROUNDS},
+    checks::naming_editors,
+};
 use crate::{
     cluster::{Api, ApiError, Query, body, keyed_lists},
     model::{Action, Apply, Cause, Outcome, json::remove, marks::ApplyRule},

@@ -1,6 +1,8 @@
 //! Applying one object, or finding out what that would change.
 
+mod adoption;
 mod applier;
+mod checks;
 mod dry_run;
 mod update;
 

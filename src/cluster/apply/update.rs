@@ -33,15 +33,6 @@ impl PreparedChange {
 }
 
 impl Applier<'_> {
-    /// What `kubectl apply` last declared, while the object is being adopted; else null.
-    pub(super) fn adopted_manifest(&self, live: &Value) -> Value {
-        let is_new_to_us = self.request.live.as_ref().is_none_or(|live| live.owner.is_none());
-        if fields::awaits_adoption(live, is_new_to_us) {
-            return body::last_applied(live, &self.request.id.kind);
-        }
-        Value::Null
-    }
-
     /// Whether `spec.replicas` is declared, now or before, and is an autoscaler's to set.
     pub(super) async fn yields_replicas(&self, live: &Value) -> Result<bool, ApiError> {
         let is_declared = self.request.object.role == Role::Scaled
