@@ -7,11 +7,9 @@ use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::HistoryEntry;
+use super::{HeldStatus, HistoryEntry, Pause, RecordSpec};
 use crate::model::{
-    ClusterName, Inventory, Kind, RecordName, ReleaseSummary, RolloutState,
-    json::text,
-    names::{clipped, counted, dns_label},
+    ClusterName, Inventory, Kind, RecordName, ReleaseSummary, RolloutState, json::text, names::dns_label,
 };
 
 pub(crate) const SYNCED: &str = "Synced";
@@ -28,9 +26,6 @@ pub(super) const ROLLBACK: &str = "towline.dev/rollback";
 /// Names the suspension in another tool that was last taken over as a pause, so that it is taken over only once.
 pub(super) const SUSPENSION: &str = "towline.dev/suspension";
 
-/// In bytes.
-pub(crate) const LONGEST_PAUSE_REASON: usize = 200;
-
 /// Kubernetes keeps whole seconds.
 pub(crate) fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).expect("the present is in range")
@@ -45,54 +40,6 @@ pub(crate) struct Record {
     pub lease_namespace: Option<String>,
     pub spec: RecordSpec,
     pub status: Status,
-}
-
-/// What people ask for by command.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct RecordSpec {
-    pub pause: Option<Pause>,
-    pub cluster_pauses: BTreeMap<ClusterName, Pause>,
-    pub approval: Option<ApprovalSpec>,
-    /// `retry` and `refresh` are from the annotations `RETRY` and `REFRESH`.
-    #[serde(skip)]
-    pub retry: String,
-    #[serde(skip)]
-    pub refresh: String,
-    /// From the annotation `SUSPENSION`.
-    #[serde(skip)]
-    pub suspension: String,
-    /// From the annotation `PROMOTE`.
-    #[serde(skip)]
-    pub promoted: Vec<String>,
-    /// From the annotation `ROLLBACK`.
-    #[serde(skip)]
-    pub rollback: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Pause {
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    /// The user, as the home cluster named them to the command.
-    pub by: Option<String>,
-    pub reason: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct ApprovalSpec {
-    pub id: String,
-    pub keep: bool,
-    pub sets: Vec<HeldSet>,
-}
-
-/// Names exactly the objects that are held on one cluster.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct HeldSet {
-    pub cluster: ClusterName,
-    pub digest: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -191,31 +138,6 @@ pub(crate) struct Surveyed {
     pub inventory: String,
 }
 
-/// The held objects that have one reason.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct HeldGroup {
-    pub reason: String,
-    /// How many of `HeldStatus::objects` are in this group. That list is in the order of the groups.
-    pub listed: usize,
-    /// No approval deletes this group's objects.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub in_use: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct HeldStatus {
-    pub count: usize,
-    pub reason: String,
-    /// The command that approves. Empty if an approval would delete none of them.
-    pub command: String,
-    pub objects: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub groups: Vec<HeldGroup>,
-    pub sets: Vec<HeldSet>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ClusterStatus {
@@ -307,69 +229,6 @@ impl Record {
             status: status.unwrap_or_default(),
             name,
         }
-    }
-}
-
-impl HeldStatus {
-    /// `not deleting 2 objects (…): why`.
-    pub fn summary(&self) -> String {
-        const MOST_NAMED: usize = 3;
-        let mut named: Vec<_> = self.objects.iter().take(MOST_NAMED).map(String::as_str).collect();
-        if self.count > MOST_NAMED {
-            named.push("...");
-        }
-        format!("not deleting {} ({}): {}", counted(self.count, "object"), named.join(", "), self.reason)
-    }
-
-    /// Each group with its objects. A record from before there were groups has one.
-    pub fn by_reason(&self) -> Vec<(HeldGroup, &[String])> {
-        if self.groups.is_empty() {
-            let group = HeldGroup { reason: self.reason.clone(), listed: self.objects.len(), in_use: false };
-            return vec![(group, &self.objects)];
-        }
-        let mut rest = &self.objects[..];
-        let mut all = Vec::new();
-        for group in &self.groups {
-            let (its, later) = rest.split_at(group.listed.min(rest.len()));
-            all.push((group.clone(), its));
-            rest = later;
-        }
-        all
-    }
-}
-
-impl Pause {
-    pub fn holds_at(&self, now: Timestamp) -> bool {
-        self.until.is_none_or(|until| now < until)
-    }
-
-    /// ``paused by ada at 2026-03-01T10:00:00Z (a full disk) until `towline resume` ``.
-    pub fn describe(&self) -> String {
-        let mut text = "paused".to_owned();
-        text.extend(self.by.iter().map(|by| format!(" by {}", clipped(by, LONGEST_PAUSE_REASON))));
-        text.extend(self.since.iter().map(|since| format!(" at {since}")));
-        text.extend(self.reason.iter().map(|reason| format!(" ({})", clipped(reason, LONGEST_PAUSE_REASON))));
-        let end = self.until.map_or(String::new(), |until| format!("{until}, or "));
-        format!("{text} until {end}`towline resume`")
-    }
-}
-
-impl RecordSpec {
-    /// With no cluster, only a pause of all of them.
-    pub fn pause_on(&self, cluster: Option<&str>, now: Timestamp) -> Option<&Pause> {
-        self.pause
-            .iter()
-            .chain(cluster.and_then(|name| self.cluster_pauses.get(name)))
-            .find(|pause| pause.holds_at(now))
-    }
-
-    pub fn next_resume(&self, now: Timestamp) -> Option<Timestamp> {
-        self.pause
-            .iter()
-            .chain(self.cluster_pauses.values())
-            .filter_map(|pause| pause.until)
-            .filter(|at| *at > now)
-            .min()
     }
 }
 

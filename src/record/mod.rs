@@ -5,20 +5,24 @@ mod filter;
 mod format;
 #[cfg(test)]
 mod fuzz;
+mod held;
 mod history;
 mod paging;
 mod rollout_summary;
+mod spec;
 mod state;
 mod store;
 mod versions;
 
 pub(crate) use event::{Event, Severity, Subject};
 pub(crate) use format::{
-    ApprovalSpec, ClusterRelease, ClusterStatus, Condition, HeldGroup, HeldSet, HeldStatus, LONGEST_PAUSE_REASON,
-    Lineage, PAUSED, Pause, READY, REFRESH, RETRY, Record, RecordSpec, SYNCED, Status, Surveyed, Truth, now,
+    ClusterRelease, ClusterStatus, Condition, Lineage, PAUSED, READY, REFRESH, RETRY, Record, SYNCED, Status, Surveyed,
+    Truth, now,
 };
+pub(crate) use held::{HeldGroup, HeldSet, HeldStatus};
 pub(crate) use history::{HistoryEntry, VersionOutcome};
 pub(crate) use rollout_summary::RolloutSummary;
+pub(crate) use spec::{ApprovalSpec, LONGEST_PAUSE_REASON, Pause, RecordSpec};
 pub(crate) use state::{
     AWAITING_PROMOTION, FAILURES, HALTED, OUTSIDE_WINDOW, REMOVED, ROLLED_BACK, SHADOWING, State, UNHEALTHY,
 };
