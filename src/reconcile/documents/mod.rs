@@ -16,6 +16,7 @@ mod links;
 mod own_source;
 mod pinned;
 mod reader;
+mod reading;
 mod recall;
 mod remembered;
 mod rendering;

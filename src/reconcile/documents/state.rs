@@ -13,7 +13,7 @@ use super::{
     entry::DocumentEntry,
     links::Links,
     pinned::PinnedOutcome,
-    reader::{ReadCommit, ReadRequest, ReadResult},
+    reader::{ReadCommit, ReadResult},
     recall::{RecallState, Recalled},
     seed::Seed,
     tree_state::TreeState,
@@ -22,12 +22,11 @@ use crate::{
     cluster::Api,
     document::{Discovery, Document, DocumentStatus},
     kinds::RenderOutcome,
-    model::{ClusterName, Destination, Diagnostic, HOME, Labels, RecordName, has_variables, names::short_revision},
+    model::{ClusterName, Destination, Diagnostic, HOME, Labels, RecordName, has_variables},
     plan::RemovalReason,
     reconcile::{choice::Choice, queue::WorkQueue, tasks::Tasks},
     record::Lineage,
     render::{Purpose, RenderEnv, SourceId},
-    source::Snapshot,
 };
 
 pub(in crate::reconcile) type ClusterLabels = BTreeMap<ClusterName, Labels>;
@@ -58,8 +57,8 @@ pub(in crate::reconcile) struct Documents {
     /// `None` while a commit is being read.
     pub(super) discovery: Option<Discovery>,
     pub(super) seed: Arc<Seed>,
-    must_read: bool,
-    read_error: Option<String>,
+    pub(super) must_read: bool,
+    pub(super) read_error: Option<String>,
     pub(super) commit: Option<ReadCommit>,
     pub(super) entries: BTreeMap<RecordName, DocumentEntry>,
     /// The commit's diagnostics, without those of children.
@@ -113,16 +112,6 @@ impl Documents {
 
     pub fn commit(&self) -> Option<&ReadCommit> {
         self.commit.as_ref()
-    }
-
-    /// Why the newest commit could not be read at all.
-    pub fn read_error(&self) -> Option<&String> {
-        self.read_error.as_ref()
-    }
-
-    /// A commit has been fetched whose documents are not known yet.
-    pub fn has_unread_commit(&self) -> bool {
-        self.must_read || self.discovery.is_none()
     }
 
     pub fn get(&self, record: &RecordName) -> Option<&DocumentEntry> {
@@ -246,7 +235,7 @@ impl Documents {
     }
 
     /// After a change to the documents or the clusters.
-    fn select_clusters(&mut self) {
+    pub(super) fn select_clusters(&mut self) {
         for entry in self.entries.values_mut() {
             let destinations = entry.in_force().map(|document| destinations(&self.env, &self.clusters, document));
             entry.set_destinations(destinations.unwrap_or_default(), &self.env.config);
@@ -287,82 +276,6 @@ impl Documents {
         }
         let is_skipped = |id: &SourceId| self.env.assumed.is_offline && id.needs_network();
         Some(self.entries.values().flat_map(DocumentEntry::sources).filter(|id| !is_skipped(id)).collect())
-    }
-
-    /// After each fetch of the RepoConfig's own repository.
-    pub fn note_fetched(&mut self, snapshot: &Snapshot) {
-        match &mut self.commit {
-            // The mirror may have been cloned afresh.
-            Some(commit) if commit.snapshot.revision() == snapshot.revision() && self.discovery.is_some() => {
-                commit.snapshot = snapshot.clone();
-                self.read_error = None;
-            }
-            _ => self.must_read = true,
-        }
-    }
-
-    /// Does nothing unless a commit is unread.
-    pub fn start_reading(&mut self, snapshot: &Snapshot) {
-        if !self.must_read {
-            return;
-        }
-        let Some(discovery) = self.discovery.take() else { return };
-        let mut request = ReadRequest {
-            config: self.env.config.clone(),
-            discovery,
-            snapshot: snapshot.clone(),
-            paths: BTreeMap::new(),
-            renders: Vec::new(),
-        };
-        for (record, entry) in &self.entries {
-            if !entry.is_child {
-                request.paths.insert(entry.id().clone(), entry.path().into());
-            }
-            for (cluster, render) in &entry.renders {
-                if let Some(render_result) = render.current() {
-                    request.renders.push((record.clone(), cluster.clone(), render_result.clone()));
-                }
-            }
-        }
-        self.must_read = false;
-        self.env.forget_capabilities();
-        self.tasks.spawn(async move { DocumentEvent::Read(Box::new(request.run().await)) });
-    }
-
-    fn finish_reading(&mut self, ReadResult { discovery, snapshot, document_set, unchanged }: ReadResult) {
-        self.discovery = Some(discovery);
-        self.read_error = document_set.as_ref().err().map(ToString::to_string);
-        let Ok(document_set) = document_set else { return };
-        let config = &self.env.config;
-        let is_new = self.commit.as_ref().is_none_or(|commit| commit.snapshot.revision() != snapshot.revision());
-        if is_new && self.env.purpose != Purpose::Inspect {
-            tracing::info!("read {} of {}", short_revision(snapshot.revision()), config.location);
-        }
-        let has_no_documents = document_set.is_empty() && !config.imports();
-        for (record, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.is_child) {
-            entry.note_commit(|cluster| unchanged.contains(&(record.clone(), cluster.clone())));
-        }
-        let mut diagnostics = document_set.diagnostics;
-        for (id, (path, mut status)) in document_set.documents {
-            if let DocumentStatus::Valid(document) = &status
-                && let Some(diagnostic) = config.forbids(document, &self.clusters[HOME])
-            {
-                diagnostics.push(diagnostic.clone());
-                status = DocumentStatus::Invalid(vec![diagnostic]);
-            }
-            let record = id.record(&config.name);
-            let entry = self.entries.entry(record.clone()).or_insert_with(|| DocumentEntry::new(id, String::new()));
-            entry.is_child = false;
-            entry.lineage = Lineage::default();
-            entry.asks_to_be_kept = false;
-            entry.absence = None;
-            entry.update(path, status, |cluster| unchanged.contains(&(record.clone(), cluster.clone())));
-        }
-        self.note_commit_for_children(&snapshot);
-        self.select_clusters();
-        self.reindex();
-        self.file_diagnostics.clone_from(&diagnostics);
-        self.commit = Some(ReadCommit { snapshot, diagnostics, has_no_documents, unselected: document_set.unselected });
     }
 
     /// Gives the versions that were recalled, for their planner.
