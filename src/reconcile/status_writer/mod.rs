@@ -7,8 +7,10 @@ mod counts;
 mod document_status;
 mod events;
 mod history;
+mod observe;
 mod progress;
 mod records;
+mod repo_config_record;
 mod repo_config_status;
 mod writer;
 

@@ -1,4 +1,4 @@
-//! Deciding when a record is written and which Events that gives, and starting those writes.
+//! Deciding when a document's record is written and which Events that gives, and starting those writes.
 
 use std::{
     cell::RefCell,
@@ -15,12 +15,11 @@ use super::{
     events::{self, EventQueue},
     progress::{Activity, DocumentProgress},
     records::{Records, Write},
-    repo_config_status::{self, FETCH_FAILED},
 };
 use crate::{
     cluster::Api,
     metrics::RepoMetrics,
-    model::{Change, ClusterName, DocumentId, HOME, RecordName, RolloutState},
+    model::{Change, ClusterName, DocumentId, RecordName, RolloutState},
     plan::{Notice, Phase},
     reconcile::{
         choice::Choice,
@@ -31,13 +30,11 @@ use crate::{
         queue::WorkQueue,
         tasks::Tasks,
     },
-    record::{self, Event, READY, Record, Status, Store, Subject},
+    record::{Event, READY, Record, Status, Store, Subject},
 };
 
 /// Work that ends sooner than this costs one write of the record, not two.
-const BRIEF: Duration = Duration::from_secs(1);
-/// With so few, describing the RepoConfig at each step costs little.
-const FEW_DOCUMENTS: usize = 100;
+pub(super) const BRIEF: Duration = Duration::from_secs(1);
 
 pub(in crate::reconcile) enum StatusEvent {
     /// From the watch of all records, those of other RepoConfigs included.
@@ -49,23 +46,23 @@ pub(in crate::reconcile) enum StatusEvent {
 
 pub(in crate::reconcile) struct StatusWriter {
     mode: Mode,
-    choice: Choice,
+    pub(super) choice: Choice,
     metrics: Arc<RepoMetrics>,
     store: Store,
     tasks: Tasks<StatusEvent>,
-    records: Records,
-    events: EventQueue,
-    progress: BTreeMap<RecordName, DocumentProgress>,
+    pub(super) records: Records,
+    pub(super) events: EventQueue,
+    pub(super) progress: BTreeMap<RecordName, DocumentProgress>,
     /// The documents that went during a `sync`, for its summary.
     gone: Vec<(RecordName, ChangeCounts)>,
     /// Since when the RepoConfig's own record has lagged behind the documents.
-    lagging_since: Option<Instant>,
-    was_at_rest: bool,
+    pub(super) lagging_since: Option<Instant>,
+    pub(super) was_at_rest: bool,
     /// Whether this process has logged how the RepoConfig stands.
-    is_logged: bool,
+    pub(super) is_logged: bool,
     /// Where `are_all_below` last found a document. Searching on from there spares it those that are done.
     last_active: RefCell<Option<RecordName>>,
-    announcer: Announcer,
+    pub(super) announcer: Announcer,
 }
 
 impl StatusWriter {
@@ -172,65 +169,6 @@ impl StatusWriter {
                 self.change_record(&name, clusters, queue, |records| records.finish(&name, *result, now));
             }
             StatusEvent::Published => self.events.finish(),
-        }
-    }
-
-    fn is_ours(&self, name: &RecordName) -> bool {
-        name.repo_config() == self.records.own().repo_config()
-    }
-
-    fn observe(&mut self, record: Record, exists: bool, clusters: &mut Clusters, queue: &mut WorkQueue) {
-        let name = record.name.clone();
-        if self.is_ours(&name) {
-            self.change_record(&name, clusters, queue, |records| records.observe(record, exists));
-        } else {
-            clusters.set_other_record(&name, exists.then_some(record));
-        }
-    }
-
-    fn observe_list(&mut self, records: Vec<Record>, clusters: &mut Clusters, queue: &mut WorkQueue) {
-        let (ours, others): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| self.is_ours(&record.name));
-        clusters.replace_other_records(others);
-        let mut ours: BTreeMap<_, _> = ours.into_iter().map(|record| (record.name.clone(), record)).collect();
-        for name in self.records.names() {
-            self.change_record(&name, clusters, queue, |records| records.reset(&name, ours.remove(&name)));
-        }
-    }
-
-    /// Passes on whatever `change` does to one of our records, which people may pause, approve or delete.
-    fn change_record(
-        &mut self,
-        name: &RecordName,
-        clusters: &mut Clusters,
-        queue: &mut WorkQueue,
-        change: impl FnOnce(&mut Records),
-    ) {
-        let identity = |records: &Records| records.stored(name).map(|record| (record.uid.clone(), record.spec.clone()));
-        let before = identity(&self.records);
-        change(&mut self.records);
-        let after = identity(&self.records);
-        let is_own = name == self.records.own();
-        if !is_own && !self.choice.has(name) {
-            // Whatever others do to this record is not undone.
-            self.records.set(name, self.records.stored(name).map(|record| record.status.clone()));
-        }
-        if is_own && before == after {
-            return;
-        }
-        queue.add(name);
-        let was_paused = before.as_ref().is_some_and(|(_, spec)| spec.pause_on(Some(HOME), record::now()).is_some());
-        let was_deleted = before.is_some_and(|(old_uid, _)| after.is_none_or(|(uid, _)| uid != old_uid));
-        if was_deleted {
-            let affected = if is_own { self.records.names() } else { vec![name.clone()] };
-            let below = if was_paused { self.records.descendants(name) } else { Vec::new() };
-            for (_, sync) in clusters.iter_mut() {
-                for record in &affected {
-                    sync.planner_mut().record_deleted(record);
-                }
-                for record in &below {
-                    sync.planner_mut().pause_lost(record);
-                }
-            }
         }
     }
 
@@ -394,60 +332,6 @@ impl StatusWriter {
         if !self.mode.is_daemon() {
             self.gone.push((record.clone(), total));
         }
-    }
-
-    /// The RepoConfig's record follows the others, so that whoever has waited for it finds them current. Gives the
-    /// new status if all is at rest and the documents' records are written.
-    pub fn update_repo_config(
-        &mut self,
-        pipeline: &Pipeline,
-        clusters: &Clusters,
-        is_stopping: bool,
-        now: Instant,
-    ) -> Option<&Status> {
-        // Describing the RepoConfig walks every document, so while they are busy it is done only now and then.
-        let has_lagged = self.lagging_since.is_some_and(|since| since + BRIEF <= now);
-        // The same holds for a step in which many stay at rest, as after each retry of a refused object. A commit ends
-        // that rest, so the next one is not missed.
-        let stays_at_rest = self.was_at_rest && self.records.are_documents_written() && !pipeline.is_catching_up();
-        if stays_at_rest && self.progress.len() > FEW_DOCUMENTS && !has_lagged && !is_stopping {
-            self.lagging_since.get_or_insert(now);
-            return None;
-        }
-        let is_at_rest = self.records.are_documents_written() && self.is_at_rest(pipeline, clusters);
-        self.was_at_rest = is_at_rest && !pipeline.is_catching_up();
-        if is_at_rest {
-            self.lagging_since = None;
-        } else if has_lagged || self.lagging_since.is_none() {
-            self.lagging_since = Some(now);
-        }
-        // The next leader trusts the revisions that one which stops leaves here.
-        let is_due = is_at_rest || has_lagged || is_stopping;
-        let has_fetched = pipeline.documents().commit().is_some() || pipeline.source_error().is_some();
-        if !is_due || !has_fetched {
-            return None;
-        }
-        let own = self.records.own().clone();
-        let old = self.records.status(&own);
-        let mut new = repo_config_status::describe(pipeline, clusters, &self.records, is_at_rest);
-        let mut events = events::of_change(old, &new);
-        if old.condition(READY).is_some_and(|ready| ready.reason == FETCH_FAILED) && pipeline.fetch_errors().is_empty()
-        {
-            events.push(Event::normal("Fetched", "fetching works again".into()));
-        }
-        if self.choice.is_partial() {
-            // They would be about the documents that were left out.
-            events.clear();
-        } else if !self.is_logged {
-            self.is_logged = true;
-            events::log_standing_warnings(&own, &new, &events);
-        }
-        for event in events {
-            self.events.add(&own, None, event);
-        }
-        self.announcer.note_status(&own, Some(&mut new));
-        self.records.set(&own, Some(new));
-        is_at_rest.then(|| self.records.status(&own))
     }
 
     pub fn follow_alerts(&mut self, pipeline: &Pipeline, queue: &mut WorkQueue) {
