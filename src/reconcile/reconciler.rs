@@ -19,7 +19,7 @@ use super::{
     promotions::Promotions,
     pull_requests::PullRequests,
     queue::WorkQueue,
-    rollouts::{self, Parts, Rollouts},
+    rollouts::{Parts, Rollouts},
     setup::planner_setup,
     shadow::{Shadow, ShadowEvent},
     status_writer::{Activity, StatusEvent, StatusWriter},
@@ -31,7 +31,7 @@ use crate::{
     cluster::{Connection, Members},
     model::RecordName,
     plan::Notice,
-    record::{Record, SYNCED, Status, Store},
+    record::{Record, SYNCED, Store},
 };
 
 /// For the requests in flight at a stop.
@@ -451,36 +451,9 @@ impl Reconciler {
         let is_stopping = self.is_stopping();
         self.status.finish_announcing(&self.pipeline, &self.clusters, is_stopping).await;
         if self.context.mode == Mode::Preview {
-            return self.preview_summary();
+            let records = self.status.records();
+            return Summary::of_preview(&self.context.choice, &self.pipeline, &self.clusters, records, is_stopping);
         }
-        let records = self.status.records();
-        let mut error = records.error().cloned();
-        if error.is_none() && !self.status.is_at_rest(&self.pipeline, &self.clusters) {
-            error = Some("it was stopped before everything was applied".into());
-        }
-        let documents = self.status.summarise(self.pipeline.documents());
-        let mut status = records.status(records.own()).clone();
-        if self.context.choice.is_partial() {
-            status.errors = self.pipeline.errors_of_chosen();
-            let chosen = self.context.choice.within(&self.context.config.name);
-            let lost = chosen.filter(|record| documents.iter().all(|(known, ..)| known != *record));
-            status.errors.extend(lost.map(|record| format!("{record} was not found when git was read again")));
-        }
-        Summary { repo_config: self.context.config.name.clone(), status, documents, error, ..Summary::default() }
-    }
-
-    fn preview_summary(&self) -> Summary {
-        let mut summary = Summary::default();
-        if self.context.choice == Choice::Pending && !self.is_stopping() {
-            summary.outline = self.pipeline.documents().outline();
-            summary.outline.gaps.extend(self.pipeline.source_error().cloned());
-        } else if changes::can_plan(&self.pipeline, &self.clusters) {
-            summary.changes = changes::planned_changes(&self.pipeline, &self.clusters);
-            summary.waits = rollouts::waits(self.pipeline.documents(), &self.clusters, self.status.records());
-            summary.status = Status { errors: changes::errors(&self.pipeline, &self.clusters), ..Status::default() };
-        } else {
-            summary.status.errors.push("it was stopped before everything was read".into());
-        }
-        summary
+        Summary::of_run(&self.context, &self.pipeline, &self.clusters, &self.status)
     }
 }
