@@ -278,18 +278,7 @@ impl<'a> RenderContext<'a> {
     /// Renders one file, kustomization or chart, unless all that it read last time is unchanged. `key` must cover
     /// whatever else the part depends on.
     pub(super) fn part(&self, key: Digest, render: impl FnOnce() -> Rendered) -> Rendered {
-        let key = match self.document.manifest_sync() {
-            Some(spec)
-                if spec.decryption.is_some() || spec.ignore_files.is_some() || !spec.source_copies.is_empty() =>
-            {
-                let fields = (&spec.decryption, &spec.ignore_files, &spec.source_copies);
-                Digest::of([format!("{key} {fields:?} {}", self.document.default_namespace())])
-            }
-            _ => key,
-        };
-        let verify = self.document.manifest_sync().and_then(|spec| spec.verify.as_ref());
-        let key = verify.map_or(key, |verify| Digest::of([format!("{key} {verify:?}")]));
-        let key = if self.document.yields_documents() { Digest::of([format!("{key} with documents")]) } else { key };
+        let key = self.key_with_document(key);
         let mut earlier = self.earlier.iter().filter_map(|parts| parts.0.get(&key));
         let part = match earlier.find(|part| self.is_unchanged(&part.inputs)) {
             Some(part) => part.clone(),
@@ -303,6 +292,23 @@ impl<'a> RenderContext<'a> {
         self.inputs.borrow_mut().extend(&part.inputs);
         self.parts.borrow_mut().0.insert(key, part.clone());
         Ok(part.objects.clone())
+    }
+
+    /// Adds the document's fields that any part may depend on.
+    fn key_with_document(&self, mut key: Digest) -> Digest {
+        if let Some(spec) = self.document.manifest_sync() {
+            if spec.decryption.is_some() || spec.ignore_files.is_some() || !spec.source_copies.is_empty() {
+                let fields = (&spec.decryption, &spec.ignore_files, &spec.source_copies);
+                key = Digest::of([format!("{key} {fields:?} {}", self.document.default_namespace())]);
+            }
+            if let Some(verify) = &spec.verify {
+                key = Digest::of([format!("{key} {verify:?}")]);
+            }
+        }
+        if self.document.yields_documents() {
+            key = Digest::of([format!("{key} with documents")]);
+        }
+        key
     }
 
     pub fn having_read(self, inputs: &Inputs) -> Self {

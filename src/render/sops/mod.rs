@@ -68,19 +68,29 @@ pub(crate) fn open(context: &RenderContext, path: &str, bytes: Vec<u8>) -> Resul
     }
     // Flux decrypts each object alone, so a file may join plain ones and those of several encrypted files.
     let mut plain = Vec::new();
-    let mut rest = file.text.as_str();
-    while !rest.is_empty() {
-        let (piece, after) = rest.split_at(rest.find("\n---").map_or(rest.len(), |at| at + 1));
-        let separator = piece.split_inclusive('\n').next().filter(|line| line.starts_with("---")).unwrap_or_default();
-        let body = &piece[separator.len()..];
+    for (separator, body) in split_at_separators(&file.text) {
         plain.extend(separator.as_bytes());
         match File::detect(path, body.as_bytes()) {
             Some(file) => plain.extend(opened(&file)?),
             None => plain.extend(body.as_bytes()),
         }
-        rest = after;
     }
     Ok(plain)
+}
+
+/// Each YAML document's line of `---`, which the first may lack, and the rest of that document.
+fn split_at_separators(text: &str) -> Vec<(&str, &str)> {
+    let mut documents = Vec::new();
+    let mut rest = text;
+    while !rest.is_empty() {
+        let end = rest.find("\n---").map_or(rest.len(), |at| at + 1);
+        let (document, after) = rest.split_at(end);
+        let first_line = document.split_inclusive('\n').next().unwrap_or_default();
+        let separator = if first_line.starts_with("---") { first_line } else { "" };
+        documents.push((separator, &document[separator.len()..]));
+        rest = after;
+    }
+    documents
 }
 
 /// The keys in the Secret that `decryption` names. `None` if there is no such field, or no cluster.
