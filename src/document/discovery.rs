@@ -104,7 +104,7 @@ impl Walk<'_> {
         match new {
             // A link inside a linked folder is not followed, which rules out loops.
             Some(TreeEntry { kind: EntryKind::Symlink, .. }) if path == real => {
-                drop(self.discovery.links.insert(path.into(), None))
+                self.discovery.links.insert(path.into(), None);
             }
             Some(file @ TreeEntry { kind: EntryKind::File, .. }) => self.read(path, real, file)?,
             _ => {}

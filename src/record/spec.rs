@@ -60,9 +60,15 @@ impl Pause {
     /// ``paused by ada at 2026-03-01T10:00:00Z (a full disk) until `towline resume` ``.
     pub fn describe(&self) -> String {
         let mut text = "paused".to_owned();
-        text.extend(self.by.iter().map(|by| format!(" by {}", clipped(by, LONGEST_PAUSE_REASON))));
-        text.extend(self.since.iter().map(|since| format!(" at {since}")));
-        text.extend(self.reason.iter().map(|reason| format!(" ({})", clipped(reason, LONGEST_PAUSE_REASON))));
+        if let Some(by) = &self.by {
+            text += &format!(" by {}", clipped(by, LONGEST_PAUSE_REASON));
+        }
+        if let Some(since) = self.since {
+            text += &format!(" at {since}");
+        }
+        if let Some(reason) = &self.reason {
+            text += &format!(" ({})", clipped(reason, LONGEST_PAUSE_REASON));
+        }
         let end = self.until.map_or(String::new(), |until| format!("{until}, or "));
         format!("{text} until {end}`towline resume`")
     }

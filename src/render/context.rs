@@ -246,7 +246,10 @@ impl<'a> RenderContext<'a> {
 
     /// A source that is made of copies has paths that no repository has.
     fn original_path(&self, path: &str) -> Option<String> {
-        self.given.source.filter(|_| path != &*self.document.item.path)?.original_path(path)
+        if path == &*self.document.item.path {
+            return None;
+        }
+        self.given.source?.original_path(path)
     }
 
     pub(super) fn in_repository(&self, diagnostic: Diagnostic) -> Diagnostic {

@@ -68,8 +68,8 @@ impl Reader<'_> {
 
     /// Whether `ignoreFiles` names it. `find` gives no such file, but `list` does.
     pub(super) fn hides(&self, path: &str, is_folder: bool) -> Result<bool, ReadError> {
-        self.ignored
-            .map_or(Ok(false), |ignored| ignored.hides(&Self { ignored: None, ..self.clone() }, path, is_folder))
+        let Some(ignored) = self.ignored else { return Ok(false) };
+        ignored.hides(&Self { ignored: None, ..self.clone() }, path, is_folder)
     }
 
     /// A folder's entries, without the files that `ignoreFiles` names.

@@ -10,7 +10,10 @@ use crate::{
 
 /// `None` if nothing is checked in this render: nothing of it is applied, or no cluster is there to give its keys.
 fn signers<'a>(context: &RenderContext, spec: &'a ManifestSync) -> Result<Option<(&'a Verify, Signers)>, String> {
-    let Some(verify) = spec.verify.as_ref().filter(|_| context.env.isolation.is_none()) else { return Ok(None) };
+    if context.env.isolation.is_some() {
+        return Ok(None);
+    }
+    let Some(verify) = &spec.verify else { return Ok(None) };
     let mut signers = Signers { identities: verify.identities.clone(), ..Signers::default() };
     for key in &verify.keys {
         signers.add(key)?;

@@ -41,11 +41,13 @@ pub(super) fn build(found: &Found, record: &Record, cluster: &str) -> Tree {
     for item in roots {
         let mut node = builder.node(item, false);
         if let Some(reason) = hold_on(item, record, cluster) {
-            (node.state, node.message) = (NodeState::Held, reason);
+            node.state = NodeState::Held;
+            node.message = reason;
         } else if node.state == NodeState::Ready
-            && let Some(verdict) = verdict_on(&item.id, record, cluster)
+            && let Some((state, message)) = verdict_on(&item.id, record, cluster)
         {
-            (node.state, node.message) = verdict;
+            node.state = state;
+            node.message = message;
         }
         objects.push(node);
     }

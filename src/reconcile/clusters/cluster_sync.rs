@@ -209,10 +209,12 @@ impl ClusterSync {
         let mut report = self.report_apart_from_turn(record, now)?;
         if self.planner.awaits_turn(record) {
             // No approval is taken before its turn, so none is asked for.
-            (report.held, report.waiting) = (None, None);
+            report.held = None;
+            report.waiting = None;
         } else if !self.planner.has_turn(record) && matches!(report.phase, Phase::Applied(_)) {
             // What is applied may be the version that it is about to leave.
-            (report.phase, report.busy) = (Phase::Working, true);
+            report.phase = Phase::Working;
+            report.busy = true;
         }
         let Some(wait) = self.waits.get(record).filter(|_| !self.kept_back.contains_key(record)) else {
             return Some(report);

@@ -56,7 +56,10 @@ impl Documents {
     /// lost: an Application's through its project, and a child's through its parent's account. It is still rendered,
     /// since the correction may come through it.
     pub fn is_stopped(&self, entry: &DocumentEntry) -> bool {
-        let Some(in_force) = entry.in_force().filter(|_| !entry.faults().is_empty()) else { return false };
+        if entry.faults().is_empty() {
+            return false;
+        }
+        let Some(in_force) = entry.in_force() else { return false };
         let parent = self.ancestors(entry).next().and_then(|(_, parent)| parent.in_force());
         in_force.id.kind == DocumentKind::Application || parent.is_some_and(|parent| has_more_rights(in_force, parent))
     }

@@ -59,7 +59,12 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
             let what = if *is_deleted { "deleted" } else { "edited" };
             let more = if *others > 0 { format!(", and {others} more changed") } else { String::new() };
             let drift = format!("{id} was {what}{more}; with drift: report, only the next version undoes that");
-            (reason, message) = if ready { ("Drifted", drift) } else { (reason, format!("{message}\n{drift}")) };
+            if ready {
+                reason = "Drifted";
+                message = drift;
+            } else {
+                message += &format!("\n{drift}");
+            }
         }
         Some(Note::NotRepaired(why)) => message += &format!("\ndrift is not repaired meanwhile, since {why}"),
         _ => {}

@@ -232,7 +232,10 @@ impl<'a> Stage<'a> {
 
     /// A URL does not always say whether it is a repository's or a file's. A host's sign-in page is neither.
     fn objects_at(&mut self, folder: &Folder, reference: &str) -> Option<Target<'a>> {
-        let file = remote::is_http(reference).then(|| self.file(folder, reference).ok())??;
+        if !remote::is_http(reference) {
+            return None;
+        }
+        let file = self.file(folder, reference).ok()?;
         if yaml::check_limits(&file.bytes).is_err() {
             // The caller refuses it, and names the limit.
             return Some(Target::File(file));

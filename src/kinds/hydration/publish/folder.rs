@@ -61,7 +61,9 @@ fn files(commit: &Snapshot, folder: TreeEntry) -> Result<BTreeMap<String, TreeEn
             match entry.kind {
                 _ if count > MOST_ENTRIES => return Err(ReadError::TooMany),
                 EntryKind::Folder => queue.push((join(&path, &name), entry)),
-                _ => drop(files.insert(join(&path, &name), entry)),
+                _ => {
+                    files.insert(join(&path, &name), entry);
+                }
             }
         }
     }
