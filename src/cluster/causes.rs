@@ -27,28 +27,28 @@ const MOMENT: Duration = Duration::from_secs(2);
 const POLL: Backoff = Backoff::millis(2_000, 60_000);
 /// A change in the workload's health cuts a longer wait down to this.
 const SHORTEST_CUT: Duration = Duration::from_secs(10);
-/// So many looks at a workload go in `Lanes::early`.
+/// So many looks at a workload go in `LookQueues::early`.
 const EARLY_LOOKS: u32 = 5;
 const PAGE_SIZE: usize = 100;
 const MOST_PAGES: usize = 10;
 
 /// Lets a few looks run at once. Each keeps its place for `pause` afterwards, which bounds their rate too.
-struct Lane {
+struct LookQueue {
     places: Semaphore,
     pause: Duration,
 }
 
-/// All RepoConfigs share a cluster's lanes. There are three, so that old trouble does not delay the news of new.
-struct Lanes {
-    just_failed: Lane,
-    early: Lane,
-    late: Lane,
+/// All RepoConfigs share a cluster's queues. There are three, so that old failures do not delay a new one's cause.
+struct LookQueues {
+    just_failed: LookQueue,
+    early: LookQueue,
+    late: LookQueue,
 }
 
-impl Default for Lanes {
+impl Default for LookQueues {
     fn default() -> Self {
-        let lane = |places, millis| Lane { places: Semaphore::new(places), pause: Duration::from_millis(millis) };
-        Self { just_failed: lane(4, 0), early: lane(2, 100), late: lane(1, 500) }
+        let queue = |places, millis| LookQueue { places: Semaphore::new(places), pause: Duration::from_millis(millis) };
+        Self { just_failed: queue(4, 0), early: queue(2, 100), late: queue(1, 500) }
     }
 }
 
@@ -59,19 +59,19 @@ pub(crate) async fn follow_cause(
     changed: Arc<Notify>,
     report: impl Fn(Result<Option<String>, ApiError>),
 ) {
-    let lanes = api.per_cluster::<Lanes>();
+    let queues = api.per_cluster::<LookQueues>();
     let reader = api.acting_as(workload.service_account.as_deref()).reading_as_writer();
     if !workload.has_failed {
         sleep(MOMENT).await;
     }
     let mut looks = 0u32;
     loop {
-        let lane = match looks {
-            0 if workload.has_failed => &lanes.just_failed,
-            0..EARLY_LOOKS => &lanes.early,
-            _ => &lanes.late,
+        let queue = match looks {
+            0 if workload.has_failed => &queues.just_failed,
+            0..EARLY_LOOKS => &queues.early,
+            _ => &queues.late,
         };
-        let place = lane.places.acquire().await;
+        let place = queue.places.acquire().await;
         let found = look(&reader, &workload).await;
         let is_final = workload.has_ended() && found.is_ok();
         // Rights seldom change.
@@ -81,7 +81,7 @@ pub(crate) async fn follow_cause(
         if is_final {
             return;
         }
-        sleep(lane.pause).await;
+        sleep(queue.pause).await;
         drop(place);
         let wait = POLL.jittered(looks);
         sleep(wait.min(SHORTEST_CUT)).await;

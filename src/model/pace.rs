@@ -14,12 +14,12 @@ pub(crate) struct Pace {
     few: usize,
     gap_for_each: Duration,
     /// When the gaps of all turns so far will have passed.
-    paid_at: Instant,
+    gaps_end_at: Instant,
 }
 
 impl Pace {
     pub fn new(few: usize, gap_for_each: Duration, now: Instant) -> Self {
-        Self { few, gap_for_each, paid_at: now }
+        Self { few, gap_for_each, gaps_end_at: now }
     }
 
     /// Counts a turn that covers `count` things, or gives the time until which it must wait.
@@ -28,11 +28,11 @@ impl Pace {
             return Ok(());
         }
         let gap = self.gap_for_each.saturating_mul(count.try_into().unwrap_or(u32::MAX));
-        let owed = self.paid_at.saturating_duration_since(now);
-        if owed > gap * BURST {
-            return Err(now + (owed - gap * BURST));
+        let left = self.gaps_end_at.saturating_duration_since(now);
+        if left > gap * BURST {
+            return Err(now + (left - gap * BURST));
         }
-        self.paid_at = now + owed + gap;
+        self.gaps_end_at = now + left + gap;
         Ok(())
     }
 }

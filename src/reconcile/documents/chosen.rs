@@ -34,10 +34,10 @@ impl Documents {
 
     /// Those of the commit's faults that are about the document.
     pub fn faults_of(&self, entry: &DocumentEntry) -> Vec<Diagnostic> {
-        let twin = format!("{} is also defined at ", entry.id());
-        let twins = self.file_diagnostics.iter().filter(|fault| fault.message.starts_with(&twin));
+        let prefix = format!("{} is also defined at ", entry.id());
+        let duplicates = self.file_diagnostics.iter().filter(|fault| fault.message.starts_with(&prefix));
         let in_tree = self.tree.faults.get(entry.id()).into_iter().flatten();
-        entry.faults().iter().chain(twins).chain(in_tree).cloned().collect()
+        entry.faults().iter().chain(duplicates).chain(in_tree).cloned().collect()
     }
 
     pub fn faults_of_chosen(&self) -> Vec<Diagnostic> {

@@ -28,14 +28,14 @@ impl Documents {
         queue: &mut WorkQueue,
         now: Instant,
     ) -> Option<Intent> {
-        let intent = self.render_in_turn((record, cluster), connected, is_deferred, sources, queue, now);
+        let intent = self.render_after_upstream((record, cluster), connected, is_deferred, sources, queue, now);
         if &**cluster == HOME {
             self.note_intent_of_parent(record, intent.as_ref());
         }
         intent
     }
 
-    fn render_in_turn(
+    fn render_after_upstream(
         &mut self,
         (record, cluster): (&RecordName, &ClusterName),
         connected: Option<(&Api, Option<&Inventory>)>,
