@@ -60,8 +60,9 @@ impl Documents {
             return;
         }
         let mut heirs = Vec::new();
-        for (name, entry) in self.entries.iter().filter(|(_, it)| direct_definers(it).any(|it| it == record)) {
-            heirs.extend(self.inherited_by(entry).map(|inherited| (name.clone(), inherited)));
+        for name in self.links().heirs(record) {
+            let inherited = self.entries.get(name).and_then(|entry| self.inherited_by(entry));
+            heirs.extend(inherited.map(|inherited| (name.clone(), inherited)));
         }
         for (name, inherited) in heirs {
             for render in self.entries.get_mut(&name).into_iter().flat_map(|entry| entry.renders.values_mut()) {

@@ -15,6 +15,8 @@ pub(in crate::reconcile) struct Links {
     /// The documents that must be Ready for one to be.
     awaited: Index,
     awaiting: Index,
+    /// The children with a secret value, by each document that has a part in their definition.
+    heirs: Index,
 }
 
 impl Links {
@@ -29,6 +31,11 @@ impl Links {
             }
             let Some(parent) = entry.parent() else { continue };
             links.children.entry(parent.clone()).or_default().insert(record.clone());
+            if entry.in_force().is_some_and(|document| !document.secrets.is_empty()) {
+                for definer in entry.lineage.defined_by.iter().chain([parent]) {
+                    links.heirs.entry(definer.clone()).or_default().insert(record.clone());
+                }
+            }
             let awaits_children =
                 entries.get(parent).and_then(DocumentEntry::in_force).is_some_and(|it| it.awaits_children);
             if awaits_children && entry.removal_reason().is_none() {
@@ -51,6 +58,10 @@ impl Links {
 
     pub fn children(&self, record: &RecordName) -> impl Iterator<Item = &RecordName> {
         self.children.get(record).into_iter().flatten()
+    }
+
+    pub(super) fn heirs(&self, record: &RecordName) -> impl Iterator<Item = &RecordName> {
+        self.heirs.get(record).into_iter().flatten()
     }
 
     pub fn awaited(&self, record: &RecordName) -> impl Iterator<Item = &RecordName> {
@@ -85,4 +96,37 @@ fn closure<'a>(first: impl IntoIterator<Item = &'a RecordName>, index: &'a Index
         }
     }
     all
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{
+        document::{DocumentStatus, parse_documents},
+        model::{DocumentId, DocumentKind},
+    };
+
+    #[test]
+    fn only_a_child_with_a_secret_value_is_an_heir_of_its_definers() {
+        let id = |name: &str| DocumentId::new(DocumentKind::ManifestSync, None, name);
+        let text = "apiVersion: towline.dev/v1alpha1\nkind: ManifestSync\nmetadata: {name: a}\nspec: {sourcePath: a}\n";
+        let mut entries = BTreeMap::new();
+        for name in ["open", "secret"] {
+            let mut document = parse_documents("a.yaml", text.as_bytes()).remove(0).read.unwrap();
+            if name == "secret" {
+                Arc::get_mut(&mut document).unwrap().secrets.add(b"hunter2");
+            }
+            let mut entry = DocumentEntry::new(id(name), String::new());
+            entry.update(String::new(), DocumentStatus::Valid(document), |_| true);
+            entry.lineage.parent = Some(id("parent").record("r"));
+            entry.lineage.defined_by.push(id("source").record("r"));
+            entries.insert(id(name).record("r"), entry);
+        }
+        let links = Links::of(&entries);
+        for definer in ["parent", "source"] {
+            assert_eq!(Vec::from_iter(links.heirs(&id(definer).record("r")).cloned()), [id("secret").record("r")]);
+        }
+    }
 }
