@@ -25,7 +25,7 @@ pub(crate) struct Inspection {
     pub warnings: Vec<String>,
 }
 
-/// `Err` if the repository itself cannot be had.
+/// `Err` if the repository itself cannot be had, or has too many documents.
 pub(crate) async fn render(
     config: &Config,
     repo: &Arc<RepoConfig>,

@@ -59,7 +59,7 @@ pub(crate) struct FinishedRender {
     pub result: Result<Arc<RenderResult>, Vec<Diagnostic>>,
 }
 
-/// `Err` if the repository itself cannot be fetched or read.
+/// `Err` if the repository itself cannot be fetched or read, or has too many documents.
 pub(crate) async fn render_commit(
     config: &Arc<RepoConfig>,
     clusters: ClusterLabels,
@@ -87,6 +87,10 @@ pub(super) async fn render_from(
         if !pipeline.is_reading() {
             if let Some(error) = pipeline.source_error() {
                 return Err(error.clone());
+            }
+            // Each of the thousands of documents within the limit may yield more, so they are not waited for.
+            if let Some(fault) = pipeline.documents().too_many() {
+                return Err(fault.to_string());
             }
             if pipeline.documents().are_rendered()
                 && let Some(rendered) = collect(&pipeline)

@@ -53,11 +53,12 @@ impl Documents {
     }
 
     pub(super) fn adopt(&mut self, found: Found, tops: &BTreeSet<DocumentId>, queue: &mut WorkQueue) {
-        let Found { mut children, faults, warnings, errors, confining, unrecognised, alerts } = found;
+        let Found { mut children, faults, too_many, warnings, errors, confining, unrecognised, alerts } = found;
         let name = self.env.config.name.clone();
         let records = |ids: Vec<&DocumentId>| ids.into_iter().map(|id| id.record(&name)).collect();
         self.tree.upstreams =
             tree::upstreams(&children).into_iter().map(|(id, ids)| (id.record(&name), records(ids))).collect();
+        self.tree.too_many = too_many;
         self.tree.warnings = warnings;
         self.tree.errors = errors;
         self.tree.alerts = alerts;

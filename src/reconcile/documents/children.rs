@@ -106,6 +106,11 @@ impl Documents {
         entry.absence == Some(Absence::Undecided) || self.ancestors(entry).any(|(record, _)| self.is_unsettled(record))
     }
 
+    /// The fault, if the tree is over the limit on the number of documents.
+    pub fn too_many(&self) -> Option<&Diagnostic> {
+        self.tree.too_many.as_ref()
+    }
+
     /// What is left out of the tree, or has no effect.
     pub fn tree_warnings(&self) -> &[Diagnostic] {
         &self.tree.warnings

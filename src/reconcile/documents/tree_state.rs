@@ -28,6 +28,7 @@ pub(super) struct TreeState {
     /// By the document that they wait for, those whose render has not been started.
     pub waiting: BTreeMap<RecordName, BTreeSet<RecordName>>,
     pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
+    pub too_many: Option<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     pub errors: Vec<Diagnostic>,
     pub alerts: Arc<[Alert]>,

@@ -42,6 +42,8 @@ pub(in crate::reconcile::documents) struct Found {
     pub children: BTreeMap<DocumentId, Child>,
     /// By the document whose render cannot be used because of them.
     pub faults: BTreeMap<DocumentId, Vec<Diagnostic>>,
+    /// About the first document that is over the limit on their number.
+    pub too_many: Option<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     /// These four are as in `Translation`.
     pub errors: Vec<Diagnostic>,
@@ -320,7 +322,9 @@ impl Finder<'_> {
         let refusal = if self.line_of(&child.parent).count() >= MOST_LEVELS {
             format!("it is nested deeper than the limit of {MOST_LEVELS} levels; move it to a document further up")
         } else if self.found.children.len() + self.tops.len() >= MOST_DOCUMENTS {
-            "it is over the limit of 20,000 documents; split the repository over several RepoConfigs".into()
+            let message = "it is over the limit of 20,000 documents; split the repository over several RepoConfigs";
+            self.found.too_many.get_or_insert_with(|| fault_at(&child.object, message));
+            message.into()
         } else if let Err(why) = names::document_name(&id.name) {
             format!("metadata.name: {why}")
         } else {

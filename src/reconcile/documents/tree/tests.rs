@@ -7,11 +7,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Found, Yield, find_children};
+use super::{Found, MOST_DOCUMENTS, Yield, find_children};
 use crate::{
     document::{API_VERSION, parse_documents},
-    import::flux,
-    model::{ChartRange, Object, Origin, Secrets},
+    import::{Translation, flux},
+    model::{ChartRange, DocumentId, DocumentKind, Object, Origin, Secrets},
 };
 
 fn manifest(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
@@ -55,4 +55,27 @@ fn a_secret_url_is_masked_in_the_form_in_which_a_chart_is_fetched_from_it() {
             assert_eq!(chart.secrets.scrub(&chart.repo), "***", "{id} {url}");
         }
     }
+}
+
+#[test]
+fn the_first_document_over_the_limit_is_named() {
+    let read = |name: &str| {
+        let head = "apiVersion: towline.dev/v1alpha1\nkind: ManifestSync\nspec: {sourcePath: a}";
+        let text = format!("{head}\nmetadata: {{name: {name}}}\n");
+        parse_documents("a.yaml", text.as_bytes()).remove(0).read.unwrap()
+    };
+    let object = |name: &str| {
+        let item = read(name).item.clone();
+        Arc::new(Object::new(&item.value, item.origin()).unwrap())
+    };
+    let id = |number: usize| DocumentId::new(DocumentKind::ManifestSync, None, &format!("top{number}"));
+    let tops = BTreeSet::from_iter((1..MOST_DOCUMENTS).map(id));
+    let too_many = |names: &[&str]| {
+        let objects = names.iter().copied().map(object).collect();
+        let yields = BTreeMap::from([(id(1), Yield { document: read("top1"), objects })]);
+        find_children(&tops, &yields, BTreeMap::new(), &|_| Translation::default(), &|_| None).too_many
+    };
+    assert_eq!(too_many(&["a"]), None);
+    let message = too_many(&["a", "b", "c"]).unwrap().message;
+    assert!(message.starts_with("ManifestSync/b: it is over the limit of 20,000 documents"), "{message}");
 }
