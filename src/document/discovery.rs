@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Globs, ParsedDocument, may_hold_documents, parse_documents};
+use super::{Globs, ParsedDocument, may_hold_documents, read::parse_documents_among};
 use crate::{
     model::Diagnostic,
     source::{EntryKind, Found, MOST_ENTRIES, MOST_FOLDERS, ReadError, Snapshot, TreeEntry, join},
+    yaml::{Expansion, TOO_EXPANDED},
 };
 
 /// What the last snapshot held.
@@ -13,6 +14,8 @@ use crate::{
 pub(crate) struct Discovery {
     last: Option<Snapshot>,
     files: BTreeMap<String, Vec<ParsedDocument>>,
+    /// By file, where there is any. A commit is then over the limit whatever commits came before it.
+    expansions: BTreeMap<String, Expansion>,
     /// Each symlink, and where it led. Its target can change while it does not.
     links: BTreeMap<String, Option<Found>>,
 }
@@ -24,10 +27,12 @@ struct Walk<'a> {
     new: &'a Snapshot,
     globs: &'a Globs,
     entries: usize,
+    /// Of the files of both snapshots. If that is over the limit, `update` tries the new one alone.
+    expansion: Expansion,
 }
 
 impl Discovery {
-    /// By path. It fails only if the snapshot itself cannot be read.
+    /// By path. It fails only if the snapshot itself cannot be read, or is over a limit.
     pub fn update(
         &mut self,
         snapshot: &Snapshot,
@@ -43,7 +48,8 @@ impl Discovery {
 
     fn follow(&mut self, new: &Snapshot, globs: &Globs) -> Result<(), Diagnostic> {
         let old = self.last.take();
-        let mut walk = Walk { discovery: self, old: old.as_ref().unwrap_or(new), new, globs, entries: 0 };
+        let expansion = self.expansions.values().copied().fold(Expansion::default(), Expansion::plus);
+        let mut walk = Walk { discovery: self, old: old.as_ref().unwrap_or(new), new, globs, entries: 0, expansion };
         walk.compare("", "", old.as_ref().map(Snapshot::root), Some(new.root()))?;
         for (path, before) in walk.discovery.links.clone() {
             let target = unless_absent(new.find(&path), &path)?.flatten();
@@ -76,6 +82,7 @@ impl Walk<'_> {
     fn forget(&mut self, path: &str) {
         let below = format!("{path}/");
         self.discovery.files.retain(|file, _| file != path && !file.starts_with(&below));
+        self.discovery.expansions.retain(|file, _| file != path && !file.starts_with(&below));
     }
 
     fn compare(
@@ -95,6 +102,7 @@ impl Walk<'_> {
         let of_kind = |entry: Option<TreeEntry>, kind| entry.filter(|entry| entry.kind == kind);
         if old.is_some() {
             self.discovery.files.remove(path);
+            self.discovery.expansions.remove(path);
         }
         if of_kind(old, EntryKind::Symlink).is_some() {
             self.discovery.links.remove(path);
@@ -148,10 +156,36 @@ impl Walk<'_> {
         let Some(bytes) = unless_absent(self.new.read(file), path)?.filter(|bytes| may_hold_documents(bytes)) else {
             return Ok(());
         };
-        let found = parse_documents(path, &bytes);
+        let before = self.expansion;
+        let found = parse_documents_among(path, &bytes, &mut self.expansion);
+        if self.expansion.is_over_limit() {
+            return Err(Diagnostic::in_file(path, TOO_EXPANDED));
+        }
+        if self.expansion != before {
+            self.discovery.expansions.insert(path.into(), self.expansion.beyond(before));
+        }
         if !found.is_empty() {
             self.discovery.files.insert(path.into(), found);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_aliases_of_a_commit_count_together_whatever_came_before_it() {
+        // Each file comes to 50 MB.
+        let text = format!("# towline.dev\na: &a {}\nb: [{}]\n", "a".repeat(50_000), ["*a"; 1000].join(", "));
+        let (mut discovery, globs) = (Discovery::default(), Globs::new(&[]).unwrap());
+        let mut error_of = |paths: &[&str]| {
+            let files = Vec::from_iter(paths.iter().map(|path| (*path, text.as_str())));
+            discovery.update(&Snapshot::of(&files), &globs).err()
+        };
+        assert_eq!(error_of(&["a.yaml", "b.yaml"]), None);
+        assert_eq!(error_of(&["b.yaml", "c.yaml"]), None);
+        assert_eq!(error_of(&["b.yaml", "c.yaml", "d.yaml"]), Some(Diagnostic::in_file("d.yaml", TOO_EXPANDED)));
     }
 }

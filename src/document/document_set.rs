@@ -5,13 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use super::{Dialect, Document, ParsedDocument, clash, items, resembles};
+use super::{Dialect, Document, ParsedDocument, clash, items_among, resembles};
 use crate::{
     model::{
         Diagnostic, DocumentId, RepoUrl, Selector,
         names::{closest, counted},
     },
     source::{EntryKind, Snapshot},
+    yaml::Expansion,
 };
 
 #[derive(Clone, Debug)]
@@ -60,9 +61,10 @@ impl DocumentSet {
             document_set.choose(id, &definitions, known.get(id));
         }
         let mut former_files = BTreeMap::new();
+        let mut expansion = Expansion::default();
         for (id, path) in known {
             if !document_set.documents.contains_key(id) {
-                let file = former_files.entry(path).or_insert_with(|| FormerFile::read(snapshot, path));
+                let file = former_files.entry(path).or_insert_with(|| FormerFile::read(snapshot, path, &mut expansion));
                 let status = if deselected.contains(id) { DocumentStatus::Deselected } else { file.status_of(id) };
                 if let DocumentStatus::Invalid(diagnostics) = &status {
                     document_set.diagnostics.extend(diagnostics.iter().cloned());
@@ -197,12 +199,12 @@ struct FormerFile {
 }
 
 impl FormerFile {
-    fn read(snapshot: &Snapshot, path: &str) -> Self {
+    fn read(snapshot: &Snapshot, path: &str, expansion: &mut Expansion) -> Self {
         let file = snapshot.find(path).map(|found| found.filter(|found| found.entry.kind == EntryKind::File));
         let mut former = Self::default();
         match file.and_then(|found| found.map(|found| snapshot.read(found.entry)).transpose()) {
             Ok(bytes) => {
-                for item in items(path, &bytes.unwrap_or_default()) {
+                for item in items_among(path, &bytes.unwrap_or_default(), expansion) {
                     match item {
                         Ok(item) => former.values.push(item.value),
                         Err(diagnostic) => former.diagnostics.push(diagnostic),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     model::{Diagnostic, Origin, Position, json::text},
-    yaml::{self, Spans, Step},
+    yaml::{self, Expansion, Spans, Step},
 };
 
 /// A value, and where each part of it stands in its file.
@@ -90,9 +90,14 @@ impl Item {
 }
 
 pub(crate) fn items(path: &str, bytes: &[u8]) -> Vec<Result<Item, Diagnostic>> {
+    items_among(path, bytes, &mut Expansion::default())
+}
+
+/// The same for one of many files, whose aliases have one limit together.
+pub(crate) fn items_among(path: &str, bytes: &[u8], expansion: &mut Expansion) -> Vec<Result<Item, Diagnostic>> {
     let path = Arc::<str>::from(path);
     let mut found = Vec::new();
-    for document in yaml::read(bytes) {
+    for document in yaml::read_among(bytes, expansion) {
         match document {
             Ok(yaml::Document { value, spans }) => {
                 Item { path: path.clone(), value, spans: spans.into(), start: 0, rendered: None }.open(&mut found);

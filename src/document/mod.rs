@@ -50,7 +50,7 @@ pub(crate) use globs::Globs;
 pub(crate) use helm::{Crds, Generated, Helm, ValuesFrom};
 pub(crate) use hydration::{Branch, Route, clash, is_same_repo};
 pub(crate) use image::{FileMapping, Image, SourceUri};
-pub(crate) use item::{Item, items};
+pub(crate) use item::{Item, items, items_among};
 pub(crate) use managed_service::ManagedService;
 pub(crate) use manifest_sync::{ManifestSync, Merge, RepoRef};
 pub(crate) use node_pool::NodePool;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Dialect, Document, Item, Spec,
     common::known_kind,
-    for_each, items,
+    for_each, items_among,
     manifest_sync::{DeletionPolicy, Prune},
     spec_type,
 };
@@ -17,7 +17,7 @@ use crate::{
         json::text,
         marks::{PRUNE_ANNOTATION, PruneRule, refuse_unknown},
     },
-    yaml,
+    yaml::{self, Expansion},
 };
 
 const GROUPS: [&str; 2] = ["towline.dev", "hydros.dev"];
@@ -51,12 +51,17 @@ fn declares_our_group(bytes: &[u8]) -> bool {
 }
 
 pub(crate) fn parse_documents(path: &str, bytes: &[u8]) -> Vec<ParsedDocument> {
+    parse_documents_among(path, bytes, &mut Expansion::default())
+}
+
+/// The same for one of many files, whose aliases have one limit together.
+pub(super) fn parse_documents_among(path: &str, bytes: &[u8], expansion: &mut Expansion) -> Vec<ParsedDocument> {
     let is_ours = std::cell::LazyCell::new(|| declares_our_group(bytes));
     let parse = |item: Result<Item, Diagnostic>| match item {
         Ok(item) => parse_document(item),
         Err(diagnostic) => is_ours.then(|| ParsedDocument { id: None, labels: None, read: Err(vec![diagnostic]) }),
     };
-    items(path, bytes).into_iter().filter_map(parse).collect()
+    items_among(path, bytes, expansion).into_iter().filter_map(parse).collect()
 }
 
 /// Whether `value` may be the document `id` with a slip in its `apiVersion` or `kind`.

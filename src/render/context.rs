@@ -14,6 +14,7 @@ use crate::{
         Secrets, lock, release_secret::History,
     },
     source::Snapshot,
+    yaml::Expansion,
 };
 
 pub(crate) type Rendered = Result<Vec<Arc<Object>>, Vec<Diagnostic>>;
@@ -59,6 +60,8 @@ pub(crate) struct RenderSources<'a> {
 struct Part {
     inputs: Inputs,
     objects: Vec<Arc<Object>>,
+    /// It counts again when the part is reused, so that a limit does not depend on the commits before.
+    expansion: Expansion,
 }
 
 pub(crate) struct RenderContext<'a> {
@@ -69,6 +72,8 @@ pub(crate) struct RenderContext<'a> {
     pub(super) given: RenderSources<'a>,
     /// The parts that may be reused.
     earlier: Vec<&'a Parts>,
+    /// What aliases have added to the files so far.
+    pub(super) expansion: RefCell<Expansion>,
     pub(super) inputs: RefCell<Inputs>,
     parts: RefCell<Parts>,
     pub(super) ignored: Option<Ignored<'a>>,
@@ -84,6 +89,7 @@ impl<'a> RenderContext<'a> {
             output,
             given,
             earlier: Vec::new(),
+            expansion: RefCell::default(),
             inputs: RefCell::default(),
             parts: RefCell::default(),
             ignored: document.manifest_sync().and_then(|spec| spec.ignore_files.as_ref()).map(Ignored::new),
@@ -283,15 +289,20 @@ impl<'a> RenderContext<'a> {
     pub(super) fn part(&self, key: Digest, render: impl FnOnce() -> Rendered) -> Rendered {
         let key = self.key_with_document(key);
         let mut earlier = self.earlier.iter().filter_map(|parts| parts.0.get(&key));
-        let part = match earlier.find(|part| self.is_unchanged(&part.inputs)) {
+        let before = *self.expansion.borrow();
+        let found =
+            earlier.find(|part| !before.plus(part.expansion).is_over_limit() && self.is_unchanged(&part.inputs));
+        let part = match found {
             Some(part) => part.clone(),
             None => {
                 let outer = self.inputs.take();
                 let objects = self.with_original_paths(self.guard_secrets(render));
                 let inputs = self.inputs.replace(outer);
-                Arc::new(Part { objects: objects?, inputs })
+                let expansion = self.expansion.borrow().beyond(before);
+                Arc::new(Part { objects: objects?, inputs, expansion })
             }
         };
+        *self.expansion.borrow_mut() = before.plus(part.expansion);
         self.inputs.borrow_mut().extend(&part.inputs);
         self.parts.borrow_mut().0.insert(key, part.clone());
         Ok(part.objects.clone())

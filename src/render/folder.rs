@@ -115,7 +115,8 @@ fn duplicates(objects: &[Arc<Object>], default_namespace: &str) -> Vec<Diagnosti
 impl Walk<'_> {
     /// `path` is the way that led here, which may pass through symlinks.
     fn visit(&mut self, path: &str, found: &Found) {
-        if self.entries > MOST_ENTRIES || !self.visited.insert(found.path.clone()) {
+        let is_refused = self.context.expansion.borrow().is_over_limit() && !self.diagnostics.is_empty();
+        if is_refused || self.entries > MOST_ENTRIES || !self.visited.insert(found.path.clone()) {
             return;
         }
         if found.entry.kind != EntryKind::Folder {
@@ -197,6 +198,7 @@ impl Walk<'_> {
                 &file.path,
                 &super::sops::open(self.context, &file.path, bytes)?,
                 self.context.document.yields_documents(),
+                &mut self.context.expansion.borrow_mut(),
             )
         });
         self.take(rendered);

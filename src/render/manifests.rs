@@ -5,15 +5,20 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
-    document::{Dialect, Item, items},
+    document::{Dialect, Item, items_among},
     model::{Diagnostic, Object, Origin, foreign_marks::is_not_for_clusters, names::closest},
-    yaml::Step,
+    yaml::{Expansion, Step},
 };
 
-pub(super) fn objects(path: &str, bytes: &[u8], yields_documents: bool) -> Result<Vec<Arc<Object>>, Vec<Diagnostic>> {
+pub(super) fn objects(
+    path: &str,
+    bytes: &[u8],
+    yields_documents: bool,
+    expansion: &mut Expansion,
+) -> Result<Vec<Arc<Object>>, Vec<Diagnostic>> {
     let mut objects = Vec::new();
     let mut diagnostics = Vec::new();
-    for item in items(path, bytes) {
+    for item in items_among(path, bytes, expansion) {
         match item.and_then(|item| object(&item, yields_documents)) {
             Ok(object) => objects.extend(object.map(Arc::new)),
             Err(diagnostic) => diagnostics.push(diagnostic),

@@ -9,7 +9,7 @@ use super::{
     sops,
 };
 use crate::{
-    document::{ManifestSync, items},
+    document::{ManifestSync, items_among},
     model::{Diagnostic, Digest},
     source::Found,
 };
@@ -54,11 +54,16 @@ impl Overlaid {
         for file in &self.files {
             let bytes = context.source().read(file.entry);
             let bytes = bytes.map_err(|error| vec![Diagnostic::in_file(&file.path, error.to_string())])?;
-            for item in items(&file.path, &sops::open(context, &file.path, bytes)?) {
+            let plain = sops::open(context, &file.path, bytes)?;
+            let items = items_among(&file.path, &plain, &mut context.expansion.borrow_mut());
+            for item in items {
                 match item.and_then(|item| Built::of_manifest(item, context.document.yields_documents())) {
                     Ok(built) => manifests.extend(built),
                     Err(diagnostic) => diagnostics.push(diagnostic),
                 }
+            }
+            if context.expansion.borrow().is_over_limit() && !diagnostics.is_empty() {
+                break;
             }
         }
         if diagnostics.is_empty() { Ok(manifests) } else { Err(diagnostics) }

@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::HashMap};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScanError};
 
 use super::{
-    Error, START, advance, decode, dialect,
+    Error, Expansion, START, advance, decode, dialect,
     syntax::{locate, options},
     tape::{Budget, MAX_DEPTH, too_deep},
 };
@@ -17,14 +17,21 @@ use crate::model::Position;
 /// Refuses a file that is too large or too deep with its aliases expanded. A document that is not YAML is measured up
 /// to its first error, where the other program stops too.
 pub(crate) fn check_limits(bytes: &[u8]) -> Result<(), Error> {
+    check_limits_among(bytes, &mut Expansion::default())
+}
+
+/// The same for one of many files, whose aliases have one limit together.
+pub(crate) fn check_limits_among(bytes: &[u8], expansion: &mut Expansion) -> Result<(), Error> {
     check_size(bytes)?;
     let text = decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
-    let mut budget = Budget::default();
+    let mut budget = Budget::new(text.len(), *expansion);
     let mut rest = &*text;
     let mut start = START;
     while !rest.is_empty() {
         let (document, after) = rest.split_at(rest.find("\n---").map_or(rest.len(), |at| at + 1));
-        check_document(document, start, &mut budget)?;
+        let checked = check_document(document, start, &mut budget);
+        *expansion = budget.expansion;
+        checked?;
         start = advance(start, document);
         rest = after;
     }
@@ -97,6 +104,7 @@ impl Counter<'_> {
                 // An anchor that has not ended contains this alias, which therefore nests without end.
                 let size = *self.anchors.get(anchor_id).ok_or_else(|| too_deep(position))?;
                 self.spend(size, position)?;
+                self.budget.expand(size.nodes, size.bytes, position)?;
                 self.finish(0, size);
             }
             _ => {}

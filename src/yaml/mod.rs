@@ -8,6 +8,7 @@ mod diagnose;
 mod dialect;
 mod encoding;
 mod error;
+mod expansion;
 mod json;
 mod limits;
 mod position;
@@ -24,8 +25,9 @@ mod writer;
 pub(crate) use build::Document;
 pub(crate) use encoding::decode;
 pub(crate) use error::Error;
-pub(crate) use limits::check_limits;
+pub(crate) use expansion::{Expansion, TOO_EXPANDED};
 use limits::check_size;
+pub(crate) use limits::{check_limits, check_limits_among};
 use position::{START, advance};
 pub(crate) use spans::{Spans, Step};
 use split::Piece;
@@ -35,18 +37,26 @@ pub(crate) use writer::write;
 
 /// One item for each document that is not empty, so that a broken one does not hide its neighbours.
 pub(crate) fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
+    read_among(bytes, &mut Expansion::default())
+}
+
+/// The same for one of many files, whose aliases have one limit together.
+pub(crate) fn read_among(bytes: &[u8], expansion: &mut Expansion) -> Vec<Result<Document, Error>> {
     let text = match check_size(bytes).and_then(|()| decode(bytes)) {
         Ok(text) => text,
         Err(error) => return vec![Err(error)],
     };
-    let mut budget = Budget::default();
+    let mut budget = Budget::new(text.len(), *expansion);
     let mut documents = Vec::new();
     for piece in split::pieces(&text) {
-        documents.extend(piece.and_then(|piece| read_piece(&piece, &mut budget)).transpose());
-        if budget.is_spent() {
+        let document = piece.and_then(|piece| read_piece(&piece, &mut budget));
+        let is_over_limit = document.is_err() && budget.is_spent();
+        documents.extend(document.transpose());
+        if is_over_limit {
             break;
         }
     }
+    *expansion = budget.expansion;
     documents
 }
 

@@ -2,6 +2,7 @@
 //! and refused, before anything is copied.
 
 use super::Error;
+use super::expansion::{Expansion, TOO_EXPANDED};
 use super::scalar::Scalar;
 use crate::model::Position;
 
@@ -26,14 +27,22 @@ pub(super) enum NodeKind<'a> {
 }
 
 /// What a file has used so far, with its aliases expanded.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Budget {
     nodes: usize,
     bytes: usize,
     reparsed: usize,
+    /// What its aliases may still add before they count towards `expansion`.
+    free: Expansion,
+    /// Of this file and those before it.
+    pub expansion: Expansion,
 }
 
 impl Budget {
+    pub fn new(file_bytes: usize, expansion: Expansion) -> Self {
+        Self { nodes: 0, bytes: 0, reparsed: 0, free: Expansion::free_in(file_bytes), expansion }
+    }
+
     /// Refunds a document so that it can be parsed again, unless that has happened too often for the cost to stay
     /// linear.
     pub fn rewind(&mut self, before: Self, length: usize) -> bool {
@@ -45,17 +54,25 @@ impl Budget {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.nodes > MAX_NODES || self.bytes > MAX_TEXT_BYTES
+        self.nodes > MAX_NODES || self.bytes > MAX_TEXT_BYTES || self.expansion.is_over_limit()
     }
 
     pub fn spend(&mut self, nodes: usize, bytes: usize, position: Position) -> Result<(), Error> {
         self.nodes += nodes;
         self.bytes += bytes;
-        if !self.is_spent() {
+        if self.nodes <= MAX_NODES && self.bytes <= MAX_TEXT_BYTES {
             return Ok(());
         }
         let limit = if self.nodes > MAX_NODES { "2 million YAML nodes" } else { "64 MiB of text" };
         Err(Error::new(position, format!("the file exceeds the limit of {limit} after aliases; split it")))
+    }
+
+    /// For an alias, after `spend`.
+    pub fn expand(&mut self, nodes: usize, bytes: usize, position: Position) -> Result<(), Error> {
+        let copy = Expansion { nodes, bytes };
+        self.expansion = self.expansion.plus(copy.beyond(self.free));
+        self.free = self.free.beyond(copy);
+        if self.expansion.is_over_limit() { Err(Error::new(position, TOO_EXPANDED)) } else { Ok(()) }
     }
 }
 
@@ -93,7 +110,8 @@ impl<'a, 'b> Tape<'a, 'b> {
     }
 
     pub fn alias(&mut self, target: Extent, position: Position) -> Result<(), Error> {
-        self.push(NodeKind::Alias(target.index), position, target)
+        self.push(NodeKind::Alias(target.index), position, target)?;
+        self.budget.expand(target.nodes, target.bytes, position)
     }
 
     pub fn open(&mut self, kind: NodeKind<'a>, position: Position) -> Result<(), Error> {

@@ -36,6 +36,26 @@ fn a_file_that_is_too_large_too_deep_or_an_alias_bomb_is_refused() {
 }
 
 #[test]
+fn the_aliases_of_all_files_of_a_render_count_together() {
+    let w = world();
+    // Each file comes to 50 MB.
+    let text = format!("a: &a {}\nb: [{}]\n", "a".repeat(50_000), ["*a"; 1000].join(", "));
+    for number in 0..4 {
+        w.repo.write(&format!("app/b{number}.yaml"), &text);
+    }
+    let sync = manifest_sync("web", "app");
+    for document in [
+        sync.clone(),
+        format!("{sync}  commonMetadata: {{labels: {{a: b}}}}\n"),
+        format!("{sync}  layout: flux\n"),
+        sync.replace("sourcePath: app", "sources: [{path: app}]"),
+    ] {
+        w.repo.write("sync.yaml", document).commit();
+        validate(&w).exits(1).says(&["app/b2.yaml:2:", "limit of 4 million YAML nodes or 128 MiB"]);
+    }
+}
+
+#[test]
 fn too_many_replicas_are_refused() {
     let w = world();
     let set = include_str!("../../examples/runners.yaml");

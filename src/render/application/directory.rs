@@ -2,10 +2,11 @@
 
 use super::{Source, jsonnet};
 use crate::{
-    document::{DirectoryOptions, Item, items, loose_glob},
+    document::{DirectoryOptions, Item, items_among, loose_glob},
     model::{Diagnostic, json::text},
     render::{Reader, Rendered, manifests, sops},
     source::{EntryKind, Found, MOST_ENTRIES, MOST_FOLDERS, ReadError, TreeEntry, join},
+    yaml::Expansion,
 };
 
 const SKIP_MARK: &[u8] = b"+argocd:skip-file-rendering";
@@ -55,6 +56,9 @@ pub(super) fn render(source: &Source, options: &DirectoryOptions) -> Rendered {
                 Err(found) => diagnostics.extend(found),
             }
         }
+        if source.context.expansion.borrow().is_over_limit() && !diagnostics.is_empty() {
+            break;
+        }
     }
     if objects.is_empty() && diagnostics.is_empty() {
         let advice = if options.recurse { "" } else { "; its subfolders are read only with `directory.recurse`" };
@@ -79,7 +83,8 @@ fn file(source: &Source, options: &DirectoryOptions, path: &str, entry: TreeEntr
         if path.ends_with(".jsonnet") {
             return jsonnet::render(source, &options.jsonnet, path, &bytes);
         }
-        objects(&name, &sops::open(source.context, &name, bytes)?)
+        let plain = sops::open(source.context, &name, bytes)?;
+        objects(&name, &plain, &mut source.context.expansion.borrow_mut())
     })
 }
 
@@ -88,8 +93,13 @@ fn holds(bytes: &[u8], word: &[u8]) -> bool {
 }
 
 /// YAML that does not look like a manifest, such as a chart's values, is passed over.
-fn objects(name: &str, bytes: &[u8]) -> Rendered {
-    let items = items(name, bytes);
+fn objects(name: &str, bytes: &[u8], expansion: &mut Expansion) -> Rendered {
+    let items = items_among(name, bytes, expansion);
+    if expansion.is_over_limit()
+        && let Some(Err(diagnostic)) = items.last()
+    {
+        return Err(vec![diagnostic.clone()]);
+    }
     let has_kind = |item: &Item| !text(&item.value["kind"]).is_empty();
     // Argo CD passes over a file whose `kind` is misspelt or lost, and then prunes what it held.
     let is_named = |item: &Item| item.value["apiVersion"].is_string() && item.value["metadata"]["name"].is_string();
@@ -122,7 +132,8 @@ mod tests {
     #[test]
     fn only_yaml_that_looks_like_a_manifest_must_be_one() {
         let map = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
-        let count = |text: &str| objects("a.yaml", text.as_bytes()).map(|all| all.len()).ok();
+        let count =
+            |text: &str| objects("a.yaml", text.as_bytes(), &mut Expansion::default()).map(|all| all.len()).ok();
         assert_eq!(count(&format!("---\n# none\n---\n{map}---\n")), Some(1));
         assert_eq!([count("replicas: 1\n"), count("a: {{ b }\n"), count("- a\n")], [Some(0); 3]);
         assert_eq!([count(&format!("{map}---\na: 1\n")), count(&format!("{map}data: {{\n"))], [None; 2]);

@@ -53,7 +53,7 @@ impl<'a> ValueFiles<'a> {
                     return Err(failed("the values files are over the limit of 64 MiB; name fewer".into()));
                 }
                 let bytes = sops::open(self.source.context, &name, bytes)?;
-                let bytes = checked_yaml(&name, &bytes).map_err(|diagnostic| vec![diagnostic])?;
+                let bytes = checked_yaml(self.source.context, &name, &bytes).map_err(|diagnostic| vec![diagnostic])?;
                 files.retain(|((earlier, _), was_named)| *earlier != name || *was_named || !is_named);
                 if is_named || !files.iter().any(|((earlier, _), _)| *earlier == name) {
                     files.push(((name, bytes), is_named));

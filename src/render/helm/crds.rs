@@ -18,6 +18,7 @@ use crate::{
     },
     render::{Rendered, manifests},
     source::join,
+    yaml::Expansion,
 };
 
 /// The numbers of the enabled subcharts, from the output of `Package::with_crd_markers`.
@@ -30,10 +31,11 @@ pub(super) fn enabled_charts(pieces: &[(&str, String)]) -> BTreeSet<usize> {
 pub(super) fn read(chart: &Installation, subcharts: &BTreeSet<usize>) -> Rendered {
     let Package { files } = &chart.package;
     let mut objects = Vec::new();
+    let mut expansion = Expansion::default();
     for (number, (_, paths)) in chart.package.crd_files().into_iter().enumerate() {
         if number == 0 || subcharts.contains(&number) {
             for path in paths {
-                objects.extend(manifests::objects(&join(chart.path, path), &files[path], false)?);
+                objects.extend(manifests::objects(&join(chart.path, path), &files[path], false, &mut expansion)?);
             }
         }
     }

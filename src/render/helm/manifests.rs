@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
-    document::{Item, items},
+    document::{Item, items_among},
     model::{
         Diagnostic, Hook, Kind,
         json::text,
@@ -13,7 +13,7 @@ use crate::{
     },
     render::{Rendered, manifests},
     source::join,
-    yaml,
+    yaml::{self, Expansion},
 };
 
 #[derive(Clone)]
@@ -56,14 +56,18 @@ impl Manifest {
 pub(super) fn parse(pieces: &[(&str, String)], folder: &str) -> Result<Vec<Manifest>, Vec<Diagnostic>> {
     let mut manifests = Vec::new();
     let mut diagnostics = Vec::new();
+    let mut expansion = Expansion::default();
     for (piece, (source, body)) in pieces.iter().enumerate() {
         let path = join(folder, source.split_once('/').map_or(source, |(_chart, rest)| rest));
-        for item in items(&path, body.as_bytes()) {
+        for item in items_among(&path, body.as_bytes(), &mut expansion) {
             match item {
                 Ok(item) if !item.value.is_object() => {}
                 Ok(item) => manifests.push(Manifest { item, piece, is_edited: false }),
                 Err(diagnostic) => diagnostics.push(unplaced(diagnostic)),
             }
+        }
+        if expansion.is_over_limit() {
+            return Err(diagnostics);
         }
     }
     if diagnostics.is_empty() { Ok(manifests) } else { Err(diagnostics) }

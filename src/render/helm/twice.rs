@@ -95,7 +95,7 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
-    use crate::render::manifests;
+    use crate::{render::manifests, yaml::Expansion};
 
     /// `?` is another number at each render.
     fn rendered(text: &str, from: u32) -> Rendered {
@@ -105,6 +105,7 @@ mod tests {
                 "a.yaml",
                 text.replace('?', &count.replace(count.get() + 1).to_string()).as_bytes(),
                 false,
+                &mut Expansion::default(),
             )
         })
     }

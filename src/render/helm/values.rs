@@ -223,6 +223,6 @@ fn read(context: &RenderContext, index: usize, path: &str) -> Result<(String, Ve
     let bytes = reader.read(found.entry).map_err(|error| diagnostic(error.to_string()))?;
     sops::refuse_encrypted(context, &found.path, &bytes)?;
     let plain = sops::open(context, &found.path, bytes)?;
-    let plain = checked_yaml(&found.path, &plain).map_err(|diagnostic| vec![diagnostic])?;
+    let plain = checked_yaml(context, &found.path, &plain).map_err(|diagnostic| vec![diagnostic])?;
     Ok((found.path, plain))
 }

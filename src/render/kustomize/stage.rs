@@ -53,15 +53,15 @@ struct File {
 
 impl File {
     /// For a file that kustomize parses.
-    fn checked(self) -> Result<Self, ReferenceError> {
-        let bytes = checked_yaml(&self.name, &self.bytes).map_err(ReferenceError::Elsewhere)?;
+    fn checked(self, context: &RenderContext) -> Result<Self, ReferenceError> {
+        let bytes = checked_yaml(context, &self.name, &self.bytes).map_err(ReferenceError::Elsewhere)?;
         Ok(Self { bytes, ..self })
     }
 }
 
 /// To the kustomization a patch is one string, so the limits on that file have not looked inside it.
-fn inline_patch(patch: &str) -> Result<String, ReferenceError> {
-    match yaml::check_limits(patch.as_bytes()) {
+fn inline_patch(context: &RenderContext, patch: &str) -> Result<String, ReferenceError> {
+    match yaml::check_limits_among(patch.as_bytes(), &mut context.expansion.borrow_mut()) {
         Ok(()) => Ok(patch.into()),
         Err(error) => Err(format!("line {} of this patch: {}", error.position.line, error.message).into()),
     }
@@ -134,12 +134,12 @@ impl<'a> Stage<'a> {
     /// Stages what a reference leads to, and gives the reference to that.
     pub fn follow(&mut self, folder: &Folder<'a>, reference: &str, usage: Use) -> Result<String, ReferenceError> {
         match usage {
-            Use::Inline => inline_patch(reference),
-            Use::Patch if is_inline(reference) => inline_patch(reference),
+            Use::Inline => inline_patch(self.context, reference),
+            Use::Patch if is_inline(reference) => inline_patch(self.context, reference),
             Use::File | Use::Patch | Use::Data => {
                 let file = self.file(folder, reference)?;
                 sops::refuse_encrypted(self.context, &file.name, &file.bytes).map_err(ReferenceError::first)?;
-                let file = if usage == Use::Data { file } else { file.checked()? };
+                let file = if usage == Use::Data { file } else { file.checked(self.context)? };
                 self.put(folder, &file.local_path, file.bytes)
             }
             Use::Keyed => {
@@ -149,7 +149,7 @@ impl<'a> Stage<'a> {
             }
             Use::Resource => match self.target(folder, reference)? {
                 Target::File(file) => {
-                    let file = file.checked()?;
+                    let file = file.checked(self.context)?;
                     if file.bytes.windows(4).any(|bytes| bytes == b"\r---") {
                         let message = "its lines end in a bare CR, and kustomize would drop all but its first object; \
                                        save it with LF or CRLF";
@@ -170,7 +170,7 @@ impl<'a> Stage<'a> {
 
     fn plugins(&mut self, folder: &Folder<'a>, reference: &str) -> Result<String, ReferenceError> {
         let file = match self.target(folder, reference)? {
-            Target::File(file) => file.checked()?,
+            Target::File(file) => file.checked(self.context)?,
             // Its patches may change what the configs refer to, so only its output can be checked.
             Target::Folder(base) => File {
                 name: base.name(&base.path),
