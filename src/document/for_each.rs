@@ -9,6 +9,8 @@ use crate::model::{has_variables, json::text};
 
 /// What the document keeps for itself, to find the folders and to order its children.
 const OWN_FIELDS: [&str; 6] = ["forEach", "sourceRepo", "serviceAccount", "dependsOn", "paused", "wait"];
+const PATH: &str = "${towline.folder.path}";
+const NAME: &str = "${towline.folder.name}";
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,6 +42,13 @@ impl ForEach {
         self.folders.iter().filter(|pattern| !pattern.starts_with('!'))
     }
 
+    /// The text that the folder's variables come to in `child`, found without making it.
+    pub fn variables_size(document: &Value, path: &str) -> usize {
+        let spec = document["spec"].to_string();
+        let size = |variable: &str, value: &str| spec.matches(variable).count().saturating_mul(value.len());
+        size(PATH, path).saturating_add(size(NAME, folder_name(path)))
+    }
+
     /// The document for one folder. `document` is the one that has `forEach`, as it is written.
     pub fn child(document: &Value, path: &str) -> Value {
         let mut child = for_folder(document, path);
@@ -59,6 +68,8 @@ fn folder_name(path: &str) -> &str {
 /// The document with the folder's variables replaced.
 pub(super) fn for_folder(document: &Value, path: &str) -> Value {
     let mut document = document.clone();
+    let path = path.replace("${towline.", "$${towline.");
+    let name = folder_name(&path);
     let mut pending = Vec::new();
     for (field, value) in document["spec"].as_object_mut().into_iter().flatten() {
         if !["forEach", "dependsOn"].contains(&field.as_str()) {
@@ -67,7 +78,7 @@ pub(super) fn for_folder(document: &Value, path: &str) -> Value {
     }
     while let Some(value) = pending.pop() {
         match value {
-            Value::String(text) => *text = replace_variables(text, path),
+            Value::String(text) => *text = replace_variables(text, &path, name),
             Value::Array(items) => pending.extend(items),
             Value::Object(map) => pending.extend(map.values_mut()),
             _ => {}
@@ -77,13 +88,8 @@ pub(super) fn for_folder(document: &Value, path: &str) -> Value {
 }
 
 /// `$${towline.` stays, for the cluster's variables to resolve.
-fn replace_variables(text: &str, path: &str) -> String {
-    let path = path.replace("${towline.", "$${towline.");
-    let replace = |part: &str| {
-        let parts =
-            part.split("${towline.folder.path}").map(|it| it.replace("${towline.folder.name}", folder_name(&path)));
-        parts.collect::<Vec<_>>().join(&path)
-    };
+fn replace_variables(text: &str, path: &str, name: &str) -> String {
+    let replace = |part: &str| part.split(PATH).map(|it| it.replace(NAME, name)).collect::<Vec<_>>().join(path);
     text.split("$${towline.").map(replace).collect::<Vec<_>>().join("$${towline.")
 }
 
@@ -105,6 +111,9 @@ mod tests {
     #[test]
     fn only_the_folders_own_variables_are_replaced() {
         let text = "${towline.folder.path}/${towline.folder.name} $${towline.folder.name} ${towline.cluster.name}";
-        assert_eq!(replace_variables(text, "apps/web"), "apps/web/web $${towline.folder.name} ${towline.cluster.name}");
+        assert_eq!(
+            replace_variables(text, "apps/web", "web"),
+            "apps/web/web $${towline.folder.name} ${towline.cluster.name}"
+        );
     }
 }

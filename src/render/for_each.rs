@@ -18,6 +18,8 @@ use crate::{
 
 /// For all the documents together, since each is a copy of the one that makes them.
 const MOST_BYTES: usize = 64 << 20;
+const TOO_LARGE: &str =
+    "their documents are over the limit of 64 MiB together; match fewer folders, or shorten this one";
 
 pub(super) fn documents(context: &RenderContext, for_each: &ForEach) -> Rendered {
     let document = context.document;
@@ -42,11 +44,14 @@ pub(super) fn documents(context: &RenderContext, for_each: &ForEach) -> Rendered
     let mut objects = Vec::new();
     let mut bytes = 0;
     for path in &paths {
+        // A long path that is named many times could fill the memory before the child is weighed.
+        if ForEach::variables_size(&document.item.value, path) > MOST_BYTES {
+            return Err(error(TOO_LARGE.into()));
+        }
         let child = ForEach::child(&document.item.value, path);
         bytes += weight(&child);
         if bytes > MOST_BYTES {
-            let why = "their documents are over the limit of 64 MiB together; match fewer folders, or shorten this one";
-            return Err(error(why.into()));
+            return Err(error(TOO_LARGE.into()));
         }
         let name = text(&child["metadata"]["name"]);
         let way_out = format!("rename the folder, or add \"!{}\"", globset::escape(path));

@@ -119,6 +119,17 @@ fn for_each_copies_a_large_document_only_up_to_a_limit() {
     validate(&w).exits(1).says(&["sync.yaml", "spec.forEach.folders", "limit of 64 MiB"]);
 }
 
+/// The one child would have 600 MB.
+#[test]
+fn for_each_refuses_a_long_path_that_is_named_too_often() {
+    let w = world();
+    let path = vec!["a".repeat(249); 12].join("/");
+    let (pattern, value) = (["*"; 12].join("/"), "${towline.folder.path}".repeat(200_000));
+    let fields = format!("  forEach: {{folders: ['{pattern}']}}\n  postBuild: {{substitute: {{V: '{value}'}}}}\n");
+    w.repo.write(&format!("{path}/README"), "").write("sync.yaml", manifest_sync("web", "app") + &fields).commit();
+    validate(&w).exits(1).says(&["sync.yaml", "spec.forEach.folders", "limit of 64 MiB"]);
+}
+
 #[test]
 fn a_charts_dependencies_count_each_time_that_they_are_named() {
     let w = World::new();
