@@ -1,5 +1,7 @@
 //! One Application, from the template and a row.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -85,7 +87,8 @@ fn patch_with(application: &mut Value, patch: Value) -> Result<(), String> {
     }
     if let Some(Value::Array(finalizers)) = patch.get_mut("metadata").and_then(|it| it.get_mut("finalizers")) {
         let known = items(&application["metadata"]["finalizers"]);
-        let missing = Vec::from_iter(known.iter().filter(|it| !finalizers.contains(it)).cloned());
+        let patched: HashSet<&Value> = finalizers.iter().collect();
+        let missing = Vec::from_iter(known.iter().filter(|it| !patched.contains(it)).cloned());
         finalizers.extend(missing);
     }
     let project = application["spec"].get("project").cloned();
@@ -111,4 +114,21 @@ fn merge(target: &mut Row, patch: Row) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A pass over one list for each item of the other would take a minute.
+    #[test]
+    fn two_long_lists_of_finalizers_are_merged() {
+        let from = |first: usize| {
+            let finalizers = Vec::from_iter((first..first + 50_000).map(|number| number.to_string()));
+            json!({"metadata": {"finalizers": finalizers}})
+        };
+        let mut application = from(0);
+        patch_with(&mut application, from(40_000)).unwrap();
+        assert_eq!(items(&application["metadata"]["finalizers"]).len(), 90_000);
+    }
 }
