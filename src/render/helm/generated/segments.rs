@@ -41,8 +41,15 @@ pub(super) fn pem_length(text: &str) -> Option<usize> {
 /// Words with any base64 padding, PEM blocks, and single other characters.
 pub(super) fn tokens(mut text: &str) -> Vec<&str> {
     let mut tokens = Vec::new();
+    let mut may_have_pem = true;
     while let Some(first) = text.chars().next() {
-        let mut length = pem_length(text).unwrap_or(first.len_utf8());
+        let mut pem = None;
+        if may_have_pem && text.starts_with(PEM_START) {
+            pem = pem_length(text);
+            // After a block with no end, no later one has an end either.
+            may_have_pem = pem.is_some();
+        }
+        let mut length = pem.unwrap_or(first.len_utf8());
         if is_word(first) {
             length = text.find(|letter| !is_word(letter)).unwrap_or(text.len());
             let padded = text[length..].trim_start_matches('=');

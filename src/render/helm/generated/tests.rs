@@ -177,6 +177,15 @@ fn a_password_stays_with_its_user_in_a_list_of_maps() {
     }
 }
 
+/// A search for an end from each start would take minutes.
+#[test]
+fn many_pem_blocks_with_no_end_are_ordinary_tokens() {
+    let block = pem("A", "\n");
+    let text = format!("{block}{}", "-----BEGIN ".repeat(100_000));
+    let tokens = segments::tokens(&text);
+    assert_eq!((tokens[0], tokens.len()), (block.as_str(), 700_001));
+}
+
 const TEXTS_WITH_HOLES: [&str; 4] = ["%", "db://me:%@host", "alice:%\nbob:%,carol:%\n", "key: \"p%\"\nca: |\n  %\n"];
 
 proptest! {
