@@ -142,8 +142,9 @@ impl Matcher<'_> {
         }
         let with_gaps: Vec<_> = old.iter().map(|token| if is_value(token) { GAP } else { *token }).collect();
         let pairing = labels::pair(new, &with_gaps);
+        let distinct: BTreeSet<_> = values.iter().copied().collect();
         let mut untaken: Vec<_> =
-            old.iter().copied().filter(|token| !literals.contains(token) && !values.contains(token)).collect();
+            old.iter().copied().filter(|token| !literals.contains(token) && !distinct.contains(token)).collect();
         untaken.extend(pairing.doubtful.iter().map(|index| values[*index]));
         let mut texts = Vec::new();
         for (segment, index) in variable.iter().zip(pairing.earlier) {

@@ -1,5 +1,7 @@
 //! Telling apart the several values of one text by the words around them, as in a list of users and passwords.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{capture::GAP, segments::is_word};
 
 pub(super) struct Pairing {
@@ -42,43 +44,75 @@ fn labels<'a>(tokens: &[&'a str]) -> Vec<Label<'a>> {
     labels
 }
 
-fn only(labels: &[Label], is_it: impl Fn(&Label) -> bool) -> Option<usize> {
-    let mut found = (0..labels.len()).filter(|index| is_it(&labels[*index]));
-    found.next().filter(|_| found.next().is_none())
+impl Label<'_> {
+    /// Every label has one.
+    fn line(&self) -> Option<[&[&str]; 2]> {
+        Some([self.before.as_slice(), self.after.as_slice()])
+    }
+
+    fn name(&self) -> Option<&[&str]> {
+        self.is_name.then_some(self.before.as_slice())
+    }
+
+    /// The entries of one list have the same.
+    fn shape(&self) -> (&str, usize) {
+        (self.separator.as_str(), self.before.len())
+    }
+}
+
+/// For each new key, its place among the old ones, if each side has it just once.
+fn pair_by<K: Ord>(new: Vec<Option<K>>, old: Vec<Option<K>>) -> Vec<Option<usize>> {
+    let mut earlier = vec![None; new.len()];
+    let mut places = BTreeMap::<K, [Vec<usize>; 2]>::new();
+    for (side, keys) in [new, old].into_iter().enumerate() {
+        for (index, key) in keys.into_iter().enumerate() {
+            if let Some(key) = key {
+                places.entry(key).or_default()[side].push(index);
+            }
+        }
+    }
+    for [in_new, in_old] in places.values() {
+        if let ([in_new], [in_old]) = (in_new.as_slice(), in_old.as_slice()) {
+            earlier[*in_new] = Some(*in_old);
+        }
+    }
+    earlier
 }
 
 /// Both texts are tokens, with a `GAP` for each value.
 pub(super) fn pair(new_tokens: &[&str], old_tokens: &[&str]) -> Pairing {
     let (new, old) = (labels(new_tokens), labels(old_tokens));
-    let mut earlier = Vec::new();
-    for label in &new {
-        let has_line = |other: &Label| other.before == label.before && other.after == label.after;
-        let has_name = |other: &Label| label.is_name && other.is_name && other.before == label.before;
-        let by_line = only(&new, has_line).and(only(&old, has_line));
-        earlier.push(by_line.or(only(&new, has_name).and(only(&old, has_name))));
-    }
+    let by_line = pair_by(new.iter().map(Label::line).collect(), old.iter().map(Label::line).collect());
+    let by_name = pair_by(new.iter().map(Label::name).collect(), old.iter().map(Label::name).collect());
+    let mut earlier: Vec<_> = by_line.into_iter().zip(by_name).map(|(line, name)| line.or(name)).collect();
     let unpaired: Vec<_> = (0..new.len()).filter(|index| earlier[*index].is_none()).collect();
-    let mut doubtful: Vec<_> = (0..old.len()).filter(|index| !earlier.contains(&Some(*index))).collect();
-    let has_new_name = |index: &usize| new[*index].is_name && old.iter().all(|it| it.before != new[*index].before);
+    let mut doubtful = BTreeSet::from_iter(0..old.len());
+    let mut paired_shapes = BTreeSet::new();
+    for (label, place) in new.iter().zip(&earlier) {
+        if let Some(place) = place {
+            doubtful.remove(place);
+            paired_shapes.insert(label.shape());
+        }
+    }
+    let old_names = BTreeSet::from_iter(old.iter().map(|label| label.before.as_slice()));
+    let has_new_name = |index: &usize| new[*index].name().is_some_and(|name| !old_names.contains(name));
     if unpaired.iter().all(has_new_name) {
-        let is_in_list = |index: &usize| {
-            let mut paired = new.iter().zip(&earlier).filter(|(_, earlier)| earlier.is_some());
-            paired.any(|(it, _)| it.separator == new[*index].separator && it.before.len() == new[*index].before.len())
-        };
+        let is_in_list = |index: &usize| paired_shapes.contains(&new[*index].shape());
         // As with the keys of a Secret, a new name gets a new value.
         if unpaired.iter().all(|index| is_in_list(index) && new[*index].before.len() == 1) {
             doubtful.clear();
-        } else if let ([index], [_]) = (&unpaired[..], &doubtful[..])
+        } else if let [index] = &unpaired[..]
+            && doubtful.len() == 1
             && !is_in_list(index)
         {
-            earlier[*index] = doubtful.pop();
+            earlier[*index] = doubtful.pop_last();
         }
     } else if keeps_order(new_tokens, old_tokens) {
         for index in unpaired {
-            earlier[index] = doubtful.iter().position(|old| *old == index).map(|place| doubtful.remove(place));
+            earlier[index] = doubtful.take(&index);
         }
     }
-    Pairing { earlier, doubtful }
+    Pairing { earlier, doubtful: doubtful.into_iter().collect() }
 }
 
 /// Whether values came or went only at the end, or else no word has moved past a value.
@@ -91,6 +125,11 @@ fn keeps_order(new: &[&str], old: &[&str]) -> bool {
         // Otherwise the last words may name another entry, or one was put before the last.
         return new[..shared] == old[..shared] && (a.starts_with(b) || b.starts_with(a));
     }
-    let has_left = |word: &&str| new.iter().zip(&old).any(|(new, old)| old.contains(word) && !new.contains(word));
-    !new.iter().zip(&old).any(|(new, old)| new.iter().any(|word| !old.contains(word) && has_left(word)))
+    let (mut came, mut left) = (BTreeSet::<&str>::new(), BTreeSet::<&str>::new());
+    for (new, old) in new.into_iter().zip(old) {
+        let (new, old) = (BTreeSet::from_iter(new), BTreeSet::from_iter(old));
+        came.extend(new.difference(&old).copied());
+        left.extend(old.difference(&new).copied());
+    }
+    came.is_disjoint(&left)
 }

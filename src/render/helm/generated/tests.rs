@@ -186,6 +186,15 @@ fn many_pem_blocks_with_no_end_are_ordinary_tokens() {
     assert_eq!((tokens[0], tokens.len()), (block.as_str(), 700_001));
 }
 
+/// A pass over the text for each value would take minutes.
+#[test]
+fn many_values_with_one_label_are_paired_in_their_order() {
+    let lines = |host: &'static str| ["key", ":", capture::GAP, "\n", host, "\n"].repeat(20_000);
+    let pairing = labels::pair(&lines("new"), &lines("old"));
+    assert!(pairing.earlier.into_iter().eq((0..20_000).map(Some)));
+    assert!(pairing.doubtful.is_empty());
+}
+
 const TEXTS_WITH_HOLES: [&str; 4] = ["%", "db://me:%@host", "alice:%\nbob:%,carol:%\n", "key: \"p%\"\nca: |\n  %\n"];
 
 proptest! {
