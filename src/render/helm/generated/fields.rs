@@ -1,6 +1,6 @@
 //! The fields of a render that hold generated values.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -295,9 +295,9 @@ impl Field {
 
 /// In a list such as `args`, any item that the new list lacks. One that follows the same item comes first.
 fn earlier_items(fresh: &[Value], index: usize, old: &[Value]) -> Vec<String> {
-    let before = |list: &[Value], index: usize| index.checked_sub(1).map(|before| list[before].clone());
-    let mut places: Vec<_> = (0..old.len()).filter(|place| !fresh.contains(&old[*place])).collect();
-    places.sort_by_key(|place| before(old, *place) != before(fresh, index));
+    let kept: HashSet<&Value> = fresh.iter().collect();
+    let mut places: Vec<_> = (0..old.len()).filter(|place| !kept.contains(&old[*place])).collect();
+    places.sort_by_key(|place| old[..*place].last() != fresh[..index].last());
     places.into_iter().filter_map(|place| scalar(&old[place])).collect()
 }
 
@@ -306,10 +306,27 @@ fn earlier_items(fresh: &[Value], index: usize, old: &[Value]) -> Vec<String> {
 fn earlier_entry<'a>(fresh: &[Value], index: usize, old: &'a [Value]) -> Option<&'a Value> {
     let (entry, in_place) = (fresh.get(index)?, old.get(index));
     let Some(key) = USER_KEYS.into_iter().find(|key| !entry[*key].is_null()) else { return in_place };
-    let count = |list: &[Value], of: &Value| list.iter().filter(|other| other[key] == of[key]).count();
+    let fresh_users: HashSet<&Value> = fresh.iter().map(|it| &it[key]).collect();
+    let old_users: HashSet<&Value> = old.iter().map(|it| &it[key]).collect();
     // A key that repeats tells no entry from another.
-    if [fresh, old].into_iter().any(|list| list.iter().any(|it| count(list, it) > 1)) {
+    if fresh_users.len() < fresh.len() || old_users.len() < old.len() {
         return in_place;
     }
-    old.iter().find(|other| other[key] == entry[key]).or(in_place.filter(|other| count(fresh, other) == 0))
+    old.iter().find(|other| other[key] == entry[key]).or(in_place.filter(|other| !fresh_users.contains(&other[key])))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A pass over a list for each of its entries would take minutes.
+    #[test]
+    fn an_entry_of_a_long_list_is_found_after_a_move() {
+        let users = |first: usize| Vec::from_iter((first..30_000).map(|number| json!({"user": number})));
+        assert_eq!(earlier_entry(&users(1), 0, &users(0)), Some(&json!({"user": 1})));
+        let items = |first: usize| Vec::from_iter((first..30_000).map(|number| json!(format!("a{number}"))));
+        assert_eq!(earlier_items(&items(1), 0, &items(0)), ["a0"]);
+    }
 }
