@@ -61,7 +61,7 @@ fn is_match(glob: &str, text: &str, is_path: bool) -> bool {
         None if is_plain(glob) => glob == text,
         Some("") => true,
         Some(start) if is_plain(start) => text.strip_prefix(start).is_some_and(|rest| !is_path || !rest.contains('/')),
-        _ => compile(&format!("^(?:{})$", to_regex(glob, is_path))).is_some_and(|regex| regex.is_match(text)),
+        _ => compile(&format!("^(?s:{})$", to_regex(glob, is_path))).is_some_and(|regex| regex.is_match(text)),
     }
 }
 
@@ -88,6 +88,13 @@ mod tests {
         assert!(matches_path("https://a**", "https://a/b") && matches_path("*", "https://a/b"));
         assert!(matches("{dev,test}-[0-9]?", "test-1a") && !matches("[!a].b", "a.b") && !matches("?.b", "axb"));
         assert!(check("{a").is_err() && check("[a").is_err() && check("a-*").is_ok());
+    }
+
+    #[test]
+    fn a_line_break_is_a_character_like_any_other() {
+        for glob in ["*", "a*", "*b", "a**", "a?b"] {
+            assert!(matches(glob, "a\nb") && matches_path(glob, "a\nb"), "{glob}");
+        }
     }
 
     proptest! {
