@@ -62,6 +62,10 @@ impl<'a> Ignored<'a> {
         if let Some(known) = self.compiled.borrow().get(text) {
             return Ok(known.clone());
         }
+        // Such lines would be one pattern, which hides nothing. `[\r]` is how lists for macOS name its `Icon` file.
+        if let Some(index) = text.lines().position(|line| line.trim_end().replace("[\r]", "").contains('\r')) {
+            return Err(ReadError::BareCr(name.into(), index + 1));
+        }
         let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
         let (count, bytes) = self.size.get();
         let (count, bytes) = (count + lines.clone().count(), bytes + text.len());
@@ -146,6 +150,14 @@ mod tests {
             ignored.patterns("b", &"b\n".repeat(MOST_PATTERNS)).err(),
             Some(ReadError::TooManyPatterns("b".into()))
         );
+    }
+
+    #[test]
+    fn a_line_that_ends_in_a_bare_cr_is_refused() {
+        let spec = serde_json::from_str("{}").unwrap();
+        let ignored = Ignored::new(&spec);
+        assert_eq!(ignored.patterns("a", "a\n# b\rc\r").err(), Some(ReadError::BareCr("a".into(), 2)));
+        assert_eq!(ignored.patterns("a", "a\r\nIcon\r\r\nIcon[\r]\n").err(), None);
     }
 
     proptest! {

@@ -136,6 +136,8 @@ pub(crate) enum ReadError {
     TooManyPatterns(String),
     #[error("line {1} of {0} is not valid text; save the file as UTF-8")]
     NotText(String, u32),
+    #[error("line {1} of {0} ends in a bare CR; save it with LF or CRLF")]
+    BareCr(String, usize),
     #[error("it is a Git LFS pointer, and towline does not fetch from LFS; commit the file itself")]
     LfsPointer,
     #[error("it leads outside the repository; keep paths and symlinks inside it")]
