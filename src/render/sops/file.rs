@@ -44,7 +44,11 @@ fn has_metadata(document: &Value) -> bool {
 
 impl File {
     pub fn detect(path: &str, bytes: &[u8]) -> Option<Self> {
-        let text = text_with_ciphertext(bytes)?.into_owned();
+        let mut text = text_with_ciphertext(bytes)?.into_owned();
+        // With bare CRs, a dotenv or INI file would be one line, and pass for plain text.
+        if text.contains("\rsops_mac=") || text.contains("\r[sops]\r") {
+            text = text.replace("\r\n", "\n").replace('\r', "\n");
+        }
         let has_line = |start: &str| text.lines().any(|line| line.starts_with(start));
         let documents = documents(bytes);
         let format = match documents.iter().find(|document| has_metadata(document)) {
@@ -237,6 +241,17 @@ mod tests {
         assert_eq!(file.secrets(plain.as_bytes()).scrub(plain), "[db]\nlogin = ***\n***\n***\n");
     }
 
+    #[test]
+    fn a_dotenv_or_ini_file_is_the_same_with_bare_crs() {
+        for (text, format) in [
+            ("A=ENC[AES256_GCM,a]\nsops_mac=ENC[AES256_GCM,m]\n", Format::Dotenv),
+            ("a = ENC[AES256_GCM,a]\n[sops]\nmac = ENC[AES256_GCM,m]\n", Format::Ini),
+        ] {
+            let file = File::detect("a", text.replace('\n', "\r").as_bytes()).unwrap();
+            assert_eq!((file.text.as_str(), file.format), (text, format));
+        }
+    }
+
     /// A pass over the file for each line would take minutes.
     #[test]
     fn only_the_encrypted_values_of_a_long_dotenv_file_are_secrets() {
@@ -259,7 +274,7 @@ mod tests {
             ]),
         ) {
             let Some(file) = File::detect("a", text.as_bytes()) else { return Ok(()) };
-            prop_assert!(file.format == Format::Binary || file.secrets(text.as_bytes()).is_empty());
+            prop_assert!(file.format == Format::Binary || file.secrets(file.text.as_bytes()).is_empty());
             let Some(given) = file.for_sops(&Keys::default()) else { return Ok(()) };
             let has_vault = match file.format {
                 Format::Yaml | Format::Json | Format::Binary => {
