@@ -39,3 +39,20 @@ impl ReviewPace {
         self.put_off_until.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_review_of_many_documents_is_put_off_and_only_for_their_gap() {
+        let now = Instant::now();
+        let mut pace = ReviewPace::new(now);
+        assert!((0..100).all(|_| pace.admit(FEW, now)));
+        assert!(!(0..100).all(|_| pace.admit(1000, now)));
+        let later = now + GAP_FOR_EACH_DOCUMENT * 1000;
+        assert_eq!(pace.put_off_until, Some(later));
+        assert!(pace.admit(1000, later));
+        assert_eq!(pace.put_off_until, None);
+    }
+}

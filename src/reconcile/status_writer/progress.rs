@@ -80,3 +80,19 @@ impl DocumentProgress {
         total
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_document_that_is_busy_on_many_clusters_waits_to_be_reported() {
+        let now = Instant::now();
+        let mut progress = DocumentProgress::default();
+        assert!((0..100).all(|_| progress.admit_report(FEW_CLUSTERS, now).is_ok()));
+        let wait = (0..100).find_map(|_| progress.admit_report(100, now).err());
+        assert_eq!(wait, Some(now + GAP_FOR_EACH_CLUSTER * 100));
+        progress.activity = Activity::Settled;
+        assert_eq!(progress.admit_report(100, now), Ok(()));
+    }
+}
