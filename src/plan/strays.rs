@@ -3,13 +3,15 @@
 //! Each is entered in its record's inventory with a hold. Those of watched kinds are found at every prune decision, and
 //! the others by one survey of all kinds.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{document_state::DocumentState, planner::Planner, prune_rules::Candidate, survey_state::Survey};
 use crate::model::{Backoff, HoldReason, ObjectId, Owner, RecordName, ReleaseMark, Request};
 
 /// A kind may fail for good, as when its conversion webhook is gone, and each survey lists every kind.
 const SURVEY_RETRY: Backoff = Backoff::millis(10_000, 3_600_000);
+/// A cluster's watches come back one by one, and one survey serves them all.
+const SURVEY_DELAY: Duration = Duration::from_secs(5);
 
 impl Planner {
     /// The answer to `Request::Survey`.
@@ -30,6 +32,15 @@ impl Planner {
     /// Records that have objects here and were never added. No deletion is decided until they are.
     pub fn take_unknown_records(&mut self) -> BTreeSet<RecordName> {
         std::mem::take(&mut self.unknown_records)
+    }
+
+    /// A watch could not resume, as after a restore of etcd. That may have brought back objects of kinds that no
+    /// inventory lists any more.
+    pub(super) fn repeat_survey(&mut self) {
+        if self.survey == Survey::Complete {
+            self.survey = Survey::Incomplete(self.now + SURVEY_DELAY);
+            self.setup.is_new_home = false;
+        }
     }
 
     pub(super) fn start_survey(&mut self) -> Option<Request> {

@@ -12,7 +12,7 @@ pub(super) enum Survey {
     Running,
     /// What it found, and whether every kind answered.
     Answered(Vec<(ObjectId, Owner)>, bool),
-    /// Some kind did not answer, so the survey is repeated at this time.
+    /// Some kind did not answer, or the cluster may have been restored since, so the survey is repeated at this time.
     Incomplete(Instant),
     Complete,
 }

@@ -39,6 +39,9 @@ impl Planner {
         };
         let was = std::mem::replace(&mut watch.state, state);
         if let Some(objects) = list {
+            if was != WatchState::Starting {
+                self.repeat_survey();
+            }
             self.replace_all(kind, objects);
         }
         if matches!(was, WatchState::Lost(_)) && self.has_listed(kind) {

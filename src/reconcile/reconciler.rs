@@ -332,7 +332,7 @@ impl Reconciler {
     }
 
     fn add_unrecorded_documents(&mut self) {
-        for record in self.clusters.take_unrecorded() {
+        for record in self.clusters.take_unrecorded().into_iter().chain(self.status.take_restored()) {
             self.pipeline.documents_mut().add_unrecorded(&record);
             self.queue.add(&record);
         }

@@ -188,3 +188,23 @@ fn what_lost_its_record_during_an_outage_is_found_afterwards() {
     w.sync().exits(1).says(&["/of-other"]);
     assert_eq!(deleted(&w), [""; 0]);
 }
+
+#[test]
+fn a_restore_of_etcd_brings_back_an_object_of_a_kind_that_is_no_longer_watched_and_it_is_held() {
+    let cluster = Cluster::new();
+    let (w, _) = hub(&Cluster::shared(), None);
+    fleet::point(&w, "a", &cluster, &w.user);
+    let edge = cluster.within(&w.name);
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "old"}});
+    let revision = w.repo.write("app/a.yaml", config_map("a", "1")).write("app/old.yaml", file(&[account])).commit();
+    let _daemon = polling_daemon(&w);
+    w.wait_ready(&revision);
+    cluster.back_up();
+    w.wait_ready(&w.repo.write("app/a.yaml", config_map("a", "2")).remove("app/old.yaml").commit());
+    w.wait(&w.record_id(WEB), |record| record["status"]["inventory"]["a"]["kinds"] == json!(["ConfigMap"]));
+
+    cluster.restore();
+    w.wait(&w.record_id(WEB), |record| record["status"]["held"]["count"] == 1);
+    edge.object("ServiceAccount/old");
+    fleet::wait_value(&edge, "2");
+}

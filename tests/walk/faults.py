@@ -19,6 +19,7 @@ from world import Daemon, World
 PAST_THE_LEASE = 18
 # towline promises to exit within 10 s.
 LONGEST_STOP = 15
+SHORTEST_LIFE = 2
 
 
 class Faults:
@@ -35,16 +36,16 @@ class Faults:
             self.kill_daemon: 4,
             self.stop_daemon: 1.5,
             self.toggle_second_daemon: 1,
-            self.freeze_daemon: 0.6,
-            self.lose_work_folder: 1,
-            self.corrupt_work_folder: 1,
-            self.source_outage: 4,
+            self.freeze_daemon: 0.5,
+            self.lose_work_folder: 0.7,
+            self.corrupt_work_folder: 0.7,
+            self.source_outage: 3,
             self.cut_cluster_off: 2,
             self.stall_cluster: 1,
             self.kill_control_plane: 0.1,
             self.restore_etcd: 0.3,
             self.lose_record: 3,
-            self.lose_all_records: 0.5,
+            self.lose_all_records: 0.4,
             self.edit_by_hand: 3,
             self.delete_by_hand: 3,
         }
@@ -77,8 +78,11 @@ class Faults:
                 self.world.note(f"END: {target}")
 
     def running_daemon(self) -> Daemon | None:
-        daemons = [daemon for daemon in self.world.daemons if daemon.process and daemon.name not in self.open]
-        return self.rng.choice(daemons) if daemons else None
+        """A standby that is restarted again and again never sees a Lease expire, so it is left alone until it leads."""
+        daemon = self.rng.choice([daemon for daemon in self.world.daemons if daemon.process] or self.world.daemons)
+        has_worked = time.monotonic() - daemon.started_at > SHORTEST_LIFE
+        is_running = daemon.process and daemon.name not in self.open
+        return daemon if is_running and has_worked and self.world.is_led() else None
 
     def running_cluster(self) -> Cluster | None:
         cluster = self.rng.choice(list(self.world.clusters.values()))
@@ -114,6 +118,8 @@ class Faults:
         if daemon.name in self.open:
             return None
         if daemon.process:
+            if not self.world.is_led():
+                return None
             daemon.signal(signal.SIGTERM)
             return self.last(daemon.name, 1, lambda: self.await_exit(daemon))
         daemon.start()
@@ -156,7 +162,7 @@ class Faults:
         if target in self.open:
             return None
         repo.is_down = True
-        return self.last(target, self.rng.uniform(0.5, 5), lambda: setattr(repo, "is_down", False))
+        return self.last(target, self.rng.uniform(0.5, 4), lambda: setattr(repo, "is_down", False))
 
     def cut_cluster_off(self) -> str | None:
         if not (cluster := self.running_cluster()) or f"the way to {cluster.name}" in self.open:

@@ -93,6 +93,7 @@ class Judge:
         self.states: list[State] = []
         # The last state that the clusters were seen to equal.
         self.settled = 0
+        self.faults_ended = 0.0
         # The earliest state that explains all that has been written to an object.
         self.reached: dict[Place, int] = {}
         self.repositories: dict[Place, str | None] = {}
@@ -103,6 +104,10 @@ class Judge:
 
     def fail(self, write: Write, rule: str, why: str) -> None:
         self.failures.append(f"{rule}: {write.name} on {write.cluster} at {clock(write.time)}: {why}")
+
+    def count(self, what: str, write: Write) -> None:
+        self.counts[what] += 1
+        self.counts[f"{what} among the faults"] += write.time < self.faults_ended
 
     def states_between(self, first: int, write: Write) -> list[tuple[int, Want | None]]:
         """What each state wanted of the object, from the state `first` to the time of the write."""
@@ -133,7 +138,7 @@ class Judge:
             self.see_apply(write, write.value)
 
     def see_deletion(self, write: Write) -> None:
-        self.counts["deletions"] += 1
+        self.count("deletions", write)
         place = write.cluster, write.name
         if not any(place in state.wants for state in self.states):
             return self.fail(write, "loss", "no commit ever had it")
@@ -145,7 +150,7 @@ class Judge:
         self.passwords.pop(place, None)
 
     def see_apply(self, write: Write, value: str) -> None:
-        self.counts["applies"] += 1
+        self.count("applies", write)
         place = write.cluster, write.name
         # Two repositories are fetched apart, so their commits have no order.
         has_moved = self.repositories.get(place) != write.repository
@@ -157,7 +162,7 @@ class Judge:
         self.reached[place], want = matches[0]
         self.applied.add((place, value))
         if want.canary and want.canary != write.cluster:
-            self.counts["applies in a second stage"] += 1
+            self.count("applies in a second stage", write)
             if ((want.canary, write.name), value) not in self.applied:
                 self.fail(write, "ahead of its stage", f"{want.canary} never had {value}")
             elif all(want.is_failing for _, want in matches):

@@ -214,6 +214,6 @@ def record_name(tree: Tree, document: Document) -> str:
 def config(urls: dict[str, str]) -> str:
     objects = [resource("towline.dev/v1alpha1", "Cluster", EDGE, {"kubeconfig": f"{EDGE}.kubeconfig"})]
     for style, fields in ENTRY_POINTS.items():
-        spec = {"repo": urls[style], "interval": "1s"} | fields
+        spec = {"repo": urls[style], "interval": "2s"} | fields
         objects.append(resource("towline.dev/v1alpha1", "RepoConfig", style, spec))
     return to_yaml(*objects)

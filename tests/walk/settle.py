@@ -139,14 +139,15 @@ def await_rest(world: World) -> list[Event]:
 
 
 def settle(world: World) -> None:
-    began = time.monotonic()
+    began = time.time()
     converge(world)
-    seconds = round(time.monotonic() - began)
+    seconds = round(time.time() - began)
     judge = world.judge
     judge.counts["longest convergence in seconds"] = max(judge.counts["longest convergence in seconds"], seconds)
+    judge.faults_ended = began
     judge.see(await_rest(world))
     judge.settled = len(judge.states) - 1
-    world.note(f"settled in {seconds} s: {judge.failures}")
+    world.note(f"settled in {seconds} s: {judge.failures} {dict(judge.counts)}")
     if judge.failures:
         for name, cluster in world.clusters.items():
             (world.folder / f"{name}.json").write_text(json.dumps(cluster.objects(), indent=1))

@@ -41,7 +41,7 @@ class Walk:
         changes = [] if how == "revert" else [self.authors.change(tree) for _ in range(rng.randint(1, 3))]
         self.world.publish(tree, " ".join([how, *changes]), earlier_commit if how == "force-push" else None)
         # Otherwise the timer finds the commit.
-        if rng.random() < 0.3:
+        if rng.random() < 0.7:
             self.hang_up()
 
     def hang_up(self) -> None:
@@ -65,7 +65,13 @@ class Walk:
         if self.rng.random() < 0.03:
             self.faults.back_up()
         self.faults.inject()
-        time.sleep(self.rng.uniform(0, 0.5))
+        time.sleep(self.rng.uniform(0, 0.7))
+        # Few faults are spent on a daemon that is doing nothing.
+        for _ in range(20):
+            if self.world.is_led():
+                break
+            time.sleep(0.15)
+            self.faults.end_those_due()
 
     def end_round(self) -> None:
         for tree in map(copy.deepcopy, self.world.trees()):

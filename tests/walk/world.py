@@ -5,17 +5,21 @@ import os
 import subprocess
 import time
 from contextlib import ExitStack
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 import layout
 from authors import EDGE, HOME, Tree
-from clusters import Cluster
+from clusters import REQUEST_FAILED, Cluster
 from invariants import PASSWORD, Event, Judge, Password, State, clock, wants_of
 from repo import served_repo
 from workload import Files, Object
 
 SECOND = "second"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+# A leader renews its Lease every 2 s.
+LATEST_RENEWAL = 3
 
 
 class Daemon:
@@ -24,10 +28,12 @@ class Daemon:
         self.name = name
         self.work_folder = world.folder / f"work-{name}"
         self.process: subprocess.Popen[bytes] | None = None
+        self.started_at = 0.0
 
     def start(self) -> None:
         arguments = ["run", "--config", "config.yaml", "--listen", "127.0.0.1:0", "--work-dir", str(self.work_folder)]
         self.process = self.world.spawn(f"{self.name}.log", f"{HOME}.kubeconfig", arguments)
+        self.started_at = time.monotonic()
 
     def signal(self, number: int) -> None:
         if self.process:
@@ -85,6 +91,15 @@ class World:
         }
         with (self.folder / log).open("ab") as output:
             return subprocess.Popen([self.binary, *arguments], cwd=self.folder, env=env, stdout=output, stderr=output)
+
+    def is_led(self) -> bool:
+        """Whether each RepoConfig has a leader that is renewing its Lease."""
+        try:
+            leases = [lease["spec"] for lease in self.clusters[HOME].items(LEASES)]
+        except REQUEST_FAILED:
+            return False
+        renewed = [datetime.fromisoformat(lease["renewTime"]) for lease in leases if lease.get("holderIdentity")]
+        return len(renewed) == len(self.history) and time.time() - min(renewed).timestamp() < LATEST_RENEWAL
 
     def see_secret(self, cluster: str, secret: Object) -> None:
         name = secret["metadata"]["name"]

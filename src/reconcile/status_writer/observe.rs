@@ -30,6 +30,15 @@ impl StatusWriter {
         for name in self.records.names() {
             self.change_record(&name, clusters, queue, |records| records.reset(&name, ours.remove(&name)));
         }
+        for (name, record) in ours {
+            self.records.adopt(record);
+            self.restored.push(name);
+        }
+    }
+
+    /// The records that this process had deleted or never knew, and that a restore of etcd has brought back.
+    pub fn take_restored(&mut self) -> Vec<RecordName> {
+        std::mem::take(&mut self.restored)
     }
 
     /// Passes on whatever `change` does to one of our records, which people may pause, approve or delete.

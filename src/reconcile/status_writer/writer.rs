@@ -51,6 +51,7 @@ pub(in crate::reconcile) struct StatusWriter {
     store: Store,
     tasks: Tasks<StatusEvent>,
     pub(super) records: Records,
+    pub(super) restored: Vec<RecordName>,
     pub(super) events: EventQueue,
     pub(super) progress: BTreeMap<RecordName, DocumentProgress>,
     /// The documents that went during a `sync`, for its summary.
@@ -86,6 +87,7 @@ impl StatusWriter {
             store,
             tasks,
             records: adopted,
+            restored: Vec::new(),
             events: EventQueue::default(),
             progress: BTreeMap::new(),
             gone: Vec::new(),

@@ -28,8 +28,9 @@ pub struct Cluster {
 struct ControlPlane {
     controllers: Mutex<Option<Process>>,
     apiserver: Mutex<Option<Process>>,
-    _etcd: Process,
+    etcd: Mutex<Option<Process>>,
     etcd_url: String,
+    peer: String,
     port: u16,
     dir: TempDir,
 }
@@ -75,17 +76,9 @@ impl Cluster {
         let dir = scratch();
         write_settings(dir.path());
         let [etcd_url, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
-        let etcd = Process::spawn(
-            command(tool("etcd"))
-                .current_dir(&dir)
-                .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")))
-                .args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=100"])
-                .args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url])
-                .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
-                .arg(format!("--initial-cluster=default={peer}")),
-        );
-        let (controllers, apiserver) = Default::default();
-        let plane = ControlPlane { controllers, apiserver, _etcd: etcd, etcd_url, port: free_port(), dir };
+        let (controllers, apiserver, etcd) = Default::default();
+        let plane = ControlPlane { controllers, apiserver, etcd, etcd_url, peer, port: free_port(), dir };
+        plane.start_etcd();
         Self { api: plane.start_apiserver(), plane: Arc::new(plane) }
     }
 
@@ -114,6 +107,25 @@ impl Cluster {
     /// Starts the API server again on the same port, stopping it first if it runs.
     pub fn restart(&self) {
         self.stop();
+        self.plane.start_apiserver();
+    }
+
+    /// Copies etcd's data.
+    pub fn back_up(&self) {
+        let etcd = self.plane.etcd.lock().unwrap();
+        etcd.as_ref().unwrap().signal(libc::SIGSTOP);
+        Run::of(command("cp").current_dir(&self.plane.dir).args(["-R", "etcd", "backup"])).ok();
+        etcd.as_ref().unwrap().signal(libc::SIGCONT);
+    }
+
+    /// Goes back to that copy, resource versions included.
+    pub fn restore(&self) {
+        self.stop();
+        self.plane.etcd.lock().unwrap().take();
+        let data = self.plane.dir.path().join("etcd");
+        fs::remove_dir_all(&data).unwrap();
+        fs::rename(self.plane.dir.path().join("backup"), data).unwrap();
+        self.plane.start_etcd();
         self.plane.start_apiserver();
     }
 
@@ -209,6 +221,20 @@ impl Deref for Cluster {
 }
 
 impl ControlPlane {
+    fn start_etcd(&self) {
+        let Self { etcd_url, peer, .. } = self;
+        let etcd = Process::spawn(
+            command(tool("etcd"))
+                .current_dir(&self.dir)
+                .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")))
+                .args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=100"])
+                .args(["--listen-client-urls", etcd_url, "--advertise-client-urls", etcd_url])
+                .args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer])
+                .arg(format!("--initial-cluster=default={peer}")),
+        );
+        *self.etcd.lock().unwrap() = Some(etcd);
+    }
+
     fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }
