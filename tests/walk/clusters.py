@@ -74,7 +74,7 @@ class Cluster(Plane):
         shutil.copytree(self.folder / "backup", self.folder / "etcd")
 
     def objects(self) -> dict[str, Object]:
-        objects = {}
+        objects: dict[str, Object] = {}
         for kind, path in COLLECTIONS.items():
             objects |= {item["metadata"]["name"]: item | {"kind": kind} for item in self.items(path)}
         return objects

@@ -14,7 +14,7 @@ from workload import Object
 from world import World
 
 # Enough for a Lease to expire, and for the backoffs that the faults have caused. No SIGHUP helps.
-LONGEST_WAIT = int(__import__("os").environ.get("WAIT", 120))
+LONGEST_WAIT = 120
 QUIET_SECONDS = 2
 # Events and records trail the objects for a moment.
 TRIES_FOR_QUIET = 5
