@@ -1,6 +1,6 @@
 //! Listing and watching one kind, for ever.
 //!
-//! A watch that is cut resumes from its last resourceVersion. kube's `watcher` does so too, but it does not say when it
+//! A watch that is cut briefly resumes from its last resourceVersion. kube's `watcher` does so too, but it does not say when it
 //! has resumed, and it does not notice that etcd was restored.
 
 use std::{ops::RangeInclusive, time::Duration};
@@ -26,6 +26,9 @@ const RETRY: Backoff = Backoff::millis(100, 10_000);
 const MOST_FAILURES: u32 = 3;
 /// A watch that lasted this long was not part of a run of failures.
 const STEADY: Duration = Duration::from_secs(5);
+/// A watch that was cut for longer lists again. etcd may have been restored meanwhile, and its versions may already have
+/// grown past ours, so that nothing would show the restore.
+const LONGEST_GAP: Duration = Duration::from_secs(2);
 /// The server is asked to end each watch request after so many seconds. They differ, so that the thousands of a fleet do
 /// not all end together.
 const REQUEST_LIFETIME: RangeInclusive<u64> = 200..=290;
@@ -48,7 +51,16 @@ pub(crate) async fn follow_named<T>(
     read: impl Fn(Value) -> T,
     report: impl Fn(Change<T>),
 ) {
-    let mut watcher = Watcher { api: api.clone(), scope, name, read, report, version: None, is_current: false };
+    let mut watcher = Watcher {
+        api: api.clone(),
+        scope,
+        name,
+        read,
+        report,
+        version: None,
+        is_current: false,
+        cut_at: Instant::now(),
+    };
     let mut failures = 0;
     loop {
         let started = Instant::now();
@@ -58,6 +70,9 @@ pub(crate) async fn follow_named<T>(
         };
         tracing::debug!(kind = %watcher.scope.resource.kind, "a watch ended: {error}");
         let was_current = std::mem::take(&mut watcher.is_current);
+        if was_current {
+            watcher.cut_at = Instant::now();
+        }
         if name.is_some() || error.is_version_unavailable() || error.cause == Cause::Missing {
             watcher.version = None;
         }
@@ -84,6 +99,8 @@ struct Watcher<'a, Read, Report> {
     version: Option<String>,
     /// Whether this attempt has reported `Listed` or `Resumed`.
     is_current: bool,
+    /// When the watch last ceased to be current.
+    cut_at: Instant,
 }
 
 impl<T, Read: Fn(Value) -> T, Report: Fn(Change<T>)> Watcher<'_, Read, Report> {
@@ -108,6 +125,7 @@ impl<T, Read: Fn(Value) -> T, Report: Fn(Change<T>)> Watcher<'_, Read, Report> {
         if let Some(own) = self.ordered_version()
             && let Some(server) = list::current_version(&self.api, &self.scope).await?
             && server >= own
+            && self.cut_at.elapsed() < LONGEST_GAP
         {
             return Ok(Some(server));
         }

@@ -104,6 +104,34 @@ fn a_cut_watch_resumes_and_only_an_expired_one_lists_again() {
 }
 
 #[test]
+fn a_restore_of_etcd_is_noticed_although_its_versions_have_grown_past_those_of_the_watch() {
+    let mut w = World::on(&Cluster::new());
+    let proxy = proxy(&mut w);
+    let first =
+        w.repo.write("sync.yaml", manifest_sync("web", "app")).write("app/a.yaml", config_map("a", "1")).commit();
+    let daemon = w.daemon();
+    w.wait_ready(&first);
+    w.cluster.back_up();
+    // Every version up to the watch's is then one that the restored cluster gives to something else.
+    let advance = |count: usize| {
+        for number in 0..count {
+            w.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("other-{number}")}}));
+        }
+    };
+    advance(50);
+    let second = w.repo.write("app/a.yaml", config_map("a", "2")).commit();
+    daemon.hup();
+    w.wait_ready(&second);
+
+    proxy.plot().sabotage = Some((Sabotage::Refuse(503), 1.0));
+    w.cluster.restore();
+    advance(100);
+    assert_eq!(w.field("ConfigMap/a", "/data/value"), "1");
+    proxy.plot().sabotage = None;
+    wait_value(&w, "a", "2");
+}
+
+#[test]
 fn a_repo_config_cannot_take_an_object_of_another_in_the_same_process() {
     let w = World::new();
     let repos = tenants(&w);
