@@ -15,7 +15,7 @@ pub(crate) struct HistoryEntry {
     /// As the first cluster to get it had it.
     #[serde(flatten)]
     pub version: Version,
-    /// A hash of the `Version::id` of each cluster's render, if those differ.
+    /// A hash of each cluster's name and the `Version::id` of its render, if those ids differ.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub renders: String,
     /// It came with `Version::source_commit`, which `author` and `subject` are then of.

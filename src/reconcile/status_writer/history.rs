@@ -1,6 +1,6 @@
 //! Keeping a record's `history`. It changes only with the rest of the status, so it costs no write of its own.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::{document_status::DocumentView, progress::Activity};
 use crate::{
@@ -86,14 +86,21 @@ impl DocumentView<'_> {
 
     fn entry_of(&self, render: &RenderResult, before: Option<&HistoryEntry>) -> HistoryEntry {
         let version = &render.wanted.version;
-        let renders = self.document.targets().filter_map(|cluster| self.document.last_render(cluster));
-        let ids: BTreeSet<_> = renders.map(|render| render.wanted.version.id.as_str()).collect();
+        // By cluster, since giving one cluster what another has already is a new version too.
+        let mut ids = BTreeMap::new();
+        for cluster in self.document.targets() {
+            if let Some(render) = self.document.last_render(cluster) {
+                ids.insert(&**cluster, render.wanted.version.id.as_str());
+            }
+        }
+        let do_clusters_differ = ids.values().any(|id| *id != version.id);
+        let digest = Digest::of(ids.into_iter().flat_map(|(cluster, id)| [cluster, id]));
         let is_from_source = !version.source_commit.is_empty()
             && before.is_none_or(|before| before.version.source_commit != version.source_commit);
         let commit = if is_from_source { &render.source_commit } else { &render.own_commit };
         let commit = commit.as_deref().cloned().unwrap_or_default();
         HistoryEntry {
-            renders: if ids.len() > 1 { format!("{:016x}", Digest::of(ids).short()) } else { String::new() },
+            renders: if do_clusters_differ { format!("{:016x}", digest.short()) } else { String::new() },
             is_from_source,
             author: commit.author,
             subject: commit.subject,
