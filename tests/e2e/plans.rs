@@ -153,7 +153,7 @@ fn unmerged_content_decrypts_nothing_and_reaches_no_new_source_and_a_fork_is_not
 fn a_source_that_the_branch_has_stopped_reading_is_out_of_reach_again() {
     let (s, elsewhere) = (Planned::new(), Repo::new("elsewhere"));
     let repo = &s.w.repo;
-    elsewhere.write("far/x.yaml", config_map("x", "1")).write("peek/y.yaml", config_map("y", "hunter2")).commit();
+    elsewhere.write("far/x.yaml", config_map("x", "1")).write("peek/z.yaml", config_map("z", "hunter2")).commit();
     let reading = |name: &str| manifest_sync(name, name) + &format!("  sourceRepo: {{url: '{}'}}\n", elsewhere.url);
     repo.write("far.yaml", reading("far")).commit();
     repo.write("peek.yaml", reading("peek"));

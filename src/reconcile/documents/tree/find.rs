@@ -269,7 +269,7 @@ impl Finder<'_> {
             let mut secrets = object.secrets().with_normalized_urls();
             if let Ok(spec) = &translated.spec {
                 for found in translated.definers.iter().filter_map(|definer| secrets_of.get(definer)) {
-                    secrets.extend(&found.held_by(spec));
+                    secrets.extend(&found.held_by(spec).with_normalized_urls());
                 }
             }
             let (id, lacks_source) = (translated.id.clone(), translated.lacks_source);
