@@ -78,6 +78,13 @@ pub(crate) struct Inventory {
     /// A hash of the manifests that were last applied in full, and of how their objects then looked.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub fingerprint: String,
+    /// The latest `Live::written_at` of its objects. It is 0 on the home cluster.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub last_write: i64,
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
 }
 
 /// The version of a manual document that was last let through.
@@ -218,6 +225,7 @@ impl Inventory {
             versions: _,
             fingerprint: _,
             accepted,
+            last_write: _,
         } = self;
         *kinds == other.kinds
             && *source == other.source

@@ -32,6 +32,8 @@ pub(crate) struct Live {
     pub managed: u64,
     /// Changes whenever a declared field may have: `managed`, and for kinds with no generation the resourceVersion.
     pub state: u64,
+    /// When towline last changed it, in Unix seconds by the cluster's clock, or else 0.
+    pub written_at: i64,
     /// Set only where towline's field manager wrote the label, since controllers copy labels, and only where
     /// the marks were not written for another object, since backups copy everything.
     pub owner: Option<Owner>,
@@ -151,11 +153,13 @@ impl Live {
         let pod_counts = ["replicas", "currentNumberScheduled"].map(|count| object["status"][count].as_i64());
         let generation = metadata["generation"].as_i64().filter(|generation| *generation > 0);
         let managed = hash((text("uid"), generation, &ours));
+        let times = ours.iter().filter_map(|entry| entry["time"].as_str()?.parse().ok());
         let live = Self {
             uid: text("uid").into(),
             resource_version: text("resourceVersion").into(),
             managed,
             state: if generation.is_some() { managed } else { hash((managed, text("resourceVersion"))) },
+            written_at: times.map(jiff::Timestamp::as_second).max().unwrap_or(0),
             owner,
             is_named: marked_for.is_some(),
             suspended_by: foreign_marks::suspending_key(metadata).filter(|key| !is_from_git(key)),
@@ -189,6 +193,7 @@ impl Live {
             resource_version: version.to_string().into(),
             managed: 0,
             state: 0,
+            written_at: 0,
             owner: Some(owner),
             is_named: true,
             suspended_by: None,

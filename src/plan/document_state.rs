@@ -106,6 +106,12 @@ pub(super) struct DocumentState {
     /// What the inventory said was on the cluster when this process began, until it has been repaired or replaced.
     pub versions_to_recall: Vec<AppliedVersion>,
     pub recall_failure: Option<String>,
+    /// The latest `Live::written_at` that is known of its objects.
+    pub last_write: i64,
+    /// Records of earlier releases have no such time.
+    pub has_inherited_last_write: bool,
+    /// An earlier process wrote to its objects after the record was stored, so `versions_to_recall` may be out of date.
+    pub is_ahead_of_record: bool,
     /// The inventory's fingerprint is an earlier process's, and has not been compared yet.
     pub may_restore: bool,
     /// What is applied has changed since the fingerprint was taken.
@@ -148,6 +154,9 @@ impl DocumentState {
             ids_digest: String::new(),
             versions_to_recall: inventory.versions.clone(),
             recall_failure: None,
+            last_write: inventory.last_write,
+            has_inherited_last_write: inventory.last_write != 0,
+            is_ahead_of_record: false,
             may_restore: !inventory.fingerprint.is_empty(),
             needs_fingerprint: false,
             is_changing: false,

@@ -8,6 +8,7 @@ pub(crate) struct Setup {
     pub repo_config: String,
     pub name_origin: NameOrigin,
     pub home_uid: String,
+    pub is_home: bool,
     /// Changes with whatever decides which documents are seen, and with the cluster's identity.
     pub source: String,
     pub prune: PruneMode,

@@ -32,6 +32,7 @@ mod install_check;
 mod install_state;
 mod inventories;
 mod jobs;
+mod last_write;
 mod left_out;
 mod object_state;
 mod outcomes;

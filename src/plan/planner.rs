@@ -96,6 +96,8 @@ pub(crate) struct Planner {
     /// Whether any document may have releases, or an unanswered write. These spare a walk over all documents.
     pub(super) has_releases: bool,
     pub(super) has_unanswered_writes: bool,
+    /// Some document was found ahead of its record.
+    pub(super) is_ahead_of_a_record: bool,
     /// One of our CRDs was established or removed.
     pub(super) has_new_kinds: bool,
     pub(super) touched: Touched,
@@ -157,6 +159,7 @@ impl Planner {
             may_delete_namespace_or_crd: false,
             has_releases: false,
             has_unanswered_writes: false,
+            is_ahead_of_a_record: false,
             has_new_kinds: false,
             touched: Touched::default(),
             pace: ReviewPace::new(now),

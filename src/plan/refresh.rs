@@ -19,6 +19,7 @@ impl Planner {
     /// Brings the queues, the timers and the entry of each document that wants the object in line with its state.
     pub(super) fn refresh(&mut self, id: &ObjectId) {
         self.drop_stale_state(id);
+        self.note_last_write(id);
         self.note_job_run(id);
         self.note_hook_results(id, None);
         self.repairs.remove(id);

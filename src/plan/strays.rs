@@ -201,6 +201,7 @@ mod tests {
             prune: PruneMode::Guarded,
             account: None,
             must_survey: true,
+            is_home: true,
             is_new_home: false,
         };
         let mut now = Instant::now();

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use super::{
     document_state::{DocumentState, RenderState},
     entries::{WantedObject, object_entries},
+    last_write::AHEAD_OF_RECORD,
     object_state::{Baseline, ObjectState},
     output::Phase,
     planner::Planner,
@@ -58,6 +59,8 @@ impl DocumentState {
         }
         self.versions_to_recall.clear();
         self.recall_failure = None;
+        self.is_ahead_of_record = false;
+        self.inventory.last_write = self.last_write;
         self.is_changing = false;
     }
 
@@ -131,7 +134,11 @@ impl Planner {
     }
 
     /// `renders` are of the first of `versions_to_recall`. `failure` is why the next one could not be rendered.
-    pub fn recall(&mut self, record: &RecordName, renders: &[Wanted], failure: Option<String>) {
+    pub fn recall(&mut self, record: &RecordName, mut renders: &[Wanted], mut failure: Option<String>) {
+        if self.may_be_ahead_of(record, renders) {
+            renders = &[];
+            failure = Some(AHEAD_OF_RECORD.into());
+        }
         let Some(document) = self.documents.get_mut(record) else { return };
         // After a failure the versions stay, for another try.
         let versions = match failure {

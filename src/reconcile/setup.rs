@@ -27,6 +27,7 @@ pub(super) fn planner_setup(
         repo_config: context.config.name.clone(),
         name_origin: context.name_origin,
         home_uid: home.uid.to_string(),
+        is_home: &**cluster == HOME,
         source: source(context, records, cluster, connection),
         prune: context.config.spec.prune,
         account: context.config.spec.user(),

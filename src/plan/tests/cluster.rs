@@ -41,6 +41,7 @@ impl Stored {
             resource_version: self.version.to_string().into(),
             managed,
             state: managed ^ self.version,
+            written_at: 0,
             owner: self.owner.clone(),
             is_named: true,
             is_unobserved: false,

@@ -64,6 +64,7 @@ fn planner(now: Instant, is_paced: bool) -> Planner {
         prune: PruneMode::Guarded,
         account: None,
         must_survey: true,
+        is_home: true,
         is_new_home: false,
     };
     let mut planner = Planner::new(setup, api_resources(), now);

@@ -1,5 +1,7 @@
 //! Clusters that wait for their turn.
 
+use reqwest::Method;
+
 use super::*;
 use crate::objects::object;
 
@@ -182,4 +184,40 @@ fn a_rollout_that_comes_with_a_change_or_a_new_name_or_loses_its_record_keeps_pr
     assert_waits();
     w.delete(&w.record_id("manifestsync.site"));
     assert_waits();
+}
+
+#[test]
+fn a_record_from_a_backup_does_not_take_a_waiting_cluster_back() {
+    let (w, _, b) = rings();
+    write_rollout(&w, manual_prod());
+    let release = || {
+        w.sync().exits(1);
+        on_record(&w, "promote", WEB, &[]).ok();
+        w.sync().ok();
+    };
+    write_value(&w, "1").write("app/old.yaml", config_map("old", "1")).commit();
+    release();
+    let mut backup = w.record(WEB);
+
+    // The API server notes times in whole seconds.
+    let written_at = backup["status"]["inventory"]["b"]["lastWrite"].as_i64().unwrap();
+    wait_for("the next second", || jiff::Timestamp::now().as_second() > written_at);
+    write_value(&w, "2").remove("app/old.yaml").commit();
+    release();
+
+    backup["metadata"]["resourceVersion"] = w.record(WEB)["metadata"]["resourceVersion"].clone();
+    w.must(Method::PUT, &w.path(&w.record_id(WEB)), "json", &backup);
+    // The second process must notice too.
+    for _ in 0..2 {
+        w.sync().exits(1);
+        assert_eq!((value(&b), b.get("ConfigMap/old")), (json!("2"), None));
+        assert_contains(&wait_reason(&w, "b", "AwaitingPromotion"), &["since the record was stored"]);
+    }
+    release();
+
+    // Then the record is true again, and drift is repaired while the next version waits.
+    write_value(&w, "3").commit();
+    b.patch("ConfigMap/a", json!({"data": {"value": "edited"}}));
+    w.sync().exits(1);
+    assert_eq!(value(&b), "2");
 }
