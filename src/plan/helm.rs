@@ -159,9 +159,10 @@ impl Planner {
             }
             self.start_prerequisites(&record, requests);
             self.start_stores(&record, requests);
-            let document = &self.documents[&record];
-            self.prune_due |=
-                document.uninstalls.values().any(|it| it.request.retry_at().is_some_and(|at| at <= self.now));
+            let Some(document) = self.documents.get_mut(&record) else { continue };
+            for uninstall in document.uninstalls.values_mut() {
+                self.prune_due |= uninstall.request.end_backoff(self.now);
+            }
             if !document.is_helm_settled() {
                 self.documents_with_helm_work.insert(record);
             }

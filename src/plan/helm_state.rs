@@ -46,7 +46,8 @@ pub(super) struct LoadedRelease {
 pub(super) struct RequestState {
     pub is_in_flight: bool,
     attempts: u32,
-    failure: Option<(String, Instant)>,
+    failure: Option<String>,
+    backoff_until: Option<Instant>,
 }
 
 impl WantedRelease {
@@ -73,21 +74,27 @@ impl RequestState {
     pub fn fail(&mut self, message: String, now: Instant) {
         self.is_in_flight = false;
         self.attempts = self.attempts.saturating_add(1);
-        self.failure = Some((message, now + RETRY.after(self.attempts)));
+        self.failure = Some(message);
+        self.backoff_until = Some(now + RETRY.after(self.attempts));
+    }
+
+    /// `true` once for each backoff that has run out, whether or not the request is then made again.
+    pub fn end_backoff(&mut self, now: Instant) -> bool {
+        self.backoff_until.take_if(|until| *until <= now).is_some()
     }
 
     pub fn skip_backoff(&mut self) {
         self.failure = None;
+        self.backoff_until = None;
         self.attempts = 0;
     }
 
     pub fn retry_at(&self) -> Option<Instant> {
-        if self.is_in_flight { None } else { self.failure.as_ref().map(|(_, at)| *at) }
+        if self.is_in_flight { None } else { self.backoff_until }
     }
 
     pub fn reported_failure(&self) -> Option<&str> {
-        let (message, _) = self.failure.as_ref()?;
-        (self.attempts >= REPORTED_ATTEMPTS).then_some(message)
+        self.failure.as_deref().filter(|_| self.attempts >= REPORTED_ATTEMPTS)
     }
 }
 

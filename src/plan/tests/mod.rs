@@ -4,8 +4,11 @@ mod cluster;
 mod git;
 mod world;
 
+use std::time::Instant;
+
 use proptest::prelude::*;
 
+use crate::model::RecordName;
 use world::World;
 
 proptest! {
@@ -35,4 +38,19 @@ proptest! {
         prop_assert_eq!(&world.cluster.objects, &before, "a restart changed an object");
         world.assert_at_rest();
     }
+}
+
+#[test]
+fn an_uninstall_whose_retry_is_due_while_the_prune_decision_is_put_off_leaves_the_planner_idle() {
+    let now = Instant::now();
+    let mut planner = world::planner(now, false);
+    let record = RecordName::from("test.manifestsync.web");
+    planner.add(&record, None);
+    let uninstall = planner.documents.get_mut(&record).unwrap().uninstalls.entry("ns/web".into()).or_default();
+    uninstall.request.fail("the cluster is down".into(), now);
+    let retry_at = uninstall.request.retry_at().unwrap();
+    planner.documents_with_helm_work.insert(record);
+
+    planner.next(retry_at);
+    assert!(!planner.is_review_due());
 }

@@ -55,7 +55,7 @@ fn api_resources() -> Arc<ApiResources> {
         .into()
 }
 
-fn planner(now: Instant, is_paced: bool) -> Planner {
+pub(super) fn planner(now: Instant, is_paced: bool) -> Planner {
     let setup = Setup {
         repo_config: "test".into(),
         name_origin: crate::plan::NameOrigin::Settled,
