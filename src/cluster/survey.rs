@@ -108,19 +108,20 @@ pub(crate) async fn survey(
     let batcher = api.per_cluster::<Batcher<Vec<Resource>, Marked>>();
     let marked = batcher.ask(resources.clone(), |asked| SURVEYS.take(|| list_all_marked(api, asked))).await;
     let mut found = Vec::new();
-    let mut is_complete = true;
+    let mut failures = Vec::new();
     for resource in resources {
         match &marked[&resource.collection("")] {
             Ok(objects) => {
                 found.extend(objects.iter().filter(|(_, owner)| owner.record.repo_config() == repo_config).cloned());
             }
-            Err(error) => {
-                tracing::warn!("cannot look for objects of {} that lost their record: {error}", resource.kind);
-                is_complete = false;
-            }
+            Err(error) => failures.push((resource.kind, error)),
         }
     }
-    (found, is_complete)
+    // In an outage every kind fails, so the warning names only the first.
+    if let Some((kind, error)) = failures.first() {
+        tracing::warn!(kinds = failures.len(), "cannot look for objects of {kind} that lost their record: {error}");
+    }
+    (found, failures.is_empty())
 }
 
 async fn list_all_marked(api: &Api, asked: Vec<Vec<Resource>>) -> Marked {
