@@ -27,6 +27,7 @@ impl Planner {
         for label in inventory.former_owners.iter().chain([&label]) {
             self.records_by_label.insert(label.clone(), record.clone());
         }
+        self.last_recorded_write = self.last_recorded_write.max(inventory.last_write);
         self.documents.insert(record.clone(), Box::new(DocumentState::new(label, inventory)));
         self.rendering.insert(record.clone());
         self.touched.insert(record.clone());

@@ -13,11 +13,18 @@ impl Planner {
     /// The home cluster's objects and its records go back together, so there the time is not kept.
     pub(super) fn note_last_write(&mut self, id: &ObjectId) {
         let Some(state) = self.objects.get(id).filter(|_| !self.setup.is_home) else { return };
-        let (Some(live), Some(record)) = (&state.live, self.owner_of(state).cloned()) else { return };
+        let Some(live) = &state.live else { return };
+        let is_by_this_process = state.baseline.is_some() || state.in_flight.is_some();
+        let is_ours = live.owner.as_ref().is_some_and(|owner| owner.record.repo_config() == self.setup.repo_config);
+        // Its document may be newer than all the records.
+        if is_ours && !is_by_this_process && self.last_recorded_write != 0 && live.written_at > self.last_recorded_write
+        {
+            self.is_ahead_of_a_record = true;
+        }
+        let Some(record) = self.owner_of(state).cloned() else { return };
         let Some(document) = self.documents.get_mut(&record) else { return };
         if live.written_at > document.last_write {
             document.last_write = live.written_at;
-            let is_by_this_process = state.baseline.is_some() || state.in_flight.is_some();
             if document.has_inherited_last_write && !is_by_this_process && !document.versions_to_recall.is_empty() {
                 document.is_ahead_of_record = true;
                 self.is_ahead_of_a_record = true;
@@ -35,7 +42,7 @@ impl Planner {
         if self.documents.get(record).is_some_and(|document| document.is_ahead_of_record) {
             return true;
         }
-        // A deletion leaves no time, so for a missing object another document's record must tell.
+        // A deletion leaves no time, so for a missing object the other documents' objects must tell.
         let is_missing = |id: &ObjectId| self.objects.get(id).is_none_or(|state| state.live.is_none());
         let mut entries = renders.iter().flat_map(|render| object_entries(render, &self.api_resources));
         self.is_ahead_of_a_record && entries.any(|entry| is_missing(&entry.id))

@@ -96,7 +96,9 @@ pub(crate) struct Planner {
     /// Whether any document may have releases, or an unanswered write. These spare a walk over all documents.
     pub(super) has_releases: bool,
     pub(super) has_unanswered_writes: bool,
-    /// Some document was found ahead of its record.
+    /// The latest `Inventory::last_write` that any document began with.
+    pub(super) last_recorded_write: i64,
+    /// An earlier process wrote to some object after the records were stored.
     pub(super) is_ahead_of_a_record: bool,
     /// One of our CRDs was established or removed.
     pub(super) has_new_kinds: bool,
@@ -159,6 +161,7 @@ impl Planner {
             may_delete_namespace_or_crd: false,
             has_releases: false,
             has_unanswered_writes: false,
+            last_recorded_write: 0,
             is_ahead_of_a_record: false,
             has_new_kinds: false,
             touched: Touched::default(),
