@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from authors import HOME, KINDS
+from authors import ARGO, HOME, KINDS
 from clusters import COLLECTIONS, CRDS, IN_THE_BACKGROUND, RECORDS, REQUEST_FAILED, Cluster
 from invariants import PASSWORD, Restore
 from layout import VALUE
@@ -205,6 +205,10 @@ class Faults:
             cluster.back_up()
             self.world.note(f"backup of {cluster.name}")
 
+    def only_copies(self) -> set[str]:
+        """An Application has no release, so nothing could bring its password back."""
+        return {folder + PASSWORD for _, tree in self.world.history[ARGO] for folder in tree.documents}
+
     def by_hand(self, cluster: Cluster | None, method: str, collection: str, body: object = None) -> str | None:
         """Changes one of the objects in the collection."""
         if not cluster or cluster.name in self.open:
@@ -213,6 +217,8 @@ class Faults:
         with suppress(*REQUEST_FAILED):
             names = [item["metadata"]["name"] for item in cluster.items(collection)]
             names = [name for name in names if not name.startswith("sh.helm.release.")]
+            if method == "DELETE":
+                names = sorted(set(names) - self.only_copies())
             if names:
                 name = names[int(self.rng.random() * len(names))]
                 cluster.call(method, f"{collection}/{name}", body)

@@ -151,4 +151,6 @@ def settle(world: World) -> None:
     if judge.failures:
         for name, cluster in world.clusters.items():
             (world.folder / f"{name}.json").write_text(json.dumps(cluster.objects(), indent=1))
-        (world.folder / "records.json").write_text(json.dumps(world.clusters[HOME].items(RECORDS), indent=1))
+        # Their CRD may be gone.
+        with suppress(*REQUEST_FAILED):
+            (world.folder / "records.json").write_text(json.dumps(world.clusters[HOME].items(RECORDS), indent=1))
