@@ -122,7 +122,9 @@ impl Planner {
             }
         };
         let mut failed = document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));
-        let is_store_failing = document.release_requests().any(|request| request.reported_failure().is_some());
+        // A store that has failed is reported also while it is not due.
+        let mut requests = document.helm.values().map(|wanted| &wanted.request).chain(document.release_requests());
+        let is_store_failing = requests.any(|request| request.reported_failure().is_some());
         document.probe_failure().is_some() || is_store_failing || (document.has_failures() && failed.all(may_pass))
     }
 
