@@ -60,6 +60,7 @@ class Plane:
         self.audit_read = 0
         self.audit_rule: dict[str, object] = {"level": "Metadata", "users": list(users)}
         self.servers = ExitStack()
+        self.server_env: dict[str, str] = {}
         self.provide("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize", "helm")
 
     def provide(self, *names: str) -> None:
@@ -176,7 +177,7 @@ class Plane:
         # Sockets in our private folder, because etcd lets anyone in.
         etcd = """etcd --data-dir=etcd --unsafe-no-fsync --listen-peer-urls=unix://peer:0
             --listen-client-urls=unix://client:0 --advertise-client-urls=unix://client:0"""
-        self.etcd = self.servers.enter_context(self.running(*etcd.split()))
+        self.etcd = self.servers.enter_context(self.running(*etcd.split(), **self.server_env))
         wait_for("etcd", (self.folder / "client:0").exists)
         server = f"""kube-apiserver --etcd-servers=unix://client:0 --cert-dir=pki --secure-port={self.port}
             --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
@@ -184,7 +185,7 @@ class Plane:
             --service-account-key-file=pki/apiserver.key --service-account-signing-key-file=pki/apiserver.key
             --service-account-issuer={self.url} --disable-admission-plugins=ServiceAccount
             --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=10000"""
-        self.servers.enter_context(self.running(*server.split()))
+        self.servers.enter_context(self.running(*server.split(), **self.server_env))
         wait_for("kube-apiserver", lambda: self.fetch("GET", "/readyz"))
         for namespace in ["default", "kube-system"]:
             self.wait(f"/api/v1/namespaces/{namespace}", bool)

@@ -42,6 +42,8 @@ class Cluster(Plane):
         self.name = name
         self.relay = Relay(self.port)
         self.audit_rule |= {"level": "Request", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}
+        # The servers then spend less time on garbage collection, which leaves more for the faults.
+        self.server_env = {"GOGC": "300"}
 
     def prepare(self) -> None:
         schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
