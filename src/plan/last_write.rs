@@ -6,9 +6,6 @@
 use super::{entries::object_entries, planner::Planner};
 use crate::model::{ObjectId, RecordName, Wanted};
 
-pub(super) const AHEAD_OF_RECORD: &str =
-    "towline has written to this cluster since the record was stored, so its version here is unknown";
-
 impl Planner {
     /// The home cluster's objects and its records go back together, so there the time is not kept.
     pub(super) fn note_last_write(&mut self, id: &ObjectId) {
@@ -43,8 +40,7 @@ impl Planner {
             return true;
         }
         // A deletion leaves no time, so for a missing object the other documents' objects must tell.
-        let is_missing = |id: &ObjectId| self.objects.get(id).is_none_or(|state| state.live.is_none());
         let mut entries = renders.iter().flat_map(|render| object_entries(render, &self.api_resources));
-        self.is_ahead_of_a_record && entries.any(|entry| is_missing(&entry.id))
+        self.is_ahead_of_a_record && entries.any(|entry| self.is_missing(&entry.id))
     }
 }

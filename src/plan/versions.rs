@@ -9,12 +9,11 @@ use std::collections::BTreeSet;
 use super::{
     document_state::{DocumentState, RenderState},
     entries::{WantedObject, object_entries},
-    last_write::AHEAD_OF_RECORD,
     object_state::{Baseline, ObjectState},
     output::Phase,
     planner::Planner,
 };
-use crate::model::{AppliedVersion, Cause, ObjectId, RecordName, Version, Wanted, marks::Wave};
+use crate::model::{AppliedVersion, Cause, ObjectId, RecordName, Storage, Version, Wanted, marks::Wave};
 
 /// Objects of still older versions are left as they are until their turn comes.
 const MAX_VERSIONS: usize = 4;
@@ -135,9 +134,9 @@ impl Planner {
 
     /// `renders` are of the first of `versions_to_recall`. `failure` is why the next one could not be rendered.
     pub fn recall(&mut self, record: &RecordName, mut renders: &[Wanted], mut failure: Option<String>) {
-        if self.may_be_ahead_of(record, renders) {
+        if let Some(why) = self.why_unfit_for_repairs(record, renders) {
             renders = &[];
-            failure = Some(AHEAD_OF_RECORD.into());
+            failure = Some(why.into());
         }
         let Some(document) = self.documents.get_mut(record) else { return };
         // After a failure the versions stay, for another try.
@@ -178,6 +177,30 @@ impl Planner {
             }
         }
         self.prune_due = true;
+    }
+
+    fn why_unfit_for_repairs(&self, record: &RecordName, renders: &[Wanted]) -> Option<&'static str> {
+        if self.may_be_ahead_of(record, renders) {
+            return Some(
+                "towline has written to this cluster since the record was stored, so its version here is unknown",
+            );
+        }
+        // A repair would create a new value, which the version that waits does not know, and so would replace.
+        let has_lost_release = |render: &&Wanted| {
+            render.releases.iter().any(|it| it.mark.revision == 1 && !matches!(it.storage, Storage::Stored(_)))
+        };
+        for render in renders.iter().filter(has_lost_release) {
+            for entry in object_entries(render, &self.api_resources) {
+                if entry.object.is_generated_secret() && self.is_missing(&entry.id) {
+                    return Some("its release and a Secret with a generated value are both gone from this cluster");
+                }
+            }
+        }
+        None
+    }
+
+    pub(super) fn is_missing(&self, id: &ObjectId) -> bool {
+        self.objects.get(id).is_none_or(|state| state.live.is_none())
     }
 
     fn may_recall(&self, record: &RecordName, id: &ObjectId, state: Option<&ObjectState>) -> bool {
