@@ -136,6 +136,29 @@ fn a_chart_goes_back_as_a_new_revision_with_its_password_and_its_rollback_hook_a
 }
 
 #[test]
+fn a_waiting_chart_gets_its_password_back_from_its_release_and_is_frozen_if_that_is_gone_too() {
+    let w = crate::helm::world();
+    template(&w, "db", secret("db", json!({"password": "{{ randAlphaNum 20 }}"})));
+    let web = manifest_sync("web", "chart") + "  dependsOn: [ManifestSync/base]\n";
+    w.repo.write("sync.yaml", web).write("base.yaml", manifest_sync("base", "base"));
+    w.repo.write("base/b.yaml", config_map("b", "1")).commit();
+    w.sync().ok();
+    let password = secret_value(&w, "db", "password");
+
+    template(&w, "added", settings("added", "1"));
+    w.repo.write("base/bad.yaml", file(&[refused("bad")])).commit();
+    w.delete("Secret/db");
+    w.sync().exits(1);
+    assert_eq!((secret_value(&w, "db", "password"), w.get("ConfigMap/added")), (password, None));
+
+    w.delete("Secret/db");
+    w.delete("Secret/sh.helm.release.v1.web.v1");
+    w.sync().exits(1);
+    wait_says(&w, WEB, "both gone");
+    assert_eq!(w.get("Secret/db"), None);
+}
+
+#[test]
 fn a_child_goes_back_to_its_old_definition_and_chart_also_after_a_restart() {
     tool("helm");
     let (w, registry) = (World::new(), Registry::new());
