@@ -81,6 +81,9 @@ pub(crate) struct Inventory {
     /// The latest `Live::written_at` of its objects. It is 0 on the home cluster.
     #[serde(skip_serializing_if = "is_zero")]
     pub last_write: i64,
+    /// It may be from a backup, so an object of `versions` that is missing may have been deleted by a later version.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_have_missed_deletions: bool,
 }
 
 fn is_zero(number: &i64) -> bool {
@@ -226,6 +229,7 @@ impl Inventory {
             fingerprint: _,
             accepted,
             last_write: _,
+            may_have_missed_deletions,
         } = self;
         *kinds == other.kinds
             && *source == other.source
@@ -244,6 +248,7 @@ impl Inventory {
             && *generated == other.generated
             && *taken_over == other.taken_over
             && *exposed == other.exposed
+            && *may_have_missed_deletions == other.may_have_missed_deletions
             && *rollouts == other.rollouts
             && *accepted == other.accepted
     }

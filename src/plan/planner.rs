@@ -99,7 +99,7 @@ pub(crate) struct Planner {
     /// The latest `Inventory::last_write` that any document began with.
     pub(super) last_recorded_write: i64,
     /// An earlier process wrote to some object after the records were stored.
-    pub(super) is_ahead_of_a_record: bool,
+    pub(super) has_doubted_records: bool,
     /// One of our CRDs was established or removed.
     pub(super) has_new_kinds: bool,
     pub(super) touched: Touched,
@@ -162,7 +162,7 @@ impl Planner {
             has_releases: false,
             has_unanswered_writes: false,
             last_recorded_write: 0,
-            is_ahead_of_a_record: false,
+            has_doubted_records: false,
             has_new_kinds: false,
             touched: Touched::default(),
             pace: ReviewPace::new(now),

@@ -59,6 +59,7 @@ impl DocumentState {
         self.versions_to_recall.clear();
         self.recall_failure = None;
         self.is_ahead_of_record = false;
+        self.inventory.may_have_missed_deletions = false;
         self.inventory.last_write = self.last_write;
         self.is_changing = false;
     }
@@ -144,6 +145,7 @@ impl Planner {
             Some(_) => document.versions_to_recall.clone(),
             None => std::mem::take(&mut document.versions_to_recall),
         };
+        document.inventory.may_have_missed_deletions &= failure.is_some();
         document.recall_failure = failure;
         self.touched.insert(record.clone());
         let mut recalled = BTreeSet::new();

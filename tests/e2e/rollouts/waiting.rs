@@ -221,3 +221,35 @@ fn a_record_from_a_backup_does_not_take_a_waiting_cluster_back() {
     w.sync().exits(1);
     assert_eq!(value(&b), "2");
 }
+
+#[test]
+fn a_record_from_a_backup_brings_back_nothing_that_its_successor_has_deleted() {
+    let (w, _, b) = rings();
+    let release = |record: &str| {
+        w.sync().exits(1);
+        on_record(&w, "promote", record, &[]).ok();
+        w.sync().ok();
+    };
+    let write_site = || {
+        w.repo.write("sync.yaml", format!("{}{EVERYWHERE}  rollout: {}\n", manifest_sync("site", "app"), manual_prod()))
+    };
+    write_rollout(&w, manual_prod());
+    write_value(&w, "1").write("app/old.yaml", config_map("old", "1")).commit();
+    release(WEB);
+    let mut backup = w.record(WEB);
+
+    let written_at = backup["status"]["inventory"]["b"]["lastWrite"].as_i64().unwrap();
+    wait_for("the next second", || jiff::Timestamp::now().as_second() > written_at);
+    write_site().remove("app/old.yaml").commit();
+    release("manifestsync.site");
+    assert_eq!(b.get("ConfigMap/old"), None);
+
+    w.delete(&w.record_id("manifestsync.site"));
+    backup["metadata"]["resourceVersion"].take();
+    w.must(Method::POST, "/apis/towline.dev/v1alpha1/syncrecords", "json", &backup);
+    // By the second process, the successor has a true record again.
+    for _ in 0..2 {
+        w.sync().exits(1);
+        assert_eq!(b.get("ConfigMap/old"), None);
+    }
+}
