@@ -131,7 +131,8 @@ pub(super) fn sources(
     if config.is_some() && repo.is_some() {
         return Err(Exit::Usage("give either --config or --repo; TOWLINE_CONFIG and TOWLINE_REPO count too".into()));
     }
-    let (flux, argocd) = (imports.flux.clone(), imports.argocd.clone());
+    let flux = imports.flux.clone();
+    let argocd = imports.argocd.clone();
     if config.is_some() && (flux.is_some() || argocd.is_some()) {
         let tool = if flux.is_some() { "flux" } else { "argocd" };
         let message = format!("with --config, set `{tool}: {{path: …}}` in the RepoConfig in place of --{tool}");

@@ -122,10 +122,11 @@ fn row(Record { name, status, .. }: &Record, screen: Screen) -> [String; 5] {
 }
 
 fn note(record @ Record { status, .. }: &Record) -> String {
-    let paused = status.condition(PAUSED).filter(|_| status.is(PAUSED)).and_then(|it| it.message.lines().next());
+    let pause = if status.is(PAUSED) { status.condition(PAUSED) } else { None };
+    let paused = pause.and_then(|it| it.message.lines().next());
     let held = status.held.as_ref().map(|held| &*held.reason);
     let (reason, message) = ready_reason_and_message(status);
-    let rollout = rollout_note(record).filter(|_| reason != "Invalid");
+    let rollout = if reason == "Invalid" { None } else { rollout_note(record) };
     let note = paused.or(rollout.as_deref()).or(message.lines().next()).or(held).unwrap_or_default();
     // A note is cut at its end, and a pause or a wait must not hide what is broken.
     let unready = status.clusters.iter().filter(|it| !it.health.is_empty()).max_by_key(|it| it.health == UNHEALTHY);
@@ -142,7 +143,8 @@ fn health_note(cluster: &ClusterStatus, names_cluster: bool) -> String {
 
 /// The stage's own message says the most, unless a command would then be cut off.
 fn rollout_note(Record { name, status, .. }: &Record) -> Option<String> {
-    let (rollout, summary) = (status.rollout.as_ref()?, status.rollout_summary(name)?);
+    let rollout = status.rollout.as_ref()?;
+    let summary = status.rollout_summary(name)?;
     let stage = rollout.stages.iter().find(|stage| stage.name == summary.stage);
     Some(match stage.and_then(|stage| stage.message.lines().next()) {
         Some(message) if summary.command.is_empty() || summary.state == StageState::Blocked => message.into(),

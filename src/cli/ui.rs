@@ -54,7 +54,9 @@ impl Ui {
         };
         let address = listener.local_addr().map_err(|error| Exit::Failed(format!("cannot listen: {error}")))?;
         let load = |path| {
-            let (home, name, dirs) = (global.home(), String::new(), Vec::new());
+            let home = global.home();
+            let name = String::new();
+            let dirs = Vec::new();
             config::load(&ConfigSources { config: Some(path), repo: None, name, dirs, home, flux: None, argocd: None })
         };
         let clusters = Clusters::new(global.home(), self.config.map(load).transpose()?);

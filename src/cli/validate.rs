@@ -37,7 +37,9 @@ pub(super) async fn inspect_all(
     no_cluster: &NoCluster,
     global: &Global,
 ) -> Result<Inspections, Exit> {
-    let (config, work_dir, mut all) = (config::load(&source.sources(global)?)?, global.work_dir()?, Vec::new());
+    let config = config::load(&source.sources(global)?)?;
+    let work_dir = global.work_dir()?;
+    let mut all = Vec::new();
     let mut commits = Vec::new();
     let mut outline = Outline::default();
     for (name, repo) in &config.repos {

@@ -113,7 +113,8 @@ pub(super) fn without_replicas(live: &Value) -> Option<Vec<Value>> {
 
 /// The pointer in `to` to what `pointer` is in `from`. Others may add items to a list, so those go by name.
 pub(super) fn matching_pointer(from: &Value, to: &Value, pointer: &str) -> Option<String> {
-    let (mut here, mut there) = (Some(from), Some(to));
+    let mut here = Some(from);
+    let mut there = Some(to);
     let mut matching = String::new();
     for key in pointer.split('/').skip(1) {
         let mut step = format!("/{key}");
@@ -238,7 +239,8 @@ mod tests {
 
     #[test]
     fn a_pointer_of_any_length_follows_an_items_name() {
-        let (from, to) = (json!({"l": [{"name": "a"}]}), json!({"l": [{"name": "b"}, {"name": "a"}]}));
+        let from = json!({"l": [{"name": "a"}]});
+        let to = json!({"l": [{"name": "b"}, {"name": "a"}]});
         let rest = "/key".repeat(200_000);
         assert_eq!(matching_pointer(&from, &to, &format!("/l/0{rest}")), Some(format!("/l/1{rest}")));
         assert_eq!(matching_pointer(&from, &json!({}), "/l/0"), None);

@@ -269,9 +269,11 @@ impl<'a> ReleaseStore<'a> {
         for (source, manifest) in release.manifests() {
             // The seal shows that towline has read these manifests before, so what is no object now was none then.
             for document in yaml::read(manifest.as_bytes()).into_iter().flatten() {
-                let listed =
-                    document.value["items"].as_array().filter(|_| text(&document.value["kind"]).ends_with("List"));
-                for value in listed.map_or(std::slice::from_ref(&document.value), Vec::as_slice) {
+                let values = match document.value["items"].as_array() {
+                    Some(items) if text(&document.value["kind"]).ends_with("List") => items,
+                    _ => std::slice::from_ref(&document.value),
+                };
+                for value in values {
                     let object = Object::new(value, Origin { path: source.into(), position: None });
                     objects.extend(object.map(|object| Arc::new(object).with_secrets(&secrets)));
                 }

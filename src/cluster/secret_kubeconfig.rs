@@ -194,7 +194,8 @@ tlsClientConfig: {insecure: false, caData: YQ==}";
             let secret = json!({"stringData": {"server": "https://a", "config": given.to_string()}});
             for made in [of_file(&given, &allowed), kubeconfig_of_argocd(&secret, &allowed)].into_iter().flatten() {
                 let made: Value = serde_json::from_str(&made.0).unwrap();
-                let (cluster, user) = (&made["clusters"][0]["cluster"], &made["users"][0]["user"]);
+                let cluster = &made["clusters"][0]["cluster"];
+                let user = &made["users"][0]["user"];
                 prop_assert!(user["exec"].is_null() || user["exec"]["command"] == "aws");
                 prop_assert!(REFUSED.iter().all(|(field, _)| cluster[*field].is_null() && user[*field].is_null()));
             }

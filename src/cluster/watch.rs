@@ -1,7 +1,7 @@
 //! Listing and watching one kind, for ever.
 //!
-//! A watch that is cut briefly resumes from its last resourceVersion. kube's `watcher` does so too, but it does not say when it
-//! has resumed, and it does not notice that etcd was restored.
+//! A watch that is cut briefly resumes from its last resourceVersion. kube's `watcher` does so too, but it does not
+//! say when it has resumed, and it does not notice that etcd was restored.
 
 use std::{ops::RangeInclusive, time::Duration};
 

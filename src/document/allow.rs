@@ -55,7 +55,10 @@ impl Document {
         &self,
         objects: impl Iterator<Item = &'a Arc<Object>> + Clone,
     ) -> Result<(), Vec<Diagnostic>> {
-        let Some(allow) = self.allow().filter(|_| self.for_each().is_none()) else { return Ok(()) };
+        if self.for_each().is_some() {
+            return Ok(());
+        }
+        let Some(allow) = self.allow() else { return Ok(()) };
         let mut defined = BTreeMap::new();
         for object in objects.clone() {
             if let Role::Definition(kind) = &object.role {

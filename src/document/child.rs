@@ -62,7 +62,10 @@ pub(crate) fn read_child(object: &Object, parent: &Document) -> (Option<Document
     let mut item = Item::rendered(object.value(), &object.origin, subject);
     let refusal = inherit(&mut item.value, parent).err().map(|message| vec![item.diagnostic(&[], message)]);
     let only_syncs = item.diagnostic(&[], "only a ManifestSync can be a child; move it to where the globs find it");
-    let Some(parsed) = parse_document(item).filter(|_| object.kind.name() == "ManifestSync") else {
+    if object.kind.name() != "ManifestSync" {
+        return (None, Err(vec![only_syncs]));
+    }
+    let Some(parsed) = parse_document(item) else {
         return (None, Err(vec![only_syncs]));
     };
     let read = refusal.map_or(parsed.read, Err).map_err(|found| scrubbed(found, object.secrets()));

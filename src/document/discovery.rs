@@ -179,7 +179,8 @@ mod tests {
     fn the_aliases_of_a_commit_count_together_whatever_came_before_it() {
         // Each file comes to 50 MB.
         let text = format!("# towline.dev\na: &a {}\nb: [{}]\n", "a".repeat(50_000), ["*a"; 1000].join(", "));
-        let (mut discovery, globs) = (Discovery::default(), Globs::new(&[]).unwrap());
+        let mut discovery = Discovery::default();
+        let globs = Globs::new(&[]).unwrap();
         let mut error_of = |paths: &[&str]| {
             let files = Vec::from_iter(paths.iter().map(|path| (*path, text.as_str())));
             discovery.update(&Snapshot::of(&files), &globs).err()

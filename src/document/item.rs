@@ -31,7 +31,9 @@ impl Item {
 
     /// It still knows where each part stood.
     pub fn without_value(&self) -> Self {
-        let (path, spans, rendered) = (self.path.clone(), self.spans.clone(), self.rendered.clone());
+        let path = self.path.clone();
+        let spans = self.spans.clone();
+        let rendered = self.rendered.clone();
         Self { path, value: Value::Null, spans, start: self.start, rendered }
     }
 

@@ -292,8 +292,10 @@ impl Render {
         }
         tracing::debug!(document = %document.id, "rendered a document");
         // `validate` and `render`, which have no cluster, list them at the end.
-        for warning in inputs.warnings().iter().filter(|_| self.request.api.is_some()) {
-            tracing::warn!(document = %document.id, "{warning}");
+        if self.request.api.is_some() {
+            for warning in inputs.warnings().iter() {
+                tracing::warn!(document = %document.id, "{warning}");
+            }
         }
         outputs.unfinished = Parts::default();
         let objects = objects?;

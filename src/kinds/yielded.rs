@@ -34,7 +34,9 @@ pub(super) fn split(objects: Objects, document: &Document, config: &RepoConfig) 
     } else {
         vec![Role::Ordinary; objects.len()]
     };
-    let (mut ordinary, mut yielded, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+    let mut ordinary = Vec::new();
+    let mut yielded = Vec::new();
+    let mut left_out = Vec::new();
     for (object, role) in objects.iter().cloned().zip(roles) {
         match role {
             // Argo CD would apply it as any object, and as a child it would be outside its project's limits.
@@ -55,9 +57,10 @@ pub(super) fn split(objects: Objects, document: &Document, config: &RepoConfig) 
 /// Flux's objects never reach the API server, which would have refused those that the document's account may not write.
 /// For a tenant the translation has a rule in its place, so only an account in Flux's own namespace is asked about.
 pub(super) fn check_rights(yielded: &[Arc<Object>], document: &Document, lookups: &Lookups) -> Vec<Diagnostic> {
-    let Some(account) = document.service_account().filter(|_| flux::is_in_system(&document.id)) else {
+    if !flux::is_in_system(&document.id) {
         return Vec::new();
-    };
+    }
+    let Some(account) = document.service_account() else { return Vec::new() };
     let mut diagnostics = Vec::new();
     for object in yielded {
         let right = Right {

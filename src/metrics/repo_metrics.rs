@@ -134,7 +134,11 @@ impl LeaderMetrics {
                     DocumentMetrics {
                         kind: id.kind,
                         state: State::of(status),
-                        reason: status.condition(READY).filter(|_| !status.is(READY)).map(|it| it.reason.clone()),
+                        reason: if status.is(READY) {
+                            None
+                        } else {
+                            status.condition(READY).map(|it| it.reason.clone())
+                        },
                         held,
                         rollout: status.rollout_summary(record),
                     },

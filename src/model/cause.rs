@@ -75,7 +75,8 @@ pub(crate) fn cause_of(kind: &Kind, object: &Value) -> Option<String> {
 
 /// The cause that a core Event gives of a workload whose Pods are refused, or of a Pod that cannot start.
 pub(crate) fn cause_of_event(event: &Value) -> Option<String> {
-    let (reason, name) = (text(&event["reason"]), text(&event["involvedObject"]["name"]));
+    let reason = text(&event["reason"]);
+    let name = text(&event["involvedObject"]["name"]);
     let message = text(&event["message"]);
     let message = if reason == "FailedCreate" {
         steady(message, name)
@@ -167,9 +168,10 @@ fn of_container(container: &Value) -> Option<String> {
     let last_exit = exit(&container["lastState"]["terminated"]);
     if state["terminated"].is_object() {
         let has_completed = state["terminated"]["exitCode"] == 0 && last_exit.is_none();
-        return exit(&state["terminated"]).filter(|_| !has_completed);
+        return if has_completed { None } else { exit(&state["terminated"]) };
     }
-    let (reason, message) = (text(&state["waiting"]["reason"]), text(&state["waiting"]["message"]));
+    let reason = text(&state["waiting"]["reason"]);
+    let message = text(&state["waiting"]["message"]);
     match reason {
         _ if STARTING.contains(&reason) => last_exit,
         "CrashLoopBackOff" => Some(last_exit.map_or(reason.into(), |exit| format!("{exit}, and is in {reason}"))),

@@ -105,7 +105,7 @@ impl Hook {
     /// Argo CD runs Helm's install and upgrade hooks alike at each sync, and none of its tests.
     pub fn under_argocd(mut self) -> Self {
         for (phase, occasion) in Phase::ALL.into_iter().zip(&mut self.occasions) {
-            *occasion = occasion.filter(|_| phase <= Phase::Post).map(|_| Occasion::Always);
+            *occasion = if occasion.is_some() && phase <= Phase::Post { Some(Occasion::Always) } else { None };
         }
         Self { is_argo: true, ..self }
     }

@@ -120,7 +120,8 @@ fn unbound_class(kind: &Kind, claim: &Value) -> Option<Box<str>> {
 }
 
 fn release_of(annotations: &Value) -> Option<Box<str>> {
-    let (namespace, name) = (annotations[HELM_RELEASE_NAMESPACE].as_str()?, annotations[HELM_RELEASE_NAME].as_str()?);
+    let namespace = annotations[HELM_RELEASE_NAMESPACE].as_str()?;
+    let name = annotations[HELM_RELEASE_NAME].as_str()?;
     // Anyone who may edit the object can write them, and they become a part of a path.
     (dns_label(namespace).is_ok() && release_name(name).is_ok()).then(|| format!("{namespace}/{name}").into())
 }

@@ -43,7 +43,8 @@ mod tests {
 
     #[test]
     fn a_burst_passes_and_then_turns_are_a_gap_apart() {
-        let (now, gap) = (Instant::now(), Duration::from_millis(100));
+        let now = Instant::now();
+        let gap = Duration::from_millis(100);
         let mut pace = Pace::new(10, gap / 100, now);
         assert!((0..100).all(|_| pace.admit(10, now).is_ok()));
         assert_eq!((0..100).filter(|_| pace.admit(100, now).is_ok()).count(), 9);

@@ -133,7 +133,10 @@ impl RepoMapping {
         }
         // In a registry, each chart is a repository of its own.
         let is_chart = input.starts_with("oci://") && input == format!("{repo}/{name}");
-        output.rsplit_once('/').filter(|_| is_chart).map(|(repo, name)| (repo.into(), name.into()))
+        if !is_chart {
+            return None;
+        }
+        output.rsplit_once('/').map(|(repo, name)| (repo.into(), name.into()))
     }
 }
 

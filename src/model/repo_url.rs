@@ -90,7 +90,8 @@ impl RepoUrl {
     }
 
     pub fn with_layer(self, layer: Option<String>) -> Self {
-        Self { layer: layer.filter(|_| self.parts.scheme == Scheme::Oci), ..self }
+        let layer = if self.parts.scheme == Scheme::Oci { layer } else { None };
+        Self { layer, ..self }
     }
 
     pub fn login(&self) -> Option<&SecretLogin> {

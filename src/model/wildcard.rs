@@ -9,7 +9,8 @@ pub(crate) fn to_regex(glob: &str, is_path: bool) -> String {
     let one = if is_path { "[^/]" } else { "." };
     let mut regex = String::new();
     let mut chars = glob.chars().peekable();
-    let (mut braces, mut is_in_class) = (0, false);
+    let mut braces = 0;
+    let mut is_in_class = false;
     while let Some(c) = chars.next() {
         match c {
             ']' | '-' if is_in_class => {

@@ -218,7 +218,8 @@ mod tests {
             let annotations = json!({"rollout.argoproj.io/revision": revision});
             json!({"metadata": {"uid": uid, "annotations": annotations, "ownerReferences": [{"uid": owner}]}})
         };
-        let (rollout, object) = (workload(ROLLOUT), json!({"metadata": {"uid": "it"}}));
+        let rollout = workload(ROLLOUT);
+        let object = json!({"metadata": {"uid": "it"}});
         let sets = [set("new", "10", "it"), set("old", "9", "it"), set("foreign", "11", "another")];
         let newest = rollout.newest_replica_set(&object, &sets);
         let pods = [pod("old", "Z"), pod("new", "A")];

@@ -46,7 +46,8 @@ fn alert(news: &News, commit: &Commit) -> (Key, Value) {
         _ => "info",
     };
     let name = format!("Towline{:?}", news.kind);
-    let (record, repo_config) = (&news.record, news.record.repo_config());
+    let record = &news.record;
+    let repo_config = news.record.repo_config();
     let labels = json!({"alertname": name, "repoconfig": repo_config, "record": record, "reason": news.reason, "severity": severity});
     let summary = format!("{}: {}", name_of(record).unwrap_or(format!("RepoConfig/{repo_config}")), news.reason);
     let annotations = json!({"summary": summary, "description": clipped(&news.cause, 1000), "commit": commit.revision, "command": news.command});

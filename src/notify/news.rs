@@ -27,7 +27,8 @@ pub(super) struct News {
 
 impl News {
     pub fn plain(kind: EventKind, record: &RecordName, reason: &str, cause: &str) -> Self {
-        let (reason, cause) = (reason.into(), cause.into());
+        let reason = reason.into();
+        let cause = cause.into();
         Self { kind, record: record.clone(), reason, cause, command: String::new(), mark: String::new() }
     }
 
@@ -45,7 +46,8 @@ pub(super) fn standing(record: &RecordName, status: &Status) -> Vec<News> {
     let mut all = Vec::new();
     let show = format!("towline status {record}");
     if let Some(ready) = status.condition(READY) {
-        let (reason, message) = (ready.reason.as_str(), ready.message.as_str());
+        let reason = ready.reason.as_str();
+        let message = ready.message.as_str();
         let news = |kind| News::plain(kind, record, reason, message);
         let command = status.rollout_summary(record).map(|it| it.command).filter(|command| !command.is_empty());
         let command = command.as_ref().unwrap_or(&show);

@@ -13,7 +13,8 @@ const DISCORD_SUPPRESS_EMBEDS: u32 = 1 << 2;
 
 /// `channel` is for Slack's `chat.postMessage`. `None` for Alertmanager, which takes alerts.
 pub(super) fn of(service: Service, message: &Message, channel: &str) -> Option<Value> {
-    let (title, details) = (message.title(), message.details());
+    let title = message.title();
+    let details = message.details();
     Some(match service {
         Service::Slack => {
             let section = |text: &String| json!({"type": "section", "text": {"type": "plain_text", "text": clipped(&escaped(text), SLACK_SECTION), "emoji": false}});

@@ -60,7 +60,8 @@ impl Receiver {
     /// `home` reads its Secret.
     pub fn of_alert(alert: &Alert, home: &Api) -> Self {
         let compile = |patterns: &[String]| patterns.iter().filter_map(|it| wildcard::compile(it)).collect();
-        let (included, excluded) = (compile(&alert.included), compile(&alert.excluded));
+        let included = compile(&alert.included);
+        let excluded = compile(&alert.excluded);
         let origin = Origin::Repository { alert: alert.clone().into(), included, excluded, home: home.clone() };
         Self { name: alert.name.clone(), service: alert.service, events: alert.events.clone(), origin }
     }
@@ -134,7 +135,8 @@ impl Receiver {
             _ => {}
         }
         let response = request.body(body).send().await.map_err(|error| unreachable(&url, error))?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let answer = net::body(response, LONGEST_ANSWER).await.ok().flatten().unwrap_or_default();
         let answer = String::from_utf8_lossy(&answer);
         // Slack's Web API and Teams' connectors refuse with a 200.

@@ -84,7 +84,8 @@ impl Planner {
     fn unserved(&self, kind: &Kind, version: &str) -> ApplyBlocker {
         let crd = Kind::from(Kind::CRD);
         let definition = self.wanted_of(self.ids_of(&crd)).find(|e| e.object.role == Role::Definition(kind.clone()));
-        if let Some(WantedObject { id, .. }) = definition.filter(|_| self.discovery.reads > 0)
+        if let Some(WantedObject { id, .. }) = definition
+            && self.discovery.reads > 0
             && let Some(record) = self.left_out_source_of(id)
         {
             return ApplyBlocker::Refused(needs_left_out(id, record));

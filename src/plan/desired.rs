@@ -161,7 +161,8 @@ impl Planner {
         };
         let old = std::mem::replace(&mut document.controls, controls);
         let has_new_account = old.service_account != document.controls.service_account;
-        let (is_staged, has_new_pause) = (document.controls.is_staged, old.paused != document.controls.paused);
+        let is_staged = document.controls.is_staged;
+        let has_new_pause = old.paused != document.controls.paused;
         if old.is_staged != is_staged {
             self.set_turn(record, if is_staged { Gate::Applying } else { Gate::Open });
         }

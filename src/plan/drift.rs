@@ -49,7 +49,10 @@ impl Planner {
     /// After the document's entries have been rebuilt. A new version undoes the drift that was reported.
     pub(super) fn review_drift(&mut self, record: &RecordName) {
         let Some(document) = self.documents.get_mut(record) else { return };
-        let Some(wanted) = document.wanted.as_ref().filter(|_| !document.is_kept_back()) else { return };
+        if document.is_kept_back() {
+            return;
+        }
+        let Some(wanted) = &document.wanted else { return };
         let new = content(wanted);
         let is_new_version = document.content.is_some_and(|old| old != new);
         document.is_version_inherited = match document.content {
@@ -88,7 +91,7 @@ impl Planner {
         let editor = state.editor.take();
         if differs && !is_known {
             // At a first list every manager is new, so the last editor is not known.
-            let editor = editor.filter(|_| matches!(request.purpose, Purpose::Repair(_)));
+            let editor = if matches!(request.purpose, Purpose::Repair(_)) { editor } else { None };
             self.notices.push((record.clone(), Notice::Drifted { id: id.clone(), editor, is_deleted: seen.is_none() }));
         }
         // A render that came meanwhile may have given the baseline other rules, which need another comparison.

@@ -184,7 +184,7 @@ impl Planner {
         }
         let mut apply = self.entry_request(record, index, resource.clone());
         let namespace = ObjectId::new(Kind::NAMESPACE.into(), "", &id.namespace);
-        let namespace = self.objects.get(&namespace).filter(|_| self.left_out_source_of(&namespace).is_none());
+        let namespace = if self.left_out_source_of(&namespace).is_none() { self.objects.get(&namespace) } else { None };
         let is_default = self
             .documents
             .values()

@@ -94,7 +94,7 @@ impl RequestState {
     }
 
     pub fn reported_failure(&self) -> Option<&str> {
-        self.failure.as_deref().filter(|_| self.attempts >= REPORTED_ATTEMPTS)
+        if self.attempts >= REPORTED_ATTEMPTS { self.failure.as_deref() } else { None }
     }
 }
 

@@ -56,7 +56,9 @@ impl Planner {
                 waits.push(Some(Wait::Waiting("its deletions wait until it is promoted".into())));
                 continue;
             }
-            if let Some(why) = document.removal_wait.as_ref().filter(|_| document.wanted.is_none()) {
+            if document.wanted.is_none()
+                && let Some(why) = &document.removal_wait
+            {
                 waits.push(Some(Wait::Waiting(format!("its deletions wait, since {why}"))));
                 continue;
             }

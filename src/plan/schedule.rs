@@ -223,7 +223,8 @@ impl Planner {
         let (record, index) = self.holder(record, index, state);
         let record = record.clone();
         let WantedObject { id, object, step, .. } = &self.documents[&record].entries[index];
-        let (id, object) = (id.clone(), object.clone());
+        let id = id.clone();
+        let object = object.clone();
         if let Some(HookAction::Remove(_, removal)) = step.as_ref().map(|step| step.action) {
             let Live { uid, resource_version, .. } = state.live.clone()?;
             self.mark_in_flight(&id, &record, Purpose::RemoveHook(object))?;

@@ -108,7 +108,7 @@ impl Planner {
             (Some(JobResult::Failed), _) => gone("it failed, and its TTL removed it"),
             (Some(_), _) => gone("its TTL removed it before it was seen complete"),
             (None, Some(live)) if !live.terminating => {
-                let health = document.health_of(id, live).filter(|_| step.is_none());
+                let health = if step.is_none() { document.health_of(id, live) } else { None };
                 let it = Unhealthy::new(id, health.unwrap_or_else(|| live.health.clone()))?;
                 Some(Unhealthy {
                     may_run_again: it.has_failed && id.kind.runs_once(),
@@ -154,7 +154,7 @@ impl Planner {
             let Some(((managed, manifest), resource)) = it.source.zip(self.api_resources.preferred(&it.id.kind)) else {
                 continue;
             };
-            let placeholder = manifest.filter(|_| it.id.kind.is_placeholder());
+            let placeholder = if it.id.kind.is_placeholder() { manifest } else { None };
             let workload = Workload {
                 resource: resource.clone(),
                 version: placeholder.map_or(managed, |manifest| manifest.public_digest().short()),

@@ -47,7 +47,8 @@ fn look(window: &Window, now: Timestamp) -> (bool, Timestamp) {
 
 /// A list is open if no `deny` is active, and one `allow` is or it has none.
 pub(crate) fn closed(windows: &[Window], now: Timestamp) -> Option<Closed<'_>> {
-    let (mut denying, mut to_come) = (Vec::new(), Vec::new());
+    let mut denying = Vec::new();
+    let mut to_come = Vec::new();
     let mut is_allowed = false;
     for window in windows {
         match (window.kind, look(window, now)) {
@@ -149,7 +150,8 @@ mod tests {
 
     #[test]
     fn a_deny_beats_an_allow_and_each_list_must_allow() {
-        let (day, lunch) = (window("allow", "0 9 * * *", "8h"), window("deny", "0 12 * * *", "1h"));
+        let day = window("allow", "0 9 * * *", "8h");
+        let lunch = window("deny", "0 12 * * *", "1h");
         let both = [day.clone(), lunch.clone()];
         assert_eq!(closed(&both, time("2026-06-01T12:30+02")).unwrap().by, &lunch);
         assert_eq!(closed(&both, time("2026-06-01T17:00+02")).unwrap().by, &day);

@@ -33,9 +33,10 @@ pub(super) fn matches_no_cluster(config: &Config, repo: &RepoConfig, document: &
 }
 
 pub(super) fn empty_stages(config: &Config, repo: &RepoConfig, document: &Document) -> Vec<Diagnostic> {
-    let Some(rollout) = document.rollout().filter(|_| has_clusters(config)) else {
+    if !has_clusters(config) {
         return Vec::new();
-    };
+    }
+    let Some(rollout) = document.rollout() else { return Vec::new() };
     let targets = config.clusters.iter().filter(|(name, cluster)| repo.sends(document, name, &cluster.labels));
     let mut left = Vec::from_iter(targets.map(|(_, cluster)| &cluster.labels));
     let mut warnings = Vec::new();

@@ -184,7 +184,8 @@ impl Counts {
         self.last_serial += 1;
         let serial = self.last_serial;
         let api = sync.connection().api.acting_as(sync.planner().service_account(record));
-        let (slots, sender) = (self.slots.clone(), self.tasks.clone());
+        let slots = self.slots.clone();
+        let sender = self.tasks.clone();
         let task = self.tasks.start(async move {
             let _slot = slots.acquire().await;
             let (count, unchanged) = Box::pin(count(changes)).await;

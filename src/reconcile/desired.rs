@@ -127,8 +127,8 @@ impl PlannerUpdater<'_> {
         }
         let connected = Some((&sync.connection().api, sync.planner().inventory(record).or(inventory)));
         let mut rendered = self.pipeline.render((record, cluster), connected, is_deferred, self.queue, self.now);
-        let pinned = self.rollouts.pinned(record, cluster).filter(|_| rendered.is_some());
-        let newest = pinned.and_then(|_| rendered.clone());
+        let pinned = if rendered.is_some() { self.rollouts.pinned(record, cluster) } else { None };
+        let newest = if pinned.is_some() { rendered.clone() } else { None };
         if let (Some(version), Some((api, inventory))) = (pinned, connected) {
             rendered = Some(self.pipeline.documents_mut().render_pinned((record, cluster), version, api, inventory));
         } else {
@@ -136,7 +136,8 @@ impl PlannerUpdater<'_> {
         }
         let Some(document) = self.pipeline.documents().get(record) else { return };
         // After a failed fetch, the commit that was in force before may be about to be read.
-        let source_error = self.pipeline.source_error().filter(|_| !self.pipeline.documents().has_unread_commit());
+        let source_error =
+            if self.pipeline.documents().has_unread_commit() { None } else { self.pipeline.source_error() };
         let mut intent = rendered.unwrap_or_else(|| document.absent_intent(source_error));
         if matches!(intent, Intent::Broken(_))
             && !self.only_looks(record)
@@ -153,7 +154,8 @@ impl PlannerUpdater<'_> {
         controls.is_staged = self.rollouts.state(record).is_some();
         controls.is_pinned = pinned.is_some();
         controls.is_manual &= pinned.is_none();
-        let (is_paused, is_staged) = (controls.paused, controls.is_staged);
+        let is_paused = controls.paused;
+        let is_staged = controls.is_staged;
         controls.is_left_out = self.pipeline.documents().is_left_out(record);
         controls.paused |= controls.is_left_out;
         let writes_nothing = controls.paused;

@@ -200,7 +200,8 @@ impl Gates<'_> {
 
     /// A dependency that `--only` leaves out counts as it was last applied: by its record, and its live objects.
     fn left_out_gate(&self, record: &RecordName, dependency: &DocumentEntry, cluster: &ClusterName) -> Gate {
-        let (id, status) = (dependency.id(), self.records.status(record));
+        let id = dependency.id();
+        let status = self.records.status(record);
         let stuck =
             |why: &str| Gate::Stuck(format!("it waits for {id}, which is not chosen and {why}; add --only {record}"));
         let mut targets: BTreeSet<_> = dependency.targets().collect();
@@ -244,7 +245,8 @@ impl Gates<'_> {
 
 /// Whether `document` is a ReplicaSet in git that may be `removed` under a new name.
 fn may_be_renamed(document: &DocumentEntry, removed: &DocumentEntry) -> bool {
-    let (new, old) = (document.id(), removed.id());
+    let new = document.id();
+    let old = removed.id();
     document.removal_reason().is_none()
         && new.kind == DocumentKind::ReplicaSet
         && new.kind == old.kind

@@ -90,7 +90,8 @@ impl Promotions {
         }
 
         let (count, is_current) = self.counts.review(record, cluster, sync);
-        let phase = match count.filter(|_| is_current) {
+        let current_count = if is_current { count } else { None };
+        let phase = match current_count {
             Some(count) if count.is_zero() && is_comparable && !planner.takes_objects_over(record) => {
                 return self.let_through(record, cluster, (&version, &outline), sync);
             }

@@ -75,7 +75,8 @@ fn version_gates(applications: &[(&RecordName, &DocumentEntry)], gates: &Gates) 
     if !applications.iter().any(|(_, entry)| entry.in_force().is_some_and(|it| it.step().is_some())) {
         return BTreeMap::new();
     }
-    let (mut records, mut members) = (Vec::new(), Vec::new());
+    let mut records = Vec::new();
+    let mut members = Vec::new();
     for (record, entry) in applications {
         let step = entry.in_force().map(|document| document.step());
         if matches!(step, Some(None)) {
@@ -112,7 +113,9 @@ fn removal_gates(removed: &[(&RecordName, &DocumentEntry)], gates: &Gates) -> Ve
     for (record, entry) in removed {
         let status = gates.records.status(record);
         let remains = status.inventory.keys().any(|name| gates.clusters.names().any(|it| it == name));
-        ordered.extend(status.removal_step.filter(|_| remains).map(|step| (step, *record, entry.id())));
+        if remains && let Some(step) = status.removal_step {
+            ordered.push((step, *record, entry.id()));
+        }
     }
     let Some((last, _, id)) = ordered.iter().max() else { return Vec::new() };
     let gate = Gate::Waiting(format!("{id} is in a later step, and is removed first"));

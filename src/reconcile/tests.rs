@@ -198,7 +198,8 @@ async fn a_render_that_a_newer_commit_has_overtaken_is_never_wanted() {
 #[tokio::test(start_paused = true)]
 async fn a_source_that_is_down_stays_in_force_and_is_tried_again_before_the_interval() {
     let mut fixture = Fixture::new().await;
-    let (repo, away) = (fixture.root.path().join("repo"), fixture.root.path().join("away"));
+    let repo = fixture.root.path().join("repo");
+    let away = fixture.root.path().join("away");
     std::fs::rename(&repo, &away).unwrap();
     fixture.after(INTERVAL).await;
     assert!(fixture.pipeline.source_error().is_some());

@@ -120,7 +120,8 @@ impl World {
         let root = tempfile::tempdir().unwrap();
         std::fs::create_dir(root.path().join("repo")).unwrap();
         let process = Process::start(&root);
-        let (rng, history) = (Rng::with_seed(seed), vec![Git::default()]);
+        let rng = Rng::with_seed(seed);
+        let history = vec![Git::default()];
         let mut world = Self { seed, rng, root, history, next_name: 0, process, has_moved_child: false, decisions: 0 };
         for choice in [0, 0, 0, 0, 1, 1, 1, 1] {
             world.commit(choice);
@@ -133,7 +134,8 @@ impl World {
         self.next_name += 1;
         let new = self.next_name;
         let ids: Vec<_> = git.documents.keys().copied().collect();
-        let (one, other) = (self.rng.choice(ids.clone()), self.rng.choice(ids));
+        let one = self.rng.choice(ids.clone());
+        let other = self.rng.choice(ids);
         let object = self.rng.choice(git.objects.keys().copied());
         let is_any_broken = git.documents.values().any(|node| node.is_broken);
         match (choice, one) {
@@ -221,7 +223,8 @@ impl World {
         let serial = commit.snapshot.read(commit.snapshot.find("serial").unwrap().unwrap().entry).unwrap();
         let git = &self.history[String::from_utf8(serial).unwrap().parse::<usize>().unwrap()];
         let mut is_decided = pipeline.planner_commit().unwrap().unreadable.is_none();
-        let (mut wanted, mut departed) = (BTreeSet::new(), Vec::new());
+        let mut wanted = BTreeSet::new();
+        let mut departed = Vec::new();
         for record in pipeline.documents().records().cloned().collect::<Vec<_>>() {
             let rendered = pipeline.render((&record, &ClusterName::from(HOME)), None, true, queue, now());
             let entry = pipeline.documents().get(&record).unwrap();

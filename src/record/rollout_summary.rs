@@ -20,7 +20,7 @@ fn current_stage(rollout: &RolloutState) -> Option<&StageStatus> {
     // Only a stage behind the current one has no message, so an empty one is in its way.
     let is_behind_empty = stages[first].state == StageState::Waiting && stages[first].message.is_empty();
     let empty = stages[..first].iter().find(|it| it.state == StageState::Empty && !rollout.promoted.contains(&it.name));
-    Some(empty.filter(|_| is_behind_empty).unwrap_or(&stages[first]))
+    if is_behind_empty && empty.is_some() { empty } else { Some(&stages[first]) }
 }
 
 impl Status {
@@ -43,7 +43,9 @@ impl Status {
                 let state = if has_gone_back { StageState::RolledBack } else { StageState::Halted };
                 return Some(summary(stage, state, "retry"));
             }
-            if let Some(stage) = current_stage(rollout).filter(|_| !rollout.is_done) {
+            if !rollout.is_done
+                && let Some(stage) = current_stage(rollout)
+            {
                 // The clusters' entries may still be from before the promotion.
                 let is_moving = matches!(stage.state, StageState::Progressing | StageState::Soaking);
                 return Some(summary(Some(stage), stage.state, if is_moving { "" } else { verb }));

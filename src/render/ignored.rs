@@ -68,7 +68,8 @@ impl<'a> Ignored<'a> {
         }
         let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
         let (count, bytes) = self.size.get();
-        let (count, bytes) = (count + lines.clone().count(), bytes + text.len());
+        let count = count + lines.clone().count();
+        let bytes = bytes + text.len();
         if count > MOST_PATTERNS || bytes > MOST_BYTES {
             return Err(ReadError::TooManyPatterns(name.into()));
         }

@@ -78,7 +78,8 @@ impl Gatherer<'_> {
 
     /// A published chart is checked when it is pulled.
     fn verify(&mut self) -> Result<(), String> {
-        let (context, spec) = (self.context, self.spec);
+        let context = self.context;
+        let spec = self.spec;
         let mut repos = Vec::new();
         match &spec.sources {
             Some(sources) => repos.extend(sources.iter().filter(|it| it.chart.is_none()).map(|it| &it.source_repo)),
@@ -194,7 +195,10 @@ pub(super) fn locate_chart(context: &RenderContext, repo: &str, name: &str, rang
     let chart = ChartRange::new(&mapped_repo, &mapped_name, range).map(|it| it.hiding(&context.document.secrets));
     let mut chart = chart.map_err(|(_, why)| format!("repoMappings gives no chart repository for {repo}: {why}"))?;
     let is_same_host = chart.repo.split('/').take(3).eq(repo.split('/').take(3));
-    let Some(spec) = context.document.manifest_sync().filter(|_| is_same_host) else { return Ok(chart) };
+    if !is_same_host {
+        return Ok(chart);
+    }
+    let Some(spec) = context.document.manifest_sync() else { return Ok(chart) };
     let of_helm = spec.helm.iter().filter_map(|helm| Some((helm.published()?[0], helm.secret_ref.as_ref()?)));
     let charts = spec.sources.iter().flatten().filter_map(|source| source.chart.as_ref());
     let mut logins = of_helm.chain(charts.filter_map(|it| Some((it.repo.as_str(), it.secret_ref.as_ref()?))));

@@ -30,7 +30,8 @@ pub(super) fn list(snapshot: &Snapshot) -> Result<Vec<Submodule>, ReadError> {
 /// Each path and URL.
 fn parse(text: &str) -> Vec<(String, String)> {
     let mut found = Vec::new();
-    let (mut path, mut url) = (None, None);
+    let mut path = None;
+    let mut url = None;
     for line in text.lines().map(str::trim).chain(["["]) {
         if line.starts_with('[') {
             found.extend(path.take().zip(url.take()));

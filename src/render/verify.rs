@@ -58,7 +58,8 @@ pub(super) fn source(
     if url.scheme() != Scheme::Oci {
         return source.check_signature(&signers, verify.signed);
     }
-    let (repository, digest) = (url.location().into(), source.revision().into());
+    let repository = url.location().into();
+    let digest = source.revision().into();
     Ok(context.given.lookups.signature(SignedArtifact { repository, digest, login: url.login().cloned(), signers })?)
 }
 

@@ -28,7 +28,8 @@ fn split_commit(commit: &[u8]) -> Signed {
         is_in_headers &= line != b"\n";
         let part = match line.strip_prefix(b"gpgsig ") {
             Some(first) if is_in_headers => Some(first),
-            _ => line.strip_prefix(b" ").filter(|_| is_in_signature),
+            _ if is_in_signature => line.strip_prefix(b" "),
+            _ => None,
         };
         is_in_signature = part.is_some();
         match part {
@@ -41,7 +42,8 @@ fn split_commit(commit: &[u8]) -> Signed {
 
 /// The signature ends the message.
 fn split_tag(tag: &[u8]) -> Signed {
-    let (mut offset, mut start) = (0, tag.len());
+    let mut offset = 0;
+    let mut start = tag.len();
     for line in lines(tag) {
         if line.starts_with(SSH) || line.starts_with(PGP) {
             start = offset;

@@ -27,7 +27,7 @@ fn read(file: &Path) -> Commits {
 
 /// `None` for a revision that is no commit.
 pub(super) fn parse(revision: &str) -> Option<Oid> {
-    revision.parse().ok().filter(|_| revision.len() == 40)
+    if revision.len() == 40 { revision.parse().ok() } else { None }
 }
 
 fn lines(commits: &Commits) -> String {

@@ -50,7 +50,9 @@ impl Proposal {
         let merge = || {
             let repository = Repository::init_bare(merged.folder())?;
             let tree = |commit| repository.find_commit(commit)?.tree();
-            let (ancestor, ours, theirs) = (tree(self.ancestor)?, tree(base)?, tree(self.head)?);
+            let ancestor = tree(self.ancestor)?;
+            let ours = tree(base)?;
+            let theirs = tree(self.head)?;
             let mut index = repository.merge_trees(&ancestor, &ours, &theirs, None)?;
             if index.has_conflicts() && index.conflicts()?.flatten().all(|it| is_agreed(&it)) {
                 let mut without_renames = MergeOptions::new();

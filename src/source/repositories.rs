@@ -97,7 +97,8 @@ impl Repositories {
 
     /// Keeps the commits among these revisions in the mirrors that have them, in place of those kept so far.
     pub async fn keep(&self, revisions: &BTreeSet<String>) {
-        let (mirrors, commits) = (self.mirrors.clone(), revisions.iter().filter_map(|it| kept::parse(it)).collect());
+        let mirrors = self.mirrors.clone();
+        let commits = revisions.iter().filter_map(|it| kept::parse(it)).collect();
         off_thread(move || mirror::keep_commits(&mirrors, &commits)).await;
     }
 
@@ -171,8 +172,10 @@ impl Repositories {
         let fetch = async {
             let base = self.in_mirror(url).await?;
             let parse = |id: &str| kept::parse(id).ok_or_else(|| Failure::NoCommit(id.into()));
-            let (ancestor, head) = (parse(ancestor)?, parse(head)?);
-            let (folder, packs) = (self.mirrors.with_file_name("proposals"), base.packs.clone());
+            let ancestor = parse(ancestor)?;
+            let head = parse(head)?;
+            let folder = self.mirrors.with_file_name("proposals");
+            let packs = base.packs.clone();
             let proposal = off_thread(move || Proposal::upon(&folder, packs, ancestor, head)).await?;
             let mut session = HttpSession::default();
             let mut remote = self.connect(url, &mut session).await?;
@@ -254,7 +257,10 @@ impl Repositories {
     /// Every commit of the RepoConfig's own repository is checked, whichever ref names it.
     async fn check_signature(&self, url: &RepoUrl, snapshot: Snapshot) -> Result<Snapshot, Failure> {
         let is_own = self.main.as_ref().is_some_and(|main| main.canonical() == url.canonical());
-        let Some(files) = self.signer_files.clone().filter(|_| is_own) else { return Ok(snapshot) };
+        if !is_own {
+            return Ok(snapshot);
+        }
+        let Some(files) = self.signer_files.clone() else { return Ok(snapshot) };
         off_thread(move || {
             snapshot.check_signature(&files.read()?, SignedPart::Commit).map_err(Failure::Unsigned)?;
             Ok(snapshot)

@@ -166,8 +166,10 @@ async fn packs_stay_bounded_and_an_old_snapshot_stays_readable() {
 
 #[tokio::test]
 async fn a_commit_that_is_kept_outlasts_its_server_and_its_clone() {
-    let (origin, mut kept) = (Origin::new(), std::collections::BTreeSet::new());
-    let (repositories, url) = (origin.repositories(), origin.url(""));
+    let origin = Origin::new();
+    let mut kept = std::collections::BTreeSet::new();
+    let repositories = origin.repositories();
+    let url = origin.url("");
     let mirror = super::mirror::Mirror::of(&origin.work().join("mirrors"), &url, true);
     let clones =
         || std::collections::BTreeSet::from_iter(origin.packs().iter().map(|it| it.parent().unwrap().to_owned()));
@@ -175,7 +177,9 @@ async fn a_commit_that_is_kept_outlasts_its_server_and_its_clone() {
     for value in ["a", "b", "c", "d"] {
         origin.commit("file", value);
         commits.push(origin.repositories().fetch(&url).await.unwrap().revision().to_owned());
-        kept.extend(commits.last().cloned().filter(|_| value != "b"));
+        if value != "b" {
+            kept.extend(commits.last().cloned());
+        }
         repositories.keep(&kept).await;
         // The next fetch then clones afresh, as it does when a clone has grown.
         if value != "d" {

@@ -76,9 +76,10 @@ impl Download<'_> {
             let unreachable =
                 |error: reqwest::Error| format!("cannot reach {}: {}", shown(&url), describe(&error.without_url()));
             let response = request.send().await.map_err(unreachable)?;
-            let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+            let is_redirect = response.status().is_redirection() && response.status() != StatusCode::NOT_MODIFIED;
+            let location = response.headers().get(header::LOCATION);
             match location.and_then(|location| response.url().join(location.to_str().ok()?).ok()) {
-                Some(next) if response.status() != StatusCode::NOT_MODIFIED => url = next,
+                Some(next) if is_redirect => url = next,
                 _ => return Ok(response),
             }
         }

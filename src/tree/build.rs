@@ -83,7 +83,7 @@ impl<'a> Builder<'a> {
         let own = item.cause.as_ref().and_then(shown);
         let inherited = || children.iter().map(|child| &child.cause).find(|cause| !cause.is_empty()).cloned();
         let from_event = || shown(&self.found.warnings.get(&item.uid)?.1);
-        let cause = own.or_else(inherited).or_else(from_event).filter(|_| state != NodeState::Ready);
+        let cause = if state == NodeState::Ready { None } else { own.or_else(inherited).or_else(from_event) };
         let message = if is_secret && item.quotes_status { "its status says why" } else { message };
         Node {
             kind: item.id.kind.clone(),
@@ -128,7 +128,10 @@ fn hold_on(item: &Item, record: &Record, cluster: &str) -> Option<String> {
     }
     // The record names only the first held objects. A member is held as a part of its document.
     let key = if item.marks.is_some() { item.id.key() } else { record.name.document()?.placeholder().key() };
-    let inventory = record.status.inventory.get(cluster).filter(|_| held.count > held.objects.len())?;
+    if held.count <= held.objects.len() {
+        return None;
+    }
+    let inventory = record.status.inventory.get(cluster)?;
     let is_held = inventory.hold_on(key).is_some() || inventory.held_when_settled.contains(&key);
     is_held.then(|| "its deletion is held".into())
 }

@@ -45,7 +45,9 @@ pub(super) struct Item {
 impl Item {
     pub fn read(kind: &Kind, object: &Value) -> Self {
         let (id, live) = Live::read(kind, object);
-        let (metadata, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
+        let metadata = &object["metadata"];
+        let spec = &object["spec"];
+        let status = &object["status"];
         let is_machine = kind.as_str() == NODE || *kind == MemberKind::VirtualMachineInstance.resource().kind;
         let health = match live.health {
             _ if live.terminating => Health::Progressing("it is being deleted".into()),

@@ -175,7 +175,9 @@ impl<'a> Search<'a> {
     fn ask_for_members(&mut self) {
         let Some(document) = self.record.name.document() else { return };
         let detail = |key: &str| self.record.status.details.get(key).unwrap_or(&Value::Null);
-        let (selector, nodes, node) = (text(detail("labelSelector")), items(detail("nodes")), text(detail("nodeName")));
+        let selector = text(detail("labelSelector"));
+        let nodes = items(detail("nodes"));
+        let node = text(detail("nodeName"));
         match document.kind {
             DocumentKind::ReplicaSet => {
                 for member in MemberKind::ALL {
@@ -285,12 +287,16 @@ impl<'a> Search<'a> {
         for (id, depth) in std::mem::take(&mut self.new) {
             let item = &self.found.items[&id];
             let namespace = if id.kind.as_str() == Kind::NAMESPACE { &id.name } else { &id.namespace };
-            self.namespaces.extend((!namespace.is_empty()).then(|| namespace.to_string()));
+            if !namespace.is_empty() {
+                self.namespaces.insert(namespace.to_string());
+            }
             let (kinds, has_selector) = owned_kinds(item);
-            for kind in kinds.iter().filter(|_| depth < DEEPEST) {
-                let selectors = owners.entry((kind, id.namespace.to_string(), depth + 1)).or_default();
-                let selector = if has_selector { item.selector.clone() } else { String::new() };
-                selectors.entry(selector).or_default().insert(item.uid.clone());
+            if depth < DEEPEST {
+                for kind in kinds {
+                    let selectors = owners.entry((kind, id.namespace.to_string(), depth + 1)).or_default();
+                    let selector = if has_selector { item.selector.clone() } else { String::new() };
+                    selectors.entry(selector).or_default().insert(item.uid.clone());
+                }
             }
             let may_have_event = id.kind.as_str() == POD || has_selector;
             let is_unexplained = item.health != Health::Ready && item.cause.is_none() && may_have_event;

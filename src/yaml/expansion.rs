@@ -44,7 +44,8 @@ mod tests {
         let copies = |count: usize| format!("a: &a [{}]\nb: [{}]\n", "1, ".repeat(100), "*a, ".repeat(count));
         let full = Expansion { nodes: MAX_NODES, bytes: MAX_TEXT_BYTES };
         for (text, expected) in [(copies(3), None), (copies(10), Some((2, TOO_EXPANDED)))] {
-            let (mut of_read, mut of_check) = (full, full);
+            let mut of_read = full;
+            let mut of_check = full;
             let error = read_among(text.as_bytes(), &mut of_read).remove(0).err();
             assert_eq!(error.as_ref().map(|it| (it.position.line, it.message.as_str())), expected);
             assert_eq!(check_limits_among(text.as_bytes(), &mut of_check).err(), error);

@@ -35,7 +35,8 @@ fn every_record_opens_whole() {
         assert_eq!(json!(record.status), stored["status"]);
         assert!(record.name.document().is_some() || record.lease_namespace.as_deref() == Some("default"));
     }
-    let (web, data) = (record("prod.manifestsync.web"), record("prod.manifestsync.data"));
+    let web = record("prod.manifestsync.web");
+    let data = record("prod.manifestsync.data");
     assert!(web.status.keep && web.spec.pause.is_some_and(|pause| pause.until.is_some()));
     assert_eq!(web.status.depends_on, [RecordName::from("prod.nodepool.milan")]);
     assert!(data.spec.pause.is_none() && data.spec.cluster_pauses.contains_key(HOME));
@@ -53,7 +54,8 @@ fn a_hold_still_names_its_object() {
 /// Otherwise an upgrade would hold the next deletions.
 #[test]
 fn the_same_config_is_the_same_source() {
-    let (config, home) = (Some(path("config.yaml").into()), ClusterSpec::default());
+    let config = Some(path("config.yaml").into());
+    let home = ClusterSpec::default();
     let config = config::load(&ConfigSources {
         config,
         repo: None,
@@ -71,7 +73,8 @@ fn the_same_config_is_the_same_source() {
 
 #[test]
 fn an_object_is_still_its_records_and_a_job_does_not_run_again() {
-    let (web, job) = (record("prod.manifestsync.web"), fixture("job.json"));
+    let web = record("prod.manifestsync.web");
+    let job = fixture("job.json");
     let (id, live) = Live::read(&Kind::JOB.into(), &job);
     let owner = live.owner.unwrap();
     assert_eq!((&owner.record, owner.label), (&web.name, web.name.owner_label(&home_uid())));
@@ -83,10 +86,12 @@ fn an_object_is_still_its_records_and_a_job_does_not_run_again() {
 
 #[test]
 fn a_node_is_left_alone_and_still_gets_its_old_label_back() {
-    let (pool, node) = (Pool { name: "milan".into(), record: "prod.nodepool.milan".into() }, fixture("node.json"));
+    let pool = Pool { name: "milan".into(), record: "prod.nodepool.milan".into() };
+    let node = fixture("node.json");
     let desired_attributes =
         |attributes| DesiredAttributes { node_label: "apps.openyurt.io/nodepool".into(), attributes: Some(attributes) };
-    let (labels, taints) = ([("site".into(), "milan".into())], [(taint_id("edge", "NoSchedule"), String::new())]);
+    let labels = [("site".into(), "milan".into())];
+    let taints = [(taint_id("edge", "NoSchedule"), String::new())];
     let same = Attributes { labels: labels.into(), taints: taints.into(), ..Attributes::default() };
     assert_eq!(pool.patch_for(&desired_attributes(same), &node), None);
     let (_, patch) = pool.patch_for(&desired_attributes(Attributes::default()), &node).unwrap();
@@ -97,8 +102,10 @@ fn a_node_is_left_alone_and_still_gets_its_old_label_back() {
 /// Otherwise an upgrade would render each chart again.
 #[test]
 fn a_record_still_vouches_for_its_release() {
-    let (stored, secret) = (fixture("../v2/record.json"), fixture("../v2/release.json"));
-    let (record, release) = (Record::read(&stored), StoredRelease::from_data(&secret["data"]).unwrap());
+    let stored = fixture("../v2/record.json");
+    let secret = fixture("../v2/release.json");
+    let record = Record::read(&stored);
+    let release = StoredRelease::from_data(&secret["data"]).unwrap();
     assert_eq!(json!(record.status), stored["status"]);
     let inventory = &record.status.inventory[&HOME.into()];
     assert!(inventory.helm["shop/c"].has_sealed(&release.seal()));

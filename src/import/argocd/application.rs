@@ -21,7 +21,8 @@ use crate::model::{
 };
 
 pub(super) fn translate(draft: &mut Draft, config: &ConfigMap) {
-    let (tree, item) = (draft.tree, draft.item);
+    let tree = draft.tree;
+    let item = draft.item;
     let findings = fields::check(Rule::Map(fields::APPLICATION), "spec", item.spec());
     draft.errors.extend(findings.errors.iter().map(|error| item.diagnostic(error)));
     draft.without_effect = findings.without_effect;
@@ -69,7 +70,8 @@ pub(super) fn translate(draft: &mut Draft, config: &ConfigMap) {
 }
 
 fn find_project<'a>(draft: &mut Draft<'a>) -> Option<Project<'a>> {
-    let (tree, item) = (draft.tree, draft.item);
+    let tree = draft.tree;
+    let item = draft.item;
     let name = item.project();
     let Some(project) = tree.project(name) else {
         let message =

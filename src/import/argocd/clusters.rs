@@ -77,8 +77,8 @@ impl Cluster {
             return Some(HOME.into());
         }
         let by_server = configured.iter().find(|(_, server)| is_same_server(server, &self.server));
-        let by_name = || configured.get_key_value(self.name.as_str()).filter(|_| self.name != HOME);
-        by_server.or_else(by_name).map(|(name, _)| name.clone())
+        let by_name = if self.name == HOME { None } else { configured.get_key_value(self.name.as_str()) };
+        by_server.or(by_name).map(|(name, _)| name.clone())
     }
 
     /// What towline calls a cluster that only a Secret defines.
@@ -104,7 +104,8 @@ impl Cluster {
 /// Adds home and the config's clusters to those of the Secrets, which are found first.
 pub(crate) fn with_configured(mut clusters: Vec<Cluster>, configured: &Configured, lists_home: bool) -> Vec<Cluster> {
     if !clusters.iter().any(|cluster| cluster.server == IN_CLUSTER_SERVER) {
-        let (name, server) = (IN_CLUSTER_NAME.into(), IN_CLUSTER_SERVER.into());
+        let name = IN_CLUSTER_NAME.into();
+        let server = IN_CLUSTER_SERVER.into();
         clusters.push(Cluster { name, server, is_listed: lists_home, ..Cluster::default() });
     }
     for (name, server) in configured {

@@ -52,7 +52,8 @@ pub(super) fn role(object: &Object) -> Role {
 }
 
 fn is_part(object: &Object) -> bool {
-    let (name, value) = (&*object.name, object.value());
+    let name = &*object.name;
+    let value = object.value();
     let label = |key: &str| text(&value["metadata"]["labels"][key]);
     let chart_version = label("helm.sh/chart").strip_prefix("argo-cd-");
     if chart_version.is_some_and(|version| version.starts_with(|c: char| c.is_ascii_digit())) {

@@ -15,7 +15,8 @@ use crate::model::{
 /// The error starts with its field.
 pub(super) fn destination<'a>(application: &Item, clusters: &'a [Cluster]) -> Result<&'a Cluster, String> {
     let given = &application.spec()["destination"];
-    let (server, name) = (text(&given["server"]).trim_end_matches('/'), text(&given["name"]));
+    let server = text(&given["server"]).trim_end_matches('/');
+    let name = text(&given["name"]);
     if server.is_empty() == name.is_empty() {
         return Err("spec.destination: give either `server` or `name`".into());
     }

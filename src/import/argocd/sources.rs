@@ -88,7 +88,8 @@ pub(super) fn translate(draft: &mut Draft, project: Option<&Project>) {
 }
 
 fn translate_one(draft: &mut Draft, project: Option<&Project>, given: &Value) -> Result<Value, String> {
-    let (tree, project_name) = (draft.tree, draft.item.project());
+    let tree = draft.tree;
+    let project_name = draft.item.project();
     let [url, revision, chart] = ["repoURL", "targetRevision", "chart"].map(|key| text(&given[key]));
     if url.is_empty() {
         return Err("repoURL: it is missing".into());
@@ -117,7 +118,9 @@ fn translate_one(draft: &mut Draft, project: Option<&Project>, given: &Value) ->
         // Argo CD does not look at the path of a chart.
         crate::model::json::remove(&mut source, "", "path");
     }
-    if let Some(login) = login.filter(|_| !chart.is_empty() || !source["sourceRepo"].is_null()) {
+    if let Some(login) = login
+        && (!chart.is_empty() || !source["sourceRepo"].is_null())
+    {
         draft.rely_on(login);
     }
     let is_scoped = || {

@@ -96,7 +96,8 @@ fn add_refusals(tree: &Tree, translation: &mut Translation) {
 }
 
 fn translate_set(draft: &mut Draft) {
-    let (tree, item) = (draft.tree, draft.item);
+    let tree = draft.tree;
+    let item = draft.item;
     if item.namespace != tree.settings.namespace {
         draft.refuse(&format!("metadata.namespace: a set counts only in {}; move it there", tree.settings.namespace));
     }
@@ -105,7 +106,9 @@ fn translate_set(draft: &mut Draft) {
     let used = std::cell::RefCell::new(Vec::new());
     let source = |url: &str, revision: &str| {
         let repo = sources::source_repo(tree, url, revision, project)?;
-        used.borrow_mut().extend(sources::login(tree, url, project).filter(|_| repo.is_some()));
+        if repo.is_some() {
+            used.borrow_mut().extend(sources::login(tree, url, project));
+        }
         Ok(repo)
     };
     let mut value = item.value.clone();

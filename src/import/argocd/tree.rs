@@ -180,7 +180,8 @@ impl<'a> Tree<'a> {
         for &index in self.counted.values() {
             let item = &self.items[index];
             if matches!(item.secret_type(), "repository" | "repo-creds") {
-                let (url, project) = (normalized(&item.secret_key("url")), item.secret_key("project"));
+                let url = normalized(&item.secret_key("url"));
+                let project = item.secret_key("project");
                 if !url.is_empty() {
                     self.repositories.push(Repository { item: index, kind: item.secret_type().into(), url, project });
                 }

@@ -144,7 +144,9 @@ pub(super) fn is_unset(value: &Value) -> bool {
 /// Sets a field of a map, unless the value says nothing.
 pub(super) fn put(map: &mut Value, field: &str, value: impl Into<Value>) {
     let value = value.into();
-    if let Some(map) = map.as_object_mut().filter(|_| !is_unset(&value)) {
+    if let Some(map) = map.as_object_mut()
+        && !is_unset(&value)
+    {
         map.insert(field.into(), value);
     }
 }

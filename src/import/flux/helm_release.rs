@@ -101,7 +101,8 @@ fn crds(spec: &Value) -> &'static str {
 
 fn chart(draft: &mut Draft, helm: &mut Value) {
     let item = draft.item;
-    let (template, reference) = (&item.spec()["chart"]["spec"], &item.spec()["chartRef"]);
+    let template = &item.spec()["chart"]["spec"];
+    let reference = &item.spec()["chartRef"];
     if template.is_null() == reference.is_null() {
         return draft.refuse("spec.chart", "give either `chart.spec` or `chartRef`");
     }
@@ -123,7 +124,8 @@ fn chart(draft: &mut Draft, helm: &mut Value) {
 
 /// `chart` is the `spec` of a HelmChart, or the template for one, in `holder`.
 fn chart_of(draft: &mut Draft, helm: &mut Value, holder: &Item, field: &str, chart: &Value) {
-    let (name, reference) = (text(&chart["chart"]), &chart["sourceRef"]);
+    let name = text(&chart["chart"]);
+    let reference = &chart["sourceRef"];
     let older = Some(&chart["valuesFile"]).filter(|file| !is_unset(file));
     let files: Vec<_> = older.into_iter().chain(items(&chart["valuesFiles"])).cloned().collect();
     put(helm, "ignoreMissingValuesFiles", chart["ignoreMissingValuesFiles"] == true && !files.is_empty());

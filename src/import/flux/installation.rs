@@ -122,7 +122,8 @@ impl Controller {
         }
         // The Deployments are not in git, so the flags are picked out of the patches' text.
         for patch in items(&instance["kustomize"]["patches"]) {
-            let (target, body) = (text(&patch["target"]["name"]), text(&patch["patch"]));
+            let target = text(&patch["target"]["name"]);
+            let body = text(&patch["patch"]);
             let is_for_all = !patch["target"].is_null() && (target.is_empty() || target.contains(".*"));
             let short = name.trim_end_matches("-controller");
             if is_for_all || target.contains(short) || (target.is_empty() && body.contains(name)) {

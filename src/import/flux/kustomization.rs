@@ -91,10 +91,13 @@ fn health(draft: &mut Draft) {
     draft.spec["wait"] = json!(false);
     let mut checks: Vec<Value> = Vec::new();
     for check in items(&spec["healthChecks"]) {
-        let (kind, name) = (text(&check["kind"]), text(&check["name"]));
+        let kind = text(&check["kind"]);
+        let name = text(&check["name"]);
         let namespace = draft.item.namespace_of(check);
         let group = text(&check["apiVersion"]).split('/').next().unwrap_or_default();
-        if let Some(id) = document_id(kind, namespace, name).filter(|_| group.is_empty() || is_own_group(group)) {
+        if let Some(id) = document_id(kind, namespace, name)
+            && (group.is_empty() || is_own_group(group))
+        {
             draft.awaits.push(id);
         } else if is_own_group(group) || (namespace == SYSTEM && installation::CONTROLLERS.contains(&name)) {
             draft.remarks.push(format!("{kind}/{name} is never applied, so its health is not checked"));

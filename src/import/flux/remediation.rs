@@ -27,7 +27,8 @@ pub(super) fn obeys(spec: &Value, field: &str) -> bool {
 
 pub(super) fn translate(draft: &mut Draft) {
     let spec = draft.item.spec();
-    let (upgrade, remediation) = (&spec["upgrade"], &spec["upgrade"]["remediation"]);
+    let upgrade = &spec["upgrade"];
+    let remediation = &spec["upgrade"]["remediation"];
     if !rolls_back(upgrade) {
         if remediation["strategy"] == "uninstall" {
             draft.remarks.push("upgrade.remediation: a failed upgrade is left in place, and never uninstalled".into());

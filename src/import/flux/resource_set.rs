@@ -34,10 +34,13 @@ pub(super) fn translate(draft: &mut Draft) {
         draft.spec["paused"] = json!(true);
     }
     for (index, other) in items(&item.spec()["dependsOn"]).iter().enumerate() {
-        let (kind, name) = (text(&other["kind"]), text(&other["name"]));
+        let kind = text(&other["kind"]);
+        let name = text(&other["name"]);
         let is_flux = |group: Option<&str>| group.is_some_and(is_own_group);
         let is_own_kind = is_flux(text(&other["apiVersion"]).split('/').next());
-        if let Some(id) = document_id(kind, item.namespace_of(other), name).filter(|_| is_own_kind) {
+        if let Some(id) = document_id(kind, item.namespace_of(other), name)
+            && is_own_kind
+        {
             draft.depends_on.push(id);
         } else if is_own_kind || kind == "CustomResourceDefinition" {
             // An object whose kind is missing is tried again, which is all that waiting for the CRD would do.

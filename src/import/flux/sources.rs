@@ -106,7 +106,8 @@ pub(super) fn files(draft: &mut Draft, holder: &Item, field: &str, reference: &V
     }
     let (mut files, source) = repository(draft, holder, field, target)?;
     let Some(source) = source else { return Some(files) };
-    let (included, sparse) = (items(&source.spec()["include"]), items(&source.spec()["sparseCheckout"]));
+    let included = items(&source.spec()["include"]);
+    let sparse = items(&source.spec()["sparseCheckout"]);
     files.copies = sparse.iter().map(|path| files.copy_folder(text(path), text(path))).collect();
     if sparse.is_empty() && !included.is_empty() {
         files.copies.push(files.copy_folder("", ""));
@@ -143,7 +144,7 @@ fn repository<'a>(
     };
     let mut spec = source.spec().clone();
     let is_own = is_root || (kind == "GitRepository" && is_like_root(draft.tree, &spec));
-    if let Some(map) = spec.as_object_mut().filter(|_| is_own) {
+    if is_own && let Some(map) = spec.as_object_mut() {
         map.retain(|key, _| !fields::CONNECTION_FIELDS.contains(&key.as_str()));
     }
     depend_on(draft, source, &spec);
@@ -265,7 +266,8 @@ pub(super) fn verify(holder: &Item, given: &Value) -> Value {
 
 fn source_repo(source: &Item) -> Value {
     let spec = source.spec();
-    let (url, reference) = (text(&spec["url"]), &spec["ref"]);
+    let url = text(&spec["url"]);
+    let reference = &spec["ref"];
     let mut repo = json!({});
     let end = if source.kind() == "GitRepository" {
         git_query(reference)

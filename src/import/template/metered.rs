@@ -124,7 +124,8 @@ fn index_text_map(expression: &mut Expr) {
     let [.., map, key] = fields.as_slice() else { return };
     // A longer chain is no such map, and would be rewritten again for each of its links.
     if fields.len() <= 3 && ["labels", "annotations", "values"].contains(&map.as_str()) {
-        let (pos, key) = (*pos, key.as_str().into());
+        let pos = *pos;
+        let key = key.as_str().into();
         fields.pop();
         let args = vec![Expr::Identifier(pos, "index".into()), expression.clone(), Expr::String(pos, key)];
         *expression = Expr::Pipe(pos, pipe_of(CommandNode { pos, args }));

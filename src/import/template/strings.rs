@@ -92,7 +92,7 @@ fn slug(text: &str, most: usize, keeps_words: bool) -> String {
     if most == 0 || slug.len() <= most {
         return slug;
     }
-    let end = slug[..=most].rfind('-').filter(|_| keeps_words);
+    let end = if keeps_words { slug[..=most].rfind('-') } else { None };
     slug[..end.unwrap_or(most)].trim_end_matches('-').into()
 }
 

@@ -97,7 +97,8 @@ fn a_template_that_would_not_end_or_fit_is_an_error() {
 
 #[test]
 fn the_deepest_template_that_is_allowed_fits_the_stack() {
-    let (open, close) = ("(print ".repeat(95), ")".repeat(95));
+    let open = "(print ".repeat(95);
+    let close = ")".repeat(95);
     let chain = "{{else if 0}}".repeat(99);
     let source = format!(
         r#"{{{{define "a"}}}}{{{{if 0}}}}{chain}{{{{else}}}}{{{{{open}1{close}}}}}{{{{template "a"}}}}{{{{end}}}}{{{{end}}}}{{{{template "a"}}}}"#

@@ -69,9 +69,10 @@ fn find_failure(state: &RolloutState, input: &RolloutInput, decision: &mut Decis
     }
     for view in input.clusters {
         let progress = &state.clusters[&view.name];
-        let Some(since) = progress.unready_since.filter(|_| progress.is_started && progress.is_updated()) else {
+        if !progress.is_started || !progress.is_updated() {
             continue;
-        };
+        }
+        let Some(since) = progress.unready_since else { continue };
         let message = match &view.standing {
             Standing::Failed(why) => why.clone(),
             Standing::Progressing(why) if decision.pending(since, input.policy.timeout, input.now).is_none() => {
@@ -127,7 +128,7 @@ pub(super) fn hold_all(state: &mut RolloutState, input: &RolloutInput, decision:
     let versions = stages::versions_for_joining(state, input.policy.stages.len());
     for view in input.clusters {
         let Some(progress) = state.clusters.get_mut(&view.name) else { continue };
-        let for_joining = versions[view.stage].as_ref().filter(|_| view.closed.is_none());
+        let for_joining = if view.closed.is_none() { versions[view.stage].as_ref() } else { None };
         if progress.given.is_none()
             && let Some(version) = state.rollback.as_ref().or(for_joining)
         {

@@ -63,7 +63,9 @@ pub(super) fn note_renders(state: &mut RolloutState, input: &RolloutInput) {
             progress.wanted = view.wanted.as_ref().map_or(progress.wanted.clone(), |wanted| wanted.id.clone());
             continue;
         };
-        if let Some(id) = view.pinned_id.as_ref().filter(|_| progress.is_pinned) {
+        if progress.is_pinned
+            && let Some(id) = &view.pinned_id
+        {
             given.id.clone_from(id);
         }
         if let Some(wanted) = &view.wanted {

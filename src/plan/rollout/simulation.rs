@@ -60,7 +60,8 @@ impl World {
         let mut stages = Vec::new();
         for index in 0..rng.usize(1..5) {
             let limits = [None, Some(Limit::Count(1)), Some(Limit::Count(2)), Some(Limit::Percent(34))];
-            let (soak, max_parallel) = (MINUTE * rng.u32(..3), limits[rng.usize(..4)]);
+            let soak = MINUTE * rng.u32(..3);
+            let max_parallel = limits[rng.usize(..4)];
             stages.push(Stage { name: format!("s{index}"), soak, max_parallel, is_manual: rng.u8(..4) == 0 });
         }
         stages.push(Stage { name: "rest".into(), ..Stage::default() });
@@ -72,7 +73,8 @@ impl World {
             stages,
         };
         let (bad, clusters, state, promoted, promotions, rollback, is_retried) = Default::default();
-        let (now, commits) = (Timestamp::UNIX_EPOCH, vec![vec![0; policy.stages.len()]]);
+        let now = Timestamp::UNIX_EPOCH;
+        let commits = vec![vec![0; policy.stages.len()]];
         let mut world =
             Self { seed, rng, now, policy, commits, bad, clusters, state, promoted, promotions, rollback, is_retried };
         for _ in 0..world.rng.usize(1..10) {
@@ -200,7 +202,7 @@ impl World {
             applied: cluster.running.map(|commit| self.version(commit, cluster.stage)),
             is_recorded_ready: false,
             is_broken_since_applied: false,
-            pinned_id: self.running_id(cluster).filter(|_| is_at_pin),
+            pinned_id: if is_at_pin { self.running_id(cluster) } else { None },
             standing,
             closed: cluster.is_closed.then(|| "closed".into()),
             is_strictly_closed: false,
@@ -292,7 +294,8 @@ impl World {
     }
 
     fn assert_may_start(&self, name: &ClusterName, cluster: &Cluster) {
-        let (state, stage) = (&self.state, &self.policy.stages[cluster.stage]);
+        let state = &self.state;
+        let stage = &self.policy.stages[cluster.stage];
         assert!(state.failure.is_none() && state.rollback.is_none(), "{name} starts after a failure");
         assert!(!cluster.is_closed || state.passes_windows, "{name} starts outside its window");
         let members = self.members(cluster.stage);
@@ -336,7 +339,8 @@ impl Drop for World {
 
 #[test]
 fn no_cluster_is_ahead_of_its_stage_and_every_rollout_ends_or_names_what_it_waits_for() {
-    let (mut finished, mut stopped) = (0, 0);
+    let mut finished = 0;
+    let mut stopped = 0;
     for seed in 0..300 {
         let mut world = World::new(seed);
         for _ in 0..400 {

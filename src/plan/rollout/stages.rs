@@ -52,7 +52,7 @@ pub(super) fn advance(state: &mut RolloutState, input: &RolloutInput, decision: 
         if !run.state.is_done && run.members.iter().any(|view| view.standing == Standing::Working) {
             unconfirmed.get_or_insert(stage);
         }
-        ahead = wait.clone().filter(|_| !state.is_done);
+        ahead = if state.is_done { None } else { wait.clone() };
         waits.push(wait);
     }
     if ahead.is_none() && unconfirmed.is_none() && !state.is_done {
@@ -208,7 +208,8 @@ impl Run<'_> {
         self.state.passes_windows |= self.input.promoted.contains(&window_token);
         let mut for_window = None;
         for view in behind {
-            let closed = view.closed.as_ref().filter(|_| view.is_strictly_closed || !self.state.passes_windows);
+            let closed =
+                if view.is_strictly_closed || !self.state.passes_windows { view.closed.as_ref() } else { None };
             let wait = match (&view.standing, &view.wanted, closed) {
                 (Standing::Blocked(why) | Standing::Unavailable(why), ..) => {
                     Wait::new(StageState::Blocked, why.clone())
@@ -262,7 +263,9 @@ impl Run<'_> {
         let subject = self.subject();
         let unavailable = self.unavailable();
         let mut blocked = None;
-        if let Some((view, why)) = unavailable.first().filter(|_| !self.may_leave_behind(unavailable.len())) {
+        if let Some((view, why)) = unavailable.first()
+            && !self.may_leave_behind(unavailable.len())
+        {
             let advice = "bring it back, or raise rollout.maxUnavailable";
             blocked = Some(format!("{subject} cannot leave {} behind: {why}; {advice}", view.name));
         }
@@ -279,9 +282,9 @@ impl Run<'_> {
                 }
                 _ => {}
             }
-            match progress.ready_since.filter(|_| progress.is_updated()) {
-                Some(since) => ready_since = ready_since.max(Some(since)),
-                None => unready.push(&view.name),
+            match progress.ready_since {
+                Some(since) if progress.is_updated() => ready_since = ready_since.max(Some(since)),
+                _ => unready.push(&view.name),
             }
         }
         if let Some(message) = blocked {
@@ -300,7 +303,8 @@ impl Run<'_> {
         if let Some(name) = unready.into_iter().min_by_key(|name| !self.state.clusters[*name].is_updated()) {
             return Some(Wait::new(StageState::Progressing, format!("{subject} waits for {name} to be Ready")));
         }
-        if let Some(since) = ready_since.filter(|_| !self.state.is_done)
+        if !self.state.is_done
+            && let Some(since) = ready_since
             && let Some(end) = self.decision.pending(since, self.stage.soak, self.input.now)
         {
             return Some(Wait::new(StageState::Soaking, format!("{subject} soaks until {end:.0}")));

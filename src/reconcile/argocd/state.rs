@@ -49,7 +49,8 @@ pub(in crate::reconcile) struct ArgoCd {
 impl ArgoCd {
     pub fn new(home: Api, tasks: Tasks<ArgoCdEvent>) -> Self {
         let fleet = Fleet::default();
-        let (mut members, sender) = (fleet.members(), tasks.clone());
+        let mut members = fleet.members();
+        let sender = tasks.clone();
         let forward = async move {
             while members.changed().await.is_ok() {
                 sender.send(ArgoCdEvent::MembersChanged);

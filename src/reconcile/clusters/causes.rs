@@ -77,7 +77,9 @@ impl Causes {
         let results = self.tasks.map(move |found| CauseEvent { record: record.clone(), serial, found });
         let changed = Arc::new(Notify::new());
         let is_awaited = workload.has_failed;
-        let (api, its_workload, its_changed) = (self.api.clone(), workload.clone(), changed.clone());
+        let api = self.api.clone();
+        let its_workload = workload.clone();
+        let its_changed = changed.clone();
         let task = self.tasks.start(async move {
             let deadline = async {
                 if is_awaited {

@@ -216,9 +216,10 @@ impl ClusterSync {
             report.phase = Phase::Working;
             report.busy = true;
         }
-        let Some(wait) = self.waits.get(record).filter(|_| !self.kept_back.contains_key(record)) else {
+        if self.kept_back.contains_key(record) {
             return Some(report);
-        };
+        }
+        let Some(wait) = self.waits.get(record) else { return Some(report) };
         if matches!(report.phase, Phase::Invalid(_) | Phase::Unreachable(_) | Phase::Paused | Phase::Gone) {
             return Some(report);
         }

@@ -231,7 +231,8 @@ impl Documents {
 
     fn define_child(&mut self, id: &DocumentId, child: &Child, queue: &mut WorkQueue) {
         let has_changed = self.define(id, &child.object.origin.path, child.read.clone());
-        let (record, parent) = (id.record(&self.env.config.name), child.parent.record(&self.env.config.name));
+        let record = id.record(&self.env.config.name);
+        let parent = child.parent.record(&self.env.config.name);
         let Some(entry) = self.entries.get_mut(&record) else { return };
         entry.asks_to_be_kept = child.keep_when_removed;
         let before = entry.lineage.clone();
@@ -240,7 +241,7 @@ impl Documents {
             let others = child.definers.iter().filter(|definer| **definer != child.parent);
             let defined_by = others.map(|definer| definer.record(&self.env.config.name)).collect();
             // A definition that fails may do so for the loss of that very Secret.
-            let known = before.cluster_secret.clone().filter(|_| child.read.is_err());
+            let known = if child.read.is_err() { before.cluster_secret.clone() } else { None };
             let cluster_secret = child.cluster_secret.clone().or(known);
             entry.lineage = Lineage { parent: Some(parent.clone()), defined_by, possible_parent: None, cluster_secret };
         }

@@ -55,8 +55,10 @@ impl Documents {
 
     /// Argo CD keeps its logins in the home cluster, wherever an Application goes and whomever it acts as.
     pub(super) fn login_api(&self, record: &RecordName) -> Option<Api> {
-        let kind = self.entries.get(record)?.id().kind;
-        self.argocd.home.clone().filter(|_| matches!(kind, DocumentKind::Application | DocumentKind::ApplicationSet))
+        match self.entries.get(record)?.id().kind {
+            DocumentKind::Application | DocumentKind::ApplicationSet => self.argocd.home.clone(),
+            _ => None,
+        }
     }
 
     pub(super) fn translate_argocd(&self, yielded: &[Yielded]) -> Translation {

@@ -264,7 +264,7 @@ impl Documents {
             tops: tops.iter().map(|id| (id.clone(), known(id).map(|document| document.digest))).collect(),
             yielding: self.tree.yields.keys().cloned().collect(),
             clusters: self.clusters.keys().cloned().collect(),
-            revision: self.commit().filter(|_| is_folder).map(|commit| commit.snapshot.revision().into()),
+            revision: if is_folder { self.commit().map(|commit| commit.snapshot.revision().into()) } else { None },
         };
         let found = match &self.tree.last_found {
             Some((last, found)) if *last == definers => found.clone(),
@@ -288,8 +288,10 @@ impl Documents {
 
     fn accept_render(&mut self, record: &RecordName, settings: Option<&flux::Settings>) {
         let Some(entry) = self.entries.get(record).filter(|entry| !entry.is_unfinished()) else { return };
-        let (id, render) = (entry.id().clone(), entry.sound_render().cloned());
-        if let Some(settings) = settings.filter(|_| self.is_root(&id))
+        let id = entry.id().clone();
+        let render = entry.sound_render().cloned();
+        if let Some(settings) = settings
+            && self.is_root(&id)
             && !self.settle_root(entry.in_force().cloned(), render.as_ref().map(|it| &*it.yielded), settings)
         {
             return;

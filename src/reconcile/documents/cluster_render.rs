@@ -127,7 +127,7 @@ impl ClusterRender {
 
     /// The render of the newest inputs, if it succeeded.
     pub fn sound(&self) -> Option<&Arc<RenderResult>> {
-        self.current().filter(|_| self.error.is_none())
+        if self.error.is_none() { self.current() } else { None }
     }
 
     pub fn skipped(&self) -> Option<&str> {

@@ -34,9 +34,9 @@ impl Documents {
         let entry = self.entries.get(record)?;
         let version = &entry.last_render(HOME)?.wanted.version;
         // It renders the same in the newest commit, and the child then needs only that one.
-        let (commit, path) = match self.commit().filter(|_| entry.is_sound()) {
-            Some(newest) => (newest.snapshot.revision(), entry.path()),
-            None => (&*version.commit, &*version.path),
+        let (commit, path) = match self.commit() {
+            Some(newest) if entry.is_sound() => (newest.snapshot.revision(), entry.path()),
+            _ => (&*version.commit, &*version.path),
         };
         Some(Definer {
             record: record.clone(),

@@ -70,7 +70,9 @@ impl RecallRequest {
     ) -> Result<Arc<Document>, String> {
         let config = &self.env.config;
         if self.root.as_ref() != Some(id) {
-            let (snapshot, path, id) = (own.clone(), path.to_owned(), id.clone());
+            let snapshot = own.clone();
+            let path = path.to_owned();
+            let id = id.clone();
             let read = tokio::task::spawn_blocking(move || read_document(&snapshot, &path, &id)).await;
             return read.map_err(|_| "towline failed while reading it; please report it")?;
         }

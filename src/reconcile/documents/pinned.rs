@@ -50,7 +50,9 @@ impl Documents {
         let Some(request) = self.recall_request(record, cluster, api, &inventory.cloned().unwrap_or_default()) else {
             return intent;
         };
-        let (record, cluster, version) = (record.clone(), cluster.clone(), version.clone());
+        let record = record.clone();
+        let cluster = cluster.clone();
+        let version = version.clone();
         let attempt = new_generation();
         if let Some(entry) = self.entries.get_mut(&record) {
             entry.pinned.insert(

@@ -132,7 +132,8 @@ impl Documents {
         };
         let generation = render.start();
         self.running += 1;
-        let (record, cluster) = (record.clone(), cluster.clone());
+        let record = record.clone();
+        let cluster = cluster.clone();
         let rendering = request.run();
         self.tasks.spawn(async move {
             let outcome = Box::new(rendering.await);

@@ -59,7 +59,10 @@ impl PullRequests {
             return;
         }
         self.is_due = false;
-        let Some(commit) = pipeline.documents().commit().filter(|_| pipeline.source_error().is_none()) else { return };
+        if pipeline.source_error().is_some() {
+            return;
+        }
+        let Some(commit) = pipeline.documents().commit() else { return };
         self.branch.send_replace(Some(Branch {
             snapshot: commit.snapshot.clone(),
             clusters: pipeline.documents().cluster_labels().clone(),

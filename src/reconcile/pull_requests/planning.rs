@@ -77,7 +77,8 @@ impl<'a> Side<'a> {
 }
 
 pub(super) fn plan(before: &RenderedCommit, after: &RenderedCommit, branch: &Branch, config: &RepoConfig) -> Plan {
-    let (before, after) = (Side::of(before, config), Side::of(after, config));
+    let before = Side::of(before, config);
+    let after = Side::of(after, config);
     let mut plan = Plan::default();
     // A line that is added above a known fault moves it, and does not cause it.
     let known: BTreeSet<_> = before.faults().map(|fault| (&fault.path, &fault.message)).collect();

@@ -172,14 +172,17 @@ impl Worker {
             Err(finding) => finding,
             Ok(merged) => match self.render(branch, merged, false).await {
                 Ok(Some((after, _))) => {
-                    let (before, branch, config) = (before.clone(), branch.clone(), self.config.clone());
+                    let before = before.clone();
+                    let branch = branch.clone();
+                    let config = self.config.clone();
                     Finding::Plan(off_thread(move || planning::plan(&before, &after, &branch, &config)).await)
                 }
                 Ok(None) => Finding::Unplannable(TOO_SLOW),
                 Err(unreadable) => Finding::Plan(planning::Plan::failed(unreadable)),
             },
         };
-        let (name, head) = (self.config.name.clone(), state.head.clone());
+        let name = self.config.name.clone();
+        let head = state.head.clone();
         let verdict = off_thread(move || comment::verdict(&name, &head, &finding)).await;
         if state.published.as_ref() != Some(&verdict) {
             self.publish(number, state, &verdict, clients).await?;

@@ -49,7 +49,8 @@ impl Reconciler {
             self.add_unrecorded_documents();
             changed.extend(self.clusters.take_touched());
             if !self.is_stopping() && self.context.mode != Mode::Preview {
-                let (documents, records) = (self.pipeline.documents_mut(), self.status.records());
+                let documents = self.pipeline.documents_mut();
+                let records = self.status.records();
                 let parts = Parts { documents, clusters: &mut self.clusters, records, queue: &mut self.queue, now };
                 self.rollouts.advance(&mut changed, parts);
                 changed.extend(self.clusters.take_touched());

@@ -246,7 +246,7 @@ fn view_all(
         all.push(ClusterView {
             name: name.clone(),
             stage: views::stage_of(document, destination.labels.as_ref()),
-            wanted: render.filter(|_| sync.is_some()).map(|it| (*it.wanted.version).clone()),
+            wanted: if sync.is_some() { render.map(|it| (*it.wanted.version).clone()) } else { None },
             applied: applied.cloned(),
             is_recorded_ready: ready.contains(name),
             is_broken_since_applied: sync.is_some() && render.is_none() && has_newest,

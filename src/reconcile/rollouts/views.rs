@@ -65,7 +65,8 @@ pub(super) fn pinned_id(
     cluster: &str,
     sync: &ClusterSync,
 ) -> Option<String> {
-    let (pinned, wanted) = (&entry.pinned_render(cluster)?.wanted, sync.planner().wanted(record)?);
+    let pinned = &entry.pinned_render(cluster)?.wanted;
+    let wanted = sync.planner().wanted(record)?;
     Arc::ptr_eq(&pinned.objects, &wanted.objects).then(|| pinned.version.id.clone())
 }
 

@@ -149,7 +149,9 @@ impl Shadow {
                 }
             }
             ShadowEvent::Suspended(serial, result) => {
-                if let Some(read) = self.read.as_mut().filter(|_| serial == self.reads_started) {
+                if serial == self.reads_started
+                    && let Some(read) = &mut self.read
+                {
                     read.result = Some(result.map(|suspended| self.suspensions = Suspensions::new(suspended)));
                 }
             }
@@ -189,7 +191,8 @@ impl Shadow {
     fn prepare_switch(&mut self, pipeline: &mut Pipeline, queue: &mut WorkQueue, now: Instant) -> Presence {
         let Some(read) = &self.read else {
             self.reads_started += 1;
-            let (serial, sender) = (self.reads_started, self.tasks.clone());
+            let serial = self.reads_started;
+            let sender = self.tasks.clone();
             let report = move |result| sender.send(ShadowEvent::Suspended(serial, result));
             let task = if self.has_suspensions {
                 self.tasks.start(suspensions::read(self.home.clone(), self.repo_config.clone(), report))

@@ -138,7 +138,9 @@ impl Suspensions {
         }
         // What git suspends is resumed in git.
         let pause = (!document.is_paused()).then(|| Pause { since: Some(record::now()), ..Pause::default() });
-        let (store, sender, record) = (store.clone(), failures.clone(), record.clone());
+        let store = store.clone();
+        let sender = failures.clone();
+        let record = record.clone();
         let id = self.suspended.documents[&record].clone();
         let write = async move {
             match store.take_over_suspension(&record, &id, pause).await {

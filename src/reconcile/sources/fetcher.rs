@@ -91,7 +91,8 @@ impl Fetcher {
         }
         self.has_fewer_kept |= self.kept.iter().any(|old| !revisions.contains(old.as_str()));
         self.kept = revisions.into_iter().map(String::from).collect();
-        let (repositories, kept) = (self.env.repositories.clone(), self.kept.clone());
+        let repositories = self.env.repositories.clone();
+        let kept = self.kept.clone();
         self.after_keeping(async move { repositories.keep(&kept).await });
     }
 

@@ -298,7 +298,7 @@ impl Sources {
                 let known = state.content.as_ref().map(Content::revision);
                 let wants_cache = known.is_none() && self.interval.is_some();
                 let recorded = id.git_url().and_then(|url| self.recorded.get(&url.to_string()));
-                let recorded = recorded.filter(|_| wants_cache).cloned();
+                let recorded = if wants_cache { recorded.cloned() } else { None };
                 fetches.push(Fetch { id: id.clone(), began_at: self.clock, known, wants_cache, recorded });
             }
         }
@@ -375,7 +375,8 @@ mod tests {
 
     #[test]
     fn a_url_is_recorded_only_while_its_logins_have_the_same_revision() {
-        let (url, now) = ("https://h/a".parse::<RepoUrl>().unwrap(), Instant::now());
+        let url = "https://h/a".parse::<RepoUrl>().unwrap();
+        let now = Instant::now();
         let id = |name| SourceId::from(&url.clone().with_login(Some(SecretLogin::new(name, BTreeMap::new()))));
         let mut sources = Sources::new((&url).into(), None, now);
         sources.follow([id("a"), id("b")].into(), now);

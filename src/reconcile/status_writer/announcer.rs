@@ -41,7 +41,8 @@ impl Announcer {
         if context.mode == Mode::Preview || context.choice.is_partial() {
             return Self::default();
         }
-        let (config, revision) = (&context.config, &records.status(records.own()).revision);
+        let config = &context.config;
+        let revision = &records.status(records.own()).revision;
         let reader = home.writing_as(config.spec.user()).reading_as_writer();
         Self {
             commit_reporter: CommitStatusReporter::start(config, revision, home.fence().clone()),

@@ -84,7 +84,7 @@ pub(super) fn of_cluster(record: &RecordName, name: &ClusterName, report: &Repor
         name: name.clone(),
         health: health.into(),
         health_message: health_message.into(),
-        unhealthy: report.unhealthy.iter().filter(|_| !ready).map(ToString::to_string).collect(),
+        unhealthy: if ready { Vec::new() } else { report.unhealthy.iter().map(ToString::to_string).collect() },
         is_stuck: report.is_stuck && !ready,
         synced,
         ready,

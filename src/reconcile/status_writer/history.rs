@@ -37,7 +37,8 @@ impl DocumentView<'_> {
             status.add_to_history(entry);
         }
         // While it is busy, the conditions may still be those of the version before.
-        if let Some(outcome) = self.outcome(status).filter(|_| !is_busy)
+        if !is_busy
+            && let Some(outcome) = self.outcome(status)
             && let Some(newest) = status.history.first_mut()
         {
             newest.outcome = outcome;
@@ -59,7 +60,10 @@ impl DocumentView<'_> {
 
     /// The cluster's newest render, if it has begun to apply that.
     fn begun_render(&self, status: &Status, cluster: &str) -> Option<&RenderResult> {
-        let render = self.document.last_render(cluster).filter(|_| !self.is_pinned(cluster))?;
+        if self.is_pinned(cluster) {
+            return None;
+        }
+        let render = self.document.last_render(cluster)?;
         applied(status, cluster)?.is_same_as(&render.wanted.version).then_some(render)
     }
 

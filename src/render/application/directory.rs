@@ -41,7 +41,8 @@ pub(super) fn render(source: &Source, options: &DirectoryOptions) -> Rendered {
     let folder = source.reader.find(&source.path).and_then(|found| found.ok_or(ReadError::NotA("folder")));
     let folder = folder.map_err(|error| bad_path(error.to_string()))?;
     let glob = |pattern: &str| (!pattern.is_empty()).then(|| loose_glob(pattern)).transpose().map_err(bad_path);
-    let (include, exclude) = (glob(&options.include)?, glob(&options.exclude)?);
+    let include = glob(&options.include)?;
+    let exclude = glob(&options.exclude)?;
     let mut objects = Vec::new();
     let mut diagnostics = Vec::new();
     for (relative, entry) in entries(&source.reader, folder.entry, options.recurse).map_err(bad_path)? {
@@ -107,9 +108,12 @@ fn objects(name: &str, bytes: &[u8], expansion: &mut Expansion) -> Rendered {
         || items.iter().flatten().any(is_named)
         || items.first().is_some_and(|first| first.as_ref().is_ok_and(has_kind))
         || ["apiVersion:", "kind:", "metadata:"].iter().all(|word| holds(bytes, word.as_bytes()));
+    if !is_meant {
+        return Ok(Vec::new());
+    }
     let mut objects = Vec::new();
     let mut diagnostics = Vec::new();
-    for item in items.into_iter().filter(|_| is_meant) {
+    for item in items {
         let object = item.and_then(|item| match manifests::object(&item, false)? {
             None if !has_kind(&item) => {
                 let message = "it has no `kind`, and is taken for an object; add one, or use `directory.exclude`";

@@ -93,7 +93,8 @@ pub(super) fn complete(
         if object.namespace.is_some() && scopes.is_cluster_wide(&object.kind) {
             *object = tracked(application, object, destination.unwrap_or_default());
         }
-        let (group, kind) = (object.kind.group(), object.kind.name());
+        let group = object.kind.group();
+        let kind = object.kind.name();
         let is_excluded = exclusions.iter().any(|(exclusion, globs)| {
             let groups = &exclusion.api_groups;
             (groups.is_empty() || groups.iter().any(|it| it == group) || globs.iter().any(|it| it.is_match(group)))

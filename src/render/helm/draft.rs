@@ -112,7 +112,8 @@ impl<'a> Draft<'a> {
         };
         if let Ok(mut probe) = self.probe(&with_stand_ins, &chart.values, 1) {
             let differs = !probe.iter().map(Manifest::value).eq(self.manifests.iter().map(Manifest::value));
-            let (mut second, mut later) = (None, None);
+            let mut second = None;
+            let mut later = None;
             if differs && !elsewhere.is_empty() {
                 second = Some(self.probe(&with_stand_ins, &chart.values, 2)?);
             }

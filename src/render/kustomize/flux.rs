@@ -74,7 +74,8 @@ fn manifests<'a>(
     let file = folder.name(&written.map_or_else(|| spec.source_path.clone(), |name| join(&folder.path, name)));
     let origin = Origin { path: file.as_str().into(), position: None };
     if let Some(kinds) = schema::patched_kinds(&stage.staged) {
-        let (mut staged, path) = (stage.staged.clone(), format!("{ASIDE}/schema.json"));
+        let mut staged = stage.staged.clone();
+        let path = format!("{ASIDE}/schema.json");
         kustomization["openapi"] = json!({"path": path});
         staged.files.insert(folder.staged_at(&path), schema::short().into());
         staged.files.insert(folder.staged_at(written.unwrap_or(NAMES[0])), for_yaml_parser(&kustomization).into());

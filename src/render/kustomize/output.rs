@@ -21,7 +21,8 @@ fn written(staged: &StagedFiles) -> Written {
     let mut written = Written::new();
     for (path, name) in &staged.resources {
         for item in staged.files.get(path).into_iter().flat_map(|bytes| items(name, bytes)).flatten() {
-            let (kind, name) = (text(&item.value["kind"]).into(), text(&item.value["metadata"]["name"]).into());
+            let kind = text(&item.value["kind"]).into();
+            let name = text(&item.value["metadata"]["name"]).into();
             written.entry(kind).or_default().entry(name).or_default().push(item);
         }
     }
@@ -30,7 +31,8 @@ fn written(staged: &StagedFiles) -> Written {
 
 /// The build may have changed its name, its namespace and its fields, so the most alike is taken.
 fn source_of<'a>(value: &Value, written: &'a Written) -> Option<&'a Item> {
-    let (name, of_kind) = (text(&value["metadata"]["name"]), written.get(text(&value["kind"]))?);
+    let name = text(&value["metadata"]["name"]);
+    let of_kind = written.get(text(&value["kind"]))?;
     let renamed = || of_kind.iter().filter(|(old, _)| name.contains(*old)).max_by_key(|(old, _)| old.len());
     let (old_name, candidates) = of_kind.get_key_value(name).or_else(renamed)?;
     // A generator's object is in no file, but its name may hold that of another.

@@ -41,8 +41,11 @@ fn gather(staged: &StagedFiles, folder: &str, seen: &mut HashSet<String>, all: &
         "namespace" => is_plain_namespace(text(value)),
         key => key == "resources",
     });
+    if !only_lists {
+        return None;
+    }
     let first = all.len();
-    for reference in kustomization["resources"].as_array().filter(|_| only_lists)? {
+    for reference in kustomization["resources"].as_array()? {
         let path = resolve(folder, reference.as_str()?).filter(|path| path != folder && seen.insert(path.clone()))?;
         let Some(name) = staged.resources.get(&path) else {
             gather(staged, &path, seen, all)?;

@@ -68,7 +68,8 @@ pub(super) fn short() -> String {
 
 /// Whether the short schema says as much of this object as the whole one.
 pub(super) fn covers(value: &Value) -> bool {
-    let (version, kind) = (text(&value["apiVersion"]), text(&value["kind"]));
+    let version = text(&value["apiVersion"]);
+    let kind = text(&value["kind"]);
     Kind::versioned(version, kind).0.is_custom() || (version == "apps/v1" && WORKLOADS.contains(&kind))
 }
 

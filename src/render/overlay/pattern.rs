@@ -64,7 +64,8 @@ mod tests {
 
         #[test]
         fn fuzz_stars_and_question_marks_match_as_a_trial_does(pattern in "[aé/*?]{0,5}", text in "[aé/]{0,6}") {
-            let (pattern, text) = (Vec::from_iter(pattern.chars()), Vec::from_iter(text.chars()));
+            let pattern = Vec::from_iter(pattern.chars());
+            let text = Vec::from_iter(text.chars());
             let expected = Vec::from_iter((0..=text.len()).filter(|end| matches_by_trial(&pattern, &text[..*end])));
             prop_assert_eq!(matching_prefixes(&pattern, &text), expected);
         }

@@ -79,7 +79,7 @@ pub(super) fn flat(key: &str, text: &str, keys: &Keys) -> Option<String> {
     let is_index = |step: &&str| step.strip_prefix("list_").is_some_and(|index| index.parse::<u16>().is_ok());
     let steps = key.split("__").filter(|step| !is_index(step));
     let path: Vec<_> = steps.map(|step| step.strip_prefix("map_").unwrap_or(step)).collect();
-    text_for(&path, text, keys).filter(|_| is_known(&path, keys))
+    if is_known(&path, keys) { text_for(&path, text, keys) } else { None }
 }
 
 #[cfg(test)]

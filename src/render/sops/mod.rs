@@ -103,7 +103,8 @@ fn keys_in_cluster(context: &RenderContext) -> Result<Option<Keys>, String> {
         ClusterData::NoCluster => Ok(None),
         ClusterData::Missing => Err(format!("there is no {id}; create it, with an age key in `NAME.agekey`")),
         ClusterData::Found(data) => {
-            let (keys, config) = (Keys::of_secret(data), &context.env.config.spec);
+            let keys = Keys::of_secret(data);
+            let config = &context.env.config.spec;
             if keys.is_empty() && config.sops_age_key_file.is_none() && config.sops.is_none() {
                 return Err(format!(
                     "{id} has no key named `*.agekey`, `*.asc`, `sops.vault-token` or for a KMS; add one"

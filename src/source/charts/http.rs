@@ -59,7 +59,7 @@ impl<'a> HttpRepository<'a> {
     }
 
     pub async fn archive(&self, entry: &Entry) -> Result<Vec<u8>, String> {
-        let url = self.base.join(&entry.url).ok().filter(|_| !entry.url.is_empty());
+        let url = if entry.url.is_empty() { None } else { self.base.join(&entry.url).ok() };
         let url = url.ok_or("index.yaml has no valid URL for this version")?;
         let response = self.get(&url, &HeaderMap::new(), entry.sha256.is_some()).await?;
         let archive = net::body(response, MOST_ARCHIVE).await?.ok_or("it is over the limit of 32 MiB a chart")?;

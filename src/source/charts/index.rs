@@ -85,7 +85,8 @@ mod tests {
 
     #[test]
     fn yaml_and_json_give_the_same_entries_and_nothing_nested_is_mistaken_for_one() {
-        let (digest, long) = ("ab".repeat(32), "é".repeat(20_000));
+        let digest = "ab".repeat(32);
+        let long = "é".repeat(20_000);
         let yaml = format!(
             "apiVersion: v1\nentries:\n  db:\n  - appVersion: &v 1.10\n    description: a{long}\n    digest: {digest}\n    \
              urls: [é.tgz, b.tgz]\n    version: *v\n    dependencies: [{{version: 9.0.0}}]\n  -\n  \

@@ -31,7 +31,8 @@ pub(super) async fn archive(chart: &Chart, login: &Login) -> Result<Vec<u8>, Str
     let layer = layer.ok_or("the registry lists this version, but does not have it")?;
     tracing::debug!("the chart {} {} has the digest {}", chart.name, chart.version, layer.manifest_digest);
     if let Some(signers) = chart.signers.clone() {
-        let (repository, login) = (format!("{}/{}", chart.repo, chart.name), login.clone());
+        let repository = format!("{}/{}", chart.repo, chart.name);
+        let login = login.clone();
         off_thread(move || check_artifact(&repository, &layer.manifest_digest, &login, &signers)).await?;
     }
     Ok(layer.bytes)

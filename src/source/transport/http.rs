@@ -146,7 +146,8 @@ impl<'a> Http<'a> {
         let response = self.send(request.header(header::ACCEPT, RESULT).body(body)).await?;
         let mut packets = self.accept(response, RESULT).await?;
         // Band 1 has the report, in packets of its own, and band 2 what the server's hooks print.
-        let (mut report, mut printed) = (BytesMut::new(), Vec::new());
+        let mut report = BytesMut::new();
+        let mut printed = Vec::new();
         while let Some(Packet::Data(data)) = packets.next().await? {
             match data.split_first() {
                 _ if report.len() > LONGEST_EXPLANATION => break,

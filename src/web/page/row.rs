@@ -197,7 +197,7 @@ impl Row {
             paused,
             revision: status.revision,
             ready_revision: status.ready_revision,
-            version: status.history.first().filter(|_| !is_ready).map(VersionView::of),
+            version: if is_ready { None } else { status.history.first().map(VersionView::of) },
             path: status.path,
             held: status.held,
             waiting_deletions: status.waiting_deletions,

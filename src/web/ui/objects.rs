@@ -178,8 +178,10 @@ fn owners(nodes: &[Node], id: &ObjectId) -> Option<Vec<ObjectId>> {
 }
 
 fn path(connection: &Connection, id: &ObjectId) -> Result<String, Failure> {
-    match connection.api_resources.preferred(&id.kind).filter(|_| !id.kind.is_placeholder()) {
-        Some(resource) => Ok(format!("{}/{}", resource.collection(&encode(&id.namespace)), encode(&id.name))),
-        None => Err(Failure::new(StatusCode::NOT_FOUND, format!("the cluster does not serve {}", id.kind))),
+    match connection.api_resources.preferred(&id.kind) {
+        Some(resource) if !id.kind.is_placeholder() => {
+            Ok(format!("{}/{}", resource.collection(&encode(&id.namespace)), encode(&id.name)))
+        }
+        _ => Err(Failure::new(StatusCode::NOT_FOUND, format!("the cluster does not serve {}", id.kind))),
     }
 }

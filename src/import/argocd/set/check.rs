@@ -128,7 +128,8 @@ impl Checker {
         let [kind] = kinds[..] else {
             return self.require(false, field, "give exactly one of list, clusters, git, matrix and merge");
         };
-        let (body, field) = (&generator[kind], &format!("{field}.{kind}"));
+        let body = &generator[kind];
+        let field = &format!("{field}.{kind}");
         let own: &[_] = match kind {
             "list" => &[("elements", List), ("elementsYaml", Text)],
             "clusters" => &[("selector", Map), ("values", TextMap), ("flatList", Flag)],

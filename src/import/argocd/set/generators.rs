@@ -44,7 +44,8 @@ impl<'a> Generators<'a> {
     /// `check` has limited the nesting.
     pub fn rows(&mut self, generator: &Value, field: &str) -> Rows {
         let kind = KINDS.into_iter().find(|kind| !generator[*kind].is_null()).unwrap_or_default();
-        let (body, inner) = (&generator[kind], format!("{field}.{kind}"));
+        let body = &generator[kind];
+        let inner = format!("{field}.{kind}");
         let within = |why: String| format!("{inner}: {why}");
         let rows = match kind {
             "list" => self.list(body).map_err(within)?,

@@ -35,7 +35,8 @@ pub(crate) trait Repositories {
 pub(super) fn rows(git: &Value, filler: &Filler, repositories: &mut dyn Repositories) -> Result<Vec<Row>, String> {
     let repository = Repository::of(git);
     let wants_folders = !items(&git["directories"]).is_empty();
-    let (mut included, mut excluded) = (BTreeSet::new(), BTreeSet::new());
+    let mut included = BTreeSet::new();
+    let mut excluded = BTreeSet::new();
     for entry in items(&git[if wants_folders { "directories" } else { "files" }]) {
         let pattern = text(&entry["path"]);
         let found = if wants_folders {

@@ -43,7 +43,8 @@ pub(super) fn spec(set: &Value, clusters: &[Cluster], source: SourceOf) -> Resul
             wanted.entry(repository).or_insert("spec.generators".into());
         }
     }
-    let (mut repositories, mut errors) = (Vec::new(), Vec::new());
+    let mut repositories = Vec::new();
+    let mut errors = Vec::new();
     for (Repository { url, revision }, field) in wanted {
         match source(&url, &revision) {
             Ok(repo) => repositories.push(json!({"url": url, "revision": revision, "sourceRepo": repo})),

@@ -34,7 +34,8 @@ impl Filler {
     pub fn new(spec: &Value, secrets: &Secrets) -> Self {
         let mut text_maps: Vec<&[&str]> = Vec::new();
         let mut pending = Vec::from_iter(items(&spec["generators"]));
-        let (mut has_clusters, mut has_values) = (false, false);
+        let mut has_clusters = false;
+        let mut has_values = false;
         while let Some(generator) = pending.pop() {
             pending.extend(["matrix", "merge"].iter().flat_map(|kind| items(&generator[kind]["generators"])));
             has_clusters |= generator["clusters"].is_object();

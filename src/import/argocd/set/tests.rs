@@ -173,7 +173,8 @@ proptest! {
     fn fuzz_a_set_is_refused_or_gives_applications_with_names_of_their_own(given in mutated_yaml(&[SETS])) {
         let clusters = [Cluster { name: "edge".into(), has_secret: true, is_listed: true, ..Cluster::default() }];
         let Ok(translated) = spec(&json!({"spec": given}), &clusters, &|_, _| Ok(None)) else { return Ok(()) };
-        let (set, secrets) = (&translated["applicationSet"], Secrets::default());
+        let set = &translated["applicationSet"];
+        let secrets = Secrets::default();
         let set = Set { spec: &set["spec"], clusters: items(&set["clusters"]), namespace: "argocd", secrets: &secrets };
         let Ok(made) = set.generate(&mut Files) else { return Ok(()) };
         let distinct = BTreeSet::from_iter(made.iter().map(|it| text(&it["metadata"]["name"])));

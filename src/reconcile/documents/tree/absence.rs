@@ -30,7 +30,8 @@ pub(in crate::reconcile::documents) fn absence(
     possible_parent: Option<&DocumentId>,
 ) -> Absence {
     if let Some(level) = ancestors.iter().position(|(_, standing)| *standing == Standing::Broken) {
-        let (relation, id) = (if level == 0 { "parent" } else { "ancestor" }, &ancestors[level].0);
+        let relation = if level == 0 { "parent" } else { "ancestor" };
+        let id = &ancestors[level].0;
         return Absence::Frozen(format!("its {relation} {id} cannot be rendered, so it is left as it is"));
     }
     let has_parent = matches!(ancestors.first(), Some((_, Standing::Sound)));

@@ -180,7 +180,7 @@ impl Finder<'_> {
 
     /// The document itself, and then its ancestors.
     fn line_of<'a>(&'a self, id: &'a DocumentId) -> impl Iterator<Item = &'a DocumentId> {
-        let parent = |id: &&'a DocumentId| self.parents.get(*id).filter(|_| !self.tops.contains(*id));
+        let parent = |id: &&'a DocumentId| if self.tops.contains(*id) { None } else { self.parents.get(*id) };
         std::iter::successors(Some(id), parent).take(MOST_LEVELS + 1)
     }
 
@@ -272,8 +272,10 @@ impl Finder<'_> {
                     secrets.extend(&found.held_by(spec).with_normalized_urls());
                 }
             }
-            let (id, lacks_source) = (translated.id.clone(), translated.lacks_source);
-            let (definers, may_be_tenant) = (translated.definers.clone(), translated.may_be_tenant);
+            let id = translated.id.clone();
+            let lacks_source = translated.lacks_source;
+            let definers = translated.definers.clone();
+            let may_be_tenant = translated.may_be_tenant;
             let cluster_secret = translated.cluster_secret.clone();
             let keep_when_removed = is_kept(&translated, &object);
             let read = read_translated(translated, &object, secrets, (self.known)(&id).as_ref());

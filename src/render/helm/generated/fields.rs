@@ -194,7 +194,8 @@ impl Fields {
                 let second = options.second_probe.map(|second| at(second[index].value(), &path));
                 let is_reliable = second.is_none_or(|second| second == at(probe.value(), &path));
                 let label = format!("{name} {}", text(&at(manifest.value(), &path[..path.len() - 1])["name"]));
-                let later = options.later_probe.filter(|_| is_reliable).map(|later| {
+                let later_probe = if is_reliable { options.later_probe } else { None };
+                let later = later_probe.map(|later| {
                     let [fresh, later] = [&*manifest, &later[index]].map(|it| scalar(at(it.value(), &path)));
                     split(&fresh.unwrap_or_default(), &later.unwrap_or_default())
                 });
@@ -304,7 +305,8 @@ fn earlier_items(fresh: &[Value], index: usize, old: &[Value]) -> Vec<String> {
 /// In a list of maps with no `name`, the entry of the same user. Otherwise the one in its place, unless that is of a
 /// user who has moved.
 fn earlier_entry<'a>(fresh: &[Value], index: usize, old: &'a [Value]) -> Option<&'a Value> {
-    let (entry, in_place) = (fresh.get(index)?, old.get(index));
+    let entry = fresh.get(index)?;
+    let in_place = old.get(index);
     let Some(key) = USER_KEYS.into_iter().find(|key| !entry[*key].is_null()) else { return in_place };
     let fresh_users: HashSet<&Value> = fresh.iter().map(|it| &it[key]).collect();
     let old_users: HashSet<&Value> = old.iter().map(|it| &it[key]).collect();

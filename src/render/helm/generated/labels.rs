@@ -81,7 +81,8 @@ fn pair_by<K: Ord>(new: Vec<Option<K>>, old: Vec<Option<K>>) -> Vec<Option<usize
 
 /// Both texts are tokens, with a `GAP` for each value.
 pub(super) fn pair(new_tokens: &[&str], old_tokens: &[&str]) -> Pairing {
-    let (new, old) = (labels(new_tokens), labels(old_tokens));
+    let new = labels(new_tokens);
+    let old = labels(old_tokens);
     let by_line = pair_by(new.iter().map(Label::line).collect(), old.iter().map(Label::line).collect());
     let by_name = pair_by(new.iter().map(Label::name).collect(), old.iter().map(Label::name).collect());
     let mut earlier: Vec<_> = by_line.into_iter().zip(by_name).map(|(line, name)| line.or(name)).collect();
@@ -121,13 +122,16 @@ fn keeps_order(new: &[&str], old: &[&str]) -> bool {
     let old: Vec<_> = old.split(is_gap).map(words).collect();
     if new.len() != old.len() {
         let shared = new.len().min(old.len()) - 1;
-        let (a, b) = (&new[shared], &old[shared]);
+        let a = &new[shared];
+        let b = &old[shared];
         // Otherwise the last words may name another entry, or one was put before the last.
         return new[..shared] == old[..shared] && (a.starts_with(b) || b.starts_with(a));
     }
-    let (mut came, mut left) = (BTreeSet::<&str>::new(), BTreeSet::<&str>::new());
+    let mut came = BTreeSet::<&str>::new();
+    let mut left = BTreeSet::<&str>::new();
     for (new, old) in new.into_iter().zip(old) {
-        let (new, old) = (BTreeSet::from_iter(new), BTreeSet::from_iter(old));
+        let new = BTreeSet::from_iter(new);
+        let old = BTreeSet::from_iter(old);
         came.extend(new.difference(&old).copied());
         left.extend(old.difference(&new).copied());
     }

@@ -67,9 +67,11 @@ pub(super) fn tokens(mut text: &str) -> Vec<&str> {
 pub(super) fn align<'a>(left: &'a [&'a str], right: &'a [&'a str]) -> Vec<(&'a [&'a str], &'a [&'a str])> {
     let deadline = Some(Instant::now() + DIFF_TIME);
     let mut runs: Vec<(std::ops::Range<usize>, std::ops::Range<usize>, bool)> = Vec::new();
-    let (mut left_at, mut right_at) = (0, 0);
+    let mut left_at = 0;
+    let mut right_at = 0;
     for op in similar::capture_diff_slices_deadline(Algorithm::Myers, left, right, deadline) {
-        let (left_end, right_end) = (left_at + op.old_range().len(), right_at + op.new_range().len());
+        let left_end = left_at + op.old_range().len();
+        let right_end = right_at + op.new_range().len();
         let is_equal = matches!(op, DiffOp::Equal { .. });
         match runs.last_mut() {
             Some((left, right, was_equal)) if *was_equal == is_equal => {
