@@ -141,6 +141,19 @@ fn kustomize_gets_resources_and_generator_inputs_of_every_format_in_plain_text()
 }
 
 #[test]
+fn an_encrypted_comment_is_masked_where_a_generator_copies_the_whole_file() {
+    let w = World::new();
+    let plain = "# It was hunter2.\npass: word # Or letmein.\nnote_unencrypted: It was new.\n";
+    w.repo.write("app/a.yaml", Key::of(&w).encrypt("a.yaml", plain, &[]));
+    w.repo.write("app/kustomization.yaml", "configMapGenerator: [{name: made, files: [a.yaml]}]\n");
+    w.repo.write("sync.yaml", manifest_sync("web", "app")).commit();
+    run(&w, &["render", "--show-secrets"]).ok().says(&["hunter2", "letmein"]);
+    for verb in ["render", "diff"] {
+        run(&w, &[verb]).says(&["It was new."]).never_says("hunter2").never_says("letmein");
+    }
+}
+
+#[test]
 fn helm_gets_values_files_in_plain_text() {
     let w = World::new();
     let key = Key::of(&w);

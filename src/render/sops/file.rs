@@ -127,7 +127,7 @@ impl File {
         }
     }
 
-    /// The values in `plain` that were encrypted.
+    /// The values and comments in `plain` that were encrypted.
     pub fn secrets(&self, plain: &[u8]) -> Secrets {
         let mut secrets = Secrets::default();
         match self.format {
@@ -142,6 +142,9 @@ impl File {
                         }
                     }
                     changed(self.documents.get(index).unwrap_or(&Value::Null), &document, &mut secrets);
+                }
+                if self.format == Format::Yaml {
+                    add_comments(&self.text, &String::from_utf8_lossy(plain), &mut secrets);
                 }
             }
             Format::Dotenv | Format::Ini => {
@@ -183,6 +186,23 @@ fn changed(sealed: &Value, plain: &Value, secrets: &mut Secrets) {
             }
         }
     }
+}
+
+/// A generator can put a whole YAML file into a ConfigMap, and a comment may hold an old password.
+fn add_comments(sealed: &str, plain: &str, secrets: &mut Secrets) {
+    let unencrypted: BTreeSet<_> = sealed.lines().filter_map(comment).collect();
+    for comment in plain.lines().filter_map(comment) {
+        if !unencrypted.contains(comment) {
+            secrets.add(comment.as_bytes());
+        }
+    }
+}
+
+/// With its `#`, so that its words are not masked elsewhere.
+fn comment(line: &str) -> Option<&str> {
+    let line = line.trim();
+    let start = if line.starts_with('#') { 0 } else { line.find(" #")? + 1 };
+    Some(&line[start..])
 }
 
 fn ini_for_sops(text: &str, keys: &Keys) -> Option<String> {
