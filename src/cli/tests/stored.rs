@@ -225,3 +225,14 @@ fn the_marks_of_a_hook_a_leftover_and_a_decrypted_object_mean_the_same() {
     assert_eq!(old.status.inventory[&HOME.into()].hold_on(left_id.key()).unwrap().reason, HoldReason::LeftByHelm);
     assert!(was_decrypted(&objects[2]) && !was_decrypted(&objects[1]));
 }
+
+/// Otherwise an upgrade after a restore of the home cluster would take a waiting cluster back.
+#[test]
+fn a_record_from_a_backup_keeps_its_last_write_and_its_doubt() {
+    let stored = fixture("../v5/record.json");
+    let record = Record::read(&stored);
+    assert_eq!(json!(record.status), stored["status"]);
+    let inventory = &record.status.inventory[&"b".into()];
+    assert_eq!(inventory.last_write, 1_798_726_214);
+    assert!(inventory.may_have_missed_deletions);
+}
