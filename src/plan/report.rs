@@ -36,6 +36,15 @@ impl DocumentState {
         matches!(applying, Phase::Waiting(_) | Phase::Blocked(_))
             && self.uninstalls.values().any(|it| it.teardown.is_some())
     }
+
+    /// Why a probe, the storing of a release or the creation of its prerequisites has failed. Each is tried again.
+    fn retried_failure(&self) -> Option<&str> {
+        if let Some((message, _)) = self.probe_failure() {
+            return Some(message);
+        }
+        let mut requests = self.helm.values().map(|wanted| &wanted.request).chain(self.prerequisite_request());
+        requests.find_map(|request| request.reported_failure())
+    }
 }
 
 impl Planner {
@@ -122,10 +131,10 @@ impl Planner {
             }
         };
         let mut failed = document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));
-        // A store that has failed is reported also while it is not due.
-        let mut requests = document.helm.values().map(|wanted| &wanted.request).chain(document.release_requests());
-        let is_store_failing = requests.any(|request| request.reported_failure().is_some());
-        document.probe_failure().is_some() || is_store_failing || (document.has_failures() && failed.all(may_pass))
+        let is_uninstall_failing = document.uninstalls.values().any(|it| it.request.reported_failure().is_some());
+        document.retried_failure().is_some()
+            || is_uninstall_failing
+            || (document.has_failures() && failed.all(may_pass))
     }
 
     fn note(&self, record: &RecordName, document: &DocumentState) -> Option<Note> {
@@ -170,13 +179,7 @@ impl Planner {
         if document.controls.paused && !document.is_applied() {
             return Phase::Paused;
         }
-        if let Some((message, _)) = document.probe_failure() {
-            return Phase::Failed(message.into());
-        }
-        if let Some(message) = document.helm.values().find_map(|wanted| wanted.request.reported_failure()) {
-            return Phase::Failed(message.into());
-        }
-        if let Some(message) = document.prerequisite_request().and_then(|request| request.reported_failure()) {
+        if let Some(message) = document.retried_failure() {
             return Phase::Failed(message.into());
         }
         let failed = || document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));

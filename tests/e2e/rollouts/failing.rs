@@ -169,3 +169,36 @@ fn a_cluster_that_missed_the_bad_version_does_not_end_its_rollback_by_coming_bac
     w.sync().exits(1).says(&["is back at"]);
     assert_eq!([value(&a), value(&b), value(&w)], ["1"; 3]);
 }
+
+#[test]
+fn a_release_that_cannot_be_stored_for_a_while_halts_nothing() {
+    tool("helm");
+    let (w, a, b) = rings();
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["CREATE"]});
+    let unreachable = json!({
+        "name": "hook.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
+        "clientConfig": {"url": format!("https://127.0.0.1:{}/", free_port())},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": w.name}},
+    });
+    let kind = "ValidatingWebhookConfiguration";
+    a.apply(json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": w.name},
+        "webhooks": [unreachable],
+    }));
+    a.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": w.name}}));
+    let trial = format!("/api/v1/namespaces/{}/secrets?dryRun=All", w.name);
+    let secret = json!({"metadata": {"name": "trial"}});
+    wait_for("the webhook to be called", || a.call(reqwest::Method::POST, &trial, "json", &secret).unwrap().0 == 500);
+
+    write_rollout(&w, json!({"stages": [canary()]}));
+    w.repo.write("app/Chart.yaml", crate::helm::chart("web", "1.0.0"));
+    let revision = w.repo.write("app/templates/a.yaml", config_map("a", "1")).commit();
+    let _daemon = polling_daemon(&w);
+    wait_says(&w, WEB, "cannot store the release");
+    w.repo.wait_polls(2);
+    assert_eq!(w.record(WEB)["status"]["rollout"]["failure"], Value::Null);
+    assert_eq!(b.get("ConfigMap/a"), None);
+
+    a.delete(&format!("{kind}/{}", w.name));
+    w.wait_ready(&revision);
+}
