@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     clusters::{Clusters, ControllerUpdate},
-    documents::{DocumentEntry, Documents},
+    documents::{DocumentEntry, Documents, RenderTarget},
     gates::Gates,
     pipeline::Pipeline,
     promotions::{Candidate, Promotions},
@@ -126,7 +126,8 @@ impl PlannerUpdater<'_> {
             return;
         }
         let connected = Some((&sync.connection().api, sync.planner().inventory(record).or(inventory)));
-        let mut rendered = self.pipeline.render((record, cluster), connected, is_deferred, self.queue, self.now);
+        let target = RenderTarget { record, cluster, connected, is_deferred };
+        let mut rendered = self.pipeline.render(target, self.queue, self.now);
         let pinned = if rendered.is_some() { self.rollouts.pinned(record, cluster) } else { None };
         let newest = if pinned.is_some() { rendered.clone() } else { None };
         if let (Some(version), Some((api, inventory))) = (pinned, connected) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Instant};
 use super::{
     choice::{Choice, Outline},
     context::Following,
-    documents::{ClusterLabels, DocumentEntry, Seed},
+    documents::{ClusterLabels, DocumentEntry, RenderTarget, Seed},
     pipeline::Pipeline,
     queue::WorkQueue,
     tasks::{self, now},
@@ -111,7 +111,8 @@ pub(super) fn step(pipeline: &mut Pipeline, queue: &mut WorkQueue, now: Instant)
         for record in queue.take(pipeline.documents().records(), now) {
             let Some(document) = pipeline.documents().get(&record) else { continue };
             for cluster in document.targets().cloned().collect::<Vec<_>>() {
-                pipeline.render((&record, &cluster), None, false, queue, now);
+                let target = RenderTarget { record: &record, cluster: &cluster, connected: None, is_deferred: false };
+                pipeline.render(target, queue, now);
             }
         }
         if queue.is_empty() {

@@ -9,16 +9,15 @@ use std::{
 
 use super::{
     context::Following,
-    documents::{DocumentEvent, Documents, Recalled},
+    documents::{DocumentEvent, Documents, Recalled, RenderTarget},
     queue::WorkQueue,
     sources::{Fetcher, FetcherEvent, Sources},
     tasks::Tasks,
 };
 use crate::{
-    cluster::Api,
     config::Location,
     metrics::RepoMetrics,
-    model::{ClusterName, Inventory, RecordName, RepoUrl, Version},
+    model::{RepoUrl, Version},
     plan::{self, Freshness, Intent},
     render::{Fetched, RenderEnv, SourceId},
 };
@@ -140,15 +139,8 @@ impl Pipeline {
     }
 
     /// See [`Documents::render`].
-    pub fn render(
-        &mut self,
-        target: (&RecordName, &ClusterName),
-        connected: Option<(&Api, Option<&Inventory>)>,
-        is_deferred: bool,
-        queue: &mut WorkQueue,
-        now: Instant,
-    ) -> Option<Intent> {
-        self.documents.render(target, connected, is_deferred, &mut self.sources, queue, now)
+    pub fn render(&mut self, target: RenderTarget, queue: &mut WorkQueue, now: Instant) -> Option<Intent> {
+        self.documents.render(target, &mut self.sources, queue, now)
     }
 
     /// A deletion is waiting, so every source that may have missed a commit is fetched.

@@ -6,6 +6,7 @@ use tempfile::TempDir;
 
 use super::{
     context::Following,
+    documents::RenderTarget,
     inspect::step,
     pipeline::{Pipeline, PipelineEvent},
     queue::WorkQueue,
@@ -14,7 +15,7 @@ use super::{
 use crate::{
     config::{self, ConfigSources},
     metrics::RepoMetrics,
-    model::{ClusterName, DocumentId, DocumentKind, HOME, RecordName},
+    model::{DocumentId, DocumentKind, HOME, RecordName},
     plan::{Commit, Intent, RemovalReason},
     render::{Purpose, RenderEnv},
 };
@@ -112,9 +113,9 @@ impl Fixture {
     }
 
     fn intent(&mut self, name: &str) -> Intent {
-        let target = (&record(name), &ClusterName::from(HOME));
-        let rendered = self.pipeline.render(target, None, true, &mut self.queue, now());
-        let document = self.pipeline.documents().get(target.0).unwrap();
+        let target = RenderTarget { record: &record(name), cluster: &HOME.into(), connected: None, is_deferred: true };
+        let rendered = self.pipeline.render(target, &mut self.queue, now());
+        let document = self.pipeline.documents().get(target.record).unwrap();
         rendered.unwrap_or_else(|| document.absent_intent(self.pipeline.source_error()))
     }
 

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 use super::{
     context::Following,
+    documents::RenderTarget,
     inspect::step,
     pipeline::{Pipeline, PipelineEvent},
     queue::WorkQueue,
@@ -21,7 +22,7 @@ use super::{
 use crate::{
     config::{self, ConfigSources},
     metrics::RepoMetrics,
-    model::{ClusterName, HOME},
+    model::HOME,
     plan::Intent,
     render::{Purpose, RenderEnv},
 };
@@ -226,7 +227,8 @@ impl World {
         let mut wanted = BTreeSet::new();
         let mut departed = Vec::new();
         for record in pipeline.documents().records().cloned().collect::<Vec<_>>() {
-            let rendered = pipeline.render((&record, &ClusterName::from(HOME)), None, true, queue, now());
+            let target = RenderTarget { record: &record, cluster: &HOME.into(), connected: None, is_deferred: true };
+            let rendered = pipeline.render(target, queue, now());
             let entry = pipeline.documents().get(&record).unwrap();
             match rendered.unwrap_or_else(|| entry.absent_intent(None)) {
                 Intent::Wants(it) => wanted.extend(it.objects.iter().map(|it| it.name.parse::<usize>().unwrap())),

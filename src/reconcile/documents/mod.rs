@@ -28,5 +28,6 @@ mod tree_state;
 pub(super) use argocd_state::ArgoCdFacts;
 pub(super) use entry::DocumentEntry;
 pub(super) use recall::Recalled;
+pub(super) use rendering::RenderTarget;
 pub(super) use seed::Seed;
 pub(super) use state::{ClusterLabels, DocumentEvent, Documents};

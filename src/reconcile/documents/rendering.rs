@@ -16,34 +16,42 @@ use crate::{
     render::{Content, Remotes, SourceId},
 };
 
+/// One document on one cluster.
+#[derive(Clone, Copy)]
+pub(crate) struct RenderTarget<'a> {
+    pub record: &'a RecordName,
+    pub cluster: &'a ClusterName,
+    /// The cluster's API, and the document's inventory there.
+    pub connected: Option<(&'a Api, Option<&'a Inventory>)>,
+    /// No render is started.
+    pub is_deferred: bool,
+}
+
 impl Documents {
-    /// Starts the render if it is due, its sources are there and it is not `deferred`. Gives what the document wants
-    /// meanwhile, or `None` if it does not go to that cluster.
+    /// Starts the render if it is due and its sources are there. Gives what the document wants meanwhile, or `None` if
+    /// it does not go to that cluster.
     pub fn render(
         &mut self,
-        (record, cluster): (&RecordName, &ClusterName),
-        connected: Option<(&Api, Option<&Inventory>)>,
-        is_deferred: bool,
+        target: RenderTarget,
         sources: &mut Sources,
         queue: &mut WorkQueue,
         now: Instant,
     ) -> Option<Intent> {
-        let intent = self.render_after_upstream((record, cluster), connected, is_deferred, sources, queue, now);
-        if &**cluster == HOME {
-            self.note_intent_of_parent(record, intent.as_ref());
+        let intent = self.render_after_upstream(target, sources, queue, now);
+        if &**target.cluster == HOME {
+            self.note_intent_of_parent(target.record, intent.as_ref());
         }
         intent
     }
 
     fn render_after_upstream(
         &mut self,
-        (record, cluster): (&RecordName, &ClusterName),
-        connected: Option<(&Api, Option<&Inventory>)>,
-        is_deferred: bool,
+        target: RenderTarget,
         sources: &mut Sources,
         queue: &mut WorkQueue,
         now: Instant,
     ) -> Option<Intent> {
+        let RenderTarget { record, cluster, .. } = target;
         let entry = self.entries.get(record).filter(|entry| entry.goes_to(cluster))?;
         if let Some(intent) = entry.intent_of_absence() {
             return Some(intent);
@@ -52,7 +60,7 @@ impl Documents {
         let intent = if entry.renders[cluster].is_due(now) && self.waits_for_upstream(record) {
             self.entries[record].renders[cluster].intent()
         } else {
-            self.start_render((record, cluster), connected, is_deferred, sources, queue, now)?
+            self.start_render(target, sources, queue, now)?
         };
         if !was_finished && self.entries[record].renders[cluster].is_finished() {
             // It failed before it could start, and its children are waiting for that.
@@ -64,13 +72,12 @@ impl Documents {
 
     fn start_render(
         &mut self,
-        (record, cluster): (&RecordName, &ClusterName),
-        connected: Option<(&Api, Option<&Inventory>)>,
-        is_deferred: bool,
+        target: RenderTarget,
         sources: &mut Sources,
         queue: &mut WorkQueue,
         now: Instant,
     ) -> Option<Intent> {
+        let RenderTarget { record, cluster, connected, is_deferred } = target;
         let commit = self.commit.as_ref()?;
         let logins = self.login_api(record);
         let due = self.entries.get(record).filter(|entry| entry.renders.get(cluster).is_some_and(|it| it.is_due(now)));
