@@ -79,15 +79,11 @@ pub(crate) struct Inventory {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub fingerprint: String,
     /// The latest `Live::written_at` of its objects. It is 0 on the home cluster.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "super::json::is_default")]
     pub last_write: i64,
     /// It may be from a backup, so an object of `versions` that is missing may have been deleted by a later version.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub may_have_missed_deletions: bool,
-}
-
-fn is_zero(number: &i64) -> bool {
-    *number == 0
 }
 
 /// The version of a manual document that was last let through.

@@ -20,6 +20,11 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> 
     })
 }
 
+/// For `skip_serializing_if`.
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// Why `parse` would not give back the value that this JSON was written from.
 pub(super) fn check_readable(json: &str) -> Result<(), String> {
     // serde_json takes a map with this key for its own wrapper around more JSON.

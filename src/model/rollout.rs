@@ -24,7 +24,7 @@ pub(crate) struct RolloutState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<RolloutFailure>,
     /// How often this version has been tried again without a command.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "super::json::is_default")]
     pub retries: u32,
     /// The version that `towline rollback` returned to, while that lasts.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -127,10 +127,6 @@ impl Limit {
             Self::Percent(percent) => total * percent / 100,
         }
     }
-}
-
-fn is_zero(count: &u32) -> bool {
-    *count == 0
 }
 
 impl ClusterProgress {

@@ -3,35 +3,54 @@
 //! The version that such a record names is no longer in force, and a repair to it would take the cluster back. So an
 //! inventory holds the time of towline's last write, by the clock of the cluster that was written to.
 
-use super::{document_state::DocumentState, entries::object_entries, planner::Planner};
+use super::planner::Planner;
 use crate::model::{Live, ObjectId, RecordName, Wanted};
 
 impl Planner {
-    /// The home cluster's objects and its records go back together, so there the time is not kept.
     pub(super) fn note_last_write(&mut self, id: &ObjectId) {
-        let Some(state) = self.objects.get(id).filter(|_| !self.setup.is_home) else { return };
+        // The home cluster's objects and its records go back together, so there the time is not kept.
+        if self.setup.is_home {
+            return;
+        }
+        let Some(state) = self.objects.get(id) else { return };
         let Some(Live { owner: Some(owner), written_at, .. }) = &state.live else { return };
         let written_at = *written_at;
         let is_by_earlier_process = state.baseline.is_none() && state.in_flight.is_none();
-        // Its document may be newer than all the records.
-        let is_after_all_records = owner.record.repo_config() == self.setup.repo_config
-            && self.last_recorded_write != 0
-            && written_at > self.last_recorded_write;
-        let mut is_after_own_record = false;
-        if let Some(record) = self.owner_of(state).cloned()
-            && let Some(document) = self.documents.get_mut(&record)
-        {
-            is_after_own_record = is_by_earlier_process && document.would_miss_write(written_at);
-            document.is_ahead_of_record |= is_after_own_record;
-            document.last_write = document.last_write.max(written_at);
-            // While the record is behind it keeps its old time, so that the next process notices too.
-            if !document.is_ahead_of_record && document.inventory.last_write != document.last_write {
-                document.inventory.last_write = document.last_write;
-                self.touched.insert(record);
+        let is_of_this_repo_config = owner.record.repo_config() == self.setup.repo_config;
+        let record = self.owner_of(state).cloned();
+        if is_by_earlier_process {
+            // Its document may be newer than all the records.
+            if is_of_this_repo_config && self.last_recorded_write != 0 && written_at > self.last_recorded_write {
+                self.doubt_all_records();
+            }
+            if let Some(record) = &record {
+                self.check_record_against(record, written_at);
             }
         }
-        if is_after_own_record || (is_by_earlier_process && is_after_all_records) {
+        if let Some(record) = record {
+            self.record_write(record, written_at);
+        }
+    }
+
+    /// `written_at` is of an earlier process's write. The versions that are yet to be recalled may be from before it.
+    fn check_record_against(&mut self, record: &RecordName, written_at: i64) {
+        let Some(document) = self.documents.get_mut(record) else { return };
+        if document.has_inherited_last_write
+            && written_at > document.last_write
+            && !document.versions_to_recall.is_empty()
+        {
+            document.is_ahead_of_record = true;
             self.doubt_all_records();
+        }
+    }
+
+    fn record_write(&mut self, record: RecordName, written_at: i64) {
+        let Some(document) = self.documents.get_mut(&record) else { return };
+        document.last_write = document.last_write.max(written_at);
+        // While the record is behind it keeps its old time, so that the next process notices too.
+        if !document.is_ahead_of_record && document.inventory.last_write != document.last_write {
+            document.inventory.last_write = document.last_write;
+            self.touched.insert(record);
         }
     }
 
@@ -52,15 +71,8 @@ impl Planner {
     /// Whether `renders`, of the versions that the record names, may be older than what the cluster has.
     pub(super) fn may_be_ahead_of(&self, record: &RecordName, renders: &[Wanted]) -> bool {
         let Some(document) = self.documents.get(record) else { return false };
-        let mut entries = renders.iter().flat_map(|render| object_entries(render, &self.api_resources));
+        let lacks_objects = |render| self.missing_objects(render).next().is_some();
         document.is_ahead_of_record
-            || (document.inventory.may_have_missed_deletions && entries.any(|entry| self.is_missing(&entry.id)))
-    }
-}
-
-impl DocumentState {
-    /// Whether the versions that are yet to be recalled were recorded before a write at that time.
-    fn would_miss_write(&self, written_at: i64) -> bool {
-        self.has_inherited_last_write && written_at > self.last_write && !self.versions_to_recall.is_empty()
+            || (document.inventory.may_have_missed_deletions && renders.iter().any(lacks_objects))
     }
 }

@@ -192,17 +192,17 @@ impl Planner {
             render.releases.iter().any(|it| it.mark.revision == 1 && !matches!(it.storage, Storage::Stored(_)))
         };
         for render in renders.iter().filter(has_lost_release) {
-            for entry in object_entries(render, &self.api_resources) {
-                if entry.object.is_generated_secret() && self.is_missing(&entry.id) {
-                    return Some("its release and a Secret with a generated value are both gone from this cluster");
-                }
+            if self.missing_objects(render).any(|entry| entry.object.is_generated_secret()) {
+                return Some("its release and a Secret with a generated value are both gone from this cluster");
             }
         }
         None
     }
 
-    pub(super) fn is_missing(&self, id: &ObjectId) -> bool {
-        self.objects.get(id).is_none_or(|state| state.live.is_none())
+    /// Those of the render that the cluster does not have.
+    pub(super) fn missing_objects(&self, render: &Wanted) -> impl Iterator<Item = WantedObject> {
+        let is_missing = |entry: &WantedObject| self.objects.get(&entry.id).is_none_or(|state| state.live.is_none());
+        object_entries(render, &self.api_resources).into_iter().filter(is_missing)
     }
 
     fn may_recall(&self, record: &RecordName, id: &ObjectId, state: Option<&ObjectState>) -> bool {

@@ -8,7 +8,10 @@ use std::time::Instant;
 
 use proptest::prelude::*;
 
-use crate::model::RecordName;
+use crate::{
+    model::{RecordName, Request},
+    plan::Commit,
+};
 use world::World;
 
 proptest! {
@@ -53,4 +56,24 @@ fn an_uninstall_whose_retry_is_due_while_the_prune_decision_is_put_off_leaves_th
 
     planner.next(retry_at);
     assert!(!planner.is_review_due());
+}
+
+#[test]
+fn a_survey_is_repeated_ever_more_slowly_until_every_kind_has_answered() {
+    let mut now = Instant::now();
+    let mut planner = world::planner(now, false);
+    planner.set_commit(Commit::default());
+    let mut waits = Vec::new();
+    for is_complete in [false, false, true] {
+        assert!(matches!(planner.next(now)[..], [Request::Survey(_)]));
+        planner.surveyed(Vec::new(), is_complete);
+        assert!(planner.next(now).is_empty());
+        assert!(!planner.is_surveying());
+        assert_eq!(planner.has_found_all(), is_complete);
+        if let Some(at) = planner.wake_at() {
+            waits.push((at - now).as_secs());
+            now = at;
+        }
+    }
+    assert_eq!(waits, [10, 20]);
 }
