@@ -36,6 +36,13 @@ pub(super) enum Class {
     Time,
 }
 
+impl Class {
+    /// Whether a new value does no harm where the earlier one cannot be kept.
+    pub fn is_replaceable(self) -> bool {
+        matches!(self, Self::Salted | Self::Checksum | Self::Time)
+    }
+}
+
 pub(super) struct Field {
     /// Its place among the manifests.
     pub manifest: usize,
@@ -323,7 +330,6 @@ mod tests {
 
     use super::*;
 
-    /// A pass over a list for each of its entries would take minutes.
     #[test]
     fn an_entry_of_a_long_list_is_found_after_a_move() {
         let users = |first: usize| Vec::from_iter((first..30_000).map(|number| json!({"user": number})));

@@ -1,6 +1,6 @@
 //! Deciding which generated values stay, and putting them into a render.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -17,6 +17,8 @@ use crate::{
 
 /// A shorter random text may start or end another by chance.
 const SHORTEST_CUT: usize = 2;
+/// Each new value is compared with each kept one, and each item of a list with each earlier item.
+const MOST_VALUES: usize = 2_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::render::helm) enum Mode {
@@ -69,6 +71,9 @@ pub(in crate::render::helm) fn keep(
     earlier: &Earlier,
     mode: Mode,
 ) -> Result<Kept, Diagnostic> {
+    if mode != Mode::Renew {
+        check_count(fields, manifests)?;
+    }
     let places = places(fields, manifests, earlier, mode);
     let decider = Decider::new(&places, earlier, mode);
     let mut kept = Kept::default();
@@ -100,6 +105,17 @@ pub(in crate::render::helm) fn keep(
         set(manifest, &field.path, text);
     }
     Ok(kept)
+}
+
+fn check_count(fields: &Fields, manifests: &[Manifest]) -> Result<(), Diagnostic> {
+    let mut count = 0;
+    for field in &fields.all {
+        count += field.classes.iter().filter(|class| !class.is_replaceable()).count();
+        if count > MOST_VALUES {
+            return Err(conflict(field, manifests, "is over the limit of 2,000 generated values a chart"));
+        }
+    }
+    Ok(())
 }
 
 fn conflict(field: &Field, manifests: &[Manifest], why: Conflict) -> Diagnostic {
@@ -144,12 +160,13 @@ fn capture_field(field: &Field, manifest: &Manifest, earlier: &Earlier, places: 
     let mut captured = Captured::default();
     let Some(old) = earlier.objects.get(&field.manifest) else { return captured };
     let (texts, is_alone) = field.earlier_texts(manifest.value(), old);
-    let is_taken = |value: &String| {
-        !is_alone && places.iter().any(|place| place.old.as_ref() == Some(value) && is_sibling(place.field, field))
-    };
+    let mut taken = HashSet::new();
+    if !is_alone {
+        taken.extend(places.iter().filter(|place| is_sibling(place.field, field)).flat_map(|place| &place.old));
+    }
     for text in texts.iter().filter(|text| is_alone || starts_alike(&field.segments, text)) {
         captured = capture(&field.segments, text, &earlier.known, is_alone);
-        if captured.values.iter().flatten().any(is_taken) {
+        if captured.values.iter().flatten().any(|value| taken.contains(value)) {
             captured = Captured::default();
         } else if captured.values.iter().any(Option::is_some) {
             break;
@@ -241,7 +258,7 @@ impl<'a> Decider<'a> {
         if self.mode == Mode::Renew || (self.mode == Mode::Upgrade && self.is_stamp(place)) {
             return Ok(fresh);
         }
-        let is_replaceable = matches!(place.class, Class::Salted | Class::Checksum | Class::Time);
+        let is_replaceable = place.class.is_replaceable();
         let old = if is_replaceable { self.old(place).unwrap_or(None) } else { self.old(place)? };
         let Some(old) = old else {
             return if is_replaceable { Ok(fresh) } else { self.new_value(place) };

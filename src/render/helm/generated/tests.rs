@@ -57,6 +57,17 @@ fn a_value_stays_while_all_around_it_changes_with_or_without_notes() {
 }
 
 #[test]
+fn more_generated_values_than_the_limit_are_refused() {
+    let revise_with = |count: usize| {
+        let fresh = Value::from_iter((0..count).map(|number| format!("Abc{number:09}")));
+        revise(fresh, json!(vec!["~~~~~~~~~~~~"; count]), None)
+    };
+    assert_eq!(revise_with(2_000).unwrap().1.values.len(), 2_000);
+    let message = revise_with(2_001).err().unwrap();
+    assert!(message.contains("spec[2000] is over the limit of 2,000 generated values"), "{message}");
+}
+
+#[test]
 fn any_printable_password_stays() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut password = || (0..16).map(|_| rng.char(' '..='~')).collect::<String>();
