@@ -25,6 +25,9 @@ pub(crate) struct Secrets {
     forms: BTreeSet<Box<str>>,
     /// The keys of maps that a secret was put into. Any other key is in git, so masking it would give the secret away.
     keys: BTreeSet<Box<str>>,
+    /// The comments of decrypted files. Other files have the same ones, such as `# TODO`, so they are masked only
+    /// beside a secret value, and count for no digest.
+    comments: BTreeSet<Box<str>>,
 }
 
 /// How much of a text is masked.
@@ -138,6 +141,10 @@ impl Secrets {
         self.forms.extend(parts.map(str::trim).filter(|part| part.len() >= SHORTEST).map(Box::from));
     }
 
+    pub fn add_comment(&mut self, comment: &str) {
+        self.comments.insert(comment.into());
+    }
+
     /// Adds each value in a tree.
     pub fn add_all(&mut self, tree: &Value) {
         let mut texts = Vec::new();
@@ -171,6 +178,7 @@ impl Secrets {
     pub fn extend(&mut self, other: &Self) {
         self.forms.extend(other.forms.iter().cloned());
         self.keys.extend(other.keys.iter().cloned());
+        self.comments.extend(other.comments.iter().cloned());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -197,6 +205,10 @@ impl Secrets {
             for key in keys(value).into_iter().filter(|key| self.keys.contains(*key)) {
                 held.add_key(key);
             }
+        }
+        if !held.is_empty() {
+            let is_held = |comment: &&Box<str>| texts.iter().any(|text| text.contains(&***comment));
+            held.comments = self.comments.iter().filter(is_held).cloned().collect();
         }
         held
     }
@@ -294,6 +306,9 @@ impl Secrets {
                 hidden[range].fill(true);
             }
             self.hide_base64_words(message, &mut hidden);
+            for range in occurrences(&self.comments, SHORTEST, message) {
+                hidden[range].fill(true);
+            }
         } else {
             // `occurrences` may mask more of a value that overlaps itself, and a digest must not change.
             for form in self.forms.iter().filter(|form| form.len() >= SHORTEST) {
@@ -376,6 +391,20 @@ mod tests {
             secrets.add(value.as_bytes());
         }
         secrets
+    }
+
+    /// Otherwise an upgrade would run hooks again, and refuse a rollback.
+    #[test]
+    fn a_comment_makes_no_object_secret_and_changes_no_digest() {
+        let mut secrets = of(&["hunter2"]);
+        secrets.add_comment("# TODO");
+        assert!(secrets.held_by(&json!({"script": "# TODO"})).is_empty());
+        let mut object = json!({"file": "# TODO\npass: hunter2"});
+        let held = secrets.held_by(&object);
+        held.mask_for_digest(&mut object);
+        assert_eq!(object["file"], "# TODO\npass: ***");
+        held.mask(&mut object);
+        assert_eq!(object["file"], "***\npass: ***");
     }
 
     #[test]

@@ -193,7 +193,7 @@ fn add_comments(sealed: &str, plain: &str, secrets: &mut Secrets) {
     let unencrypted: BTreeSet<_> = sealed.lines().filter_map(comment).collect();
     for comment in plain.lines().filter_map(comment) {
         if !unencrypted.contains(comment) {
-            secrets.add(comment.as_bytes());
+            secrets.add_comment(comment);
         }
     }
 }
