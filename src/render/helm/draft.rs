@@ -186,6 +186,16 @@ impl<'a> Draft<'a> {
     /// Puts in the values that `revisions` had, or else that the cluster has. They are as in `History::revisions`.
     pub fn keep_generated(&mut self, revisions: &[&StoredRelease], mode: Mode, is_migration: bool) -> Drafted<()> {
         self.find_generated(is_migration)?;
+        self.keep_found(revisions, mode)
+    }
+
+    /// The same, but if one value cannot be kept, all are new. A failure of the program is still an error.
+    pub fn keep_or_renew_generated(&mut self, revisions: &[&StoredRelease]) -> Drafted<()> {
+        self.find_generated(false)?;
+        self.keep_found(revisions, Mode::Upgrade).or_else(|_| self.keep_found(revisions, Mode::Renew))
+    }
+
+    fn keep_found(&mut self, revisions: &[&StoredRelease], mode: Mode) -> Drafted<()> {
         let Some(fields) = &self.fields else { return Ok(()) };
         let chart = self.chart;
         let before = revisions.first().copied();

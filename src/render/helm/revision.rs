@@ -224,19 +224,13 @@ impl<'a> Chooser<'a> {
 
     fn upgrade(&self, before: &[&StoredRelease], number: u32) -> Chosen<Revision<'a>> {
         let mode = self.upgrade_mode();
-        // The `renew` of an earlier version was for the upgrade to it. A rollback renews only if it must.
-        if mode == Mode::Renew
-            && self.chart.context.is_rollback()
-            && let Ok(kept) = self.upgrade_with(before, number, Mode::Upgrade)
-        {
-            return Ok(kept);
-        }
-        self.upgrade_with(before, number, mode)
-    }
-
-    fn upgrade_with(&self, before: &[&StoredRelease], number: u32, mode: Mode) -> Chosen<Revision<'a>> {
         let mut draft = self.draft(View { revision: number, hidden: Hidden::Nothing })?;
-        draft.keep_generated(before, mode, false)?;
+        // The `renew` of an earlier version was for the upgrade to it. A rollback renews only if it must.
+        if mode == Mode::Renew && self.chart.context.is_rollback() {
+            draft.keep_or_renew_generated(before)?;
+        } else {
+            draft.keep_generated(before, mode, false)?;
+        }
         Ok(Revision::new(draft, number, Occasion::Upgrade))
     }
 

@@ -36,13 +36,6 @@ pub(super) enum Class {
     Time,
 }
 
-impl Class {
-    /// Whether a new value does no harm where the earlier one cannot be kept.
-    pub fn is_replaceable(self) -> bool {
-        matches!(self, Self::Salted | Self::Checksum | Self::Time)
-    }
-}
-
 pub(super) struct Field {
     /// Its place among the manifests.
     pub manifest: usize,

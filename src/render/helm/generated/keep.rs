@@ -71,7 +71,8 @@ pub(in crate::render::helm) fn keep(
     earlier: &Earlier,
     mode: Mode,
 ) -> Result<Kept, Diagnostic> {
-    if mode != Mode::Renew {
+    // A repeat that fails is followed by an upgrade, which under `renew` would replace every value.
+    if mode == Mode::Upgrade {
         check_count(fields, manifests)?;
     }
     let places = places(fields, manifests, earlier, mode);
@@ -110,7 +111,10 @@ pub(in crate::render::helm) fn keep(
 fn check_count(fields: &Fields, manifests: &[Manifest]) -> Result<(), Diagnostic> {
     let mut count = 0;
     for field in &fields.all {
-        count += field.classes.iter().filter(|class| !class.is_replaceable()).count();
+        // A time or a checksum on each object is common, and is compared with others only as an item of a list.
+        let is_item = matches!(field.path.last(), Some(Step::Index(_)));
+        count +=
+            field.classes.iter().filter(|class| is_item || !matches!(class, Class::Time | Class::Checksum)).count();
         if count > MOST_VALUES {
             return Err(conflict(field, manifests, "is over the limit of 2,000 generated values a chart"));
         }
@@ -165,6 +169,9 @@ fn capture_field(field: &Field, manifest: &Manifest, earlier: &Earlier, places: 
         taken.extend(places.iter().filter(|place| is_sibling(place.field, field)).flat_map(|place| &place.old));
     }
     for text in texts.iter().filter(|text| is_alone || starts_alike(&field.segments, text)) {
+        if taken.contains(text) {
+            continue;
+        }
         captured = capture(&field.segments, text, &earlier.known, is_alone);
         if captured.values.iter().flatten().any(|value| taken.contains(value)) {
             captured = Captured::default();
@@ -258,7 +265,7 @@ impl<'a> Decider<'a> {
         if self.mode == Mode::Renew || (self.mode == Mode::Upgrade && self.is_stamp(place)) {
             return Ok(fresh);
         }
-        let is_replaceable = place.class.is_replaceable();
+        let is_replaceable = matches!(place.class, Class::Salted | Class::Checksum | Class::Time);
         let old = if is_replaceable { self.old(place).unwrap_or(None) } else { self.old(place)? };
         let Some(old) = old else {
             return if is_replaceable { Ok(fresh) } else { self.new_value(place) };
