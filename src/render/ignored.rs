@@ -81,9 +81,8 @@ impl<'a> Ignored<'a> {
         match reader.find(&join(folder, FILE))? {
             Some(found) if found.entry.kind == EntryKind::File => {
                 let bytes = reader.read(found.entry)?;
-                let not_text = |error: yaml::Error| ReadError::NotText(found.path.clone(), error.position.line);
-                let text = yaml::decode(&bytes).map_err(not_text)?;
-                self.patterns(&found.path, &text)
+                // Flux takes any bytes, such as a comment in Latin-1.
+                self.patterns(&found.path, &yaml::decode_lossy(&bytes))
             }
             _ => Ok(Arc::default()),
         }

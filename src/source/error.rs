@@ -134,8 +134,6 @@ pub(crate) enum ReadError {
     TooMany,
     #[error("{0} is over the limit of 2,000 patterns or 128 KiB for all ignored files; ignore whole folders")]
     TooManyPatterns(String),
-    #[error("line {1} of {0} is not valid text; save the file as UTF-8")]
-    NotText(String, u32),
     #[error("line {1} of {0} ends in a bare CR; save it with LF or CRLF")]
     BareCr(String, usize),
     #[error("it is a Git LFS pointer, and towline does not fetch from LFS; commit the file itself")]

@@ -2,30 +2,22 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::UTF_8;
+
 use super::{Error, START, advance};
 
 /// The text of a file without its byte order mark: UTF-8, or UTF-16 if the mark says so.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes).map(Cow::Owned),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes).map(Cow::Owned),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => utf8(rest).map(Cow::Borrowed),
+    let (text, encoding, has_errors) = UTF_8.decode(bytes);
+    if !has_errors {
+        return Ok(text);
     }
+    let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+    let name = if encoding == UTF_8 { "UTF-8" } else { "UTF-16" };
+    Err(Error::new(advance(START, before), format!("invalid {name}; save the file as UTF-8")))
 }
 
-fn utf8(bytes: &[u8]) -> Result<&str, Error> {
-    str::from_utf8(bytes).map_err(|error| invalid("UTF-8", &String::from_utf8_lossy(&bytes[..error.valid_up_to()])))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Error> {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| invalid("UTF-16", &text))?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(invalid("UTF-16", &text)) }
-}
-
-fn invalid(encoding: &str, before: &str) -> Error {
-    Error::new(advance(START, before), format!("invalid {encoding}; save the file as UTF-8"))
+/// The same, with U+FFFD in place of what is invalid.
+pub(crate) fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    UTF_8.decode(bytes).0
 }

@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::HashMap};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScanError};
 
 use super::{
-    Error, Expansion, START, advance, decode, dialect,
+    Error, Expansion, START, advance, decode_lossy, dialect, document_length,
     syntax::{locate, options},
     tape::{Budget, MAX_DEPTH, too_deep},
 };
@@ -23,12 +23,12 @@ pub(crate) fn check_limits(bytes: &[u8]) -> Result<(), Error> {
 /// The same for one of many files, whose aliases have one limit together.
 pub(crate) fn check_limits_among(bytes: &[u8], expansion: &mut Expansion) -> Result<(), Error> {
     check_size(bytes)?;
-    let text = decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
+    let text = decode_lossy(bytes);
     let mut budget = Budget::new(text.len(), *expansion);
     let mut rest = &*text;
     let mut start = START;
     while !rest.is_empty() {
-        let (document, after) = rest.split_at(rest.find("\n---").map_or(rest.len(), |at| at + 1));
+        let (document, after) = rest.split_at(document_length(rest));
         let checked = check_document(document, start, &mut budget);
         *expansion = budget.expansion;
         checked?;

@@ -23,7 +23,7 @@ mod tests;
 mod writer;
 
 pub(crate) use build::Document;
-pub(crate) use encoding::decode;
+pub(crate) use encoding::{decode, decode_lossy};
 pub(crate) use error::Error;
 pub(crate) use expansion::{Expansion, TOO_EXPANDED};
 use limits::check_size;
@@ -31,6 +31,7 @@ pub(crate) use limits::{check_limits, check_limits_among};
 use position::{START, advance};
 pub(crate) use spans::{Spans, Step};
 use split::Piece;
+pub(crate) use split::document_length;
 pub(crate) use stream::stream_scalars;
 use tape::{Budget, Tape};
 pub(crate) use writer::write;

@@ -82,9 +82,8 @@ impl<'a> Pieces<'a> {
         Error::new(self.at, format!("invalid JSON: {}", text.split(" at line ").next().unwrap_or(&text)))
     }
 
-    /// A document runs from its separator, if it has one, to the next line that starts with `---`.
     fn yaml(&mut self) -> Result<Piece<'a>, Error> {
-        let (text, start) = self.take(self.rest.find("\n---").map_or(self.rest.len(), |at| at + 1));
+        let (text, start) = self.take(document_length(self.rest));
         let Some(after) = text.strip_prefix("---") else { return Ok(Piece::Yaml { text, start }) };
         let (trailer, text) = after.split_once('\n').unwrap_or((after, ""));
         if !trailer.trim().is_empty() && !trailer.trim().starts_with('#') {
@@ -92,4 +91,9 @@ impl<'a> Pieces<'a> {
         }
         Ok(Piece::Yaml { text, start: Position { line: start.line + 1, column: 1 } })
     }
+}
+
+/// The first YAML document runs from its separator, if it has one, to the next line that starts with `---`.
+pub(crate) fn document_length(text: &str) -> usize {
+    text.find("\n---").map_or(text.len(), |at| at + 1)
 }

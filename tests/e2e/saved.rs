@@ -167,6 +167,6 @@ fn a_sourceignore_hides_its_first_pattern_in_every_encoding() {
         w.repo.write(".sourceignore", bytes);
         render_commit(&w).ok().says(&["name: shown"]).never_says("name: hidden");
     }
-    w.repo.write(".sourceignore", b"b.yaml\ncaf\xe9.yaml\n");
-    render_commit(&w).exits(1).says(&["line 2 of .sourceignore", "UTF-8"]);
+    w.repo.write(".sourceignore", b"# f\xfcr Tests\nb.yaml\n");
+    render_commit(&w).ok().says(&["name: shown"]).never_says("name: hidden");
 }

@@ -83,8 +83,7 @@ fn split_at_separators(text: &str) -> Vec<(&str, &str)> {
     let mut documents = Vec::new();
     let mut rest = text;
     while !rest.is_empty() {
-        let end = rest.find("\n---").map_or(rest.len(), |at| at + 1);
-        let (document, after) = rest.split_at(end);
+        let (document, after) = rest.split_at(crate::yaml::document_length(rest));
         let first_line = document.split_inclusive('\n').next().unwrap_or_default();
         let separator = if first_line.starts_with("---") { first_line } else { "" };
         documents.push((separator, &document[separator.len()..]));
