@@ -134,11 +134,7 @@ impl Planner {
     }
 
     /// `renders` are of the first of `versions_to_recall`. `failure` is why the next one could not be rendered.
-    pub fn recall(&mut self, record: &RecordName, mut renders: &[Wanted], mut failure: Option<String>) {
-        if let Some(why) = self.why_unfit_for_repairs(record, renders) {
-            renders = &[];
-            failure = Some(why.into());
-        }
+    pub fn recall(&mut self, record: &RecordName, renders: &[Wanted], failure: Option<String>) {
         let Some(document) = self.documents.get_mut(record) else { return };
         // After a failure the versions stay, for another try.
         let versions = match failure {
@@ -181,7 +177,8 @@ impl Planner {
         self.prune_due = true;
     }
 
-    fn why_unfit_for_repairs(&self, record: &RecordName, renders: &[Wanted]) -> Option<&'static str> {
+    /// Why `renders`, of the versions that the record names, must not be recalled.
+    pub fn why_unfit_for_repairs(&self, record: &RecordName, renders: &[Wanted]) -> Option<&'static str> {
         if self.may_be_ahead_of(record, renders) {
             return Some(
                 "towline has written to this cluster since the record was stored, so its version here is unknown",

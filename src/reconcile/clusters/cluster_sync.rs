@@ -255,10 +255,21 @@ impl ClusterSync {
         }
     }
 
-    pub fn recall(&mut self, record: &RecordName, render_results: Vec<Arc<RenderResult>>, failure: Option<String>) {
+    /// `false` if the renders are unfit for repairs.
+    pub fn recall(
+        &mut self,
+        record: &RecordName,
+        render_results: Vec<Arc<RenderResult>>,
+        failure: Option<String>,
+    ) -> bool {
         let wanted: Vec<_> = render_results.iter().map(|render_result| render_result.wanted.clone()).collect();
+        if let Some(why) = self.planner.why_unfit_for_repairs(record, &wanted) {
+            self.planner.recall(record, &[], Some(why.into()));
+            return false;
+        }
         self.planner.recall(record, &wanted, failure);
         self.controllers.recall(record, render_results);
+        true
     }
 
     pub fn forget(&mut self, record: &RecordName) {

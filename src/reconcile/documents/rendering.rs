@@ -169,6 +169,13 @@ impl Documents {
         self.tasks.spawn(async move { DocumentEvent::Recalled(recalling.await) });
     }
 
+    /// The cluster could not use what was rendered. Without this, the same would be rendered again at once.
+    pub fn note_failed_recall(&mut self, record: &RecordName, cluster: &ClusterName) {
+        if let Some(entry) = self.entries.get_mut(record) {
+            entry.recalls.insert(cluster.clone(), RecallState::Failed);
+        }
+    }
+
     pub(super) fn recall_request(
         &self,
         record: &RecordName,

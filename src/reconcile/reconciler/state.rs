@@ -177,8 +177,10 @@ impl Reconciler {
                     }
                 }
                 Some(PipelineOutput::Recalled(Recalled { record, cluster, render_results, failure })) => {
-                    if let Some(sync) = self.clusters.get_mut(&cluster) {
-                        sync.recall(&record, render_results, failure);
+                    if let Some(sync) = self.clusters.get_mut(&cluster)
+                        && !sync.recall(&record, render_results, failure)
+                    {
+                        self.pipeline.documents_mut().note_failed_recall(&record, &cluster);
                     }
                 }
                 None => {}

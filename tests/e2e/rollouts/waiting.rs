@@ -188,7 +188,7 @@ fn a_rollout_that_comes_with_a_change_or_a_new_name_or_loses_its_record_keeps_pr
 
 #[test]
 fn a_record_from_a_backup_does_not_take_a_waiting_cluster_back() {
-    let (w, _, b) = rings();
+    let (w, a, b) = rings();
     write_rollout(&w, manual_prod());
     let release = || {
         w.sync().exits(1);
@@ -207,7 +207,19 @@ fn a_record_from_a_backup_does_not_take_a_waiting_cluster_back() {
 
     backup["metadata"]["resourceVersion"] = w.record(WEB)["metadata"]["resourceVersion"].clone();
     w.must(Method::PUT, &w.path(&w.record_id(WEB)), "json", &backup);
-    // The second process must notice too.
+    let daemon = Daemon::start(w.sourced(&["run", "--interval", "1h"]).env("RUST_LOG", "towline=debug"));
+    wait_says(&w, WEB, "since the record was stored");
+    // The repairs only let time pass, in which the version that was refused must not be rendered again and again.
+    for _ in 0..3 {
+        a.delete("ConfigMap/a");
+        wait_value(&a, "2");
+    }
+    // The new version for each of three clusters, and the earlier one for each at most.
+    let renders = daemon.logs().matches("rendered a document").count();
+    assert!((1..=6).contains(&renders), "{renders} renders");
+    daemon.kill();
+
+    // A later process must notice too.
     for _ in 0..2 {
         w.sync().exits(1);
         assert_eq!((value(&b), b.get("ConfigMap/old")), (json!("2"), None));
