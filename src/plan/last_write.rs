@@ -15,16 +15,19 @@ impl Planner {
         let Some(state) = self.objects.get(id) else { return };
         let Some(Live { owner: Some(owner), written_at, .. }) = &state.live else { return };
         let written_at = *written_at;
-        let is_by_earlier_process = state.baseline.is_none() && state.in_flight.is_none();
         let is_of_this_repo_config = owner.record.repo_config() == self.setup.repo_config;
         let record = self.owner_of(state).cloned();
+        // An object that this process wrote loses its baseline when it leaves git, but its time has been noted.
+        let document = record.as_ref().and_then(|record| self.documents.get(record));
+        let is_noted = document.is_some_and(|document| written_at <= document.last_write);
+        let is_by_earlier_process = state.baseline.is_none() && state.in_flight.is_none() && !is_noted;
         if is_by_earlier_process {
             // Its document may be newer than all the records.
             if is_of_this_repo_config && self.last_recorded_write != 0 && written_at > self.last_recorded_write {
                 self.doubt_all_records();
             }
             if let Some(record) = &record {
-                self.check_record_against(record, written_at);
+                self.note_unrecorded_write(record);
             }
         }
         if let Some(record) = record {
@@ -32,13 +35,10 @@ impl Planner {
         }
     }
 
-    /// `written_at` is of an earlier process's write. The versions that are yet to be recalled may be from before it.
-    fn check_record_against(&mut self, record: &RecordName, written_at: i64) {
+    /// The versions that are yet to be recalled may be from before that write.
+    fn note_unrecorded_write(&mut self, record: &RecordName) {
         let Some(document) = self.documents.get_mut(record) else { return };
-        if document.has_inherited_last_write
-            && written_at > document.last_write
-            && !document.versions_to_recall.is_empty()
-        {
+        if document.has_inherited_last_write && !document.versions_to_recall.is_empty() {
             document.is_ahead_of_record = true;
             self.doubt_all_records();
         }
