@@ -150,6 +150,7 @@ impl Planner {
             _ if !document.inventory.settled.is_empty() && !document.inventory.held_when_settled.contains(&key) => {
                 Some(HoldReason::Reappeared)
             }
+            _ if document.controls.has_lost_record => Some(HoldReason::Reappeared),
             _ if document.controls.is_pinned && document.inventory.taken_over.contains(&key) => {
                 Some(HoldReason::TakenOver)
             }

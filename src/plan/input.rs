@@ -90,6 +90,8 @@ pub(crate) struct Controls {
     pub is_staged: bool,
     /// What it wants is an earlier version than git's.
     pub is_pinned: bool,
+    /// This process has not seen it in git, and its record has come back or had to be made anew.
+    pub has_lost_record: bool,
     pub depends_on: Vec<RecordName>,
     pub approval: Option<Approval>,
     /// `NAMESPACE/NAME` of the account that its requests are made as.

@@ -296,6 +296,7 @@ fn controls(
         paused: document.is_paused()
             || documents.is_stopped(document)
             || records.pause(record, Some(cluster)).is_some(),
+        has_lost_record: document.has_lost_record(),
         ..Controls::default()
     };
     if let Some(in_force) = document.in_force() {

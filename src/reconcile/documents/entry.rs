@@ -257,6 +257,10 @@ impl DocumentEntry {
         self.in_force.as_ref().is_some_and(|document| document.hydrates())
     }
 
+    pub fn has_lost_record(&self) -> bool {
+        self.has_lost_record
+    }
+
     pub fn pins_images(&self) -> bool {
         self.in_force.as_ref().is_some_and(|document| document.pins_images())
     }

@@ -186,7 +186,7 @@ impl Documents {
         }
     }
 
-    /// For a record that only the marks on some objects name.
+    /// For a record that only the marks on some objects name, or that a restore has brought back.
     pub fn add_unrecorded(&mut self, record: &RecordName) {
         let Some(id) = record.document() else { return };
         if self.entries.contains_key(record) {
