@@ -131,10 +131,13 @@ impl Planner {
             }
         };
         let mut failed = document.indices(ApplyState::Refused).chain(document.indices(ApplyState::Failed));
-        let is_uninstall_failing = document.uninstalls.values().any(|it| it.request.reported_failure().is_some());
-        document.retried_failure().is_some()
-            || is_uninstall_failing
-            || (document.has_failures() && failed.all(may_pass))
+        if document.retried_failure().is_some() {
+            true
+        } else if document.has_failures() {
+            failed.all(may_pass)
+        } else {
+            document.uninstalls.values().any(|uninstall| uninstall.request.reported_failure().is_some())
+        }
     }
 
     fn note(&self, record: &RecordName, document: &DocumentState) -> Option<Note> {

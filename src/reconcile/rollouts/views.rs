@@ -91,6 +91,7 @@ pub(super) fn standing(
     };
     let Some(report) = sync.report_apart_from_turn(record, now()) else { return Standing::Working };
     let planner = sync.planner();
+    let may_recover = matches!(report.phase, Phase::Failed(_)) && report.may_recover;
     let standing = match (report.phase, planner.dependency_gate(record)) {
         (Phase::Unreachable(why), _) => Standing::Unavailable(why),
         (Phase::Invalid(why) | Phase::Shadowing(why) | Phase::AwaitingPromotion { message: why, .. }, _) => {
@@ -114,9 +115,9 @@ pub(super) fn standing(
         // A turn is never taken back, so one that came before the promotion would pass the windows at any later time.
         _ if !planner.has_turn(record) && planner.awaits_promotion(record) => Standing::Blocked(COMPARING.into()),
         _ if !planner.has_turn(record) || planner.awaits_promotion(record) => Standing::Working,
-        (Phase::Failed(why), _) if report.may_recover => Standing::Progressing(why),
         // A failed object, hook or wave is a failure. Deletions that wait or fail are none, and must not hide one.
         (Phase::Failed(why) | Phase::Waiting(why) | Phase::Blocked(why), _) => match planner.readiness(record) {
+            Some(Phase::Failed(_)) if may_recover => Standing::Progressing(why),
             Some(Phase::Failed(_) | Phase::Blocked(_)) => Standing::Failed(why),
             Some(Phase::Applied(Health::Failed(why))) => Standing::Failed(why.into()),
             Some(Phase::Applied(Health::Progressing(why))) => Standing::Progressing(why.into()),
