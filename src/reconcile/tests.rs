@@ -243,3 +243,19 @@ async fn the_queue_gives_a_document_at_its_time_and_all_for_the_repo_configs_rec
     }
     assert_eq!(counts, [0, 1, 2, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_that_waits_to_be_rendered_keeps_deletions_back_on_every_cluster() {
+    let mut fixture = Fixture::new().await;
+    fixture.write("sync.yaml", &document("web", "web, yieldsDocuments: true"));
+    fixture.after(INTERVAL).await;
+    assert_eq!(fixture.commit().broken_parent, None);
+    fixture.write("web/map.yaml", &config_map("second"));
+    tokio::time::advance(INTERVAL).await;
+    for _fetch_and_read in 0..2 {
+        fixture.step();
+        fixture.handle_next().await;
+    }
+    assert!(matches!(fixture.intent("web"), Intent::Deferred));
+    assert_eq!(fixture.commit().broken_parent, Some(record("web")));
+}

@@ -84,7 +84,7 @@ impl Documents {
         !self.tree.rendering.is_empty()
     }
 
-    /// A document that cannot be rendered, and so may have children that are not known.
+    /// A document that cannot be rendered or waits to be, and so may have children that are not known.
     pub fn broken_parent(&self) -> Option<&RecordName> {
         self.tree.broken.first()
     }
@@ -96,7 +96,7 @@ impl Documents {
         let Some(entry) = self.entries.get(record).filter(|entry| self.may_be_parent(entry)) else { return };
         if matches!(intent, Some(Intent::Rendering)) {
             self.tree.rendering.insert(record.clone());
-        } else if matches!(intent, Some(Intent::Broken(_))) && self.may_hide_children(entry) {
+        } else if matches!(intent, Some(Intent::Broken(_) | Intent::Deferred)) && self.may_hide_children(entry) {
             self.tree.broken.insert(record.clone());
         }
     }

@@ -122,6 +122,8 @@ impl Reconciler {
         self.desired(now).update_commit();
         changed.extend(self.clusters.take_touched());
         self.desired(now).update_gates(changed.union(changed_before));
+        // That may have started the render of a parent, which keeps the deletions on every cluster back.
+        self.desired(now).update_commit();
         self.clusters.advance(self.context.mode == Mode::Preview, now);
         if self.steps.is_unsettled() {
             self.desired(now).update_gates(std::iter::empty());
