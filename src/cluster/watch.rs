@@ -73,7 +73,9 @@ pub(crate) async fn follow_named<T>(
         if was_current {
             watcher.cut_at = Instant::now();
         }
-        if name.is_some() || error.is_version_unavailable() || error.cause == Cause::Missing {
+        // After a silence the gap is longer than `cut_at` says.
+        let was_silent = is_cluster_hung || error.is_timeout;
+        if name.is_some() || was_silent || error.is_version_unavailable() || error.cause == Cause::Missing {
             watcher.version = None;
         }
         failures = if was_current && started.elapsed() > STEADY { 1 } else { failures + 1 };

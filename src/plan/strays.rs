@@ -1,7 +1,7 @@
 //! Objects that have this RepoConfig's marks and that no inventory knows, because a record or a home cluster was lost.
 //!
 //! Each is entered in its record's inventory with a hold. Those of watched kinds are found at every prune decision, and
-//! the others by one survey of all kinds.
+//! the others by a survey of all kinds. The Helm releases that such objects name are entered too.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -83,7 +83,10 @@ impl Planner {
         if strays.is_empty() {
             match self.survey {
                 Survey::Due => self.survey = Survey::Ready,
-                Survey::Answered(_, true) => self.survey = Survey::Complete,
+                Survey::Answered(_, true) => {
+                    self.survey = Survey::Complete;
+                    self.incomplete_surveys = 0;
+                }
                 Survey::Answered(_, false) => {
                     self.incomplete_surveys = self.incomplete_surveys.saturating_add(1);
                     self.survey = Survey::Incomplete(self.now + SURVEY_RETRY.after(self.incomplete_surveys));
