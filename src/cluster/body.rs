@@ -4,17 +4,13 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{
-    empty_values::is_custom,
-    fields::{LAST_APPLIED, matching_pointer},
-    keyed_lists,
-};
+use super::{empty_values::is_custom, fields::matching_pointer, keyed_lists};
 use crate::model::{
     Apply, HookMarks, Kind, Object, ObjectId, Resource, decode_base64, encode_base64,
     json::{self, as_map, items, map_at, remove, text},
     marks::{
-        DECRYPTED_ANNOTATION, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, OBJECT_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION,
-        Rules,
+        DECRYPTED_ANNOTATION, DECRYPTED_VALUE, HOOK_ANNOTATION, HOOK_RUN_ANNOTATION, LAST_APPLIED, OBJECT_ANNOTATION,
+        OWNER_LABEL, RECORD_ANNOTATION, Rules,
     },
 };
 use crate::sys::net::encode;
@@ -121,7 +117,7 @@ fn complete(mut body: Value, object: &Object, id: &ObjectId) -> Value {
         metadata.insert("name".into(), json!(id.name));
     }
     if !object.secrets().is_empty() {
-        map_at(metadata, "annotations").insert(DECRYPTED_ANNOTATION.into(), json!("true"));
+        map_at(metadata, "annotations").insert(DECRYPTED_ANNOTATION.into(), json!(DECRYPTED_VALUE));
     }
     if id.kind.as_str() == Kind::SECRET {
         fold_string_data(&mut body);

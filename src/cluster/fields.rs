@@ -5,10 +5,8 @@ use serde_json::Value;
 use crate::model::{
     json::{items, remove, text},
     managers,
-    marks::{MANAGER, REPAIR_MANAGER},
+    marks::{LAST_APPLIED, MANAGER, REPAIR_MANAGER},
 };
-
-pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Tools that deploy, as opposed to controllers that fill fields in. `kubectl-rollout` is not among them.
 const DEPLOY_TOOLS: [&str; 17] = [

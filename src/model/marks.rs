@@ -31,6 +31,10 @@ pub(crate) const HELM_RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub(crate) const HELM_RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 /// On an object that holds a decrypted value, which stays secret after it has left git.
 pub(crate) const DECRYPTED_ANNOTATION: &str = "towline.dev/decrypted";
+pub(crate) const DECRYPTED_VALUE: &str = "true";
+/// kubectl keeps a copy of the whole object there.
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub(crate) const LAST_APPLIED_POINTER: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 const WAVE: &str = "towline.dev/wave";
 const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 const IGNORE: &str = "towline.dev/ignore";

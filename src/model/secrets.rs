@@ -8,15 +8,13 @@ use url::Url;
 use super::{
     Kind, decode_base64, encode_base64,
     json::{leaves, scalar},
-    marks::DECRYPTED_ANNOTATION,
+    marks::{DECRYPTED_ANNOTATION, LAST_APPLIED_POINTER},
     occurrences::occurrences,
     secret_fields::{MASK, is_core_secret, take_values},
 };
 
 /// Shorter secrets would mask a text's own words, and show by that what they are. They count only as a whole value.
 const SHORTEST: usize = 4;
-/// kubectl keeps a copy of the whole object there.
-const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 /// An object is known by these in every record and log, so they cannot be secret.
 pub(crate) const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
 
@@ -342,7 +340,7 @@ impl Secrets {
         let is_secret = object["kind"] == Kind::SECRET || is_core_secret(object);
         take_values(object, &mut Vec::new());
         if (is_secret || !self.is_empty())
-            && let Some(copy) = object.pointer_mut(LAST_APPLIED)
+            && let Some(copy) = object.pointer_mut(LAST_APPLIED_POINTER)
         {
             *copy = MASK.into();
         }

@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::model::{IDENTITY, Kind, MASK, Object, json::remove, leaves, scalar, was_decrypted};
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::model::{
+    IDENTITY, Kind, MASK, Object,
+    json::remove,
+    leaves,
+    marks::{DECRYPTED_VALUE, LAST_APPLIED},
+    scalar, was_decrypted,
+};
 
 /// Masks both sides of a difference.
 pub(super) fn both(object: &Object, before: Value, after: Value) -> (Value, Value) {
@@ -51,8 +55,7 @@ fn values(object: &Object, mut before: Value, mut after: Value) -> (Value, Value
 fn undeclared_values(live: &Value, object: &Object) -> BTreeSet<String> {
     let mut old = Vec::new();
     leaves(live, &mut old);
-    // The value of the annotation `towline.dev/decrypted`.
-    let mut declared = vec!["true".to_owned()];
+    let mut declared = vec![DECRYPTED_VALUE.to_owned()];
     leaves(&object.value(), &mut declared);
     declared.extend(IDENTITY.iter().filter_map(|pointer| live.pointer(pointer)).filter_map(scalar));
     let declared = BTreeSet::from_iter(declared);

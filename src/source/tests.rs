@@ -244,7 +244,14 @@ async fn two_users_of_one_work_folder_do_not_harm_each_other() {
     }
     assert_eq!(text(&origin.repositories().last_fetched(&url).await.unwrap(), "file").unwrap(), "9");
     drop(one);
-    other.forget_unused(&[]).await;
+    // A program that another test is just starting holds a copy of each lock until its `exec`.
+    for _ in 0..100 {
+        other.forget_unused(&[]).await;
+        if origin.packs().is_empty() {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
     assert_eq!(origin.packs(), Vec::<PathBuf>::new());
 }
 

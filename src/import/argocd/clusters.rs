@@ -55,7 +55,7 @@ impl Cluster {
         }
         let mut annotations = strings(&metadata["annotations"]);
         // It holds the Secret's credentials.
-        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        annotations.remove(crate::model::marks::LAST_APPLIED);
         let namespaces = secret_value(secret, "namespaces");
         Some(Self {
             name: secret_value(secret, "name"),

@@ -101,7 +101,7 @@ pub(super) struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(items: &'a [Item<'a>]) -> Self {
-        // The flags say who is a tenant, and a tenant must not set the flags. No document in flux-system is one.
+        // The flags say who is a tenant, and a tenant must not set the flags. No object in flux-system that counts is one.
         // Not even this first look may count a tenant's object, which could stand in the place of the installation.
         let trusted = Self::under(items.iter().filter(|item| item.parent.namespace == SYSTEM), Flags::default());
         let first = Self::under(items.iter(), installation::flags(&trusted));

@@ -5,12 +5,11 @@ use serde_json::{Map, Value, json};
 use crate::model::{
     Kind, MASK, Secrets,
     json::{items, remove, text},
-    marks::{DECRYPTED_ANNOTATION, OWNER_LABEL, RECORD_ANNOTATION},
+    marks::{DECRYPTED_ANNOTATION, LAST_APPLIED_POINTER, OWNER_LABEL, RECORD_ANNOTATION},
     names::counted,
     scalar, was_decrypted,
 };
 
-const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 /// The server sets these, or they name an object.
 const PUBLIC_METADATA: [&str; 9] = [
     "name",
@@ -76,7 +75,7 @@ fn is_own_mark(key: &str) -> bool {
 /// With `is_doubtful`, only the object's shape, name and conditions are left.
 pub(super) fn manifest(mut object: Value, secrets: &Secrets, is_doubtful: bool) -> Value {
     remove(&mut object, "/metadata", "managedFields");
-    if let Some(copy) = object.pointer_mut(LAST_APPLIED) {
+    if let Some(copy) = object.pointer_mut(LAST_APPLIED_POINTER) {
         *copy = MASK.into();
     }
     if !is_doubtful {

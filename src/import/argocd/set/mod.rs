@@ -69,7 +69,7 @@ fn never_deletes(spec: &Value) -> bool {
 fn listed(cluster: &Cluster) -> Value {
     let mut annotations = cluster.annotations.clone();
     // It holds the Secret's credentials.
-    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    annotations.remove(crate::model::marks::LAST_APPLIED);
     json!({
         "name": cluster.name, "server": cluster.server, "project": cluster.project, "hasSecret": cluster.has_secret,
         "labels": cluster.labels, "annotations": annotations,
