@@ -208,3 +208,28 @@ fn a_restore_of_etcd_brings_back_an_object_of_a_kind_that_is_no_longer_watched_a
     edge.object("ServiceAccount/old");
     fleet::wait_value(&edge, "2");
 }
+
+#[test]
+fn the_objects_of_a_removed_document_are_held_when_its_record_comes_back_with_them() {
+    let mut w = world();
+    let proxy = crate::shared_watches::proxy(&mut w);
+    add_document(&w, "other", "");
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "of-other"}});
+    let revision = w.repo.write("other/main.yaml", file(&[account])).commit();
+    let _daemon = polling_daemon(&w);
+    w.wait_ready(&revision);
+    let ids = ["ServiceAccount/of-other".to_owned(), w.record_id("manifestsync.other")];
+    let backups = ids.each_ref().map(|id| w.object(id));
+    let revision = w.repo.remove("other.yaml").commit();
+    w.wait_gone(&ids[1]);
+    w.wait_ready(&revision);
+
+    for (id, mut backup) in ids.iter().zip(backups) {
+        backup["metadata"]["resourceVersion"].take();
+        w.must(Method::POST, w.path(id).rsplit_once('/').unwrap().0, "json", &backup);
+    }
+    // As after a restore of etcd, the records are listed again.
+    proxy.expire_watches();
+    w.wait(&ids[1], |record| record["status"]["held"]["count"] == 1);
+    w.object(&ids[0]);
+}
