@@ -247,7 +247,7 @@ async fn the_queue_gives_a_document_at_its_time_and_all_for_the_repo_configs_rec
 #[tokio::test(start_paused = true)]
 async fn a_parent_that_waits_to_be_rendered_keeps_deletions_back_on_every_cluster() {
     let mut fixture = Fixture::new().await;
-    fixture.write("sync.yaml", &document("web", "web, yieldsDocuments: true"));
+    fixture.write("documents.yaml", &document("web", "web, yieldsDocuments: true"));
     fixture.after(INTERVAL).await;
     assert_eq!(fixture.commit().broken_parent, None);
     fixture.write("web/map.yaml", &config_map("second"));

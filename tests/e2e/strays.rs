@@ -211,8 +211,7 @@ fn a_restore_of_etcd_brings_back_an_object_of_a_kind_that_is_no_longer_watched_a
 
 #[test]
 fn the_objects_of_a_removed_document_are_held_when_its_record_comes_back_with_them() {
-    let mut w = world();
-    let proxy = crate::shared_watches::proxy(&mut w);
+    let w = world();
     add_document(&w, "other", "");
     let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "of-other"}});
     let revision = w.repo.write("other/main.yaml", file(&[account])).commit();
@@ -227,9 +226,10 @@ fn the_objects_of_a_removed_document_are_held_when_its_record_comes_back_with_th
     for (id, mut backup) in ids.iter().zip(backups) {
         backup["metadata"]["resourceVersion"].take();
         w.must(Method::POST, w.path(id).rsplit_once('/').unwrap().0, "json", &backup);
+        if *id == ids[0] {
+            w.patch(id, json!({"metadata": {"managedFields": backup["metadata"]["managedFields"]}}));
+        }
     }
-    // As after a restore of etcd, the records are listed again.
-    proxy.expire_watches();
     w.wait(&ids[1], |record| record["status"]["held"]["count"] == 1);
     w.object(&ids[0]);
 }

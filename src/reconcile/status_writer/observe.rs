@@ -16,10 +16,12 @@ impl StatusWriter {
 
     pub(super) fn observe(&mut self, record: Record, exists: bool, clusters: &mut Clusters, queue: &mut WorkQueue) {
         let name = record.name.clone();
-        if self.is_ours(&name) {
-            self.change_record(&name, clusters, queue, |records| records.observe(record, exists));
-        } else {
+        if !self.is_ours(&name) {
             clusters.set_other_record(&name, exists.then_some(record));
+        } else if exists && self.mode.is_daemon() && name.document().is_some() && self.records.is_unknown(&record) {
+            self.adopt_restored(record);
+        } else {
+            self.change_record(&name, clusters, queue, |records| records.observe(record, exists));
         }
     }
 
@@ -30,13 +32,18 @@ impl StatusWriter {
         for name in self.records.names() {
             self.change_record(&name, clusters, queue, |records| records.reset(&name, ours.remove(&name)));
         }
-        for (name, record) in ours {
-            self.records.adopt(record);
-            self.restored.push(name);
+        for record in ours.into_values() {
+            self.adopt_restored(record);
         }
+        self.records.forget_deleted();
     }
 
-    /// The records that this process had deleted or never knew, and that a restore of etcd has brought back.
+    fn adopt_restored(&mut self, record: Record) {
+        self.restored.push(record.name.clone());
+        self.records.adopt(record);
+    }
+
+    /// The records that this process had deleted or never knew, and that a restore has brought back.
     pub fn take_restored(&mut self) -> Vec<RecordName> {
         std::mem::take(&mut self.restored)
     }

@@ -55,6 +55,8 @@ pub(in crate::reconcile) struct Records {
     writing: usize,
     /// Why each of those that keep failing cannot be written.
     errors: BTreeMap<RecordName, String>,
+    /// The uids of the records that this process has deleted, until the watch shows that too.
+    deleted: BTreeSet<String>,
 }
 
 impl RecordState {
@@ -81,7 +83,15 @@ impl RecordState {
 
 impl Records {
     pub(super) fn new(own: RecordName, metrics: LeaderMetrics) -> Self {
-        Self { own, metrics, entries: BTreeMap::new(), unwritten: BTreeSet::new(), writing: 0, errors: BTreeMap::new() }
+        Self {
+            own,
+            metrics,
+            entries: BTreeMap::new(),
+            unwritten: BTreeSet::new(),
+            writing: 0,
+            errors: BTreeMap::new(),
+            deleted: BTreeSet::new(),
+        }
     }
 
     /// The name of the RepoConfig's own record.
@@ -158,8 +168,22 @@ impl Records {
         entry.stored = Some(record);
     }
 
+    /// Whether someone else has created this record, as a backup tool does. The watch may still be showing a write
+    /// from before this process deleted it.
+    pub(super) fn is_unknown(&self, record: &Record) -> bool {
+        !self.entries.contains_key(&record.name) && !self.deleted.contains(&record.uid)
+    }
+
+    /// After a list, the watch shows nothing older than it.
+    pub(super) fn forget_deleted(&mut self) {
+        self.deleted.clear();
+    }
+
     /// The watch and the answers to writes race, and the older must not win.
     pub(super) fn observe(&mut self, record: Record, exists: bool) {
+        if !exists {
+            self.deleted.remove(&record.uid);
+        }
         let name = record.name.clone();
         let Some(entry) = self.entries.get_mut(&name) else { return };
         if record.version > entry.version {
@@ -260,6 +284,9 @@ impl Records {
             // The watch has already shown a later change.
             Ok(Some(record)) if record.version < entry.version => {}
             Ok(record) => {
+                if record.is_none() {
+                    self.deleted.extend(entry.stored.take().map(|stored| stored.uid));
+                }
                 entry.version = record.as_ref().map_or(entry.version, |record| record.version);
                 entry.stored = record;
                 entry.failures = 0;
@@ -356,5 +383,19 @@ mod tests {
         records.finish(&name(), Ok(Some(record(2, status))), now);
         assert!(records.stored(&name()).is_none());
         assert_eq!(records.start_writes(true, now).len(), 1);
+    }
+
+    #[test]
+    fn a_late_event_of_a_deleted_record_is_no_restore() {
+        let now = Instant::now();
+        let mut records = written(now);
+        records.set(&name(), None);
+        assert_eq!(records.start_writes(true, now).len(), 1);
+        records.finish(&name(), Ok(None), now);
+        let late = || record(1, status(false, "first"));
+        assert!(!records.is_unknown(&late()));
+        assert!(records.is_unknown(&Record { uid: "another".into(), ..late() }));
+        records.observe(late(), false);
+        assert!(records.deleted.is_empty());
     }
 }

@@ -45,7 +45,7 @@ pub(in crate::reconcile) enum StatusEvent {
 }
 
 pub(in crate::reconcile) struct StatusWriter {
-    mode: Mode,
+    pub(super) mode: Mode,
     pub(super) choice: Choice,
     metrics: Arc<RepoMetrics>,
     store: Store,
