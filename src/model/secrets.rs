@@ -205,8 +205,8 @@ impl Secrets {
             }
         }
         if !held.is_empty() {
-            let is_held = |comment: &&Box<str>| texts.iter().any(|text| text.contains(&***comment));
-            held.comments = self.comments.iter().filter(is_held).cloned().collect();
+            let is_held = |comment: &str| texts.iter().any(|text| text.contains(comment));
+            held.comments = self.comments.iter().filter(|comment| is_held(comment)).cloned().collect();
         }
         held
     }
