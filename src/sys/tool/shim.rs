@@ -10,9 +10,13 @@ use std::{
     time::Duration,
 };
 
+use tokio::io::AsyncReadExt;
+
 use crate::model::lock;
 
 const DEADLINE: Duration = Duration::from_secs(10);
+/// Linux takes no longer path, so the rest of what a script prints is not read.
+const MAX_PATH_BYTES: u64 = 4096;
 
 pub(super) fn is_script(path: &Path) -> bool {
     let mut start = [0; 2];
@@ -35,12 +39,29 @@ pub(super) fn resolve(name: &str, script: PathBuf) -> PathBuf {
 fn printed_path(program: &Path, args: &[&str]) -> Option<PathBuf> {
     let run = async {
         let mut command = tokio::process::Command::new(program);
-        let output = command.args(args).stdin(Stdio::null()).kill_on_drop(true).output();
-        tokio::time::timeout(DEADLINE, output).await.ok()?.ok()
+        command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.kill_on_drop(true).spawn().ok()?;
+        let mut stdout = child.stdout.take()?.take(MAX_PATH_BYTES);
+        let mut printed = Vec::new();
+        tokio::time::timeout(DEADLINE, stdout.read_to_end(&mut printed)).await.ok()?.ok()?;
+        child.kill().await.ok()?;
+        Some(printed)
     };
     // The caller may be on a thread of the runtime, where no other can be started.
     let wait = || tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?.block_on(run);
-    let output = std::thread::scope(|scope| scope.spawn(wait).join()).ok()??;
-    let path = PathBuf::from(String::from_utf8_lossy(&output.stdout).trim());
+    let printed = std::thread::scope(|scope| scope.spawn(wait).join()).ok()??;
+    let path = PathBuf::from(String::from_utf8_lossy(&printed).trim());
     (path.is_absolute() && path.is_file() && !is_script(&path)).then_some(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_that_prints_without_end_is_read_no_further_than_a_path() {
+        let program = std::env::current_exe().unwrap();
+        let script = r#"echo "$0"; yes ''"#;
+        assert_eq!(printed_path(Path::new("sh"), &["-c", script, program.to_str().unwrap()]), Some(program));
+    }
 }
